@@ -1,0 +1,344 @@
+//! Which workloads exist, who owns each name and route, and how that changes.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fmt;
+use std::sync::Arc;
+
+use wakeline_core::{
+    Definition, Durable, HostPattern, Objection, Origin, Phase, RevisionNumber, Submission,
+    Workload, WorkloadId,
+};
+use wakeline_io::{self as io, StoreError, clock};
+
+use crate::worker::{Closing, Worker};
+use crate::{Controller, Error};
+
+pub(crate) struct Catalog {
+    /// Stored, and not running: their files have not been read in this run.
+    pub(crate) dormant: BTreeMap<WorkloadId, (Definition, Durable)>,
+}
+
+impl Catalog {
+    pub(crate) fn new(stored: Vec<(Definition, Durable)>) -> Self {
+        Self {
+            dormant: stored
+                .into_iter()
+                .map(|record| (record.0.workload.id.clone(), record))
+                .collect(),
+        }
+    }
+}
+
+/// What to do with a batch of definitions.
+#[derive(Clone, Copy, Default)]
+pub struct Intent<'a> {
+    pub dry_run: bool,
+    /// Try an untried revision even of a new or sleeping workload.
+    pub try_now: bool,
+    /// Workloads that have left their files, whose names and routes the batch may take.
+    pub departed: &'a [WorkloadId],
+}
+
+#[derive(Debug)]
+pub struct Accepted {
+    pub id: WorkloadId,
+    pub change: Change,
+    pub revision: RevisionNumber,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    Created,
+    /// Its `run` made a revision.
+    Revised,
+    Reconfigured,
+    Unchanged,
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Created => "created",
+            Self::Revised => "revised",
+            Self::Reconfigured => "reconfigured",
+            Self::Unchanged => "unchanged",
+        })
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Rejected {
+    /// Each with the index of the definition at fault.
+    #[error("it conflicts with what is running")]
+    Conflicts(Vec<(usize, Objection)>),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl Controller {
+    /// Takes in all of `batch`, or none of it. Not safe to cancel.
+    pub async fn admit(
+        self: &Arc<Self>,
+        batch: Vec<Definition>,
+        intent: Intent<'_>,
+    ) -> Result<Vec<Accepted>, Rejected> {
+        let mut catalog = self.catalog.lock().await;
+        let conflicts = self.conflicts(&catalog, &batch, intent.departed);
+        if !conflicts.is_empty() {
+            return Err(Rejected::Conflicts(conflicts));
+        }
+
+        let (mut writes, mut entries) = (Vec::new(), Vec::new());
+        for definition in batch {
+            let (entry, write) = self.entry(&catalog, definition).await;
+            writes.extend(write);
+            entries.push(entry);
+        }
+        if intent.dry_run {
+            return Ok(entries.iter().map(Entry::forecast).collect());
+        }
+        if !writes.is_empty() {
+            self.parts.store.write(writes).await?;
+        }
+        for entry in &entries {
+            catalog.dormant.remove(&entry.definition.workload.id);
+        }
+        Ok(self.install(entries, intent.try_now).await)
+    }
+
+    /// Runs what was applied in earlier runs. Instances that no stored workload owns are what an
+    /// interrupted deletion left behind, and go.
+    pub async fn resume(self: &Arc<Self>) {
+        let mut catalog = self.catalog.lock().await;
+        let applied =
+            catalog.dormant.extract_if(.., |_, (definition, _)| definition.origin == Origin::Api);
+        let entries = applied.map(|(_, (definition, durable))| Entry {
+            definition,
+            durable,
+            worker: None,
+            change: Change::Unchanged,
+            how: Submission::Read,
+        });
+        self.install(entries.collect(), false).await;
+        for id in self.parts.engine.workloads() {
+            if self.worker(&id).is_none() && !catalog.dormant.contains_key(&id) {
+                self.clear_away(&id).await;
+            }
+        }
+    }
+
+    /// Forgets a workload at once, and drains and stops its instances afterwards. `origin` is who
+    /// asks; anyone may delete a dormant workload. Not safe to cancel.
+    pub async fn delete(&self, id: &WorkloadId, origin: &Origin) -> Result<(), Error> {
+        let mut catalog = self.catalog.lock().await;
+        let worker = self.worker(id).filter(|worker| !worker.view().deleted);
+        let definition = worker.as_ref().map(|worker| worker.view().definition);
+        match &definition {
+            Some(definition) if definition.origin != *origin => {
+                return Err(Error::Watched(id.clone(), definition.origin.clone()));
+            }
+            None if !catalog.dormant.contains_key(id) => return Err(Error::Unknown(id.clone())),
+            _ => self.parts.store.write(vec![io::Change::Remove(id.clone())]).await?,
+        }
+        tracing::info!("{id} is deleted");
+        let Some((worker, definition)) = worker.zip(definition) else {
+            catalog.dormant.remove(id);
+            self.clear_away(id).await;
+            return Ok(());
+        };
+        if let Some(route) = &definition.workload.route {
+            self.parts.gateway.withdraw(route, None, &worker.lane);
+        }
+        worker.close(Closing::ForGood).await;
+        Ok(())
+    }
+
+    /// Drops the worker of a deleted workload, unless it has been defined again meanwhile.
+    pub(crate) async fn bury(&self, worker: &Worker) -> bool {
+        let _catalog = self.catalog.lock().await;
+        let view = worker.view();
+        let dead = view.deleted && worker.is_empty();
+        if dead {
+            self.workers.write().remove(&view.definition.workload.id);
+            self.clear_away(&view.definition.workload.id).await;
+        }
+        dead
+    }
+
+    /// For a workload with no worker. The logs of instances that still run go at the next start.
+    async fn clear_away(&self, id: &WorkloadId) {
+        let engine = &self.parts.engine;
+        if !engine
+            .seen(id)
+            .unwrap_or_default()
+            .instances
+            .iter()
+            .all(|i| matches!(i.phase, Phase::Ended(_)))
+        {
+            self.signal_instances(id).await;
+        } else if let Err(error) = engine.remove(id).await {
+            tracing::warn!("{id}: {error}");
+        }
+    }
+
+    fn conflicts(
+        &self,
+        catalog: &Catalog,
+        batch: &[Definition],
+        departed: &[WorkloadId],
+    ) -> Vec<(usize, Objection)> {
+        let running =
+            self.workers().into_iter().map(|worker| worker.view()).filter(|view| !view.deleted);
+        // At start, files are judged before anything that was applied is resumed.
+        let applied = catalog
+            .dormant
+            .values()
+            .map(|(definition, _)| definition.clone())
+            .filter(|d| d.origin == Origin::Api);
+        let others: Vec<_> = running.map(|view| view.definition).chain(applied).collect();
+
+        let departed: HashSet<_> = departed.iter().collect();
+        let indexes: HashMap<_, _> =
+            batch.iter().enumerate().map(|(index, d)| (&d.workload.id, index)).collect();
+        let mut routes = HashMap::new();
+        if !others.is_empty() {
+            for (index, definition) in batch.iter().enumerate() {
+                routes.extend(claims(&definition.workload).map(|claim| (claim, index)));
+            }
+        }
+
+        let mut conflicts = Vec::new();
+        for Definition { origin, workload } in &others {
+            let (id, has_departed) = (&workload.id, departed.contains(&workload.id));
+            match indexes.get(id) {
+                Some(&index) if batch[index].origin != *origin && !has_departed => {
+                    conflicts.push((index, Objection::name_taken(id, origin)));
+                }
+                Some(&index) if batch[index].workload.kind != workload.kind => {
+                    let objection = Objection::error(
+                        "kind-changed",
+                        "kind",
+                        format!("{id} is running as another kind"),
+                    );
+                    conflicts
+                        .push((index, objection.help("delete it first, or choose another name")));
+                }
+                None if !has_departed => {
+                    conflicts.extend(claims(workload).filter_map(|claim @ (host, path)| {
+                        Some((*routes.get(&claim)?, Objection::route_clash(host, path, id)))
+                    }))
+                }
+                _ => {}
+            }
+        }
+        conflicts
+    }
+
+    /// What `definition` builds on, and what the store has to be told about it.
+    async fn entry(
+        &self,
+        catalog: &Catalog,
+        definition: Definition,
+    ) -> (Entry, Option<io::Change>) {
+        let Workload { id, run, .. } = &*definition.workload;
+        let how =
+            if definition.origin == Origin::Api { Submission::Applied } else { Submission::Read };
+        let worker = self.worker(id);
+        let (before, durable) = match (&worker, catalog.dormant.get(id)) {
+            (Some(worker), _) => (
+                Some(worker.view()).filter(|v| !v.deleted).map(|v| v.definition),
+                worker.durable().await,
+            ),
+            (None, Some((before, durable))) if before.origin == definition.origin => {
+                (Some(before.clone()), durable.clone())
+            }
+            (None, Some((_, durable))) => {
+                (None, durable.clone().passed_on(run, how.cause(), clock::wall()))
+            }
+            (None, None) => {
+                // Instances of a deleted namesake may still be stopping.
+                let seen = self.parts.engine.seen(id).unwrap_or_default();
+                let last = seen.instances.iter().map(|instance| instance.revision).max();
+                (
+                    None,
+                    Durable::new(Arc::clone(run), how.cause(), clock::wall()).numbered_after(last),
+                )
+            }
+        };
+        let (change, write) = match before {
+            None => {
+                (Change::Created, Some(io::Change::Create(definition.clone(), durable.clone())))
+            }
+            Some(before) if before == definition => (Change::Unchanged, None),
+            Some(_) => (Change::Reconfigured, Some(io::Change::Redefine(definition.clone()))),
+        };
+        (Entry { definition, durable, worker, change, how }, write)
+    }
+
+    async fn install(self: &Arc<Self>, entries: Vec<Entry>, try_now: bool) -> Vec<Accepted> {
+        let (mut accepted, mut withdrawals) = (Vec::new(), Vec::new());
+        for Entry { definition, durable, worker: existing, change, how } in entries {
+            let workload = Arc::clone(&definition.workload);
+            let id = workload.id.clone();
+            // Saving a file must not reset the back-off of the workloads in it that did not change.
+            if existing.is_some() && change == Change::Unchanged && how == Submission::Read {
+                accepted.push(Accepted { id, change, revision: durable.target().number });
+                continue;
+            }
+            let worker =
+                existing.clone().unwrap_or_else(|| Worker::new(self, definition.clone(), durable));
+            let before = worker.view().definition.workload;
+            let (revised, revision) = worker.redefine(definition, how, try_now).await;
+            if let Some(route) = &workload.route {
+                self.parts.gateway.route(route, &worker.lane);
+            }
+            if existing.is_some() {
+                withdrawals.push((before, workload, worker));
+            } else {
+                self.workers.write().insert(id.clone(), Arc::clone(&worker));
+                tokio::spawn(worker.run());
+            }
+            let change =
+                if revised && change != Change::Created { Change::Revised } else { change };
+            accepted.push(Accepted { id, change, revision });
+        }
+        // Last, so that a host which moves from one workload to another is never without a route.
+        for (before, after, worker) in withdrawals {
+            if let Some(route) = &before.route {
+                self.parts.gateway.withdraw(route, after.route.as_ref(), &worker.lane);
+            }
+        }
+        accepted
+    }
+}
+
+fn claims(workload: &Workload) -> impl Iterator<Item = (&HostPattern, &str)> {
+    workload.route.iter().flat_map(|route| route.claims())
+}
+
+/// A definition that has been found free of conflicts.
+struct Entry {
+    definition: Definition,
+    durable: Durable,
+    worker: Option<Arc<Worker>>,
+    change: Change,
+    how: Submission,
+}
+
+impl Entry {
+    fn forecast(&self) -> Accepted {
+        let mut memory = wakeline_core::Memory::new(self.durable.clone());
+        let revised =
+            memory.submit(&self.definition.workload.run, self.how, clock::wall()).is_some();
+        Accepted {
+            id: self.definition.workload.id.clone(),
+            change: if revised && self.change != Change::Created {
+                Change::Revised
+            } else {
+                self.change
+            },
+            revision: memory.durable().target().number,
+        }
+    }
+}

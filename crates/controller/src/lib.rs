@@ -1,0 +1,144 @@
+//! Gathers each workload's inputs, asks `core` for a decision, saves it and carries it out.
+//!
+//! Every workload has a task of its own, which sleeps until its bell rings or the time that `core`
+//! named arrives. So a slow engine call or trigger delays no other workload.
+//!
+//! This API is internal to Wakeline and may change in any release.
+
+mod catalog;
+mod errands;
+mod probe;
+mod vault;
+mod worker;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use wakeline_core::{Action, Definition, Objection, Origin, Phase, Refused, Workload, WorkloadId};
+use wakeline_gateway::Gateway;
+use wakeline_io::{Engine, Poller, Store, StoreError};
+
+pub use self::catalog::{Accepted, Change, Intent, Rejected};
+pub use self::vault::Vault;
+pub use self::worker::{View, Worker};
+
+/// The outside world, as one Wakeline has it wired.
+pub struct Parts {
+    pub engine: Arc<dyn Engine>,
+    pub store: Arc<dyn Store>,
+    pub poller: Arc<dyn Poller>,
+    pub gateway: Arc<Gateway>,
+}
+
+pub struct Controller {
+    parts: Parts,
+    pub vault: Vault,
+    http: wakeline_io::http::Client,
+    /// Held for the whole of a change of definitions, so that one is judged against the last.
+    catalog: tokio::sync::Mutex<catalog::Catalog>,
+    /// Those of deleted workloads too, until their instances are gone.
+    workers: RwLock<BTreeMap<WorkloadId, Arc<Worker>>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("there is no workload {0}")]
+    Unknown(WorkloadId),
+    #[error("{0} belongs to {1}; remove it there")]
+    Watched(WorkloadId, Origin),
+    #[error("{0}: {1}")]
+    Refused(WorkloadId, Refused),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl Controller {
+    /// Reads the store. Nothing runs until it is admitted, or [`Controller::resume`] is called.
+    pub async fn load(parts: Parts) -> Result<Arc<Self>, StoreError> {
+        let contents = parts.store.load().await?;
+        Ok(Arc::new(Self {
+            vault: Vault::new(Arc::clone(&parts.store), contents.secrets),
+            parts,
+            http: wakeline_io::http::Client::default(),
+            catalog: catalog::Catalog::new(contents.workloads).into(),
+            workers: RwLock::default(),
+        }))
+    }
+
+    pub fn engine(&self) -> &dyn Engine {
+        &*self.parts.engine
+    }
+
+    /// What stands in the way of running `workload` here and now.
+    pub fn objections(&self, workload: &Workload) -> Vec<Objection> {
+        let mut objections = self.parts.engine.accepts(workload);
+        // Only a warning, since a secret can be set only once Wakeline is up.
+        for name in &workload.run.secrets {
+            if let Err(problem) = self.vault.get(&workload.id.namespace, name) {
+                let help = format!("no instance starts until `wakeline secret set {name}`");
+                objections
+                    .push(Objection::warning("missing-secret", "run.secrets", problem).help(help));
+            }
+        }
+        objections
+    }
+
+    pub fn gateway(&self) -> &Gateway {
+        &self.parts.gateway
+    }
+
+    pub fn worker(&self, id: &WorkloadId) -> Option<Arc<Worker>> {
+        self.workers.read().get(id).cloned()
+    }
+
+    /// In order of namespace and name.
+    pub fn workers(&self) -> Vec<Arc<Worker>> {
+        self.workers.read().values().cloned().collect()
+    }
+
+    /// What is stored from files that this run was not given.
+    pub async fn dormant(&self) -> Vec<Definition> {
+        self.catalog
+            .lock()
+            .await
+            .dormant
+            .values()
+            .map(|(definition, _)| definition.clone())
+            .collect()
+    }
+
+    /// Drains and stops the instances of every running workload, and returns when they are gone.
+    /// With `at_once` there is no drain.
+    pub async fn stop_all(&self, at_once: bool) {
+        let _no_more_changes = self.catalog.lock().await;
+        let workers = self.workers();
+        for worker in &workers {
+            worker.close(worker::Closing::ForNow).await;
+        }
+        if at_once {
+            self.signal_all().await;
+        }
+        for worker in &workers {
+            worker.emptied().await;
+        }
+    }
+
+    /// Signals every instance that is left, without waiting for its work or its end.
+    pub async fn signal_all(&self) {
+        for id in self.parts.engine.workloads() {
+            self.signal_instances(&id).await;
+        }
+    }
+
+    async fn signal_instances(&self, id: &WorkloadId) {
+        let engine = &self.parts.engine;
+        for instance in
+            engine.seen(id).unwrap_or_default().instances.iter().filter(|i| i.phase == Phase::Live)
+        {
+            if let Err(error) = engine.act(id, Action::Stop(instance.id), BTreeMap::new()).await {
+                tracing::warn!("{id} cannot stop instance {}: {error}", instance.id);
+            }
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Secrets, kept in memory so that a wake never waits for the store.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use secrecy::SecretSlice;
+use wakeline_core::{Label, Name};
+use wakeline_io::{Change, SecretId, Store, StoreError};
+
+pub struct Vault {
+    store: Arc<dyn Store>,
+    values: RwLock<BTreeMap<SecretId, SecretSlice<u8>>>,
+    /// Keeps the store and the memory changing in the same order.
+    writing: tokio::sync::Mutex<()>,
+}
+
+impl Vault {
+    pub(crate) fn new(store: Arc<dyn Store>, values: Vec<(SecretId, SecretSlice<u8>)>) -> Self {
+        Self {
+            store,
+            values: RwLock::new(values.into_iter().collect()),
+            writing: tokio::sync::Mutex::default(),
+        }
+    }
+
+    pub fn list(&self) -> Vec<SecretId> {
+        self.values.read().keys().cloned().collect()
+    }
+
+    pub async fn set(&self, id: SecretId, value: SecretSlice<u8>) -> Result<(), StoreError> {
+        let _writing = self.writing.lock().await;
+        self.store.write(vec![Change::SetSecret(id.clone(), value.clone())]).await?;
+        self.values.write().insert(id, value);
+        Ok(())
+    }
+
+    /// Says whether there was such a secret.
+    pub async fn remove(&self, id: &SecretId) -> Result<bool, StoreError> {
+        let _writing = self.writing.lock().await;
+        self.store.write(vec![Change::RemoveSecret(id.clone())]).await?;
+        Ok(self.values.write().remove(id).is_some())
+    }
+
+    pub(crate) fn get(&self, namespace: &Name, name: &Label) -> Result<SecretSlice<u8>, String> {
+        let id = SecretId { namespace: namespace.clone(), name: name.clone() };
+        let value = self.values.read().get(&id).cloned();
+        value.ok_or_else(|| format!("the secret {name} is not set in namespace {namespace}"))
+    }
+}

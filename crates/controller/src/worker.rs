@@ -1,0 +1,272 @@
+//! One workload's loop: gather, decide, save, act.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use wakeline_core::{
+    Action, Command, Definition, Durable, Event, Inputs, InstanceId, Memory, RevisionNumber,
+    Status, Submission, Time, Workload, decide,
+};
+use wakeline_gateway::{Counters, Lane};
+use wakeline_io::{Bell, Change, Secrets, StoreError, clock};
+
+use crate::errands::Errands;
+use crate::{Controller, Error};
+
+const ACT_TIMEOUT: Duration = Duration::from_secs(30);
+const SAVE_RETRY: Duration = Duration::from_secs(1);
+
+pub struct Worker {
+    controller: Arc<Controller>,
+    bell: Bell,
+    pub(crate) lane: Arc<Lane>,
+    /// Held for a whole step. Commands take it too, so they see and leave a settled state.
+    state: tokio::sync::Mutex<State>,
+    /// For readers, who must not have to wait for a slow engine.
+    view: Mutex<View>,
+    stepped: Notify,
+}
+
+/// A workload as of its last decision.
+#[derive(Clone)]
+pub struct View {
+    pub definition: Definition,
+    pub status: Arc<Status>,
+    pub wakes: u64,
+    pub deleted: bool,
+    pub unsaved: Option<StoreError>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Closing {
+    ForNow,
+    ForGood,
+}
+
+struct State {
+    workload: Arc<Workload>,
+    memory: Memory,
+    errands: Errands,
+    rejected: Vec<(InstanceId, Arc<str>)>,
+    /// The newest revision that the store knows of. No later one may start.
+    saved: RevisionNumber,
+    retry_save: Option<Time>,
+}
+
+impl Worker {
+    pub(crate) fn new(
+        controller: &Arc<Controller>,
+        definition: Definition,
+        durable: Durable,
+    ) -> Arc<Self> {
+        let (bell, workload) = (Bell::default(), Arc::clone(&definition.workload));
+        controller.parts.engine.watch(&workload.id, Arc::clone(&bell));
+        let status = Arc::new(Status::undecided(durable.target().number));
+        let state = State {
+            workload,
+            saved: durable.newest().number,
+            memory: Memory::new(durable),
+            errands: Errands::default(),
+            rejected: Vec::new(),
+            retry_save: None,
+        };
+        Arc::new(Self {
+            controller: Arc::clone(controller),
+            lane: Lane::new(Arc::clone(&bell)),
+            bell,
+            state: state.into(),
+            view: Mutex::new(View { definition, status, wakes: 0, deleted: false, unsaved: None }),
+            stepped: Notify::new(),
+        })
+    }
+
+    pub fn view(&self) -> View {
+        self.view.lock().clone()
+    }
+
+    pub fn traffic(&self) -> Counters {
+        self.lane.counters()
+    }
+
+    pub async fn durable(&self) -> Durable {
+        self.state.lock().await.memory.durable().clone()
+    }
+
+    /// Returns, with the newest revision's number, once the command has been saved and acted on.
+    pub async fn command(&self, command: Command) -> Result<RevisionNumber, Error> {
+        let state = &mut *self.state.lock().await;
+        let id = state.workload.id.clone();
+        if self.view().deleted {
+            return Err(Error::Unknown(id));
+        }
+        state
+            .memory
+            .command(&state.workload, command, clock::wall())
+            .map_err(|why| Error::Refused(id, why))?;
+        self.step(state).await;
+        self.bell.notify_one();
+        self.view()
+            .unsaved
+            .map_or(Ok(state.memory.durable().newest().number), |error| Err(error.into()))
+    }
+
+    /// Returns whether the definition made a revision, and the one that is now the target.
+    pub(crate) async fn redefine(
+        &self,
+        definition: Definition,
+        how: Submission,
+        try_now: bool,
+    ) -> (bool, RevisionNumber) {
+        let state = &mut *self.state.lock().await;
+        state.workload = Arc::clone(&definition.workload);
+        state.errands.cancel_reads();
+        state.memory.set_closing(false);
+        let revised = state.memory.submit(&state.workload.run, how, clock::wall()).is_some();
+        if try_now {
+            state.memory.request_trial();
+        }
+        let target = state.memory.durable().target().number;
+        {
+            let mut view = self.view.lock();
+            (view.definition, view.deleted) = (definition, false);
+        }
+        self.step(state).await;
+        self.bell.notify_one();
+        (revised, target)
+    }
+
+    pub(crate) async fn close(&self, closing: Closing) {
+        let state = &mut *self.state.lock().await;
+        state.memory.set_closing(true);
+        self.view.lock().deleted |= closing == Closing::ForGood;
+        self.step(state).await;
+        self.bell.notify_one();
+    }
+
+    /// Returns when no instance is left and no request is held.
+    pub(crate) async fn emptied(&self) {
+        loop {
+            let stepped = self.stepped.notified();
+            if self.is_empty() {
+                return;
+            }
+            stepped.await;
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.view().status.instances.is_empty() && self.traffic().held == 0
+    }
+
+    pub(crate) async fn run(self: Arc<Self>) {
+        loop {
+            // Boxed, so that the task of a sleeping workload is small.
+            let next = Box::pin(async { self.step(&mut *self.state.lock().await).await }).await;
+            if self.view().deleted && self.is_empty() && Box::pin(self.controller.bury(&self)).await
+            {
+                return;
+            }
+            match next {
+                Some(time) => drop(
+                    Box::pin(tokio::time::timeout(time.since(clock::now()), self.bell.notified()))
+                        .await,
+                ),
+                None => self.bell.notified().await,
+            }
+        }
+    }
+
+    /// One decision. Returns when the next is due.
+    async fn step(&self, state: &mut State) -> Option<Time> {
+        let workload = Arc::clone(&state.workload);
+        for id in self.lane.take_unreachable() {
+            state.errands.doubt(id);
+        }
+        let inputs = Inputs {
+            wall: clock::wall(),
+            seen: self.controller.parts.engine.seen(&workload.id),
+            demand: self.lane.demand(),
+            rejected: std::mem::take(&mut state.rejected),
+            ..state.errands.inputs()
+        };
+        let now = clock::now();
+        let mut plan = decide(&workload, &mut state.memory, &inputs, now);
+
+        self.lane.publish(&plan.routes);
+        state.errands.run(&plan, &workload, &self.controller, &self.bell);
+        if plan.save.take().is_some() || state.retry_save.is_some_and(|retry| retry <= now) {
+            self.save(state).await;
+        }
+        for action in plan.actions {
+            self.act(state, action).await;
+        }
+
+        let wakes = plan
+            .events
+            .iter()
+            .filter(|event| matches!(event, Event::Scaled { from: 0, .. }))
+            .count();
+        for event in &plan.events {
+            match event.is_bad_news() {
+                true => tracing::warn!("{} {event}", workload.id),
+                false => tracing::info!("{} {event}", workload.id),
+            }
+        }
+        let mut view = self.view.lock();
+        (view.status, view.wakes) = (Arc::new(plan.status), view.wakes + wakes as u64);
+        self.stepped.notify_waiters();
+        plan.next.into_iter().chain(state.retry_save).min()
+    }
+
+    /// While the store fails, everything goes on but the start of a revision that it does not have.
+    async fn save(&self, state: &mut State) {
+        let (id, durable) = (state.workload.id.clone(), state.memory.durable().clone());
+        let newest = durable.newest().number;
+        let error = self.controller.parts.store.write(vec![Change::Save(id, durable)]).await.err();
+        match &error {
+            None => state.saved = newest,
+            Some(error) if state.retry_save.is_none() => {
+                tracing::error!("{} {error}", state.workload.id)
+            }
+            Some(_) => {}
+        }
+        state.retry_save = error.as_ref().map(|_| clock::now() + SAVE_RETRY);
+        self.view.lock().unsaved = error;
+    }
+
+    async fn act(&self, state: &mut State, action: Action) {
+        let id = &state.workload.id;
+        let started = if let Action::Start(start) = &action { Some(start.id) } else { None };
+        let attempt = async {
+            let mut secrets = Secrets::new();
+            if let Action::Start(start) = &action {
+                if start.revision > state.saved {
+                    return Err("its revision could not be saved".to_owned());
+                }
+                for name in &start.run.secrets {
+                    secrets.insert(name.clone(), self.controller.vault.get(&id.namespace, name)?);
+                }
+            }
+            match tokio::time::timeout(
+                ACT_TIMEOUT,
+                self.controller.parts.engine.act(id, action, secrets),
+            )
+            .await
+            {
+                Ok(done) => done.map_err(|error| error.0),
+                Err(_) => Err("the engine did not answer".to_owned()),
+            }
+        };
+        match (attempt.await, started) {
+            (Ok(()), _) => {}
+            (Err(cause), Some(instance)) => {
+                state.rejected.push((instance, cause.into()));
+                self.bell.notify_one();
+            }
+            // `core` asks again for as long as it sees no effect.
+            (Err(cause), None) => tracing::warn!("{id}: {cause}"),
+        }
+    }
+}

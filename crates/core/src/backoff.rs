@@ -1,0 +1,134 @@
+//! How soon a revision may be tried again after its instances fail.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::fleet::{Fleet, Member};
+use crate::time::Now;
+use crate::{Failure, InstanceId, RevisionNumber, Time};
+
+const FIRST_DELAY: Duration = Duration::from_millis(250);
+const LONGEST_DELAY: Duration = Duration::from_mins(5);
+const LONGEST_DELAY_WHILE_HELD: Duration = Duration::from_secs(2);
+/// A replacement that stays ready this long clears the record.
+const STEADY_AFTER: Duration = Duration::from_secs(30);
+const ROUNDS_TO_GIVE_UP: u32 = 3;
+
+/// The wait after so many rounds. The first is free.
+pub(crate) fn delay(rounds: u32) -> Duration {
+    match rounds.checked_sub(2) {
+        None => Duration::ZERO,
+        Some(doublings) => FIRST_DELAY.saturating_mul(1 << doublings.min(16)).min(LONGEST_DELAY),
+    }
+}
+
+/// An unbroken run of failures of one revision.
+///
+/// Instances that were started together fail as one *round*: only a failure of an instance that
+/// was ordered after the last round's begins the next.
+#[derive(Debug)]
+pub(crate) struct Streak {
+    pub(crate) rounds: u32,
+    pub(crate) failures: u32,
+    pub(crate) last: Failure,
+    /// How many requests had arrived when the last failed instance was ordered.
+    pub(crate) arrivals: u64,
+    /// Rounds in a row in which nothing even became ready.
+    barren_rounds: u32,
+    round_ended: Time,
+    round_ended_after: InstanceId,
+}
+
+impl Streak {
+    pub(crate) fn keeps_failing(&self) -> bool {
+        self.rounds >= ROUNDS_TO_GIVE_UP
+    }
+
+    pub(crate) fn never_gets_ready(&self) -> bool {
+        self.barren_rounds >= ROUNDS_TO_GIVE_UP
+    }
+
+    fn replacements<'a>(
+        &self,
+        revision: RevisionNumber,
+        fleet: &'a Fleet,
+    ) -> impl Iterator<Item = &'a Member> + use<'a> {
+        let after = self.round_ended_after;
+        fleet.staying_of(revision).filter(move |member| member.id > after)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Backoff {
+    streaks: BTreeMap<RevisionNumber, Streak>,
+}
+
+impl Backoff {
+    pub(crate) fn streak(&self, revision: RevisionNumber) -> Option<&Streak> {
+        self.streaks.get(&revision)
+    }
+
+    pub(crate) fn clear(&mut self, revision: RevisionNumber) {
+        self.streaks.remove(&revision);
+    }
+
+    pub(crate) fn record(&mut self, member: &Member, failure: Failure, fleet: &Fleet, now: Time) {
+        let streak = self.streaks.entry(member.revision).or_insert_with(|| Streak {
+            rounds: 0,
+            failures: 0,
+            last: failure.clone(),
+            arrivals: 0,
+            barren_rounds: 0,
+            round_ended: now,
+            round_ended_after: InstanceId::default(),
+        });
+        streak.failures = streak.failures.saturating_add(1);
+        streak.last = failure;
+        if member.id > streak.round_ended_after {
+            streak.rounds += 1;
+            streak.barren_rounds = if member.was_ready { 0 } else { streak.barren_rounds + 1 };
+            streak.arrivals = member.arrivals;
+            (streak.round_ended, streak.round_ended_after) = (now, fleet.newest_id());
+        }
+    }
+
+    /// Ends the streaks that a replacement has broken, and those that `relevant` has no use for.
+    pub(crate) fn review(
+        &mut self,
+        fleet: &Fleet,
+        relevant: impl Fn(RevisionNumber) -> bool,
+        now: &mut Now,
+    ) {
+        self.streaks.retain(|&revision, streak| {
+            if streak.replacements(revision, fleet).any(Member::is_ready) {
+                streak.barren_rounds = 0;
+            }
+            let mut replacements = streak.replacements(revision, fleet);
+            relevant(revision) && !replacements.any(|member| member.ready_for(STEADY_AFTER, now))
+        });
+    }
+
+    /// How many instances of `revision` may start now. After the first round they go one at a
+    /// time, until one has settled.
+    pub(crate) fn allowance(
+        &self,
+        revision: RevisionNumber,
+        fleet: &Fleet,
+        settle: Duration,
+        requests_held: bool,
+        now: &mut Now,
+    ) -> u32 {
+        let Some(streak) = self.streak(revision).filter(|streak| streak.rounds > 1) else {
+            return u32::MAX;
+        };
+        let longest = if requests_held { LONGEST_DELAY_WHILE_HELD } else { LONGEST_DELAY };
+        let mut replacements = streak.replacements(revision, fleet).peekable();
+        if replacements.peek().is_none() {
+            u32::from(now.passed(streak.round_ended + delay(streak.rounds).min(longest)))
+        } else if replacements.any(|member| member.ready_for(settle, now)) {
+            u32::MAX
+        } else {
+            0
+        }
+    }
+}

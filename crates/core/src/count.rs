@@ -1,0 +1,125 @@
+//! How many instances a service should have.
+
+use std::collections::VecDeque;
+
+use crate::time::Now;
+use crate::{Reason, Scale, Time, Use, Vote};
+
+#[derive(Debug, Default)]
+pub(crate) struct Count {
+    pub(crate) desired: u32,
+    last_use: Option<(Time, Use)>,
+    /// The use that was going on at the last decision, and so lasted until this one.
+    ongoing_use: Option<Use>,
+    /// What was wanted at the last decision, before the down window had its say.
+    wanted: u32,
+    /// Counts, each with the last time that it was wanted. They fall from front to back, so there
+    /// are at most `max` of them.
+    peaks: VecDeque<(u32, Time)>,
+}
+
+impl Count {
+    /// Treats `current` as just used and just wanted, for when the history is not to be trusted.
+    pub(crate) fn start_afresh(&mut self, current: u32, scale: &Scale, now: Time) {
+        self.desired = current;
+        if current > scale.min {
+            self.note_use(now, Use::FreshStart);
+            self.wanted = self.wanted.max(current);
+        }
+    }
+
+    pub(crate) fn note_use(&mut self, at: Time, cause: Use) {
+        if self.last_use.as_ref().is_none_or(|(last, _)| at > *last) {
+            self.last_use = Some((at, cause));
+        }
+    }
+
+    /// Sets the count by decree, and forgets what was wanted before.
+    pub(crate) fn fix(&mut self, count: u32) {
+        *self = Self { desired: count, ..Self::default() };
+    }
+
+    /// Returns the reason, and when the service will sleep if nothing uses it first.
+    pub(crate) fn decide(
+        &mut self,
+        scale: &Scale,
+        votes: &[Vote],
+        uses: &[Use],
+        now: &mut Now,
+    ) -> (Reason, Option<Time>) {
+        // The gateway knows exactly when requests ended. Other use is noticed to have ended now.
+        let lasting = uses.iter().find(|cause| !matches!(cause, Use::Requests { .. }));
+        if let Some(cause) = std::mem::replace(&mut self.ongoing_use, lasting.cloned()) {
+            self.note_use(now.time, cause);
+        }
+        let lingering = self.last_use.clone().filter(|(at, _)| !now.passed(*at + scale.idle));
+        let (awake, sleeps_at) = match (uses.first(), lingering) {
+            (Some(cause), _) => (Some(Reason::InUse(cause.clone())), None),
+            (None, Some((at, last))) => {
+                (Some(Reason::Lingering { last, idle: scale.idle }), Some(at + scale.idle))
+            }
+            (None, None) => (None, None),
+        };
+
+        let (mut count, mut reason) = match awake {
+            Some(because) => {
+                let (wanted, reason) = largest_vote(scale, votes, uses, because);
+                match self.highest_recent(wanted, scale, now) {
+                    count if count > wanted => {
+                        (count, Reason::DownWindow { count, window: scale.down_window })
+                    }
+                    _ => (wanted, reason),
+                }
+            }
+            None => {
+                (self.wanted, self.peaks) = (0, VecDeque::new());
+                let reason = match (scale.min, &self.last_use) {
+                    (0, None) => Reason::Unused,
+                    (0, Some(_)) => Reason::Idle(scale.idle),
+                    (min, _) => Reason::Minimum(min),
+                };
+                (scale.min, reason)
+            }
+        };
+
+        let before = self.desired.min(scale.max);
+        if before > count && votes.iter().any(|vote| vote.wants.is_none()) {
+            (count, reason) = (before, Reason::Blind { count: before });
+        }
+        self.desired = count.min(scale.max);
+        (reason, sleeps_at.filter(|_| self.desired > scale.min))
+    }
+
+    fn highest_recent(&mut self, wanted: u32, scale: &Scale, now: &mut Now) -> u32 {
+        let until_now = std::mem::replace(&mut self.wanted, wanted).min(scale.max);
+        while self.peaks.back().is_some_and(|&(count, _)| count <= until_now) {
+            self.peaks.pop_back();
+        }
+        self.peaks.push_back((until_now, now.time));
+        while let Some(&(count, at)) = self.peaks.front().filter(|(count, _)| *count > wanted) {
+            if !now.passed(at + scale.down_window) {
+                return count.min(scale.max);
+            }
+            self.peaks.pop_front();
+        }
+        wanted
+    }
+}
+
+/// The largest vote, kept between the floor and `max`. `because` is why the service is awake.
+fn largest_vote(scale: &Scale, votes: &[Vote], uses: &[Use], because: Reason) -> (u32, Reason) {
+    let floor = scale.floor().min(scale.max);
+    let largest = votes.iter().max_by_key(|vote| (vote.wants, vote.active));
+    match largest.and_then(|vote| Some((vote.wants?, vote))) {
+        Some((wants, vote)) if wants > scale.max => {
+            (scale.max, Reason::Capped { vote: vote.clone(), max: scale.max })
+        }
+        Some((wants, vote)) if wants > floor || (wants == floor && vote.active) => {
+            (wants, Reason::Vote(vote.clone()))
+        }
+        _ if floor == scale.min && (uses.is_empty() || floor > 1) => {
+            (floor, Reason::Minimum(floor))
+        }
+        _ => (floor, because),
+    }
+}

@@ -1,0 +1,356 @@
+//! One decision, from inputs to plan: observe, vote, count, judge the rollout, place, order.
+
+use crate::fleet::{Changes, Member, tally};
+use crate::jobs::{self, Dispatch};
+use crate::memory::{History, Wake};
+use crate::placement::Placement;
+use crate::rollout::Case;
+use crate::time::Now;
+use crate::votes::{Ballot, Situation};
+use crate::{
+    Action, Blindness, Event, Evidence, Exit, Inputs, Kind, Memory, Phase, Plan, Progress, Reason,
+    Refusal, Routes, Seen, State, Status, Time, Trouble, Use, Verdict, Vote, Workload,
+};
+
+/// How many ended instances keep their exit codes and logs: so many failed ones, and as many others.
+const ENDED_SERVICES_KEPT: usize = 5;
+const ENDED_JOBS_KEPT: usize = 25;
+
+/// Decides what should happen to `workload`. `now` must never run backwards.
+pub fn decide(workload: &Workload, memory: &mut Memory, inputs: &Inputs, now: Time) -> Plan {
+    let mut decision =
+        Decision { workload, inputs, memory, now: Now::new(now), events: Vec::new() };
+    match &inputs.seen {
+        Some(seen) => decision.plan(seen),
+        None => decision.wait_for_engine(),
+    }
+}
+
+struct Decision<'a> {
+    workload: &'a Workload,
+    inputs: &'a Inputs,
+    memory: &'a mut Memory,
+    now: Now,
+    events: Vec<Event>,
+}
+
+/// The count, and the grounds for it.
+struct Ruling {
+    desired: u32,
+    reason: Reason,
+    uses: Vec<Use>,
+    sleeps_at: Option<Time>,
+    rollout: Option<Progress>,
+}
+
+impl Ruling {
+    fn new(desired: u32, reason: Reason) -> Self {
+        Self { desired, reason, uses: Vec::new(), sleeps_at: None, rollout: None }
+    }
+}
+
+impl Decision<'_> {
+    fn wait_for_engine(&mut self) -> Plan {
+        let ruling = Ruling::new(self.memory.count.desired, Reason::EngineUnheard);
+        self.finish(ruling, Ballot::default(), Vec::new())
+    }
+
+    fn plan(&mut self, seen: &Seen) -> Plan {
+        let Self { workload, inputs, .. } = *self;
+        let verdict = self.memory.durable.newest().verdict.clone();
+        let changes = self.observe(seen);
+
+        let Memory { voters, fleet, count, .. } = &mut *self.memory;
+        let situation = Situation { workload, inputs, fleet, count: count.desired };
+        let ballot = voters.poll(&situation, &mut self.now, &mut self.events);
+        let ruling = match workload.kind {
+            Kind::Service => self.rule_on_service(&ballot, &changes),
+            Kind::Job => self.rule_on_jobs(&ballot.votes, &changes),
+        };
+        self.memory.unsaved |= self.memory.durable.newest().verdict != verdict;
+
+        let mut actions =
+            self.memory.fleet.orders(workload, inputs, &mut self.now, &mut self.events);
+        actions.extend(discards(workload, seen));
+        let mut plan = self.finish(ruling, ballot, actions);
+
+        let Memory { voters, fleet, jobs, closing, .. } = &*self.memory;
+        if !closing {
+            let every = match workload.kind {
+                Kind::Service => workload.scale.poll,
+                Kind::Job => jobs.poll_interval(workload, fleet, &mut self.now),
+            };
+            plan.reads = voters.reads(every, jobs.outdated_before, &mut self.now);
+        }
+        Plan { next: self.now.next, ..plan }
+    }
+
+    fn observe(&mut self, seen: &Seen) -> Changes {
+        let Self { workload, inputs, ref mut now, .. } = *self;
+        let Memory { fleet, backoff, durable, count, history, .. } = &mut *self.memory;
+        let changes = fleet.observe(workload, durable, seen, inputs, now);
+
+        for (job, _) in changes.ended.iter().filter(|(member, exit)| member.succeeded(exit)) {
+            if workload.kind == Kind::Job {
+                backoff.clear(job.revision);
+            }
+        }
+        for (member, failure) in &changes.failed {
+            backoff.record(member, failure.clone(), fleet, now.time);
+            self.events.push(Event::InstanceFailed { id: member.id, failure: failure.clone() });
+        }
+        let (newest, good) = (durable.newest().number, durable.last_good().map(|good| good.number));
+        backoff.review(fleet, |revision| revision == newest || Some(revision) == good, now);
+
+        let running = tally(fleet.staying());
+        let current = match std::mem::replace(history, History::Whole) {
+            History::None => Some(durable.count.unwrap_or(running)),
+            History::Interrupted => Some(count.desired),
+            History::Whole => (changes.found && count.desired == 0).then_some(running),
+        };
+        if let Some(current) = current {
+            count.start_afresh(current, &workload.scale, now.time);
+        }
+
+        let mut loads = inputs.demand.instances.iter();
+        if let Some((id, status)) = loads.find_map(|(id, load)| Some((*id, load.first_status?))) {
+            let unprobed = fleet.members().find(|m| m.id == id && m.run.ready.is_none());
+            self.memory.unavailable_at_first =
+                unprobed.filter(|_| status == 503).map(|m| m.revision);
+        }
+        changes
+    }
+
+    fn rule_on_service(&mut self, ballot: &Ballot, changes: &Changes) -> Ruling {
+        let Self { workload, inputs, .. } = *self;
+        let before = self.memory.count.desired;
+        let mut ruling = self.count_service(ballot);
+        let desired = ruling.desired;
+        if desired != before {
+            self.events.push(Event::Scaled {
+                from: before,
+                to: desired,
+                reason: ruling.reason.clone(),
+            });
+        }
+        ruling.rollout = self.judge_rollout(desired, changes);
+
+        let Memory { fleet, backoff, durable, rollout, unsaved, .. } = &mut *self.memory;
+        let target = durable.target().number;
+        if desired == 0 && fleet.staying_of(target).any(Member::is_ready) {
+            backoff.clear(target);
+        }
+        // A wake has no instances yet, so it is never kept waiting by this save.
+        let overlapping = fleet.members().any(|member| member.revision != target);
+        let count = (overlapping && desired > 0).then_some(desired);
+        *unsaved |= std::mem::replace(&mut durable.count, count) != count;
+
+        let rollout_from_zero = rollout.began_from_zero();
+        Placement { workload, durable, inputs, backoff, desired, rollout_from_zero }
+            .arrange(fleet, &mut self.now);
+        ruling
+    }
+
+    fn count_service(&mut self, ballot: &Ballot) -> Ruling {
+        let (scale, demand) = (&self.workload.scale, &self.inputs.demand);
+        let decree = match self.memory.durable.pause {
+            _ if self.memory.closing && demand.held == 0 => Some((0, Reason::Closing)),
+            Some(count) => Some((count.min(scale.max), Reason::Paused(count.min(scale.max)))),
+            None => None,
+        };
+        if let Some((count, reason)) = decree {
+            self.memory.count.fix(count);
+            self.memory.wake = Wake::Over;
+            return Ruling::new(count, reason);
+        }
+
+        let uses = self.uses(&ballot.votes);
+        let Memory { count, wake, .. } = &mut *self.memory;
+        let before = count.desired;
+        if ballot.outage_ended {
+            count.start_afresh(before, scale, self.now.time);
+        }
+        if let Some(at) = demand.last_use {
+            count.note_use(at, Use::Requests { held: 0, in_flight: 0 });
+        }
+        let (reason, sleeps_at) = count.decide(scale, &ballot.votes, &uses, &mut self.now);
+        if *wake == Wake::Requested || (before == 0 && count.desired > scale.min) {
+            *wake = Wake::UnderWay;
+            // The next look finds the wake in use or over, and so starts the idle clock.
+            self.now.look_again_in(std::time::Duration::from_millis(250));
+        }
+        Ruling { uses, sleeps_at, ..Ruling::new(count.desired, reason) }
+    }
+
+    fn uses(&mut self, votes: &[Vote]) -> Vec<Use> {
+        let failing = self.is_failing();
+        let Memory { fleet, durable, rollout, count, wake, .. } = &mut *self.memory;
+        if *wake == Wake::UnderWay && (failing || fleet.staying().any(Member::is_ready)) {
+            *wake = Wake::Over;
+        }
+        let (held, in_flight) = (self.inputs.demand.held, self.inputs.demand.in_flight());
+        let mut uses = Vec::new();
+        uses.extend((held + in_flight > 0).then_some(Use::Requests { held, in_flight }));
+        uses.extend(votes.iter().filter(|v| v.active).map(|v| Use::Trigger(v.trigger.clone())));
+        uses.extend(fleet.staying().filter(|m| m.is_busy()).map(|m| Use::Busy(m.id)));
+        if self.workload.scale.min == 0 {
+            uses.extend(rollout.keeps_awake(durable, count.desired).map(Use::Rollout));
+        }
+        uses.extend(match wake {
+            Wake::Over => None,
+            Wake::Requested => Some(Use::Command),
+            Wake::UnderWay => Some(Use::Waking),
+        });
+        uses
+    }
+
+    fn rule_on_jobs(&mut self, votes: &[Vote], changes: &Changes) -> Ruling {
+        let Self { workload, inputs, .. } = *self;
+        if self.memory.closing {
+            self.memory.fleet.dismiss_all(self.now.time);
+            return Ruling::new(0, Reason::Closing);
+        }
+        // One job proves a revision, and there is nothing to prove until one is to run.
+        let Memory { fleet, durable, backoff, .. } = &*self.memory;
+        let newest = durable.newest().number;
+        let under_way = backoff.streak(newest).is_some()
+            || fleet.members().any(|job| job.revision == newest || jobs::is_idle(job));
+        let rollout = self.judge_rollout(u32::from(under_way), changes);
+
+        let Memory { jobs, fleet, durable, backoff, .. } = &mut *self.memory;
+        let dispatch = Dispatch { workload, durable, inputs, backoff, votes };
+        jobs.account(&dispatch, fleet, changes, &mut self.now);
+        let (desired, reason) = jobs.dispatch(&dispatch, fleet, &mut self.now, &mut self.events);
+        Ruling { rollout, ..Ruling::new(desired, reason) }
+    }
+
+    fn judge_rollout(&mut self, wanted: u32, changes: &Changes) -> Option<Progress> {
+        let Memory { rollout, durable, fleet, backoff, .. } = &mut *self.memory;
+        let case = Case { workload: self.workload, fleet, backoff, changes, wanted };
+        rollout.judge(&case, durable, &mut self.now, &mut self.events)
+    }
+
+    /// Whether instances keep failing, with none left that is known to work.
+    fn is_failing(&mut self) -> bool {
+        let Memory { backoff, durable, fleet, .. } = &*self.memory;
+        let settle = self.workload.rollout.settle;
+        backoff.streak(durable.target().number).is_some_and(|streak| streak.keeps_failing())
+            && !fleet.staying().any(|member| match member.ready_check(self.workload) {
+                Some(_) => member.is_ready(),
+                None => member.ready_for(settle, &mut self.now),
+            })
+    }
+
+    fn troubles(&self, votes: &[Vote], failing: bool, desired: u32) -> Vec<Trouble> {
+        let Memory { backoff, durable, fleet, jobs, unavailable_at_first, .. } = &*self.memory;
+        let (target, newest) = (durable.target(), durable.newest());
+        let mut troubles = Vec::new();
+        if let Some(streak) = backoff.streak(target.number) {
+            let last = streak.last.clone();
+            if failing {
+                troubles.push(Trouble::CannotStart(last));
+            } else if streak.rounds > 1 && tally(fleet.staying().filter(|m| m.is_ready())) < desired
+            {
+                troubles.push(Trouble::BackingOff { rounds: streak.rounds, last });
+            }
+        }
+        troubles.extend(jobs.is_futile().then_some(Trouble::FutileJobs));
+        if let (Verdict::Failed(why), true) = (&newest.verdict, newest.number != target.number) {
+            troubles.push(Trouble::RolledBack { failed: newest.number, why: why.clone() });
+        }
+        troubles.extend(votes.iter().filter_map(|vote| match &vote.evidence {
+            Evidence::Blind(Blindness::Unread) => None,
+            Evidence::Blind(blindness) | Evidence::Fallback(blindness) => {
+                Some(Trouble::Blind { trigger: vote.trigger.clone(), blindness: blindness.clone() })
+            }
+            _ => None,
+        }));
+        if *unavailable_at_first == Some(target.number) {
+            troubles.push(Trouble::UnavailableAtFirst);
+        }
+        troubles
+    }
+
+    fn routes(&self, desired: u32, failing: bool) -> Routes {
+        let Self { workload, inputs, .. } = *self;
+        let Memory { fleet, backoff, durable, voters, .. } = &*self.memory;
+        let ready = fleet.staying().filter(|member| member.is_ready() && workload.route.is_some());
+        let refusal = match backoff.streak(durable.target().number) {
+            _ if durable.pause == Some(0) => Some(Refusal::Paused),
+            Some(streak) if failing && streak.never_gets_ready() => {
+                Some(Refusal::CannotStart { arrivals: streak.arrivals })
+            }
+            _ => None,
+        };
+        Routes {
+            serving: ready.filter_map(|member| Some((member.id, member.address?))).collect(),
+            refusal,
+            alarm: voters.alarm(&Situation { workload, inputs, fleet, count: desired }),
+        }
+    }
+
+    fn finish(&mut self, ruling: Ruling, ballot: Ballot, actions: Vec<Action>) -> Plan {
+        let Ruling { desired, reason, uses, sleeps_at, rollout } = ruling;
+        let failing = self.is_failing();
+        let routes = self.routes(desired, failing);
+        let troubles = self.troubles(&ballot.votes, failing, desired);
+
+        let Memory { fleet, durable, backoff, unsaved, .. } = &mut *self.memory;
+        let revision = durable.target().number;
+        let state = match desired {
+            _ if durable.pause.is_some() => State::Paused,
+            _ if failing => State::Failing,
+            0 => State::Asleep,
+            _ if fleet.staying().any(Member::is_ready) => State::Awake,
+            _ => State::Waking,
+        };
+        let status = Status {
+            state,
+            desired,
+            revision,
+            reason,
+            troubles,
+            votes: ballot.votes,
+            uses,
+            instances: fleet.members().map(Member::status).collect(),
+            failed: backoff.streak(revision).map_or(0, |streak| streak.failures),
+            rollout,
+            sleeps_at,
+        };
+        Plan {
+            save: std::mem::take(unsaved).then(|| durable.clone()),
+            routes,
+            actions,
+            probes: fleet
+                .members()
+                .filter_map(|member| member.probe_order(self.workload))
+                .collect(),
+            reads: Vec::new(),
+            measure: ballot.measure,
+            status,
+            events: std::mem::take(&mut self.events),
+            next: self.now.next,
+        }
+    }
+}
+
+/// The oldest ended instances beyond the bound. Failures have a bound of their own, so that a run
+/// of successes cannot push them out.
+fn discards(workload: &Workload, seen: &Seen) -> Vec<Action> {
+    let kept = if workload.kind == Kind::Job { ENDED_JOBS_KEPT } else { ENDED_SERVICES_KEPT };
+    let (mut failed, mut others) = (Vec::new(), Vec::new());
+    for instance in &seen.instances {
+        if let Phase::Ended(ending) = &instance.phase {
+            let asked_for = ending.stopped && workload.kind == Kind::Service;
+            let group =
+                if asked_for || ending.exit == Exit::Code(0) { &mut others } else { &mut failed };
+            group.push((ending.at, instance.id));
+        }
+    }
+    let surplus = [failed, others].into_iter().flat_map(|mut group| {
+        group.sort_unstable();
+        group.truncate(group.len().saturating_sub(kept));
+        group
+    });
+    surplus.map(|(_, id)| Action::Discard(id)).collect()
+}

@@ -1,0 +1,134 @@
+//! The little that cannot be rebuilt from what the engine sees.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{RevisionNumber, RolloutFailure, Run, Time};
+
+/// How many revisions are remembered, besides the last good one.
+const REVISIONS_KEPT: usize = 20;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Durable {
+    /// Oldest first.
+    earlier: Vec<Revision>,
+    newest: Revision,
+    /// The `run` that was last handed in. After a rollback or a failure it is not what runs.
+    pub(crate) submitted: Arc<Run>,
+    pub(crate) pause: Option<u32>,
+    /// Kept only while two revisions overlap, when the instances do not tell the count.
+    pub(crate) count: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Revision {
+    pub number: RevisionNumber,
+    pub run: Arc<Run>,
+    pub cause: Cause,
+    /// By the calendar.
+    pub created: Time,
+    pub verdict: Verdict,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    File,
+    Apply,
+    Restart,
+    Rollback(RevisionNumber),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Pending,
+    Good,
+    Failed(RolloutFailure),
+    /// A newer revision came before it was proven.
+    Replaced,
+}
+
+impl Durable {
+    pub fn new(run: Arc<Run>, cause: Cause, wall: Time) -> Self {
+        let newest = Revision {
+            number: RevisionNumber(1),
+            run: Arc::clone(&run),
+            cause,
+            created: wall,
+            verdict: Verdict::Pending,
+        };
+        Self { earlier: Vec::new(), newest, submitted: run, pause: None, count: None }
+    }
+
+    /// Oldest first.
+    pub fn revisions(&self) -> impl DoubleEndedIterator<Item = &Revision> {
+        self.earlier.iter().chain([&self.newest])
+    }
+
+    pub fn revision(&self, number: RevisionNumber) -> Option<&Revision> {
+        self.revisions().find(|revision| revision.number == number)
+    }
+
+    pub fn newest(&self) -> &Revision {
+        &self.newest
+    }
+
+    pub fn last_good(&self) -> Option<&Revision> {
+        self.revisions().rfind(|revision| revision.verdict == Verdict::Good)
+    }
+
+    /// The revision that the instances should all be: the newest, unless it failed and there is a
+    /// good one to go back to.
+    pub fn target(&self) -> &Revision {
+        match self.newest.verdict {
+            Verdict::Failed(_) => self.last_good().unwrap_or(&self.newest),
+            Verdict::Pending | Verdict::Good | Verdict::Replaced => &self.newest,
+        }
+    }
+
+    pub(crate) fn judge_newest(&mut self, verdict: Verdict) {
+        self.newest.verdict = verdict;
+    }
+
+    pub(crate) fn push(&mut self, run: Arc<Run>, cause: Cause, wall: Time) -> RevisionNumber {
+        if self.newest.verdict == Verdict::Pending {
+            self.newest.verdict = Verdict::Replaced;
+        }
+        let number = RevisionNumber(self.newest.number.0 + 1);
+        let revision = Revision { number, run, cause, created: wall, verdict: Verdict::Pending };
+        self.earlier.push(std::mem::replace(&mut self.newest, revision));
+        if self.earlier.len() >= REVISIONS_KEPT {
+            let good = self.last_good().map(|revision| revision.number);
+            self.earlier.remove(usize::from(good == Some(self.earlier[0].number)));
+        }
+        number
+    }
+
+    /// Starts a new history for a name that passes to another origin, whose rollouts must never
+    /// fall back on the former owner's commands.
+    #[must_use]
+    pub fn passed_on(self, run: &Arc<Run>, cause: Cause, wall: Time) -> Self {
+        if self.submitted == *run {
+            return self;
+        }
+        Self::new(Arc::clone(run), cause, wall).numbered_after(Some(self.newest.number))
+    }
+
+    /// For a new history, under a name whose instances up to revision `last` may still be alive.
+    #[must_use]
+    pub fn numbered_after(mut self, last: Option<RevisionNumber>) -> Self {
+        self.newest.number = RevisionNumber(last.map_or(0, |last| last.0) + 1);
+        self
+    }
+
+    /// Lets equal copies of `run`, as they come out of a store, share one allocation.
+    pub(crate) fn share(&mut self, run: &Arc<Run>) {
+        for copy in [&mut self.submitted, &mut self.newest.run] {
+            if copy == run {
+                *copy = Arc::clone(run);
+            }
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! What the outside world reports. Each input is a whole picture, never a change.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{InstanceId, Label, RevisionNumber, Time};
+
+#[derive(Clone, Debug, Default)]
+pub struct Inputs {
+    /// What the calendar says. Unlike the time of the decision, it may jump either way.
+    pub wall: Time,
+    /// `None` until the engine has answered. It may lag, but never goes back to an older picture.
+    pub seen: Option<Seen>,
+    pub demand: Demand,
+    pub probes: BTreeMap<InstanceId, Probe>,
+    pub readings: BTreeMap<Label, Reading>,
+    pub measured: Option<Measured>,
+    /// Starts that the engine refused since the last decision, and why.
+    pub rejected: Vec<(InstanceId, Arc<str>)>,
+}
+
+/// A workload's instances as its engine sees them. Ended ones stay until they are discarded.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Seen {
+    pub instances: Vec<Instance>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Instance {
+    pub id: InstanceId,
+    pub revision: RevisionNumber,
+    /// The trigger that a job was started for.
+    pub trigger: Option<Label>,
+    pub address: Option<SocketAddr>,
+    /// By the calendar. `None` while the instance is still being placed.
+    pub launched: Option<Time>,
+    pub phase: Phase,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    Live,
+    /// It has had the stop signal.
+    Stopping,
+    Ended(Ending),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ending {
+    /// By the calendar.
+    pub at: Time,
+    pub exit: Exit,
+    /// Whether it had been told to stop.
+    pub stopped: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+    NotLaunched(Arc<str>),
+    /// It is gone, and nobody saw how.
+    Lost,
+}
+
+/// The gateway's view of a workload. Totals only grow; the averaging happens here.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Demand {
+    pub at: Time,
+    pub held: u32,
+    pub arrivals: u64,
+    /// Time that requests have spent in flight, summed up to `at`.
+    pub request_micros: u64,
+    /// When a request was last held or in flight.
+    pub last_use: Option<Time>,
+    /// Every instance that is routed to or still has a request. One that is absent is drained.
+    pub instances: BTreeMap<InstanceId, Load>,
+}
+
+impl Demand {
+    pub fn in_flight(&self) -> u32 {
+        self.instances.values().map(|load| load.in_flight).sum()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Load {
+    pub in_flight: u32,
+    /// The HTTP status of the instance's first answer.
+    pub first_status: Option<u16>,
+}
+
+/// What an instance has said about itself. `None` is no answer yet.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Probe {
+    pub ready: Option<bool>,
+    pub activity: Option<Activity>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Activity {
+    pub asked: Time,
+    pub busy: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reading {
+    /// The outcome is no older than this.
+    pub began: Time,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    /// A finite number.
+    Value(f64),
+    NoData,
+    Failed(Arc<str>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Measured {
+    pub at: Time,
+    pub usage: Result<BTreeMap<InstanceId, Usage>, Arc<str>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// Since the instance was launched.
+    pub cpu: Duration,
+    pub memory_bytes: u64,
+}

@@ -1,0 +1,297 @@
+//! How many jobs to start, and for which trigger. A job is never stopped to scale down.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use crate::backoff::{self, Backoff};
+use crate::fleet::{Changes, Fleet, Health, Member, tally};
+use crate::time::Now;
+use crate::{
+    Durable, Event, Evidence, Inputs, InstanceId, Label, Reason, Signal, Time, Vote, Workload,
+};
+
+/// A job that succeeds sooner than this may have found nothing to do.
+const AT_ONCE: Duration = Duration::from_secs(1);
+/// While a job is expected to take a message, the depth is read at least this often.
+const CLAIM_POLL: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Default)]
+pub(crate) struct Jobs {
+    /// The jobs that have been seen to take their messages.
+    claimed: BTreeSet<InstanceId>,
+    /// Jobs that ended before that was seen, to which the next fall in depth is owed first.
+    ended_unclaimed: u32,
+    depths: BTreeMap<Label, Depth>,
+    /// A depth that was read before this may count work that a job has since taken or finished.
+    pub(crate) outdated_before: Time,
+    /// Whether a job has ended at once, and no reading has yet shown if it did any work.
+    suspect: bool,
+    futile_rounds: u32,
+    futile_at: Time,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Depth {
+    read: Time,
+    value: f64,
+    jobs: u32,
+}
+
+pub(crate) struct Dispatch<'a> {
+    pub(crate) workload: &'a Workload,
+    pub(crate) durable: &'a Durable,
+    pub(crate) inputs: &'a Inputs,
+    pub(crate) backoff: &'a Backoff,
+    pub(crate) votes: &'a [Vote],
+}
+
+/// What one trigger is owed.
+struct Need<'a> {
+    vote: &'a Vote,
+    /// Jobs to start, counting every job that could take its messages.
+    missing: u32,
+    /// Jobs to start, counting only those that were started for it.
+    own_missing: u32,
+    own: u32,
+}
+
+impl Jobs {
+    pub(crate) fn is_futile(&self) -> bool {
+        self.futile_rounds > 1
+    }
+
+    pub(crate) fn forgive(&mut self) {
+        (self.suspect, self.futile_rounds) = (false, 0);
+    }
+
+    pub(crate) fn poll_interval(
+        &self,
+        workload: &Workload,
+        fleet: &Fleet,
+        now: &mut Now,
+    ) -> Duration {
+        let expecting = fleet.staying().any(|job| self.is_waiting(job, workload, now))
+            && self.depths.keys().any(|name| !includes_in_progress(workload, name));
+        if expecting { workload.scale.poll.min(CLAIM_POLL) } else { workload.scale.poll }
+    }
+
+    /// Works out, from endings and from changes in depth, which jobs have taken their messages.
+    pub(crate) fn account(
+        &mut self,
+        dispatch: &Dispatch<'_>,
+        fleet: &Fleet,
+        changes: &Changes,
+        now: &mut Now,
+    ) {
+        for (job, exit) in &changes.ended {
+            self.outdated_before = now.time;
+            self.ended_unclaimed += u32::from(!self.claimed.remove(&job.id));
+            if job.succeeded(exit) {
+                match job.launched.is_none_or(|launched| now.time.since(launched) < AT_ONCE) {
+                    true => self.suspect = true,
+                    false => self.forgive(),
+                }
+            }
+        }
+        for job in fleet.members().filter(|job| job.is_busy()) {
+            if self.claimed.insert(job.id) {
+                self.outdated_before = now.time;
+            }
+        }
+
+        let mut depths = BTreeMap::new();
+        for vote in dispatch.votes {
+            let reading = dispatch.inputs.readings.get(&vote.trigger);
+            let (Evidence::Value { value, .. }, Some(reading)) = (&vote.evidence, reading) else {
+                continue;
+            };
+            let depth = Depth { read: reading.began, value: *value, jobs: vote.wants.unwrap_or(0) };
+            if let Some(before) = self.depths.get(&vote.trigger).copied() {
+                if before.value != depth.value {
+                    self.forgive();
+                }
+                self.credit(before.jobs.saturating_sub(depth.jobs), &vote.trigger, fleet);
+            }
+            depths.insert(vote.trigger.clone(), depth);
+        }
+        self.depths = depths;
+
+        if self.depths.values().all(|depth| depth.read >= self.outdated_before) {
+            self.ended_unclaimed = 0;
+            if std::mem::take(&mut self.suspect) {
+                (self.futile_rounds, self.futile_at) = (self.futile_rounds + 1, now.time);
+            }
+        }
+    }
+
+    /// Puts a fall in depth on the account of the jobs most likely to have caused it.
+    fn credit(&mut self, fall: u32, trigger: &Label, fleet: &Fleet) {
+        let by_ended = fall.min(self.ended_unclaimed);
+        self.ended_unclaimed -= by_ended;
+        let unclaimed = fleet.staying().filter(|job| {
+            job.launched.is_some() && job.run.busy.is_none() && !self.claimed.contains(&job.id)
+        });
+        let mut likeliest: Vec<_> = unclaimed
+            .map(|job| (job.trigger.as_ref().is_some_and(|t| t != trigger), job.id))
+            .collect();
+        likeliest.sort_unstable();
+        self.claimed.extend(likeliest.iter().take((fall - by_ended) as usize).map(|(_, id)| id));
+    }
+
+    fn is_waiting(&self, job: &Member, workload: &Workload, now: &mut Now) -> bool {
+        match job.run.busy {
+            Some(_) => !job.is_busy(),
+            None => {
+                !self.claimed.contains(&job.id) && !job.ready_for(workload.scale.claim_timeout, now)
+            }
+        }
+    }
+
+    /// Starts the jobs that are missing, and returns how many are wanted in all, and why.
+    pub(crate) fn dispatch(
+        &self,
+        dispatch: &Dispatch<'_>,
+        fleet: &mut Fleet,
+        now: &mut Now,
+        events: &mut Vec<Event>,
+    ) -> (u32, Reason) {
+        let Dispatch { workload, durable, inputs, .. } = *dispatch;
+        replace_idle(dispatch, fleet, now);
+        let (scale, usable) = (&workload.scale, tally(fleet.staying()));
+
+        let (pool, pool_reason) = pool(dispatch);
+        let (in_pool, mut needs) = match durable.pause {
+            Some(_) => (usable, Vec::new()),
+            // Jobs that say when they are busy leave the pool to do their work.
+            None => (
+                tally(fleet.staying().filter(|job| !job.is_busy())),
+                self.needs(dispatch, pool, fleet, now),
+            ),
+        };
+        let pool_missing = pool.saturating_sub(in_pool);
+        let largest = needs.iter().max_by_key(|need| need.missing);
+        let missing = largest.map_or(0, |need| need.missing).max(pool_missing);
+        let room = scale.max.saturating_sub(usable);
+
+        let loudest =
+            dispatch.votes.iter().filter(|vote| vote.active).max_by_key(|vote| vote.wants);
+        let reason = match largest.map(|need| need.vote).or(loudest) {
+            _ if durable.pause.is_some() || (missing > 0 && missing == pool_missing) => pool_reason,
+            Some(vote) if missing > room => Reason::Capped { vote: vote.clone(), max: scale.max },
+            Some(vote) => Reason::Vote(vote.clone()),
+            None if usable > pool => Reason::Working(usable),
+            None => pool_reason,
+        };
+
+        let missing = missing.min(room);
+        let count = if missing > 0 { missing.min(self.allowance(dispatch, fleet, now)) } else { 0 };
+        for _ in 0..count {
+            // The least served trigger goes first, so that a deep queue cannot starve a short one.
+            let next =
+                needs.iter_mut().filter(|need| need.own_missing > 0).min_by_key(|need| need.own);
+            let trigger = next.map(|need| {
+                (need.own, need.own_missing) = (need.own + 1, need.own_missing - 1);
+                need.vote.trigger.clone()
+            });
+            fleet.launch(durable.target(), trigger, inputs, now.time);
+        }
+        if count > 0 {
+            events.push(Event::JobsStarted { count, reason: reason.clone() });
+        }
+        (usable + missing, reason)
+    }
+
+    fn needs<'a>(
+        &self,
+        dispatch: &Dispatch<'a>,
+        pool: u32,
+        fleet: &Fleet,
+        now: &mut Now,
+    ) -> Vec<Need<'a>> {
+        let workload = dispatch.workload;
+        let usable: Vec<_> = fleet.staying().collect();
+        let waiting: Vec<_> =
+            fleet.staying().filter(|job| self.is_waiting(job, workload, now)).collect();
+        let need = |vote: &'a Vote| {
+            let depth =
+                self.depths.get(&vote.trigger).filter(|d| d.read >= self.outdated_before)?;
+            let (wanted, counted) = match includes_in_progress(workload, &vote.trigger) {
+                true => (pool.saturating_add(depth.jobs), &usable),
+                false => (depth.jobs, &waiting),
+            };
+            let own = |jobs: &[&Member]| {
+                tally(jobs.iter().filter(|job| job.trigger.as_ref() == Some(&vote.trigger)))
+            };
+            Some(Need {
+                vote,
+                missing: wanted.saturating_sub(tally(counted.iter())),
+                own_missing: depth.jobs.saturating_sub(own(counted)),
+                own: own(&usable),
+            })
+        };
+        dispatch.votes.iter().filter(|vote| vote.active).filter_map(need).collect()
+    }
+
+    fn allowance(&self, dispatch: &Dispatch<'_>, fleet: &Fleet, now: &mut Now) -> u32 {
+        // One reading, a moment away, will tell whether the last job was futile.
+        let awaiting_proof = self.suspect && self.futile_rounds > 0;
+        if awaiting_proof || !now.passed(self.futile_at + backoff::delay(self.futile_rounds)) {
+            return 0;
+        }
+        let (revision, settle) =
+            (dispatch.durable.target().number, dispatch.workload.rollout.settle);
+        dispatch.backoff.allowance(revision, fleet, settle, false, now)
+    }
+}
+
+/// How many jobs stand by whatever the queues hold: `min`, an open schedule's count, or a pause's.
+fn pool(dispatch: &Dispatch<'_>) -> (u32, Reason) {
+    let min = dispatch.workload.scale.min;
+    let windows =
+        dispatch.votes.iter().filter(|vote| matches!(vote.evidence, Evidence::Window { .. }));
+    let window =
+        windows.filter_map(|vote| Some((vote.wants?, vote))).max_by_key(|(wants, _)| *wants);
+    match (dispatch.durable.pause, window) {
+        (Some(count), _) => (count, Reason::Paused(count)),
+        (None, Some((wants, vote))) if wants > min => (wants, Reason::Vote(vote.clone())),
+        (None, _) if min > 0 => (min, Reason::Minimum(min)),
+        (None, _) => (0, Reason::Unused),
+    }
+}
+
+/// Retires idle jobs of other revisions, a few at a time, as their replacements prove themselves.
+fn replace_idle(dispatch: &Dispatch<'_>, fleet: &mut Fleet, now: &mut Now) {
+    let (target, rollout) = (dispatch.durable.target().number, &dispatch.workload.rollout);
+    // One that took a message just as it was chosen runs to completion like any other.
+    fleet.take_back(u32::MAX, Member::is_busy);
+
+    let good = dispatch.durable.last_good().map(|good| good.number);
+    let stillborn = fleet.staying().filter(|job| {
+        job.revision != target && Some(job.revision) != good && job.launched.is_none()
+    });
+    let mut leaving: Vec<_> = stillborn.map(|job| job.id).collect();
+
+    let unsettled = fleet.members().filter(|job| match job.is_staying() {
+        true => job.revision == target && !job.is_busy() && !job.ready_for(rollout.settle, now),
+        false => true,
+    });
+    let batch = rollout.surge.max(1).saturating_sub(tally(unsettled));
+    if dispatch.backoff.streak(target).is_none() {
+        let idle = fleet.staying().filter(|job| job.revision != target && is_idle(job));
+        leaving.extend(idle.take(batch as usize).map(|job| job.id));
+    }
+    for id in leaving {
+        fleet.drain(id, now.time);
+    }
+}
+
+pub(crate) fn is_idle(job: &Member) -> bool {
+    job.health != Health::Unknown && job.activity.is_some_and(|activity| !activity.busy)
+}
+
+fn includes_in_progress(workload: &Workload, name: &Label) -> bool {
+    workload.triggers.iter().any(|trigger| {
+        trigger.name == *name
+            && matches!(&trigger.signal, Signal::Polled(polled) if polled.includes_in_progress)
+    })
+}

@@ -1,0 +1,43 @@
+//! The workload model and every decision made about a workload.
+//!
+//! Nothing here does I/O or reads a clock. A driver keeps one [`Memory`] per workload, calls
+//! [`decide`] whenever an input changes or [`Plan::next`] arrives, and carries out the [`Plan`].
+//!
+//! This API is internal to Wakeline and may change in any release.
+
+mod backoff;
+mod count;
+mod decide;
+mod durable;
+mod fleet;
+mod inputs;
+mod jobs;
+mod memory;
+mod name;
+mod objection;
+mod placement;
+mod plan;
+mod reason;
+mod rollout;
+mod schedule;
+mod status;
+mod text;
+mod time;
+mod trigger;
+mod votes;
+mod workload;
+
+pub use decide::decide;
+pub use durable::*;
+pub use inputs::*;
+pub use memory::*;
+pub use name::*;
+pub use objection::*;
+pub use plan::*;
+pub use reason::*;
+pub use schedule::*;
+pub use status::*;
+pub use text::*;
+pub use time::{Human, Time};
+pub use trigger::*;
+pub use workload::*;

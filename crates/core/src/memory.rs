@@ -1,0 +1,206 @@
+//! What is remembered about a workload between decisions, and the commands that change it.
+
+use std::sync::Arc;
+
+use crate::backoff::Backoff;
+use crate::count::Count;
+use crate::fleet::{Fleet, Member};
+use crate::jobs::Jobs;
+use crate::rollout::Rollout;
+use crate::votes::Voters;
+use crate::{Cause, Durable, Kind, RevisionNumber, Run, Time, Verdict, Workload};
+
+/// All but [`Durable`] is rebuilt from the inputs after a restart.
+#[derive(Debug)]
+pub struct Memory {
+    pub(crate) durable: Durable,
+    /// Whether a command has changed `durable` since the last decision.
+    pub(crate) unsaved: bool,
+    pub(crate) fleet: Fleet,
+    pub(crate) backoff: Backoff,
+    pub(crate) voters: Voters,
+    pub(crate) count: Count,
+    pub(crate) rollout: Rollout,
+    pub(crate) jobs: Jobs,
+    pub(crate) history: History,
+    pub(crate) wake: Wake,
+    pub(crate) closing: bool,
+    /// The revision whose instances last began by answering 503.
+    pub(crate) unavailable_at_first: Option<RevisionNumber>,
+}
+
+/// Whether the recent past says anything about the count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum History {
+    /// Just started: the instances that are found say what the count was.
+    None,
+    /// A pause has just ended.
+    Interrupted,
+    Whole,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Wake {
+    Over,
+    Requested,
+    /// It has not yet ended in ready or in failing.
+    UnderWay,
+}
+
+/// How a definition was handed in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Submission {
+    /// Read from a watched file. Reading the same `run` again revives nothing.
+    Read,
+    /// By `apply`, which retries a failed `run`, and tries a new one even while asleep.
+    Applied,
+}
+
+impl Submission {
+    pub fn cause(self) -> Cause {
+        match self {
+            Self::Read => Cause::File,
+            Self::Applied => Cause::Apply,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Command {
+    Wake,
+    /// At this count, or else at the present one.
+    Pause(Option<u32>),
+    Resume,
+    Restart,
+    Rollback,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refused {
+    #[error("it is paused; `wakeline resume` ends that")]
+    Paused,
+    #[error("it is a job, and only its triggers and scale.min start one")]
+    IsJob,
+    #[error("scale.max is {0}")]
+    AboveMax(u32),
+    #[error("it has no earlier good revision")]
+    NothingEarlier,
+}
+
+impl Memory {
+    /// `durable` must have been saved already.
+    pub fn new(durable: Durable) -> Self {
+        Self {
+            durable,
+            unsaved: false,
+            fleet: Fleet::default(),
+            backoff: Backoff::default(),
+            voters: Voters::default(),
+            count: Count::default(),
+            rollout: Rollout::default(),
+            jobs: Jobs::default(),
+            history: History::None,
+            wake: Wake::Over,
+            closing: false,
+            unavailable_at_first: None,
+        }
+    }
+
+    pub fn durable(&self) -> &Durable {
+        &self.durable
+    }
+
+    /// Takes note of a definition, and returns the revision that its `run` made, if it made one.
+    pub fn submit(
+        &mut self,
+        run: &Arc<Run>,
+        how: Submission,
+        wall: Time,
+    ) -> Option<RevisionNumber> {
+        self.backoff = Backoff::default();
+        self.jobs.forgive();
+        self.durable.share(run);
+        let changed = self.durable.submitted != *run;
+        if changed {
+            (self.durable.submitted, self.unsaved) = (Arc::clone(run), true);
+        }
+        let target = self.durable.target();
+        let in_effect = target.run == *run && !matches!(target.verdict, Verdict::Failed(_));
+        if in_effect || (how == Submission::Read && !changed) {
+            return None;
+        }
+        Some(self.revise(Arc::clone(run), how.cause(), wall))
+    }
+
+    /// Has the newest revision tried now, if it is untried, even though the workload sleeps.
+    pub fn request_trial(&mut self) {
+        self.rollout.requested = Some(self.durable.newest().number);
+    }
+
+    /// While closing, held requests are served, and then every instance drains and stops.
+    pub fn set_closing(&mut self, closing: bool) {
+        self.closing = closing;
+    }
+
+    pub fn command(
+        &mut self,
+        workload: &Workload,
+        command: Command,
+        wall: Time,
+    ) -> Result<(), Refused> {
+        let scale = &workload.scale;
+        match command {
+            Command::Wake if workload.kind == Kind::Job => return Err(Refused::IsJob),
+            Command::Wake if self.durable.pause.is_some() => return Err(Refused::Paused),
+            Command::Wake => {
+                self.backoff = Backoff::default();
+                self.wake = Wake::Requested;
+            }
+            Command::Pause(Some(count)) if count > scale.max => {
+                return Err(Refused::AboveMax(scale.max));
+            }
+            Command::Pause(count) => {
+                // Keeping up the number of jobs would go on starting new ones.
+                let present = if workload.kind == Kind::Job { 0 } else { self.count.desired };
+                (self.durable.pause, self.unsaved) = (Some(count.unwrap_or(present)), true);
+            }
+            Command::Resume => {
+                if self.durable.pause.take().is_some() {
+                    self.unsaved = true;
+                    if self.history == History::Whole {
+                        self.history = History::Interrupted;
+                    }
+                }
+            }
+            Command::Restart => {
+                self.revise(Arc::clone(&self.durable.target().run), Cause::Restart, wall);
+            }
+            Command::Rollback => {
+                let target = self.durable.target();
+                let earlier = self.durable.revisions().rfind(|revision| {
+                    revision.verdict == Verdict::Good && revision.run != target.run
+                });
+                let earlier = earlier.ok_or(Refused::NothingEarlier)?;
+                self.revise(Arc::clone(&earlier.run), Cause::Rollback(earlier.number), wall);
+            }
+        }
+        Ok(())
+    }
+
+    fn revise(&mut self, run: Arc<Run>, cause: Cause, wall: Time) -> RevisionNumber {
+        let newest = self.durable.newest();
+        // With nothing better to go back to, a revision that is serving is good enough.
+        if self.durable.last_good().is_none()
+            && newest.verdict == Verdict::Pending
+            && self.fleet.staying_of(newest.number).any(Member::is_ready)
+        {
+            self.durable.judge_newest(Verdict::Good);
+        }
+        let number = self.durable.push(run, cause, wall);
+        self.unsaved = true;
+        if cause != Cause::File {
+            self.request_trial();
+        }
+        number
+    }
+}

@@ -1,0 +1,52 @@
+//! Something wrong with a workload, before anyone has looked up where it stands in a file.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{HostPattern, WorkloadId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    Note,
+    Warning,
+    Error,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Objection {
+    /// Stable, in kebab case.
+    pub code: &'static str,
+    pub severity: Severity,
+    /// The setting at fault, by its dotted path in the native file. Empty for the whole workload.
+    pub key: String,
+    pub message: String,
+    pub help: Option<String>,
+}
+
+impl Objection {
+    pub fn error(code: &'static str, key: impl Into<String>, message: impl fmt::Display) -> Self {
+        let (key, message) = (key.into(), message.to_string());
+        Self { code, severity: Severity::Error, key, message, help: None }
+    }
+
+    pub fn warning(code: &'static str, key: impl Into<String>, message: impl fmt::Display) -> Self {
+        Self { severity: Severity::Warning, ..Self::error(code, key, message) }
+    }
+
+    pub fn name_taken(id: &WorkloadId, owner: impl fmt::Display) -> Self {
+        Self::error("name-taken", "", format!("the name {id} belongs to {owner}"))
+            .help("change it there, or choose another name or namespace")
+    }
+
+    pub fn route_clash(host: &HostPattern, path: &str, owner: impl fmt::Display) -> Self {
+        Self::error("route-clash", "route", format!("{host}{path} is already routed to {owner}"))
+            .help("give one of them other hosts or paths")
+    }
+
+    #[must_use]
+    pub fn help(self, help: impl Into<String>) -> Self {
+        Self { help: Some(help.into()), ..self }
+    }
+}

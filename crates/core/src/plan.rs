@@ -1,0 +1,89 @@
+//! What a decision asks of its driver, which chooses nothing itself.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use crate::{Durable, Event, InstanceId, Label, RevisionNumber, Run, Status, Time};
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// To be saved before `actions` are carried out.
+    pub save: Option<Durable>,
+    /// To be given to the gateway before the next decision's demand is read from it.
+    pub routes: Routes,
+    pub actions: Vec<Action>,
+    /// Every instance that should be probed from now on.
+    pub probes: Vec<ProbeOrder>,
+    /// Triggers that are due. One that is still being read need not be read again.
+    pub reads: Vec<Read>,
+    /// Whether to measure the instances' CPU and memory now.
+    pub measure: bool,
+    pub status: Status,
+    pub events: Vec<Event>,
+    /// When to decide again if no input changes first.
+    pub next: Option<Time>,
+}
+
+/// Each is safe to repeat.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    Start(Start),
+    /// Signal it, and kill it after its `stop_timeout`.
+    Stop(InstanceId),
+    /// Forget an ended instance and its log.
+    Discard(InstanceId),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Start {
+    pub id: InstanceId,
+    pub revision: RevisionNumber,
+    pub run: Arc<Run>,
+    pub trigger: Option<Label>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Routes {
+    /// The instances that may be given new requests.
+    pub serving: Vec<(InstanceId, SocketAddr)>,
+    pub refusal: Option<Refusal>,
+    pub alarm: Option<Alarm>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// Hold nothing.
+    Paused,
+    /// Refuse what is held of the first so many arrivals: a start was tried for them, and failed.
+    /// Later ones wait for the next try, so the first request after a repair succeeds.
+    CannotStart { arrivals: u64 },
+}
+
+/// The one change in demand that is worth an early decision.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Alarm {
+    ArrivalsAbove(u64),
+    HeldAbove(u32),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ProbeOrder {
+    pub id: InstanceId,
+    pub address: SocketAddr,
+    pub ready: Option<ReadyCheck>,
+    /// The path that answers 200 while the instance is at work.
+    pub busy: Option<Arc<str>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ReadyCheck {
+    Connect,
+    Http(Arc<str>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Read {
+    pub trigger: Label,
+    /// Any reading that began at this time or later will do, so workloads can share one.
+    pub since: Time,
+}

@@ -1,0 +1,310 @@
+//! Why a decision went as it did: plain data, and the words for it.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::civil::DateTime;
+use serde::{Deserialize, Serialize};
+
+use crate::{Exit, Human, InstanceId, Label, Resource, RevisionNumber};
+
+/// What one trigger sees and wants.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Vote {
+    pub trigger: Label,
+    pub evidence: Evidence,
+    /// `None` from a trigger that cannot see, which stops the count from falling.
+    pub wants: Option<u32>,
+    /// Whether this is enough to wake the workload, or to keep it awake.
+    pub active: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Evidence {
+    Concurrency { held: u32, in_flight: f64, target: Option<f64> },
+    Rate { per_second: f64, target: f64 },
+    Window { open: bool, until: Option<DateTime>, within_a_day: bool },
+    Usage { resource: Resource, mean: f64, peak: f64, target: f64 },
+    Value { value: f64, target: f64 },
+    Blind(Blindness),
+    Fallback(Blindness),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Blindness {
+    Unread,
+    NoData,
+    Failed(Arc<str>),
+}
+
+/// Something that keeps a workload awake.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Use {
+    Requests {
+        held: u32,
+        in_flight: u32,
+    },
+    Trigger(Label),
+    Busy(InstanceId),
+    Command,
+    Rollout(RevisionNumber),
+    Waking,
+    /// Instances were found running, a pause ended, or a trigger's outage did.
+    FreshStart,
+}
+
+/// The rule that set the count.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reason {
+    EngineUnheard,
+    Closing,
+    Paused(u32),
+    Vote(Vote),
+    Capped {
+        vote: Vote,
+        max: u32,
+    },
+    InUse(Use),
+    Lingering {
+        last: Use,
+        idle: Duration,
+    },
+    DownWindow {
+        count: u32,
+        window: Duration,
+    },
+    Blind {
+        count: u32,
+    },
+    Minimum(u32),
+    Idle(Duration),
+    Unused,
+    /// Jobs are running, and no more are needed.
+    Working(u32),
+}
+
+/// Something wrong that does not itself set the count.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Trouble {
+    CannotStart(Failure),
+    BackingOff { rounds: u32, last: Failure },
+    FutileJobs,
+    Blind { trigger: Label, blindness: Blindness },
+    RolledBack { failed: RevisionNumber, why: RolloutFailure },
+    UnavailableAtFirst,
+}
+
+/// Why an instance does not count any more.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Failure {
+    Exit(Exit),
+    StartTimeout(Duration),
+    Timeout(Duration),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RolloutFailure {
+    Deadline(Duration),
+    Instances(Failure),
+}
+
+/// Something worth one line in the log.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    Scaled { from: u32, to: u32, reason: Reason },
+    JobsStarted { count: u32, reason: Reason },
+    InstanceFailed { id: InstanceId, failure: Failure },
+    DrainTimedOut(InstanceId),
+    TriggerLost { trigger: Label, blindness: Blindness },
+    TriggerBack(Label),
+    RolloutBegan(RevisionNumber),
+    RolloutComplete(RevisionNumber),
+    RolloutFailed { revision: RevisionNumber, why: RolloutFailure, back_to: Option<RevisionNumber> },
+}
+
+impl Event {
+    pub fn is_bad_news(&self) -> bool {
+        use Event::{DrainTimedOut, InstanceFailed, RolloutFailed, TriggerLost};
+        matches!(
+            self,
+            InstanceFailed { .. } | DrainTimedOut(_) | TriggerLost { .. } | RolloutFailed { .. }
+        )
+    }
+}
+
+/// A number with at most two decimals.
+struct Short(f64);
+
+impl fmt::Display for Short {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(format!("{:.2}", self.0).trim_end_matches('0').trim_end_matches('.'))
+    }
+}
+
+impl fmt::Display for Vote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { trigger, evidence, .. } = self;
+        match (self.wants, evidence) {
+            (Some(wants), Evidence::Window { .. }) => {
+                let kind = if trigger.as_str().starts_with("cron") { "" } else { "cron " };
+                write!(f, "{kind}{trigger} wants {wants} {evidence}")
+            }
+            (Some(wants), _) => write!(f, "{trigger} wants {wants} ({evidence})"),
+            (None, _) => write!(f, "{trigger} {evidence}"),
+        }
+    }
+}
+
+impl fmt::Display for Evidence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Concurrency { held, in_flight, target } => {
+                write!(f, "{held} held, {} in flight", Short(in_flight))?;
+                target.map_or(Ok(()), |target| write!(f, ", {} per instance", Short(target)))
+            }
+            Self::Rate { per_second, target } => {
+                write!(f, "{} requests a second, {} per instance", Short(per_second), Short(target))
+            }
+            Self::Window { until: None, .. } => f.write_str("from now on"),
+            Self::Window { until: Some(until), within_a_day, .. } => {
+                let format = if within_a_day { "%H:%M" } else { "%a %d %b %H:%M" };
+                write!(f, "until {}", until.strftime(format))
+            }
+            Self::Usage { mean, peak, target, .. } => {
+                write!(f, "mean {mean:.0}%, highest {peak:.0}%, target {}%", Short(target))
+            }
+            Self::Value { value, target } => {
+                write!(f, "reads {}, {} per instance", Short(value), Short(target))
+            }
+            Self::Blind(ref blindness) => blindness.fmt(f),
+            Self::Fallback(ref blindness) => write!(f, "by fallback, since it {blindness}"),
+        }
+    }
+}
+
+impl fmt::Display for Blindness {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unread => f.write_str("has not been read yet"),
+            Self::NoData => f.write_str("has no data"),
+            Self::Failed(cause) => write!(f, "fails: {cause}"),
+        }
+    }
+}
+
+impl fmt::Display for Use {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Requests { held: 0, in_flight: 0 } => f.write_str("a request"),
+            Self::Requests { held, in_flight } => {
+                write!(f, "requests ({held} held, {in_flight} in flight)")
+            }
+            Self::Trigger(name) => write!(f, "trigger {name}"),
+            Self::Busy(id) => write!(f, "busy instance {id}"),
+            Self::Command => f.write_str("`wakeline wake`"),
+            Self::Rollout(revision) => write!(f, "the rollout of revision {revision}"),
+            Self::Waking => f.write_str("its wake"),
+            Self::FreshStart => f.write_str("a restart, a resume or a trigger's outage"),
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::EngineUnheard => f.write_str("the engine has not answered yet"),
+            Self::Closing => f.write_str("it is being shut down"),
+            Self::Paused(count) => write!(f, "paused at {count}"),
+            Self::Vote(vote) => vote.fmt(f),
+            Self::Capped { vote, max } => write!(f, "{vote}, and scale.max is {max}"),
+            Self::InUse(cause) => write!(f, "in use by {cause}"),
+            Self::Lingering { last, idle } => write!(f, "awake for {} after {last}", Human(*idle)),
+            Self::DownWindow { count, window } => {
+                write!(f, "{count} were wanted within the last {}", Human(*window))
+            }
+            Self::Blind { count } => write!(f, "staying at {count} while a trigger cannot be read"),
+            Self::Minimum(min) => write!(f, "scale.min is {min}"),
+            Self::Idle(idle) => write!(f, "idle for {}", Human(*idle)),
+            Self::Unused => f.write_str("nothing needs it"),
+            Self::Working(count) => write!(f, "{count} running, and no more are needed"),
+        }
+    }
+}
+
+impl fmt::Display for Trouble {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::CannotStart(last) => write!(f, "cannot start: the last instance {last}"),
+            Self::BackingOff { rounds, last } => {
+                write!(f, "backing off after {rounds} failed rounds: the last instance {last}")
+            }
+            Self::FutileJobs => f.write_str("backing off: jobs end at once and no work is seen"),
+            Self::Blind { trigger, blindness } => write!(f, "trigger {trigger} {blindness}"),
+            Self::RolledBack { failed, why } => write!(f, "revision {failed} failed: {why}"),
+            Self::UnavailableAtFirst => f.write_str(
+                "its first answers after a wake were 503: \
+                 set run.ready to a path that answers 200 once it can serve",
+            ),
+        }
+    }
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(127) => f.write_str("exited with code 127 (command not found)"),
+            Self::Code(code) => write!(f, "exited with code {code}"),
+            Self::Signal(signal) => write!(f, "was killed by signal {signal}"),
+            Self::NotLaunched(cause) => write!(f, "was not launched: {cause}"),
+            Self::Lost => f.write_str("disappeared"),
+        }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exit(exit) => exit.fmt(f),
+            Self::StartTimeout(limit) => {
+                write!(f, "was not ready within run.startTimeout ({})", Human(*limit))
+            }
+            Self::Timeout(limit) => write!(f, "ran past run.timeout ({})", Human(*limit)),
+        }
+    }
+}
+
+impl fmt::Display for RolloutFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Deadline(limit) => {
+                write!(f, "no progress within rollout.deadline ({})", Human(*limit))
+            }
+            Self::Instances(last) => write!(f, "its instances keep failing; the last {last}"),
+        }
+    }
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Scaled { from: 0, to, reason } => write!(f, "wakes, 0 -> {to}: {reason}"),
+            Self::Scaled { from, to: 0, reason } => write!(f, "sleeps, {from} -> 0: {reason}"),
+            Self::Scaled { from, to, reason } => write!(f, "scales {from} -> {to}: {reason}"),
+            Self::JobsStarted { count: 1, reason } => write!(f, "starts 1 job: {reason}"),
+            Self::JobsStarted { count, reason } => write!(f, "starts {count} jobs: {reason}"),
+            Self::InstanceFailed { id, failure } => write!(f, "instance {id} {failure}"),
+            Self::DrainTimedOut(id) => write!(f, "stops instance {id}, still busy at drainTimeout"),
+            Self::TriggerLost { trigger, blindness } => write!(f, "trigger {trigger} {blindness}"),
+            Self::TriggerBack(trigger) => write!(f, "trigger {trigger} can be read again"),
+            Self::RolloutBegan(revision) => write!(f, "rolls out revision {revision}"),
+            Self::RolloutComplete(revision) => write!(f, "revision {revision} is rolled out"),
+            Self::RolloutFailed { revision, why, back_to } => {
+                write!(f, "revision {revision} failed: {why}")?;
+                back_to.map_or(Ok(()), |good| write!(f, "; going back to revision {good}"))
+            }
+        }
+    }
+}

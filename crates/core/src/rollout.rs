@@ -1,0 +1,163 @@
+//! Judges the newest revision: is it proven, has it failed, or is it still on trial?
+
+use std::time::Duration;
+
+use crate::backoff::Backoff;
+use crate::fleet::{Changes, Fleet, Member, Role, tally};
+use crate::time::Now;
+use crate::{
+    Deadline, Durable, Event, InstanceId, Kind, Progress, RevisionNumber, RolloutFailure, Time,
+    Verdict, Workload,
+};
+
+const SHORTEST_UNSET_DEADLINE: Duration = Duration::from_mins(10);
+/// The time that a kill takes, so that a stop timeout equal to the deadline passes.
+const KILL_ALLOWANCE: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Default)]
+pub(crate) struct Rollout {
+    trial: Option<Trial>,
+    /// A revision to try even though the workload sleeps.
+    pub(crate) requested: Option<RevisionNumber>,
+}
+
+#[derive(Debug)]
+struct Trial {
+    revision: RevisionNumber,
+    began: Time,
+    from_zero: bool,
+    /// Only instances up to this one make progress by leaving. Otherwise a changing count could
+    /// keep a hopeless rollout alive for ever.
+    last_old: InstanceId,
+    most_proven: u32,
+    progressed: Time,
+}
+
+/// The state of the workload that a verdict depends on.
+pub(crate) struct Case<'a> {
+    pub(crate) workload: &'a Workload,
+    pub(crate) fleet: &'a Fleet,
+    pub(crate) backoff: &'a Backoff,
+    pub(crate) changes: &'a Changes,
+    /// How many proven instances make the rollout complete. Zero puts it off.
+    pub(crate) wanted: u32,
+}
+
+impl Rollout {
+    /// The revision that the workload has to be awake for, if any.
+    pub(crate) fn keeps_awake(&self, durable: &Durable, count: u32) -> Option<RevisionNumber> {
+        let newest = durable.newest();
+        let replacing = count > 0 && durable.last_good().is_some();
+        (newest.verdict == Verdict::Pending && (replacing || self.requested == Some(newest.number)))
+            .then_some(newest.number)
+    }
+
+    /// When the trial began, if that was with no instance running.
+    pub(crate) fn began_from_zero(&self) -> Option<Time> {
+        self.trial.as_ref().filter(|trial| trial.from_zero).map(|trial| trial.began)
+    }
+
+    pub(crate) fn judge(
+        &mut self,
+        case: &Case<'_>,
+        durable: &mut Durable,
+        now: &mut Now,
+        events: &mut Vec<Event>,
+    ) -> Option<Progress> {
+        let Case { workload, fleet, wanted, .. } = *case;
+        let revision = durable.newest().number;
+        let is_old = |member: &&Member| member.revision != revision;
+        let unproven =
+            durable.target().number == revision && durable.target().verdict != Verdict::Good;
+        let previous = self.trial.take().filter(|trial| trial.revision == revision);
+        if !unproven {
+            return None;
+        }
+        let replaces = durable.last_good().is_some() || fleet.members().any(|m| is_old(&m));
+
+        let settle = workload.rollout.settle;
+        let proven =
+            tally(fleet.staying_of(revision).filter(|member| member.ready_for(settle, now)));
+        let succeeded = workload.kind == Kind::Job
+            && case
+                .changes
+                .ended
+                .iter()
+                .any(|(job, exit)| job.revision == revision && job.succeeded(exit));
+        // A first revision that serves until it sleeps has nothing left to prove.
+        let served = wanted == 0 && !replaces && fleet.staying().any(Member::is_ready);
+        if succeeded || served || (wanted > 0 && proven >= wanted) {
+            durable.judge_newest(Verdict::Good);
+            events.extend(replaces.then_some(Event::RolloutComplete(revision)));
+            return None;
+        }
+        if durable.newest().verdict != Verdict::Pending {
+            return None;
+        }
+
+        let streak = case.backoff.streak(revision).filter(|streak| streak.keeps_failing());
+        let mut failure = streak.map(|streak| RolloutFailure::Instances(streak.last.clone()));
+        if failure.is_none() && wanted > 0 {
+            let trial = self.trial.insert(previous.unwrap_or_else(|| {
+                events.extend(replaces.then_some(Event::RolloutBegan(revision)));
+                Trial {
+                    revision,
+                    began: now.time,
+                    from_zero: !fleet.staying().any(|member| is_old(&member)),
+                    last_old: fleet.newest_id(),
+                    most_proven: 0,
+                    progressed: now.time,
+                }
+            }));
+            failure = trial.overdue(case, proven, now).map(RolloutFailure::Deadline);
+        }
+        if let Some(why) = failure {
+            self.trial = None;
+            durable.judge_newest(Verdict::Failed(why.clone()));
+            let back_to = durable.last_good().map(|good| good.number);
+            events.push(Event::RolloutFailed { revision, why, back_to });
+        }
+        let old = tally(fleet.members().filter(is_old));
+        self.trial.as_ref().map(|_| Progress { revision, proven, wanted, old })
+    }
+}
+
+impl Trial {
+    /// The deadline, if it has passed with no progress.
+    fn overdue(&mut self, case: &Case<'_>, proven: u32, now: &mut Now) -> Option<Duration> {
+        let (revision, last_old) = (self.revision, self.last_old);
+        let is_old = |member: &&Member| member.revision != revision && member.id <= last_old;
+        let old = case.fleet.members().filter(is_old);
+
+        if proven > self.most_proven || case.changes.ended.iter().any(|(m, _)| is_old(&m)) {
+            self.progressed = now.time;
+        }
+        self.most_proven = self.most_proven.max(proven);
+        // The clock stands still during a drain, and runs from the signal.
+        for member in old.clone() {
+            match member.role {
+                Role::Staying => {}
+                Role::Draining { .. } => self.progressed = now.time,
+                Role::Signalled { at } => self.progressed = self.progressed.max(at),
+            }
+        }
+
+        let Workload { run, rollout, .. } = case.workload;
+        let deadline = match rollout.deadline {
+            Deadline::Never => return None,
+            Deadline::After(deadline) => deadline,
+            Deadline::Unset => {
+                let stop = old.clone().map(|member| member.run.stop_timeout).max();
+                let round = run.start_timeout + rollout.settle + stop.unwrap_or(run.stop_timeout);
+                round.max(SHORTEST_UNSET_DEADLINE)
+            }
+        };
+        let kills = old.filter_map(|member| match member.role {
+            Role::Signalled { at } if member.run.stop_timeout <= deadline => {
+                Some(at + member.run.stop_timeout + KILL_ALLOWANCE)
+            }
+            _ => None,
+        });
+        now.passed(kills.fold(self.progressed + deadline, Time::max)).then_some(deadline)
+    }
+}

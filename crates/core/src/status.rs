@@ -1,0 +1,119 @@
+//! A workload's condition, as of one decision.
+
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{InstanceId, Label, Reason, RevisionNumber, Time, Trouble, Use, Vote};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Status {
+    pub state: State,
+    pub desired: u32,
+    /// The revision that new instances are made from.
+    pub revision: RevisionNumber,
+    pub reason: Reason,
+    pub troubles: Vec<Trouble>,
+    pub votes: Vec<Vote>,
+    pub uses: Vec<Use>,
+    /// Every instance that has not ended.
+    pub instances: Vec<InstanceStatus>,
+    /// Failures since the workload last ran steadily.
+    pub failed: u32,
+    pub rollout: Option<Progress>,
+    /// When it goes back to `min`, unless it is used first.
+    pub sleeps_at: Option<Time>,
+}
+
+impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Asleep => "asleep",
+            Self::Waking => "waking",
+            Self::Awake => "awake",
+            Self::Failing => "failing",
+            Self::Paused => "paused",
+        }
+    }
+}
+
+impl Standing {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Starting => "starting",
+            Self::Ready => "ready",
+            Self::Draining => "draining",
+            Self::Stopping => "stopping",
+        }
+    }
+}
+
+impl Status {
+    /// For the moment before the first decision.
+    pub fn undecided(revision: RevisionNumber) -> Self {
+        Self {
+            state: State::Asleep,
+            desired: 0,
+            revision,
+            reason: Reason::EngineUnheard,
+            troubles: Vec::new(),
+            votes: Vec::new(),
+            uses: Vec::new(),
+            instances: Vec::new(),
+            failed: 0,
+            rollout: None,
+            sleeps_at: None,
+        }
+    }
+
+    pub fn count(&self, standing: Standing) -> usize {
+        self.instances.iter().filter(|instance| instance.standing == standing).count()
+    }
+
+    /// One line: what is wrong, if anything, and why the count is what it is.
+    pub fn summary(&self) -> String {
+        let troubles = self.troubles.iter().map(ToString::to_string);
+        troubles.chain([self.reason.to_string()]).collect::<Vec<_>>().join("; ")
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Asleep,
+    Waking,
+    Awake,
+    Failing,
+    Paused,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct InstanceStatus {
+    pub id: InstanceId,
+    pub revision: RevisionNumber,
+    pub trigger: Option<Label>,
+    pub address: Option<SocketAddr>,
+    pub standing: Standing,
+    pub busy: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    Starting,
+    Ready,
+    /// Out of the routes, and finishing its work.
+    Draining,
+    /// It has had the stop signal.
+    Stopping,
+}
+
+/// A rollout that is under way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Progress {
+    pub revision: RevisionNumber,
+    pub proven: u32,
+    pub wanted: u32,
+    /// Instances of other revisions that have not ended.
+    pub old: u32,
+}

@@ -1,0 +1,139 @@
+//! The votes of CPU and memory. They keep a busy workload awake, and wake nothing.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Situation, instances_for};
+use crate::fleet::Member;
+use crate::time::Now;
+use crate::{Blindness, Evidence, InstanceId, Label, Resource, Run, Time, Usage, Vote};
+
+/// Starting up is expensive, so an instance this young cannot raise the count.
+const WARM_UP: Duration = Duration::from_secs(30);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(1);
+/// Kernels count CPU time in steps of 10 ms, which would swamp a shorter sample.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(500);
+/// A rise helped if it brought the mean below this share of what it was.
+const RELIEF: f64 = 0.9;
+
+#[derive(Debug, Default)]
+pub(super) struct Resources {
+    asked: Option<Time>,
+    measured: Option<Time>,
+    failure: Option<Arc<str>>,
+    samples: BTreeMap<InstanceId, Sample>,
+    /// The last rise that memory asked for, until it is seen to have helped.
+    memory_rise: Option<Rise>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Sample {
+    usage: Usage,
+    /// Takes two measurements to know.
+    cores: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Rise {
+    from: u32,
+    mean: f64,
+}
+
+impl Sample {
+    fn percent(&self, resource: Resource, run: &Run) -> Option<f64> {
+        let share = match resource {
+            Resource::Cpu => self.cores? * 1000.0 / f64::from(run.millicores.get()),
+            Resource::Memory => self.usage.memory_bytes as f64 / run.memory_bytes?.get() as f64,
+        };
+        Some(share * 100.0)
+    }
+}
+
+impl Resources {
+    /// Takes in a new measurement, and says whether the next one is due.
+    pub(super) fn update(&mut self, situation: &Situation<'_>, now: &mut Now) -> bool {
+        if running(situation).next().is_none() {
+            (self.asked, self.failure) = (None, None);
+            self.samples.clear();
+            return false;
+        }
+        let fresh = situation.inputs.measured.as_ref().filter(|m| Some(m.at) > self.measured);
+        if let Some(measured) = fresh {
+            let elapsed = self.measured.map(|before| measured.at.since(before).as_secs_f64());
+            let sample = |(id, usage): (&InstanceId, &Usage)| {
+                let spent = self.samples.get(id).map(|old| usage.cpu.saturating_sub(old.usage.cpu));
+                let cores = spent.zip(elapsed).map(|(spent, over)| spent.as_secs_f64() / over);
+                (*id, Sample { usage: *usage, cores })
+            };
+            self.samples = measured.usage.iter().flatten().map(sample).collect();
+            self.failure = measured.usage.clone().err();
+            self.measured = Some(measured.at);
+        }
+
+        let every = situation.workload.scale.poll.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
+        let due = self.asked.is_none_or(|asked| now.passed(asked + every));
+        if due {
+            self.asked = Some(now.time);
+            now.look_again_in(every);
+        }
+        due
+    }
+
+    pub(super) fn vote(
+        &mut self,
+        name: &Label,
+        resource: Resource,
+        target: f64,
+        situation: &Situation<'_>,
+        now: &Now,
+    ) -> Vote {
+        let (mut total, mut warm_total, mut peak, mut sampled) = (0.0, 0.0, 0.0_f64, 0_u32);
+        let (mut complete, mut all_warm) = (true, true);
+        for member in running(situation) {
+            let sample = self.samples.get(&member.id);
+            let percent = sample.and_then(|s| s.percent(resource, &situation.workload.run));
+            let warm = member.launched.is_some_and(|launched| launched + WARM_UP <= now.time);
+            (complete, all_warm) = (complete && percent.is_some(), all_warm && warm);
+            let Some(percent) = percent else { continue };
+            (total, peak, sampled) = (total + percent, peak.max(percent), sampled + 1);
+            warm_total += if warm { percent } else { 0.0 };
+        }
+
+        let (count, active) = (situation.count, peak >= target);
+        let mean = total / f64::from(sampled.max(1));
+        let mut ceiling = instances_for(warm_total, target).max(count);
+        if resource == Resource::Memory {
+            let settled = complete && all_warm && sampled >= count;
+            ceiling = self.limit_memory_rise(ceiling, count, mean, settled);
+        }
+        let wants = instances_for(total, target).min(ceiling);
+        // Part of the picture may add capacity, and never removes it.
+        let (evidence, wants) = if complete || wants > count {
+            (Evidence::Usage { resource, mean, peak, target }, Some(wants))
+        } else {
+            (
+                Evidence::Blind(self.failure.clone().map_or(Blindness::Unread, Blindness::Failed)),
+                None,
+            )
+        };
+        Vote { trigger: name.clone(), evidence, wants, active }
+    }
+
+    /// Memory that more instances do not relieve would otherwise climb to `max`.
+    fn limit_memory_rise(&mut self, wanted: u32, count: u32, mean: f64, settled: bool) -> u32 {
+        self.memory_rise
+            .take_if(|rise| count <= rise.from || (settled && mean < rise.mean * RELIEF));
+        match self.memory_rise {
+            Some(_) => count,
+            None => {
+                self.memory_rise = (wanted > count).then_some(Rise { from: count, mean });
+                wanted
+            }
+        }
+    }
+}
+
+fn running<'a>(situation: &Situation<'a>) -> impl Iterator<Item = &'a Member> + use<'a> {
+    situation.fleet.staying().filter(|member| member.launched.is_some())
+}

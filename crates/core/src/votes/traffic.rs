@@ -1,0 +1,133 @@
+//! The votes of HTTP traffic, averaged from the gateway's running totals.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::{Situation, instances_for};
+use crate::time::Now;
+use crate::{Alarm, Demand, Evidence, Label, Signal, Time, Vote, Workload};
+
+const CONCURRENCY_WINDOW: Duration = Duration::from_secs(1);
+const RATE_WINDOW: Duration = Duration::from_secs(5);
+/// Also bounds the history, at one sample for each such step of the longer window.
+const SAMPLE_EVERY: Duration = Duration::from_millis(250);
+
+#[derive(Debug, Default)]
+pub(super) struct Traffic {
+    /// Oldest first. Empty while there is no traffic, so that a sleeping workload needs no timer.
+    samples: VecDeque<Totals>,
+    /// The totals when the traffic last stopped.
+    resting: Totals,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Totals {
+    at: Time,
+    arrivals: u64,
+    request_micros: u64,
+}
+
+impl Traffic {
+    pub(super) fn vote(
+        &mut self,
+        workload: &Workload,
+        demand: &Demand,
+        now: &mut Now,
+        votes: &mut Vec<Vote>,
+    ) {
+        self.sample(demand, now);
+        let mut cast = |trigger: &Label, evidence, wants| {
+            // Requests are use in themselves, whatever the averages say.
+            votes.push(Vote {
+                trigger: trigger.clone(),
+                evidence,
+                wants: Some(wants),
+                active: false,
+            });
+        };
+
+        let (name, target) = concurrency_target(workload);
+        let (held, in_flight) = (demand.held, self.mean_in_flight(demand));
+        let load = f64::from(held) + in_flight;
+        let wants = target.map_or(u32::from(load > 0.0), |target| instances_for(load, target));
+        cast(&name, Evidence::Concurrency { held, in_flight, target }, wants);
+
+        for trigger in &workload.triggers {
+            if let Signal::Http { rate: Some(target), .. } = trigger.signal {
+                let per_second = self.per_second(demand, RATE_WINDOW, |totals| totals.arrivals);
+                let wants = instances_for(per_second, target);
+                cast(&trigger.name, Evidence::Rate { per_second, target }, wants);
+            }
+        }
+    }
+
+    /// At rest, the next request. Otherwise as many held requests as would raise the count.
+    pub(super) fn alarm(&self, situation: &Situation<'_>) -> Option<Alarm> {
+        let Situation { workload, inputs, count, .. } = *situation;
+        if self.samples.is_empty() {
+            return Some(Alarm::ArrivalsAbove(inputs.demand.arrivals));
+        }
+        let held = inputs.demand.held;
+        if count == 0 {
+            return (held == 0).then_some(Alarm::HeldAbove(0));
+        }
+        let target = concurrency_target(workload).1.filter(|_| count < workload.scale.max)?;
+        let room = f64::from(count) * target - self.mean_in_flight(&inputs.demand);
+        // Already over, and not raised: the workload is paused, and an alarm would only spin.
+        (room >= f64::from(held)).then_some(Alarm::HeldAbove(room as u32))
+    }
+
+    fn sample(&mut self, demand: &Demand, now: &mut Now) {
+        let totals = Totals::of(demand);
+        let open = demand.held + demand.in_flight() > 0;
+        let oldest = self.samples.front().unwrap_or(&self.resting);
+        if !open
+            && (oldest.arrivals, oldest.request_micros) == (totals.arrivals, totals.request_micros)
+        {
+            (self.samples, self.resting) = (VecDeque::new(), totals);
+            return;
+        }
+        match self.samples.back() {
+            None => self.samples.push_back(Totals { at: demand.at, ..self.resting }),
+            Some(last) if demand.at >= last.at + SAMPLE_EVERY => self.samples.push_back(totals),
+            Some(_) => {}
+        }
+        while self.samples.get(1).is_some_and(|second| second.at + RATE_WINDOW <= demand.at) {
+            self.samples.pop_front();
+        }
+        now.look_again_in(SAMPLE_EVERY);
+    }
+
+    fn mean_in_flight(&self, demand: &Demand) -> f64 {
+        let mean = self.per_second(demand, CONCURRENCY_WINDOW, |totals| totals.request_micros);
+        mean / 1e6
+    }
+
+    /// How fast `total` grew over the last `window`, counting the time before any traffic as quiet.
+    fn per_second(&self, demand: &Demand, window: Duration, total: fn(&Totals) -> u64) -> f64 {
+        let old_enough = self.samples.iter().rfind(|sample| sample.at + window <= demand.at);
+        old_enough.or(self.samples.front()).map_or(0.0, |from| {
+            let growth = total(&Totals::of(demand)).saturating_sub(total(from));
+            growth as f64 / demand.at.since(from.at).max(window).as_secs_f64()
+        })
+    }
+}
+
+impl Totals {
+    fn of(demand: &Demand) -> Self {
+        Self { at: demand.at, arrivals: demand.arrivals, request_micros: demand.request_micros }
+    }
+}
+
+/// The smallest of the written concurrency targets and `maxInFlight`, and whose vote that is.
+fn concurrency_target(workload: &Workload) -> (Label, Option<f64>) {
+    let written = workload.triggers.iter().filter_map(|trigger| match trigger.signal {
+        Signal::Http { concurrency, .. } => Some((&trigger.name, concurrency?)),
+        _ => None,
+    });
+    let smallest = written.min_by(|a, b| a.1.total_cmp(&b.1));
+    let limit = workload.route.as_ref().and_then(|route| route.max_in_flight);
+    let targets = smallest.map(|(_, target)| target).into_iter();
+    let target = targets.chain(limit.map(|limit| f64::from(limit.get()))).reduce(f64::min);
+    (smallest.map_or_else(|| Label::built_in("http"), |(name, _)| name.clone()), target)
+}

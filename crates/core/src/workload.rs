@@ -1,0 +1,238 @@
+//! What the user asked for, in the one shape that every file format is read into.
+//!
+//! Stores keep these types as JSON, so a new field needs a default and an old one keeps its name.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::num::{NonZeroU16, NonZeroU32, NonZeroU64};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Label, Trigger, WorkloadId};
+
+/// A workload, and who may change it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Definition {
+    pub origin: Origin,
+    pub workload: Arc<Workload>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    /// A file that `up` watches, by absolute path.
+    File(Arc<std::path::Path>),
+    Api,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(path) => write!(f, "the watched file {}", path.display()),
+            Self::Api => f.write_str("`wakeline apply`"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Workload {
+    pub id: WorkloadId,
+    pub kind: Kind,
+    pub run: Arc<Run>,
+    pub route: Option<Route>,
+    pub scale: Scale,
+    pub triggers: Vec<Trigger>,
+    pub rollout: RolloutPolicy,
+}
+
+impl Workload {
+    /// A workload with no route has no setting for this, and gets the default.
+    pub fn drain_timeout(&self) -> Duration {
+        self.route.as_ref().map_or(Route::DRAIN_TIMEOUT, |route| route.drain_timeout)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// Runs until it is stopped.
+    Service,
+    /// Runs to completion.
+    Job,
+}
+
+/// Everything that an instance is made from. A change here makes a revision.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    pub program: Program,
+    pub dir: PathBuf,
+    pub env: BTreeMap<String, String>,
+    pub env_file: Option<PathBuf>,
+    pub port: Option<NonZeroU16>,
+    /// What a `cpu` trigger's percentage refers to.
+    pub millicores: NonZeroU32,
+    /// What a `memory` trigger's percentage refers to.
+    pub memory_bytes: Option<NonZeroU64>,
+    pub secrets: Vec<Label>,
+    pub ready: Option<Arc<str>>,
+    pub busy: Option<Arc<str>>,
+    pub start_timeout: Duration,
+    pub stop_timeout: Duration,
+    /// How long a job may run.
+    pub timeout: Option<Duration>,
+}
+
+impl Run {
+    pub fn new(program: Program, dir: PathBuf) -> Self {
+        Self {
+            program,
+            dir,
+            env: BTreeMap::new(),
+            env_file: None,
+            port: None,
+            millicores: const { NonZeroU32::new(1000).expect("not zero") },
+            memory_bytes: None,
+            secrets: Vec::new(),
+            ready: None,
+            busy: None,
+            start_timeout: Duration::from_mins(5),
+            stop_timeout: Duration::from_secs(30),
+            timeout: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Program {
+    /// A program and its arguments.
+    Command(Vec<String>),
+    /// One line for `sh -c`.
+    Shell(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Route {
+    pub hosts: Vec<HostPattern>,
+    /// Whole-segment prefixes. Only `/` itself ends in a slash.
+    pub paths: Vec<String>,
+    pub max_in_flight: Option<NonZeroU32>,
+    pub hold: Hold,
+    pub drain_timeout: Duration,
+}
+
+impl Route {
+    const DRAIN_TIMEOUT: Duration = Duration::from_mins(5);
+
+    pub fn new(host: HostPattern, run: &Run) -> Self {
+        Self {
+            hosts: vec![host],
+            paths: vec!["/".to_owned()],
+            max_in_flight: None,
+            hold: Hold { timeout: run.start_timeout, max: 10_000 },
+            drain_timeout: Self::DRAIN_TIMEOUT,
+        }
+    }
+
+    /// Every pair of host and path that this route claims.
+    pub fn claims(&self) -> impl Iterator<Item = (&HostPattern, &str)> {
+        self.hosts.iter().flat_map(|host| self.paths.iter().map(move |path| (host, path.as_str())))
+    }
+}
+
+/// Lower case, with no port and no final dot.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HostPattern {
+    Exact(String),
+    /// Any name below this domain, at any depth.
+    Below(String),
+    Any,
+}
+
+impl fmt::Display for HostPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exact(host) => f.write_str(host),
+            Self::Below(domain) => write!(f, "*.{domain}"),
+            Self::Any => f.write_str("*"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    pub timeout: Duration,
+    pub max: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Scale {
+    pub min: u32,
+    pub wake: u32,
+    pub max: u32,
+    pub idle: Duration,
+    pub down_window: Duration,
+    pub poll: Duration,
+    pub claim_timeout: Duration,
+    pub fallback: Option<Fallback>,
+}
+
+impl Scale {
+    /// The smallest count while awake.
+    pub fn floor(&self) -> u32 {
+        self.min.max(self.wake).max(1)
+    }
+}
+
+impl Default for Scale {
+    fn default() -> Self {
+        Self {
+            min: 0,
+            wake: 1,
+            max: 1,
+            idle: Duration::from_mins(5),
+            down_window: Duration::from_mins(1),
+            poll: Duration::from_secs(5),
+            claim_timeout: Duration::from_secs(15),
+            fallback: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fallback {
+    pub after: u32,
+    pub replicas: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RolloutPolicy {
+    pub surge: u32,
+    pub settle: Duration,
+    pub deadline: Deadline,
+}
+
+impl RolloutPolicy {
+    /// A program that is limited to one instance may not bear two copies, so it gets no surge.
+    pub fn for_max(max: u32) -> Self {
+        Self {
+            surge: u32::from(max > 1),
+            settle: Duration::from_secs(2),
+            deadline: Deadline::Unset,
+        }
+    }
+}
+
+/// How long a rollout may go without progress.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Deadline {
+    /// Long enough for one instance to stop, and for another to start and settle.
+    Unset,
+    Never,
+    After(Duration),
+}

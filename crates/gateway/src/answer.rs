@@ -1,0 +1,115 @@
+//! The gateway's own answers, and the body type of all answers.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::{HeaderName, HeaderValue, Response, StatusCode, header};
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+
+use crate::upstream::Exchange;
+
+/// Why the gateway answered a request itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rejection {
+    BadRequest,
+    NoRoute,
+    QueueFull,
+    CannotStart,
+    Paused,
+    HoldTimeout,
+    InstanceBroke,
+}
+
+impl Rejection {
+    /// The value of the `Wakeline-Error` header.
+    pub fn code(self) -> &'static str {
+        self.details().1
+    }
+
+    /// The words are for strangers, so they name no workload, command or address.
+    fn details(self) -> (StatusCode, &'static str, &'static str) {
+        use StatusCode as S;
+        match self {
+            Self::BadRequest => (
+                S::BAD_REQUEST,
+                "bad-request",
+                "The request needs one host, a path and a whole body.\n",
+            ),
+            Self::NoRoute => (S::NOT_FOUND, "no-route", "No route matches this host and path.\n"),
+            Self::QueueFull => (
+                S::SERVICE_UNAVAILABLE,
+                "queue-full",
+                "Too many requests are waiting for this service.\n",
+            ),
+            Self::CannotStart => {
+                (S::SERVICE_UNAVAILABLE, "cannot-start", "This service cannot start.\n")
+            }
+            Self::Paused => (S::SERVICE_UNAVAILABLE, "paused", "This service is paused.\n"),
+            Self::HoldTimeout => (
+                S::GATEWAY_TIMEOUT,
+                "hold-timeout",
+                "This service could not take the request in time.\n",
+            ),
+            Self::InstanceBroke => (
+                S::BAD_GATEWAY,
+                "instance-broke",
+                "This service broke off after it was sent the request.\n",
+            ),
+        }
+    }
+
+    pub(crate) fn response(self) -> Response<AnswerBody> {
+        let (status, code, line) = self.details();
+        let mut response =
+            Response::new(AnswerBody::Own(Some(Bytes::from_static(line.as_bytes()))));
+        *response.status_mut() = status;
+        let mut set =
+            |name, value| response.headers_mut().insert(name, HeaderValue::from_static(value));
+        set(HeaderName::from_static("wakeline-error"), code);
+        set(header::CONTENT_TYPE, "text/plain; charset=utf-8");
+        set(header::CACHE_CONTROL, "no-store");
+        if status == StatusCode::SERVICE_UNAVAILABLE {
+            set(header::RETRY_AFTER, "2");
+        }
+        response
+    }
+}
+
+pub(crate) enum AnswerBody {
+    Own(Option<Bytes>),
+    /// The request stays in flight until its answer's body is dropped.
+    Relayed {
+        body: Incoming,
+        _exchange: Exchange,
+    },
+}
+
+impl Body for AnswerBody {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        match self.get_mut() {
+            Self::Own(text) => Poll::Ready(text.take().map(|text| Ok(Frame::data(text)))),
+            Self::Relayed { body, .. } => Pin::new(body).poll_frame(cx),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match self {
+            Self::Own(text) => text.is_none(),
+            Self::Relayed { body, .. } => body.is_end_stream(),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self {
+            Self::Own(text) => SizeHint::with_exact(text.as_ref().map_or(0, Bytes::len) as u64),
+            Self::Relayed { body, .. } => body.size_hint(),
+        }
+    }
+}

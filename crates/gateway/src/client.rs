@@ -1,0 +1,97 @@
+//! One client connection, as its requests see it.
+
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::AsFd;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use http::HeaderValue;
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
+use tokio::net::TcpStream;
+use tokio_util::sync::CancellationToken;
+
+use crate::Gateway;
+
+pub(crate) struct Client {
+    pub(crate) gateway: Arc<Gateway>,
+    pub(crate) socket: Socket,
+    pub(crate) address: IpAddr,
+    /// The address, ready for `X-Forwarded-For`.
+    pub(crate) forwarded_for: HeaderValue,
+    pub(crate) is_trusted_proxy: bool,
+    /// A child of the gateway's token, so that checking it takes no shared lock.
+    pub(crate) closing: CancellationToken,
+}
+
+impl Client {
+    pub(crate) fn new(gateway: Arc<Gateway>, stream: TcpStream, address: IpAddr) -> Self {
+        let address = address.to_canonical();
+        Self {
+            socket: Socket(Arc::new(Mutex::new(stream))),
+            address,
+            forwarded_for: HeaderValue::try_from(address.to_string())
+                .expect("an address is plain ASCII"),
+            is_trusted_proxy: gateway.trusted_proxies.iter().any(|net| net.contains(&address)),
+            closing: gateway.closing.child_token(),
+            gateway,
+        }
+    }
+}
+
+/// The stream, shared between hyper and the request that is being held on it. Both run in one
+/// task, so the lock is never contended.
+#[derive(Clone)]
+pub(crate) struct Socket(Arc<Mutex<TcpStream>>);
+
+impl Socket {
+    /// Returns when the client has hung up. hyper sees that only once it has read the whole
+    /// request, and a held request's body stays unread, in the kernel's buffer.
+    pub(crate) async fn hung_up(&self) {
+        if self.watch().await.is_err() {
+            // Out of descriptors. The request keeps its place, which harms nobody.
+            std::future::pending().await
+        }
+    }
+
+    async fn watch(&self) -> io::Result<()> {
+        let copy = self.0.lock().as_fd().try_clone_to_owned()?;
+        let copy = TcpStream::from_std(copy.into())?;
+        while !copy.ready(Interest::READABLE).await?.is_read_closed() {
+            // Leaves the data where it is, and waits for the next event.
+            let _ =
+                copy.try_io(Interest::READABLE, || Err::<(), _>(io::ErrorKind::WouldBlock.into()));
+        }
+        Ok(())
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.0.lock()).poll_read(cx, buf)
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut *self.0.lock()).poll_write(cx, buf)
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.0.lock()).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,166 @@
+//! What a proxy must take out of the headers, and put in.
+
+use std::sync::atomic::Ordering;
+
+use http::header::{self, Entry, HeaderMap, HeaderName, HeaderValue};
+
+use crate::client::Client;
+
+const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+
+/// Removes the headers that concern one connection only. If they asked for an upgrade, or granted
+/// one, that alone is kept, and the result is `true`.
+///
+/// `Transfer-Encoding` stays: hyper undoes and redoes the chunking, and any other coding still holds.
+pub(crate) fn strip_hop_by_hop(headers: &mut HeaderMap) -> bool {
+    let concerns_the_hop = |name: &HeaderName| {
+        matches!(
+            name.as_str(),
+            "connection"
+                | "keep-alive"
+                | "proxy-connection"
+                | "te"
+                | "upgrade"
+                | "transfer-encoding"
+        )
+    };
+    if !headers.keys().any(concerns_the_hop) {
+        return false;
+    }
+
+    let mut upgrade = None;
+    if let Entry::Occupied(connection) = headers.entry(header::CONNECTION) {
+        let values: Vec<_> = connection.remove_entry_mult().1.collect();
+        for name in values.iter().flat_map(tokens) {
+            let is = |known: &str| name.eq_ignore_ascii_case(known);
+            if is("upgrade") {
+                upgrade = headers.remove(header::UPGRADE).or(upgrade);
+            // Naming these must not let a sender change where the message goes or ends.
+            } else if !["host", "content-length", "transfer-encoding", "te"].into_iter().any(is) {
+                headers.remove(name);
+            }
+        }
+    }
+    for name in ["keep-alive", "proxy-connection", "upgrade"] {
+        headers.remove(name);
+    }
+    if headers
+        .remove(header::TE)
+        .is_some_and(|te| tokens(&te).any(|t| t.eq_ignore_ascii_case("trailers")))
+    {
+        headers.insert(header::TE, HeaderValue::from_static("trailers"));
+    }
+    if headers.contains_key(header::TRANSFER_ENCODING) {
+        headers.remove(header::CONTENT_LENGTH);
+    }
+
+    // After an upgrade to h2c a client could reach any path, past the routes and their limits.
+    let upgrade =
+        upgrade.filter(|protocols| !tokens(protocols).any(|p| p.eq_ignore_ascii_case("h2c")));
+    upgrade.is_some_and(|protocol| {
+        headers.insert(header::CONNECTION, HeaderValue::from_static("upgrade"));
+        headers.insert(header::UPGRADE, protocol);
+        true
+    })
+}
+
+fn tokens(value: &HeaderValue) -> impl Iterator<Item = &str> {
+    value.to_str().unwrap_or_default().split(',').map(str::trim)
+}
+
+/// Says who is asking. What the headers already say of that is believed only from a trusted proxy.
+pub(crate) fn add_forwarding(headers: &mut HeaderMap, host: Option<HeaderValue>, client: &Client) {
+    let mut chain = client.forwarded_for.clone();
+    if client.is_trusted_proxy {
+        let hops = headers.get_all(X_FORWARDED_FOR).iter().chain([&chain]);
+        let joined = hops.map(HeaderValue::as_bytes).collect::<Vec<_>>().join(&b", "[..]);
+        chain = HeaderValue::try_from(joined).unwrap_or(chain);
+    } else {
+        drop_forwarding(headers, client);
+    }
+    headers.insert(X_FORWARDED_FOR, chain);
+    headers.entry(X_FORWARDED_PROTO).or_insert(HeaderValue::from_static("http"));
+    if let Some(host) = host {
+        headers.entry(X_FORWARDED_HOST).or_insert(host);
+    }
+}
+
+fn drop_forwarding(headers: &mut HeaderMap, client: &Client) {
+    let claims: Vec<_> =
+        headers.keys().filter(|name| is_forwarding(name.as_str())).cloned().collect();
+    let warned = &client.gateway.warned_of_forwarding;
+    if !claims.is_empty()
+        && !warned.load(Ordering::Relaxed)
+        && !warned.swap(true, Ordering::Relaxed)
+    {
+        tracing::warn!(
+            "dropped the forwarded headers of a request from {}; if that is your proxy, \
+             name it in --trusted-proxies (said only once)",
+            client.address
+        );
+    }
+    for name in claims {
+        headers.remove(name);
+    }
+}
+
+/// CGI-style servers read `_` as `-`, so both spellings count.
+fn is_forwarding(name: &str) -> bool {
+    let begins = |prefix: &str| {
+        name.len() >= prefix.len()
+            && prefix.bytes().zip(name.bytes()).all(|(a, b)| a == b || (a, b) == (b'-', b'_'))
+    };
+    name == "forwarded"
+        || begins("x-forwarded-")
+        || (begins("x-real-ip") && name.len() == "x-real-ip".len())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stripped(headers: &[(&'static str, &'static str)]) -> (bool, Vec<String>) {
+        let mut map = HeaderMap::new();
+        for (name, value) in headers {
+            map.append(*name, HeaderValue::from_static(value));
+        }
+        let upgrade = strip_hop_by_hop(&mut map);
+        let mut left: Vec<_> =
+            map.iter().map(|(k, v)| format!("{k}: {}", v.to_str().unwrap())).collect();
+        left.sort();
+        (upgrade, left)
+    }
+
+    #[test]
+    fn connection_removes_what_it_names_but_never_the_host_or_the_framing() {
+        let (upgrade, left) = stripped(&[
+            ("connection", "close, X-Hop, Host"),
+            ("connection", "content-length, not a name"),
+            ("x-hop", "1"),
+            ("keep-alive", "timeout=5"),
+            ("upgrade", "websocket"),
+            ("host", "a"),
+            ("content-length", "3"),
+        ]);
+        assert_eq!((upgrade, left), (false, vec!["content-length: 3".into(), "host: a".into()]));
+    }
+
+    #[test]
+    fn an_upgrade_is_kept_unless_it_is_to_h2c() {
+        let websocket =
+            stripped(&[("connection", "keep-alive, Upgrade"), ("upgrade", "websocket")]);
+        assert_eq!(
+            websocket,
+            (true, vec!["connection: upgrade".into(), "upgrade: websocket".into()])
+        );
+        assert_eq!(stripped(&[("connection", "Upgrade"), ("upgrade", "h2c")]), (false, vec![]));
+    }
+
+    #[test]
+    fn a_length_beside_a_transfer_coding_is_not_passed_on() {
+        let (_, left) = stripped(&[("transfer-encoding", "chunked"), ("content-length", "3")]);
+        assert_eq!(left, ["transfer-encoding: chunked"]);
+    }
+}

@@ -1,0 +1,346 @@
+//! One workload's share of the gateway: its instances, its hold queue and its counts.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use wakeline_core::{Alarm, Demand, Hold, InstanceId, Load, Refusal, Route, Routes, Time};
+use wakeline_io::{Bell, clock};
+
+use crate::Rejection;
+use crate::upstream::Upstream;
+
+pub struct Lane {
+    state: Mutex<State>,
+    bell: Bell,
+}
+
+/// What a lane has seen so far.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    pub held: u32,
+    pub in_flight: u32,
+    pub arrivals: u64,
+    pub rejections: BTreeMap<Rejection, u64>,
+}
+
+type Grant = Result<Arc<Upstream>, Rejection>;
+
+struct State {
+    hold: Hold,
+    max_in_flight: u32,
+    backends: Vec<Backend>,
+    /// Where the search for the least busy backend begins, so that ties take turns.
+    turn: usize,
+    /// By arrival, so a request that comes back has its old place.
+    queue: BTreeMap<u64, oneshot::Sender<Grant>>,
+    paused: bool,
+    alarm: Option<Alarm>,
+    /// Instances that have refused a connection, until the controller has heard of it.
+    unreachable: Vec<InstanceId>,
+    arrivals: u64,
+    in_flight: u32,
+    request_micros: u64,
+    /// The time up to which `request_micros` is summed.
+    summed_to: Time,
+    last_use: Option<Time>,
+    rejections: BTreeMap<Rejection, u64>,
+}
+
+struct Backend {
+    upstream: Arc<Upstream>,
+    serving: bool,
+    load: Load,
+}
+
+/// A request's place in the order of arrival, and the end of its patience.
+#[derive(Clone, Copy)]
+pub(crate) struct Ticket {
+    number: u64,
+    deadline: Time,
+}
+
+pub(crate) enum Admission {
+    Now(Permit),
+    Held(Waiting),
+}
+
+/// One request in flight at one instance, until this is dropped.
+pub(crate) struct Permit {
+    lane: Arc<Lane>,
+    pub(crate) upstream: Arc<Upstream>,
+    /// The status that the instance answered with.
+    pub(crate) status: Option<u16>,
+}
+
+/// One request in the hold queue, until this is dropped.
+pub(crate) struct Waiting {
+    lane: Arc<Lane>,
+    ticket: Ticket,
+    grant: oneshot::Receiver<Grant>,
+}
+
+impl Lane {
+    pub fn new(bell: Bell) -> Arc<Self> {
+        let state = State {
+            hold: Hold { timeout: Duration::ZERO, max: 0 },
+            max_in_flight: u32::MAX,
+            backends: Vec::new(),
+            turn: 0,
+            queue: BTreeMap::new(),
+            paused: false,
+            alarm: Some(Alarm::ArrivalsAbove(0)),
+            unreachable: Vec::new(),
+            arrivals: 0,
+            in_flight: 0,
+            request_micros: 0,
+            summed_to: Time::default(),
+            last_use: None,
+            rejections: BTreeMap::new(),
+        };
+        Arc::new(Self { state: Mutex::new(state), bell })
+    }
+
+    pub(crate) fn configure(&self, route: &Route) {
+        let mut state = self.state.lock();
+        state.hold = route.hold;
+        state.max_in_flight = route.max_in_flight.map_or(u32::MAX, u32::from);
+        state.release_held();
+    }
+
+    pub fn demand(&self) -> Demand {
+        let mut state = self.state.lock();
+        Demand {
+            at: state.advance(),
+            held: state.held(),
+            arrivals: state.arrivals,
+            request_micros: state.request_micros,
+            last_use: state.last_use,
+            instances: state.backends.iter().map(|b| (b.upstream.id, b.load)).collect(),
+        }
+    }
+
+    pub fn counters(&self) -> Counters {
+        let state = self.state.lock();
+        let State { in_flight, arrivals, .. } = *state;
+        Counters { held: state.held(), in_flight, arrivals, rejections: state.rejections.clone() }
+    }
+
+    /// The instances that have refused a connection. Each is out of the routes until it has been
+    /// taken from here and is published again.
+    pub fn take_unreachable(&self) -> Vec<InstanceId> {
+        std::mem::take(&mut self.state.lock().unreachable)
+    }
+
+    pub fn publish(&self, routes: &Routes) {
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
+        let mut listed: BTreeMap<_, _> = routes.serving.iter().copied().collect();
+        listed.retain(|id, _| !state.unreachable.contains(id));
+        for backend in &mut state.backends {
+            backend.serving = listed.remove(&backend.upstream.id).is_some();
+        }
+        state.backends.extend(listed.into_iter().map(|(id, address)| Backend {
+            upstream: Upstream::new(id, address),
+            serving: true,
+            load: Load::default(),
+        }));
+        state.release_held();
+
+        state.paused = routes.refusal == Some(Refusal::Paused);
+        match routes.refusal {
+            Some(Refusal::Paused) => state.reject_held(u64::MAX, Rejection::Paused),
+            Some(Refusal::CannotStart { arrivals }) => {
+                state.reject_held(arrivals, Rejection::CannotStart)
+            }
+            None => {}
+        }
+        state.alarm = routes.alarm;
+        if state.drop_drained() | state.alarm_goes_off() {
+            self.bell.notify_one();
+        }
+    }
+
+    /// Counts a new request, and finds it an instance or a place in the queue.
+    pub(crate) fn arrive(self: &Arc<Self>) -> Result<(Ticket, Admission), Rejection> {
+        let mut state = self.state.lock();
+        state.arrivals += 1;
+        let ticket =
+            Ticket { number: state.arrivals, deadline: state.advance() + state.hold.timeout };
+        let limit = state.hold.max;
+        Ok((ticket, self.admit(&mut state, ticket, limit)?))
+    }
+
+    /// For a request that has to try again. It was let in once, so the queue is never too full.
+    pub(crate) fn return_to(self: &Arc<Self>, ticket: Ticket) -> Result<Admission, Rejection> {
+        let mut state = self.state.lock();
+        if state.advance() >= ticket.deadline {
+            return Err(Rejection::HoldTimeout);
+        }
+        self.admit(&mut state, ticket, u32::MAX)
+    }
+
+    fn admit(
+        self: &Arc<Self>,
+        state: &mut State,
+        ticket: Ticket,
+        limit: u32,
+    ) -> Result<Admission, Rejection> {
+        // Whenever a backend has room the queue is empty, so this jumps no queue.
+        let admission = match state.assign() {
+            Some(upstream) => Ok(Admission::Now(Permit::new(self, upstream))),
+            None if state.paused => Err(Rejection::Paused),
+            None if state.held() >= limit => {
+                state.last_use = Some(state.summed_to);
+                Err(Rejection::QueueFull)
+            }
+            None => {
+                let (sender, grant) = oneshot::channel();
+                state.queue.insert(ticket.number, sender);
+                Ok(Admission::Held(Waiting { lane: Arc::clone(self), ticket, grant }))
+            }
+        };
+        if state.alarm_goes_off() {
+            self.bell.notify_one();
+        }
+        admission
+    }
+
+    pub(crate) fn count(&self, rejection: Rejection) {
+        *self.state.lock().rejections.entry(rejection).or_default() += 1;
+    }
+}
+
+impl State {
+    fn held(&self) -> u32 {
+        self.queue.len().try_into().unwrap_or(u32::MAX)
+    }
+
+    /// Brings the totals up to the present, and returns it. Due before any count changes.
+    fn advance(&mut self) -> Time {
+        let now = clock::now();
+        if self.in_flight > 0 || !self.queue.is_empty() {
+            self.request_micros +=
+                now.since(self.summed_to).as_micros() as u64 * u64::from(self.in_flight);
+            self.last_use = Some(now);
+        }
+        self.summed_to = now;
+        now
+    }
+
+    /// Puts one more request on the least busy backend that has room.
+    fn assign(&mut self) -> Option<Arc<Upstream>> {
+        let count = self.backends.len();
+        self.turn = if self.turn + 1 < count { self.turn + 1 } else { 0 };
+        let (earlier, later) = self.backends.split_at_mut(self.turn);
+        let open = later
+            .iter_mut()
+            .chain(earlier)
+            .filter(|b| b.serving && b.load.in_flight < self.max_in_flight);
+        let backend = open.min_by_key(|backend| backend.load.in_flight)?;
+        backend.load.in_flight += 1;
+        self.in_flight += 1;
+        Some(Arc::clone(&backend.upstream))
+    }
+
+    fn release_held(&mut self) {
+        if !self.queue.is_empty() {
+            self.advance();
+        }
+        while !self.queue.is_empty()
+            && let Some(upstream) = self.assign()
+            && let Some((_, waiter)) = self.queue.pop_first()
+        {
+            // The waiter is still there: it leaves the queue, under this lock, before it goes.
+            let _ = waiter.send(Ok(upstream));
+        }
+    }
+
+    fn reject_held(&mut self, up_to: u64, rejection: Rejection) {
+        self.advance();
+        for (_, waiter) in self.queue.extract_if(..=up_to, |_, _| true) {
+            let _ = waiter.send(Err(rejection));
+        }
+    }
+
+    fn backend(&mut self, upstream: &Arc<Upstream>) -> Option<&mut Backend> {
+        self.backends.iter_mut().find(|backend| Arc::ptr_eq(&backend.upstream, upstream))
+    }
+
+    /// Forgets the backends that are out of the routes and have no request, and says if any were.
+    fn drop_drained(&mut self) -> bool {
+        let before = self.backends.len();
+        self.backends.retain(|backend| backend.serving || backend.load.in_flight > 0);
+        self.backends.len() < before
+    }
+
+    fn alarm_goes_off(&mut self) -> bool {
+        let (arrivals, held) = (self.arrivals, self.held());
+        let due = |alarm: &mut Alarm| match *alarm {
+            Alarm::ArrivalsAbove(level) => arrivals > level,
+            Alarm::HeldAbove(level) => held > level,
+        };
+        self.alarm.take_if(due).is_some()
+    }
+}
+
+impl Permit {
+    fn new(lane: &Arc<Lane>, upstream: Arc<Upstream>) -> Self {
+        Self { lane: Arc::clone(lane), upstream, status: None }
+    }
+
+    /// Takes the instance out of the routes, because it could not be reached.
+    pub(crate) fn unreachable(self) {
+        let mut state = self.lane.state.lock();
+        if let Some(backend) = state.backend(&self.upstream).filter(|backend| backend.serving) {
+            backend.serving = false;
+            state.unreachable.push(self.upstream.id);
+            self.lane.bell.notify_one();
+        }
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let mut state = self.lane.state.lock();
+        state.advance();
+        state.in_flight -= 1;
+        let Some(backend) = state.backend(&self.upstream) else { return };
+        backend.load.in_flight -= 1;
+        backend.load.first_status = backend.load.first_status.or(self.status);
+        if backend.serving {
+            state.release_held();
+        } else if state.drop_drained() {
+            self.lane.bell.notify_one();
+        }
+    }
+}
+
+impl Waiting {
+    pub(crate) async fn permit(mut self) -> Result<Permit, Rejection> {
+        let patience = self.ticket.deadline.since(clock::now());
+        match tokio::time::timeout(patience, &mut self.grant).await {
+            Ok(Ok(grant)) => Ok(Permit::new(&self.lane, grant?)),
+            Ok(Err(_)) | Err(_) => Err(Rejection::HoldTimeout),
+        }
+    }
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        {
+            let mut state = self.lane.state.lock();
+            state.advance();
+            state.queue.remove(&self.ticket.number);
+        }
+        // It may have been given a place just as it left.
+        if let Ok(Ok(upstream)) = self.grant.try_recv() {
+            drop(Permit::new(&self.lane, upstream));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,80 @@
+//! Routes, counts, holds and proxies requests.
+//!
+//! Each routed workload has a [`Lane`]. Its controller reads demand from the lane and tells it
+//! which instances may serve; the gateway never learns how that was decided.
+//!
+//! This API is internal to Wakeline and may change in any release.
+
+mod answer;
+mod client;
+mod headers;
+mod lane;
+mod proxy;
+mod router;
+mod server;
+mod upstream;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use ipnet::IpNet;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use wakeline_core::Route;
+
+pub use self::answer::Rejection;
+pub use self::lane::{Counters, Lane};
+use self::router::Router;
+pub use self::server::bind;
+
+pub struct Gateway {
+    router: Router,
+    trusted_proxies: Vec<IpNet>,
+    warned_of_forwarding: AtomicBool,
+    unrouted: AtomicU64,
+    closing: CancellationToken,
+    /// Client connections, upgraded ones included.
+    connections: TaskTracker,
+}
+
+impl Gateway {
+    pub fn new(trusted_proxies: Vec<IpNet>) -> Arc<Self> {
+        Arc::new(Self {
+            router: Router::default(),
+            trusted_proxies,
+            warned_of_forwarding: AtomicBool::new(false),
+            unrouted: AtomicU64::new(0),
+            closing: CancellationToken::new(),
+            connections: TaskTracker::new(),
+        })
+    }
+
+    /// Sends the hosts and paths of `route` to `lane`, whoever had them before.
+    pub fn route(&self, route: &Route, lane: &Arc<Lane>) {
+        lane.configure(route);
+        for (host, path) in route.claims() {
+            self.router.insert(host, path, lane);
+        }
+    }
+
+    /// Withdraws those hosts and paths of `old` that `lane` still has and `kept` does not list.
+    /// Routing first and withdrawing afterwards leaves no moment with a 404.
+    pub fn withdraw(&self, old: &Route, kept: Option<&Route>, lane: &Arc<Lane>) {
+        for claim @ (host, path) in old.claims() {
+            if !kept.is_some_and(|kept| kept.claims().any(|other| other == claim)) {
+                self.router.remove(host, path, lane);
+            }
+        }
+    }
+
+    /// How many requests matched no route.
+    pub fn unrouted(&self) -> u64 {
+        self.unrouted.load(Ordering::Relaxed)
+    }
+
+    /// Stops accepting, and returns when the last request has been answered.
+    pub async fn drain(&self) {
+        self.closing.cancel();
+        self.connections.wait().await;
+    }
+}

@@ -1,0 +1,26 @@
+//! The seams between Wakeline's parts: the traits that engines, stores and triggers implement, and
+//! the clock and HTTP client that all of them share.
+//!
+//! This API is internal to Wakeline and may change in any release.
+
+pub mod clock;
+mod engine;
+pub mod http;
+mod poller;
+mod store;
+
+use std::sync::Arc;
+
+pub use engine::*;
+pub use poller::*;
+pub use store::*;
+
+/// Tells whoever controls a workload to look again. It carries no news, so rings can be merged,
+/// and one that comes while nobody listens is kept.
+pub type Bell = Arc<tokio::sync::Notify>;
+
+/// An error and its causes on one line.
+pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}

@@ -1,0 +1,41 @@
+//! What must outlive a Wakeline process.
+
+use async_trait::async_trait;
+use secrecy::SecretSlice;
+use wakeline_core::{Definition, Durable, Label, Name, WorkloadId};
+
+#[async_trait]
+pub trait Store: Send + Sync {
+    async fn load(&self) -> Result<Contents, StoreError>;
+
+    /// Makes all of the changes durable, or none.
+    async fn write(&self, changes: Vec<Change>) -> Result<(), StoreError>;
+}
+
+#[derive(Debug, Default)]
+pub struct Contents {
+    pub workloads: Vec<(Definition, Durable)>,
+    pub secrets: Vec<(SecretId, SecretSlice<u8>)>,
+}
+
+#[derive(Debug)]
+pub enum Change {
+    /// Replaces whatever was kept under the workload's name.
+    Create(Definition, Durable),
+    Redefine(Definition),
+    Save(WorkloadId, Durable),
+    Remove(WorkloadId),
+    SetSecret(SecretId, SecretSlice<u8>),
+    RemoveSecret(SecretId),
+}
+
+/// A workload can name only the secrets of its own namespace.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SecretId {
+    pub namespace: Name,
+    pub name: Label,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct StoreError(pub String);

@@ -1,0 +1,47 @@
+//! A mistake or a doubt, and where it stands. This is also the form that `check --json` prints.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use wakeline_core::{Objection, Severity};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Finding {
+    pub code: String,
+    pub severity: Severity,
+    #[serde(flatten)]
+    pub place: Place,
+    pub message: String,
+    pub help: Option<String>,
+}
+
+/// Lines and columns count from 1. Columns and lengths are in characters.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Place {
+    pub file: Arc<str>,
+    pub line: usize,
+    pub column: usize,
+    pub length: usize,
+}
+
+impl Finding {
+    pub fn new(place: Place, objection: Objection) -> Self {
+        let Objection { code, severity, message, help, .. } = objection;
+        Self { code: code.to_owned(), severity, place, message, help }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}:{}", self.file, self.line, self.column)
+    }
+}
+
+/// On one line, for logs.
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {} [{}]", self.place, self.message, self.code)?;
+        self.help.iter().try_for_each(|help| write!(f, " ({help})"))
+    }
+}

@@ -1,0 +1,92 @@
+//! `run:`
+
+use std::path::PathBuf;
+
+use wakeline_core::{Objection, Program, Run};
+
+use super::keys;
+use crate::field::Field;
+use crate::tree::Value;
+use crate::values;
+
+pub(super) const KEYS: &[&str] = &[
+    "command",
+    "dir",
+    "env",
+    "envFile",
+    "port",
+    "cpu",
+    "memory",
+    "secrets",
+    "ready",
+    "busy",
+    "startTimeout",
+    "stopTimeout",
+    "timeout",
+];
+const OTHER_PROGRAMS: &[&str] = &["image", "adopt"];
+
+pub(super) fn read(workload: Field<'_>) -> Run {
+    let base = &workload.source().dir;
+    let mut run = Run::new(Program::Command(Vec::new()), base.clone());
+    let Some(field) = workload.require("run") else { return run };
+    let field = field.with_keys(keys(KEYS, OTHER_PROGRAMS));
+    if OTHER_PROGRAMS.iter().all(|key| field.get(key).is_none())
+        && let Some(command) = field.require("command")
+    {
+        run.program = program(command);
+    }
+
+    let path = |text: &str| match text {
+        "" => Err("expected a path"),
+        _ => Ok(base.join(text).components().collect::<PathBuf>()),
+    };
+    field.set(&mut run.dir, "dir", path);
+    run.env_file = field.read("envFile", path);
+    run.env = field.get("env").into_iter().flat_map(Field::entries).filter_map(variable).collect();
+    run.port = field.read("port", values::port);
+    field.set(&mut run.millicores, "cpu", values::millicores);
+    run.memory_bytes = field.read("memory", values::bytes);
+    run.secrets = field
+        .get("secrets")
+        .into_iter()
+        .flat_map(Field::items)
+        .filter_map(|name| name.parse(str::parse))
+        .collect();
+    run.secrets.sort();
+    run.secrets.dedup();
+    run.ready = field.read("ready", values::request_path);
+    run.busy = field.read("busy", values::request_path);
+    field.set(&mut run.start_timeout, "startTimeout", values::positive_duration);
+    field.set(&mut run.stop_timeout, "stopTimeout", values::duration);
+    run.timeout = field.read("timeout", values::positive_duration);
+    run
+}
+
+fn program(field: Field<'_>) -> Program {
+    let mut words: Vec<_> =
+        field.items().into_iter().map(|word| word.verbatim().unwrap_or("?").to_owned()).collect();
+    if words.first().is_none_or(|program| program.trim().is_empty())
+        && !matches!(field.value(), Value::Map(_))
+    {
+        field.invalid("expected a program and its arguments as a list, or one line for sh");
+    }
+    match field.value() {
+        Value::Scalar(_) => Program::Shell(words.pop().unwrap_or_default()),
+        _ => Program::Command(words),
+    }
+}
+
+fn variable(field: Field<'_>) -> Option<(String, String)> {
+    let problem = match field.key {
+        "PORT" => Some(("PORT is set by Wakeline", "to fix the port, write it as run.port")),
+        name if name.is_empty() || name.contains(['=', '\0']) => {
+            Some(("this is not the name of a variable", "write `NAME: value`"))
+        }
+        _ => None,
+    };
+    if let Some((message, help)) = problem {
+        field.object_to_key(Objection::error("invalid-value", "", message).help(help));
+    }
+    Some((field.key.to_owned(), field.verbatim()?.to_owned()))
+}

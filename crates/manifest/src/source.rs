@@ -1,0 +1,91 @@
+//! The text of one file, and the lines in it.
+
+use std::fs::File;
+use std::io::Read;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use wakeline_core::{Objection, decode_text};
+
+use crate::{Finding, Place};
+
+pub const SIZE_LIMIT: usize = 32 << 20;
+/// Characters are counted once for each block of this many bytes, so that finding a column is
+/// quick even in a file that is all one line.
+const BLOCK: usize = 256;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Source {
+    /// As the user gave it.
+    pub name: Arc<str>,
+    /// What relative paths in the text start from.
+    pub dir: PathBuf,
+    pub text: String,
+    line_starts: Vec<usize>,
+    chars_before_block: Vec<usize>,
+}
+
+impl Source {
+    pub fn new(name: &str, dir: PathBuf, text: String) -> Self {
+        let line_starts =
+            [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
+        let totals = text.as_bytes().chunks(BLOCK).scan(0, |total, block| {
+            *total += count_chars(block);
+            Some(*total)
+        });
+        let chars_before_block = [0].into_iter().chain(totals).collect();
+        Self { name: name.into(), dir, text, line_starts, chars_before_block }
+    }
+
+    /// `-` is standard input.
+    pub fn read(path: &Path) -> Result<Self, Box<Finding>> {
+        let name = path.to_string_lossy();
+        let unreadable = |line, message: String| {
+            let place = Place { file: name.as_ref().into(), line, column: 1, length: 0 };
+            Box::new(Finding::new(place, Objection::error("unreadable-file", "", message)))
+        };
+        let read = || {
+            let input: Box<dyn Read> =
+                if name == "-" { Box::new(std::io::stdin()) } else { Box::new(File::open(path)?) };
+            let mut bytes = Vec::new();
+            input.take(SIZE_LIMIT as u64 + 1).read_to_end(&mut bytes)?;
+            Ok::<_, std::io::Error>((bytes, std::path::absolute(path)?))
+        };
+        let (bytes, mut dir) =
+            read().map_err(|error| unreadable(1, format!("cannot read {name}: {error}")))?;
+        if bytes.len() > SIZE_LIMIT {
+            return Err(unreadable(1, format!("{name} is larger than the limit of 32 MiB")));
+        }
+        let text = decode_text(bytes).map_err(|error| unreadable(error.line, error.to_string()))?;
+        dir.pop();
+        // One folder must have one spelling, or reading a file by another path would make a revision.
+        Ok(Self::new(&name, dir.canonicalize().unwrap_or(dir), text))
+    }
+
+    /// `span` is in bytes. The place ends with the line.
+    pub(crate) fn place(&self, span: Range<usize>) -> Place {
+        let start = span.start.min(self.text.len());
+        let line = self.line_starts.partition_point(|&line_start| line_start <= start);
+        let line_end = self.line_starts.get(line).map_or(self.text.len(), |next| next - 1);
+        Place {
+            file: Arc::clone(&self.name),
+            line,
+            column: self.chars_before(start) - self.chars_before(self.line_starts[line - 1]) + 1,
+            length: self.chars_before(span.end.clamp(start, line_end)) - self.chars_before(start),
+        }
+    }
+
+    fn chars_before(&self, byte: usize) -> usize {
+        self.chars_before_block[byte / BLOCK]
+            + count_chars(&self.text.as_bytes()[byte - byte % BLOCK..byte])
+    }
+
+    pub(crate) fn line(&self, number: usize) -> Option<&str> {
+        self.text[*self.line_starts.get(number.checked_sub(1)?)?..].lines().next()
+    }
+}
+
+fn count_chars(utf8: &[u8]) -> usize {
+    utf8.iter().filter(|&&byte| byte & 0xc0 != 0x80).count()
+}

@@ -1,0 +1,152 @@
+//! The spellings of single values. An error says what was expected, and never repeats the value.
+
+use std::num::{NonZeroU16, NonZeroU32, NonZeroU64};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use wakeline_core::parse_duration as duration;
+use wakeline_core::{HostPattern, split_number};
+
+pub(crate) type Parsed<T> = Result<T, &'static str>;
+
+pub(crate) fn positive_duration(text: &str) -> Parsed<Duration> {
+    duration(text).and_then(|duration| {
+        if duration.is_zero() { Err("must be more than 0") } else { Ok(duration) }
+    })
+}
+
+/// A number of instances.
+pub(crate) fn count(text: &str) -> Parsed<u32> {
+    whole(text)
+        .ok()
+        .filter(|count| *count <= 10_000)
+        .ok_or("expected a whole number from 0 to 10000")
+}
+
+pub(crate) fn positive_count(text: &str) -> Parsed<u32> {
+    count(text).ok().filter(|count| *count > 0).ok_or("expected a whole number from 1 to 10000")
+}
+
+/// Generators write `3` as `3.0`.
+fn whole(text: &str) -> Result<u32, std::num::ParseIntError> {
+    text.strip_suffix(".0").unwrap_or(text).parse()
+}
+
+pub(crate) fn positive(text: &str) -> Parsed<NonZeroU32> {
+    whole(text).ok().and_then(NonZeroU32::new).ok_or("expected a whole number above 0")
+}
+
+pub(crate) fn port(text: &str) -> Parsed<NonZeroU16> {
+    text.parse().map_err(|_| "expected a port from 1 to 65535")
+}
+
+pub(crate) fn target(text: &str) -> Parsed<f64> {
+    text.parse()
+        .ok()
+        .filter(|number: &f64| number.is_finite() && *number > 0.0)
+        .ok_or("expected a number above 0")
+}
+
+pub(crate) fn percent(text: &str) -> Parsed<f64> {
+    target(text.strip_suffix('%').unwrap_or(text)).map_err(|_| "expected a percentage above 0")
+}
+
+pub(crate) fn boolean(text: &str) -> Parsed<bool> {
+    wakeline_core::parse_boolean(text).ok_or("expected true or false")
+}
+
+pub(crate) fn millicores(text: &str) -> Parsed<NonZeroU32> {
+    let millis = match split_number(text) {
+        Some((cores, "")) => cores * 1000.0,
+        Some((millis, "m")) => millis,
+        _ => 0.0,
+    };
+    NonZeroU32::new(millis.round() as u32)
+        .ok_or("expected cores or thousandths of one, such as 2 or 500m")
+}
+
+pub(crate) fn bytes(text: &str) -> Parsed<NonZeroU64> {
+    const EXPECTED: &str = "expected an amount of memory, such as 256Mi, 1Gi or 500M";
+    let (number, unit) = split_number(text).ok_or(EXPECTED)?;
+    let unit = unit.trim_start();
+    let unit = unit.strip_suffix('B').unwrap_or(unit);
+    let (prefix, base) = unit.strip_suffix('i').map_or((unit, 1000_f64), |prefix| (prefix, 1024.0));
+    let power = match prefix {
+        "" => 0,
+        "k" | "K" => 1,
+        "M" => 2,
+        "G" => 3,
+        "T" => 4,
+        _ => return Err(EXPECTED),
+    };
+    NonZeroU64::new((number * base.powi(power)) as u64).ok_or(EXPECTED)
+}
+
+pub(crate) fn host(text: &str) -> Parsed<HostPattern> {
+    let host = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
+    let is_name = |name: &str| {
+        let is_label = |label: &str| {
+            !label.is_empty()
+                && label.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
+        };
+        name.len() <= 253 && name.split('.').all(is_label)
+    };
+    let bracketed = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+    match host.strip_prefix("*.") {
+        _ if host == "*" => Ok(HostPattern::Any),
+        Some(domain) if is_name(domain) => Ok(HostPattern::Below(domain.to_owned())),
+        _ if is_name(&host)
+            || bracketed.is_some_and(|ip| ip.parse::<std::net::Ipv6Addr>().is_ok()) =>
+        {
+            Ok(HostPattern::Exact(host))
+        }
+        _ => Err("expected a host name in ASCII with no scheme or port, `*.` and a domain, or `*`"),
+    }
+}
+
+pub(crate) fn path_prefix(text: &str) -> Parsed<String> {
+    if text.contains(['*', '?']) {
+        return Err("a path is a plain prefix: /api covers everything below it");
+    }
+    let trimmed = request_path(text)?.trim_end_matches('/').to_owned();
+    Ok(if trimmed.is_empty() { "/".to_owned() } else { trimmed })
+}
+
+pub(crate) fn request_path(text: &str) -> Parsed<Arc<str>> {
+    let valid = text.starts_with('/')
+        && text.bytes().all(|b| b.is_ascii_graphic() && !b"#<>`\"".contains(&b));
+    valid
+        .then(|| text.into())
+        .ok_or("expected a path that starts with /, percent-encoded as a client would send it")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations() {
+        for (text, millis) in [
+            ("500ms", 500),
+            ("90", 90_000),
+            ("1.5", 1500),
+            ("1h30m", 5_400_000),
+            ("1m 5s", 65_000),
+            ("0", 0),
+        ] {
+            assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
+        for text in ["", "-1s", "5 minutes", "1h30", "1 2", "s", "1..2s", "9999h", "1e3", "5M"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn quantities() {
+        assert_eq!(bytes("256Mi").unwrap().get(), 256 << 20);
+        assert_eq!(bytes("1.5 GB").unwrap().get(), 1_500_000_000);
+        assert!(bytes("256m").is_err(), "Docker means megabytes by it, and Kubernetes thousandths");
+        assert_eq!(millicores("0.25").unwrap().get(), 250);
+        assert_eq!(millicores("1500m").unwrap().get(), 1500);
+    }
+}

@@ -1,0 +1,221 @@
+//! YAML, and so JSON, into a tree: anchors, merge keys, and the limits that make it safe to read.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+
+use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Tag};
+use wakeline_core::Objection;
+
+use crate::field::Report;
+use crate::tree::{Entry, Node, Span, Value};
+
+const DEPTH_LIMIT: usize = 64;
+/// What the aliases of one file may expand to, in bytes of text plus [`NODE_WEIGHT`] for each node.
+const ALIAS_BUDGET: usize = 64 << 20;
+const NODE_WEIGHT: usize = 32;
+
+/// The documents that are not empty, or `None` after a mistake that leaves no tree.
+pub(crate) fn parse<'t>(text: &'t str, report: &Report<'_>) -> Option<Vec<Node<'t>>> {
+    let mut builder = Builder {
+        report,
+        open: Vec::new(),
+        anchors: HashMap::new(),
+        aliased: 0,
+        documents: Vec::new(),
+    };
+    let options = granit_parser::options! { emit_comments: false };
+    for step in Parser::new_from_str_with_options(text, options) {
+        let taken = step.map_err(|error| syntax_error(&error, text)).and_then(|(event, span)| {
+            let span = Span::from(span.byte_range().unwrap_or_default());
+            builder.take(event, span).map_err(|objection| (span, objection))
+        });
+        if let Err((span, objection)) = taken {
+            report.add(span, objection);
+            return None;
+        }
+    }
+    Some(builder.documents)
+}
+
+fn syntax_error(error: &ScanError, text: &str) -> (Span, Objection) {
+    let at = error.marker().byte_offset().unwrap_or(0);
+    let line = text.lines().nth(error.marker().line().saturating_sub(1)).unwrap_or_default();
+    let objection = match error.kind() {
+        ErrorKind::RecursionLimitExceeded => too_deep(),
+        _ if line.trim_start_matches(' ').starts_with('\t') => {
+            Objection::error("syntax", "", "this line is indented with a tab")
+                .help("YAML is indented with spaces")
+        }
+        _ if line.contains("{{") => template(),
+        _ => Objection::error("syntax", "", error.info()),
+    };
+    ((at..at + 1).into(), objection)
+}
+
+fn too_deep() -> Objection {
+    Objection::error("limit-exceeded", "", format!("nested more than {DEPTH_LIMIT} levels deep"))
+}
+
+fn template() -> Objection {
+    Objection::error(
+        "unrendered-template",
+        "",
+        "this looks like a template that has not been rendered",
+    )
+    .help("render it first, as with `helm template`, or quote the braces if they are text")
+}
+
+/// A node, and how much it would be if every alias in it were written out.
+#[derive(Clone)]
+struct Weighed<'t> {
+    node: Node<'t>,
+    weight: usize,
+    depth: usize,
+}
+
+/// A list or a map whose end has not come yet. A map's keys and values alternate in `children`.
+struct Open<'t> {
+    span: Span,
+    anchor: usize,
+    children: Vec<Node<'t>>,
+    weight: usize,
+    depth: usize,
+}
+
+struct Builder<'t, 'r> {
+    report: &'r Report<'r>,
+    open: Vec<Open<'t>>,
+    anchors: HashMap<usize, Weighed<'t>>,
+    aliased: usize,
+    documents: Vec<Node<'t>>,
+}
+
+impl<'t> Builder<'t, '_> {
+    fn take(&mut self, event: Event<'t>, span: Span) -> Result<(), Objection> {
+        if let Some(tag) = event.tag().filter(|tag| !is_understood(tag)) {
+            self.report.add(
+                span,
+                Objection::error(
+                    "syntax",
+                    "",
+                    format!("the tag {} is not supported", tag.original()),
+                ),
+            );
+        }
+        match event {
+            Event::Scalar { value, style, anchor_id, tag, .. } => {
+                let weight = NODE_WEIGHT + value.len();
+                let nulls = ["", "~", "null", "Null", "NULL"];
+                let null = nulls.into_iter().find(|null| {
+                    matches!(style, ScalarStyle::Plain { .. }) && tag.is_none() && value == *null
+                });
+                // The parser spells a missing value `~`.
+                let null = null.map(|null| {
+                    if std::ops::Range::from(span).len() == null.len() { null } else { "" }
+                });
+                let node = Node { span, value: null.map_or(Value::Scalar(value), Value::Null) };
+                self.add(Weighed { node, weight, depth: 0 }, anchor_id)
+            }
+            Event::Alias { anchor_id, .. } => {
+                let cycle = || {
+                    Objection::error("syntax", "", "this alias is inside the node that it names")
+                };
+                let target = self.anchors.get(&anchor_id).ok_or_else(cycle)?.clone();
+                self.aliased += target.weight;
+                if self.aliased > ALIAS_BUDGET {
+                    return Err(Objection::error(
+                        "limit-exceeded",
+                        "",
+                        "the aliases expand to more than 64 MiB",
+                    ));
+                }
+                self.add(target, 0)
+            }
+            Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
+                self.open.push(Open {
+                    span,
+                    anchor: anchor_id,
+                    children: Vec::new(),
+                    weight: NODE_WEIGHT,
+                    depth: 0,
+                });
+                if self.open.len() > DEPTH_LIMIT { Err(too_deep()) } else { Ok(()) }
+            }
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
+                let Some(Open { span, anchor, children, weight, depth }) = self.open.pop() else {
+                    return Ok(());
+                };
+                let value = match event {
+                    Event::SequenceEnd { .. } => Value::List(children.into()),
+                    _ => Value::Map(self.entries(children).into()),
+                };
+                self.add(Weighed { node: Node { span, value }, weight, depth: depth + 1 }, anchor)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn add(&mut self, child: Weighed<'t>, anchor: usize) -> Result<(), Objection> {
+        if self.open.len() + child.depth > DEPTH_LIMIT {
+            return Err(too_deep());
+        }
+        if anchor != 0 {
+            self.anchors.insert(anchor, child.clone());
+        }
+        match self.open.last_mut() {
+            Some(parent) => {
+                parent.children.push(child.node);
+                (parent.weight, parent.depth) =
+                    (parent.weight + child.weight, parent.depth.max(child.depth));
+            }
+            None if matches!(child.node.value, Value::Null(_)) => {}
+            None => self.documents.push(child.node),
+        }
+        Ok(())
+    }
+
+    /// Written keys win over merged ones, and an earlier merge over a later.
+    fn entries(&self, children: Vec<Node<'t>>) -> Vec<Entry<'t>> {
+        let (mut entries, mut merged, mut keys) = (Vec::new(), Vec::new(), HashSet::new());
+        let mut children = children.into_iter();
+        while let (Some(key), Some(node)) = (children.next(), children.next()) {
+            let key_span = key.span;
+            let key = match key.value {
+                Value::Scalar(text) => text,
+                Value::Null(text) => Cow::Borrowed(text),
+                // `{{ name }}` happens to be a map whose key is a map.
+                Value::Map(_) | Value::List(_) => {
+                    self.report.add(key_span, template());
+                    continue;
+                }
+            };
+            if key == "<<" {
+                self.merge(&node, &mut merged);
+            } else if keys.insert(key.clone()) {
+                entries.push(Entry { key, key_span, node });
+            } else {
+                let objection =
+                    Objection::error("duplicate-key", "", format!("`{key}` is written twice"));
+                self.report.add(key_span, objection.help("keep one of them"));
+            }
+        }
+        entries.extend(merged.into_iter().filter(|entry| keys.insert(entry.key.clone())));
+        entries
+    }
+
+    fn merge(&self, node: &Node<'t>, into: &mut Vec<Entry<'t>>) {
+        match &node.value {
+            Value::Map(entries) => into.extend(entries.iter().cloned()),
+            Value::List(items) => items.iter().for_each(|item| self.merge(item, into)),
+            _ => self.report.add(
+                node.span,
+                Objection::error("syntax", "", "`<<` merges a map, or a list of maps"),
+            ),
+        }
+    }
+}
+
+/// Scalars keep their text, so the tags that only name a type change nothing.
+fn is_understood(tag: &Tag) -> bool {
+    tag.is_yaml_core_schema() && tag.suffix() != "binary"
+}

@@ -1,0 +1,127 @@
+//! Works out the command line and environment of an instance, and starts its shim.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use secrecy::ExposeSecret;
+use tokio::net::UnixStream;
+use tokio::process::Command;
+use wakeline_core::{Program, Run, Start, WorkloadId};
+use wakeline_io::Secrets;
+
+use crate::folder::Folder;
+use crate::protocol::{Launch, Tag};
+use crate::{env_file, shim};
+
+pub(crate) type Environment = BTreeMap<OsString, OsString>;
+
+/// A shim that has been started, and waits to be told what to run.
+pub(crate) struct Shim {
+    pub(crate) folder: Folder,
+    pub(crate) socket: UnixStream,
+}
+
+impl Shim {
+    /// The shim is handed its listening socket, so it can be spoken to before it has even loaded.
+    pub(crate) fn spawn(instances: &Path) -> io::Result<Self> {
+        let folder = Folder::create(instances)?;
+        let start = || {
+            let listener = OwnedFd::from(folder.listen()?);
+            let socket = folder.connect()?;
+            // tokio reaps a child that is dropped.
+            Command::new(own_program()?)
+                .arg0("wakeline")
+                .arg(shim::VERB)
+                .arg(&folder.0)
+                .env_clear()
+                .current_dir("/")
+                .stdin(listener)
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()?;
+            Ok(socket)
+        };
+        let socket = start().inspect_err(|_: &io::Error| drop(folder.remove()))?;
+        Ok(Self { folder, socket })
+    }
+}
+
+/// On Linux this stays valid when an upgrade replaces the file.
+fn own_program() -> io::Result<PathBuf> {
+    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
+}
+
+/// Wakeline's own environment, less its settings. `PATH` ends with the folder of this program, so
+/// that `wakeline sample` is found wherever it was built.
+pub(crate) fn inherited() -> Environment {
+    let ours = |name: &OsString| name.as_encoded_bytes().starts_with(b"WAKELINE_");
+    let mut env: Environment = std::env::vars_os().filter(|(name, _)| !ours(name)).collect();
+    if let Some(folder) = std::env::current_exe().ok().as_deref().and_then(Path::parent) {
+        let path =
+            env.entry("PATH".into()).or_insert_with(|| "/usr/local/bin:/usr/bin:/bin".into());
+        path.push(":");
+        path.push(folder);
+    }
+    env
+}
+
+/// `env` over `envFile` over what is inherited, before `$PORT` is filled in.
+pub(crate) fn environment(inherited: &Environment, run: &Run) -> Result<Environment, String> {
+    let from_file = run.env_file.as_deref().map(env_file::read).transpose()?.unwrap_or_default();
+    let written = from_file.into_iter().chain(run.env.clone());
+    let mut env = inherited.clone();
+    env.extend(written.map(|(name, value)| (name.into(), value.into())));
+    Ok(env)
+}
+
+pub(crate) fn describe(
+    workload: &WorkloadId,
+    start: Start,
+    port: u16,
+    mut env: Environment,
+    secrets: &Secrets,
+) -> Launch {
+    let Start { id, revision, run, trigger } = start;
+    env.extend(run.env.iter().map(|(name, value)| (name.into(), with_port(value, port).into())));
+    env.insert("PORT".into(), port.to_string().into());
+    env.insert("PWD".into(), run.dir.clone().into());
+    env.extend(trigger.iter().map(|name| ("WAKELINE_TRIGGER".into(), name.as_str().into())));
+    Launch {
+        tag: Tag { workload: workload.clone(), id, revision, trigger, port },
+        argv: match &run.program {
+            Program::Command(argv) => argv.iter().map(|word| with_port(word, port)).collect(),
+            Program::Shell(line) => vec!["/bin/sh".into(), "-c".into(), line.clone()],
+        },
+        dir: run.dir.clone(),
+        env: env.into_iter().collect(),
+        secrets: secrets
+            .iter()
+            .map(|(name, value)| (name.clone(), value.expose_secret().to_vec()))
+            .collect(),
+        stop_timeout: run.stop_timeout,
+    }
+}
+
+/// Fills in `$PORT` and `${PORT}`, and leaves `$PORTAL` and all else as typed.
+fn with_port(text: &str, port: u16) -> String {
+    let (port, text) = (port.to_string(), text.replace("${PORT}", &port.to_string()));
+    let mut pieces = text.split("$PORT");
+    let first = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(first, |filled, rest| {
+        let longer_name = rest.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_');
+        filled + if longer_name { "$PORT" } else { &port } + rest
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_the_port_is_filled_in() {
+        let filled = super::with_port("$PORT ${PORT}x :$PORT/ $PORTAL $PORT_2 $HOME $", 81);
+        assert_eq!(filled, "81 81x :81/ $PORTAL $PORT_2 $HOME $");
+    }
+}

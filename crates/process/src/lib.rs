@@ -1,0 +1,20 @@
+//! Runs instances as local processes.
+//!
+//! Each instance has a folder, and a *shim*: a small parent process that keeps its log, carries out
+//! its stop and records its exit, whether or not Wakeline is running. The engine reaches a shim
+//! through the socket in its folder, never by process id, so it cannot mistake a stranger for it.
+//!
+//! This API is internal to Wakeline and may change in any release.
+
+mod engine;
+mod env_file;
+mod folder;
+mod launch;
+mod log;
+mod ports;
+mod protocol;
+pub mod shim;
+mod tree;
+
+pub use engine::ProcessEngine;
+pub use ports::Port;

@@ -1,0 +1,74 @@
+//! Finds a port for an instance, and keeps it free while the app is starting.
+
+use std::io;
+use std::net::{Ipv4Addr, TcpListener};
+use std::ops::Range;
+
+/// Below the range from which kernels give ports to outgoing connections and to `bind(0)`, either of
+/// which could take the port before a slow app listens. Also below Kubernetes' node ports.
+const RANGE: Range<u16> = 20_000..30_000;
+
+/// A port that no other Wakeline on this machine will hand out while this is alive.
+#[derive(Debug)]
+pub struct Port {
+    pub number: u16,
+    _claim: Claim,
+}
+
+impl Port {
+    pub fn free() -> io::Result<Self> {
+        let first = fastrand::u16(RANGE);
+        let mut last_error = io::Error::from(io::ErrorKind::AddrInUse);
+        for number in (first..RANGE.end).chain(RANGE.start..first) {
+            match Self::exactly(number) {
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse => last_error = error,
+                other => return other,
+            }
+        }
+        Err(last_error)
+    }
+
+    /// Fails if something listens there, which a probe would take for the instance.
+    pub(crate) fn exactly(number: u16) -> io::Result<Self> {
+        let port = Self::reclaim(number)?;
+        TcpListener::bind((Ipv4Addr::LOCALHOST, number))?;
+        Ok(port)
+    }
+
+    /// For an instance that has the port already.
+    pub(crate) fn reclaim(number: u16) -> io::Result<Self> {
+        Ok(Self { number, _claim: claim(number)? })
+    }
+}
+
+/// An abstract socket has the scope of a port, the network namespace, and dies with its process.
+#[cfg(target_os = "linux")]
+type Claim = std::os::unix::net::UnixDatagram;
+
+#[cfg(target_os = "linux")]
+fn claim(number: u16) -> io::Result<Claim> {
+    use std::os::linux::net::SocketAddrExt;
+    Claim::bind_addr(&std::os::unix::net::SocketAddr::from_abstract_name(format!(
+        "wakeline-port-{number}"
+    ))?)
+}
+
+/// Elsewhere, the UDP port of the same number stands in.
+#[cfg(not(target_os = "linux"))]
+type Claim = std::net::UdpSocket;
+
+#[cfg(not(target_os = "linux"))]
+fn claim(number: u16) -> io::Result<Claim> {
+    Claim::bind((Ipv4Addr::LOCALHOST, number))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_is_not_given_twice_though_nothing_listens_on_it_yet() {
+        let port = Port::free().unwrap();
+        assert_eq!(Port::exactly(port.number).unwrap_err().kind(), io::ErrorKind::AddrInUse);
+    }
+}

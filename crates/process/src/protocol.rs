@@ -1,0 +1,72 @@
+//! What the engine and a shim say to each other, one line of JSON at a time.
+//!
+//! A shim can outlive an upgrade of Wakeline, so later versions must keep reading [`Record`] and
+//! sending [`Order::Stop`] as they are.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufRead, AsyncWrite, AsyncWriteExt, Lines};
+use wakeline_core::{InstanceId, Label, Phase, RevisionNumber, Time, WorkloadId};
+
+use crate::tree::Identity;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Order {
+    /// Only ever the first order, from the engine that started the shim.
+    Launch(Box<Launch>),
+    Stop,
+}
+
+/// It holds secrets, so it travels over the socket and is never written down.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Launch {
+    pub(crate) tag: Tag,
+    pub(crate) argv: Vec<String>,
+    pub(crate) dir: PathBuf,
+    pub(crate) env: Vec<(OsString, OsString)>,
+    pub(crate) secrets: Vec<(Label, Vec<u8>)>,
+    pub(crate) stop_timeout: Duration,
+}
+
+/// Which instance a process is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Tag {
+    pub(crate) workload: WorkloadId,
+    pub(crate) id: InstanceId,
+    pub(crate) revision: RevisionNumber,
+    pub(crate) trigger: Option<Label>,
+    pub(crate) port: u16,
+}
+
+/// A shim sends this to each new connection and at each change, and keeps it in its folder.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub(crate) tag: Tag,
+    pub(crate) launched: Time,
+    pub(crate) shim: u32,
+    /// The leader of the instance's process group.
+    pub(crate) leader: Option<Identity>,
+    pub(crate) phase: Phase,
+}
+
+pub(crate) async fn send(
+    to: &mut (impl AsyncWrite + Unpin),
+    message: &impl Serialize,
+) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    to.write_all(&line).await
+}
+
+/// `None` once the other side has gone. Safe to cancel.
+pub(crate) async fn receive<T: DeserializeOwned>(
+    from: &mut Lines<impl AsyncBufRead + Unpin>,
+) -> Option<T> {
+    serde_json::from_str(&from.next_line().await.ok()??).ok()
+}

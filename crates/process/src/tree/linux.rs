@@ -1,0 +1,46 @@
+//! Reads `/proc` directly, for the one figure that portable libraries leave out: the CPU time of
+//! children that have ended. Without it, a script that runs short commands would look idle.
+
+use std::time::Duration;
+use std::{fs, io};
+
+use super::Process;
+
+/// The fields of `/proc/PID/stat`, by their numbers in proc(5).
+struct Stat(String);
+
+impl Stat {
+    fn read(pid: u32) -> Option<Self> {
+        // The second field is the program's name, which may hold anything.
+        let bytes = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let after_name = bytes.rsplit(|&byte| byte == b')').next()?;
+        Some(Self(String::from_utf8_lossy(after_name).into_owned()))
+    }
+
+    fn field(&self, number: usize) -> Option<u64> {
+        self.0.split_whitespace().nth(number - 3)?.parse().ok()
+    }
+}
+
+pub(super) fn processes() -> io::Result<Vec<Process>> {
+    let ticks =
+        |count: u64| Duration::from_millis(count * 1000 / rustix::param::clock_ticks_per_second());
+    let process = |pid: u32| {
+        let stat = Stat::read(pid)?;
+        Some(Process {
+            pid,
+            parent: stat.field(4)?.try_into().ok()?,
+            cpu: ticks(stat.field(14)? + stat.field(15)?),
+            children_cpu: ticks(stat.field(16)? + stat.field(17)?),
+            resident_bytes: stat.field(24)? * rustix::param::page_size() as u64,
+        })
+    };
+    let pids =
+        fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    Ok(pids.filter_map(process).collect())
+}
+
+pub(super) fn birth(pid: u32) -> Option<String> {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    Some(format!("{}+{}", boot.trim(), Stat::read(pid)?.field(22)?))
+}

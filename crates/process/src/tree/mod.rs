@@ -1,0 +1,148 @@
+//! The machine's processes, as trees.
+
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(any(test, not(target_os = "linux")))]
+mod portable;
+
+use std::collections::HashMap;
+use std::io;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal};
+use serde::{Deserialize, Serialize};
+use wakeline_core::Usage;
+
+#[cfg(target_os = "linux")]
+use self::linux as platform;
+#[cfg(not(target_os = "linux"))]
+use self::portable as platform;
+
+/// A process id, and enough about the process's birth to tell it from a later one with that id.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    pid: u32,
+    birth: String,
+}
+
+impl Identity {
+    pub(crate) fn of(pid: u32) -> Option<Self> {
+        Some(Self { pid, birth: platform::birth(pid)? })
+    }
+
+    /// Kills the process, its group and its descendants, unless its id has passed to another.
+    pub(crate) fn kill_tree(&self) {
+        if Self::of(self.pid).as_ref() == Some(self) {
+            signal_tree(self.pid, self.pid, Signal::KILL);
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Process {
+    pid: u32,
+    parent: u32,
+    cpu: Duration,
+    /// Of the children that have ended and been waited for.
+    children_cpu: Duration,
+    resident_bytes: u64,
+}
+
+pub(crate) struct Table {
+    by_pid: HashMap<u32, Process>,
+    children: HashMap<u32, Vec<u32>>,
+}
+
+impl Table {
+    pub(crate) fn read() -> io::Result<Self> {
+        platform::processes().map(Self::from)
+    }
+
+    fn descendants(&self, root: u32) -> Vec<&Process> {
+        let children_of = |pid| {
+            self.children.get(&pid).into_iter().flatten().filter_map(|pid| self.by_pid.get(pid))
+        };
+        let mut found: Vec<_> = children_of(root).collect();
+        let mut next = 0;
+        // A table that was read while ids were being reused could hold a cycle.
+        while next < found.len().min(self.by_pid.len()) {
+            found.extend(children_of(found[next].pid));
+            next += 1;
+        }
+        found
+    }
+
+    /// Of everything below `root`, ended processes included, and not of `root` itself.
+    pub(crate) fn usage_below(&self, root: u32) -> Option<Usage> {
+        let mut usage = Usage { cpu: self.by_pid.get(&root)?.children_cpu, memory_bytes: 0 };
+        for process in self.descendants(root) {
+            usage.cpu += process.cpu + process.children_cpu;
+            usage.memory_bytes += process.resident_bytes;
+        }
+        Some(usage)
+    }
+}
+
+impl From<Vec<Process>> for Table {
+    fn from(processes: Vec<Process>) -> Self {
+        let mut children = HashMap::<_, Vec<_>>::new();
+        for process in &processes {
+            children.entry(process.parent).or_default().push(process.pid);
+        }
+        Self {
+            by_pid: processes.into_iter().map(|process| (process.pid, process)).collect(),
+            children,
+        }
+    }
+}
+
+pub(crate) fn to_pid(pid: u32) -> Option<Pid> {
+    Pid::from_raw(pid.try_into().ok()?)
+}
+
+/// Signals a process group, and those descendants of `root` that have left it, each once.
+pub(crate) fn signal_tree(root: u32, group: u32, signal: Signal) {
+    let (table, group) = (Table::read(), to_pid(group));
+    let descendants = table.iter().flat_map(|table| table.descendants(root));
+    let pids = descendants.filter_map(|process| to_pid(process.pid));
+    let strays: Vec<_> =
+        pids.filter(|&pid| rustix::process::getpgid(Some(pid)).ok() != group).collect();
+    // These fail only for processes that have gone, or that have become another user's.
+    if let Some(group) = group {
+        let _ = rustix::process::kill_process_group(group, signal);
+    }
+    for pid in strays {
+        let _ = rustix::process::kill_process(pid, signal);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn both_readers_find_a_child_and_its_memory() {
+        let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+        let me = std::process::id();
+        for processes in [platform::processes(), portable::processes()] {
+            let table = Table::from(processes.unwrap());
+            assert!(table.descendants(me).iter().any(|process| process.pid == child.id()));
+            assert!(table.by_pid[&me].resident_bytes > 1 << 20);
+        }
+        assert!(portable::birth(child.id()).is_some());
+        child.wait().unwrap();
+    }
+
+    #[test]
+    fn a_process_that_only_shares_the_id_is_not_killed() {
+        use std::os::unix::process::{CommandExt, ExitStatusExt};
+        let spawn = || Command::new("cat").process_group(0).stdin(Stdio::piped()).spawn().unwrap();
+        let (mut stranger, mut ours) = (spawn(), spawn());
+        Identity { pid: stranger.id(), birth: "long ago".into() }.kill_tree();
+        Identity::of(ours.id()).unwrap().kill_tree();
+        assert!(stranger.wait().unwrap().success());
+        assert_eq!(ours.wait().unwrap().signal(), Some(9));
+    }
+}

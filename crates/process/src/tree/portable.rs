@@ -1,0 +1,32 @@
+//! The process table where there is no `/proc`. It misses the CPU time of children that have ended.
+
+use std::io;
+use std::time::Duration;
+
+use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
+
+use super::Process;
+
+fn look_at(which: ProcessesToUpdate<'_>) -> io::Result<System> {
+    let mut system = System::new().map_err(|error| io::Error::other(error.to_string()))?;
+    let details = ProcessRefreshKind::nothing().without_tasks().with_cpu().with_memory();
+    system.refresh_processes_specifics(which, true, details);
+    Ok(system)
+}
+
+pub(super) fn processes() -> io::Result<Vec<Process>> {
+    let system = look_at(ProcessesToUpdate::All)?;
+    let convert = |process: &sysinfo::Process| Process {
+        pid: process.pid().as_u32(),
+        parent: process.parent().map_or(0, Pid::as_u32),
+        cpu: Duration::from_millis(process.accumulated_cpu_time()),
+        children_cpu: Duration::ZERO,
+        resident_bytes: process.memory(),
+    };
+    Ok(system.processes().values().map(convert).collect())
+}
+
+pub(super) fn birth(pid: u32) -> Option<String> {
+    let pid = Pid::from_u32(pid);
+    Some(look_at(ProcessesToUpdate::Some(&[pid])).ok()?.process(pid)?.start_time().to_string())
+}

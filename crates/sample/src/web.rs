@@ -1,0 +1,117 @@
+//! The paths that the sample app answers.
+
+use std::convert::Infallible;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http::{HeaderValue, Request, Response, StatusCode, header};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::{Frame, Incoming};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::time::sleep;
+use wakeline_core::parse_duration;
+
+use crate::App;
+
+type Answer = Response<UnsyncBoxBody<Bytes, hyper::Error>>;
+
+pub(crate) async fn serve(app: &Arc<App>) -> anyhow::Result<()> {
+    let port = app.options.port;
+    let socket = tokio::net::TcpSocket::new_v4()?;
+    socket.set_reuseaddr(true)?;
+    socket
+        .bind((Ipv4Addr::LOCALHOST, port).into())
+        .with_context(|| format!("cannot listen on port {port}"))?;
+    let (listener, warm_at) = (socket.listen(4096)?, Instant::now() + app.options.warm_up);
+    println!("listening on port {port}");
+ loop { let (stream, _) = listener.accept().await?;
+        stream.set_nodelay(true)?;
+        let app = Arc::clone(app);
+        tokio::spawn(async move {
+            let service = service_fn(|request| async {
+                Ok::<_, Infallible>(answer(&app, warm_at, request).await)
+            });
+            http1::Builder::new()
+                .serve_connection(TokioIo::new(stream), service)
+                .with_upgrades()
+                .await
+        });
+    }
+}
+
+fn text(status: u16, text: String) -> Answer {
+    let mut response =
+        Response::new(Full::from(text).map_err(|never| match never {}).boxed_unsync());
+    *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_REQUEST);
+    response
+}
+
+async fn answer(app: &App, warm_at: Instant, mut request: Request<Incoming>) -> Answer {
+    if Instant::now() < warm_at {
+        return text(503, "warming up\n".into());
+    }
+    if let Some(protocol) = request.headers().get(header::UPGRADE).cloned() {
+        let upgraded = hyper::upgrade::on(&mut request);
+        tokio::spawn(async move {
+            let (mut from, mut to) = tokio::io::split(TokioIo::new(upgraded.await.ok()?));
+            tokio::io::copy(&mut from, &mut to).await.ok()
+        });
+        let mut response = text(101, String::new());
+        response.headers_mut().extend([
+            (header::UPGRADE, protocol),
+            (header::CONNECTION, HeaderValue::from_static("upgrade")),
+        ]);
+        return response;
+    }
+
+    let uri = request.uri().clone();
+    let query: Vec<_> =
+        form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).collect();
+    let given = |name| query.iter().find(|(key, _)| key == name).map(|(_, value)| &**value);
+    let duration = |name| given(name).and_then(|text| parse_duration(text).ok());
+    let number = |name| given(name).and_then(|text| text.parse::<u16>().ok());
+    let (delay, lasting) = (
+        duration("delay").unwrap_or(app.options.delay),
+        duration("for").unwrap_or(Duration::from_secs(1)),
+    );
+    let mut status = number("status").unwrap_or(200);
+    match uri.path() {
+        "/echo" => return Response::new(request.into_body().boxed_unsync()),
+        "/headers" => {
+            let line = |(name, value): (_, &HeaderValue)| {
+                format!("{name}: {}\n", value.to_str().unwrap_or("?"))
+            };
+            return text(200, request.headers().iter().map(line).collect());
+        }
+        "/drip" => {
+            let drops =
+                stream::iter(0..number("count").unwrap_or(3)).then(move |index| async move {
+                    sleep(if index == 0 { Duration::ZERO } else { delay }).await;
+                    Ok(Frame::data(Bytes::from(format!("drop {index}\n"))))
+                });
+            return Response::new(StreamBody::new(drops).boxed_unsync());
+        }
+        "/burn" => crate::burn(lasting),
+        "/hold" => {
+            // Written to, so that it is resident.
+            let memory = vec![1_u8; usize::from(number("mib").unwrap_or(64).min(4096)) << 20];
+            tokio::spawn(async move {
+                sleep(lasting).await;
+                drop(std::hint::black_box(memory));
+            });
+        }
+        "/crash" => std::process::exit(1),
+        "/busy" if !app.is_busy() => status = 404,
+        "/busy" | "/healthz" => {}
+        _ if delay.is_zero() => {}
+        _ => sleep(delay).await,
+    }
+    text(status, format!("Hello from {} (pid {})\n", app.options.name, std::process::id()))
+}

@@ -1,0 +1,117 @@
+//! `redis-streams`: a stream's length, or what a consumer group has pending or has yet to read.
+
+use std::collections::HashMap;
+
+use redis::{Value, cmd};
+use wakeline_core::Checked;
+
+use crate::redis_server::Server;
+use crate::settings::{self, Reader};
+use crate::{Answer, Connections, Question};
+
+/// How far a lag is counted where Redis does not know it.
+const MOST_COUNTED: u32 = 10_000;
+
+#[derive(Hash)]
+pub(crate) struct RedisStream {
+    server: Server,
+    stream: String,
+    measure: Measure,
+}
+
+#[derive(Hash)]
+enum Measure {
+    Length,
+    /// Delivered to the group, and not yet acknowledged.
+    Pending(String),
+    /// Not yet delivered to the group.
+    Lag(String),
+}
+
+impl Question for RedisStream {
+    const KIND: &'static str = "redis-streams";
+    const KEYS: &'static [&'static str] = &[
+        "address",
+        "host",
+        "port",
+        "username",
+        "password",
+        "databaseIndex",
+        "enableTLS",
+        "timeout",
+        "stream",
+        "consumerGroup",
+        "streamLength",
+        "pendingEntriesCount",
+        "lagCount",
+        "activationLagCount",
+    ];
+
+    fn parse(reader: &mut Reader<'_>) -> (Self, Checked) {
+        let (server, stream) = (Server::parse(reader), reader.require("stream", settings::text));
+        let (measure, target) = if reader.has("lagCount") {
+            (Measure::Lag(reader.require("consumerGroup", settings::text)), "lagCount")
+        } else if reader.has("consumerGroup") || reader.has("pendingEntriesCount") {
+            (
+                Measure::Pending(reader.require("consumerGroup", settings::text)),
+                "pendingEntriesCount",
+            )
+        } else {
+            (Measure::Length, "streamLength")
+        };
+        for other in ["streamLength", "pendingEntriesCount"] {
+            if other != target && reader.has(other) {
+                reader.object(
+                    other,
+                    format!("this has no effect, since the other keys select `{target}`"),
+                );
+            }
+        }
+        let includes_in_progress = !matches!(measure, Measure::Lag(_));
+        let rule = reader.rule(target, Some(5.0), "activationLagCount");
+        (Self { server, stream, measure }, Checked { rule, includes_in_progress })
+    }
+
+    async fn ask(&self, connections: &Connections) -> Answer {
+        let (Self { server, stream, measure }, servers) = (self, &connections.redis);
+        let length = async || server.ask(servers, cmd("XLEN").arg(stream)).await.map(Some);
+        let (Measure::Pending(group) | Measure::Lag(group)) = measure else {
+            return length().await;
+        };
+        if !server.ask::<bool>(servers, cmd("EXISTS").arg(stream)).await? {
+            return Ok(Some(0.0));
+        }
+        let groups: Vec<HashMap<String, Value>> =
+            server.ask(servers, cmd("XINFO").arg("GROUPS").arg(stream)).await?;
+        let info = groups.iter().find(|info| field::<String>(info, "name").as_ref() == Some(group));
+        match (measure, info) {
+            // The first consumer usually makes the group, and has the whole stream ahead of it.
+            (Measure::Lag(_), None) => length().await,
+            (Measure::Lag(_), Some(info)) => {
+                match (field(info, "lag"), field::<String>(info, "last-delivered-id")) {
+                    // After a deletion, and before version 7, Redis leaves the counting to us.
+                    (None, Some(last)) => {
+                        let mut unread = cmd("XRANGE");
+                        unread
+                            .arg(stream)
+                            .arg(format!("({last}"))
+                            .arg("+")
+                            .arg("COUNT")
+                            .arg(MOST_COUNTED);
+                        server
+                            .ask::<Vec<Value>>(servers, &unread)
+                            .await
+                            .map(|entries| Some(entries.len() as f64))
+                    }
+                    (lag, _) => Ok(lag),
+                }
+            }
+            (_, Some(info)) => Ok(field(info, "pending")),
+            (_, None) => Err(format!("the stream has no consumer group {group}")),
+        }
+    }
+}
+
+fn field<T: redis::FromRedisValue>(info: &HashMap<String, Value>, name: &str) -> Option<T> {
+    redis::from_redis_value_ref(info.get(name)?).ok()
+}

@@ -1,0 +1,196 @@
+//! One function for each route of the admin API.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Path, Query, State};
+use axum::response::IntoResponse;
+use bytes::Bytes;
+use http::{StatusCode, header};
+use serde::Deserialize;
+use wakeline_controller::{Error, Intent, Worker};
+use wakeline_core::{Command, Label, Name, Origin, WorkloadId};
+use wakeline_io::SecretId;
+use wakeline_manifest::Source;
+
+use super::admission::Admission;
+use super::{Api, Problem, metrics, views, wire};
+
+type Shared = State<Arc<Api>>;
+type Answer<T> = Result<T, Problem>;
+
+fn find(api: &Api, id: WorkloadId) -> Answer<Arc<Worker>> {
+    Ok(api.controller.worker(&id).ok_or(Error::Unknown(id))?)
+}
+
+#[derive(Deserialize)]
+pub(super) struct Filter {
+    namespace: Option<Name>,
+    name: Option<Name>,
+}
+
+pub(super) async fn list(
+    State(api): Shared,
+    Query(filter): Query<Filter>,
+) -> Json<wire::Workloads> {
+    let allows = |wanted: &Option<Name>, name| wanted.as_ref().is_none_or(|wanted| *wanted == name);
+    let workloads = api.controller.workers().into_iter().filter_map(|worker| {
+        let view = worker.view();
+        let WorkloadId { namespace, name } = view.definition.workload.id.clone();
+        (allows(&filter.namespace, namespace) && allows(&filter.name, name))
+            .then(|| views::workload(&worker, &view, api.listen))
+    });
+    Json(wire::Workloads { workloads: workloads.collect() })
+}
+
+pub(super) async fn explain(
+    State(api): Shared,
+    Path(id): Path<WorkloadId>,
+) -> Answer<Json<wire::Explanation>> {
+    Ok(Json(views::explanation(&*find(&api, id)?, api.listen)))
+}
+
+pub(super) async fn history(
+    State(api): Shared,
+    Path(id): Path<WorkloadId>,
+) -> Answer<Json<wire::History>> {
+    let seen = api.controller.engine().seen(&id).unwrap_or_default();
+    Ok(Json(views::history(&find(&api, id)?.durable().await, &seen)))
+}
+
+#[derive(Deserialize)]
+pub(super) struct LogOptions {
+    #[serde(default)]
+    follow: bool,
+}
+
+pub(super) async fn logs(
+    State(api): Shared,
+    Path(id): Path<WorkloadId>,
+    Query(options): Query<LogOptions>,
+) -> Answer<impl IntoResponse> {
+    find(&api, id.clone())?;
+    let lines = futures_util::stream::unfold(
+        api.controller.engine().logs(&id, options.follow),
+        async |mut lines| {
+            let line = lines.recv().await?;
+            let line = wire::LogLine {
+                time: line.at.timestamp(),
+                instance: line.instance.to_string(),
+                text: line.text,
+            };
+            Some((serde_json::to_string(&line).map(|json| json + "\n"), lines))
+        },
+    );
+    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)))
+}
+
+pub(super) async fn delete(State(api): Shared, Path(id): Path<WorkloadId>) -> Answer<StatusCode> {
+    api.controller.delete(&id, &Origin::Api).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Verb {
+    Wake,
+    Pause,
+    Resume,
+    Restart,
+    Rollback,
+}
+
+#[derive(Deserialize)]
+pub(super) struct PauseOptions {
+    replicas: Option<u32>,
+}
+
+pub(super) async fn steer(
+    State(api): Shared,
+    Path((namespace, name, verb)): Path<(Name, Name, Verb)>,
+    Query(options): Query<PauseOptions>,
+) -> Answer<Json<wire::Steered>> {
+    let command = match verb {
+        Verb::Wake => Command::Wake,
+        Verb::Pause => Command::Pause(options.replicas),
+        Verb::Resume => Command::Resume,
+        Verb::Restart => Command::Restart,
+        Verb::Rollback => Command::Rollback,
+    };
+    let revision = find(&api, WorkloadId { namespace, name })?.command(command).await?;
+    Ok(Json(wire::Steered { revision: revision.0 }))
+}
+
+pub(super) async fn apply(
+    State(api): Shared,
+    Json(request): Json<wire::Apply>,
+) -> Answer<impl IntoResponse> {
+    let wire::Apply { files, allow, dry_run, try_now } = request;
+    if let Some(file) = files.iter().find(|file| !file.dir.is_absolute()) {
+        return Err(Problem(
+            StatusCode::BAD_REQUEST,
+            format!("the `dir` of {} is not an absolute path", file.name),
+        ));
+    }
+    let sources: Vec<_> =
+        files.into_iter().map(|file| Source::new(&file.name, file.dir, file.text)).collect();
+    let admission =
+        tokio::task::block_in_place(|| Admission::read(&api.controller, &sources, &allow));
+    let outcome = admission
+        .admit(|_| Origin::Api, Intent { dry_run, try_now, departed: &[] })
+        .await
+        .map_err(Problem::internal)?;
+    let status =
+        if outcome.accepted.is_some() { StatusCode::OK } else { StatusCode::UNPROCESSABLE_ENTITY };
+    let accepted = |a: wakeline_controller::Accepted| wire::Accepted {
+        id: a.id,
+        change: a.change,
+        revision: a.revision.0,
+    };
+    let workloads = outcome.accepted.map(|all| all.into_iter().map(accepted).collect());
+    Ok((status, Json(wire::Applied { findings: outcome.findings, workloads })))
+}
+
+pub(super) async fn list_secrets(State(api): Shared) -> Json<wire::Secrets> {
+    let secrets = api
+        .controller
+        .vault
+        .list()
+        .into_iter()
+        .map(|SecretId { namespace, name }| wire::Secret { namespace, name });
+    Json(wire::Secrets { secrets: secrets.collect() })
+}
+
+pub(super) async fn set_secret(
+    State(api): Shared,
+    Path((namespace, name)): Path<(Name, Label)>,
+    value: Bytes,
+) -> Answer<StatusCode> {
+    api.controller
+        .vault
+        .set(SecretId { namespace, name }, Vec::from(value).into())
+        .await
+        .map_err(Problem::internal)?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub(super) async fn remove_secret(
+    State(api): Shared,
+    Path((namespace, name)): Path<(Name, Label)>,
+) -> Answer<StatusCode> {
+    let id = SecretId { namespace, name };
+    match api.controller.vault.remove(&id).await.map_err(Problem::internal)? {
+        true => Ok(StatusCode::NO_CONTENT),
+        false => Err(Problem(
+            StatusCode::NOT_FOUND,
+            format!("there is no secret {} in namespace {}", id.name, id.namespace),
+        )),
+    }
+}
+
+pub(super) async fn metrics(State(api): Shared) -> Answer<impl IntoResponse> {
+    let page = tokio::task::block_in_place(|| metrics::render(&api.controller))
+        .map_err(Problem::internal)?;
+    Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], page))
+}

@@ -1,0 +1,138 @@
+//! The admin API: its routes, and who may call them.
+
+pub(crate) mod admission;
+mod handlers;
+mod metrics;
+mod views;
+pub(crate) mod wire;
+
+use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post, put};
+use axum::{Json, Router};
+use http::{StatusCode, header};
+use secrecy::{ExposeSecret, SecretString};
+use subtle::ConstantTimeEq;
+use wakeline_controller::{Controller, Error};
+
+pub(crate) const SECRET_LIMIT: usize = 1 << 20;
+
+pub(crate) struct Api {
+    controller: Arc<Controller>,
+    token: SecretString,
+    /// Where the gateway listens.
+    listen: SocketAddr,
+    ready: AtomicBool,
+}
+
+impl Api {
+    pub(crate) fn new(
+        controller: Arc<Controller>,
+        token: SecretString,
+        listen: SocketAddr,
+    ) -> Arc<Self> {
+        Arc::new(Self { controller, token, listen, ready: AtomicBool::new(false) })
+    }
+
+    /// Ready is from when every source has been read, until the shutdown begins.
+    pub(crate) fn set_ready(&self, ready: bool) {
+        self.ready.store(ready, Ordering::Release);
+    }
+
+    fn readiness(&self) -> Result<(), Problem> {
+        match self.ready.load(Ordering::Acquire) {
+            true => Ok(()),
+            false => Err(Problem(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "Wakeline is starting or shutting down".into(),
+            )),
+        }
+    }
+
+    pub(crate) fn serve(self: &Arc<Self>, listener: TcpListener) -> std::io::Result<()> {
+        let one = "/v1/workloads/{namespace}/{name}";
+        let router = Router::new()
+            .route("/v1/workloads", get(handlers::list))
+            .route(one, get(handlers::explain).delete(handlers::delete))
+            .route(&format!("{one}/history"), get(handlers::history))
+            .route(&format!("{one}/logs"), get(handlers::logs))
+            .route(&format!("{one}/{{verb}}"), post(handlers::steer))
+            .route(
+                "/v1/apply",
+                post(handlers::apply)
+                    .layer(DefaultBodyLimit::max(2 * wakeline_manifest::SIZE_LIMIT)),
+            )
+            .route("/v1/secrets", get(handlers::list_secrets))
+            .route(
+                "/v1/secrets/{namespace}/{name}",
+                put(handlers::set_secret)
+                    .delete(handlers::remove_secret)
+                    .layer(DefaultBodyLimit::max(SECRET_LIMIT)),
+            )
+            // Guards everything above, and any path that is not known.
+            .layer(middleware::from_fn_with_state(Arc::clone(self), guard))
+            .route("/healthz", get(async || "ok\n"))
+            .route(
+                "/readyz",
+                get(async |State(api): State<Arc<Self>>| api.readiness().map(|()| "ok\n")),
+            )
+            .route("/metrics", get(handlers::metrics))
+            .with_state(Arc::clone(self));
+        tokio::spawn(
+            axum::serve(tokio::net::TcpListener::from_std(listener)?, router).into_future(),
+        );
+        Ok(())
+    }
+}
+
+async fn guard(
+    State(api): State<Arc<Api>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    let given = request
+        .headers()
+        .get(header::AUTHORIZATION)
+        .and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
+    if !given.is_some_and(|given| given.ct_eq(api.token.expose_secret().as_bytes()).into()) {
+        let problem =
+            Problem(StatusCode::UNAUTHORIZED, "the admin token is missing or wrong".into());
+        return Ok(([(header::WWW_AUTHENTICATE, "Bearer")], problem).into_response());
+    }
+    if request.method().is_safe() {
+        return Ok(next.run(request).await);
+    }
+    api.readiness()?;
+    // In a task of its own, so that a client that hangs up cannot leave a change half made.
+    tokio::spawn(next.run(request)).await.map_err(Problem::internal)
+}
+
+struct Problem(StatusCode, String);
+
+impl Problem {
+    fn internal(error: impl ToString) -> Self {
+        Self(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        let status = match error {
+            Error::Unknown(_) => StatusCode::NOT_FOUND,
+            Error::Watched(..) | Error::Refused(..) => StatusCode::CONFLICT,
+            Error::Store(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self(status, error.to_string())
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        (self.0, Json(wire::Problem { error: self.1 })).into_response()
+    }
+}

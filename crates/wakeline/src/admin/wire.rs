@@ -1,0 +1,160 @@
+//! The JSON of the admin API and of `--json`. Fields may be added, and never changed or removed.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use wakeline_controller::Change;
+use wakeline_core::{HostPattern, Kind, Label, Name, Standing, State, WorkloadId};
+use wakeline_manifest::Finding;
+
+use crate::data_dir::reachable;
+
+macro_rules! json {
+    ($($(#[$doc:meta])* struct $name:ident { $($(#[$meta:meta])* $field:ident: $type:ty,)* })*) => {$(
+        $(#[$doc])*
+        #[derive(Serialize, Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        pub(crate) struct $name { $($(#[$meta])* pub(crate) $field: $type,)* }
+    )*};
+}
+
+json! {
+    struct Workloads {
+        workloads: Vec<Workload>,
+    }
+    struct Workload {
+        #[serde(flatten)]
+        id: WorkloadId,
+        kind: Kind,
+        state: State,
+        desired: u32,
+        ready: usize,
+        starting: usize,
+        draining: usize,
+        failed: u32,
+        revision: u32,
+        held: u32,
+        in_flight: u32,
+        requests: u64,
+        reason: String,
+        url: Option<String>,
+    }
+    struct Explanation {
+        #[serde(flatten)]
+        workload: Workload,
+        origin: String,
+        min: u32,
+        max: u32,
+        votes: Vec<Vote>,
+        kept_awake_by: Vec<String>,
+        sleeps_in_seconds: Option<f64>,
+        instances: Vec<Instance>,
+        rollout: Option<Rollout>,
+    }
+    struct Vote {
+        trigger: Label,
+        wants: Option<u32>,
+        active: bool,
+        evidence: String,
+    }
+    struct Instance {
+        id: String,
+        revision: u32,
+        state: Standing,
+        address: Option<SocketAddr>,
+        trigger: Option<Label>,
+        busy: bool,
+    }
+    struct Rollout {
+        revision: u32,
+        proven: u32,
+        wanted: u32,
+        old: u32,
+    }
+    /// Both lists are oldest first.
+    struct History {
+        revisions: Vec<Revision>,
+        ended: Vec<Ended>,
+    }
+    struct Revision {
+        revision: u32,
+        created: Timestamp,
+        cause: String,
+        verdict: Verdict,
+        failure: Option<String>,
+    }
+    struct Ended {
+        id: String,
+        revision: u32,
+        trigger: Option<Label>,
+        started: Option<Timestamp>,
+        ended: Timestamp,
+        exit_code: Option<i32>,
+        outcome: String,
+    }
+    struct LogLine {
+        time: Timestamp,
+        instance: String,
+        text: String,
+    }
+    struct Apply {
+        files: Vec<Document>,
+        #[serde(default)]
+        allow: Vec<String>,
+        #[serde(default)]
+        dry_run: bool,
+        /// Try the revisions even of workloads that are new.
+        #[serde(default)]
+        try_now: bool,
+    }
+    struct Document {
+        name: String,
+        dir: PathBuf,
+        text: String,
+    }
+    struct Applied {
+        findings: Vec<Finding>,
+        /// `null` if the files were refused.
+        workloads: Option<Vec<Accepted>>,
+    }
+    struct Accepted {
+        #[serde(flatten)]
+        id: WorkloadId,
+        change: Change,
+        revision: u32,
+    }
+    struct Steered {
+        /// The newest revision.
+        revision: u32,
+    }
+    struct Secrets {
+        secrets: Vec<Secret>,
+    }
+    struct Secret {
+        namespace: Name,
+        name: Label,
+    }
+    struct Problem {
+        error: String,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Verdict {
+    Pending,
+    Good,
+    Failed,
+    Replaced,
+}
+
+/// An address at which `workload` answers, if it has a route.
+pub(crate) fn url(workload: &wakeline_core::Workload, listen: SocketAddr) -> Option<String> {
+    let (host, path) = workload.route.as_ref()?.claims().next()?;
+    Some(match host {
+        HostPattern::Any => format!("http://{}{path}", reachable(listen)),
+        host => format!("http://{host}:{}{path}", listen.port()),
+    })
+}

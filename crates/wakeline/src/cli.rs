@@ -1,0 +1,282 @@
+//! The verbs and their flags.
+
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use ipnet::IpNet;
+use wakeline_core::{Label, Name, parse_duration};
+
+/// Runs a workload only while something needs it.
+#[derive(Parser)]
+#[command(name = "wakeline", version)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) verb: Verb,
+    /// Where state, logs and the admin token are kept [default: the user's state folder]
+    #[arg(long, global = true, env = "WAKELINE_DATA_DIR", value_name = "DIR", display_order = 100)]
+    pub(crate) data_dir: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Verb {
+    /// Run the workloads in the files, and watch the files for changes
+    Up(Up),
+    /// Run one command on any host name, with no file
+    Run(Run),
+    /// Find the mistakes in files, offline
+    Check(Check),
+    #[command(flatten)]
+    Remote(Remote),
+    Sample(wakeline_sample::Options),
+}
+
+/// The verbs that speak to a running Wakeline.
+#[derive(Subcommand)]
+pub(crate) enum Remote {
+    /// Add or change workloads: all that are in the files, or none
+    Apply(Apply),
+    /// Drain, stop and forget a workload that was applied
+    Delete(Target),
+    /// Show each workload's state and counts, with the reason
+    Status {
+        /// NAME or NAMESPACE/NAME [default: all]
+        name: Option<Reference>,
+        #[command(flatten)]
+        output: Output,
+        #[command(flatten)]
+        admin: Admin,
+    },
+    /// Show why a workload has the count that it has
+    Explain(Report),
+    /// Show a workload's revisions, and how its last instances ended
+    History(Report),
+    /// Show what a workload's instances have written
+    Logs {
+        #[command(flatten)]
+        target: Target,
+        /// Go on showing new lines
+        #[arg(short, long, env = "WAKELINE_FOLLOW", value_parser = BoolishValueParser::new())]
+        follow: bool,
+    },
+    /// Wake a service, as a request would
+    Wake(Steer),
+    /// Replace a workload's instances, by a rollout
+    Restart(Steer),
+    /// Roll out the last good revision that differs from the present one
+    Rollback(Steer),
+    /// Hold a workload at one count, whatever its triggers say
+    Pause {
+        #[command(flatten)]
+        target: Target,
+        /// [default: a service's present count; for jobs, start no more]
+        #[arg(long, env = "WAKELINE_REPLICAS", value_name = "N")]
+        replicas: Option<u32>,
+    },
+    /// End a pause
+    Resume(Target),
+    /// Keep values that files must not hold
+    Secret {
+        #[command(subcommand)]
+        verb: SecretVerb,
+        #[arg(short, long, global = true, env = "WAKELINE_NAMESPACE", default_value = "default")]
+        namespace: Name,
+        #[command(flatten)]
+        admin: Admin,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum SecretVerb {
+    /// Set a secret from standard input, less one final line break
+    Set {
+        name: Label,
+        /// Take the value from this file instead, byte for byte
+        #[arg(long, env = "WAKELINE_FROM_FILE", value_name = "FILE")]
+        from_file: Option<PathBuf>,
+    },
+    /// List the names of the secrets
+    List,
+    /// Remove a secret
+    Remove { name: Label },
+}
+
+#[derive(Args)]
+pub(crate) struct Up {
+    /// [default: wakeline.yaml, if it is there]
+    pub(crate) files: Vec<PathBuf>,
+    /// What runs the instances
+    #[arg(long, env = "WAKELINE_ENGINE", default_value = "process")]
+    pub(crate) engine: EngineName,
+    /// At SIGINT or SIGTERM, leave the instances running for the next `up`
+    #[arg(long, env = "WAKELINE_LEAVE_RUNNING", value_parser = BoolishValueParser::new())]
+    pub(crate) leave_running: bool,
+    #[command(flatten)]
+    pub(crate) allow: Allow,
+    #[command(flatten)]
+    pub(crate) network: Network,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum EngineName {
+    Process,
+}
+
+#[derive(Args)]
+pub(crate) struct Run {
+    /// How long to stay awake after the last request
+    #[arg(long, env = "WAKELINE_IDLE", default_value = "5m", value_parser = parse_duration)]
+    pub(crate) idle: Duration,
+    /// The most instances
+    #[arg(long, env = "WAKELINE_MAX", default_value = "1", value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    pub(crate) max: u32,
+    #[command(flatten)]
+    pub(crate) network: Network,
+    /// It must listen on $PORT. A single argument is run by sh
+    #[arg(required = true, trailing_var_arg = true)]
+    pub(crate) command: Vec<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Network {
+    /// Where the gateway listens
+    #[arg(long, env = "WAKELINE_LISTEN", default_value = "127.0.0.1:8080", value_name = "ADDRESS", value_parser = address)]
+    pub(crate) listen: SocketAddr,
+    /// Where the admin API listens
+    #[arg(long, env = "WAKELINE_ADMIN", default_value = "127.0.0.1:9080", value_name = "ADDRESS", value_parser = address)]
+    pub(crate) admin: SocketAddr,
+    /// Proxies whose forwarded headers are believed
+    #[arg(long, env = "WAKELINE_TRUSTED_PROXIES", value_name = "CIDR", num_args = 1.., value_delimiter = ',', value_parser = network)]
+    pub(crate) trusted_proxies: Vec<IpNet>,
+}
+
+#[derive(Args)]
+pub(crate) struct Check {
+    /// `-` is standard input
+    #[arg(required = true)]
+    pub(crate) files: Vec<PathBuf>,
+    /// Fail on warnings too
+    #[arg(long, env = "WAKELINE_STRICT", value_parser = BoolishValueParser::new())]
+    pub(crate) strict: bool,
+    #[command(flatten)]
+    pub(crate) output: Output,
+    #[command(flatten)]
+    pub(crate) allow: Allow,
+}
+
+#[derive(Args)]
+pub(crate) struct Apply {
+    /// `-` is standard input
+    #[arg(required = true)]
+    pub(crate) files: Vec<PathBuf>,
+    /// Show the progress of each rollout, and fail if one does
+    #[arg(long, env = "WAKELINE_WAIT", value_parser = BoolishValueParser::new())]
+    pub(crate) wait: bool,
+    /// Only say what would change
+    #[arg(long, env = "WAKELINE_DRY_RUN", value_parser = BoolishValueParser::new())]
+    pub(crate) dry_run: bool,
+    #[command(flatten)]
+    pub(crate) allow: Allow,
+    #[command(flatten)]
+    pub(crate) admin: Admin,
+}
+
+#[derive(Args)]
+pub(crate) struct Steer {
+    #[command(flatten)]
+    pub(crate) target: Target,
+    /// Wait for the outcome, and fail if it is a failure
+    #[arg(long, env = "WAKELINE_WAIT", value_parser = BoolishValueParser::new())]
+    pub(crate) wait: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Report {
+    #[command(flatten)]
+    pub(crate) target: Target,
+    #[command(flatten)]
+    pub(crate) output: Output,
+}
+
+#[derive(Args)]
+pub(crate) struct Target {
+    /// NAME or NAMESPACE/NAME
+    pub(crate) name: Reference,
+    #[command(flatten)]
+    pub(crate) admin: Admin,
+}
+
+#[derive(Args, Clone)]
+pub(crate) struct Admin {
+    /// The address of another Wakeline's admin API; its token goes in WAKELINE_TOKEN
+    #[arg(long = "admin", global = true, env = "WAKELINE_ADMIN", value_name = "ADDRESS")]
+    pub(crate) address: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Output {
+    /// Print JSON
+    #[arg(long, env = "WAKELINE_JSON", value_parser = BoolishValueParser::new())]
+    pub(crate) json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Allow {
+    /// Pass over a warning, or an error in a file that is risky but readable
+    #[arg(long = "allow", env = "WAKELINE_ALLOW", value_name = "CODE", value_delimiter = ',')]
+    pub(crate) codes: Vec<String>,
+}
+
+/// A workload as a user names it.
+#[derive(Clone)]
+pub(crate) struct Reference {
+    pub(crate) namespace: Option<Name>,
+    pub(crate) name: Name,
+}
+
+impl std::str::FromStr for Reference {
+    type Err = wakeline_core::InvalidName;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (namespace, name) =
+            text.split_once('/').map_or((None, text), |(space, name)| (Some(space), name));
+        Ok(Self { namespace: namespace.map(str::parse).transpose()?, name: name.parse()? })
+    }
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let resolved =
+        text.to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
+    resolved.ok_or(
+        "expected a host and a port, such as 127.0.0.1:8080, or 0.0.0.0:8080 for every interface",
+    )
+}
+
+fn network(text: &str) -> Result<IpNet, &'static str> {
+    let text = text.trim();
+    text.parse()
+        .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
+        .map_err(|_| "expected an address, or a range such as 10.0.0.0/8")
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn every_flag_has_a_variable_of_its_name() {
+        let mut commands = vec![super::Cli::command()];
+        while let Some(command) = commands.pop() {
+            for (flag, argument) in command.get_arguments().filter_map(|a| Some((a.get_long()?, a)))
+            {
+                let expected = format!("WAKELINE_{}", flag.to_uppercase().replace('-', "_"));
+                assert_eq!(argument.get_env(), Some(expected.as_ref()));
+            }
+            commands.extend(
+                command.get_subcommands().filter(|verb| verb.get_name() != "sample").cloned(),
+            );
+        }
+    }
+}

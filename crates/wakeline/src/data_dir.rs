@@ -1,0 +1,111 @@
+//! The data folder: who holds it, and how the other verbs find the one who does.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::Write;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, bail};
+use secrecy::{ExposeSecret, SecretString};
+
+const ADDRESS: &str = "admin-address";
+const TOKEN: &str = "admin-token";
+
+pub(crate) struct DataDir(pub(crate) PathBuf);
+
+/// The right to run on a data folder. The kernel takes it back when the process ends.
+pub(crate) struct Tenancy {
+    _lock: File,
+    address: PathBuf,
+}
+
+impl Drop for Tenancy {
+    fn drop(&mut self) {
+        // If it stays, the other verbs find nothing listening there, and say so.
+        let _ = fs::remove_file(&self.address);
+    }
+}
+
+impl DataDir {
+    pub(crate) fn locate(given: Option<PathBuf>) -> anyhow::Result<Self> {
+        let xdg =
+            std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+        let state = xdg.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+        let path = given.or_else(|| Some(state?.join("wakeline")));
+        path.map(Self).context("there is no home folder; give --data-dir")
+    }
+
+    pub(crate) fn occupy(&self) -> anyhow::Result<Tenancy> {
+        let (path, unusable) =
+            (self.0.display(), || format!("cannot use the data folder {}", self.0.display()));
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.0).with_context(unusable)?;
+        let lock = File::options()
+            .append(true)
+            .create(true)
+            .open(self.0.join("lock"))
+            .with_context(unusable)?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Tenancy { _lock: lock, address: self.0.join(ADDRESS) }),
+            Err(TryLockError::WouldBlock) => {
+                bail!(
+                    "another Wakeline is already running on the data folder {path}; stop it, or give another --data-dir"
+                )
+            }
+            Err(TryLockError::Error(error)) => Err(error).with_context(unusable),
+        }
+    }
+
+    pub(crate) fn publish(&self, admin: SocketAddr, token: &SecretString) -> anyhow::Result<()> {
+        for (name, text) in
+            [(TOKEN, token.expose_secret()), (ADDRESS, &reachable(admin).to_string())]
+        {
+            let write = || {
+                // Made with mode 0600, and renamed, so that it is never seen empty.
+                let mut draft = tempfile::NamedTempFile::new_in(&self.0)?;
+                writeln!(draft, "{text}")?;
+                anyhow::Ok(draft.persist(self.0.join(name))?)
+            };
+            write().with_context(|| format!("cannot write {name} in {}", self.0.display()))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn admin_address(&self) -> anyhow::Result<String> {
+        self.read(ADDRESS).with_context(|| {
+            format!("no Wakeline is running on {}; start one with `wakeline up`, or give --data-dir or --admin", self.0.display())
+        })
+    }
+
+    pub(crate) fn token(&self) -> anyhow::Result<SecretString> {
+        self.read(TOKEN).map(Into::into).context("there is no admin token; set WAKELINE_TOKEN")
+    }
+
+    fn read(&self, name: &str) -> Option<String> {
+        Some(fs::read_to_string(self.0.join(name)).ok()?.trim().to_owned())
+    }
+}
+
+/// The token comes from the environment only, because anyone can read a command line.
+pub(crate) fn given_token() -> anyhow::Result<Option<SecretString>> {
+    let token =
+        std::env::var_os("WAKELINE_TOKEN").map(|token| token.to_string_lossy().trim().to_owned());
+    match token.filter(|token| !token.is_empty()) {
+        Some(token) if !token.bytes().all(|byte| byte.is_ascii_graphic()) => {
+            bail!("WAKELINE_TOKEN must be ASCII, with no spaces")
+        }
+        token => Ok(token.map(Into::into)),
+    }
+}
+
+/// Where to connect to something that listens on `address`.
+pub(crate) fn reachable(mut address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            Ipv6Addr::LOCALHOST.into()
+        });
+    }
+    address
+}

@@ -1,0 +1,50 @@
+//! The command line, the admin API, and the wiring of all other parts.
+
+mod admin;
+mod cli;
+mod data_dir;
+mod up;
+mod verbs;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use wakeline_process::shim;
+
+use crate::cli::{Cli, Verb};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    let mut arguments = std::env::args_os().skip(1);
+    let outcome = match (arguments.next(), arguments.next()) {
+        (Some(verb), Some(folder)) if verb == shim::VERB => {
+            shim::run(folder.into()).map_err(Into::into)
+        }
+        _ => run(Cli::parse()),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    // As in `wakeline logs app | head`: the reader has all that it wants.
+    if error
+        .downcast_ref::<std::io::Error>()
+        .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+    {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
+
+fn run(Cli { verb, data_dir }: Cli) -> anyhow::Result<()> {
+    match verb {
+        Verb::Up(up) => up::up(up, data_dir),
+        Verb::Run(run) => up::run(run, data_dir),
+        Verb::Check(check) => verbs::check(&check),
+        Verb::Sample(options) => wakeline_sample::run(options),
+        Verb::Remote(verb) => {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            runtime.block_on(verbs::remote(verb, data_dir))
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! The lines that `up` prints. A reader that stops reading must not stop the traffic.
+
+use std::fmt;
+use std::io::{self, Write};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::time::Duration;
+
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::registry::LookupSpan;
+
+/// Lines beyond this many unwritten ones are dropped.
+const BACKLOG: usize = 4096;
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Writes out what is left when it is dropped.
+pub(super) struct Log {
+    queue: Queue,
+    finished: Receiver<()>,
+}
+
+/// `None` ends the log.
+#[derive(Clone)]
+struct Queue(SyncSender<Option<Vec<u8>>>);
+
+pub(super) fn start() -> io::Result<Log> {
+    let (sender, lines) = mpsc::sync_channel::<Option<Vec<u8>>>(BACKLOG);
+    let (done, finished) = mpsc::channel();
+    std::thread::Builder::new().name("log".into()).spawn(move || {
+        while let Ok(Some(line)) = lines.recv() {
+            let _ = io::stdout().write_all(&line);
+        }
+        drop(done);
+    })?;
+    let queue = Queue(sender);
+    let writer = queue.clone();
+    let subscriber = tracing_subscriber::fmt()
+        .with_max_level(Level::INFO)
+        .event_format(Plain)
+        .with_writer(move || writer.clone());
+    subscriber.try_init().map_err(io::Error::other)?;
+    Ok(Log { queue, finished })
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        let _ = self.queue.0.try_send(None);
+        let _ = self.finished.recv_timeout(FLUSH_TIMEOUT);
+    }
+}
+
+impl Write for Queue {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let _ = self.0.try_send(Some(line.to_vec()));
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+struct Plain;
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static>
+    FormatEvent<S, N> for Plain
+{
+    fn format_event(
+        &self,
+        context: &FmtContext<'_, S, N>,
+        mut line: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
+        let level = match *event.metadata().level() {
+            Level::ERROR => "error: ",
+            Level::WARN => "warning: ",
+            _ => "",
+        };
+        write!(line, "{:.3} {level}", jiff::Timestamp::now())?;
+        context.format_fields(line.by_ref(), event)?;
+        writeln!(line)
+    }
+}

@@ -1,0 +1,233 @@
+//! `up` and `run`: wires the parts together, and takes them down in order.
+
+mod files;
+mod log;
+
+use std::net::{SocketAddr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use secrecy::SecretString;
+use tokio::runtime::{Builder, Runtime};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use wakeline_controller::{Controller, Intent, Parts};
+use wakeline_core::{
+    Definition, HostPattern, Kind, Name, Origin, Program, RolloutPolicy, Route, Scale, Trigger,
+    Workload, WorkloadId,
+};
+use wakeline_gateway::Gateway;
+use wakeline_process::ProcessEngine;
+use wakeline_sqlite::SqliteStore;
+
+use self::files::Files;
+use crate::admin::{self, wire};
+use crate::cli::{self, EngineName, Network};
+use crate::data_dir::{self, DataDir};
+
+const DEFAULT_FILE: &str = "wakeline.yaml";
+/// With more workloads than this, `up` prints a summary.
+const MOST_LISTED: usize = 20;
+
+enum Work {
+    Files { paths: Vec<PathBuf>, allow: Vec<String> },
+    Command(Box<Workload>),
+}
+
+pub(crate) fn up(up: cli::Up, data_dir: Option<PathBuf>) -> anyhow::Result<()> {
+    let cli::Up { files: mut paths, engine: EngineName::Process, leave_running, allow, network } =
+        up;
+    if paths.is_empty() && Path::new(DEFAULT_FILE).exists() {
+        paths.push(DEFAULT_FILE.into());
+    }
+    serve(
+        Work::Files { paths, allow: allow.codes },
+        &DataDir::locate(data_dir)?,
+        network,
+        leave_running,
+    )
+}
+
+pub(crate) fn run(run: cli::Run, data_dir: Option<PathBuf>) -> anyhow::Result<()> {
+    let cli::Run { idle, max, network, command } = run;
+    let program = match &command[..] {
+        [line] => Program::Shell(line.clone()),
+        _ => Program::Command(command),
+    };
+    let run = wakeline_core::Run::new(program, std::env::current_dir()?);
+    let workload = Workload {
+        id: WorkloadId { namespace: Name::default_namespace(), name: "app".parse()? },
+        kind: Kind::Service,
+        route: Some(Route::new(HostPattern::Any, &run)),
+        run: Arc::new(run),
+        scale: Scale { idle, max, ..Scale::default() },
+        triggers: vec![Trigger::default_http()],
+        rollout: RolloutPolicy::for_max(max),
+    };
+    // Always a new folder, so that nothing stored is started, and nothing is left behind.
+    let parent = data_dir.unwrap_or_else(std::env::temp_dir);
+    std::fs::create_dir_all(&parent)
+        .with_context(|| format!("cannot create {}", parent.display()))?;
+    let folder = tempfile::Builder::new().prefix("wakeline-").tempdir_in(parent)?;
+    serve(Work::Command(Box::new(workload)), &DataDir(folder.path().into()), network, false)
+}
+
+fn serve(
+    work: Work,
+    data_dir: &DataDir,
+    network: Network,
+    leave_running: bool,
+) -> anyhow::Result<()> {
+    let _tenancy = data_dir.occupy()?;
+    let _log = log::start()?;
+    // The gateway has threads of its own, so that traffic and decisions cannot hold each other up.
+    let traffic = Builder::new_multi_thread().thread_name("gateway").enable_all().build()?;
+    let control = Builder::new_multi_thread()
+        .thread_name("control")
+        .worker_threads(2)
+        .enable_all()
+        .build()?;
+    let served = control.block_on(operate(work, data_dir, network, leave_running, &traffic));
+    // Neither waits for its tasks: whatever was worth waiting for is over.
+    control.shutdown_timeout(Duration::ZERO);
+    traffic.shutdown_timeout(Duration::ZERO);
+    served
+}
+
+async fn operate(
+    work: Work,
+    data_dir: &DataDir,
+    network: Network,
+    leave_running: bool,
+    traffic: &Runtime,
+) -> anyhow::Result<()> {
+    let mut signals = Signals([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]);
+    let (listener, listen) = bind(network.listen, "--listen")?;
+    let (admin_listener, admin_address) = bind(network.admin, "--admin")?;
+    let gateway = Gateway::new(network.trusted_proxies);
+    let store = SqliteStore::open(&data_dir.0.join("store.sqlite"))?;
+    let engine = ProcessEngine::open(&data_dir.0.join("instances"))
+        .await
+        .context("cannot take back the instances")?;
+    let controller = Controller::load(Parts {
+        engine,
+        store: Arc::new(store),
+        poller: Arc::new(wakeline_triggers::Hub::default()),
+        gateway: Arc::clone(&gateway),
+    })
+    .await?;
+
+    let token = data_dir::given_token()?.map_or_else(random_token, Ok)?;
+    let api = admin::Api::new(Arc::clone(&controller), token.clone(), listen);
+    api.serve(admin_listener)?;
+    let watcher = match work {
+        Work::Files { paths, allow } => {
+            Some(tokio::spawn(Files::load(&controller, paths, allow).await?.watch()))
+        }
+        Work::Command(workload) => {
+            controller
+                .admit(
+                    vec![Definition { origin: Origin::Api, workload: workload.into() }],
+                    Intent::default(),
+                )
+                .await?;
+            None
+        }
+    };
+    controller.resume().await;
+    // Until now, requests have waited in the listener's queue.
+    traffic.spawn(Arc::clone(&gateway).serve(listener));
+    api.set_ready(true);
+    data_dir.publish(admin_address, &token)?;
+    announce(&controller, listen, admin_address, data_dir).await;
+
+    signals.next().await;
+    api.set_ready(false);
+    watcher.inspect(tokio::task::JoinHandle::abort);
+    tracing::info!("shutting down; signal again to stop waiting");
+    tokio::select! {
+        () = wind_down(&controller, leave_running) => {}
+        () = signals.next() => {}
+    }
+    if !leave_running {
+        // Whatever is left is killed by its shim, after its stop timeout.
+        controller.signal_all().await;
+    }
+    Ok(())
+}
+
+/// Held requests are still woken for and served, so the controller outlives the gateway.
+async fn wind_down(controller: &Controller, leave_running: bool) {
+    let patience = controller.workers().into_iter().filter_map(|worker| {
+        let route = worker.view().definition.workload.route.clone()?;
+        Some(
+            route.drain_timeout
+                + if worker.traffic().held > 0 { route.hold.timeout } else { Duration::ZERO },
+        )
+    });
+    let patience = patience.fold(Duration::from_secs(1), Duration::max);
+    let overdue = tokio::time::timeout(patience, controller.gateway().drain()).await.is_err();
+    if overdue {
+        tracing::warn!("some requests are still open after drainTimeout");
+    }
+    if !leave_running {
+        controller.stop_all(overdue).await;
+    }
+}
+
+struct Signals([Signal; 2]);
+
+impl Signals {
+    async fn next(&mut self) {
+        let [interrupt, terminate] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
+}
+
+fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<(TcpListener, SocketAddr)> {
+    let listener = wakeline_gateway::bind(address)
+        .with_context(|| format!("cannot listen on {address} ({flag})"))?;
+    let bound = listener.local_addr()?;
+    Ok((listener, bound))
+}
+
+fn random_token() -> anyhow::Result<SecretString> {
+    let mut bytes = [0; 24];
+    getrandom::fill(&mut bytes).map_err(|error| anyhow::anyhow!("cannot make a token: {error}"))?;
+    Ok(bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>().into())
+}
+
+async fn announce(
+    controller: &Controller,
+    listen: SocketAddr,
+    admin: SocketAddr,
+    data_dir: &DataDir,
+) {
+    tracing::info!(
+        "listening on http://{listen} (admin http://{admin}, data in {})",
+        data_dir.0.display()
+    );
+    let workers = controller.workers();
+    match workers.len() {
+        0 => tracing::info!("no workloads yet; add some with `wakeline apply FILE`"),
+        1..=MOST_LISTED => {
+            for workload in workers.iter().map(|worker| worker.view().definition.workload) {
+                match wire::url(&workload, listen) {
+                    Some(url) => tracing::info!("{} is at {url}", workload.id),
+                    None => tracing::info!("{} has no route", workload.id),
+                }
+            }
+        }
+        count => tracing::info!("{count} workloads; `wakeline status` lists them"),
+    }
+    if let Some(Definition { workload, origin }) = controller.dormant().await.first() {
+        tracing::info!(
+            "stored workloads whose files were not given are left alone, such as {} from {origin}",
+            workload.id
+        );
+    }
+}

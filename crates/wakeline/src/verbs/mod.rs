@@ -1,0 +1,51 @@
+//! Every verb but `up` and `run`.
+
+mod apply;
+mod check;
+mod client;
+mod secret;
+mod show;
+mod steer;
+
+use std::path::PathBuf;
+
+pub(crate) use self::check::{check, print_findings, read_sources};
+use self::client::Client;
+use crate::cli::{Remote, Report, Steer, Target};
+
+/// `println!` panics when the reader has gone. This returns the error.
+macro_rules! say {
+    ($($format:tt)*) => { std::io::Write::write_fmt(&mut std::io::stdout(), format_args!("{}\n", format_args!($($format)*))) };
+}
+use say;
+
+pub(crate) async fn remote(verb: Remote, data_dir: Option<PathBuf>) -> anyhow::Result<()> {
+    let connect = |admin| Client::new(admin, data_dir.clone());
+    let find = async |target: Target| connect(target.admin)?.find(target.name).await;
+    match verb {
+        Remote::Apply(apply) => {
+            apply::apply(&Client::new(apply.admin.clone(), data_dir.clone())?, apply).await
+        }
+        Remote::Delete(target) => steer::delete(&find(target).await?).await,
+        Remote::Status { name, output, admin } => show::status(connect(admin)?, name, output).await,
+        Remote::Explain(Report { target, output }) => {
+            show::explain(&find(target).await?, output).await
+        }
+        Remote::History(Report { target, output }) => {
+            show::history(&find(target).await?, output).await
+        }
+        Remote::Logs { target, follow } => show::logs(&find(target).await?, follow).await,
+        Remote::Wake(Steer { target, wait }) => steer::wake(&find(target).await?, wait).await,
+        Remote::Restart(Steer { target, wait }) => {
+            steer::revise(&find(target).await?, "restart", wait).await
+        }
+        Remote::Rollback(Steer { target, wait }) => {
+            steer::revise(&find(target).await?, "rollback", wait).await
+        }
+        Remote::Pause { target, replicas } => steer::pause(&find(target).await?, replicas).await,
+        Remote::Resume(target) => steer::resume(&find(target).await?).await,
+        Remote::Secret { verb, namespace, admin } => {
+            secret::run(&connect(admin)?, verb, &namespace).await
+        }
+    }
+}
