@@ -31,7 +31,8 @@ pub(crate) async fn serve(app: &Arc<App>) -> anyhow::Result<()> {
         .with_context(|| format!("cannot listen on port {port}"))?;
     let (listener, warm_at) = (socket.listen(4096)?, Instant::now() + app.options.warm_up);
     println!("listening on port {port}");
- loop { let (stream, _) = listener.accept().await?;
+    loop {
+        let (stream, _) = listener.accept().await?;
         stream.set_nodelay(true)?;
         let app = Arc::clone(app);
         tokio::spawn(async move {

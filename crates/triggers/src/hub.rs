@@ -72,8 +72,10 @@ fn one_line(cause: &str) -> String {
 
 /// A map that makes its own values, and drops those that have gone out of use.
 pub(crate) struct Recent<K, V> {
-/// Each with its last use.
-values: Mutex<HashMap<K, (V, Time)>>, swept: Mutex<Time> }
+    /// Each with its last use.
+    values: Mutex<HashMap<K, (V, Time)>>,
+    swept: Mutex<Time>,
+}
 
 impl<K, V> Default for Recent<K, V> {
     fn default() -> Self {

@@ -1,0 +1,154 @@
+//! A plain HTTP client that shares no code with the gateway, and shows exactly what came back.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+
+use crate::PATIENCE;
+
+pub struct Connection(pub BufReader<TcpStream>);
+
+#[derive(Debug)]
+pub struct Answer {
+    pub status: u16,
+    /// In lower case.
+    pub head: String,
+    pub body: Vec<u8>,
+}
+
+impl Answer {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+    }
+
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.body).into_owned()
+    }
+
+    /// The status, and the cause if the gateway made the answer itself.
+    pub fn verdict(&self) -> (u16, Option<&str>) {
+        (self.status, self.header("wakeline-error"))
+    }
+
+    /// The process that a greeting of the sample app came from.
+    pub fn pid(&self) -> u32 {
+        let text = self.text();
+        text.rsplit(' ')
+            .next()
+            .and_then(|pid| pid.trim().strip_suffix(')')?.parse().ok())
+            .unwrap_or_else(|| panic!("{text}"))
+    }
+}
+
+impl Connection {
+    pub fn open(address: SocketAddr) -> Self {
+        let stream = TcpStream::connect(address).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_nodelay(true).unwrap();
+        Self(BufReader::new(stream))
+    }
+
+    pub fn write(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
+        self.0.get_mut().write_all(bytes.as_ref()).unwrap();
+        self
+    }
+
+    /// `request` is a method and a path. Each of `headers` ends in `\r\n`.
+    pub fn send(&mut self, host: &str, request: &str, headers: &str, body: &[u8]) -> &mut Self {
+        let length = if body.is_empty() {
+            String::new()
+        } else {
+            format!("Content-Length: {}\r\n", body.len())
+        };
+        self.write(
+            [
+                format!("{request} HTTP/1.1\r\nHost: {host}\r\n{headers}{length}\r\n").as_bytes(),
+                body,
+            ]
+            .concat(),
+        )
+    }
+
+    fn line(&mut self) -> String {
+        let mut line = String::new();
+        assert_ne!(self.0.read_line(&mut line).unwrap(), 0, "the connection was closed");
+        line.trim_end().to_owned()
+    }
+
+    pub fn bytes(&mut self, count: usize) -> Vec<u8> {
+        let mut bytes = vec![0; count];
+        self.0.read_exact(&mut bytes).unwrap();
+        bytes
+    }
+
+    /// An answer whose body is still to be read.
+    pub fn head(&mut self) -> Answer {
+        let lines: Vec<_> =
+            std::iter::from_fn(|| Some(self.line()).filter(|line| !line.is_empty())).collect();
+        let status = lines[0].split(' ').nth(1).unwrap().parse().unwrap();
+        Answer { status, head: lines.join("\n").to_lowercase(), body: Vec::new() }
+    }
+
+    pub fn chunk(&mut self) -> Option<Vec<u8>> {
+        let size = usize::from_str_radix(&self.line(), 16).unwrap();
+        let chunk = self.bytes(size);
+        self.line();
+        (size > 0).then_some(chunk)
+    }
+
+    pub fn answer(&mut self) -> Answer {
+        let head = self.head();
+        let body = match (head.header("content-length"), head.header("transfer-encoding")) {
+            (Some(length), _) => self.bytes(length.parse().unwrap()),
+            (None, Some(_)) => std::iter::from_fn(|| self.chunk()).flatten().collect(),
+            (None, None) => Vec::new(),
+        };
+        Answer { body, ..head }
+    }
+}
+
+/// Clients that repeat one POST, which the gateway may never replay, so that any loss shows.
+pub struct Traffic {
+    stop: Arc<AtomicBool>,
+    clients: Vec<JoinHandle<u64>>,
+}
+
+impl Traffic {
+    pub fn start(address: SocketAddr, host: &str, path: &str, clients: usize) -> Self {
+        let (stop, began) = (Arc::new(AtomicBool::new(false)), Instant::now());
+        let client = |_| {
+            let (stop, host, request) =
+                (Arc::clone(&stop), host.to_owned(), format!("POST {path}"));
+            thread::spawn(move || {
+                let (mut connection, mut count) = (Connection::open(address), 0);
+                while !stop.load(Ordering::Relaxed) && began.elapsed() < 3 * PATIENCE {
+                    assert_eq!(
+                        connection.send(&host, &request, "", b"order").answer().verdict(),
+                        (200, None)
+                    );
+                    count += 1;
+                }
+                count
+            })
+        };
+        Self { clients: (0..clients).map(client).collect(), stop }
+    }
+
+    /// Fails if any request did, and says how many were made.
+    pub fn finish(mut self) -> u64 {
+        self.stop.store(true, Ordering::Relaxed);
+        let count =
+            self.clients.drain(..).map(|client| client.join().expect("a request failed")).sum();
+        assert!(count > 0);
+        count
+    }
+}
+
+impl Drop for Traffic {
+    fn drop(&mut self) {
+        self.stop.store(true, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,251 @@
+//! One Wakeline in a folder of its own.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{Answer, Connection, Signal, wait_for};
+
+pub struct Wakeline {
+    binary: PathBuf,
+    dir: TempDir,
+    child: Option<Child>,
+    pub gateway: SocketAddr,
+    pub admin: SocketAddr,
+}
+
+#[derive(Debug)]
+pub struct Outcome {
+    pub code: i32,
+    /// Standard output, and then standard error.
+    pub text: String,
+}
+
+impl Outcome {
+    #[track_caller]
+    pub fn assert(self, code: i32, words: &str) -> Self {
+        assert!(
+            self.code == code && self.text.contains(words),
+            "expected {code} and {words:?}, got {}:\n{}",
+            self.code,
+            self.text
+        );
+        self
+    }
+}
+
+/// One line of the sample app's journal.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub name: String,
+    pub pid: u32,
+    pub detail: String,
+}
+
+impl Wakeline {
+    pub fn new(binary: impl Into<PathBuf>) -> Self {
+        let unset = SocketAddr::from(([127, 0, 0, 1], 0));
+        Self {
+            binary: binary.into(),
+            dir: TempDir::new().unwrap(),
+            child: None,
+            gateway: unset,
+            admin: unset,
+        }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    /// Writes `workloads`, the inside of a flow map, as a file. `APP` is the sample app, with a journal.
+    pub fn write(&self, name: &str, workloads: &str) -> &Self {
+        let workloads = workloads.replace("APP", "wakeline, sample, --journal, journal");
+        fs::write(self.path(name), format!("workloads: {{\n {workloads}\n }}\n")).unwrap();
+        self
+    }
+
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(&self.binary);
+        // Only the binary under test may be found by its name.
+        let folder = self.binary.parent().unwrap().display();
+        command.env_clear().env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()));
+        command
+            .args(arguments.split_whitespace())
+            .current_dir(self.dir.path())
+            .env("WAKELINE_DATA_DIR", "data");
+        command
+    }
+
+    /// Runs `up` or `run` with these arguments, on any free ports, until it is ready.
+    pub fn start(&mut self, arguments: &str) {
+        self.launch(self.command(arguments));
+    }
+
+    pub fn launch(&mut self, mut command: Command) {
+        let log = File::create(self.path("up.log")).unwrap();
+        command.env("WAKELINE_LISTEN", "127.0.0.1:0").env("WAKELINE_ADMIN", "127.0.0.1:0");
+        let mut child = command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
+        let look = || (child.try_wait().unwrap(), self.log());
+        let (exit, log) =
+            wait_for(look, |(exit, log)| exit.is_some() || log.contains(", data in "));
+        assert!(exit.is_none(), "{log}");
+        let address = |after: &str| {
+            log.split(after).nth(1).unwrap().split([' ', ',']).next().unwrap().parse().unwrap()
+        };
+        (self.gateway, self.admin, self.child) =
+            (address("listening on http://"), address("(admin http://"), Some(child));
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.as_ref().unwrap().id()
+    }
+
+    pub fn stop(&mut self, signal: Signal) -> ExitStatus {
+        crate::signal(self.pid(), signal);
+        self.exit()
+    }
+
+    pub fn exit(&mut self) -> ExitStatus {
+        let exit = wait_for(|| self.child.as_mut().unwrap().try_wait().unwrap(), Option::is_some);
+        self.child = None;
+        exit.unwrap()
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.path("up.log")).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn wait_for_log(&self, words: &str) {
+        wait_for(|| self.log(), |log| log.contains(words));
+    }
+
+    pub fn cli(&self, arguments: &str) -> Outcome {
+        self.cli_with_input(arguments, "")
+    }
+
+    pub fn cli_with_input(&self, arguments: &str, input: &str) -> Outcome {
+        let mut command = self.command(arguments);
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+        let output = child.wait_with_output().unwrap();
+        Outcome {
+            code: output.status.code().unwrap(),
+            text: String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+        }
+    }
+
+    #[track_caller]
+    pub fn json(&self, arguments: &str) -> Value {
+        serde_json::from_str(&self.cli(&format!("{arguments} --json")).assert(0, "").text).unwrap()
+    }
+
+    /// As `explain --json` gives it, but straight from the API, which is cheap enough to poll.
+    pub fn status(&self, name: &str) -> Value {
+        let token = fs::read_to_string(self.path("data/admin-token")).unwrap();
+        let (request, header) = (
+            format!("GET /v1/workloads/default/{name}"),
+            format!("Authorization: Bearer {}\r\n", token.trim()),
+        );
+        serde_json::from_slice(
+            &Connection::open(self.admin).send("admin", &request, &header, b"").answer().body,
+        )
+        .unwrap()
+    }
+
+    /// Waits until the status has all the fields of `expected`, a JSON object.
+    #[track_caller]
+    pub fn wait(&self, name: &str, expected: &str) -> Value {
+        wait_for(|| self.status(name), having(expected))
+    }
+
+    #[track_caller]
+    pub fn wait_for_reason(&self, name: &str, words: &str) -> Value {
+        wait_for(
+            || self.status(name),
+            |status| status["reason"].as_str().is_some_and(|reason| reason.contains(words)),
+        )
+    }
+
+    #[track_caller]
+    pub fn stays(&self, seconds: f64, name: &str, expected: &str) {
+        crate::stays(seconds, || self.status(name), having(expected));
+    }
+
+    /// Sends a request to a workload's default host, and leaves the answer to be read.
+    pub fn send(&self, name: &str, request: &str, body: &[u8]) -> Connection {
+        let mut connection = Connection::open(self.gateway);
+        connection.send(&format!("{name}.localhost"), request, "", body);
+        connection
+    }
+
+    pub fn get(&self, name: &str, path: &str) -> Answer {
+        self.send(name, &format!("GET {path}"), b"").answer()
+    }
+
+    /// The sample app's lines for `event`: start, took or done.
+    pub fn journal(&self, event: &str) -> Vec<Entry> {
+        let text = fs::read_to_string(self.path("journal")).unwrap_or_default();
+        let entry = |line: &str| {
+            let mut words =
+                line.strip_suffix('\n')?.strip_prefix(event)?.split_whitespace().map(str::to_owned);
+            Some(Entry {
+                name: words.next()?,
+                pid: words.next()?.parse().ok()?,
+                detail: words.collect(),
+            })
+        };
+        text.split_inclusive('\n').filter_map(entry).collect()
+    }
+
+    /// The sample apps that are running, oldest first.
+    pub fn alive(&self) -> Vec<Entry> {
+        // Newest first, so that one that replaces another is never counted beside it.
+        let mut alive: Vec<_> = self
+            .journal("start")
+            .into_iter()
+            .rev()
+            .filter(|entry| crate::is_alive(entry.pid))
+            .collect();
+        alive.reverse();
+        alive
+    }
+}
+
+fn having(expected: &str) -> impl Fn(&Value) -> bool {
+    let expected: serde_json::Map<_, _> = serde_json::from_str(expected).unwrap();
+    move |status| expected.iter().all(|(key, value)| status[key] == *value)
+}
+
+impl Drop for Wakeline {
+    fn drop(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            let _ = (child.kill(), child.wait());
+        }
+        if std::thread::panicking() {
+            eprintln!("--- the log of `up` ---\n{}", self.log());
+        }
+        for folder in fs::read_dir(self.path("data/instances")).into_iter().flatten().flatten() {
+            kill_instance(&folder.path());
+        }
+    }
+}
+
+/// A shim that answers has been told what to run, or is about to find that it never will be.
+fn kill_instance(folder: &Path) -> Option<()> {
+    let socket = std::os::unix::net::UnixStream::connect(folder.join("socket")).ok()?;
+    let record: Value = serde_json::Deserializer::from_reader(socket).into_iter().next()?.ok()?;
+    let group = crate::pid(record["leader"]["pid"].as_u64()?.try_into().ok()?);
+    rustix::process::kill_process_group(group, Signal::KILL).ok()
+}

@@ -1,0 +1,37 @@
+//! Tests that drive the real binary. Those that need another server are ignored by a plain
+//! `cargo test`, and run by `scripts/test`.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod commands;
+mod faults;
+mod files;
+mod proxying;
+mod restarts;
+mod rollouts;
+mod scaling;
+mod with_prometheus;
+mod with_redis;
+
+use wakeline_testkit::Wakeline;
+
+/// Not yet started.
+fn wakeline() -> Wakeline {
+    Wakeline::new(env!("CARGO_BIN_EXE_wakeline"))
+}
+
+/// Running, and watching `wakeline.yaml` with these workloads.
+fn up(workloads: &str) -> Wakeline {
+    let mut wakeline = wakeline();
+    wakeline.write("wakeline.yaml", workloads);
+    wakeline.start("up");
+    wakeline
+}
+
+/// Running, with these workloads applied from `app.yaml`.
+fn applied(workloads: &str) -> Wakeline {
+    let mut wakeline = wakeline();
+    wakeline.start("up");
+    wakeline.write("app.yaml", workloads).cli("apply app.yaml").assert(0, "is created");
+    wakeline
+}

@@ -1,0 +1,125 @@
+use std::io::Write;
+
+use wakeline_testkit::{Connection, wait_for};
+
+use crate::{up, wakeline};
+
+const PLAIN: &str = "app: {run: {command: [APP]}}";
+
+#[test]
+fn letter_case_and_port_do_not_matter_and_the_host_is_passed_on_as_sent() {
+    let w = up("app: {run: {command: [APP]}, route: {hosts: [app.test]}}");
+    let get = |host, target: &str| {
+        Connection::open(w.gateway).send(host, &format!("GET {target}"), "", b"").answer()
+    };
+    assert_eq!(get("other.test:8080", "/").verdict(), (404, Some("no-route")));
+    w.stays(0.2, "app", r#"{"state": "asleep", "requests": 0}"#);
+    for host in ["app.test", "app.test:8080", "APP.test:80"] {
+        assert!(get(host, "/headers").text().lines().any(|line| line == format!("host: {host}")));
+    }
+    assert!(get("other.test", "http://app.test:1/headers").text().contains("host: app.test:1\n"));
+    assert_eq!(
+        Connection::open(w.gateway).write("GET / HTTP/1.1\r\n\r\n").answer().verdict(),
+        (400, Some("bad-request"))
+    );
+}
+
+#[test]
+fn paths_choose_between_workloads_on_one_host() {
+    let w = up("site: {run: {command: [APP, --name, site]}, route: {hosts: '*.localhost'}},
+        api: {run: {command: [APP, --name, api]}, route: {hosts: shop.localhost, paths: /api/}}");
+    assert!(w.get("shop", "/api/orders?page=2").text().contains("from api"));
+    assert!(w.get("shop", "/apiary").text().contains("from site"));
+}
+
+#[test]
+fn bodies_stream_in_both_directions() {
+    let w = up(PLAIN);
+    let mut echo = Connection::open(w.gateway);
+    echo.send("app.localhost", "POST /echo", "Transfer-Encoding: chunked\r\n", b"")
+        .write("5\r\nfirst\r\n");
+    assert_eq!(echo.head().status, 200);
+    assert_eq!(echo.chunk().unwrap(), b"first", "echoed before the request has ended");
+    assert_eq!(echo.write("4\r\nlast\r\n0\r\n\r\n").chunk().unwrap(), b"last");
+    assert_eq!(echo.chunk(), None);
+
+    let large: Vec<_> = (0..8 << 20).map(|index: u32| (index % 251) as u8).collect();
+    let mut sender = echo.0.get_ref().try_clone().unwrap();
+    echo.send("app.localhost", "PUT /echo", &format!("Content-Length: {}\r\n", large.len()), b"");
+    std::thread::scope(|scope| {
+        scope.spawn(|| sender.write_all(&large).unwrap());
+        assert!(echo.answer().body == large);
+    });
+}
+
+#[test]
+fn an_upgraded_connection_wakes_the_workload_and_keeps_it_awake() {
+    let w = up("app: {run: {command: [APP]}, scale: {idle: 100ms}}");
+    let mut socket = Connection::open(w.gateway);
+    let head = socket
+        .send(
+            "app.localhost",
+            "GET /",
+            "Connection: keep-alive, Upgrade\r\nUpgrade: websocket\r\n",
+            b"",
+        )
+        .head();
+    assert_eq!((head.status, head.header("upgrade")), (101, Some("websocket")));
+    w.stays(1.0, "app", r#"{"state": "awake", "inFlight": 1}"#);
+    assert_eq!(socket.write("ping").bytes(4), b"ping");
+    drop(socket);
+    w.wait("app", r#"{"state": "asleep", "inFlight": 0}"#);
+}
+
+#[test]
+fn an_idle_keep_alive_is_not_use_and_outlives_the_instance() {
+    let w = up("app: {run: {command: [APP]}, scale: {idle: 100ms}}");
+    let mut connection = w.send("app", "GET /", b"");
+    let first = connection.answer().pid();
+    w.wait("app", r#"{"state": "asleep", "draining": 0}"#);
+    assert_ne!(connection.send("app.localhost", "GET /", "", b"").answer().pid(), first);
+}
+
+#[test]
+fn requests_beyond_max_in_flight_wait_in_the_gateway() {
+    let w = up("app: {run: {command: [APP]}, route: {maxInFlight: 2}}");
+    let mut slow: Vec<_> = (0..2).map(|_| w.send("app", "GET /?delay=1h", b"")).collect();
+    w.wait("app", r#"{"inFlight": 2}"#);
+    let mut third = w.send("app", "GET /", b"");
+    w.wait("app", r#"{"inFlight": 2, "held": 1}"#);
+    slow.pop();
+    assert_eq!(third.answer().status, 200);
+}
+
+#[test]
+fn forwarded_headers_are_believed_only_from_trusted_proxies() {
+    let claims = "X-Forwarded-For: 192.0.2.7\r\nX-Forwarded-Proto: https\r\nX_Real_IP: 192.0.2.7\r\nForwarded: for=192.0.2.7\r\n";
+    let seen = |w: &wakeline_testkit::Wakeline| {
+        Connection::open(w.gateway)
+            .send("app.localhost", "GET /headers", claims, b"")
+            .answer()
+            .text()
+    };
+
+    let wary = up(PLAIN);
+    let expected = [
+        "host: app.localhost",
+        "x-forwarded-for: 127.0.0.1",
+        "x-forwarded-proto: http",
+        "x-forwarded-host: app.localhost",
+    ];
+    for _ in 0..2 {
+        assert_eq!(seen(&wary).lines().collect::<Vec<_>>(), expected);
+    }
+    wait_for(|| wary.log(), |log| log.matches("--trusted-proxies").count() == 1);
+
+    let mut trusting = wakeline();
+    trusting.write("wakeline.yaml", PLAIN);
+    trusting.start("up --trusted-proxies 10.0.0.0/8 127.0.0.1");
+    let headers = seen(&trusting);
+    assert!(
+        headers.contains("x-forwarded-for: 192.0.2.7, 127.0.0.1\n")
+            && headers.contains("proto: https\n"),
+        "{headers}"
+    );
+}
