@@ -246,17 +246,16 @@ impl Controller {
             if definition.origin == Origin::Api { Submission::Applied } else { Submission::Read };
         let worker = self.worker(id);
         let (before, durable) = match (&worker, catalog.dormant.get(id)) {
-            (Some(worker), _) => (
-                Some(worker.view()).filter(|v| !v.deleted).map(|v| v.definition),
-                worker.durable().await,
-            ),
+            (Some(worker), _) if !worker.view().deleted => {
+                (Some(worker.view().definition), worker.durable().await)
+            }
             (None, Some((before, durable))) if before.origin == definition.origin => {
                 (Some(before.clone()), durable.clone())
             }
             (None, Some((_, durable))) => {
                 (None, durable.clone().passed_on(run, how.cause(), clock::wall()))
             }
-            (None, None) => {
+            _ => {
                 // Instances of a deleted namesake may still be stopping.
                 let seen = self.parts.engine.seen(id).unwrap_or_default();
                 let last = seen.instances.iter().map(|instance| instance.revision).max();
@@ -282,12 +281,25 @@ impl Controller {
             let workload = Arc::clone(&definition.workload);
             let id = workload.id.clone();
             // Saving a file must not reset the back-off of the workloads in it that did not change.
-            if existing.is_some() && change == Change::Unchanged && how == Submission::Read {
+            if let Some(worker) =
+                existing.as_ref().filter(|_| change == Change::Unchanged && how == Submission::Read)
+            {
+                // It may be back from a short absence, in which another workload took its routes.
+                workload
+                    .route
+                    .iter()
+                    .for_each(|route| self.parts.gateway.route(route, &worker.lane));
                 accepted.push(Accepted { id, change, revision: durable.target().number });
                 continue;
             }
-            let worker =
-                existing.clone().unwrap_or_else(|| Worker::new(self, definition.clone(), durable));
+            let worker = match existing.clone() {
+                Some(worker) if change == Change::Created => {
+                    worker.begin_anew(durable).await;
+                    worker
+                }
+                Some(worker) => worker,
+                None => Worker::new(self, definition.clone(), durable),
+            };
             let before = worker.view().definition.workload;
             let (revised, revision) = worker.redefine(definition, how, try_now).await;
             if let Some(route) = &workload.route {

@@ -114,7 +114,9 @@ impl Errands {
                 let ((controller, answers, bell), workload) = (shared(), Arc::clone(workload));
                 Task::spawn(async move {
                     let reading = match query(&controller, &workload, &trigger).await {
-                        Ok(query) => controller.parts.poller.read(query, since).await,
+                        Ok((query, hidden)) => {
+                            hide(&hidden, controller.parts.poller.read(query, since).await)
+                        }
                         Err(cause) => {
                             Reading { began: clock::now(), outcome: Outcome::Failed(cause.into()) }
                         }
@@ -144,12 +146,24 @@ impl Errands {
     }
 }
 
-/// Secrets and variables are looked up for each read, so a change needs no restart.
+/// A server's error may quote what it was sent.
+fn hide(values: &[String], mut reading: Reading) -> Reading {
+    if let Outcome::Failed(cause) = &mut reading.outcome {
+        *cause = values
+            .iter()
+            .fold(cause.to_string(), |cause, value| cause.replace(value, "[secret]"))
+            .into();
+    }
+    reading
+}
+
+/// The query, and the values in it that must not be shown. Secrets and variables are looked up for
+/// each read, so a change needs no restart.
 async fn query(
     controller: &Controller,
     workload: &Workload,
     name: &Label,
-) -> Result<Query, String> {
+) -> Result<(Query, Vec<String>), String> {
     let signal = workload
         .triggers
         .iter()
@@ -160,6 +174,7 @@ async fn query(
     };
     let Polled { kind, settings, .. } = &**polled;
     let mut query = Query { kind: kind.clone(), settings: BTreeMap::new() };
+    let mut hidden = Vec::new();
     for (key, setting) in settings {
         let value = match setting {
             Setting::Text(text) => text.clone(),
@@ -180,7 +195,10 @@ async fn query(
                     .to_owned()
             }
         };
+        if !matches!(setting, Setting::Text(_)) && value.trim().len() >= 4 {
+            hidden.push(value.trim().to_owned());
+        }
         query.settings.insert(key.clone(), value);
     }
-    Ok(query)
+    Ok((query, hidden))
 }

@@ -137,6 +137,12 @@ impl Worker {
         (revised, target)
     }
 
+    /// For a name that is defined again while its deleted instances are still leaving.
+    pub(crate) async fn begin_anew(&self, durable: Durable) {
+        let mut state = self.state.lock().await;
+        (state.saved, state.memory) = (durable.newest().number, Memory::new(durable));
+    }
+
     pub(crate) async fn close(&self, closing: Closing) {
         let state = &mut *self.state.lock().await;
         state.memory.set_closing(true);

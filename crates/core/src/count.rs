@@ -1,13 +1,18 @@
 //! How many instances a service should have.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use crate::time::Now;
 use crate::{Reason, Scale, Time, Use, Vote};
 
+/// However short `idle` and `downWindow` are, clients get this long to come back after a restart.
+const FRESH_HOLD: Duration = Duration::from_secs(2);
+
 #[derive(Debug, Default)]
 pub(crate) struct Count {
     pub(crate) desired: u32,
+    fresh_until: Time,
     last_use: Option<(Time, Use)>,
     /// The use that was going on at the last decision, and so lasted until this one.
     ongoing_use: Option<Use>,
@@ -24,7 +29,7 @@ impl Count {
         self.desired = current;
         if current > scale.min {
             self.note_use(now, Use::FreshStart);
-            self.wanted = self.wanted.max(current);
+            (self.wanted, self.fresh_until) = (self.wanted.max(current), now + FRESH_HOLD);
         }
     }
 
@@ -85,6 +90,9 @@ impl Count {
         let before = self.desired.min(scale.max);
         if before > count && votes.iter().any(|vote| vote.wants.is_none()) {
             (count, reason) = (before, Reason::Blind { count: before });
+        } else if before > count && !now.passed(self.fresh_until) {
+            (count, reason) =
+                (before, Reason::Lingering { last: Use::FreshStart, idle: FRESH_HOLD });
         }
         self.desired = count.min(scale.max);
         (reason, sleeps_at.filter(|_| self.desired > scale.min))

@@ -1,5 +1,7 @@
 //! One decision, from inputs to plan: observe, vote, count, judge the rollout, place, order.
 
+use std::time::Duration;
+
 use crate::fleet::{Changes, Member, tally};
 use crate::jobs::{self, Dispatch};
 use crate::memory::{History, Wake};
@@ -67,7 +69,11 @@ impl Decision<'_> {
             Kind::Service => self.rule_on_service(&ballot, &changes),
             Kind::Job => self.rule_on_jobs(&ballot.votes, &changes),
         };
-        self.memory.unsaved |= self.memory.durable.newest().verdict != verdict;
+        if self.memory.durable.newest().verdict != verdict {
+            self.memory.unsaved = true;
+            // The count was set while the rollout still kept the workload awake.
+            self.now.look_again_in(Duration::from_millis(1));
+        }
 
         let mut actions =
             self.memory.fleet.orders(workload, inputs, &mut self.now, &mut self.events);
@@ -140,14 +146,17 @@ impl Decision<'_> {
         if desired == 0 && fleet.staying_of(target).any(Member::is_ready) {
             backoff.clear(target);
         }
-        // A wake has no instances yet, so it is never kept waiting by this save.
-        let overlapping = fleet.members().any(|member| member.revision != target);
-        let count = (overlapping && desired > 0).then_some(desired);
-        *unsaved |= std::mem::replace(&mut durable.count, count) != count;
 
         let rollout_from_zero = rollout.began_from_zero();
         Placement { workload, durable, inputs, backoff, desired, rollout_from_zero }
             .arrange(fleet, &mut self.now);
+
+        // Only while the instances would not tell a restarted Wakeline the count. A wake has none yet,
+        // so it is not kept waiting by this save.
+        let overlapping = desired > 0 && fleet.members().any(|member| member.revision != target);
+        let finishing = fleet.members().any(|member| !member.is_staying() && member.is_busy());
+        let count = (overlapping || finishing).then_some(desired);
+        *unsaved |= std::mem::replace(&mut durable.count, count) != count;
         ruling
     }
 
@@ -177,7 +186,7 @@ impl Decision<'_> {
         if *wake == Wake::Requested || (before == 0 && count.desired > scale.min) {
             *wake = Wake::UnderWay;
             // The next look finds the wake in use or over, and so starts the idle clock.
-            self.now.look_again_in(std::time::Duration::from_millis(250));
+            self.now.look_again_in(Duration::from_millis(250));
         }
         Ruling { uses, sleeps_at, ..Ruling::new(count.desired, reason) }
     }
@@ -207,13 +216,13 @@ impl Decision<'_> {
     fn rule_on_jobs(&mut self, votes: &[Vote], changes: &Changes) -> Ruling {
         let Self { workload, inputs, .. } = *self;
         if self.memory.closing {
-            self.memory.fleet.dismiss_all(self.now.time);
+            self.memory.fleet.drain_all(self.now.time);
             return Ruling::new(0, Reason::Closing);
         }
         // One job proves a revision, and there is nothing to prove until one is to run.
-        let Memory { fleet, durable, backoff, .. } = &*self.memory;
+        let Memory { fleet, durable, jobs, .. } = &*self.memory;
         let newest = durable.newest().number;
-        let under_way = backoff.streak(newest).is_some()
+        let under_way = jobs.are_missing
             || fleet.members().any(|job| job.revision == newest || jobs::is_idle(job));
         let rollout = self.judge_rollout(u32::from(under_way), changes);
 
@@ -226,7 +235,8 @@ impl Decision<'_> {
 
     fn judge_rollout(&mut self, wanted: u32, changes: &Changes) -> Option<Progress> {
         let Memory { rollout, durable, fleet, backoff, .. } = &mut *self.memory;
-        let case = Case { workload: self.workload, fleet, backoff, changes, wanted };
+        let case =
+            Case { workload: self.workload, inputs: self.inputs, fleet, backoff, changes, wanted };
         rollout.judge(&case, durable, &mut self.now, &mut self.events)
     }
 
@@ -255,7 +265,10 @@ impl Decision<'_> {
             }
         }
         troubles.extend(jobs.is_futile().then_some(Trouble::FutileJobs));
-        if let (Verdict::Failed(why), true) = (&newest.verdict, newest.number != target.number) {
+        if let Verdict::Failed(why) = &newest.verdict
+            && newest.number != target.number
+            && newest.run == durable.submitted
+        {
             troubles.push(Trouble::RolledBack { failed: newest.number, why: why.clone() });
         }
         troubles.extend(votes.iter().filter_map(|vote| match &vote.evidence {
@@ -276,7 +289,8 @@ impl Decision<'_> {
         let Memory { fleet, backoff, durable, voters, .. } = &*self.memory;
         let ready = fleet.staying().filter(|member| member.is_ready() && workload.route.is_some());
         let refusal = match backoff.streak(durable.target().number) {
-            _ if durable.pause == Some(0) => Some(Refusal::Paused),
+            // With no route, whatever is still held was let in before the route was taken away.
+            _ if durable.pause == Some(0) || workload.route.is_none() => Some(Refusal::Paused),
             Some(streak) if failing && streak.never_gets_ready() => {
                 Some(Refusal::CannotStart { arrivals: streak.arrivals })
             }
@@ -291,7 +305,8 @@ impl Decision<'_> {
 
     fn finish(&mut self, ruling: Ruling, ballot: Ballot, actions: Vec<Action>) -> Plan {
         let Ruling { desired, reason, uses, sleeps_at, rollout } = ruling;
-        let failing = self.is_failing();
+        // A service shows its last failed wake while it sleeps. Jobs may only have met bad messages.
+        let failing = self.is_failing() && (desired > 0 || self.workload.kind == Kind::Service);
         let routes = self.routes(desired, failing);
         let troubles = self.troubles(&ballot.votes, failing, desired);
 

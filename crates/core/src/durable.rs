@@ -17,7 +17,7 @@ pub struct Durable {
     /// The `run` that was last handed in. After a rollback or a failure it is not what runs.
     pub(crate) submitted: Arc<Run>,
     pub(crate) pause: Option<u32>,
-    /// Kept only while two revisions overlap, when the instances do not tell the count.
+    /// Kept only during a rollout or a long drain, when the instances do not tell the count.
     pub(crate) count: Option<u32>,
 }
 
@@ -86,6 +86,10 @@ impl Durable {
             Verdict::Failed(_) => self.last_good().unwrap_or(&self.newest),
             Verdict::Pending | Verdict::Good | Verdict::Replaced => &self.newest,
         }
+    }
+
+    pub(crate) fn has_earlier_good(&self) -> bool {
+        self.earlier.iter().any(|revision| revision.verdict == Verdict::Good)
     }
 
     pub(crate) fn judge_newest(&mut self, verdict: Verdict) {

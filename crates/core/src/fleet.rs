@@ -34,6 +34,7 @@ pub(crate) struct Member {
     pub(crate) health: Health,
     pub(crate) role: Role,
     pub(crate) activity: Option<Activity>,
+    busy_since: Option<Time>,
     pub(crate) was_ready: bool,
     /// How many requests had arrived when it was ordered.
     pub(crate) arrivals: u64,
@@ -84,6 +85,7 @@ impl Member {
             health,
             role: Role::Staying,
             activity: None,
+            busy_since: None,
             was_ready: false,
             arrivals: 0,
             dismissed: false,
@@ -137,9 +139,16 @@ impl Member {
 
         let probe = inputs.probes.get(&self.id).copied().unwrap_or_default();
         self.activity = probe.activity;
+        self.busy_since = self.is_busy().then(|| self.busy_since.unwrap_or(now));
         let (ready, since) = match (self.launched, self.ready_check(workload)) {
             (None, _) => (Some(false), now),
             (Some(launched), None) => (Some(true), launched),
+            // Otherwise a restart would take back the proof of every instance in a rollout.
+            (Some(launched), Some(_))
+                if self.health == Health::Unknown && probe.ready == Some(true) =>
+            {
+                (probe.ready, launched)
+            }
             (Some(_), Some(_)) => (probe.ready, now),
         };
         self.health = match (self.health, ready) {
@@ -152,20 +161,15 @@ impl Member {
         self.was_ready |= self.is_ready();
     }
 
-    fn dismiss(&mut self, now: Time) {
-        self.dismissed = true;
-        if self.is_staying() {
-            self.role = Role::Draining { since: now };
-        }
-    }
-
     fn overdue(&self, now: &mut Now) -> Option<Failure> {
         let launched = self.launched.filter(|_| self.is_staying())?;
         let start_timeout = self.run.start_timeout;
         if matches!(self.health, Health::Unready { since } if now.passed(since + start_timeout)) {
             return Some(Failure::StartTimeout(start_timeout));
         }
-        self.run.timeout.filter(|&timeout| now.passed(launched + timeout)).map(Failure::Timeout)
+        // A job that says when it is at work is not timed while it waits.
+        let began = if self.run.busy.is_some() { self.busy_since? } else { launched };
+        self.run.timeout.filter(|&timeout| now.passed(began + timeout)).map(Failure::Timeout)
     }
 
     /// Whether it is known to have no work, by answers that are newer than its drain.
@@ -267,7 +271,7 @@ impl Fleet {
 
         for member in self.members.values_mut() {
             if let Some(failure) = member.overdue(now) {
-                member.dismiss(now.time);
+                (member.role, member.dismissed) = (Role::Draining { since: now.time }, true);
                 changes.failed.push((member.clone(), failure));
             }
         }
@@ -295,10 +299,9 @@ impl Fleet {
         }
     }
 
-    /// Stops every member without waiting for its work.
-    pub(crate) fn dismiss_all(&mut self, now: Time) {
-        for member in self.members.values_mut().filter(|member| !member.dismissed) {
-            member.dismiss(now);
+    pub(crate) fn drain_all(&mut self, now: Time) {
+        for member in self.members.values_mut().filter(|member| member.is_staying()) {
+            member.role = Role::Draining { since: now };
         }
     }
 

@@ -26,6 +26,8 @@ pub(crate) struct Jobs {
     pub(crate) outdated_before: Time,
     /// Whether a job has ended at once, and no reading has yet shown if it did any work.
     suspect: bool,
+    /// Whether jobs were wanted at the last decision, started or not.
+    pub(crate) are_missing: bool,
     futile_rounds: u32,
     futile_at: Time,
 }
@@ -110,7 +112,8 @@ impl Jobs {
                 if before.value != depth.value {
                     self.forgive();
                 }
-                self.credit(before.jobs.saturating_sub(depth.jobs), &vote.trigger, fleet);
+                let fall = before.jobs.saturating_sub(depth.jobs);
+                self.credit(fall, &vote.trigger, dispatch.workload, fleet, now);
             }
             depths.insert(vote.trigger.clone(), depth);
         }
@@ -125,11 +128,18 @@ impl Jobs {
     }
 
     /// Puts a fall in depth on the account of the jobs most likely to have caused it.
-    fn credit(&mut self, fall: u32, trigger: &Label, fleet: &Fleet) {
+    fn credit(
+        &mut self,
+        fall: u32,
+        trigger: &Label,
+        workload: &Workload,
+        fleet: &Fleet,
+        now: &mut Now,
+    ) {
         let by_ended = fall.min(self.ended_unclaimed);
         self.ended_unclaimed -= by_ended;
         let unclaimed = fleet.staying().filter(|job| {
-            job.launched.is_some() && job.run.busy.is_none() && !self.claimed.contains(&job.id)
+            job.launched.is_some() && job.run.busy.is_none() && self.is_waiting(job, workload, now)
         });
         let mut likeliest: Vec<_> = unclaimed
             .map(|job| (job.trigger.as_ref().is_some_and(|t| t != trigger), job.id))
@@ -149,17 +159,16 @@ impl Jobs {
 
     /// Starts the jobs that are missing, and returns how many are wanted in all, and why.
     pub(crate) fn dispatch(
-        &self,
+        &mut self,
         dispatch: &Dispatch<'_>,
         fleet: &mut Fleet,
         now: &mut Now,
         events: &mut Vec<Event>,
     ) -> (u32, Reason) {
         let Dispatch { workload, durable, inputs, .. } = *dispatch;
-        replace_idle(dispatch, fleet, now);
-        let (scale, usable) = (&workload.scale, tally(fleet.staying()));
-
         let (pool, pool_reason) = pool(dispatch);
+        let replacements = replace_idle(dispatch, pool, fleet, now);
+        let (scale, usable) = (&workload.scale, tally(fleet.staying()));
         let (in_pool, mut needs) = match durable.pause {
             Some(_) => (usable, Vec::new()),
             // Jobs that say when they are busy leave the pool to do their work.
@@ -183,7 +192,8 @@ impl Jobs {
             None => pool_reason,
         };
 
-        let missing = missing.min(room);
+        let missing = missing.max(replacements).min(room);
+        self.are_missing = missing > 0;
         let count = if missing > 0 { missing.min(self.allowance(dispatch, fleet, now)) } else { 0 };
         for _ in 0..count {
             // The least served trigger goes first, so that a deep queue cannot starve a short one.
@@ -259,30 +269,43 @@ fn pool(dispatch: &Dispatch<'_>) -> (u32, Reason) {
     }
 }
 
-/// Retires idle jobs of other revisions, a few at a time, as their replacements prove themselves.
-fn replace_idle(dispatch: &Dispatch<'_>, fleet: &mut Fleet, now: &mut Now) {
-    let (target, rollout) = (dispatch.durable.target().number, &dispatch.workload.rollout);
+/// Retires the idle jobs of other revisions as their replacements prove themselves, and returns how
+/// many replacements to start.
+fn replace_idle(dispatch: &Dispatch<'_>, pool: u32, fleet: &mut Fleet, now: &mut Now) -> u32 {
+    let Dispatch { workload: Workload { rollout, scale, .. }, durable, .. } = *dispatch;
+    let (target, good) = (durable.target().number, durable.last_good().map(|good| good.number));
     // One that took a message just as it was chosen runs to completion like any other.
     fleet.take_back(u32::MAX, Member::is_busy);
 
-    let good = dispatch.durable.last_good().map(|good| good.number);
-    let stillborn = fleet.staying().filter(|job| {
-        job.revision != target && Some(job.revision) != good && job.launched.is_none()
-    });
-    let mut leaving: Vec<_> = stillborn.map(|job| job.id).collect();
-
-    let unsettled = fleet.members().filter(|job| match job.is_staying() {
-        true => job.revision == target && !job.is_busy() && !job.ready_for(rollout.settle, now),
-        false => true,
-    });
-    let batch = rollout.surge.max(1).saturating_sub(tally(unsettled));
-    if dispatch.backoff.streak(target).is_none() {
-        let idle = fleet.staying().filter(|job| job.revision != target && is_idle(job));
-        leaving.extend(idle.take(batch as usize).map(|job| job.id));
-    }
-    for id in leaving {
+    let is_stillborn = |job: &&Member| {
+        let unready = matches!(job.health, Health::Unready { .. }) && !job.is_busy();
+        unready && job.revision != target && Some(job.revision) != good
+    };
+    for id in fleet.staying().filter(is_stillborn).map(|job| job.id).collect::<Vec<_>>() {
         fleet.drain(id, now.time);
     }
+
+    let mut old: Vec<_> =
+        fleet.staying().filter(|job| job.revision != target && is_idle(job)).collect();
+    old.sort_by_key(|job| Some(job.revision) == good);
+    let new = || fleet.staying_of(target).filter(|job| !job.is_busy());
+    let proven = tally(new().filter(|job| job.ready_for(rollout.settle, now)));
+    let in_progress =
+        tally(new()) - proven + tally(fleet.members().filter(|job| !job.is_staying()));
+    let kept = tally(old.iter()).min(pool.saturating_sub(proven));
+    let mut leaving = tally(old.iter()) - kept;
+
+    let replacements =
+        kept.saturating_sub(tally(new()) - proven).min(rollout.surge.saturating_sub(in_progress));
+    // With no room for a replacement, one leaves first.
+    let has_room = rollout.surge > 0 && tally(fleet.staying()) < scale.max;
+    if !has_room && kept > 0 && leaving + in_progress == 0 {
+        leaving = 1;
+    }
+    for id in old.iter().take(leaving as usize).map(|job| job.id).collect::<Vec<_>>() {
+        fleet.drain(id, now.time);
+    }
+    if has_room { replacements } else { 0 }
 }
 
 pub(crate) fn is_idle(job: &Member) -> bool {

@@ -21,7 +21,12 @@ impl Placement<'_> {
     pub(crate) fn arrange(&self, fleet: &mut Fleet, now: &mut Now) {
         let Self { workload, durable, desired, .. } = *self;
         let (target, good) = (durable.target(), durable.last_good());
-        let (surge, settle) = (workload.rollout.surge, workload.rollout.settle);
+        let on_trial = target.verdict != Verdict::Good;
+        // Going back to the last good revision ignores the surge, unless two copies must never run.
+        let restoring = target.number != durable.newest().number
+            && (workload.scale.max > 1 || workload.rollout.surge > 0);
+        let (surge, settle) =
+            (workload.rollout.surge.max(restoring.into()), workload.rollout.settle);
         let is_new = |member: &Member| member.revision == target.number;
         let is_old = |member: &Member| !is_new(member);
 
@@ -36,7 +41,6 @@ impl Placement<'_> {
             return;
         }
 
-        let on_trial = target.verdict != Verdict::Good;
         let trusted = |member: &&Member| match on_trial {
             true => member.ready_for(settle, now),
             false => member.is_ready(),
@@ -53,11 +57,8 @@ impl Placement<'_> {
         let overlapping = fleet.members().any(is_old);
         let room = match (surge, overlapping) {
             (0, true) => desired,
-            // Going back to the last good revision waits for nobody to leave.
-            (_, true) if matches!(durable.newest().verdict, Verdict::Failed(_)) && !on_trial => {
-                u32::MAX
-            }
-            _ => workload.scale.max + surge,
+            (_, true) if restoring => u32::MAX,
+            _ => workload.scale.max + workload.rollout.surge,
         };
         if !on_trial {
             let old = tally(fleet.staying().filter(|member| is_old(member)));

@@ -6,8 +6,8 @@ use crate::backoff::Backoff;
 use crate::fleet::{Changes, Fleet, Member, Role, tally};
 use crate::time::Now;
 use crate::{
-    Deadline, Durable, Event, InstanceId, Kind, Progress, RevisionNumber, RolloutFailure, Time,
-    Verdict, Workload,
+    Deadline, Durable, Event, Exit, Inputs, InstanceId, Kind, Phase, Progress, RevisionNumber,
+    RolloutFailure, Time, Verdict, Workload,
 };
 
 const SHORTEST_UNSET_DEADLINE: Duration = Duration::from_mins(10);
@@ -36,6 +36,7 @@ struct Trial {
 /// The state of the workload that a verdict depends on.
 pub(crate) struct Case<'a> {
     pub(crate) workload: &'a Workload,
+    pub(crate) inputs: &'a Inputs,
     pub(crate) fleet: &'a Fleet,
     pub(crate) backoff: &'a Backoff,
     pub(crate) changes: &'a Changes,
@@ -70,7 +71,17 @@ impl Rollout {
         let unproven =
             durable.target().number == revision && durable.target().verdict != Verdict::Good;
         let previous = self.trial.take().filter(|trial| trial.revision == revision);
+        let streak = case.backoff.streak(revision).filter(|streak| streak.keeps_failing());
+        let mut failure = streak.map(|streak| RolloutFailure::Instances(streak.last.clone()));
         if !unproven {
+            // A job can outlast `settle` and still always fail, so its proof is only on loan.
+            let on_loan = workload.kind == Kind::Job
+                && durable.newest().verdict == Verdict::Good
+                && durable.has_earlier_good();
+            if let Some(why) = failure.filter(|_| on_loan && !has_succeeded(revision, case.inputs))
+            {
+                events.push(fail(durable, why));
+            }
             return None;
         }
         let replaces = durable.last_good().is_some() || fleet.members().any(|m| is_old(&m));
@@ -95,8 +106,6 @@ impl Rollout {
             return None;
         }
 
-        let streak = case.backoff.streak(revision).filter(|streak| streak.keeps_failing());
-        let mut failure = streak.map(|streak| RolloutFailure::Instances(streak.last.clone()));
         if failure.is_none() && wanted > 0 {
             let trial = self.trial.insert(previous.unwrap_or_else(|| {
                 events.extend(replaces.then_some(Event::RolloutBegan(revision)));
@@ -113,13 +122,23 @@ impl Rollout {
         }
         if let Some(why) = failure {
             self.trial = None;
-            durable.judge_newest(Verdict::Failed(why.clone()));
-            let back_to = durable.last_good().map(|good| good.number);
-            events.push(Event::RolloutFailed { revision, why, back_to });
+            events.push(fail(durable, why));
         }
         let old = tally(fleet.members().filter(is_old));
         self.trial.as_ref().map(|_| Progress { revision, proven, wanted, old })
     }
+}
+
+fn fail(durable: &mut Durable, why: RolloutFailure) -> Event {
+    durable.judge_newest(Verdict::Failed(why.clone()));
+    let back_to = durable.last_good().map(|good| good.number);
+    Event::RolloutFailed { revision: durable.newest().number, why, back_to }
+}
+
+fn has_succeeded(revision: RevisionNumber, inputs: &Inputs) -> bool {
+    let mut jobs =
+        inputs.seen.iter().flat_map(|seen| &seen.instances).filter(|job| job.revision == revision);
+    jobs.any(|job| matches!(&job.phase, Phase::Ended(ending) if ending.exit == Exit::Code(0)))
 }
 
 impl Trial {

@@ -6,14 +6,23 @@ use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
+use bytes::Bytes;
 use http::HeaderValue;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
+use tokio::time::{Sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::Gateway;
+
+/// How long a client may send none of its body, or take none of its answer.
+pub(crate) const STALL_TIMEOUT: Duration = Duration::from_mins(2);
+const LINGER: Duration = Duration::from_secs(5);
+const LINGER_SILENCE: Duration = Duration::from_millis(200);
 
 pub(crate) struct Client {
     pub(crate) gateway: Arc<Gateway>,
@@ -56,6 +65,19 @@ impl Socket {
         }
     }
 
+    /// Discards what the client is still sending. Closing with input unread would reset the
+    /// connection, and an upload that was refused would never see why.
+    pub(crate) async fn linger(mut self) {
+        // Otherwise it has been upgraded, and lives on.
+        if Arc::strong_count(&self.0) == 1 {
+            let mut sink = vec![0; 16 << 10];
+            let discard = async {
+                while let Ok(Ok(1..)) = timeout(LINGER_SILENCE, self.read(&mut sink)).await {}
+            };
+            let _ = timeout(LINGER, discard).await;
+        }
+    }
+
     async fn watch(&self) -> io::Result<()> {
         let copy = self.0.lock().as_fd().try_clone_to_owned()?;
         let copy = TcpStream::from_std(copy.into())?;
@@ -93,5 +115,44 @@ impl AsyncWrite for Socket {
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut *self.0.lock()).poll_shutdown(cx)
+    }
+}
+
+/// The client's body, or none: a request without one can be made a second time.
+pub(crate) struct RequestBody {
+    body: Option<Incoming>,
+    /// Runs while the instance waits for the client.
+    stall: Option<Pin<Box<Sleep>>>,
+}
+
+impl RequestBody {
+    pub(crate) fn new(body: Option<Incoming>) -> Self {
+        Self { body, stall: None }
+    }
+}
+
+impl Body for RequestBody {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let Some(body) = &mut self.body else { return Poll::Ready(None) };
+        if let Poll::Ready(frame) = Pin::new(body).poll_frame(cx) {
+            self.stall = None;
+            return Poll::Ready(frame.map(|frame| frame.map_err(io::Error::other)));
+        }
+        let stall = self.stall.get_or_insert_with(|| Box::pin(tokio::time::sleep(STALL_TIMEOUT)));
+        stall.as_mut().poll(cx).map(|()| Some(Err(io::ErrorKind::TimedOut.into())))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.as_ref().is_none_or(Body::is_end_stream)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.as_ref().map_or(SizeHint::with_exact(0), Body::size_hint)
     }
 }

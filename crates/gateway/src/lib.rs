@@ -30,6 +30,7 @@ pub use self::server::bind;
 pub struct Gateway {
     router: Router,
     trusted_proxies: Vec<IpNet>,
+    most_connections: usize,
     warned_of_forwarding: AtomicBool,
     unrouted: AtomicU64,
     closing: CancellationToken,
@@ -38,10 +39,12 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub fn new(trusted_proxies: Vec<IpNet>) -> Arc<Self> {
+    /// Each connection can take two descriptors.
+    pub fn new(trusted_proxies: Vec<IpNet>, most_connections: usize) -> Arc<Self> {
         Arc::new(Self {
             router: Router::default(),
             trusted_proxies,
+            most_connections,
             warned_of_forwarding: AtomicBool::new(false),
             unrouted: AtomicU64::new(0),
             closing: CancellationToken::new(),

@@ -11,9 +11,9 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{self, AsyncRead, AsyncWrite, AsyncWriteExt};
 
 use crate::answer::AnswerBody;
-use crate::client::Client;
+use crate::client::{Client, RequestBody};
 use crate::lane::{Admission, Permit};
-use crate::upstream::{Exchange, RequestBody};
+use crate::upstream::Exchange;
 use crate::{Lane, Rejection, headers};
 
 /// A dying process closes its sockets one by one. A replay that came sooner could still be accepted
@@ -21,6 +21,11 @@ use crate::{Lane, Rejection, headers};
 const REPLAY_PAUSE: Duration = Duration::from_millis(50);
 /// How long one direction of an upgraded connection may outlast the other.
 const HALF_CLOSED_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A DNS name, a final dot and a port.
+const LONGEST_HOST: usize = 260;
+/// An upgraded connection has no end to wait for, and no new Wakeline can start until this one is gone.
+const TUNNEL_GRACE: Duration = Duration::from_secs(5);
 
 /// How far a request got decides what may be done with it.
 enum Attempt {
@@ -63,7 +68,9 @@ fn route(client: &Client, request: &mut Request<Incoming>) -> Result<Arc<Lane>, 
     }
     let mut hosts = request.headers().get_all(header::HOST).iter();
     let host = match (hosts.next(), hosts.next()) {
-        (Some(host), None) => host.to_str().map_err(|_| Rejection::BadRequest)?,
+        (Some(host), None) if host.len() <= LONGEST_HOST => {
+            host.to_str().map_err(|_| Rejection::BadRequest)?
+        }
         (None, _) if request.version() == Version::HTTP_10 => "",
         _ => return Err(Rejection::BadRequest),
     };
@@ -118,11 +125,11 @@ fn prepare(
     let host = head.headers.entry(header::HOST).or_insert(HeaderValue::from_static("")).clone();
     headers::add_forwarding(&mut head.headers, Some(host).filter(|host| !host.is_empty()), client);
     head.version = Version::HTTP_11;
-    (Request::from_parts(head, RequestBody(Some(body))), upgrade)
+    (Request::from_parts(head, RequestBody::new(Some(body))), upgrade)
 }
 
 fn copy_head(request: &Request<RequestBody>) -> Request<RequestBody> {
-    let mut copy = Request::new(RequestBody(None));
+    let mut copy = Request::new(RequestBody::new(None));
     *copy.method_mut() = request.method().clone();
     *copy.uri_mut() = request.uri().clone();
     *copy.headers_mut() = request.headers().clone();
@@ -176,9 +183,13 @@ fn relay(
         return Ok(response.map(|body| AnswerBody::Relayed { body, _exchange: exchange }));
     }
     let (near, far) = (upgrade.ok_or(Rejection::InstanceBroke)?, hyper::upgrade::on(&mut response));
+    let closing = client.closing.clone();
     client.gateway.connections.spawn(async move {
         if let (Ok(near), Ok(far)) = tokio::join!(near, far) {
-            tunnel(TokioIo::new(near), TokioIo::new(far)).await;
+            tokio::select! {
+                () = tunnel(TokioIo::new(near), TokioIo::new(far)) => {}
+                () = async { closing.cancelled().await; tokio::time::sleep(TUNNEL_GRACE).await } => {}
+            }
         }
         drop(exchange);
     });

@@ -24,14 +24,16 @@ const HEAD_TIMEOUT: Duration = Duration::from_mins(2);
 const TCP_KEEPALIVE: Duration = Duration::from_mins(1);
 /// When closing, the time that a request which is already on its way has to arrive.
 const LAST_CALL: Duration = Duration::from_millis(250);
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(10);
 
 /// Connections wait in the kernel's queue until [`Gateway::serve`] is given the listener.
 pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
-    // Accepted connections inherit it.
+    // Accepted connections inherit these.
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(TCP_KEEPALIVE))?;
+    #[cfg(target_os = "linux")]
+    socket.set_tcp_user_timeout(Some(crate::client::STALL_TIMEOUT))?;
     socket.set_nonblocking(true)?;
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
@@ -49,7 +51,7 @@ impl Gateway {
     async fn accept_all(self: &Arc<Self>, listener: TcpListener) -> io::Result<()> {
         let listener = tokio::net::TcpListener::from_std(listener)?;
         let mut failing = false;
-        while let Some(accepted) = self.closing.run_until_cancelled(listener.accept()).await {
+        while let Some(accepted) = self.closing.run_until_cancelled(self.accept(&listener)).await {
             match accepted {
                 Ok((stream, peer)) => {
                     failing = false;
@@ -73,15 +75,30 @@ impl Gateway {
         Ok(())
     }
 
+    /// At the limit, clients wait in the kernel's queue. If they could take every descriptor, none
+    /// would be left to wake an instance with, or to reach it.
+    async fn accept(
+        &self,
+        listener: &tokio::net::TcpListener,
+    ) -> io::Result<(TcpStream, SocketAddr)> {
+        while self.connections.len() >= self.most_connections {
+            tokio::time::sleep(ACCEPT_PAUSE).await;
+        }
+        listener.accept().await
+    }
+
     fn welcome(self: &Arc<Self>, stream: TcpStream, peer: SocketAddr) {
         // It fails only for a connection that is already gone.
         let _ = stream.set_nodelay(true);
-        self.connections.spawn(converse(Client::new(Arc::clone(self), stream, peer.ip())));
+        let client = Client::new(Arc::clone(self), stream, peer.ip());
+        self.connections.spawn(async move {
+            converse(&client).await;
+            client.socket.linger().await;
+        });
     }
 }
 
-async fn converse(client: Client) {
-    let client = &client;
+async fn converse(client: &Client) {
     let service =
         service_fn(
             |request| async move { Ok::<_, Infallible>(proxy::handle(client, request).await) },

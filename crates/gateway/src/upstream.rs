@@ -2,13 +2,9 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::pin::Pin;
 use std::sync::{Arc, Weak};
-use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
-use hyper::body::{Body, Frame, Incoming, SizeHint};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
@@ -16,6 +12,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use wakeline_core::InstanceId;
 
+use crate::client::RequestBody;
 use crate::lane::Permit;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -114,28 +111,5 @@ impl Drop for Exchange {
                 }
             });
         }
-    }
-}
-
-/// The client's body, or none: a request without one can be made a second time.
-pub(crate) struct RequestBody(pub(crate) Option<Incoming>);
-
-impl Body for RequestBody {
-    type Data = Bytes;
-    type Error = hyper::Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        self.0.as_mut().map_or(Poll::Ready(None), |body| Pin::new(body).poll_frame(cx))
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.0.as_ref().is_none_or(Body::is_end_stream)
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.0.as_ref().map_or(SizeHint::with_exact(0), Body::size_hint)
     }
 }

@@ -38,6 +38,7 @@ pub struct ProcessEngine {
     me: Weak<Self>,
     root: PathBuf,
     inherited: Environment,
+    open_files: Option<u64>,
     workloads: Mutex<HashMap<WorkloadId, Group>>,
     /// A shim that has loaded already, which takes that time off the next wake.
     spare: Mutex<Option<Shim>>,
@@ -80,10 +81,11 @@ fn link(socket: UnixStream) -> Link {
 }
 
 impl ProcessEngine {
-    /// Takes back the instances that have folders in `root`.
+    /// Takes back the instances that have folders in `root`. New ones get `open_files` as their
+    /// soft limit, since a program that uses `select` breaks under a high one.
     ///
     /// The running program must call [`crate::shim::run`] when given [`crate::shim::VERB`].
-    pub async fn open(root: &Path) -> io::Result<Arc<Self>> {
+    pub async fn open(root: &Path, open_files: Option<u64>) -> io::Result<Arc<Self>> {
         std::fs::create_dir_all(root)?;
         let root = std::path::absolute(root)?;
         let folders: Vec<_> = std::fs::read_dir(&root)?.collect::<io::Result<_>>()?;
@@ -91,6 +93,7 @@ impl ProcessEngine {
             me: Weak::clone(me),
             root,
             inherited: launch::inherited(),
+            open_files,
             workloads: Mutex::default(),
             spare: Mutex::default(),
             table: tokio::sync::Mutex::default(),
@@ -217,7 +220,7 @@ impl ProcessEngine {
             None => Port::free().map_err(|error| format!("no free port: {error}")),
         }?;
         let env = launch::environment(&self.inherited, &start.run)?;
-        let launch = launch::describe(workload, start, port.number, env, &secrets);
+        let launch = launch::describe(workload, start, port.number, env, &secrets, self.open_files);
         let (tag, order) = (launch.tag.clone(), Order::Launch(Box::new(launch)));
 
         let shim = self

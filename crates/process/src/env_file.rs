@@ -8,6 +8,10 @@ const LIMIT: u64 = 1 << 20;
 
 /// An error names the place, and never quotes the line, which may hold a password.
 pub(crate) fn read(path: &Path) -> Result<Vec<(String, String)>, String> {
+    // Opening a named pipe would wait for ever.
+    if path.metadata().is_ok_and(|file| !file.is_file()) {
+        return Err(format!("{} is not a regular file", path.display()));
+    }
     let mut bytes = Vec::new();
     let size = File::open(path).and_then(|file| file.take(LIMIT + 1).read_to_end(&mut bytes));
     let path = path.display();

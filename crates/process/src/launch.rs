@@ -84,6 +84,7 @@ pub(crate) fn describe(
     port: u16,
     mut env: Environment,
     secrets: &Secrets,
+    open_files: Option<u64>,
 ) -> Launch {
     let Start { id, revision, run, trigger } = start;
     env.extend(run.env.iter().map(|(name, value)| (name.into(), with_port(value, port).into())));
@@ -103,6 +104,7 @@ pub(crate) fn describe(
             .map(|(name, value)| (name.clone(), value.expose_secret().to_vec()))
             .collect(),
         stop_timeout: run.stop_timeout,
+        open_files,
     }
 }
 

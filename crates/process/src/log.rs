@@ -46,18 +46,29 @@ impl Writer {
         for piece in output.split_inclusive(|&byte| byte == b'\n') {
             self.unfinished.extend_from_slice(piece);
             if piece.ends_with(b"\n") || self.unfinished.len() >= LINE_LIMIT {
+                let rest =
+                    self.unfinished.split_off(self.unfinished.len() - self.secret_in_progress());
                 let line = String::from_utf8_lossy(&self.unfinished)
                     .trim_end_matches(['\r', '\n'])
                     .to_owned();
                 let line =
                     self.hidden.iter().fold(line, |line, secret| line.replace(secret, "[secret]"));
                 entries += &format!("{now} {line}\n");
-                self.unfinished.clear();
+                self.unfinished = rest;
             }
         }
         if !entries.is_empty() {
             let _ = self.append(entries.as_bytes());
         }
+    }
+
+    /// How many of the last bytes could be the start of a secret, which a break must not cut in two.
+    fn secret_in_progress(&self) -> usize {
+        let started = |secret: &String| {
+            (1..secret.len().min(LINE_LIMIT / 2))
+                .rfind(|&count| self.unfinished.ends_with(&secret.as_bytes()[..count]))
+        };
+        self.hidden.iter().filter_map(started).max().unwrap_or(0)
     }
 
     pub(crate) fn finish(&mut self) {
@@ -177,5 +188,9 @@ mod tests {
         writer.write(b"ter2\r\nsecond line, unfinished");
         writer.finish();
         assert_eq!(texts(&mut Reader::new(&folder)), ["password [secret]", "[secret], unfinished"]);
+
+        writer.write(&[&[b'x'; LINE_LIMIT][..], b"hun"].concat());
+        writer.write(b"ter2\n");
+        assert_eq!(texts(&mut Reader::new(&folder))[3], "[secret]");
     }
 }

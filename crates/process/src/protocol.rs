@@ -32,6 +32,8 @@ pub(crate) struct Launch {
     pub(crate) env: Vec<(OsString, OsString)>,
     pub(crate) secrets: Vec<(Label, Vec<u8>)>,
     pub(crate) stop_timeout: Duration,
+    /// The soft limit that Wakeline had before it raised its own.
+    pub(crate) open_files: Option<u64>,
 }
 
 /// Which instance a process is.

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use rustix::process::{Signal, WaitOptions};
+use rustix::process::{Resource, Rlimit, Signal, WaitOptions, getrlimit, setrlimit};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Lines};
 use tokio::net::unix::pipe;
 use tokio::net::{UnixListener, UnixStream};
@@ -123,6 +123,10 @@ fn spawn(launch: &Launch, folder: &Folder, output: io::PipeWriter) -> Result<u32
         return Err(format!("run.dir {dir} is not a folder"));
     }
     let start = || {
+        setrlimit(
+            Resource::Nofile,
+            Rlimit { current: launch.open_files, ..getrlimit(Resource::Nofile) },
+        )?;
         let mut command = Command::new(if program.contains('/') {
             launch.dir.join(program)
         } else {

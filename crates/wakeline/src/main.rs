@@ -25,13 +25,6 @@ fn main() -> ExitCode {
         _ => run(Cli::parse()),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    // As in `wakeline logs app | head`: the reader has all that it wants.
-    if error
-        .downcast_ref::<std::io::Error>()
-        .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
-    {
-        return ExitCode::SUCCESS;
-    }
     eprintln!("error: {error:#}");
     ExitCode::FAILURE
 }

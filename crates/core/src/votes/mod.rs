@@ -58,7 +58,10 @@ impl Voters {
         let uses =
             |wanted: fn(&Signal) -> bool| workload.triggers.iter().any(|t| wanted(&t.signal));
         if uses(|signal| matches!(signal, Signal::Resource { .. })) {
-            ballot.measure = self.resources.get_or_insert_default().update(situation, now);
+            let resources = self.resources.get_or_insert_default();
+            let was_failing = resources.is_failing();
+            ballot.measure = resources.update(situation, now);
+            ballot.outage_ended = was_failing && !resources.is_failing();
         }
 
         let (mut feeds, mut windows) = (Vec::new(), Vec::new());

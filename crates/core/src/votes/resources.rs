@@ -51,6 +51,10 @@ impl Sample {
 }
 
 impl Resources {
+    pub(super) fn is_failing(&self) -> bool {
+        self.failure.is_some()
+    }
+
     /// Takes in a new measurement, and says whether the next one is due.
     pub(super) fn update(&mut self, situation: &Situation<'_>, now: &mut Now) -> bool {
         if running(situation).next().is_none() {

@@ -97,7 +97,11 @@ pub(super) fn history(durable: &Durable, seen: &Seen) -> wire::History {
 fn ended(instance: &Instance, durable: &Durable) -> Option<wire::Ended> {
     let Phase::Ended(ending) = &instance.phase else { return None };
     let lived = instance.launched.map(|launched| ending.at.since(launched));
-    let timeout = durable.revision(instance.revision).and_then(|revision| revision.run.timeout);
+    // With `busy`, its age does not tell how long it worked.
+    let timeout = durable
+        .revision(instance.revision)
+        .filter(|r| r.run.busy.is_none())
+        .and_then(|r| r.run.timeout);
     let outcome = match timeout.filter(|timeout| lived >= Some(*timeout)) {
         _ if !ending.stopped => ending.exit.to_string(),
         Some(timeout) => format!("{}, and {}", Failure::Timeout(timeout), ending.exit),

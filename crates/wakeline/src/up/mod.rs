@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use secrecy::SecretString;
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -102,12 +103,14 @@ async fn operate(
     leave_running: bool,
     traffic: &Runtime,
 ) -> anyhow::Result<()> {
-    let mut signals = Signals([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]);
+    // Nothing could take back the instances of `run`, so they end with its terminal.
+    let mut signals = Signals::listen(matches!(work, Work::Command(_)))?;
+    let (inherited_limit, most_connections) = raise_open_file_limit();
     let (listener, listen) = bind(network.listen, "--listen")?;
     let (admin_listener, admin_address) = bind(network.admin, "--admin")?;
-    let gateway = Gateway::new(network.trusted_proxies);
+    let gateway = Gateway::new(network.trusted_proxies, most_connections);
     let store = SqliteStore::open(&data_dir.0.join("store.sqlite"))?;
-    let engine = ProcessEngine::open(&data_dir.0.join("instances"))
+    let engine = ProcessEngine::open(&data_dir.0.join("instances"), inherited_limit)
         .await
         .context("cannot take back the instances")?;
     let controller = Controller::load(Parts {
@@ -176,16 +179,31 @@ async fn wind_down(controller: &Controller, leave_running: bool) {
     }
 }
 
-struct Signals([Signal; 2]);
+struct Signals(Vec<Signal>);
 
 impl Signals {
-    async fn next(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
+    fn listen(hangup_too: bool) -> std::io::Result<Self> {
+        let kinds = [SignalKind::interrupt(), SignalKind::terminate()]
+            .into_iter()
+            .chain(hangup_too.then(SignalKind::hangup));
+        kinds.map(signal).collect::<Result<_, _>>().map(Self)
     }
+
+    async fn next(&mut self) {
+        futures_util::future::select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv())))
+            .await;
+    }
+}
+
+/// Returns the soft limit as it was, and how many client connections the new one has room for.
+fn raise_open_file_limit() -> (Option<u64>, usize) {
+    let before = getrlimit(Resource::Nofile);
+    // macOS refuses "unlimited". Whatever limit results is the one to live within.
+    let _ =
+        setrlimit(Resource::Nofile, Rlimit { current: before.maximum.or(Some(1 << 16)), ..before });
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(1 << 20);
+    let for_instances = (limit / 4).min(2048);
+    (before.current, ((limit - for_instances) / 2) as usize)
 }
 
 fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<(TcpListener, SocketAddr)> {

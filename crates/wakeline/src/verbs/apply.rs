@@ -31,10 +31,9 @@ pub(super) async fn apply(client: &Client, apply: Apply) -> anyhow::Result<()> {
     };
     let applied: wire::Applied =
         client.json(Method::POST, "/v1/apply", serde_json::to_vec(&request)?).await?;
-    let printed = print_findings(&applied.findings, &sources, &mut std::io::stderr());
+    print_findings(&applied.findings, &sources, &mut std::io::stderr())?;
     let workloads =
         applied.workloads.context("nothing was applied, because of the errors above")?;
-    printed?;
 
     for wire::Accepted { id, change, revision } in &workloads {
         say!(

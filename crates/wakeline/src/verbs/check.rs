@@ -23,17 +23,17 @@ pub(crate) fn check(check: &Check) -> anyhow::Result<()> {
     let count = |severity| findings.iter().filter(|finding| finding.severity == severity).count();
     let (errors, warnings) = (count(Severity::Error), count(Severity::Warning));
     let summary = format!("{}, {}", counted(errors, "error"), counted(warnings, "warning"));
-    // The verdict comes first, so that a reader who has gone cannot turn a failure into a pass.
+
     let passed = errors == 0 && !(check.strict && warnings > 0);
-    let printed = match check.output.json {
+    match check.output.json {
         true => say!("{:#}", serde_json::json!({ "findings": findings })),
         false => print_findings(&findings, &sources, &mut io::stdout()),
-    };
+    }?;
     ensure!(passed, summary);
     if !check.output.json {
         say!("{}: {summary}", counted(manifest.workloads.len(), "workload"))?;
     }
-    Ok(printed?)
+    Ok(())
 }
 
 fn counted(count: usize, noun: &str) -> String {
@@ -59,7 +59,10 @@ pub(crate) fn print_findings(
 ) -> io::Result<()> {
     let color =
         to.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    findings.iter().try_for_each(|finding| {
+    let printed = findings.iter().try_for_each(|finding| {
         writeln!(to, "{}\n", wakeline_manifest::render(finding, sources, color))
-    })
+    });
+    printed.or_else(
+        |error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) },
+    )
 }

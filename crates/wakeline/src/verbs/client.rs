@@ -1,5 +1,6 @@
 //! Calls the admin API.
 
+use std::net::ToSocketAddrs;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,8 +36,16 @@ impl Client {
     pub(super) fn new(admin: Admin, data_dir: Option<PathBuf>) -> anyhow::Result<Self> {
         let data_dir = || DataDir::locate(data_dir.clone());
         let address = admin.address.map_or_else(|| data_dir()?.admin_address(), Ok)?;
+        // The stored token starts commands on this machine, so it goes nowhere else.
+        let token = match data_dir::given_token()? {
+            Some(token) => token,
+            None if data_dir()?.admin_address().is_ok_and(|own| is_same_place(&own, &address)) => {
+                data_dir()?.token()?
+            }
+            None => bail!("set WAKELINE_TOKEN to the token of the Wakeline at {address}"),
+        };
         let base = if address.contains("://") { address } else { format!("http://{address}") };
-        let token = data_dir::given_token()?.map_or_else(|| data_dir()?.token(), Ok)?;
+
         Ok(Self { http: Arc::default(), base: base.trim_end_matches('/').to_owned(), token })
     }
 
@@ -131,6 +140,12 @@ impl Client {
         };
         Ok(Handle { client: self, id: WorkloadId { namespace, name } })
     }
+}
+
+fn is_same_place(own: &str, given: &str) -> bool {
+    let resolved = given.trim_start_matches("http://").trim_end_matches('/').to_socket_addrs();
+    resolved
+        .is_ok_and(|mut found| found.any(|address| data_dir::reachable(address).to_string() == own))
 }
 
 impl Handle {

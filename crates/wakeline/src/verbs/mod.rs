@@ -7,17 +7,26 @@ mod secret;
 mod show;
 mod steer;
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 pub(crate) use self::check::{check, print_findings, read_sources};
 use self::client::Client;
 use crate::cli::{Remote, Report, Steer, Target};
 
-/// `println!` panics when the reader has gone. This returns the error.
+/// Like `println!`, but gives what [`print_line`] does.
 macro_rules! say {
-    ($($format:tt)*) => { std::io::Write::write_fmt(&mut std::io::stdout(), format_args!("{}\n", format_args!($($format)*))) };
+    ($($format:tt)*) => { $crate::verbs::print_line(format_args!($($format)*)).map(drop) };
 }
 use say;
+
+/// Says whether anyone is still reading. That nobody is must not change a verb's outcome.
+fn print_line(line: std::fmt::Arguments<'_>) -> io::Result<bool> {
+    match writeln!(io::stdout(), "{line}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        printed => printed.map(|()| true),
+    }
+}
 
 pub(crate) async fn remote(verb: Remote, data_dir: Option<PathBuf>) -> anyhow::Result<()> {
     let connect = |admin| Client::new(admin, data_dir.clone());

@@ -157,7 +157,9 @@ pub(super) async fn logs(handle: &Handle, follow: bool) -> anyhow::Result<()> {
                     serde_json::from_slice(&std::mem::take(&mut unfinished))?;
                 // An app may log what strangers send it, which must not steer the terminal.
                 let text = text.replace(|c: char| c.is_control() && c != '\t', "\u{fffd}");
-                say!("{time:.3} {instance} {text}")?;
+                if !super::print_line(format_args!("{time:.3} {instance} {text}"))? {
+                    return Ok(());
+                }
             }
         }
     }

@@ -130,7 +130,7 @@ fn run_serves_one_command_on_any_host_and_leaves_nothing() {
     let mut w = wakeline();
     w.start("run --idle 1m -- wakeline sample --port $PORT");
     let pid = w.get("anything", "/").pid();
-    assert_eq!(w.stop(Signal::INT).code(), Some(0));
+    assert_eq!(w.stop(Signal::HUP).code(), Some(0));
     assert!(!is_alive(pid));
     assert_eq!(std::fs::read_dir(w.path("data")).unwrap().count(), 0);
 }
@@ -154,4 +154,33 @@ fn a_secret_reaches_its_instance_as_a_file_and_is_shown_nowhere() {
     );
     w.cli("secret remove db").assert(0, "");
     w.cli("secret remove db").assert(1, "there is no secret db");
+}
+
+#[test]
+fn a_workload_that_is_deleted_and_applied_again_at_once_starts_afresh() {
+    let w =
+        applied("app: {run: {command: [APP, --ignore-term], stopTimeout: 1h}, scale: {max: 2}}");
+    let old = w.get("app", "/").pid();
+    for command in ["pause app --replicas 0", "delete app", "apply app.yaml"] {
+        w.cli(command).assert(0, "");
+    }
+    assert_ne!(w.get("app", "/").pid(), old);
+}
+
+#[test]
+fn the_stored_token_goes_only_to_the_wakeline_that_stored_it() {
+    let w = up(PLAIN);
+    w.cli(&format!("status --admin localhost:{}", w.admin.port())).assert(0, "asleep");
+    w.cli(&format!("status --admin {}", w.gateway)).assert(1, "set WAKELINE_TOKEN");
+}
+
+#[test]
+fn a_failed_rollout_fails_apply_even_if_nobody_reads_its_output() {
+    let w = applied("app: {run: {command: 'exit 1'}}");
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    assert_eq!(
+        w.command("apply app.yaml --wait").stdout(writer).output().unwrap().status.code(),
+        Some(1)
+    );
 }

@@ -162,3 +162,33 @@ fn an_instance_whose_shim_is_killed_is_replaced_and_not_left_running() {
     wait_for(|| is_alive(app), |alive| !alive);
     assert_ne!(w.get("app", "/").pid(), app);
 }
+
+#[test]
+fn a_burst_beyond_the_descriptor_limit_waits_its_turn_and_the_app_keeps_the_soft_limit() {
+    let mut w = wakeline();
+    w.write("wakeline.yaml", "app: {run: {command: 'ulimit -n >limit; until [ -e go ]; do sleep 0.02; done; wakeline sample'}}");
+    let (mut limited, plain) = (std::process::Command::new("sh"), w.command(""));
+    limited
+        .args(["-c", "ulimit -Sn 150; ulimit -Hn 200; exec wakeline up"])
+        .current_dir(w.path(""));
+    limited.envs(plain.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    w.launch(limited);
+    let requests: Vec<_> = (0..250).map(|_| w.send("app", "POST /echo", b"order")).collect();
+    w.wait("app", r#"{"held": 75}"#);
+    std::fs::write(w.path("go"), "").unwrap();
+    for mut request in requests {
+        assert_eq!(request.answer().verdict(), (200, None));
+    }
+    assert_eq!(std::fs::read_to_string(w.path("limit")).unwrap(), "150\n");
+}
+
+#[test]
+fn a_large_upload_that_is_refused_is_told_why() {
+    let w = up("app: {run: {command: [APP]}}");
+    w.cli("pause app --replicas 0").assert(0, "");
+    assert_eq!(
+        w.send("app", "POST /", &vec![0; 8 << 20]).answer().verdict(),
+        (503, Some("paused"))
+    );
+    assert_eq!(w.get(&"a.".repeat(200), "/").verdict(), (400, Some("bad-request")));
+}

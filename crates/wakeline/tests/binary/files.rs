@@ -121,3 +121,25 @@ fn an_instance_gets_its_variables_as_typed_and_none_of_wakelines_own() {
     }
     assert!(!seen.contains("WAKELINE_"));
 }
+
+#[test]
+fn a_rename_that_is_undone_in_time_gives_the_route_back() {
+    let workload = |name| {
+        format!(
+            "{name}: {{run: {{command: [APP, --name, {name}]}}, route: {{hosts: [shop.localhost]}}}}"
+        )
+    };
+    let w = up(&workload("old"));
+    w.write("wakeline.yaml", &workload("new")).wait_for_log("new is created");
+    w.write("wakeline.yaml", &workload("old")).wait_for_log("new is deleted");
+    assert!(w.get("shop", "/").text().contains("from old"));
+}
+
+#[test]
+fn taking_the_route_away_answers_what_is_held() {
+    let w = up("app: {run: {command: [sleep, 1000]}}");
+    let mut held = w.send("app", "GET /", b"");
+    w.wait("app", r#"{"held": 1}"#);
+    w.write("wakeline.yaml", "app: {run: {command: [sleep, 1000]}, route: false}");
+    assert_eq!(held.answer().status, 503);
+}

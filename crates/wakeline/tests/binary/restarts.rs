@@ -112,3 +112,12 @@ fn a_second_up_on_one_data_folder_is_refused() {
     w.cli("up").assert(1, "another Wakeline is already running on the data folder");
     w.cli("status").assert(0, "asleep");
 }
+
+#[test]
+fn an_upgraded_connection_does_not_hold_up_the_shutdown() {
+    let mut w = up("app: {run: {command: [APP]}}");
+    let mut socket = wakeline_testkit::Connection::open(w.gateway);
+    socket.send("app.localhost", "GET /", "Connection: Upgrade\r\nUpgrade: websocket\r\n", b"");
+    assert_eq!(socket.head().status, 101);
+    assert_eq!(w.stop(Signal::TERM).code(), Some(0));
+}

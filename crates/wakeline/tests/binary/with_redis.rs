@@ -289,7 +289,7 @@ fn an_outage_never_lowers_the_count_and_fallback_raises_it() {
     .join(",\n "));
     w.wait_for_reason("plain", "the secret redis is not set");
     w.cli_with_input("secret set redis", "swordfish").assert(0, "");
-    w.wait_for_reason("plain", "uthentication failed");
+    w.wait_for_reason("plain", "invalid username-password pair");
     w.cli_with_input("secret set redis", "hunter2").assert(0, "");
     push(&redis, 0..3);
     w.wait("plain", r#"{"ready": 3}"#);

@@ -1,0 +1,145 @@
+//! A fake platform, with a queue that its jobs work on.
+//!
+//! A revision's command says how it behaves: with `crash` it exits at once, with `hang` it never
+//! gets ready, and with `deaf` it ignores the stop signal.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use wakeline_core::*;
+
+pub(crate) struct Process {
+    pub(crate) instance: Instance,
+    pub(crate) run: Arc<Run>,
+    launches: Time,
+    listens: Time,
+    killed_at: Option<Time>,
+    /// When the message that it has taken will be done.
+    pub(crate) working_until: Option<Time>,
+    pub(crate) usage: Usage,
+}
+
+impl Process {
+    fn is(&self, quirk: &str) -> bool {
+        matches!(&self.run.program, Program::Shell(behaviour) if behaviour.contains(quirk))
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        matches!(self.instance.phase, Phase::Ended(_))
+    }
+
+    pub(crate) fn is_listening(&self, now: Time) -> bool {
+        self.instance.phase == Phase::Live
+            && now >= self.listens
+            && !self.is("hang")
+            && !self.is("crash")
+    }
+
+    pub(crate) fn end(&mut self, exit: Exit, at: Time) {
+        let stopped = self.instance.phase == Phase::Stopping;
+        (self.instance.phase, self.working_until) =
+            (Phase::Ended(Ending { at, exit, stopped }), None);
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Engine {
+    pub(crate) processes: BTreeMap<InstanceId, Process>,
+    pub(crate) started: Vec<Start>,
+    pub(crate) placement_time: Duration,
+    pub(crate) start_time: Duration,
+    pub(crate) work_time: Duration,
+    /// Messages that no job has taken.
+    pub(crate) queued: u32,
+    /// Of each instance, in percent.
+    pub(crate) cpu: f64,
+    pub(crate) memory: u64,
+}
+
+impl Engine {
+    pub(crate) fn alive(&self) -> impl Iterator<Item = &Process> {
+        self.processes.values().filter(|process| !process.has_ended())
+    }
+
+    pub(crate) fn usable(&self) -> u32 {
+        self.alive().filter(|process| process.instance.phase == Phase::Live).count() as u32
+    }
+
+    pub(crate) fn seen(&self) -> Seen {
+        Seen {
+            instances: self.processes.values().map(|process| process.instance.clone()).collect(),
+        }
+    }
+
+    pub(crate) fn depth(&self, includes_in_progress: bool) -> u32 {
+        self.queued
+            + self.alive().filter(|job| includes_in_progress && job.working_until.is_some()).count()
+                as u32
+    }
+
+    pub(crate) fn act(&mut self, action: &Action, now: Time) {
+        match action {
+            Action::Start(start) if !self.processes.contains_key(&start.id) => {
+                let Start { id, revision, run, trigger } = start.clone();
+                let address = Some(([127, 0, 0, 1], 1).into());
+                let instance =
+                    Instance { id, revision, trigger, address, launched: None, phase: Phase::Live };
+                let launches = now + self.placement_time;
+                let (listens, usage) = (launches + self.start_time, Usage::default());
+                self.processes.insert(
+                    id,
+                    Process {
+                        instance,
+                        run,
+                        launches,
+                        listens,
+                        killed_at: None,
+                        working_until: None,
+                        usage,
+                    },
+                );
+                self.started.push(start.clone());
+            }
+            Action::Start(_) => {}
+            Action::Stop(id) => {
+                if let Some(process) =
+                    self.processes.get_mut(id).filter(|p| p.instance.phase == Phase::Live)
+                {
+                    let patience =
+                        if process.is("deaf") { process.run.stop_timeout } else { Duration::ZERO };
+                    (process.instance.phase, process.killed_at) =
+                        (Phase::Stopping, Some(now + patience));
+                }
+            }
+            Action::Discard(id) => {
+                assert!(self.processes.remove(id).is_none_or(|process| process.has_ended()))
+            }
+        }
+    }
+
+    pub(crate) fn advance(&mut self, kind: Kind, now: Time, step: Duration) {
+        for process in self.processes.values_mut().filter(|process| !process.has_ended()) {
+            process.usage = Usage {
+                cpu: process.usage.cpu + step.mul_f64(self.cpu / 100.0),
+                memory_bytes: self.memory,
+            };
+            if process.killed_at.is_some_and(|at| now >= at) {
+                process.end(Exit::Signal(9), now);
+            } else if process.instance.launched.is_none() {
+                process.instance.launched = (now >= process.launches).then_some(now);
+            } else if process.is("crash") {
+                process.end(Exit::Code(1), now);
+            } else if process.working_until.is_some_and(|until| now >= until) {
+                process.end(Exit::Code(0), now);
+            } else if kind == Kind::Job
+                && self.queued > 0
+                && process.working_until.is_none()
+                && process.is_listening(now)
+            {
+                (self.queued, process.working_until) =
+                    (self.queued - 1, Some(now + self.work_time));
+            }
+        }
+    }
+}

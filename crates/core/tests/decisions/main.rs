@@ -1,0 +1,11 @@
+//! Runs `core` against a fake engine, gateway and clock: scripted cases first, then drawn ones.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod engine;
+mod promises;
+mod rules;
+mod schedules;
+mod simulation;
+mod workloads;
+mod world;

@@ -1,0 +1,185 @@
+//! What must hold after every decision, judged from outside: by the fake world, not by `core`'s own
+//! account of it.
+
+use std::collections::BTreeMap;
+
+use wakeline_core::*;
+
+use crate::workloads::seconds;
+use crate::world::World;
+
+#[derive(Default)]
+pub(crate) struct Promises {
+    desired: u32,
+    /// The count that a restart must not lower.
+    before_restart: Option<u32>,
+    last_routed: BTreeMap<InstanceId, Time>,
+    /// Whether each schedule is open, in the minute that was last asked about.
+    open: (i64, Vec<(Schedule, bool)>),
+    /// Since when some instance has burnt CPU above the target, in full view.
+    burning_since: Option<(InstanceId, Time)>,
+}
+
+impl Promises {
+    pub(crate) fn restarting(&mut self, desired: u32) {
+        self.before_restart.get_or_insert(desired);
+        (self.desired, self.burning_since) = (0, None);
+    }
+
+    pub(crate) fn check(&mut self, world: &World) {
+        let Some(seen) = &world.inputs.seen else {
+            return assert_eq!(
+                world.plan.actions,
+                [],
+                "it acted before it had heard from the engine"
+            );
+        };
+        let status = &world.plan.status;
+        let has_ended =
+            |id| seen.instances.iter().any(|i| i.id == id && matches!(i.phase, Phase::Ended(_)));
+        assert!(!status.instances.iter().any(|i| has_ended(i.id)), "only usable instances count");
+
+        for action in &world.plan.actions {
+            match action {
+                Action::Start(start) => check_start(world, start),
+                Action::Stop(id) => self.check_stop(world, *id),
+                Action::Discard(_) => {}
+            }
+        }
+        self.last_routed.extend(world.plan.routes.serving.iter().map(|(id, _)| (*id, world.now)));
+        let before_restart =
+            self.before_restart.take().map(|count| count.min(world.engine.usable()));
+        if world.workload.kind == Kind::Service && status.state != State::Paused {
+            let Scale { min, max, .. } = world.workload.scale;
+            assert!((min..=max).contains(&status.desired), "the count is out of bounds");
+            assert!(
+                status.desired >= before_restart.unwrap_or(0).min(max),
+                "a restart lowered the count"
+            );
+            assert!(
+                status.desired > 0 || world.inputs.demand.held == 0,
+                "a held request woke nothing"
+            );
+            self.check_votes(world);
+        } else {
+            self.burning_since = None;
+        }
+        self.desired = status.desired;
+    }
+
+    fn check_votes(&mut self, world: &World) {
+        let (desired, scale) = (world.desired(), &world.workload.scale);
+        for Trigger { name, signal } in &world.workload.triggers {
+            let owed =
+                match (signal, world.inputs.readings.get(name).map(|reading| &reading.outcome)) {
+                    (Signal::Cron { schedule, replicas }, _)
+                        if self.is_open(schedule, world.now) =>
+                    {
+                        *replicas
+                    }
+                    (Signal::Resource { resource: Resource::Cpu, percent }, _) => {
+                        u32::from(self.is_burning(world, *percent))
+                    }
+                    (Signal::Polled(polled), Some(Outcome::Value(value))) => {
+                        let Rule::PerInstance { target, .. } = polled.rule;
+                        (value / target).ceil() as u32
+                    }
+                    (Signal::Polled(_), _) if scale.fallback.is_none() => {
+                        assert!(
+                            desired >= self.desired.min(scale.max),
+                            "the count fell for want of data"
+                        );
+                        0
+                    }
+                    _ => 0,
+                };
+            assert!(
+                desired >= owed.min(scale.max),
+                "the vote of {name} for {owed} was lowered to {desired}"
+            );
+        }
+    }
+
+    fn is_open(&mut self, schedule: &Schedule, now: Time) -> bool {
+        let (minute, (known_minute, known)) = (now.as_micros() / 60_000_000, &mut self.open);
+        if std::mem::replace(known_minute, minute) != minute {
+            known.clear();
+        }
+        let found = known.iter().find(|(other, _)| other == schedule).map(|(_, open)| *open);
+        found.unwrap_or_else(|| known.push_mut((schedule.clone(), schedule.window(now).open)).1)
+    }
+
+    fn is_burning(&mut self, world: &World, target: f64) -> bool {
+        // Judged by the last decision's instances, since this one may be about to stop them.
+        let is_usable = |id: &InstanceId| {
+            world.engine.processes.get(id).is_some_and(|p| p.is_listening(world.now))
+        };
+        let mut staying = world
+            .plan
+            .status
+            .instances
+            .iter()
+            .filter(|i| i.standing == Standing::Ready)
+            .map(|i| i.id);
+        let visible = world.engine.cpu > target && world.now >= world.stale_until;
+        let known = self.burning_since.filter(|(id, _)| visible && is_usable(id));
+        self.burning_since = match known {
+            Some((id, _)) if staying.clone().any(|other| other == id) => known,
+            _ => staying.find(is_usable).filter(|_| visible).map(|id| (id, world.now)),
+        };
+        known.is_some_and(|(_, since)| world.now.since(since) > seconds(3.0))
+    }
+
+    fn check_stop(&self, world: &World, id: InstanceId) {
+        let Some(process) =
+            world.engine.processes.get(&id).filter(|p| p.instance.phase == Phase::Live)
+        else {
+            return;
+        };
+        assert!(
+            process.working_until.is_none() || world.now < world.stale_until,
+            "a job was stopped at its work"
+        );
+        if world.in_flight.iter().any(|(at, _)| *at == id) {
+            assert!(
+                world.now >= self.last_routed[&id] + world.workload.drain_timeout(),
+                "a busy instance was stopped"
+            );
+        }
+    }
+}
+
+fn check_start(world: &World, start: &Start) {
+    let (saved, Workload { kind, scale, rollout, .. }) = (&world.saved, &world.workload);
+    let revision = saved.revision(start.revision).expect("a revision started before it was saved");
+    let has_good = saved.revisions().any(|revision| revision.verdict == Verdict::Good);
+    let is_over = match revision.verdict {
+        Verdict::Pending | Verdict::Good => false,
+        Verdict::Failed(_) => has_good || revision != saved.newest(),
+        Verdict::Replaced => true,
+    };
+    assert!(!is_over, "revision {} started after its rollout was over", start.revision);
+
+    let is_new = |action: &&Action| matches!(action, Action::Start(start) if !world.engine.processes.contains_key(&start.id));
+    let new = world.plan.actions.iter().filter(is_new).count() as u32;
+
+    let restoring = (rollout.surge > 0 || scale.max > 1)
+        && has_good
+        && matches!(saved.newest().verdict, Verdict::Failed(_));
+    match kind {
+        _ if new == 0 => {}
+        Kind::Job => {
+            let leaving = world.plan.status.count(Standing::Draining)
+                + world.plan.status.count(Standing::Stopping);
+            assert!(
+                world.engine.usable() + new <= scale.max + leaving as u32,
+                "more jobs than max"
+            );
+        }
+        Kind::Service if restoring => {}
+        Kind::Service => assert!(
+            world.engine.alive().count() as u32 + new <= scale.max + rollout.surge,
+            "more instances than max and surge"
+        ),
+    }
+}

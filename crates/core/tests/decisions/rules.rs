@@ -1,0 +1,267 @@
+//! The rules that take a fake clock to show.
+
+use std::sync::Arc;
+
+use wakeline_core::*;
+
+use crate::workloads::{cron, job, queue, run, seconds, service, time};
+use crate::world::World;
+
+const HTTP: Signal = Signal::Http { concurrency: Some(1.0), rate: None };
+
+#[test]
+fn one_request_wakes_a_workload_that_scales_on_rate_however_long_it_has_slept() {
+    let mut world = World::new(service(5, [Signal::Http { concurrency: None, rate: Some(100.0) }]));
+    for (round, sleep) in (1..).zip([60.0, 45.0 * 60.0, 25.0 * 3600.0]) {
+        world.run(20.0);
+        assert_eq!(
+            (world.plan.status.state, world.plan.next),
+            (State::Asleep, None),
+            "sleep needs no timer"
+        );
+        world.now = world.now + seconds(sleep);
+        world.request(1, 0.1);
+        world.run(1.0);
+        assert_eq!((world.engine.started.len() as u32, world.answered), (round, round));
+    }
+}
+
+#[test]
+fn the_count_rises_in_one_step_and_falls_only_to_the_highest_of_the_down_window() {
+    let mut world = World::new(service(10, [HTTP]));
+    world.request(3, 20.0);
+    world.request(5, 3.0);
+    assert_eq!(world.counts(7.9), [8]);
+    assert_eq!(world.run(2.0).counts(15.0), [3]);
+    assert_eq!(world.run(2.0).counts(3.0), [1]);
+    assert_eq!(world.run(1.0).desired(), 0);
+}
+
+#[test]
+fn a_rise_takes_back_an_instance_that_is_still_draining() {
+    let mut world = World::new(service(2, [HTTP]));
+    world.command(Command::Pause(Some(2)));
+    world.run(1.0).request(2, 60.0);
+    world.run(1.0).command(Command::Pause(Some(1)));
+    assert_eq!(world.run(1.0).plan.status.count(Standing::Draining), 1);
+    world.command(Command::Resume);
+    assert_eq!(
+        (world.run(1.0).plan.status.count(Standing::Ready), world.engine.started.len()),
+        (2, 2)
+    );
+}
+
+#[test]
+fn missing_data_holds_the_count_and_the_idle_clock_restarts_when_it_is_back() {
+    for outage in [Outcome::NoData, Outcome::Failed("down".into())] {
+        let mut world = World::new(service(20, [queue(100.0, false)]));
+        world.engine.queued = 1000;
+        world.run(2.0).outage = Some(outage);
+        world.engine.queued = 0;
+        assert_eq!(world.counts(600.0), [10]);
+        assert!(matches!(world.plan.status.troubles[..], [Trouble::Blind { .. }]));
+        world.restart();
+        assert_eq!(world.run(0.1).counts(60.0), [10]);
+        world.outage = None;
+        assert_eq!(world.counts(5.0), [10]);
+        assert_eq!(world.counts(7.0), [10, 1, 0]);
+    }
+}
+
+#[test]
+fn fallback_wakes_for_a_failure_but_not_for_no_data_and_never_lowers_the_last_vote() {
+    let failed = Outcome::Failed("down".into());
+    for (queued, outage, expected) in [
+        (0, Outcome::NoData, vec![0]),
+        (0, failed.clone(), vec![0, 4]),
+        (7, failed, vec![7]),
+        (2, Outcome::NoData, vec![2, 4]),
+    ] {
+        let mut workload = service(10, [queue(1.0, false)]);
+        workload.scale.fallback = Some(Fallback { after: 3, replicas: 4 });
+        let mut world = World::new(workload);
+        world.engine.queued = queued;
+        world.run(2.0).outage = Some(outage);
+        assert_eq!(world.counts(120.0), expected);
+        world.restart();
+        assert_eq!(world.run(0.1).counts(120.0), expected[expected.len() - 1..]);
+    }
+}
+
+#[test]
+fn cpu_wakes_nothing_and_a_young_instance_cannot_raise_the_count() {
+    let mut world =
+        World::new(service(4, [Signal::Resource { resource: Resource::Cpu, percent: 50.0 }]));
+    world.engine.cpu = 90.0;
+    assert_eq!(world.counts(10.0), [0]);
+    world.request(1, 0.1);
+    assert_eq!(world.counts(29.0), [1]);
+    assert_eq!(world.counts(29.0), [1, 2]);
+    assert_eq!(world.counts(5.0), [2, 4]);
+    world.engine.cpu = 0.0;
+    assert_eq!(world.run(15.0).desired(), 0);
+}
+
+#[test]
+fn memory_raises_the_count_again_only_if_the_last_rise_lowered_the_mean() {
+    let mut world =
+        World::new(service(10, [Signal::Resource { resource: Resource::Memory, percent: 60.0 }]));
+    world.engine.memory = 90;
+    world.request(1, 0.1);
+    assert_eq!(world.counts(600.0), [1, 2]);
+    world.engine.memory = 70;
+    assert_eq!(world.counts(600.0), [2, 3]);
+}
+
+#[test]
+fn overlapping_windows_give_the_largest_count_and_no_edge_passes_through_zero() {
+    let windows = [
+        cron("0 9 * * *", "0 17 * * *", 2),
+        cron("0 17 * * *", "0 9 * * *", 1),
+        cron("0 12 * * *", "0 13 * * *", 5),
+    ];
+    let mut workload = service(5, windows);
+    (workload.scale.idle, workload.scale.down_window) = (seconds(0.0), seconds(0.0));
+    let mut world = World::at(time("2026-01-05T08:59:00Z"), workload);
+    assert_eq!(world.counts(8.1 * 3600.0), [1, 2, 5, 2, 1]);
+    assert!(
+        world.decisions < 600,
+        "a schedule is looked at once a minute, not {} times",
+        world.decisions
+    );
+}
+
+#[test]
+fn back_off_grows_and_is_at_most_two_seconds_while_a_request_is_held() {
+    let mut world = World::new(Workload { run: Arc::new(run("crash")), ..service(3, []) });
+    world.apply(Submission::Read, |workload| workload.scale.min = 3);
+    assert_eq!(world.run(0.5).engine.started.len(), 6, "the first replacement is immediate");
+    assert_eq!(world.run(60.0).engine.started.len(), 13);
+    world.request(1, 0.1);
+    assert_eq!((world.run(2.5).unanswered, world.plan.status.state), (1, State::Failing));
+}
+
+#[test]
+fn a_stop_timeout_equal_to_the_deadline_passes_and_a_greater_one_fails() {
+    for (stop_timeout, passes) in [(10.0, true), (10.5, false)] {
+        let mut workload = service(4, []);
+        (workload.scale.min, workload.rollout.deadline) = (4, Deadline::After(seconds(10.0)));
+        let version = |name| Arc::new(Run { stop_timeout: seconds(stop_timeout), ..run(name) });
+        let mut world = World::new(Workload { run: version("deaf 1"), ..workload });
+        world.run(5.0).apply(Submission::Applied, |workload| workload.run = version("deaf 2"));
+        assert_eq!(world.run(100.0).saved.newest().verdict == Verdict::Good, passes);
+    }
+}
+
+#[test]
+fn capacity_added_during_a_rollout_comes_from_the_good_revision_until_the_new_one_is_proven() {
+    let mut world = World::new(service(6, [HTTP]));
+    world.request(2, 100.0);
+    world.run(5.0).apply(Submission::Applied, |workload| workload.run = Arc::new(run("hang")));
+    world.run(1.0).request(3, 100.0);
+    let revisions: Vec<_> =
+        world.run(3.0).engine.started.iter().map(|start| start.revision.0).collect();
+    assert_eq!(revisions, [1, 1, 2, 1, 1, 1]);
+    world.restart();
+    assert_eq!(
+        (world.run(0.1).counts(4.0), world.engine.started.len()),
+        (vec![5], 6),
+        "the surge is not part of the count"
+    );
+}
+
+#[test]
+fn the_pool_stands_on_top_of_a_depth_that_includes_work_in_progress_and_below_one_that_does_not() {
+    for (includes_in_progress, expected) in [(true, 7), (false, 5)] {
+        let mut workload = job(80, includes_in_progress);
+        workload.scale.min = 2;
+        let mut world = World::new(workload);
+        (world.engine.work_time, world.engine.start_time) = (seconds(1000.0), seconds(3.0));
+        world.run(5.0).engine.queued = 5;
+        assert_eq!((world.run(60.0).engine.started.len(), world.engine.queued), (expected, 0));
+    }
+}
+
+#[test]
+fn a_job_that_never_takes_its_message_stops_counting_at_the_claim_timeout() {
+    let mut world = World::new(Workload { run: Arc::new(run("hang")), ..job(5, false) });
+    world.engine.queued = 1;
+    assert_eq!(world.run(14.0).engine.started.len(), 1);
+    assert_eq!(world.run(2.0).engine.started.len(), 2);
+}
+
+#[test]
+fn while_its_trigger_fails_only_the_pool_of_a_job_is_refilled() {
+    let mut workload = job(10, true);
+    workload.scale.min = 2;
+    let mut world = World::new(workload);
+    (world.engine.queued, world.engine.work_time) = (100, seconds(5.0));
+    world.run(2.0).outage = Some(Outcome::Failed("down".into()));
+    assert_eq!((world.engine.usable(), world.run(20.0).engine.usable()), (10, 2));
+}
+
+fn revisions(world: &World) -> Vec<u32> {
+    world.engine.alive().map(|process| process.instance.revision.0).collect()
+}
+
+#[test]
+fn a_restart_in_the_middle_of_a_rollout_starts_no_old_instance_again() {
+    let mut workload = service(20, []);
+    workload.scale.min = 6;
+    let mut world = World::new(workload);
+    world.run(5.0).apply(Submission::Applied, |workload| workload.run = Arc::new(run("sound 2")));
+    world.run(10.0).restart();
+    assert_eq!((revisions(world.run(10.0)), world.engine.started.len()), (vec![2; 6], 12));
+}
+
+fn pooled(behaviour: &str) -> Arc<Run> {
+    Arc::new(Run {
+        busy: Some("/busy".into()),
+        ready: Some("/ready".into()),
+        timeout: Some(seconds(10.0)),
+        ..run(behaviour)
+    })
+}
+
+#[test]
+fn an_idle_job_is_not_timed_and_is_kept_until_its_replacement_is_proven() {
+    let mut workload = Workload { run: pooled("sound"), ..job(5, false) };
+    workload.scale.min = 1;
+    let mut world = World::new(workload);
+    world.run(60.0).apply(Submission::Applied, |workload| workload.run = pooled("hang"));
+    assert_eq!((revisions(world.run(60.0)), world.engine.started.len()), (vec![1, 2], 2));
+    world.apply(Submission::Applied, |workload| workload.run = pooled("sound 3"));
+    assert_eq!(revisions(world.run(10.0)), [3]);
+}
+
+#[test]
+fn a_job_revision_is_failed_by_failing_always_and_not_by_one_bad_message() {
+    let mut world = World::new(job(5, false));
+    (world.engine.queued, world.engine.work_time) = (1, seconds(1.0));
+    world.run(5.0).apply(Submission::Applied, |workload| workload.run = Arc::new(run("sound 2")));
+    let mut fail_after = |lifetime| {
+        (world.engine.queued, world.engine.work_time) = (1, seconds(100.0));
+        while world.tick().engine.queued > 0 {}
+        let now = world.run(lifetime).now;
+        world
+            .engine
+            .processes
+            .values_mut()
+            .filter(|job| !job.has_ended())
+            .for_each(|job| job.end(Exit::Code(1), now));
+        world.run(1000.0).saved.newest().verdict.clone()
+    };
+    assert_eq!([fail_after(0.5), fail_after(3.0)], [Verdict::Pending, Verdict::Good]);
+    assert!(matches!(fail_after(3.0), Verdict::Failed(RolloutFailure::Instances(_))));
+}
+
+#[test]
+fn after_a_restart_a_fall_in_depth_is_not_put_down_to_a_job_that_is_long_at_work() {
+    let mut world = World::new(job(5, false));
+    (world.engine.queued, world.engine.work_time) = (1, seconds(1000.0));
+    world.run(60.0).restart();
+    for jobs in 2..=3 {
+        world.engine.queued = 1;
+        assert_eq!((world.run(3.0).engine.usable(), world.engine.queued), (jobs, 0));
+    }
+}

@@ -1,0 +1,206 @@
+//! Draws a workload and two minutes of trouble from a seed, with the promises checked throughout.
+//! Then everything is healed, and the workload has to settle.
+//!
+//! `SEEDS=17..18 cargo test -p wakeline-core drawn` replays one seed, and a wider range explores.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use wakeline_core::*;
+
+use crate::workloads::{cron, job, queue, run, seconds, service};
+use crate::world::World;
+
+const SEEDS: &str = "0..1000";
+/// The longest back-off, and the work that may have piled up behind it.
+const TIME_TO_SETTLE: f64 = 1500.0;
+
+#[test]
+fn drawn_faults_break_no_promise_and_the_workload_settles() {
+    let range = std::env::var("SEEDS").unwrap_or_else(|_| SEEDS.into());
+    let (first, end) = range.split_once("..").unwrap();
+    let fails = |&seed: &u64| {
+        let failed = std::panic::catch_unwind(|| simulate(&mut Rng::with_seed(seed))).is_err();
+        failed.then(|| println!("replay that with SEEDS={seed}..{}", seed + 1)).is_some()
+    };
+    let failed: Vec<_> =
+        (first.parse().unwrap()..end.parse().unwrap()).filter(fails).take(20).collect();
+    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
+}
+
+fn simulate(rng: &mut Rng) {
+    let mut world = World::new(draw_workload(rng));
+    // Each seed leaves some kinds of trouble out, so that runs differ in kind and not only in luck.
+    let rates = TROUBLE.map(|(rate, _)| if rng.u8(..3) == 0 { 0.0 } else { rate * rng.f64() });
+    for _ in 0..1200 {
+        for (rate, (_, trouble)) in rates.iter().zip(TROUBLE) {
+            if rng.f64() < *rate {
+                trouble(&mut world, rng);
+            }
+        }
+        world.tick();
+    }
+    heal(&mut world, rng);
+}
+
+fn draw_workload(rng: &mut Rng) -> Workload {
+    let max = rng.u32(1..=8);
+    let signals = [
+        Signal::Http { concurrency: Some(rng.u8(1..6).into()), rate: rng.bool().then_some(4.0) },
+        Signal::Resource { resource: Resource::Cpu, percent: 50.0 },
+        cron("1 8 * * *", "2 8 * * *", rng.u32(1..=max)),
+        queue(2.0, false),
+    ];
+    let mut workload = match rng.u8(..3) {
+        0 => job(max, rng.bool()),
+        _ => service(max, signals.into_iter().filter(|_| rng.bool())),
+    };
+    let Workload { kind, scale, rollout, route, .. } = &mut workload;
+    (scale.min, scale.wake) =
+        (if rng.bool() { 0 } else { rng.u32(..=max) }, rng.u32(1..=max.min(2)));
+    (scale.idle, scale.down_window) = (seconds(rng.u8(..10).into()), seconds(rng.u8(..10).into()));
+    scale.fallback = (*kind == Kind::Service && rng.u8(..4) == 0)
+        .then(|| Fallback { after: 2, replicas: rng.u32(..=max) });
+    rollout.surge = rng.u32(..3);
+    rollout.deadline =
+        rng.choice([Deadline::Unset, Deadline::Never, Deadline::After(seconds(8.0))]).unwrap();
+    route.iter_mut().for_each(|route| route.drain_timeout = seconds(5.0));
+    workload.run = draw_run(rng, workload.kind, "sound");
+    workload
+}
+
+fn draw_run(rng: &mut Rng, kind: Kind, behaviour: &str) -> Arc<Run> {
+    Arc::new(Run {
+        start_timeout: seconds(10.0),
+        stop_timeout: seconds(rng.u8(1..15).into()),
+        busy: (kind == Kind::Job && rng.bool()).then(|| "/busy".into()),
+        // Without it, a job that hangs cannot be told from one at work.
+        ready: (kind == Kind::Job && behaviour == "hang").then(|| "/ready".into()),
+        ..run(&format!("{behaviour} {}", rng.u32(..)))
+    })
+}
+
+type Trouble = fn(&mut World, &mut Rng);
+
+/// Each with its highest chance in one tick.
+const TROUBLE: [(f64, Trouble); 13] = [
+    (0.1, |world, rng| {
+        if world.workload.route.is_some() {
+            world.request(rng.u32(1..12), rng.f64() * rng.f64() * 10.0);
+        }
+    }),
+    (0.02, |world, rng| match world.workload.kind {
+        Kind::Job => world.engine.queued += rng.u32(1..6),
+        Kind::Service => world.engine.queued = rng.u32(..20).saturating_sub(10),
+    }),
+    (0.01, |world, rng| world.engine.cpu = rng.choice([0.0, 30.0, 90.0]).unwrap()),
+    (0.02, |world, rng| {
+        let engine = &mut world.engine;
+        [engine.placement_time, engine.start_time, engine.work_time] =
+            [2.0, 12.0, 6.0].map(|most| seconds(rng.f64().powi(3) * most));
+    }),
+    (0.02, |world, rng| {
+        let victims = world
+            .engine
+            .processes
+            .values_mut()
+            .filter(|process| !process.has_ended() && rng.u8(..3) == 0);
+        victims.for_each(|process| process.end(Exit::Signal(9), world.now));
+    }),
+    (0.005, |world, rng| world.engine.processes.retain(|_, _| rng.u8(..5) > 0)),
+    (0.01, |world, rng| world.stale_until = world.now + seconds(rng.f64() * 8.0)),
+    (0.005, |world, rng| world.orders_lost_until = world.now + seconds(rng.f64() * 3.0)),
+    (0.01, |world, rng| {
+        world.outage = rng
+            .choice([None, None, Some(Outcome::NoData), Some(Outcome::Failed("down".into()))])
+            .unwrap()
+    }),
+    (0.01, |world, rng| {
+        let behaviour = rng.choice(["sound", "deaf", "crash", "hang"]).unwrap();
+        let run = draw_run(rng, world.workload.kind, behaviour);
+        world.apply(if rng.bool() { Submission::Read } else { Submission::Applied }, |workload| {
+            workload.run = run
+        });
+    }),
+    (0.003, |world, rng| {
+        world.apply(Submission::Read, |workload| {
+            workload.scale.max = rng.u32(workload.scale.floor()..=8)
+        });
+    }),
+    (0.01, |world, rng| {
+        let commands = [
+            Command::Wake,
+            Command::Restart,
+            Command::Rollback,
+            Command::Resume,
+            Command::Resume,
+            Command::Pause(Some(rng.u32(..3))),
+        ];
+        world.command(rng.choice(commands).unwrap());
+    }),
+    (0.01, |world, _| world.restart()),
+];
+
+fn heal(world: &mut World, rng: &mut Rng) {
+    let (kind, engine) = (world.workload.kind, &mut world.engine);
+    (engine.placement_time, engine.start_time, engine.work_time) =
+        (seconds(0.0), seconds(0.3), seconds(0.5));
+    (engine.cpu, engine.queued) = (0.0, if kind == Kind::Job { engine.queued } else { 0 });
+    (world.outage, world.stale_until, world.orders_lost_until) = (None, world.now, world.now);
+    world.command(Command::Resume);
+    // Whatever is under way has to end by itself, even a rollout that cannot succeed.
+    settle(world, |world| {
+        let status = &world.plan.status;
+        status.rollout.is_none()
+            && status.count(Standing::Draining) + status.count(Standing::Stopping) == 0
+    });
+
+    let run = draw_run(rng, kind, "sound");
+    world.apply(Submission::Applied, |workload| {
+        (workload.run, workload.rollout.deadline) = (run, Deadline::Unset)
+    });
+    let (newest, min) = (world.saved.newest().number, world.workload.scale.min);
+    settle(world, |world| {
+        let is_current = |process: &crate::engine::Process| {
+            kind == Kind::Job || process.instance.revision == newest
+        };
+        let (alive, unqueued) =
+            (world.engine.alive().count() as u32, world.engine.depth(true) == 0);
+        // A job that lost the race for a message waits for the next, and is never stopped.
+        let at_rest = if kind == Kind::Job {
+            alive >= min
+        } else {
+            alive == min && world.saved.newest().verdict == Verdict::Good
+        };
+        at_rest
+            && unqueued
+            && world.plan.status.rollout.is_none()
+            && world.inputs.demand.held == 0
+            && world
+                .engine
+                .alive()
+                .all(|process| is_current(process) && process.is_listening(world.now))
+    });
+    let started = world.run(20.0).engine.started.len();
+    assert_eq!(world.run(20.0).engine.started.len(), started, "it keeps starting instances");
+
+    if kind == Kind::Service {
+        let (answered, unanswered) = (world.answered, world.unanswered);
+        world.request(3, 0.1);
+        world.run(2.0);
+        assert_eq!((world.answered, world.unanswered), (answered + 3, unanswered));
+    }
+}
+
+#[track_caller]
+fn settle(world: &mut World, is_settled: impl Fn(&World) -> bool) {
+    let deadline = world.now + seconds(TIME_TO_SETTLE);
+    while !is_settled(world.tick()) {
+        assert!(
+            world.now < deadline,
+            "it never settled: {:?}\n{:?}",
+            world.workload,
+            world.plan.status
+        );
+    }
+}

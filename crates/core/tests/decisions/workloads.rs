@@ -1,0 +1,69 @@
+//! Short ways to write workloads.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use wakeline_core::*;
+
+pub(crate) fn seconds(count: f64) -> Duration {
+    Duration::from_secs_f64(count)
+}
+
+/// The fake engine reads `behaviour`: see [`crate::engine`].
+pub(crate) fn run(behaviour: &str) -> Run {
+    Run {
+        memory_bytes: 100.try_into().ok(),
+        ..Run::new(Program::Shell(behaviour.into()), "/".into())
+    }
+}
+
+pub(crate) fn service(max: u32, signals: impl IntoIterator<Item = Signal>) -> Workload {
+    let run = run("sound");
+    let trigger = |(index, signal)| Trigger { name: format!("t{index}").parse().unwrap(), signal };
+    Workload {
+        id: WorkloadId { namespace: Name::default_namespace(), name: "app".parse().unwrap() },
+        kind: Kind::Service,
+        route: Some(Route::new(HostPattern::Any, &run)),
+        run: Arc::new(run),
+        scale: Scale {
+            max,
+            idle: seconds(10.0),
+            down_window: seconds(5.0),
+            poll: seconds(1.0),
+            ..Scale::default()
+        },
+        triggers: signals.into_iter().enumerate().map(trigger).collect(),
+        rollout: RolloutPolicy::for_max(max),
+    }
+}
+
+pub(crate) fn job(max: u32, includes_in_progress: bool) -> Workload {
+    Workload { kind: Kind::Job, route: None, ..service(max, [queue(1.0, includes_in_progress)]) }
+}
+
+pub(crate) fn queue(target: f64, includes_in_progress: bool) -> Signal {
+    let rule = Rule::PerInstance { target, activation: 0.0 };
+    Signal::Polled(Box::new(Polled {
+        kind: Label::built_in("queue"),
+        settings: Settings::new(),
+        rule,
+        includes_in_progress,
+    }))
+}
+
+pub(crate) fn schedule(zone: &str, start: &str, end: &str) -> Schedule {
+    let expression = |text: &str| text.to_owned().try_into().unwrap();
+    Schedule {
+        zone: zone.to_owned().try_into().unwrap(),
+        start: expression(start),
+        end: expression(end),
+    }
+}
+
+pub(crate) fn cron(start: &str, end: &str, replicas: u32) -> Signal {
+    Signal::Cron { schedule: Box::new(schedule("UTC", start, end)), replicas }
+}
+
+pub(crate) fn time(text: &str) -> Time {
+    text.parse::<jiff::Timestamp>().unwrap().into()
+}

@@ -1,0 +1,239 @@
+//! Drives `core` as the controller does. It decides only when an input changes or a plan asked it
+//! to, so a forgotten timer shows as something that never happens.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use wakeline_core::*;
+
+use crate::engine::Engine;
+use crate::promises::Promises;
+use crate::workloads::{seconds, time};
+
+pub(crate) const TICK: Duration = Duration::from_millis(100);
+
+pub(crate) struct World {
+    pub(crate) now: Time,
+    pub(crate) workload: Workload,
+    pub(crate) engine: Engine,
+    pub(crate) saved: Durable,
+    pub(crate) inputs: Inputs,
+    pub(crate) plan: Plan,
+    /// What every read gives, instead of the queue's depth.
+    pub(crate) outage: Option<Outcome>,
+    /// Until then the engine's picture is not refreshed.
+    pub(crate) stale_until: Time,
+    pub(crate) orders_lost_until: Time,
+    /// Each request's number, and how long it will take.
+    held: VecDeque<(u64, Duration)>,
+    pub(crate) in_flight: Vec<(InstanceId, Time)>,
+    pub(crate) answered: u32,
+    pub(crate) unanswered: u32,
+    pub(crate) decisions: u32,
+    memory: Memory,
+    promises: Promises,
+    rung: bool,
+}
+
+impl World {
+    pub(crate) fn new(workload: Workload) -> Self {
+        Self::at(time("2026-01-05T08:00:00Z"), workload)
+    }
+
+    pub(crate) fn at(now: Time, workload: Workload) -> Self {
+        let saved = Durable::new(Arc::clone(&workload.run), Cause::Apply, now);
+        let (mut memory, inputs) = (Memory::new(saved.clone()), Inputs::default());
+        Self {
+            plan: decide(&workload, &mut memory, &inputs, now),
+            engine: Engine::default(),
+            outage: None,
+            stale_until: now,
+            orders_lost_until: now,
+            held: VecDeque::new(),
+            in_flight: Vec::new(),
+            answered: 0,
+            unanswered: 0,
+            decisions: 0,
+            promises: Promises::default(),
+            rung: true,
+            now,
+            workload,
+            saved,
+            inputs,
+            memory,
+        }
+    }
+
+    pub(crate) fn desired(&self) -> u32 {
+        self.plan.status.desired
+    }
+
+    pub(crate) fn request(&mut self, count: u32, lasting: f64) {
+        for _ in 0..count {
+            self.inputs.demand.arrivals += 1;
+            self.held.push_back((self.inputs.demand.arrivals, seconds(lasting)));
+        }
+    }
+
+    pub(crate) fn apply(&mut self, how: Submission, change: impl FnOnce(&mut Workload)) {
+        change(&mut self.workload);
+        self.memory.submit(&self.workload.run, how, self.now);
+        self.decide();
+    }
+
+    pub(crate) fn command(&mut self, command: Command) {
+        if self.memory.command(&self.workload, command, self.now).is_ok() {
+            self.decide();
+        }
+    }
+
+    /// As after SIGKILL: only what was saved and what the engine has is left.
+    pub(crate) fn restart(&mut self) {
+        self.promises.restarting(self.desired());
+        let stored = serde_json::to_string(&self.saved).unwrap();
+        self.memory = Memory::new(serde_json::from_str(&stored).unwrap());
+        self.memory.submit(&self.workload.run, Submission::Read, self.now);
+        self.unanswered += (self.held.drain(..).count() + self.in_flight.drain(..).count()) as u32;
+        self.inputs = Inputs::default();
+        self.decide();
+    }
+
+    pub(crate) fn run(&mut self, duration: f64) -> &mut Self {
+        let end = self.now + seconds(duration);
+        while self.now < end {
+            self.tick();
+        }
+        self
+    }
+
+    /// The counts that are wanted in the next `duration`, each once for as long as it lasts.
+    pub(crate) fn counts(&mut self, duration: f64) -> Vec<u32> {
+        let ticks = 0..seconds(duration).div_duration_f64(TICK) as u32;
+        let mut counts: Vec<_> = ticks.map(|_| self.tick().desired()).collect();
+        counts.dedup();
+        counts
+    }
+
+    pub(crate) fn tick(&mut self) -> &mut Self {
+        self.now = self.now + TICK;
+        self.engine.advance(self.workload.kind, self.now, TICK);
+        self.inputs.demand.request_micros += self.in_flight.len() as u64 * TICK.as_micros() as u64;
+        for round in 0.. {
+            self.gather();
+            if !std::mem::take(&mut self.rung) && self.plan.next.is_none_or(|next| next > self.now)
+            {
+                break;
+            }
+            assert!(round < 100, "it never goes quiet: {:#?}", self.plan);
+            self.decide();
+        }
+        self
+    }
+
+    /// Brings the inputs up to date, and rings for whatever the real parts ring for.
+    fn gather(&mut self) {
+        let (now, engine) = (self.now, &self.engine);
+        if now >= self.stale_until {
+            let seen = Some(engine.seen());
+            self.rung |= std::mem::replace(&mut self.inputs.seen, seen.clone()) != seen;
+        }
+        let probe = |order: &ProbeOrder| {
+            let process = engine.processes.get(&order.id);
+            let busy = process.is_some_and(|process| process.working_until.is_some());
+            let ready = order
+                .ready
+                .as_ref()
+                .map(|_| process.is_some_and(|process| process.is_listening(now)));
+            (
+                order.id,
+                Probe {
+                    ready,
+                    activity: order.busy.as_ref().map(|_| Activity { asked: now, busy }),
+                },
+            )
+        };
+        let probes: BTreeMap<_, _> = self.plan.probes.iter().map(probe).collect();
+        self.rung |= std::mem::replace(&mut self.inputs.probes, probes.clone()) != probes;
+        self.serve();
+    }
+
+    fn serve(&mut self) {
+        let (now, routes, processes) = (self.now, &self.plan.routes, &self.engine.processes);
+        let was_used = self.held.len() + self.in_flight.len() > 0;
+        for (id, _) in self.in_flight.extract_if(.., |(id, ends)| {
+            *ends <= now || processes.get(id).is_none_or(|p| p.has_ended())
+        }) {
+            let broke = processes.get(&id).is_none_or(|process| process.has_ended());
+            *if broke { &mut self.unanswered } else { &mut self.answered } += 1;
+        }
+        let mut loads: BTreeMap<_, _> =
+            routes.serving.iter().map(|(id, _)| (*id, Load::default())).collect();
+        for (id, _) in &self.in_flight {
+            loads.entry(*id).or_default().in_flight += 1;
+        }
+        let open = routes
+            .serving
+            .iter()
+            .map(|(id, _)| *id)
+            .filter(|id| processes.get(id).is_some_and(|p| p.is_listening(now)));
+        while let Some(id) = open.clone().min_by_key(|id| loads[id].in_flight)
+            && let Some((_, lasting)) = self.held.pop_front()
+        {
+            loads.entry(id).or_default().in_flight += 1;
+            self.in_flight.push((id, now + lasting));
+        }
+        let refused = match routes.refusal {
+            Some(Refusal::Paused) => u64::MAX,
+            Some(Refusal::CannotStart { arrivals }) => arrivals,
+            None => 0,
+        };
+        while self.held.pop_front_if(|(number, _)| *number <= refused).is_some() {
+            self.unanswered += 1;
+        }
+
+        let demand = &mut self.inputs.demand;
+        self.rung |= demand.instances.keys().any(|id| !loads.contains_key(id));
+        (demand.at, demand.held, demand.instances) = (now, self.held.len() as u32, loads);
+        demand.last_use = if was_used { Some(now) } else { demand.last_use };
+        self.rung |= match routes.alarm {
+            Some(Alarm::ArrivalsAbove(level)) => demand.arrivals > level,
+            Some(Alarm::HeldAbove(level)) => demand.held > level,
+            None => false,
+        };
+    }
+
+    fn decide(&mut self) {
+        self.decisions += 1;
+        self.inputs.wall = self.now;
+        self.plan = decide(&self.workload, &mut self.memory, &self.inputs, self.now);
+        if let Some(durable) = self.plan.save.take() {
+            self.saved = durable;
+        }
+        let mut promises = std::mem::take(&mut self.promises);
+        promises.check(self);
+        self.promises = promises;
+
+        for action in self.plan.actions.iter().filter(|_| self.now >= self.orders_lost_until) {
+            self.engine.act(action, self.now);
+        }
+        for read in self.plan.reads.iter().filter(|read| read.since <= self.now) {
+            let trigger =
+                self.workload.triggers.iter().find(|trigger| trigger.name == read.trigger).unwrap();
+            let Signal::Polled(polled) = &trigger.signal else {
+                panic!("{trigger:?} is not polled")
+            };
+            let depth = Outcome::Value(self.engine.depth(polled.includes_in_progress).into());
+            let reading =
+                Reading { began: self.now, outcome: self.outage.clone().unwrap_or(depth) };
+            self.inputs.readings.insert(read.trigger.clone(), reading);
+            self.rung = true;
+        }
+        if self.plan.measure {
+            let usage =
+                self.engine.alive().map(|process| (process.instance.id, process.usage)).collect();
+            (self.inputs.measured, self.rung) =
+                (Some(Measured { at: self.now, usage: Ok(usage) }), true);
+        }
+    }
+}
