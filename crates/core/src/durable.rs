@@ -128,7 +128,7 @@ impl Durable {
     }
 
     /// Lets equal copies of `run`, as they come out of a store, share one allocation.
-    pub(crate) fn share(&mut self, run: &Arc<Run>) {
+    pub fn share(&mut self, run: &Arc<Run>) {
         for copy in [&mut self.submitted, &mut self.newest.run] {
             if copy == run {
                 *copy = Arc::clone(run);

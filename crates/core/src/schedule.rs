@@ -74,11 +74,18 @@ impl From<Zone> for String {
 }
 
 /// Five cron fields.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Expression {
     text: String,
     cron: Cron,
+}
+
+/// By text, because every decision compares schedules and comparing parsed ones is slow.
+impl PartialEq for Expression {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
 }
 
 impl TryFrom<String> for Expression {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use rusqlite::{Connection, Transaction, params};
 use secrecy::ExposeSecret;
 use serde_json::to_string as json;
-use wakeline_core::WorkloadId;
+use wakeline_core::{Definition, Durable, WorkloadId};
 use wakeline_io::{Change, Contents, SecretId, StoreError};
 
 /// The schema's version is the number of these that have run. A released one is never edited.
@@ -41,18 +41,21 @@ impl Database {
         Ok(Self { path: path.to_owned(), connection })
     }
 
-    pub(crate) fn load(&self) -> Result<Contents, StoreError> {
-        read(&self.connection).map_err(|error| failure("read", &self.path, &*error))
-    }
-
-    pub(crate) fn write(&mut self, changes: Vec<Change>) -> Result<(), StoreError> {
-        let commit = || -> Fallible<()> {
+    pub(crate) fn write(
+        &mut self,
+        mut changes: impl Iterator<Item = Change>,
+    ) -> Result<(), StoreError> {
+        let mut commit = || -> Fallible<()> {
             let transaction = self.connection.transaction()?;
-            changes.into_iter().try_for_each(|change| apply(&transaction, change))?;
+            changes.try_for_each(|change| apply(&transaction, change))?;
             Ok(transaction.commit()?)
         };
         commit().map_err(|error| failure("write to", &self.path, &*error))
     }
+}
+
+pub(crate) fn load(path: &Path) -> Result<Contents, StoreError> {
+    read(path).map_err(|error| failure("read", path, &*error))
 }
 
 fn failure(verb: &str, path: &Path, cause: &dyn Error) -> StoreError {
@@ -84,7 +87,9 @@ fn connect(path: &Path) -> Fallible<Connection> {
     Ok(connection)
 }
 
-fn read(connection: &Connection) -> Fallible<Contents> {
+fn read(path: &Path) -> Fallible<Contents> {
+    let connection = Connection::open(path)?;
+    connection.pragma_update(None, "cache_size", -256)?;
     let mut contents = Contents::default();
     let mut workloads = connection.prepare("SELECT name, definition, durable FROM workloads")?;
     let mut rows = workloads.query([])?;
@@ -94,8 +99,11 @@ fn read(connection: &Connection) -> Fallible<Contents> {
         let damaged = |error: serde_json::Error| {
             format!("the record of {name} is damaged at byte {}", error.column())
         };
-        let definition = serde_json::from_str(row.get_ref(1)?.as_str()?).map_err(damaged)?;
-        let durable = serde_json::from_str(row.get_ref(2)?.as_str()?).map_err(damaged)?;
+        let definition: Definition =
+            serde_json::from_str(row.get_ref(1)?.as_str()?).map_err(damaged)?;
+        let mut durable: Durable =
+            serde_json::from_str(row.get_ref(2)?.as_str()?).map_err(damaged)?;
+        durable.share(&definition.workload.run);
         contents.workloads.push((definition, durable));
     }
     let mut secrets = connection.prepare("SELECT namespace, name, value FROM secrets")?;

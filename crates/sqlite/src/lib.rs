@@ -1,10 +1,10 @@
-//! The store on one machine: a SQLite file, behind one thread.
+//! The store on one machine: a SQLite file, written by one thread.
 //!
 //! This API is internal to Wakeline and may change in any release.
 
 mod database;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use tokio::sync::{mpsc, oneshot};
@@ -16,66 +16,48 @@ use self::database::Database;
 const QUEUE: usize = 1024;
 
 pub struct SqliteStore {
-    requests: mpsc::Sender<Request>,
+    path: PathBuf,
+    writes: mpsc::Sender<Write>,
 }
 
-type Reply<T> = oneshot::Sender<Result<T, StoreError>>;
-
-enum Request {
-    Load(Reply<Contents>),
-    Write(Vec<Change>, Reply<()>),
-}
+type Write = (Vec<Change>, oneshot::Sender<Result<(), StoreError>>);
 
 impl SqliteStore {
     /// Creates the file if it is missing. One from a newer Wakeline is refused, untouched.
     pub fn open(path: &Path) -> Result<Self, StoreError> {
         let database = Database::open(path)?;
-        let (requests, queue) = mpsc::channel(QUEUE);
+        let (writes, queue) = mpsc::channel(QUEUE);
         std::thread::Builder::new()
             .name("store".into())
-            .spawn(|| serve(database, queue))
+            .spawn(|| write_all(database, queue))
             .map_err(|error| StoreError(format!("cannot start the store's thread: {error}")))?;
-        Ok(Self { requests })
-    }
-
-    async fn ask<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Result<T, StoreError> {
-        let (reply, answer) = oneshot::channel();
-        // If the thread is gone the reply is dropped with the request, which the next line reports.
-        let _ = self.requests.send(request(reply)).await;
-        answer.await.unwrap_or_else(|_| Err(StoreError("the store has shut down".into())))
+        Ok(Self { path: path.to_owned(), writes })
     }
 }
 
 #[async_trait]
 impl Store for SqliteStore {
+    /// It happens once, before anything else runs. Reading on the caller's thread lets the allocator
+    /// reuse the records' memory as soon as the caller is done with them.
     async fn load(&self) -> Result<Contents, StoreError> {
-        self.ask(Request::Load).await
+        database::load(&self.path)
     }
 
     async fn write(&self, changes: Vec<Change>) -> Result<(), StoreError> {
-        self.ask(|reply| Request::Write(changes, reply)).await
+        let (reply, answer) = oneshot::channel();
+        // If the thread is gone the reply is dropped with the request, which the next line reports.
+        let _ = self.writes.send((changes, reply)).await;
+        answer.await.unwrap_or_else(|_| Err(StoreError("the store has shut down".into())))
     }
 }
 
-fn serve(mut database: Database, mut queue: mpsc::Receiver<Request>) {
+fn write_all(mut database: Database, mut queue: mpsc::Receiver<Write>) {
     let mut batch = Vec::new();
     while queue.blocking_recv_many(&mut batch, QUEUE) > 0 {
-        let (mut changes, mut writers, mut readers) = (Vec::new(), Vec::new(), Vec::new());
-        for request in batch.drain(..) {
-            match request {
-                Request::Load(reply) => readers.push(reply),
-                Request::Write(more, reply) => {
-                    changes.extend(more);
-                    writers.push(reply);
-                }
-            }
-        }
-        let written = database.write(changes);
+        let (changes, writers): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
+        let written = database.write(changes.into_iter().flatten());
         for reply in writers {
             let _ = reply.send(written.clone());
-        }
-        for reply in readers {
-            let _ = reply.send(database.load());
         }
     }
 }

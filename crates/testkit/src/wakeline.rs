@@ -71,14 +71,18 @@ impl Wakeline {
     }
 
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(&self.binary);
+        self.wrapped(
+            &["wakeline"].into_iter().chain(arguments.split_whitespace()).collect::<Vec<_>>(),
+        )
+    }
+
+    /// Any command, in the folder and the environment that Wakeline gets.
+    pub fn wrapped(&self, words: &[&str]) -> Command {
+        let mut command = Command::new(words[0]);
         // Only the binary under test may be found by its name.
         let folder = self.binary.parent().unwrap().display();
         command.env_clear().env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()));
-        command
-            .args(arguments.split_whitespace())
-            .current_dir(self.dir.path())
-            .env("WAKELINE_DATA_DIR", "data");
+        command.args(&words[1..]).current_dir(self.dir.path()).env("WAKELINE_DATA_DIR", "data");
         command
     }
 

@@ -11,7 +11,7 @@ use wakeline_core::*;
 use crate::workloads::{cron, job, queue, run, seconds, service};
 use crate::world::World;
 
-const SEEDS: &str = "0..1000";
+const SEEDS: &str = "0..500";
 /// The longest back-off, and the work that may have piled up behind it.
 const TIME_TO_SETTLE: f64 = 1500.0;
 

@@ -167,12 +167,7 @@ fn an_instance_whose_shim_is_killed_is_replaced_and_not_left_running() {
 fn a_burst_beyond_the_descriptor_limit_waits_its_turn_and_the_app_keeps_the_soft_limit() {
     let mut w = wakeline();
     w.write("wakeline.yaml", "app: {run: {command: 'ulimit -n >limit; until [ -e go ]; do sleep 0.02; done; wakeline sample'}}");
-    let (mut limited, plain) = (std::process::Command::new("sh"), w.command(""));
-    limited
-        .args(["-c", "ulimit -Sn 150; ulimit -Hn 200; exec wakeline up"])
-        .current_dir(w.path(""));
-    limited.envs(plain.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    w.launch(limited);
+    w.launch(w.wrapped(&["sh", "-c", "ulimit -Sn 150; ulimit -Hn 200; exec wakeline up"]));
     let requests: Vec<_> = (0..250).map(|_| w.send("app", "POST /echo", b"order")).collect();
     w.wait("app", r#"{"held": 75}"#);
     std::fs::write(w.path("go"), "").unwrap();

@@ -1,0 +1,167 @@
+//! `cargo bench -p wakeline --bench speed [-- wake|proxy|sleepers]`
+//!
+//! Linux only. `proxy` needs two cores, and haproxy, wrk and taskset on `PATH`.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
+
+use std::net::{SocketAddr, TcpStream};
+use std::process::{Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use wakeline_process::Port;
+use wakeline_testkit::{Connection, Server, Signal, Wakeline};
+
+const BINARY: &str = env!("CARGO_BIN_EXE_wakeline");
+
+fn main() {
+    let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    for (name, benchmark) in [("wake", wake as fn()), ("proxy", proxy), ("sleepers", sleepers)] {
+        if chosen.is_empty() || chosen.iter().any(|word| word == name) {
+            benchmark();
+        }
+    }
+}
+
+fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
+}
+
+/// The time that all of a process's threads have spent on a CPU.
+fn cpu_seconds(pid: u32) -> f64 {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+    let stats =
+        threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("schedstat")).ok());
+    stats.map(|stat| stat.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9).sum()
+}
+
+fn megabytes(pid: u32, field: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let kibibytes = status.split(field).nth(1).unwrap().split_whitespace().next().unwrap();
+    kibibytes.parse::<f64>().unwrap() * 1024.0 / 1e6
+}
+
+fn wake() {
+    for (start_after, rounds) in [("0", 101), ("200ms", 41)] {
+        let mut w = Wakeline::new(BINARY);
+        w.write("wakeline.yaml", &format!("app: {{run: {{command: [wakeline, sample, --start-after, {start_after}]}}, scale: {{idle: 20ms}}}}"));
+        w.start("up");
+        let (mut direct, mut woken) = (Vec::new(), Vec::new());
+        for _ in 0..rounds {
+            w.wait("app", r#"{"state": "asleep", "draining": 0}"#);
+            // Both start from a machine at rest.
+            sleep(Duration::from_millis(200));
+            direct.push(first_answer_direct(start_after));
+            sleep(Duration::from_millis(50));
+            let began = Instant::now();
+            assert_eq!(w.get("app", "/").status, 200);
+            woken.push(began.elapsed().as_secs_f64() * 1e3);
+        }
+        let (direct, woken) = (median(direct), median(woken));
+        println!(
+            "wake, app waits {start_after}: direct {direct:.2} ms, woken {woken:.2} ms, added {:.2} ms",
+            woken - direct
+        );
+    }
+}
+
+fn first_answer_direct(start_after: &str) -> f64 {
+    let port = Port::free().unwrap();
+    let (address, began) = (SocketAddr::from(([127, 0, 0, 1], port.number)), Instant::now());
+    let mut command = Command::new(BINARY);
+    command.args(["sample", "--start-after", start_after, "--port", &port.number.to_string()]);
+    let mut app = command.stdout(Stdio::null()).spawn().unwrap();
+    while TcpStream::connect(address).is_err() {
+        assert!(began.elapsed() < wakeline_testkit::PATIENCE);
+        sleep(Duration::from_micros(50));
+    }
+    assert_eq!(Connection::open(address).send("app", "GET /", "", b"").answer().status, 200);
+    let elapsed = began.elapsed();
+    app.kill().and_then(|()| app.wait()).unwrap();
+    elapsed.as_secs_f64() * 1e3
+}
+
+/// Each proxy has core 0 to itself in its turn. The app and the load share core 1.
+fn proxy() {
+    let mut w = Wakeline::new(BINARY);
+    w.write(
+        "wakeline.yaml",
+        "app: {run: {command: [taskset, -c, 1, wakeline, sample]}, scale: {min: 1}}",
+    );
+    w.launch(w.wrapped(&["taskset", "-c", "0", "wakeline", "up"]));
+    let app =
+        w.wait("app", r#"{"ready": 1}"#)["instances"][0]["address"].as_str().unwrap().to_owned();
+    let config = format!(
+        "global\n nbthread 1\n maxconn 1000\ndefaults\n mode http\n timeout connect 5s\n timeout client 2m\n timeout server 2m\n \
+         option forwardfor\n http-reuse always\nlisten app\n bind 127.0.0.1:PORT\n server app {app}\n"
+    );
+    let haproxy =
+        Server::start("taskset -c 0 haproxy -db -f haproxy.cfg", &[("haproxy.cfg", &config)]);
+
+    let (mut ours, mut theirs, mut ratios) = (Vec::new(), Vec::new(), Vec::new());
+    for _ in 0..7 {
+        let pair = (
+            requests_per_cpu_second(w.pid(), w.gateway),
+            requests_per_cpu_second(haproxy.pid(), haproxy.address()),
+        );
+        ours.push(pair.0);
+        theirs.push(pair.1);
+        ratios.push(pair.0 / pair.1);
+    }
+    println!(
+        "proxy: Wakeline {:.0} and HAProxy {:.0} requests per CPU-second; ratios {ratios:.2?}, median {:.2}",
+        median(ours),
+        median(theirs),
+        median(ratios.clone())
+    );
+}
+
+fn requests_per_cpu_second(pid: u32, address: SocketAddr) -> f64 {
+    let before = cpu_seconds(pid);
+    let mut wrk = Command::new("taskset");
+    wrk.args([
+        "-c",
+        "1",
+        "wrk",
+        "-t1",
+        "-c64",
+        "-d3s",
+        "-H",
+        "Host: app.localhost",
+        &format!("http://{address}/"),
+    ]);
+    let report = String::from_utf8(wrk.output().unwrap().stdout).unwrap();
+    assert!(!report.contains("Non-2xx") && !report.contains("Socket errors"), "{report}");
+    let requests = report.split(" requests in").next().unwrap().rsplit(' ').next().unwrap();
+    requests.parse::<f64>().unwrap() / (cpu_seconds(pid) - before)
+}
+
+fn sleepers() {
+    let mut w = Wakeline::new(BINARY);
+    let workload = |n| {
+        format!(
+            "  app-{n}:\n    run:\n      command: [wakeline, sample, --name, app-{n}]\n    scale: {{max: 3, idle: 1m}}\n"
+        )
+    };
+    std::fs::write(
+        w.path("wakeline.yaml"),
+        format!("workloads:\n{}", (0..10_000).map(workload).collect::<String>()),
+    )
+    .unwrap();
+    for occasion in ["new data folder", "restart"] {
+        let began = Instant::now();
+        w.start("up");
+        let loaded = began.elapsed().as_secs_f64();
+        sleep(Duration::from_secs(1));
+        let before = cpu_seconds(w.pid());
+        sleep(Duration::from_secs(10));
+        let percent = (cpu_seconds(w.pid()) - before) * 10.0;
+        let (resident, peak) = (megabytes(w.pid(), "VmRSS:"), megabytes(w.pid(), "VmHWM:"));
+        println!(
+            "10,000 sleepers, {occasion}: loaded in {loaded:.2} s, {resident:.1} MB (peak {peak:.1}), {percent:.3}% of a core"
+        );
+        assert!(w.get("app-9999", "/").text().contains("app-9999"));
+        w.stop(Signal::TERM);
+    }
+}
