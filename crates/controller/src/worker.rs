@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use wakeline_core::{
     Action, Command, Definition, Durable, Event, Inputs, InstanceId, Memory, RevisionNumber,
-    Status, Submission, Time, Workload, decide,
+    Status, Submission, Time, Use, Workload, decide,
 };
 use wakeline_gateway::{Counters, Lane};
 use wakeline_io::{Bell, Change, Secrets, StoreError, clock};
@@ -16,6 +16,7 @@ use crate::errands::Errands;
 use crate::{Controller, Error};
 
 const ACT_TIMEOUT: Duration = Duration::from_secs(30);
+const CATCH_UP: Duration = Duration::from_millis(100);
 const SAVE_RETRY: Duration = Duration::from_secs(1);
 
 pub struct Worker {
@@ -84,6 +85,18 @@ impl Worker {
 
     pub fn view(&self) -> View {
         self.view.lock().clone()
+    }
+
+    /// Requests end without ringing the bell, so the last decision may still name some. This has it
+    /// made again, for a reader who would see the difference.
+    pub async fn catch_up(&self) {
+        let names_requests =
+            self.view().status.uses.iter().any(|cause| matches!(cause, Use::Requests { .. }));
+        if names_requests {
+            let stepped = self.stepped.notified();
+            self.bell.notify_one();
+            let _ = tokio::time::timeout(CATCH_UP, stepped).await;
+        }
     }
 
     pub fn traffic(&self) -> Counters {

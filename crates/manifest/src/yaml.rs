@@ -46,6 +46,13 @@ fn syntax_error(error: &ScanError, text: &str) -> (Span, Objection) {
             Objection::error("syntax", "", "this line is indented with a tab")
                 .help("YAML is indented with spaces")
         }
+        _ if line.contains('\u{a0}') => {
+            Objection::error("syntax", "", "this line has a no-break space")
+                .help("type a plain space instead")
+        }
+        _ if line.starts_with("```") => {
+            Objection::error("syntax", "", "this is a Markdown fence").help("remove the line")
+        }
         _ if line.contains("{{") => template(),
         _ => Objection::error("syntax", "", error.info()),
     };

@@ -138,6 +138,7 @@ fn each_lint_finds_its_mistake_and_lets_the_sound_case_pass() {
             "run: {command: x}, scale: {max: 2}, triggers: [{type: memory, value: 50}]",
             &["memory-without-size"],
         ),
+        ("kind: Job, run: {command: x, timeout: 1m}, scale: {min: 1}", &["invalid-value"]),
         ("run: {command: x}, route: false", &["never-wakes"]),
         ("run: {command: x}, route: 'no', scale: {min: 1}", &[]),
         ("run: {command: x, timeout: 1m}", &["not-applicable"]),
@@ -170,6 +171,7 @@ fn tabs_templates_depth_and_alias_bombs_are_named() {
     for (text, words) in [
         ("workloads:\n\tapp: {}".to_owned(), "indented with a tab"),
         ("workloads:\n  app: {{ .Values.app }}".to_owned(), "template"),
+        ("```yaml\nworkloads: {}".to_owned(), "Markdown fence"),
         ("[".repeat(100_000), "more than 64 levels"),
         (format!("x-0: &a0 x\n{bomb}"), "aliases expand"),
         ("workloads: &w {app: *w}".to_owned(), "inside the node that it names"),

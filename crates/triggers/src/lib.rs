@@ -89,3 +89,68 @@ const fn entry<Q: Question>() -> Entry {
         },
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use wakeline_core::{Rule, Setting};
+
+    use super::*;
+
+    /// `key=value` pairs, where the value `?` is a secret. Errors come as their keys.
+    fn check(kind: &str, settings: &str) -> Result<(f64, bool), Vec<&'static str>> {
+        let setting = |(key, value): (&str, &str)| match value {
+            "?" => (key.to_owned(), Setting::Secret("name".parse().unwrap())),
+            _ => (key.to_owned(), Setting::Text(value.to_owned())),
+        };
+        let settings =
+            settings.split(' ').filter_map(|pair| pair.split_once('=')).map(setting).collect();
+        match (types().iter().find(|known| known.kind == kind).unwrap().check)(&settings) {
+            Ok(Checked { rule: Rule::PerInstance { target, .. }, includes_in_progress }) => {
+                Ok((target, includes_in_progress))
+            }
+            Err(errors) => Err(errors.iter().map(|error| error.key).collect()),
+        }
+    }
+
+    #[test]
+    fn each_type_states_its_target_and_its_kind_of_depth() {
+        for (kind, settings, expected) in [
+            ("redis", "address=? listName=a", (5.0, false)),
+            ("redis", "host=::1 port=1 listName=a listLength=2", (2.0, false)),
+            ("redis-streams", "address=a:1 stream=s streamLength=3", (3.0, true)),
+            ("redis-streams", "address=a:1 stream=s consumerGroup=g", (5.0, true)),
+            ("redis-streams", "address=a:1 stream=s consumerGroup=g lagCount=4", (4.0, false)),
+            (
+                "prometheus",
+                "serverAddress=https://a/b query=up threshold=0.5 bearerToken=?",
+                (0.5, true),
+            ),
+        ] {
+            assert_eq!(check(kind, settings), Ok(expected), "{settings}");
+        }
+    }
+
+    #[test]
+    fn every_bad_setting_is_named() {
+        for (kind, settings, expected) in [
+            (
+                "redis",
+                "address=redis://a:1 listLength=0 timeout=500",
+                &["address", "listName", "listLength", "timeout"][..],
+            ),
+            ("redis", "address=a:1 port=2 listName=a listLength=?", &["port", "listLength"]),
+            (
+                "redis-streams",
+                "address=a:1 stream=s lagCount=1 streamLength=1",
+                &["consumerGroup", "streamLength"],
+            ),
+            (
+                "prometheus",
+                "serverAddress=http://u:p@a query=up password=p",
+                &["serverAddress", "username", "threshold"],
+            ),
+        ] {
+            assert_eq!(check(kind, settings), Err(expected.to_vec()), "{settings}");
+        }
+    }
+}

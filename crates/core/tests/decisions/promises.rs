@@ -1,7 +1,7 @@
 //! What must hold after every decision, judged from outside: by the fake world, not by `core`'s own
 //! account of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use wakeline_core::*;
 
@@ -14,6 +14,7 @@ pub(crate) struct Promises {
     /// The count that a restart must not lower.
     before_restart: Option<u32>,
     last_routed: BTreeMap<InstanceId, Time>,
+    stopped: BTreeSet<InstanceId>,
     /// Whether each schedule is open, in the minute that was last asked about.
     open: (i64, Vec<(Schedule, bool)>),
     /// Since when some instance has burnt CPU above the target, in full view.
@@ -130,7 +131,11 @@ impl Promises {
         known.is_some_and(|(_, since)| world.now.since(since) > seconds(3.0))
     }
 
-    fn check_stop(&self, world: &World, id: InstanceId) {
+    fn check_stop(&mut self, world: &World, id: InstanceId) {
+        // An order that was lost is repeated whatever has happened since.
+        if !self.stopped.insert(id) {
+            return;
+        }
         let Some(process) =
             world.engine.processes.get(&id).filter(|p| p.instance.phase == Phase::Live)
         else {

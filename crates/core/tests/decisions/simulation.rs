@@ -2,6 +2,7 @@
 //! Then everything is healed, and the workload has to settle.
 //!
 //! `SEEDS=17..18 cargo test -p wakeline-core drawn` replays one seed, and a wider range explores.
+//! `TRACE=1` shows every event and order.
 
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use wakeline_core::*;
 use crate::workloads::{cron, job, queue, run, seconds, service};
 use crate::world::World;
 
-const SEEDS: &str = "0..500";
+const SEEDS: &str = "0..1000";
 /// The longest back-off, and the work that may have piled up behind it.
 const TIME_TO_SETTLE: f64 = 1500.0;
 
@@ -162,7 +163,7 @@ fn heal(world: &mut World, rng: &mut Rng) {
     let (newest, min) = (world.saved.newest().number, world.workload.scale.min);
     settle(world, |world| {
         let is_current = |process: &crate::engine::Process| {
-            kind == Kind::Job || process.instance.revision == newest
+            (kind == Kind::Job && process.run.busy.is_none()) || process.instance.revision == newest
         };
         let (alive, unqueued) =
             (world.engine.alive().count() as u32, world.engine.depth(true) == 0);

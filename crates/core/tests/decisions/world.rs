@@ -2,7 +2,7 @@
 //! to, so a forgotten timer shows as something that never happens.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use wakeline_core::*;
@@ -12,6 +12,8 @@ use crate::promises::Promises;
 use crate::workloads::{seconds, time};
 
 pub(crate) const TICK: Duration = Duration::from_millis(100);
+
+static TRACE: LazyLock<bool> = LazyLock::new(|| std::env::var_os("TRACE").is_some());
 
 pub(crate) struct World {
     pub(crate) now: Time,
@@ -203,12 +205,31 @@ impl World {
         };
     }
 
+    fn trace(&self) {
+        let actions = self.plan.actions.iter().filter_map(|action| match action {
+            Action::Start(start) => {
+                Some(format!("start {} of revision {}", start.id, start.revision))
+            }
+            Action::Stop(id) => Some(format!("stop {id}")),
+            Action::Discard(_) => None,
+        });
+        let faults = [(self.stale_until, " (stale)"), (self.orders_lost_until, " (lost)")];
+        let faults: String =
+            faults.iter().filter(|(until, _)| self.now < *until).map(|(_, name)| *name).collect();
+        for line in self.plan.events.iter().map(ToString::to_string).chain(actions) {
+            println!("{:.1}{faults} {line}", self.now.timestamp());
+        }
+    }
+
     fn decide(&mut self) {
         self.decisions += 1;
         self.inputs.wall = self.now;
         self.plan = decide(&self.workload, &mut self.memory, &self.inputs, self.now);
         if let Some(durable) = self.plan.save.take() {
             self.saved = durable;
+        }
+        if *TRACE {
+            self.trace();
         }
         let mut promises = std::mem::take(&mut self.promises);
         promises.check(self);

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use wakeline_core::{Kind, Name, Objection, Workload, WorkloadId};
 
-use crate::field::{Field, Keys, Report};
+use crate::field::{Field, Keys, Report, closest};
 use crate::lints::{self, Subject};
 use crate::tree::{Node, Span, Value};
 use crate::{Options, Place};
@@ -93,7 +93,11 @@ fn workload(field: Field<'_>, options: Options<'_>) -> (Workload, Vec<String>) {
         "job" => Ok(Kind::Job),
         _ => Err("expected service or job"),
     });
-    let kind = kind.unwrap_or(Kind::Service);
+    // Checking a misspelt job as a service would only add false findings.
+    let meant_job = || {
+        matches!(field.get("kind")?.value(), Value::Scalar(text) if closest(text, &["job"]).is_some()).then_some(Kind::Job)
+    };
+    let kind = kind.or_else(meant_job).unwrap_or(Kind::Service);
 
     let run = run::read(field);
     let route = route::read(field, &name, kind, &run);

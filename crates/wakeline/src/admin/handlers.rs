@@ -35,7 +35,9 @@ pub(super) async fn list(
     Query(filter): Query<Filter>,
 ) -> Json<wire::Workloads> {
     let allows = |wanted: &Option<Name>, name| wanted.as_ref().is_none_or(|wanted| *wanted == name);
-    let workloads = api.controller.workers().into_iter().filter_map(|worker| {
+    let workers = api.controller.workers();
+    futures_util::future::join_all(workers.iter().map(|worker| worker.catch_up())).await;
+    let workloads = workers.into_iter().filter_map(|worker| {
         let view = worker.view();
         let WorkloadId { namespace, name } = view.definition.workload.id.clone();
         (allows(&filter.namespace, namespace) && allows(&filter.name, name))
@@ -48,7 +50,9 @@ pub(super) async fn explain(
     State(api): Shared,
     Path(id): Path<WorkloadId>,
 ) -> Answer<Json<wire::Explanation>> {
-    Ok(Json(views::explanation(&*find(&api, id)?, api.listen)))
+    let worker = find(&api, id)?;
+    worker.catch_up().await;
+    Ok(Json(views::explanation(&worker, api.listen)))
 }
 
 pub(super) async fn history(

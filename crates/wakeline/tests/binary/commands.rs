@@ -26,6 +26,7 @@ fn explain_says_what_keeps_a_workload_awake_and_when_it_will_sleep() {
         .assert(0, "in use by  requests (0 held, 1 in flight)")
         .assert(0, "10 per instance");
     drop(slow);
+    w.wait("app", r#"{"inFlight": 0}"#);
     w.wait_for_reason("app", "awake for 5m after a request");
     w.cli("explain app").assert(0, "next       down to 0 in ");
 }

@@ -1,5 +1,7 @@
 //! One decision, from inputs to plan: observe, vote, count, judge the rollout, place, order.
 
+mod report;
+
 use std::time::Duration;
 
 use crate::fleet::{Changes, Member, tally};
@@ -10,8 +12,8 @@ use crate::rollout::Case;
 use crate::time::Now;
 use crate::votes::{Ballot, Situation};
 use crate::{
-    Action, Blindness, Event, Evidence, Exit, Inputs, Kind, Memory, Phase, Plan, Progress, Reason,
-    Refusal, Routes, Seen, State, Status, Time, Trouble, Use, Verdict, Vote, Workload,
+    Action, Event, Exit, Inputs, Kind, Memory, Phase, Plan, Progress, Reason, Seen, Time, Use,
+    Vote, Workload,
 };
 
 /// How many ended instances keep their exit codes and logs: so many failed ones, and as many others.
@@ -238,114 +240,6 @@ impl Decision<'_> {
         let case =
             Case { workload: self.workload, inputs: self.inputs, fleet, backoff, changes, wanted };
         rollout.judge(&case, durable, &mut self.now, &mut self.events)
-    }
-
-    /// Whether instances keep failing, with none left that is known to work.
-    fn is_failing(&mut self) -> bool {
-        let Memory { backoff, durable, fleet, .. } = &*self.memory;
-        let settle = self.workload.rollout.settle;
-        backoff.streak(durable.target().number).is_some_and(|streak| streak.keeps_failing())
-            && !fleet.staying().any(|member| match member.ready_check(self.workload) {
-                Some(_) => member.is_ready(),
-                None => member.ready_for(settle, &mut self.now),
-            })
-    }
-
-    fn troubles(&self, votes: &[Vote], failing: bool, desired: u32) -> Vec<Trouble> {
-        let Memory { backoff, durable, fleet, jobs, unavailable_at_first, .. } = &*self.memory;
-        let (target, newest) = (durable.target(), durable.newest());
-        let mut troubles = Vec::new();
-        if let Some(streak) = backoff.streak(target.number) {
-            let last = streak.last.clone();
-            if failing {
-                troubles.push(Trouble::CannotStart(last));
-            } else if streak.rounds > 1 && tally(fleet.staying().filter(|m| m.is_ready())) < desired
-            {
-                troubles.push(Trouble::BackingOff { rounds: streak.rounds, last });
-            }
-        }
-        troubles.extend(jobs.is_futile().then_some(Trouble::FutileJobs));
-        if let Verdict::Failed(why) = &newest.verdict
-            && newest.number != target.number
-            && newest.run == durable.submitted
-        {
-            troubles.push(Trouble::RolledBack { failed: newest.number, why: why.clone() });
-        }
-        troubles.extend(votes.iter().filter_map(|vote| match &vote.evidence {
-            Evidence::Blind(Blindness::Unread) => None,
-            Evidence::Blind(blindness) | Evidence::Fallback(blindness) => {
-                Some(Trouble::Blind { trigger: vote.trigger.clone(), blindness: blindness.clone() })
-            }
-            _ => None,
-        }));
-        if *unavailable_at_first == Some(target.number) {
-            troubles.push(Trouble::UnavailableAtFirst);
-        }
-        troubles
-    }
-
-    fn routes(&self, desired: u32, failing: bool) -> Routes {
-        let Self { workload, inputs, .. } = *self;
-        let Memory { fleet, backoff, durable, voters, .. } = &*self.memory;
-        let ready = fleet.staying().filter(|member| member.is_ready() && workload.route.is_some());
-        let refusal = match backoff.streak(durable.target().number) {
-            // With no route, whatever is still held was let in before the route was taken away.
-            _ if durable.pause == Some(0) || workload.route.is_none() => Some(Refusal::Paused),
-            Some(streak) if failing && streak.never_gets_ready() => {
-                Some(Refusal::CannotStart { arrivals: streak.arrivals })
-            }
-            _ => None,
-        };
-        Routes {
-            serving: ready.filter_map(|member| Some((member.id, member.address?))).collect(),
-            refusal,
-            alarm: voters.alarm(&Situation { workload, inputs, fleet, count: desired }),
-        }
-    }
-
-    fn finish(&mut self, ruling: Ruling, ballot: Ballot, actions: Vec<Action>) -> Plan {
-        let Ruling { desired, reason, uses, sleeps_at, rollout } = ruling;
-        // A service shows its last failed wake while it sleeps. Jobs may only have met bad messages.
-        let failing = self.is_failing() && (desired > 0 || self.workload.kind == Kind::Service);
-        let routes = self.routes(desired, failing);
-        let troubles = self.troubles(&ballot.votes, failing, desired);
-
-        let Memory { fleet, durable, backoff, unsaved, .. } = &mut *self.memory;
-        let revision = durable.target().number;
-        let state = match desired {
-            _ if durable.pause.is_some() => State::Paused,
-            _ if failing => State::Failing,
-            0 => State::Asleep,
-            _ if fleet.staying().any(Member::is_ready) => State::Awake,
-            _ => State::Waking,
-        };
-        let status = Status {
-            state,
-            desired,
-            revision,
-            reason,
-            troubles,
-            votes: ballot.votes,
-            uses,
-            instances: fleet.members().map(Member::status).collect(),
-            failed: backoff.streak(revision).map_or(0, |streak| streak.failures),
-            rollout,
-            sleeps_at,
-        };
-        Plan {
-            save: std::mem::take(unsaved).then(|| durable.clone()),
-            routes,
-            actions,
-            probes: fleet
-                .members()
-                .filter_map(|member| member.probe_order(self.workload))
-                .collect(),
-            reads: Vec::new(),
-            measure: ballot.measure,
-            status,
-            events: std::mem::take(&mut self.events),
-            next: self.now.next,
-        }
     }
 }
 

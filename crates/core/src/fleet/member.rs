@@ -1,0 +1,199 @@
+//! One instance: what is known of it, and what is intended for it.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::time::Now;
+use crate::{
+    Action, Activity, Exit, Failure, Inputs, Instance, InstanceId, InstanceStatus, Label, Phase,
+    ProbeOrder, ReadyCheck, RevisionNumber, Run, Standing, Start, Time, Workload,
+};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Member {
+    pub(crate) id: InstanceId,
+    pub(crate) revision: RevisionNumber,
+    pub(crate) run: Arc<Run>,
+    pub(crate) trigger: Option<Label>,
+    pub(crate) address: Option<SocketAddr>,
+    pub(crate) launched: Option<Time>,
+    pub(crate) health: Health,
+    pub(crate) role: Role,
+    pub(crate) activity: Option<Activity>,
+    busy_since: Option<Time>,
+    pub(crate) was_ready: bool,
+    /// How many requests had arrived when it was ordered.
+    pub(crate) arrivals: u64,
+    /// Leaving for good, whatever it says about its work.
+    pub(super) dismissed: bool,
+    pub(super) seen: bool,
+    /// When it was last told to start or to stop, until the engine shows that it has.
+    pub(super) ordered: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Health {
+    /// Found running, and its first probe is still out.
+    Unknown,
+    Unready {
+        since: Time,
+    },
+    Ready {
+        since: Time,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Staying,
+    Draining { since: Time },
+    Signalled { at: Time },
+}
+
+impl Member {
+    pub(super) fn new(
+        id: InstanceId,
+        revision: RevisionNumber,
+        run: &Arc<Run>,
+        health: Health,
+    ) -> Self {
+        Self {
+            id,
+            revision,
+            run: Arc::clone(run),
+            trigger: None,
+            address: None,
+            launched: None,
+            health,
+            role: Role::Staying,
+            activity: None,
+            busy_since: None,
+            was_ready: false,
+            arrivals: 0,
+            dismissed: false,
+            seen: false,
+            ordered: None,
+        }
+    }
+
+    pub(crate) fn is_staying(&self) -> bool {
+        self.role == Role::Staying
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        matches!(self.health, Health::Ready { .. })
+    }
+
+    pub(crate) fn is_busy(&self) -> bool {
+        self.activity.is_some_and(|activity| activity.busy)
+    }
+
+    /// Whether a job that ended with `exit` did its work.
+    pub(crate) fn succeeded(&self, exit: &Exit) -> bool {
+        self.is_staying() && *exit == Exit::Code(0)
+    }
+
+    pub(crate) fn ready_for(&self, duration: Duration, now: &mut Now) -> bool {
+        matches!(self.health, Health::Ready { since } if now.passed(since + duration))
+    }
+
+    /// `None` where running is all that can be known.
+    pub(crate) fn ready_check(&self, workload: &Workload) -> Option<ReadyCheck> {
+        let connect = workload.route.is_some().then_some(ReadyCheck::Connect);
+        self.run.ready.clone().map(ReadyCheck::Http).or(connect)
+    }
+
+    pub(super) fn follow(
+        &mut self,
+        instance: &Instance,
+        workload: &Workload,
+        inputs: &Inputs,
+        now: Time,
+    ) {
+        self.seen = true;
+        self.address = instance.address;
+        match (&instance.phase, self.role) {
+            (Phase::Live, Role::Signalled { .. }) => {}
+            (Phase::Live, _) | (_, Role::Signalled { .. }) => self.ordered = None,
+            _ => (self.role, self.ordered) = (Role::Signalled { at: now }, None),
+        }
+        if self.launched.is_none() {
+            self.launched = instance.launched.map(|wall| now - inputs.wall.since(wall));
+            // Placement does not count toward the start timeout.
+            if let Health::Unready { since } = &mut self.health {
+                *since = now;
+            }
+        }
+
+        let probe = inputs.probes.get(&self.id).copied().unwrap_or_default();
+        self.activity = probe.activity;
+        self.busy_since = self.is_busy().then(|| self.busy_since.unwrap_or(now));
+        let (ready, since) = match (self.launched, self.ready_check(workload)) {
+            (None, _) => (Some(false), now),
+            (Some(launched), None) => (Some(true), launched),
+            // Otherwise a restart would take back the proof of every instance in a rollout.
+            (Some(launched), Some(_))
+                if self.health == Health::Unknown && probe.ready == Some(true) =>
+            {
+                (probe.ready, launched)
+            }
+            (Some(_), Some(_)) => (probe.ready, now),
+        };
+        self.health = match (self.health, ready) {
+            (Health::Ready { .. }, Some(true) | None)
+            | (Health::Unready { .. }, Some(false) | None)
+            | (Health::Unknown, None) => self.health,
+            (_, Some(true)) => Health::Ready { since },
+            (_, Some(false)) => Health::Unready { since },
+        };
+        self.was_ready |= self.is_ready();
+    }
+
+    pub(super) fn overdue(&self, now: &mut Now) -> Option<Failure> {
+        let launched = self.launched.filter(|_| self.is_staying())?;
+        let start_timeout = self.run.start_timeout;
+        if matches!(self.health, Health::Unready { since } if now.passed(since + start_timeout)) {
+            return Some(Failure::StartTimeout(start_timeout));
+        }
+        // A job that says when it is at work is not timed while it waits.
+        let began = if self.run.busy.is_some() { self.busy_since? } else { launched };
+        self.run.timeout.filter(|&timeout| now.passed(began + timeout)).map(Failure::Timeout)
+    }
+
+    /// Whether it is known to have no work, by answers that are newer than its drain.
+    pub(super) fn is_drained(&self, since: Time, inputs: &Inputs) -> bool {
+        let idle = self.activity.is_some_and(|activity| !activity.busy && activity.asked >= since);
+        let cannot_be_busy = self.run.busy.is_none() || self.launched.is_none() || self.dismissed;
+        !inputs.demand.instances.contains_key(&self.id) && (idle || cannot_be_busy)
+    }
+
+    pub(super) fn start_order(&self) -> Action {
+        let (run, trigger) = (Arc::clone(&self.run), self.trigger.clone());
+        Action::Start(Start { id: self.id, revision: self.revision, run, trigger })
+    }
+
+    pub(crate) fn probe_order(&self, workload: &Workload) -> Option<ProbeOrder> {
+        let (ready, busy) = (self.ready_check(workload), self.run.busy.clone());
+        let wanted = (ready.is_some() || busy.is_some())
+            && self.launched.is_some()
+            && !matches!(self.role, Role::Signalled { .. });
+        Some(ProbeOrder { id: self.id, address: self.address.filter(|_| wanted)?, ready, busy })
+    }
+
+    pub(crate) fn status(&self) -> InstanceStatus {
+        InstanceStatus {
+            id: self.id,
+            revision: self.revision,
+            trigger: self.trigger.clone(),
+            address: self.address,
+            standing: match self.role {
+                Role::Staying if self.is_ready() => Standing::Ready,
+                Role::Staying => Standing::Starting,
+                Role::Draining { .. } => Standing::Draining,
+                Role::Signalled { .. } => Standing::Stopping,
+            },
+            busy: self.is_busy(),
+        }
+    }
+}

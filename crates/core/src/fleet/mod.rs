@@ -1,0 +1,196 @@
+//! The instances of one workload, from the order to start until they are gone.
+
+mod member;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+pub(crate) use self::member::{Health, Member, Role};
+use crate::time::Now;
+use crate::{
+    Action, Durable, Event, Exit, Failure, Inputs, InstanceId, Kind, Label, Phase, Revision,
+    RevisionNumber, Seen, Time, Workload,
+};
+
+/// An order that has had no visible effect for this long is given again.
+const REPEAT_AFTER: Duration = Duration::from_secs(5);
+/// A cancelled start that the engine has not shown for this long never happened.
+const FORGET_AFTER: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Default)]
+pub(crate) struct Fleet {
+    members: BTreeMap<InstanceId, Member>,
+    newest_id: InstanceId,
+}
+
+/// What one look at the engine turned up.
+#[derive(Default)]
+pub(crate) struct Changes {
+    /// Whether a running instance appeared that was not ordered here.
+    pub(crate) found: bool,
+    pub(crate) ended: Vec<(Member, Exit)>,
+    pub(crate) failed: Vec<(Member, Failure)>,
+}
+
+impl Fleet {
+    pub(crate) fn members(&self) -> impl Iterator<Item = &Member> + Clone {
+        self.members.values()
+    }
+
+    /// The instances that count: starting or ready, and not on their way out.
+    pub(crate) fn staying(&self) -> impl Iterator<Item = &Member> + Clone {
+        self.members().filter(|member| member.is_staying())
+    }
+
+    pub(crate) fn staying_of(&self, revision: RevisionNumber) -> impl Iterator<Item = &Member> {
+        self.staying().filter(move |member| member.revision == revision)
+    }
+
+    pub(crate) fn newest_id(&self) -> InstanceId {
+        self.newest_id
+    }
+
+    pub(crate) fn observe(
+        &mut self,
+        workload: &Workload,
+        durable: &Durable,
+        seen: &Seen,
+        inputs: &Inputs,
+        now: &mut Now,
+    ) -> Changes {
+        let mut changes = Changes::default();
+        let mut exits: Vec<_> =
+            inputs.rejected.iter().map(|(id, why)| (*id, Exit::NotLaunched(why.clone()))).collect();
+        for instance in &seen.instances {
+            self.newest_id = self.newest_id.max(instance.id);
+            if let Phase::Ended(ending) = &instance.phase {
+                exits.push((instance.id, ending.exit.clone()));
+                continue;
+            }
+            let member = self.members.entry(instance.id).or_insert_with(|| {
+                changes.found |= instance.phase == Phase::Live;
+                let run = durable.revision(instance.revision).map_or(&workload.run, |r| &r.run);
+                let mut member = Member::new(instance.id, instance.revision, run, Health::Unknown);
+                member.trigger.clone_from(&instance.trigger);
+                member
+            });
+            member.follow(instance, workload, inputs, now.time);
+        }
+
+        let listed: BTreeSet<_> = seen.instances.iter().map(|instance| instance.id).collect();
+        for member in self.members().filter(|member| !listed.contains(&member.id)) {
+            if member.seen
+                || matches!(member.role, Role::Signalled { at } if now.passed(at + FORGET_AFTER))
+            {
+                exits.push((member.id, Exit::Lost));
+            }
+        }
+        for (id, exit) in exits {
+            let Some(member) = self.members.remove(&id) else { continue };
+            if member.is_staying() && (workload.kind == Kind::Service || !member.succeeded(&exit)) {
+                changes.failed.push((member.clone(), Failure::Exit(exit.clone())));
+            }
+            changes.ended.push((member, exit));
+        }
+
+        for member in self.members.values_mut() {
+            if let Some(failure) = member.overdue(now) {
+                (member.role, member.dismissed) = (Role::Draining { since: now.time }, true);
+                changes.failed.push((member.clone(), failure));
+            }
+        }
+        changes
+    }
+
+    pub(crate) fn launch(
+        &mut self,
+        revision: &Revision,
+        trigger: Option<Label>,
+        inputs: &Inputs,
+        now: Time,
+    ) -> InstanceId {
+        let id = self.newest_id.successor(now);
+        let mut member =
+            Member::new(id, revision.number, &revision.run, Health::Unready { since: now });
+        (member.trigger, member.arrivals) = (trigger, inputs.demand.arrivals);
+        self.members.insert(id, member);
+        self.newest_id = id;
+        id
+    }
+
+    pub(crate) fn drain(&mut self, id: InstanceId, now: Time) {
+        if let Some(member) = self.members.get_mut(&id).filter(|member| member.is_staying()) {
+            member.role = Role::Draining { since: now };
+        }
+    }
+
+    pub(crate) fn drain_all(&mut self, now: Time) {
+        for member in self.members.values_mut().filter(|member| member.is_staying()) {
+            member.role = Role::Draining { since: now };
+        }
+    }
+
+    /// Keeps up to `most` draining members that `wanted` accepts, and says how many it kept.
+    pub(crate) fn take_back(&mut self, most: u32, wanted: impl Fn(&Member) -> bool) -> u32 {
+        let draining = self.members.values_mut().filter(|member| {
+            matches!(member.role, Role::Draining { .. }) && !member.dismissed && wanted(member)
+        });
+        let mut taken = 0;
+        for member in draining.take(most as usize) {
+            member.role = Role::Staying;
+            taken += 1;
+        }
+        taken
+    }
+
+    /// Signals whoever has drained, and gives every order that is new or has had no effect.
+    pub(crate) fn orders(
+        &mut self,
+        workload: &Workload,
+        inputs: &Inputs,
+        now: &mut Now,
+        events: &mut Vec<Event>,
+    ) -> Vec<Action> {
+        let mut actions = Vec::new();
+        // No job is stopped when `max` is lowered, but one whose order was lost has to wait for room.
+        let mut room = match workload.kind {
+            Kind::Job => {
+                workload.scale.max.saturating_sub(tally(self.staying().filter(|job| job.seen)))
+            }
+            Kind::Service => u32::MAX,
+        };
+        for member in self.members.values_mut() {
+            if member.is_staying() && !member.seen {
+                let Some(left) = room.checked_sub(1) else { continue };
+                room = left;
+            }
+            if let Role::Draining { since } = member.role {
+                let drained = member.is_drained(since, inputs);
+                if drained || now.passed(since + workload.drain_timeout()) {
+                    events.extend((!drained).then_some(Event::DrainTimedOut(member.id)));
+                    member.role = Role::Signalled { at: now.time };
+                    member.ordered = Some(now.time - REPEAT_AFTER);
+                }
+            }
+            let due = match member.ordered {
+                Some(ordered) => now.passed(ordered + REPEAT_AFTER),
+                None => !member.seen,
+            };
+            if due {
+                member.ordered = Some(now.time);
+                now.look_again_in(REPEAT_AFTER);
+                match member.role {
+                    Role::Staying => actions.push(member.start_order()),
+                    Role::Draining { .. } => {}
+                    Role::Signalled { .. } => actions.push(Action::Stop(member.id)),
+                }
+            }
+        }
+        actions
+    }
+}
+
+/// Counts in the type that the model uses for instances.
+pub(crate) fn tally<T>(items: impl Iterator<Item = T>) -> u32 {
+    items.count().try_into().unwrap_or(u32::MAX)
+}
