@@ -9,10 +9,18 @@ use crate::{Failure, InstanceId, RevisionNumber, Time};
 
 const FIRST_DELAY: Duration = Duration::from_millis(250);
 const LONGEST_DELAY: Duration = Duration::from_mins(5);
-const LONGEST_DELAY_WHILE_HELD: Duration = Duration::from_secs(2);
+
 /// A replacement that stays ready this long clears the record.
 const STEADY_AFTER: Duration = Duration::from_secs(30);
 const ROUNDS_TO_GIVE_UP: u32 = 3;
+
+/// Who is waiting for the next try, which caps the delay.
+#[derive(Clone, Copy)]
+pub(crate) enum Waiting {
+    Nobody,
+    Messages,
+    Requests,
+}
 
 /// The wait after so many rounds. The first is free.
 pub(crate) fn delay(rounds: u32) -> Duration {
@@ -115,13 +123,18 @@ impl Backoff {
         revision: RevisionNumber,
         fleet: &Fleet,
         settle: Duration,
-        requests_held: bool,
+        waiting: Waiting,
         now: &mut Now,
     ) -> u32 {
         let Some(streak) = self.streak(revision).filter(|streak| streak.rounds > 1) else {
             return u32::MAX;
         };
-        let longest = if requests_held { LONGEST_DELAY_WHILE_HELD } else { LONGEST_DELAY };
+        let longest = match waiting {
+            Waiting::Nobody => LONGEST_DELAY,
+            // A run of bad messages must not hold up the good ones behind it for long.
+            Waiting::Messages => Duration::from_secs(10),
+            Waiting::Requests => Duration::from_secs(2),
+        };
         let mut replacements = streak.replacements(revision, fleet).peekable();
         if replacements.peek().is_none() {
             u32::from(now.passed(streak.round_ended + delay(streak.rounds).min(longest)))

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::backoff::{self, Backoff};
+use crate::backoff::{self, Backoff, Waiting};
 use crate::fleet::{Changes, Fleet, Health, Member, tally};
 use crate::time::Now;
 use crate::{
@@ -184,9 +184,21 @@ impl Jobs {
 
         let loudest =
             dispatch.votes.iter().filter(|vote| vote.active).max_by_key(|vote| vote.wants);
+        let waiting = tally(
+            fleet
+                .staying()
+                .filter(|job| job.run.busy.is_none() && self.is_waiting(job, workload, now)),
+        );
         let reason = match largest.map(|need| need.vote).or(loudest) {
             _ if durable.pause.is_some() || (missing > 0 && missing == pool_missing) => pool_reason,
             Some(vote) if missing > room => Reason::Capped { vote: vote.clone(), max: scale.max },
+            Some(vote)
+                if missing == 0
+                    && waiting > 0
+                    && !includes_in_progress(workload, &vote.trigger) =>
+            {
+                Reason::Awaiting { vote: vote.clone(), waiting }
+            }
             Some(vote) => Reason::Vote(vote.clone()),
             None if usable > pool => Reason::Working(usable),
             None => pool_reason,
@@ -250,7 +262,9 @@ impl Jobs {
         }
         let (revision, settle) =
             (dispatch.durable.target().number, dispatch.workload.rollout.settle);
-        dispatch.backoff.allowance(revision, fleet, settle, false, now)
+        let has_work = self.depths.values().any(|depth| depth.jobs > 0);
+        let waiting = if has_work { Waiting::Messages } else { Waiting::Nobody };
+        dispatch.backoff.allowance(revision, fleet, settle, waiting, now)
     }
 }
 

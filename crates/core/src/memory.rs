@@ -176,9 +176,10 @@ impl Memory {
                 self.revise(Arc::clone(&self.durable.target().run), Cause::Restart, wall);
             }
             Command::Rollback => {
-                let target = self.durable.target();
+                // From the newest, so that after a failed rollout it goes no further back than that did.
+                let newest = self.durable.newest();
                 let earlier = self.durable.revisions().rfind(|revision| {
-                    revision.verdict == Verdict::Good && revision.run != target.run
+                    revision.verdict == Verdict::Good && revision.run != newest.run
                 });
                 let earlier = earlier.ok_or(Refused::NothingEarlier)?;
                 self.revise(Arc::clone(&earlier.run), Cause::Rollback(earlier.number), wall);

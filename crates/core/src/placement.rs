@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::backoff::Backoff;
+use crate::backoff::{Backoff, Waiting};
 use crate::fleet::{Fleet, Health, Member, tally};
 use crate::time::Now;
 use crate::{Durable, Inputs, Revision, RevisionNumber, Time, Verdict, Workload};
@@ -98,8 +98,10 @@ impl Placement<'_> {
         missing -= fleet.take_back(missing, |member| member.revision == revision.number);
         missing = missing.min(room.saturating_sub(tally(fleet.members())));
         if missing > 0 {
-            let (settle, held) = (self.workload.rollout.settle, self.inputs.demand.held > 0);
-            let allowed = self.backoff.allowance(revision.number, fleet, settle, held, now);
+            let settle = self.workload.rollout.settle;
+            let waiting =
+                if self.inputs.demand.held > 0 { Waiting::Requests } else { Waiting::Nobody };
+            let allowed = self.backoff.allowance(revision.number, fleet, settle, waiting, now);
             for _ in 0..missing.min(allowed) {
                 fleet.launch(revision, None, self.inputs, now.time);
             }

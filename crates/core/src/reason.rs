@@ -80,6 +80,11 @@ pub enum Reason {
     Minimum(u32),
     Idle(Duration),
     Unused,
+    /// The messages are left to jobs that have not been seen to take one yet.
+    Awaiting {
+        vote: Vote,
+        waiting: u32,
+    },
     /// Jobs are running, and no more are needed.
     Working(u32),
 }
@@ -88,6 +93,8 @@ pub enum Reason {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Trouble {
     CannotStart(Failure),
+    JobsKeepFailing(Failure),
+    Replacing(Failure),
     BackingOff { rounds: u32, last: Failure },
     FutileJobs,
     Blind { trigger: Label, blindness: Blindness },
@@ -229,6 +236,10 @@ impl fmt::Display for Reason {
             Self::Minimum(min) => write!(f, "scale.min is {min}"),
             Self::Idle(idle) => write!(f, "idle for {}", Human(*idle)),
             Self::Unused => f.write_str("nothing needs it"),
+            Self::Awaiting { vote, waiting } => write!(
+                f,
+                "{vote}, and {waiting} may still take a message within scale.claimTimeout"
+            ),
             Self::Working(count) => write!(f, "{count} running, and no more are needed"),
         }
     }
@@ -238,6 +249,8 @@ impl fmt::Display for Trouble {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::CannotStart(last) => write!(f, "cannot start: the last instance {last}"),
+            Self::JobsKeepFailing(last) => write!(f, "jobs keep failing: the last {last}"),
+            Self::Replacing(last) => write!(f, "an instance {last}"),
             Self::BackingOff { rounds, last } => {
                 write!(f, "backing off after {rounds} failed rounds: the last instance {last}")
             }

@@ -6,8 +6,8 @@ use crate::backoff::Backoff;
 use crate::fleet::{Changes, Fleet, Member, Role, tally};
 use crate::time::Now;
 use crate::{
-    Deadline, Durable, Event, Exit, Inputs, InstanceId, Kind, Phase, Progress, RevisionNumber,
-    RolloutFailure, Time, Verdict, Workload,
+    Deadline, Durable, Event, Exit, Failure, Inputs, InstanceId, Kind, Phase, Progress,
+    RevisionNumber, RolloutFailure, Time, Verdict, Workload,
 };
 
 const SHORTEST_UNSET_DEADLINE: Duration = Duration::from_mins(10);
@@ -17,6 +17,8 @@ const KILL_ALLOWANCE: Duration = Duration::from_secs(2);
 #[derive(Debug, Default)]
 pub(crate) struct Rollout {
     trial: Option<Trial>,
+    /// A trial of jobs lapses whenever none is running, and is not news when it goes on.
+    announced: Option<RevisionNumber>,
     /// A revision to try even though the workload sleeps.
     pub(crate) requested: Option<RevisionNumber>,
 }
@@ -71,7 +73,13 @@ impl Rollout {
         let unproven =
             durable.target().number == revision && durable.target().verdict != Verdict::Good;
         let previous = self.trial.take().filter(|trial| trial.revision == revision);
-        let streak = case.backoff.streak(revision).filter(|streak| streak.keeps_failing());
+        // While nothing serves, a start that has hung once is not given two more tries.
+        let is_outage = workload.kind == Kind::Service
+            && durable.has_earlier_good()
+            && !fleet.staying().any(Member::is_ready);
+        let streak = case.backoff.streak(revision).filter(|streak| {
+            streak.keeps_failing() || (is_outage && matches!(streak.last, Failure::StartTimeout(_)))
+        });
         let mut failure = streak.map(|streak| RolloutFailure::Instances(streak.last.clone()));
         if !unproven {
             // A job can outlast `settle` and still always fail, so its proof is only on loan.
@@ -108,7 +116,8 @@ impl Rollout {
 
         if failure.is_none() && wanted > 0 {
             let trial = self.trial.insert(previous.unwrap_or_else(|| {
-                events.extend(replaces.then_some(Event::RolloutBegan(revision)));
+                let is_news = replaces && self.announced.replace(revision) != Some(revision);
+                events.extend(is_news.then_some(Event::RolloutBegan(revision)));
                 Trial {
                     revision,
                     began: now.time,

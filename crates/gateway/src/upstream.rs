@@ -2,12 +2,15 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::pin::Pin;
 use std::sync::{Arc, Weak};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use wakeline_core::InstanceId;
@@ -52,7 +55,7 @@ impl Upstream {
     pub(crate) async fn connect(&self) -> io::Result<Connection> {
         let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(self.address)).await??;
         stream.set_nodelay(true)?;
-        let handshake = http1::Builder::new().writev(false).handshake(TokioIo::new(stream));
+        let handshake = http1::Builder::new().writev(false).handshake(TokioIo::new(Wire(stream)));
         let (connection, driver) = handshake.await.map_err(io::Error::other)?;
         tokio::spawn(driver.with_upgrades());
         Ok(connection)
@@ -111,5 +114,37 @@ impl Drop for Exchange {
                 }
             });
         }
+    }
+}
+
+/// An app may answer an upload early, with 401 or 413, and hang up. hyper would give up at the failed
+/// write and never read that answer, so here it is reading alone that reports a broken connection.
+struct Wire(TcpStream);
+
+impl AsyncRead for Wire {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_read(cx, buf)
+    }
+}
+
+impl AsyncWrite for Wire {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(cx, buf).map(|written| written.or(Ok(buf.len())))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(cx)
     }
 }

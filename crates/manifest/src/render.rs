@@ -46,7 +46,10 @@ fn mask(line: &str) -> String {
     let is_name = |c: char| c.is_ascii_alphanumeric() || "_-\"' ".contains(c);
     let value_after = |(at, _): (usize, &str)| {
         let end = at + lower[at..].find(|c| !is_name(c))?;
-        lower[end..].starts_with([':', '=']).then_some(end + 1)
+        // These two keys hold the names of secrets.
+        let is_whole_key = lower[..at].chars().next_back().is_none_or(|c| " {".contains(c));
+        let holds_names = is_whole_key && matches!(&line[at..end], "secrets" | "secret");
+        (lower[end..].starts_with([':', '=']) && !holds_names).then_some(end + 1)
     };
     let values =
         SENSITIVE.iter().flat_map(|word| lower.match_indices(word)).filter_map(value_after);

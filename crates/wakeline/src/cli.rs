@@ -65,7 +65,7 @@ pub(crate) enum Remote {
     Wake(Steer),
     /// Replace a workload's instances, by a rollout
     Restart(Steer),
-    /// Roll out the last good revision that differs from the present one
+    /// Roll out the last good revision that differs from the newest
     Rollback(Steer),
     /// Hold a workload at one count, whatever its triggers say
     Pause {

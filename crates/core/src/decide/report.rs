@@ -26,14 +26,15 @@ impl Decision<'_> {
         let mut troubles = Vec::new();
         if let Some(streak) = backoff.streak(target.number) {
             let last = streak.last.clone();
-            if failing {
-                troubles.push(Trouble::CannotStart(last));
-            } else if streak.rounds > 1 && tally(fleet.staying().filter(|m| m.is_ready())) < desired
-            {
-                troubles.push(Trouble::BackingOff { rounds: streak.rounds, last });
-            }
+            let is_short = tally(fleet.staying().filter(|m| m.is_ready())) < desired;
+            troubles.extend(match (self.workload.kind, streak.rounds) {
+                (Kind::Service, _) if failing => Some(Trouble::CannotStart(last)),
+                (Kind::Job, _) if failing => Some(Trouble::JobsKeepFailing(last)),
+                (_, 1) => is_short.then_some(Trouble::Replacing(last)),
+                (_, rounds) => is_short.then_some(Trouble::BackingOff { rounds, last }),
+            });
         }
-        troubles.extend(jobs.is_futile().then_some(Trouble::FutileJobs));
+        troubles.extend((jobs.is_futile() && desired > 0).then_some(Trouble::FutileJobs));
         if let Verdict::Failed(why) = &newest.verdict
             && newest.number != target.number
             && newest.run == durable.submitted

@@ -265,3 +265,16 @@ fn after_a_restart_a_fall_in_depth_is_not_put_down_to_a_job_that_is_long_at_work
         assert_eq!((world.run(3.0).engine.usable(), world.engine.queued), (jobs, 0));
     }
 }
+
+#[test]
+fn with_nothing_serving_one_hung_start_ends_the_rollout_and_rollback_goes_no_further() {
+    let mut workload = service(1, []);
+    workload.scale.min = 1;
+    let mut world = World::new(workload);
+    world.run(5.0).apply(Submission::Applied, |workload| workload.run = Arc::new(run("sound 2")));
+    world.run(5.0).apply(Submission::Applied, |workload| workload.run = Arc::new(run("hang")));
+    assert_eq!(revisions(world.run(299.0)), [3]);
+    assert_eq!(revisions(world.run(3.0)), [2]);
+    world.command(Command::Rollback);
+    assert_eq!(world.saved.newest().cause, Cause::Rollback(RevisionNumber(2)));
+}

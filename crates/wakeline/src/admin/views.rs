@@ -105,6 +105,9 @@ fn ended(instance: &Instance, durable: &Durable) -> Option<wire::Ended> {
     let outcome = match timeout.filter(|timeout| lived >= Some(*timeout)) {
         _ if !ending.stopped => ending.exit.to_string(),
         Some(timeout) => format!("{}, and {}", Failure::Timeout(timeout), ending.exit),
+        None if matches!(ending.exit, Exit::Code(0) | Exit::Signal(15)) => {
+            "stopped when told to".to_owned()
+        }
         None => format!("was told to stop, and {}", ending.exit),
     };
     Some(wire::Ended {

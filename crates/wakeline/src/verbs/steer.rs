@@ -31,7 +31,12 @@ pub(super) async fn wake(handle: &Handle, wait: bool) -> anyhow::Result<()> {
 /// For the verbs that make a revision.
 pub(super) async fn revise(handle: &Handle, verb: &str, wait: bool) -> anyhow::Result<()> {
     let revision = handle.steer(verb).await?.revision;
-    say!("{} rolls out revision {revision}", handle.id)?;
+    let made = handle.history().await?.revisions.into_iter().find(|made| made.revision == revision);
+    say!(
+        "{} is revised (revision {revision}, by {})",
+        handle.id,
+        made.as_ref().map_or(verb, |made| &made.cause)
+    )?;
     if wait { await_rollout(handle, revision).await } else { Ok(()) }
 }
 

@@ -123,3 +123,14 @@ fn forwarded_headers_are_believed_only_from_trusted_proxies() {
         "{headers}"
     );
 }
+
+#[test]
+fn an_answer_that_comes_before_the_end_of_an_upload_reaches_the_client() {
+    let w = up(PLAIN);
+    for _ in 0..30 {
+        assert_eq!(
+            w.send("app", "POST /?status=413", &vec![0; 3 << 20]).answer().verdict(),
+            (413, None)
+        );
+    }
+}

@@ -146,7 +146,9 @@ fn apply_tries_a_sleeping_workload_and_rollback_and_restart_make_revisions() {
         .assert(1, "the last exited with code 1");
     assert!(w.get("app", "/").text().contains("from v1"));
     w.write("app.yaml", &version("APP, --name, v3")).cli("apply app.yaml --wait").assert(0, "");
-    w.cli("rollback app --wait").assert(0, "revision 4 is rolled out");
+    w.cli("rollback app --wait")
+        .assert(0, "by rollback to 1")
+        .assert(0, "revision 4 is rolled out");
     let before = w.get("app", "/");
     w.cli("restart app --wait").assert(0, "revision 5 is rolled out");
     let after = w.get("app", "/");
