@@ -89,7 +89,7 @@ impl Controller {
             return Err(Rejected::Conflicts(conflicts));
         }
 
-        let (mut writes, mut entries) = (Vec::new(), Vec::new());
+        let (mut writes, mut entries) = (Vec::new(), Vec::with_capacity(batch.len()));
         for definition in batch {
             let (entry, write) = self.entry(&catalog, definition).await;
             writes.extend(write);
@@ -265,12 +265,17 @@ impl Controller {
                 )
             }
         };
-        let (change, write) = match before {
-            None => {
-                (Change::Created, Some(io::Change::Create(definition.clone(), durable.clone())))
+        let (definition, change, write) = match before {
+            None => (
+                definition.clone(),
+                Change::Created,
+                Some(io::Change::Create(definition, durable.clone())),
+            ),
+            // Keeping the copy that is in use frees the whole of what was just read.
+            Some(before) if before == definition => (before, Change::Unchanged, None),
+            Some(_) => {
+                (definition.clone(), Change::Reconfigured, Some(io::Change::Redefine(definition)))
             }
-            Some(before) if before == definition => (Change::Unchanged, None),
-            Some(_) => (Change::Reconfigured, Some(io::Change::Redefine(definition.clone()))),
         };
         (Entry { definition, durable, worker, change, how }, write)
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use wakeline_controller::{Accepted, Controller, Intent, Rejected};
 use wakeline_core::{Definition, Origin};
 use wakeline_io::StoreError;
-use wakeline_manifest::{Finding, Manifest, Options, Source};
+use wakeline_manifest::{Declared, Finding, Manifest, Options, Source};
 
 pub(crate) struct Admission<'a> {
     controller: &'a Arc<Controller>,
@@ -40,17 +40,15 @@ impl<'a> Admission<'a> {
         if has_errors {
             return Ok(Outcome { findings, accepted: None });
         }
-        let batch = workloads
-            .iter()
-            .map(|d| Definition { origin: origin(d.source), workload: Arc::clone(&d.workload) });
-        let accepted = match self.controller.admit(batch.collect(), intent).await {
+        let split =
+            |d: Declared| (Definition { origin: origin(d.source), workload: d.workload }, d.place);
+        let (batch, places): (Vec<_>, Vec<_>) = workloads.into_iter().map(split).unzip();
+        let accepted = match self.controller.admit(batch, intent).await {
             Ok(accepted) => Some(accepted),
             Err(Rejected::Store(error)) => return Err(error),
             Err(Rejected::Conflicts(conflicts)) => {
                 findings.extend(
-                    conflicts
-                        .into_iter()
-                        .map(|(at, why)| Finding::new(workloads[at].place.clone(), why)),
+                    conflicts.into_iter().map(|(at, why)| Finding::new(places[at].clone(), why)),
                 );
                 None
             }
