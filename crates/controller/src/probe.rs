@@ -24,8 +24,7 @@ pub(crate) async fn run(http: &Client, order: ProbeOrder, report: impl Fn(&dyn F
         let began = Instant::now();
         while !is_ready(http, order.address, check).await {
             report(&|probe| probe.ready = Some(false));
-            sleep((began.elapsed() / PAUSE_DIVISOR).clamp(Duration::from_micros(1), LONGEST_PAUSE))
-                .await;
+            sleep(pause_after(began.elapsed())).await;
         }
         report(&|probe| probe.ready = Some(true));
     };
@@ -43,6 +42,10 @@ pub(crate) async fn run(http: &Client, order: ProbeOrder, report: impl Fn(&dyn F
         }
     };
     tokio::join!(readiness, activity);
+}
+
+fn pause_after(waited: Duration) -> Duration {
+    (waited / PAUSE_DIVISOR).clamp(Duration::from_micros(1), LONGEST_PAUSE)
 }
 
 async fn is_ready(http: &Client, address: SocketAddr, check: &ReadyCheck) -> bool {
@@ -66,4 +69,16 @@ async fn status(http: &Client, address: SocketAddr, path: &str) -> Result<Status
         .body(Default::default());
     let request = request.map_err(|error| Error::Connect(error.to_string()))?;
     Ok(http.send(request, TIMEOUT).await?.status())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pause_between_probes_stays_short_however_long_the_start() {
+        let pauses = [600, 5000, 3_600_000]
+            .map(|waited| pause_after(Duration::from_millis(waited)).as_millis());
+        assert_eq!(pauses, [3, 25, 25]);
+    }
 }
