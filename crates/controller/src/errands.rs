@@ -12,7 +12,7 @@ use wakeline_core::{
     Inputs, InstanceId, Label, Measured, Outcome, Plan, Polled, Probe, Read, Reading, Setting,
     Signal, Workload,
 };
-use wakeline_io::{Bell, Query, clock};
+use wakeline_io::{Bell, Query, SHORTEST_HIDDEN, clock, hide_secrets};
 
 use crate::{Controller, probe};
 
@@ -149,10 +149,7 @@ impl Errands {
 /// A server's error may quote what it was sent.
 fn hide(values: &[String], mut reading: Reading) -> Reading {
     if let Outcome::Failed(cause) = &mut reading.outcome {
-        *cause = values
-            .iter()
-            .fold(cause.to_string(), |cause, value| cause.replace(value, "[secret]"))
-            .into();
+        *cause = hide_secrets(cause.to_string(), values).into();
     }
     reading
 }
@@ -195,7 +192,7 @@ async fn query(
                     .to_owned()
             }
         };
-        if !matches!(setting, Setting::Text(_)) && value.trim().len() >= 4 {
+        if !matches!(setting, Setting::Text(_)) && value.trim().len() >= SHORTEST_HIDDEN {
             hidden.push(value.trim().to_owned());
         }
         query.settings.insert(key.clone(), value);

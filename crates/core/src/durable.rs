@@ -88,6 +88,11 @@ impl Durable {
         }
     }
 
+    /// Whether `number` is neither the target nor what a failure would go back to.
+    pub(crate) fn is_abandoned(&self, number: RevisionNumber) -> bool {
+        number != self.target().number && self.last_good().is_none_or(|good| good.number != number)
+    }
+
     pub(crate) fn has_earlier_good(&self) -> bool {
         self.earlier.iter().any(|revision| revision.verdict == Verdict::Good)
     }

@@ -291,13 +291,10 @@ fn replace_idle(dispatch: &Dispatch<'_>, pool: u32, fleet: &mut Fleet, now: &mut
     // One that took a message just as it was chosen runs to completion like any other.
     fleet.take_back(u32::MAX, Member::is_busy);
 
-    let is_stillborn = |job: &&Member| {
+    fleet.drain_where(now.time, |job| {
         let unready = matches!(job.health, Health::Unready { .. }) && !job.is_busy();
-        unready && job.revision != target && Some(job.revision) != good
-    };
-    for id in fleet.staying().filter(is_stillborn).map(|job| job.id).collect::<Vec<_>>() {
-        fleet.drain(id, now.time);
-    }
+        unready && durable.is_abandoned(job.revision)
+    });
 
     let mut old: Vec<_> =
         fleet.staying().filter(|job| job.revision != target && is_idle(job)).collect();

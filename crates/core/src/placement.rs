@@ -31,10 +31,8 @@ impl Placement<'_> {
         let is_old = |member: &Member| !is_new(member);
 
         // Whatever a failed or replaced revision has not got ready by now, it never will.
-        let is_dead =
-            |revision| revision != target.number && good.is_none_or(|g| g.number != revision);
-        self.shrink(fleet, 0, now, |member| {
-            is_dead(member.revision) && matches!(member.health, Health::Unready { .. })
+        fleet.drain_where(now.time, |member| {
+            durable.is_abandoned(member.revision) && matches!(member.health, Health::Unready { .. })
         });
         // Just after a restart, a serving instance looks like a broken one until it is probed.
         if desired > 0 && fleet.staying().any(|member| member.health == Health::Unknown) {

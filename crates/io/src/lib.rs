@@ -5,6 +5,7 @@
 
 pub mod clock;
 mod engine;
+mod hiding;
 pub mod http;
 mod poller;
 mod store;
@@ -12,6 +13,7 @@ mod store;
 use std::sync::Arc;
 
 pub use engine::*;
+pub use hiding::*;
 pub use poller::*;
 pub use store::*;
 

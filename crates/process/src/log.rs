@@ -7,15 +7,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use wakeline_core::{InstanceId, Time};
-use wakeline_io::{LogLine, clock};
+use wakeline_io::{LogLine, SHORTEST_HIDDEN, clock, hide_secrets};
 
 use crate::folder::Folder;
 
 const FILE_LIMIT: usize = 1 << 20;
 /// A longer line is broken.
 const LINE_LIMIT: usize = 16 << 10;
-/// Hiding shorter secrets would garble the log, and give them away by what is missing.
-const SHORTEST_HIDDEN: usize = 4;
 
 fn paths(folder: &Folder) -> [PathBuf; 2] {
     ["log.old", "log"].map(|name| folder.0.join(name))
@@ -45,14 +43,14 @@ impl Writer {
         let (now, mut entries) = (clock::wall().as_micros(), String::new());
         for piece in output.split_inclusive(|&byte| byte == b'\n') {
             self.unfinished.extend_from_slice(piece);
-            if piece.ends_with(b"\n") || self.unfinished.len() >= LINE_LIMIT {
-                let rest =
-                    self.unfinished.split_off(self.unfinished.len() - self.secret_in_progress());
+            let is_whole = piece.ends_with(b"\n");
+            if is_whole || self.unfinished.len() >= LINE_LIMIT {
+                let carried = if is_whole { 0 } else { self.secret_in_progress() };
+                let rest = self.unfinished.split_off(self.unfinished.len() - carried);
                 let line = String::from_utf8_lossy(&self.unfinished)
                     .trim_end_matches(['\r', '\n'])
                     .to_owned();
-                let line =
-                    self.hidden.iter().fold(line, |line, secret| line.replace(secret, "[secret]"));
+                let line = hide_secrets(line, &self.hidden);
                 entries += &format!("{now} {line}\n");
                 self.unfinished = rest;
             }

@@ -37,8 +37,7 @@ impl SqliteStore {
 
 #[async_trait]
 impl Store for SqliteStore {
-    /// It happens once, before anything else runs. Reading on the caller's thread lets the allocator
-    /// reuse the records' memory as soon as the caller is done with them.
+    /// It happens once, before anything else runs, so it may block the caller's thread.
     async fn load(&self) -> Result<Contents, StoreError> {
         database::load(&self.path)
     }

@@ -218,7 +218,7 @@ impl Decision<'_> {
     fn rule_on_jobs(&mut self, votes: &[Vote], changes: &Changes) -> Ruling {
         let Self { workload, inputs, .. } = *self;
         if self.memory.closing {
-            self.memory.fleet.drain_all(self.now.time);
+            self.memory.fleet.drain_where(self.now.time, |_| true);
             return Ruling::new(0, Reason::Closing);
         }
         // One job proves a revision, and there is nothing to prove until one is to run.

@@ -124,8 +124,10 @@ impl Fleet {
         }
     }
 
-    pub(crate) fn drain_all(&mut self, now: Time) {
-        for member in self.members.values_mut().filter(|member| member.is_staying()) {
+    pub(crate) fn drain_where(&mut self, now: Time, chosen: impl Fn(&Member) -> bool) {
+        for member in
+            self.members.values_mut().filter(|member| member.is_staying() && chosen(member))
+        {
             member.role = Role::Draining { since: now };
         }
     }

@@ -62,7 +62,5 @@ pub(crate) fn print_findings(
     let printed = findings.iter().try_for_each(|finding| {
         writeln!(to, "{}\n", wakeline_manifest::render(finding, sources, color))
     });
-    printed.or_else(
-        |error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) },
-    )
+    super::was_read(printed).map(drop)
 }

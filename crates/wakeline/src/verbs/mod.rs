@@ -20,9 +20,13 @@ macro_rules! say {
 }
 use say;
 
-/// Says whether anyone is still reading. That nobody is must not change a verb's outcome.
 fn print_line(line: std::fmt::Arguments<'_>) -> io::Result<bool> {
-    match writeln!(io::stdout(), "{line}") {
+    was_read(writeln!(io::stdout(), "{line}"))
+}
+
+/// Says whether anyone is still reading. That nobody is must not change a verb's outcome.
+fn was_read(printed: io::Result<()>) -> io::Result<bool> {
+    match printed {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
         printed => printed.map(|()| true),
     }
