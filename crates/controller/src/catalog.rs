@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
+use secrecy::SecretSlice;
 use wakeline_core::{
     Definition, Durable, HostPattern, Objection, Origin, Phase, RevisionNumber, Submission,
     Workload, WorkloadId,
 };
-use wakeline_io::{self as io, StoreError, clock};
+use wakeline_io::{self as io, SecretId, StoreError, clock};
 
 use crate::worker::{Closing, Worker};
 use crate::{Controller, Error};
@@ -77,10 +78,11 @@ pub enum Rejected {
 }
 
 impl Controller {
-    /// Takes in all of `batch`, or none of it. Not safe to cancel.
+    /// Takes in all of `batch`, with the secrets that its files have, or none of it. Not safe to cancel.
     pub async fn admit(
         self: &Arc<Self>,
         batch: Vec<Definition>,
+        secrets: Vec<(SecretId, SecretSlice<u8>)>,
         intent: Intent<'_>,
     ) -> Result<Vec<Accepted>, Rejected> {
         let mut catalog = self.catalog.lock().await;
@@ -98,9 +100,7 @@ impl Controller {
         if intent.dry_run {
             return Ok(entries.iter().map(Entry::forecast).collect());
         }
-        if !writes.is_empty() {
-            self.parts.store.write(writes).await?;
-        }
+        self.vault.set_with(secrets, writes).await?;
         for entry in &entries {
             catalog.dormant.remove(&entry.definition.workload.id);
         }

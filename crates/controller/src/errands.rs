@@ -172,12 +172,16 @@ async fn query(
     let Polled { kind, settings, .. } = &**polled;
     let mut query = Query { kind: kind.clone(), settings: BTreeMap::new() };
     let mut hidden = Vec::new();
+    let secret = |name| {
+        let value = controller.vault.get(&workload.id.namespace, name)?;
+        Ok::<_, String>(String::from_utf8_lossy(value.expose_secret()).into_owned())
+    };
     for (key, setting) in settings {
         let value = match setting {
             Setting::Text(text) => text.clone(),
-            Setting::Secret(name) => {
-                let secret = controller.vault.get(&workload.id.namespace, name)?;
-                String::from_utf8_lossy(secret.expose_secret()).into_owned()
+            Setting::Secret(name) => secret(name)?,
+            Setting::Variable(name) if let Some(name) = workload.run.secret_env.get(name) => {
+                secret(name)?
             }
             Setting::Variable(name) => {
                 let value = controller

@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
-use wakeline_core::{Action, Definition, Objection, Origin, Phase, Refused, Workload, WorkloadId};
+use wakeline_core::{Action, Definition, Origin, Phase, Refused, WorkloadId};
 use wakeline_gateway::Gateway;
 use wakeline_io::{Engine, Poller, Store, StoreError};
 
@@ -68,20 +68,6 @@ impl Controller {
 
     pub fn engine(&self) -> &dyn Engine {
         &*self.parts.engine
-    }
-
-    /// What stands in the way of running `workload` here and now.
-    pub fn objections(&self, workload: &Workload) -> Vec<Objection> {
-        let mut objections = self.parts.engine.accepts(workload);
-        // Only a warning, since a secret can be set only once Wakeline is up.
-        for name in &workload.run.secrets {
-            if let Err(problem) = self.vault.get(&workload.id.namespace, name) {
-                let help = format!("no instance starts until `wakeline secret set {name}`");
-                objections
-                    .push(Objection::warning("missing-secret", "run.secrets", problem).help(help));
-            }
-        }
-        objections
     }
 
     pub fn gateway(&self) -> &Gateway {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
-use secrecy::SecretSlice;
+use secrecy::{ExposeSecret, SecretSlice};
 use wakeline_core::{Label, Name};
 use wakeline_io::{Change, SecretId, Store, StoreError};
 
@@ -28,10 +28,33 @@ impl Vault {
         self.values.read().keys().cloned().collect()
     }
 
+    pub fn has(&self, id: &SecretId) -> bool {
+        self.values.read().contains_key(id)
+    }
+
     pub async fn set(&self, id: SecretId, value: SecretSlice<u8>) -> Result<(), StoreError> {
+        self.set_with(vec![(id, value)], Vec::new()).await
+    }
+
+    /// Writes the secrets that differ and `changes` together, or neither.
+    pub(crate) async fn set_with(
+        &self,
+        mut secrets: Vec<(SecretId, SecretSlice<u8>)>,
+        mut changes: Vec<Change>,
+    ) -> Result<(), StoreError> {
         let _writing = self.writing.lock().await;
-        self.store.write(vec![Change::SetSecret(id.clone(), value.clone())]).await?;
-        self.values.write().insert(id, value);
+        secrets.retain(|(id, value)| {
+            self.values
+                .read()
+                .get(id)
+                .is_none_or(|old| old.expose_secret() != value.expose_secret())
+        });
+        changes
+            .extend(secrets.iter().map(|(id, value)| Change::SetSecret(id.clone(), value.clone())));
+        if !changes.is_empty() {
+            self.store.write(changes).await?;
+        }
+        self.values.write().extend(secrets);
         Ok(())
     }
 

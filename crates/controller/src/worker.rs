@@ -264,7 +264,7 @@ impl Worker {
                 if start.revision > state.saved {
                     return Err("its revision could not be saved".to_owned());
                 }
-                for name in &start.run.secrets {
+                for name in start.run.secret_names() {
                     secrets.insert(name.clone(), self.controller.vault.get(&id.namespace, name)?);
                 }
             }

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use crate::pace::Pacer;
 use crate::time::Now;
 use crate::{Reason, Scale, Time, Use, Vote};
 
@@ -21,6 +22,7 @@ pub(crate) struct Count {
     /// Counts, each with the last time that it was wanted. They fall from front to back, so there
     /// are at most `max` of them.
     peaks: VecDeque<(u32, Time)>,
+    pacer: Option<Box<Pacer>>,
 }
 
 impl Count {
@@ -30,6 +32,14 @@ impl Count {
         if current > scale.min {
             self.note_use(now, Use::FreshStart);
             (self.wanted, self.fresh_until) = (self.wanted.max(current), now + FRESH_HOLD);
+        }
+    }
+
+    /// For instances that were found running: they stay for `initialIdle`, if that is the longer.
+    pub(crate) fn take_over(&mut self, current: u32, scale: &Scale, now: Time) {
+        self.start_afresh(current, scale, now);
+        if current > scale.min {
+            self.note_use(now + scale.initial_idle.saturating_sub(scale.idle), Use::FreshStart);
         }
     }
 
@@ -60,12 +70,14 @@ impl Count {
         let lingering = self.last_use.clone().filter(|(at, _)| !now.passed(*at + scale.idle));
         let (awake, sleeps_at) = match (uses.first(), lingering) {
             (Some(cause), _) => (Some(Reason::InUse(cause.clone())), None),
+            (None, _) if scale.always_awake => (Some(Reason::AlwaysAwake), None),
             (None, Some((at, last))) => {
                 (Some(Reason::Lingering { last, idle: scale.idle }), Some(at + scale.idle))
             }
             (None, None) => (None, None),
         };
 
+        let least = if awake.is_some() { scale.floor() } else { scale.min }.min(scale.max);
         let (mut count, mut reason) = match awake {
             Some(because) => {
                 let (wanted, reason) = largest_vote(scale, votes, uses, because);
@@ -94,7 +106,16 @@ impl Count {
             (count, reason) =
                 (before, Reason::Lingering { last: Use::FreshStart, idle: FRESH_HOLD });
         }
-        self.desired = count.min(scale.max);
+        count = count.min(scale.max);
+        if Pacer::is_needed(scale) {
+            let (wanted, pacer) = (count, self.pacer.get_or_insert_default());
+            let (allowed, brake) = pacer.allow(before, wanted, least, scale, now);
+            if let Some(brake) = brake {
+                (count, reason) =
+                    (allowed, Reason::Braked { wanted, brake, because: reason.into() });
+            }
+        }
+        self.desired = count;
         (reason, sleeps_at.filter(|_| self.desired > scale.min))
     }
 

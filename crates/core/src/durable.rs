@@ -93,6 +93,10 @@ impl Durable {
         number != self.target().number && self.last_good().is_none_or(|good| good.number != number)
     }
 
+    pub(crate) fn is_untried(&self) -> bool {
+        self.earlier.is_empty() && self.newest.verdict == Verdict::Pending
+    }
+
     pub(crate) fn has_earlier_good(&self) -> bool {
         self.earlier.iter().any(|revision| revision.verdict == Verdict::Good)
     }

@@ -120,6 +120,8 @@ pub struct Reading {
 pub enum Outcome {
     /// A finite number.
     Value(f64),
+    /// There was no data, and the trigger's settings have that count as 0.
+    EmptyAsZero,
     NoData,
     Failed(Arc<str>),
 }

@@ -45,6 +45,7 @@ pub(crate) struct Dispatch<'a> {
     pub(crate) inputs: &'a Inputs,
     pub(crate) backoff: &'a Backoff,
     pub(crate) votes: &'a [Vote],
+    pub(crate) pause: Option<u32>,
 }
 
 /// What one trigger is owed.
@@ -165,11 +166,11 @@ impl Jobs {
         now: &mut Now,
         events: &mut Vec<Event>,
     ) -> (u32, Reason) {
-        let Dispatch { workload, durable, inputs, .. } = *dispatch;
+        let Dispatch { workload, durable, inputs, pause, .. } = *dispatch;
         let (pool, pool_reason) = pool(dispatch);
         let replacements = replace_idle(dispatch, pool, fleet, now);
         let (scale, usable) = (&workload.scale, tally(fleet.staying()));
-        let (in_pool, mut needs) = match durable.pause {
+        let (in_pool, mut needs) = match pause {
             Some(_) => (usable, Vec::new()),
             // Jobs that say when they are busy leave the pool to do their work.
             None => (
@@ -190,7 +191,7 @@ impl Jobs {
                 .filter(|job| job.run.busy.is_none() && self.is_waiting(job, workload, now)),
         );
         let reason = match largest.map(|need| need.vote).or(loudest) {
-            _ if durable.pause.is_some() || (missing > 0 && missing == pool_missing) => pool_reason,
+            _ if pause.is_some() || (missing > 0 && missing == pool_missing) => pool_reason,
             Some(vote) if missing > room => Reason::Capped { vote: vote.clone(), max: scale.max },
             Some(vote)
                 if missing == 0
@@ -275,7 +276,7 @@ fn pool(dispatch: &Dispatch<'_>) -> (u32, Reason) {
         dispatch.votes.iter().filter(|vote| matches!(vote.evidence, Evidence::Window { .. }));
     let window =
         windows.filter_map(|vote| Some((vote.wants?, vote))).max_by_key(|(wants, _)| *wants);
-    match (dispatch.durable.pause, window) {
+    match (dispatch.pause, window) {
         (Some(count), _) => (count, Reason::Paused(count)),
         (None, Some((wants, vote))) if wants > min => (wants, Reason::Vote(vote.clone())),
         (None, _) if min > 0 => (min, Reason::Minimum(min)),

@@ -8,7 +8,7 @@ use crate::fleet::{Fleet, Member};
 use crate::jobs::Jobs;
 use crate::rollout::Rollout;
 use crate::votes::Voters;
-use crate::{Cause, Durable, Kind, RevisionNumber, Run, Time, Verdict, Workload};
+use crate::{Cause, Durable, Kind, Pause, RevisionNumber, Run, Time, Verdict, Workload};
 
 /// All but [`Durable`] is rebuilt from the inputs after a restart.
 #[derive(Debug)]
@@ -22,21 +22,14 @@ pub struct Memory {
     pub(crate) count: Count,
     pub(crate) rollout: Rollout,
     pub(crate) jobs: Jobs,
-    pub(crate) history: History,
+    /// Whether the engine has been heard, whose instances said what the count was.
+    pub(crate) has_count: bool,
+    /// The count that a command or the definition paused it at, as of the last decision.
+    pub(crate) paused_at: Option<u32>,
     pub(crate) wake: Wake,
     pub(crate) closing: bool,
     /// The revision whose instances last began by answering 503.
     pub(crate) unavailable_at_first: Option<RevisionNumber>,
-}
-
-/// Whether the recent past says anything about the count.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum History {
-    /// Just started: the instances that are found say what the count was.
-    None,
-    /// A pause has just ended.
-    Interrupted,
-    Whole,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,6 +72,8 @@ pub enum Command {
 pub enum Refused {
     #[error("it is paused; `wakeline resume` ends that")]
     Paused,
+    #[error("its definition pauses it; change that")]
+    PausedByDefinition,
     #[error("it is a job, and only its triggers and scale.min start one")]
     IsJob,
     #[error("scale.max is {0}")]
@@ -99,7 +94,8 @@ impl Memory {
             count: Count::default(),
             rollout: Rollout::default(),
             jobs: Jobs::default(),
-            history: History::None,
+            has_count: false,
+            paused_at: None,
             wake: Wake::Over,
             closing: false,
             unavailable_at_first: None,
@@ -152,6 +148,11 @@ impl Memory {
         match command {
             Command::Wake if workload.kind == Kind::Job => return Err(Refused::IsJob),
             Command::Wake if self.durable.pause.is_some() => return Err(Refused::Paused),
+            Command::Wake | Command::Resume
+                if scale.pause.is_some() && self.durable.pause.is_none() =>
+            {
+                return Err(Refused::PausedByDefinition);
+            }
             Command::Wake => {
                 self.backoff = Backoff::default();
                 self.wake = Wake::Requested;
@@ -160,18 +161,10 @@ impl Memory {
                 return Err(Refused::AboveMax(scale.max));
             }
             Command::Pause(count) => {
-                // Keeping up the number of jobs would go on starting new ones.
-                let present = if workload.kind == Kind::Job { 0 } else { self.count.desired };
-                (self.durable.pause, self.unsaved) = (Some(count.unwrap_or(present)), true);
+                let count = count.unwrap_or(self.standstill(workload));
+                (self.durable.pause, self.unsaved) = (Some(count), true);
             }
-            Command::Resume => {
-                if self.durable.pause.take().is_some() {
-                    self.unsaved = true;
-                    if self.history == History::Whole {
-                        self.history = History::Interrupted;
-                    }
-                }
-            }
+            Command::Resume => self.unsaved |= self.durable.pause.take().is_some(),
             Command::Restart => {
                 self.revise(Arc::clone(&self.durable.target().run), Cause::Restart, wall);
             }
@@ -186,6 +179,21 @@ impl Memory {
             }
         }
         Ok(())
+    }
+
+    /// The count at which nothing changes. Keeping up the number of jobs would go on starting new ones.
+    fn standstill(&self, workload: &Workload) -> u32 {
+        if workload.kind == Kind::Job { 0 } else { self.count.desired }
+    }
+
+    /// A command's pause wins over the definition's. Says whether a pause has just ended.
+    pub(crate) fn review_pause(&mut self, workload: &Workload) -> bool {
+        let written = workload.scale.pause.map(|pause| match pause {
+            Pause::Here => self.standstill(workload),
+            Pause::At(count) => count,
+        });
+        let before = std::mem::replace(&mut self.paused_at, self.durable.pause.or(written));
+        before.is_some() && self.paused_at.is_none()
     }
 
     fn revise(&mut self, run: Arc<Run>, cause: Cause, wall: Time) -> RevisionNumber {

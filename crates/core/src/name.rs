@@ -68,11 +68,26 @@ checked_text!(
     "1 to 253 letters, digits, `-`, `_` and `.`, not starting with `.`"
 );
 
+checked_text!(
+    /// Something that exists already: `container/NAME`, `job/ID[/GROUP]`, or `KIND/NAME`.
+    Adoptee,
+    |text: &str| text.len() <= 512
+        && !text.contains(char::is_control)
+        && text.split_once('/').is_some_and(|(kind, name)| !kind.is_empty() && !name.is_empty()),
+    "container/NAME, job/ID, job/ID/GROUP or KIND/NAME"
+);
+
 const DEFAULT_NAMESPACE: &str = "default";
 
 impl Name {
     pub fn default_namespace() -> Self {
         Self(DEFAULT_NAMESPACE.into())
+    }
+}
+
+impl From<Name> for Label {
+    fn from(name: Name) -> Self {
+        Self(name.0)
     }
 }
 

@@ -35,6 +35,10 @@ impl Objection {
         Self { severity: Severity::Warning, ..Self::error(code, key, message) }
     }
 
+    pub fn note(code: &'static str, key: impl Into<String>, message: impl fmt::Display) -> Self {
+        Self { severity: Severity::Note, ..Self::error(code, key, message) }
+    }
+
     pub fn name_taken(id: &WorkloadId, owner: impl fmt::Display) -> Self {
         Self::error("name-taken", "", format!("the name {id} belongs to {owner}"))
             .help("change it there, or choose another name or namespace")
@@ -43,6 +47,12 @@ impl Objection {
     pub fn route_clash(host: &HostPattern, path: &str, owner: impl fmt::Display) -> Self {
         Self::error("route-clash", "route", format!("{host}{path} is already routed to {owner}"))
             .help("give one of them other hosts or paths")
+    }
+
+    /// An error becomes a warning.
+    #[must_use]
+    pub fn softened(self) -> Self {
+        Self { severity: self.severity.min(Severity::Warning), ..self }
     }
 
     #[must_use]

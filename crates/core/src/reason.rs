@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::civil::DateTime;
 use serde::{Deserialize, Serialize};
 
-use crate::{Exit, Human, InstanceId, Label, Resource, RevisionNumber};
+use crate::{Exit, Human, InstanceId, Label, Resource, RevisionNumber, Time};
 
 /// What one trigger sees and wants.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,11 +22,47 @@ pub struct Vote {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Evidence {
-    Concurrency { held: u32, in_flight: f64, target: Option<f64> },
-    Rate { per_second: f64, target: f64 },
-    Window { open: bool, until: Option<DateTime>, within_a_day: bool },
-    Usage { resource: Resource, mean: f64, peak: f64, target: f64 },
-    Value { value: f64, target: f64 },
+    Concurrency {
+        held: u32,
+        in_flight: f64,
+        target: Option<f64>,
+    },
+    Rate {
+        per_second: f64,
+        target: f64,
+    },
+    Window {
+        open: bool,
+        until: Option<DateTime>,
+        within_a_day: bool,
+    },
+    Usage {
+        resource: Resource,
+        mean: f64,
+        peak: f64,
+        target: f64,
+    },
+    Steps {
+        per_second: f64,
+        above: f64,
+    },
+    Value {
+        value: f64,
+        target: f64,
+    },
+    Ratio {
+        value: f64,
+        target: f64,
+    },
+    Exact(f64),
+    Bounds {
+        value: f64,
+        within: bool,
+    },
+    /// It only gives its value to the formula.
+    Input(f64),
+    /// It would stay, and leaves the vote to another trigger of its group.
+    Withheld,
     Blind(Blindness),
     Fallback(Blindness),
 }
@@ -66,6 +102,7 @@ pub enum Reason {
         max: u32,
     },
     InUse(Use),
+    AlwaysAwake,
     Lingering {
         last: Use,
         idle: Duration,
@@ -76,6 +113,11 @@ pub enum Reason {
     },
     Blind {
         count: u32,
+    },
+    Braked {
+        wanted: u32,
+        brake: Brake,
+        because: Box<Reason>,
     },
     Minimum(u32),
     Idle(Duration),
@@ -89,16 +131,40 @@ pub enum Reason {
     Working(u32),
 }
 
+/// The setting that keeps the count from being what is wanted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Brake {
+    UpWindow,
+    Limits,
+    Cooldown,
+    Disabled,
+    Paused,
+}
+
 /// Something wrong that does not itself set the count.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Trouble {
     CannotStart(Failure),
     JobsKeepFailing(Failure),
     Replacing(Failure),
-    BackingOff { rounds: u32, last: Failure },
+    BackingOff {
+        rounds: u32,
+        last: Failure,
+    },
     FutileJobs,
-    Blind { trigger: Label, blindness: Blindness },
-    RolledBack { failed: RevisionNumber, why: RolloutFailure },
+    Blind {
+        trigger: Label,
+        blindness: Blindness,
+    },
+    /// `since` is by the calendar.
+    EmptyAsZero {
+        trigger: Label,
+        since: Time,
+    },
+    RolledBack {
+        failed: RevisionNumber,
+        why: RolloutFailure,
+    },
     UnavailableAtFirst,
 }
 
@@ -127,6 +193,7 @@ pub enum Event {
     DrainTimedOut(InstanceId),
     TriggerLost { trigger: Label, blindness: Blindness },
     TriggerBack(Label),
+    CountedAsZero(Label),
     RolloutBegan(RevisionNumber),
     RolloutComplete(RevisionNumber),
     RolloutFailed { revision: RevisionNumber, why: RolloutFailure, back_to: Option<RevisionNumber> },
@@ -141,6 +208,8 @@ impl Event {
         )
     }
 }
+
+const AS_ZERO: &str = "ignoreNullValues has that count as 0";
 
 /// A number with at most two decimals.
 struct Short(f64);
@@ -159,6 +228,7 @@ impl fmt::Display for Vote {
                 let kind = if trigger.as_str().starts_with("cron") { "" } else { "cron " };
                 write!(f, "{kind}{trigger} wants {wants} {evidence}")
             }
+            (_, Evidence::Input(_) | Evidence::Withheld) => write!(f, "{trigger} {evidence}"),
             (Some(wants), _) => write!(f, "{trigger} wants {wants} ({evidence})"),
             (None, _) => write!(f, "{trigger} {evidence}"),
         }
@@ -186,6 +256,24 @@ impl fmt::Display for Evidence {
             Self::Value { value, target } => {
                 write!(f, "reads {}, {} per instance", Short(value), Short(target))
             }
+            Self::Steps { per_second, above } => {
+                write!(
+                    f,
+                    "{} requests a second, stepping up above {}",
+                    Short(per_second),
+                    Short(above)
+                )
+            }
+            Self::Ratio { value, target } => {
+                write!(f, "reads {}, and the target is {}", Short(value), Short(target))
+            }
+            Self::Exact(value) => write!(f, "reads {}", Short(value)),
+            Self::Bounds { value, within } => {
+                let side = if within { "within" } else { "outside" };
+                write!(f, "reads {}, {side} its bounds", Short(value))
+            }
+            Self::Input(value) => write!(f, "gives {} to the formula", Short(value)),
+            Self::Withheld => f.write_str("leaves the vote to its group"),
             Self::Blind(ref blindness) => blindness.fmt(f),
             Self::Fallback(ref blindness) => write!(f, "by fallback, since it {blindness}"),
         }
@@ -228,11 +316,15 @@ impl fmt::Display for Reason {
             Self::Vote(vote) => vote.fmt(f),
             Self::Capped { vote, max } => write!(f, "{vote}, and scale.max is {max}"),
             Self::InUse(cause) => write!(f, "in use by {cause}"),
+            Self::AlwaysAwake => f.write_str("scale.alwaysAwake is set"),
             Self::Lingering { last, idle } => write!(f, "awake for {} after {last}", Human(*idle)),
             Self::DownWindow { count, window } => {
                 write!(f, "{count} were wanted within the last {}", Human(*window))
             }
             Self::Blind { count } => write!(f, "staying at {count} while a trigger cannot be read"),
+            Self::Braked { wanted, brake, because } => {
+                write!(f, "{because}, but {brake} keeps the count from {wanted}")
+            }
             Self::Minimum(min) => write!(f, "scale.min is {min}"),
             Self::Idle(idle) => write!(f, "idle for {}", Human(*idle)),
             Self::Unused => f.write_str("nothing needs it"),
@@ -242,6 +334,18 @@ impl fmt::Display for Reason {
             ),
             Self::Working(count) => write!(f, "{count} running, and no more are needed"),
         }
+    }
+}
+
+impl fmt::Display for Brake {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::UpWindow => "scale.upWindow",
+            Self::Limits => "the limit on its rate of change",
+            Self::Cooldown => "the cooldown after its last change",
+            Self::Disabled => "`select: disabled`",
+            Self::Paused => "the pause in that direction",
+        })
     }
 }
 
@@ -256,6 +360,13 @@ impl fmt::Display for Trouble {
             }
             Self::FutileJobs => f.write_str("backing off: jobs end at once and no work is seen"),
             Self::Blind { trigger, blindness } => write!(f, "trigger {trigger} {blindness}"),
+            Self::EmptyAsZero { trigger, since } => {
+                write!(
+                    f,
+                    "trigger {trigger} has had an empty result since {:.0}, and {AS_ZERO}",
+                    since.timestamp()
+                )
+            }
             Self::RolledBack { failed, why } => write!(f, "revision {failed} failed: {why}"),
             Self::UnavailableAtFirst => f.write_str(
                 "its first answers after a wake were 503: \
@@ -312,6 +423,9 @@ impl fmt::Display for Event {
             Self::DrainTimedOut(id) => write!(f, "stops instance {id}, still busy at drainTimeout"),
             Self::TriggerLost { trigger, blindness } => write!(f, "trigger {trigger} {blindness}"),
             Self::TriggerBack(trigger) => write!(f, "trigger {trigger} can be read again"),
+            Self::CountedAsZero(trigger) => {
+                write!(f, "trigger {trigger} has an empty result, and {AS_ZERO}")
+            }
             Self::RolloutBegan(revision) => write!(f, "rolls out revision {revision}"),
             Self::RolloutComplete(revision) => write!(f, "revision {revision} is rolled out"),
             Self::RolloutFailed { revision, why, back_to } => {

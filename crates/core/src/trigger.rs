@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::num::NonZeroU64;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Label, Schedule};
+use crate::{Formula, Label, Restraint, Rule, Schedule};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Trigger {
@@ -20,7 +22,13 @@ pub enum Signal {
     /// Targets for each instance: requests at once, and requests a second.
     Http {
         concurrency: Option<f64>,
-        rate: Option<f64>,
+        rate: Option<Rate>,
+    },
+    /// Adds instances, `every` so often, for as long as requests come faster than `above` a second.
+    Steps {
+        above: f64,
+        add: u32,
+        every: Duration,
     },
     Cron {
         schedule: Box<Schedule>,
@@ -28,9 +36,40 @@ pub enum Signal {
     },
     Resource {
         resource: Resource,
-        percent: f64,
+        target: Level,
     },
     Polled(Box<Polled>),
+    /// Votes in place of the workload's polled and cron triggers. A workload has at most one.
+    Formula(Box<Composite>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rate {
+    pub target: f64,
+    pub window: Duration,
+}
+
+impl Rate {
+    pub const DEFAULT_WINDOW: Duration = Duration::from_secs(5);
+    /// Bounds the history that is kept.
+    pub const LONGEST_WINDOW: Duration = Duration::from_mins(10);
+}
+
+/// How much of a resource one instance should use.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Level {
+    /// Of what `run` names.
+    Percent(f64),
+    /// Thousandths of a core, or bytes.
+    Amount(NonZeroU64),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Composite {
+    pub formula: Formula,
+    pub rule: Rule,
+    pub restraint: Restraint,
 }
 
 impl Trigger {
@@ -57,16 +96,9 @@ pub struct Polled {
     pub kind: Label,
     pub settings: Settings,
     pub rule: Rule,
+    pub restraint: Restraint,
     /// Whether the value counts messages that a job is already working on.
     pub includes_in_progress: bool,
-}
-
-/// How a value becomes a vote.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Rule {
-    /// One instance for each `target`, and active above `activation`.
-    PerInstance { target: f64, activation: f64 },
 }
 
 pub type Settings = BTreeMap<String, Setting>;
@@ -96,17 +128,31 @@ impl fmt::Debug for Setting {
 pub struct TriggerType {
     pub kind: &'static str,
     pub keys: &'static [&'static str],
+    /// Keys that KEDA's trigger of this type has, and this one lacks.
+    pub lacks: &'static [&'static str],
     pub check: fn(&Settings) -> Result<Checked, Vec<KeyError>>,
 }
 
 #[derive(Debug, PartialEq)]
 pub struct Checked {
-    pub rule: Rule,
+    pub target: Target,
     pub includes_in_progress: bool,
+    /// False for a value that only running instances can raise.
+    pub works_at_zero: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Target {
+    pub key: &'static str,
+    /// Not every rule needs one, so `None` is no mistake in itself.
+    pub value: Option<f64>,
+    pub activation: f64,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct KeyError {
     pub key: &'static str,
     pub message: String,
+    /// Whether the key merely has no effect, so that the settings are sound without it.
+    pub is_surplus: bool,
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Label, Trigger, WorkloadId};
+use crate::{Adoptee, Composite, Label, Scale, Signal, Trigger, WorkloadId};
 
 /// A workload, and who may change it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -53,6 +53,13 @@ impl Workload {
     pub fn drain_timeout(&self) -> Duration {
         self.route.as_ref().map_or(Route::DRAIN_TIMEOUT, |route| route.drain_timeout)
     }
+
+    pub fn formula(&self) -> Option<(&Label, &Composite)> {
+        self.triggers.iter().find_map(|trigger| match &trigger.signal {
+            Signal::Formula(composite) => Some((&trigger.name, &**composite)),
+            _ => None,
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,11 +72,18 @@ pub enum Kind {
 }
 
 /// Everything that an instance is made from. A change here makes a revision.
+///
+/// It has at least one of `program`, `image` and `adopt`, and each engine uses what it can.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Run {
-    pub program: Program,
+    pub program: Option<Program>,
+    pub image: Option<Arc<str>>,
+    pub adopt: Option<Adoptee>,
+    /// Empty where there is no program to run in it.
     pub dir: PathBuf,
     pub env: BTreeMap<String, String>,
+    /// Variables whose values are secrets.
+    pub secret_env: BTreeMap<String, Label>,
     pub env_file: Option<PathBuf>,
     pub port: Option<NonZeroU16>,
     /// What a `cpu` trigger's percentage refers to.
@@ -87,10 +101,29 @@ pub struct Run {
 
 impl Run {
     pub fn new(program: Program, dir: PathBuf) -> Self {
+        Self { program: Some(program), dir, ..Self::default() }
+    }
+
+    /// Every secret that an instance is given, some perhaps twice.
+    pub fn secret_names(&self) -> impl Iterator<Item = &Label> {
+        self.secrets.iter().chain(self.secret_env.values())
+    }
+
+    /// Whether it describes a container or a platform's object, whose `port` is not the host's.
+    pub fn is_contained(&self) -> bool {
+        self.image.is_some() || self.adopt.is_some()
+    }
+}
+
+impl Default for Run {
+    fn default() -> Self {
         Self {
-            program,
-            dir,
+            program: None,
+            image: None,
+            adopt: None,
+            dir: PathBuf::new(),
             env: BTreeMap::new(),
+            secret_env: BTreeMap::new(),
             env_file: None,
             port: None,
             millicores: const { NonZeroU32::new(1000).expect("not zero") },
@@ -116,9 +149,7 @@ pub enum Program {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Route {
-    pub hosts: Vec<HostPattern>,
-    /// Whole-segment prefixes. Only `/` itself ends in a slash.
-    pub paths: Vec<String>,
+    pub matches: Vec<Match>,
     pub max_in_flight: Option<NonZeroU32>,
     pub hold: Hold,
     pub drain_timeout: Duration,
@@ -129,8 +160,7 @@ impl Route {
 
     pub fn new(host: HostPattern, run: &Run) -> Self {
         Self {
-            hosts: vec![host],
-            paths: vec!["/".to_owned()],
+            matches: vec![Match::host(host)],
             max_in_flight: None,
             hold: Hold { timeout: run.start_timeout, max: 10_000 },
             drain_timeout: Self::DRAIN_TIMEOUT,
@@ -139,7 +169,23 @@ impl Route {
 
     /// Every pair of host and path that this route claims.
     pub fn claims(&self) -> impl Iterator<Item = (&HostPattern, &str)> {
-        self.hosts.iter().flat_map(|host| self.paths.iter().map(move |path| (host, path.as_str())))
+        self.matches.iter().flat_map(|Match { hosts, paths }| {
+            hosts.iter().flat_map(move |host| paths.iter().map(move |path| (host, path.as_str())))
+        })
+    }
+}
+
+/// Any of the paths on any of the hosts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Match {
+    pub hosts: Vec<HostPattern>,
+    /// Whole-segment prefixes. Only `/` itself ends in a slash.
+    pub paths: Vec<String>,
+}
+
+impl Match {
+    pub fn host(host: HostPattern) -> Self {
+        Self { hosts: vec![host], paths: vec!["/".to_owned()] }
     }
 }
 
@@ -170,46 +216,6 @@ pub struct Hold {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Scale {
-    pub min: u32,
-    pub wake: u32,
-    pub max: u32,
-    pub idle: Duration,
-    pub down_window: Duration,
-    pub poll: Duration,
-    pub claim_timeout: Duration,
-    pub fallback: Option<Fallback>,
-}
-
-impl Scale {
-    /// The smallest count while awake.
-    pub fn floor(&self) -> u32 {
-        self.min.max(self.wake).max(1)
-    }
-}
-
-impl Default for Scale {
-    fn default() -> Self {
-        Self {
-            min: 0,
-            wake: 1,
-            max: 1,
-            idle: Duration::from_mins(5),
-            down_window: Duration::from_mins(1),
-            poll: Duration::from_secs(5),
-            claim_timeout: Duration::from_secs(15),
-            fallback: None,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Fallback {
-    pub after: u32,
-    pub replicas: u32,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RolloutPolicy {
     pub surge: u32,
     pub settle: Duration,
@@ -235,4 +241,11 @@ pub enum Deadline {
     Unset,
     Never,
     After(Duration),
+}
+
+impl Deadline {
+    /// As files write it: 0 is none.
+    pub fn of(limit: Duration) -> Self {
+        if limit.is_zero() { Self::Never } else { Self::After(limit) }
+    }
 }

@@ -1,32 +1,12 @@
 //! Walks a tree, noting each mistake and carrying on, so that one pass finds them all.
 
-use std::cell::RefCell;
 use std::fmt::Display;
 
-use wakeline_core::Objection;
+use wakeline_core::{Objection, Severity};
 
+use crate::report::Report;
 use crate::tree::{Entry, Node, Span, Value};
-use crate::{Finding, Place, Source};
-
-/// The findings of one file.
-pub(crate) struct Report<'a> {
-    pub(crate) source: &'a Source,
-    findings: RefCell<Vec<Finding>>,
-}
-
-impl<'a> Report<'a> {
-    pub(crate) fn new(source: &'a Source) -> Self {
-        Self { source, findings: RefCell::default() }
-    }
-
-    pub(crate) fn add(&self, span: Span, objection: Objection) {
-        self.findings.borrow_mut().push(Finding::new(self.source.place(span.into()), objection));
-    }
-
-    pub(crate) fn into_findings(self) -> Vec<Finding> {
-        self.findings.into_inner()
-    }
-}
+use crate::{Place, Purpose, Source, values, yaml};
 
 /// A node, and the key that it stands under. Each getter reports a node of the wrong shape, and
 /// then answers as if there were none.
@@ -36,10 +16,21 @@ pub(crate) struct Field<'a> {
     key_span: Span,
     node: &'a Node<'a>,
     report: &'a Report<'a>,
+    stance: Stance,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stance {
+    /// Wakeline's own file.
+    Own,
+    /// Another system's file, of which that system refuses what is wrong.
+    Foreign,
+    /// A part that the other system does not check, so a mistake is an error only if we run it.
+    Lenient,
 }
 
 /// The keys that a map may have.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Keys<'k> {
     pub(crate) known: &'k [&'k str],
     /// Part of the format, but without a feature behind them in this version.
@@ -48,9 +39,46 @@ pub(crate) struct Keys<'k> {
     pub(crate) elsewhere: &'k [(&'k str, &'k [&'k str])],
 }
 
+impl<'k> Keys<'k> {
+    pub(crate) fn only(known: &'k [&'k str]) -> Self {
+        Self { known, ..Self::default() }
+    }
+}
+
 impl<'a> Field<'a> {
     pub(crate) fn root(node: &'a Node<'a>, report: &'a Report<'a>) -> Self {
-        Self { key: "the document", key_span: node.span, node, report }
+        Self { key: "the document", key_span: node.span, node, report, stance: Stance::Own }
+    }
+
+    pub(crate) fn foreign(self) -> Self {
+        Self { stance: Stance::Foreign, ..self }
+    }
+
+    pub(crate) fn lenient(self) -> Self {
+        Self { stance: Stance::Lenient, ..self }
+    }
+
+    /// The same node, to be called `key` in messages and pointed at where `other`'s value is.
+    pub(crate) fn known_as(self, key: &'a str, other: Self) -> Self {
+        Self { key, key_span: other.node.span, ..self }
+    }
+
+    pub(crate) fn report(self) -> &'a Report<'a> {
+        self.report
+    }
+
+    /// The value as it stands in the file, with its quotes.
+    pub(crate) fn as_written(self) -> &'a str {
+        self.source().text.get(std::ops::Range::from(self.node.span)).unwrap_or_default()
+    }
+
+    /// Like [`Field::text`], but it reports nothing.
+    pub(crate) fn as_str(self) -> Option<&'a str> {
+        self.node.as_str()
+    }
+
+    pub(crate) fn is_unknown(self) -> bool {
+        matches!(self.node.value, Value::Unknown)
     }
 
     pub(crate) fn value(self) -> &'a Value<'a> {
@@ -68,19 +96,85 @@ impl<'a> Field<'a> {
     /// Points at a single value, and otherwise at its key.
     pub(crate) fn object(self, objection: Objection) {
         let is_scalar = matches!(self.node.value, Value::Scalar(_));
-        self.report.add(if is_scalar { self.node.span } else { self.key_span }, objection);
+        self.add(if is_scalar { self.node.span } else { self.key_span }, objection);
     }
 
     pub(crate) fn object_to_key(self, objection: Objection) {
-        self.report.add(self.key_span, objection);
+        self.add(self.key_span, objection);
+    }
+
+    fn add(self, span: Span, objection: Objection) {
+        let is_soft = self.stance == Stance::Lenient && !self.report.is_for_running();
+        self.report.add(span, if is_soft { objection.softened() } else { objection });
+    }
+
+    /// For what is sound in the other system's file, and more than Wakeline can do.
+    pub(crate) fn cannot_honour(self, code: &'static str, message: impl Display) {
+        let field = if self.stance == Stance::Own { self } else { self.lenient() };
+        field.object(Objection::error(code, "", message));
+    }
+
+    pub(crate) fn unsupported(self) {
+        self.cannot_honour("unsupported", unsupported(self.key));
+    }
+
+    /// For what `check` cannot know and need not, and without which the workload cannot be run.
+    pub(crate) fn lacks(self, code: &'static str, message: impl Display, help: &str) {
+        let severity = match self.report.options.purpose {
+            Purpose::Check => Severity::Note,
+            Purpose::Convert => Severity::Warning,
+            Purpose::Run(_) => Severity::Error,
+        };
+        self.object(Objection { severity, ..Objection::error(code, "", message).help(help) });
+    }
+
+    /// For a setting that is the business of Kubernetes or Nomad, and has no place in a workload.
+    pub(crate) fn leave_to_platform(self) {
+        self.leave_out(Severity::Warning);
+    }
+
+    /// The same, for a setting that the program can hardly do without.
+    pub(crate) fn needs_platform(self) {
+        self.lenient().leave_out(Severity::Error);
+    }
+
+    fn leave_out(self, severity: Severity) {
+        if !matches!(self.report.options.purpose, Purpose::Check) {
+            let quote = if self.key.contains(' ') { "" } else { "`" };
+            let message =
+                format!("{quote}{}{quote} has no native equivalent, and is left out", self.key);
+            self.object_to_key(Objection { severity, ..Objection::error("left-out", "", message) });
+        }
     }
 
     pub(crate) fn invalid(self, problem: impl Display) {
-        self.object(Objection::error("invalid-value", "", format!("`{}`: {problem}", self.key)));
+        self.invalid_as("invalid-value", problem);
+    }
+
+    fn invalid_as(self, code: &'static str, problem: impl Display) {
+        self.object(match self.as_str() {
+            Some(text) if text.contains("{{") && text.contains("}}") && !text.contains('\n') => {
+                yaml::template()
+            }
+            _ => Objection::error(code, "", format!("`{}`: {problem}", self.key)),
+        });
+    }
+
+    /// Reports the value as invalid, and answers as if there were none.
+    pub(crate) fn refuse<T>(self, problem: impl Display) -> Option<T> {
+        self.invalid(problem);
+        None
     }
 
     fn expected<T>(self, shape: &str) -> Option<T> {
-        self.invalid(format!("expected {shape}, found {}", self.node.value.describe()));
+        if !self.is_unknown() {
+            return self.refuse(format!("expected {shape}, found {}", self.node.value.describe()));
+        }
+        if self.stance == Stance::Lenient && !matches!(self.report.options.purpose, Purpose::Check)
+        {
+            let message = format!("`{}` cannot be worked out offline", self.key);
+            self.lacks("unknown-value", message, "give its variables with --var, or write it out");
+        }
         None
     }
 
@@ -103,11 +197,33 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// An environment variable of another system, where `null` is no text.
+    pub(crate) fn as_variable(self) -> Option<(String, String)> {
+        if !values::is_variable_name(self.key) {
+            self.lenient().object_to_key(Objection::error(
+                "invalid-value",
+                "",
+                "this is not the name of a variable",
+            ));
+            return None;
+        }
+        let value = if matches!(self.node.value, Value::Null(_)) { "" } else { self.verbatim()? };
+        Some((self.key.to_owned(), value.to_owned()))
+    }
+
     pub(crate) fn parse<T, E: Display>(
         self,
         parse: impl FnOnce(&'a str) -> Result<T, E>,
     ) -> Option<T> {
-        parse(self.text()?.trim()).map_err(|problem| self.invalid(problem)).ok()
+        self.parse_as("invalid-value", parse)
+    }
+
+    pub(crate) fn parse_as<T, E: Display>(
+        self,
+        code: &'static str,
+        parse: impl FnOnce(&'a str) -> Result<T, E>,
+    ) -> Option<T> {
+        parse(self.text()?.trim()).map_err(|problem| self.invalid_as(code, problem)).ok()
     }
 
     /// A single value counts as a list of one.
@@ -118,7 +234,7 @@ impl<'a> Field<'a> {
             }
             Value::Scalar(_) => vec![self],
             Value::Null(_) => Vec::new(),
-            Value::Map(_) => self.expected("a list").unwrap_or_default(),
+            Value::Map(_) | Value::Unknown => self.expected("a list").unwrap_or_default(),
         }
     }
 
@@ -130,10 +246,9 @@ impl<'a> Field<'a> {
         self.children()
     }
 
-    fn children(self) -> impl Iterator<Item = Self> {
-        let entries: &[Entry<'_>] =
-            if let Value::Map(entries) = &self.node.value { entries } else { &[] };
-        entries.iter().map(move |Entry { key, key_span, node }| Self {
+    /// Like [`Field::entries`], but it reports nothing.
+    pub(crate) fn children(self) -> impl Iterator<Item = Self> {
+        self.node.entries().iter().map(move |Entry { key, key_span, node }| Self {
             key,
             key_span: *key_span,
             node,
@@ -144,9 +259,42 @@ impl<'a> Field<'a> {
     /// Reports every key that does not belong here.
     pub(crate) fn with_keys(self, keys: Keys<'_>) -> Self {
         for field in self.entries().filter(|field| !keys.known.contains(&field.key)) {
-            field.object_to_key(stray_key(field.key, keys));
+            let is_unsupported = keys.unsupported.contains(&field.key);
+            match (is_unsupported, self.stance) {
+                (false, _) => field.object_to_key(stray_key(field.key, keys)),
+                (true, Stance::Own) => {
+                    field.object_to_key(Objection::error("unsupported", "", unsupported(field.key)))
+                }
+                (true, _) if matches!(field.value(), Value::Null(_)) => {}
+                (true, _) => field.unsupported(),
+            }
         }
         self
+    }
+
+    /// Follows a dotted path of keys. As in Kubernetes and Nomad, `null` is the same as absent.
+    pub(crate) fn find(self, path: &str) -> Option<Self> {
+        let found = path.split('.').try_fold(self, Self::get);
+        found.filter(|field| !matches!(field.value(), Value::Null(_)))
+    }
+
+    /// The value at `path`, if it is there and valid.
+    pub(crate) fn pick<T, E: Display>(
+        self,
+        path: &str,
+        parse: impl FnOnce(&'a str) -> Result<T, E>,
+    ) -> Option<T> {
+        self.find(path)?.parse(parse)
+    }
+
+    /// The text at `path`, with no finding if it is anything else.
+    pub(crate) fn str_at(self, path: &str) -> Option<&'a str> {
+        self.find(path)?.as_str()
+    }
+
+    /// The items of the list at `path`.
+    pub(crate) fn list(self, path: &str) -> Vec<Self> {
+        self.find(path).map(Self::items).unwrap_or_default()
     }
 
     pub(crate) fn get(self, key: &str) -> Option<Self> {
@@ -154,11 +302,13 @@ impl<'a> Field<'a> {
     }
 
     pub(crate) fn require(self, key: &str) -> Option<Self> {
-        let field = self.get(key);
-        // A map of the wrong shape or with a misspelt key has been reported already.
-        let explained = !matches!(self.node.value, Value::Map(_) | Value::Null(_))
-            || self.children().any(|other| closest(other.key, &[key]).is_some());
-        if field.is_none() && !explained {
+        let field = if self.stance == Stance::Own { self.get(key) } else { self.find(key) };
+        // In our own file, a map of the wrong shape or with a misspelt key has been reported already.
+        let explained = || {
+            !matches!(self.node.value, Value::Map(_) | Value::Null(_))
+                || self.children().any(|other| closest(other.key, &[key]).is_some())
+        };
+        if field.is_none() && !(self.stance == Stance::Own && explained()) && !self.is_unknown() {
             self.object_to_key(Objection::error(
                 "missing-key",
                 "",
@@ -203,19 +353,18 @@ impl<'a> Field<'a> {
     }
 }
 
-fn stray_key(key: &str, keys: Keys<'_>) -> Objection {
-    if keys.unsupported.contains(&key) {
-        return Objection::error(
-            "unsupported",
-            "",
-            format!("`{key}` is not supported by this version of Wakeline"),
-        );
-    }
+fn unsupported(key: &str) -> String {
+    format!("`{key}` is not supported by this version of Wakeline")
+}
+
+pub(crate) fn stray_key(key: &str, keys: Keys<'_>) -> Objection {
     let home = keys.elsewhere.iter().find(|(_, keys)| keys.contains(&key));
     let help = match (home, closest(key, keys.known)) {
         (Some((heading, _)), _) => format!("`{key}` belongs under {heading}"),
         (None, Some(known)) => format!("did you mean `{known}`?"),
-        (None, None) => format!("the keys here are {}", keys.known.join(", ")),
+        (None, None) => {
+            format!("the keys here are {}", keys.known.join(", ").trim_start_matches(", "))
+        }
     };
     // Where a space or a colon was left out, the key runs on into the value, which may be secret.
     let name = key.split([':', '=', ' ']).next().unwrap_or_default();

@@ -1,39 +1,76 @@
 //! Reads documents into workloads, and reports every mistake with its place.
 //!
+//! Each source is parsed into a tree and recognised. A module for each format then makes drafts of
+//! workloads, and the lints look at those.
+//!
 //! This API is internal to Wakeline and may change in any release.
 
-mod clashes;
+mod draft;
 mod field;
 mod finding;
+mod hcl;
+mod keda;
 mod lints;
 mod native;
+mod nomad;
+mod openfaas;
+mod recognise;
 mod render;
+mod report;
+mod silence;
 mod source;
+mod surroundings;
 mod tree;
+mod triggers;
 mod values;
 mod yaml;
 
 use std::sync::Arc;
 
-use wakeline_core::{Objection, Severity, TriggerType, Workload};
+use secrecy::SecretSlice;
+use wakeline_core::{Label, Name, Objection, Severity, TriggerType, Workload};
 
+use self::field::Field;
 pub use self::finding::{Finding, Place};
-pub use self::render::render;
-pub use self::source::{SIZE_LIMIT, Source};
+pub use self::lints::page as findings_page;
+pub use self::native::{schema, write};
+use self::recognise::Content;
+pub use self::render::{render, render_for_github};
+use self::report::Report;
+pub use self::source::{SIZE_LIMIT, Source, list_folder};
+pub use self::surroundings::Surroundings;
 
 #[derive(Clone, Copy)]
 pub struct Options<'a> {
     pub trigger_types: &'a [TriggerType],
     /// Codes to pass over. That works for warnings, and for errors in files that are risky but readable.
     pub allow: &'a [String],
-    /// The objections of whatever is to run the workloads.
-    pub runner: &'a dyn Fn(&Workload) -> Vec<Objection>,
+    pub surroundings: &'a Surroundings,
+    pub purpose: Purpose<'a>,
+}
+
+/// A file may be meant for another system, so what Wakeline cannot honour is an error only when it
+/// is to run the file.
+#[derive(Clone, Copy)]
+pub enum Purpose<'a> {
+    Check,
+    Convert,
+    Run(&'a dyn Runner),
+}
+
+pub trait Runner {
+    fn objections(&self, workload: &Workload) -> Vec<Objection>;
+    fn has_secret(&self, namespace: &Name, name: &Label) -> bool;
 }
 
 #[derive(Debug, Default)]
 pub struct Manifest {
     /// Fit to run only if there are no errors.
     pub workloads: Vec<Declared>,
+    /// The values, from the files, of secrets that the workloads name.
+    pub secrets: Vec<Secret>,
+    /// The indexes of the sources that other sources may refer to, or that may refer to others.
+    pub linked: Vec<usize>,
     /// By file, and then by position.
     pub findings: Vec<Finding>,
 }
@@ -46,33 +83,56 @@ pub struct Declared {
     pub place: Place,
 }
 
+#[derive(Debug)]
+pub struct Secret {
+    pub namespace: Name,
+    pub name: Label,
+    pub value: SecretSlice<u8>,
+}
+
 impl Manifest {
     pub fn has_errors(&self) -> bool {
         self.findings.iter().any(|finding| finding.severity == Severity::Error)
     }
 }
 
-/// Reads `sources` as one whole, in which no two workloads may share a name or a route.
+/// Reads `sources` as one whole, in which one may refer to another. It touches nothing else.
 pub fn read(sources: &[Source], options: Options<'_>) -> Manifest {
-    let mut manifest = Manifest::default();
-    for (index, source) in sources.iter().enumerate() {
-        let report = field::Report::new(source);
-        let documents = yaml::parse(&source.text, &report);
-        for (workload, place) in native::read(documents.as_deref(), &report, options) {
-            manifest.workloads.push(Declared {
-                workload: Arc::new(workload),
-                source: index,
-                place,
-            });
+    let report = |(index, source)| Report::new(source, index, options);
+    let reports: Vec<_> = sources.iter().enumerate().map(report).collect();
+    let documents: Vec<_> = reports.iter().map(recognise::documents).collect();
+
+    let (mut drafts, mut linked) = (Vec::new(), Vec::new());
+    let (mut cluster, mut jobs, mut agents) = (keda::Cluster::default(), Vec::new(), Vec::new());
+    for (report, documents) in reports.iter().zip(&documents) {
+        for (content, node) in documents {
+            let root = Field::root(node, report);
+            match content {
+                Content::Native => native::read(root, &mut drafts),
+                Content::Stack => openfaas::read(root, &mut drafts),
+                Content::Kubernetes => cluster.add(root),
+                Content::Job => jobs.extend(nomad::Job::all(root)),
+                Content::Autoscaler => agents.push(root),
+            }
+            linked.extend(
+                (!matches!(content, Content::Native | Content::Stack)).then_some(report.index),
+            );
         }
-        manifest.findings.extend(report.into_findings());
     }
-    manifest.findings.extend(clashes::find(&manifest.workloads));
-    manifest.findings.retain(|finding| {
-        let may_pass = finding.severity != Severity::Error || lints::is_only_risky(&finding.code);
-        !(may_pass && options.allow.contains(&finding.code))
+    linked.dedup();
+    keda::read(&cluster, &mut drafts);
+    nomad::read(&jobs, &agents, &mut drafts);
+    let secrets = cluster.take_secrets();
+    lints::check(&lints::Whole {
+        drafts: &drafts,
+        jobs: &jobs,
+        cluster: &cluster,
+        secrets: &secrets,
     });
-    manifest.findings.sort_by(|a, b| a.place.cmp(&b.place));
-    manifest.findings.dedup();
-    manifest
+
+    let workloads = drafts.into_iter().map(draft::Draft::declare).collect();
+    let mut findings: Vec<_> = reports.iter().flat_map(Report::take_findings).collect();
+    findings.sort_by(|a, b| (&a.place, &a.code, &a.message).cmp(&(&b.place, &b.code, &b.message)));
+    findings.dedup();
+    Manifest { workloads, secrets, linked, findings }
 }

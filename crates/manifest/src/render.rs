@@ -8,9 +8,12 @@ use crate::{Finding, Source};
 /// A longer line was not written by hand, and quoting it would help nobody.
 const LONGEST_QUOTED: usize = 1000;
 /// On a line, whatever follows a key with one of these in it is not shown.
-const SENSITIVE: [&str; 7] = ["pass", "secret", "token", "key", "auth", "credential", "headers"];
+const SENSITIVE: [&str; 9] =
+    ["pass", "pwd", "secret", "token", "key", "auth", "credential", "headers", "connection"];
+/// How many lines either way are searched for what kind of object a line is part of.
+const OBJECT_LINES: usize = 500;
 
-pub fn render(finding: &Finding, sources: &[Source], color: bool) -> String {
+pub fn render(finding: &Finding, source: Option<&Source>, color: bool) -> String {
     let Finding { code, place, .. } = finding;
     let level = match finding.severity {
         Severity::Error => Level::ERROR,
@@ -18,8 +21,9 @@ pub fn render(finding: &Finding, sources: &[Source], color: bool) -> String {
         Severity::Note => Level::NOTE,
     };
     let title = Group::with_title(level.primary_title(&finding.message).id(code));
-    let source = sources.iter().find(|source| source.name == place.file);
+
     let line = source
+        .filter(|source| code != "password-in-clear-text" && !is_in_secret(source, place.line))
         .and_then(|source| source.line(place.line))
         .filter(|line| line.len() <= LONGEST_QUOTED);
     let group = match line.map(mask) {
@@ -40,12 +44,50 @@ pub fn render(finding: &Finding, sources: &[Source], color: bool) -> String {
     if color { Renderer::styled() } else { Renderer::plain() }.render(&[group])
 }
 
+/// As a workflow command, which GitHub shows on the line in a pull request.
+pub fn render_for_github(finding: &Finding) -> String {
+    let Finding { code, severity, place, message, help } = finding;
+    let data = |text: &str| text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A");
+    let file = data(place.file.strip_prefix("./").unwrap_or(&place.file))
+        .replace(':', "%3A")
+        .replace(',', "%2C");
+    let level = match severity {
+        Severity::Error => "error",
+        Severity::Warning => "warning",
+        Severity::Note => "notice",
+    };
+    let (line, column, end) = (place.line, place.column, place.column + place.length);
+    let help = help.as_ref().map(|help| format!("\nhelp: {help}")).unwrap_or_default();
+    let text = data(&format!("{message}{help}"));
+    format!("::{level} file={file},line={line},col={column},endColumn={end},title={code}::{text}")
+}
+
+/// In a Kubernetes Secret any key may hold one. This goes by the text, which may not parse.
+fn is_in_secret(source: &Source, line: usize) -> bool {
+    let kind = |number| {
+        let line = source.line(number).filter(|line| !line.starts_with("---"))?;
+        let after =
+            line.get(..LONGEST_QUOTED).unwrap_or(line).split_once("kind").map(|(_, after)| after);
+        Some(
+            after
+                .map(|after| after.trim_start_matches([' ', ':', '"', '\'']).starts_with("Secret")),
+        )
+    };
+    let above = (1..=line).rev().take(OBJECT_LINES).map_while(kind).flatten().next();
+    above.or_else(|| (line..).take(OBJECT_LINES).map_while(kind).flatten().next()).unwrap_or(false)
+}
+
 /// Stars out what may be a secret, character for character.
 fn mask(line: &str) -> String {
     let lower = line.to_ascii_lowercase();
     let is_name = |c: char| c.is_ascii_alphanumeric() || "_-\"' ".contains(c);
     let value_after = |(at, _): (usize, &str)| {
-        let end = at + lower[at..].find(|c| !is_name(c))?;
+        let mut end = at + lower[at..].find(|c| !is_name(c))?;
+        // `{name: DB_PASSWORD, value: ...}`
+        if lower[end..].starts_with(',') {
+            end += lower[end..].find("value")?;
+            end += lower[end..].find(':')?;
+        }
         // These two keys hold the names of secrets.
         let is_whole_key = lower[..at].chars().next_back().is_none_or(|c| " {".contains(c));
         let holds_names = is_whole_key && matches!(&line[at..end], "secrets" | "secret");

@@ -11,6 +11,7 @@ use wakeline_core::{Objection, decode_text};
 use crate::{Finding, Place};
 
 pub const SIZE_LIMIT: usize = 32 << 20;
+const EXTENSIONS: [&str; 5] = ["yaml", "yml", "json", "hcl", "nomad"];
 /// Characters are counted once for each block of this many bytes, so that finding a column is
 /// quick even in a file that is all one line.
 const BLOCK: usize = 256;
@@ -22,6 +23,8 @@ pub struct Source {
     /// What relative paths in the text start from.
     pub dir: PathBuf,
     pub text: String,
+    /// It was not named, so it is passed over if it is in no format that Wakeline reads.
+    pub is_from_folder: bool,
     line_starts: Vec<usize>,
     chars_before_block: Vec<usize>,
 }
@@ -35,7 +38,19 @@ impl Source {
             Some(*total)
         });
         let chars_before_block = [0].into_iter().chain(totals).collect();
-        Self { name: name.into(), dir, text, line_starts, chars_before_block }
+        Self {
+            name: name.into(),
+            dir,
+            text,
+            is_from_folder: false,
+            line_starts,
+            chars_before_block,
+        }
+    }
+
+    #[must_use]
+    pub fn found_in_folder(self, is_from_folder: bool) -> Self {
+        Self { is_from_folder, ..self }
     }
 
     /// `-` is standard input.
@@ -82,8 +97,37 @@ impl Source {
     }
 
     pub(crate) fn line(&self, number: usize) -> Option<&str> {
-        self.text[*self.line_starts.get(number.checked_sub(1)?)?..].lines().next()
+        let start = *self.line_starts.get(number.checked_sub(1)?)?;
+        Some(
+            &self.text
+                [start..self.line_starts.get(number).map_or(self.text.len(), |next| next - 1)],
+        )
     }
+}
+
+/// The files below `folder` that may be ours, in order. Hidden ones and links to folders are left
+/// out: a mounted ConfigMap has each of its files twice.
+pub fn list_folder(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
+    let (mut files, mut folders) = (Vec::new(), vec![folder.to_owned()]);
+    while let Some(folder) = folders.pop() {
+        for entry in std::fs::read_dir(folder)? {
+            let entry = entry?;
+            let (path, name) = (entry.path(), entry.file_name());
+            if name.as_encoded_bytes().starts_with(b".") || name == "node_modules" {
+                continue;
+            }
+            let extension = path.extension().unwrap_or_default();
+            if entry.file_type()?.is_dir() {
+                folders.push(path);
+            } else if EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known))
+                && path.is_file()
+            {
+                files.push(path);
+            }
+        }
+    }
+    files.sort();
+    Ok(files)
 }
 
 fn count_chars(utf8: &[u8]) -> usize {

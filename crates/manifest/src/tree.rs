@@ -37,7 +37,10 @@ pub(crate) enum Value<'t> {
     Null(&'static str),
     Scalar(Cow<'t, str>),
     List(Rc<[Node<'t>]>),
+    /// From HCL, a key is there once for each block of that type.
     Map(Rc<[Entry<'t>]>),
+    /// An expression that cannot be worked out offline.
+    Unknown,
 }
 
 #[derive(Clone, Debug)]
@@ -47,6 +50,25 @@ pub(crate) struct Entry<'t> {
     pub(crate) node: Node<'t>,
 }
 
+impl<'t> Node<'t> {
+    pub(crate) fn as_str(&self) -> Option<&str> {
+        if let Value::Scalar(text) = &self.value { Some(text) } else { None }
+    }
+
+    pub(crate) fn entries(&self) -> &[Entry<'t>] {
+        if let Value::Map(entries) = &self.value { entries } else { &[] }
+    }
+
+    /// Anything but a list counts as a list of one.
+    pub(crate) fn items(&self) -> &[Self] {
+        if let Value::List(items) = &self.value { items } else { std::slice::from_ref(self) }
+    }
+
+    pub(crate) fn get(&self, key: &str) -> Option<&Self> {
+        self.entries().iter().find(|entry| entry.key == key).map(|entry| &entry.node)
+    }
+}
+
 impl Value<'_> {
     pub(crate) fn describe(&self) -> &'static str {
         match self {
@@ -54,6 +76,7 @@ impl Value<'_> {
             Self::Scalar(_) => "a single value",
             Self::List(_) => "a list",
             Self::Map(_) => "a map",
+            Self::Unknown => "an unknown value",
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use wakeline_core::parse_duration as duration;
-use wakeline_core::{HostPattern, split_number};
+use wakeline_core::{HostPattern, Label, Name, Rate, Resource, split_number};
 
 pub(crate) type Parsed<T> = Result<T, &'static str>;
 
@@ -15,11 +15,83 @@ pub(crate) fn positive_duration(text: &str) -> Parsed<Duration> {
     })
 }
 
+pub(crate) fn poll(text: &str) -> Parsed<Duration> {
+    duration(text)
+        .and_then(|poll| if poll.as_millis() < 50 { Err("the shortest is 50ms") } else { Ok(poll) })
+}
+
+pub(crate) fn rate_window(text: &str) -> Parsed<Duration> {
+    let allowed = Duration::from_secs(1)..=Rate::LONGEST_WINDOW;
+    duration(text)
+        .ok()
+        .filter(|window| allowed.contains(window))
+        .ok_or("expected a duration from 1s to 10m")
+}
+
+/// As Kubernetes writes a duration.
+pub(crate) fn seconds(text: &str) -> Parsed<Duration> {
+    whole(text).map_err(|_| "expected a whole number of seconds").and_then(|_| duration(text))
+}
+
+pub(crate) fn positive_seconds(text: &str) -> Parsed<Duration> {
+    seconds(text).and_then(|_| positive_duration(text))
+}
+
+/// The DNS label that is nearest to another system's name.
+pub(crate) fn nearest_name(text: &str) -> Name {
+    let plain =
+        text.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' });
+    let plain: String = plain.skip_while(|c| *c == '-').take(63).collect();
+    plain.trim_end_matches('-').parse().unwrap_or_else(|_| Name::default_namespace())
+}
+
+/// The same, for a trigger.
+pub(crate) fn nearest_label(text: &str) -> Label {
+    text.parse().unwrap_or_else(|_| nearest_name(text).into())
+}
+
+pub(crate) fn one_of<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&str) -> Result<T, String> {
+    move |text| {
+        let chosen = choices.iter().find(|(word, _)| *word == text).map(|(_, choice)| *choice);
+        chosen.ok_or_else(|| {
+            format!(
+                "expected one of {}",
+                choices.iter().map(|(word, _)| *word).collect::<Vec<_>>().join(", ")
+            )
+        })
+    }
+}
+
+pub(crate) fn number(text: &str) -> Parsed<f64> {
+    text.parse().ok().filter(|number: &f64| number.is_finite()).ok_or("expected a number")
+}
+
+pub(crate) fn share(text: &str) -> Parsed<f64> {
+    let number =
+        text.strip_suffix('m').map_or_else(|| number(text), |millis| Ok(number(millis)? / 1000.0));
+    number.ok().filter(|share| *share >= 0.0).ok_or("expected a share, such as 0.1")
+}
+
+pub(crate) fn integer(text: &str) -> Parsed<i64> {
+    text.strip_suffix(".0").unwrap_or(text).parse().map_err(|_| "expected a whole number")
+}
+
+/// A change to a number of instances.
+pub(crate) fn delta(text: &str) -> Parsed<i32> {
+    integer(text)?.try_into().map_err(|_| "expected a smaller number")
+}
+
+pub(crate) fn natural(text: &str) -> Parsed<u32> {
+    whole(text).map_err(|_| "expected a whole number, 0 or more")
+}
+
+pub(crate) const MOST_INSTANCES: u32 = 10_000;
+
 /// A number of instances.
 pub(crate) fn count(text: &str) -> Parsed<u32> {
     whole(text)
         .ok()
-        .filter(|count| *count <= 10_000)
+        .filter(|count| *count <= MOST_INSTANCES)
         .ok_or("expected a whole number from 0 to 10000")
 }
 
@@ -67,7 +139,8 @@ pub(crate) fn millicores(text: &str) -> Parsed<NonZeroU32> {
 
 pub(crate) fn bytes(text: &str) -> Parsed<NonZeroU64> {
     const EXPECTED: &str = "expected an amount of memory, such as 256Mi, 1Gi or 500M";
-    let (number, unit) = split_number(text).ok_or(EXPECTED)?;
+    let (number, unit) =
+        number(text).ok().map(|plain| (plain, "")).or(split_number(text)).ok_or(EXPECTED)?;
     let unit = unit.trim_start();
     let unit = unit.strip_suffix('B').unwrap_or(unit);
     let (prefix, base) = unit.strip_suffix('i').map_or((unit, 1000_f64), |prefix| (prefix, 1024.0));
@@ -80,6 +153,22 @@ pub(crate) fn bytes(text: &str) -> Parsed<NonZeroU64> {
         _ => return Err(EXPECTED),
     };
     NonZeroU64::new((number * base.powi(power)) as u64).ok_or(EXPECTED)
+}
+
+pub(crate) fn amount(resource: Resource, text: &str) -> Parsed<NonZeroU64> {
+    match resource {
+        Resource::Cpu => millicores(text).map(NonZeroU64::from),
+        Resource::Memory => bytes(text),
+    }
+}
+
+pub(crate) fn image(text: &str) -> Parsed<Arc<str>> {
+    let is_valid = !text.is_empty() && !text.contains(char::is_control);
+    is_valid.then(|| text.into()).ok_or("expected the name of an image")
+}
+
+pub(crate) fn is_variable_name(name: &str) -> bool {
+    !name.is_empty() && !name.contains(['=', '\0'])
 }
 
 pub(crate) fn host(text: &str) -> Parsed<HostPattern> {

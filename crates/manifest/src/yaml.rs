@@ -6,10 +6,10 @@ use std::collections::{HashMap, HashSet};
 use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Tag};
 use wakeline_core::Objection;
 
-use crate::field::Report;
+use crate::report::Report;
 use crate::tree::{Entry, Node, Span, Value};
 
-const DEPTH_LIMIT: usize = 64;
+pub(crate) const DEPTH_LIMIT: usize = 64;
 /// What the aliases of one file may expand to, in bytes of text plus [`NODE_WEIGHT`] for each node.
 const ALIAS_BUDGET: usize = 64 << 20;
 const NODE_WEIGHT: usize = 32;
@@ -22,6 +22,7 @@ pub(crate) fn parse<'t>(text: &'t str, report: &Report<'_>) -> Option<Vec<Node<'
         anchors: HashMap::new(),
         aliased: 0,
         documents: Vec::new(),
+        is_template: false,
     };
     let options = granit_parser::options! { emit_comments: false };
     for step in Parser::new_from_str_with_options(text, options) {
@@ -34,12 +35,18 @@ pub(crate) fn parse<'t>(text: &'t str, report: &Report<'_>) -> Option<Vec<Node<'
             return None;
         }
     }
-    Some(builder.documents)
+    (!builder.is_template).then_some(builder.documents)
 }
 
 fn syntax_error(error: &ScanError, text: &str) -> (Span, Objection) {
     let at = error.marker().byte_offset().unwrap_or(0);
     let line = text.lines().nth(error.marker().line().saturating_sub(1)).unwrap_or_default();
+    // The parser often stumbles only on the line after a template's directive.
+    let before = text.lines().take(error.marker().line());
+    if let Some(directive) = before.map(str::trim_start).find(|line| is_directive(line)) {
+        let at = directive.as_ptr().addr() - text.as_ptr().addr();
+        return ((at..at + directive.len()).into(), template());
+    }
     let objection = match error.kind() {
         ErrorKind::RecursionLimitExceeded => too_deep(),
         _ if line.trim_start_matches(' ').starts_with('\t') => {
@@ -59,11 +66,15 @@ fn syntax_error(error: &ScanError, text: &str) -> (Span, Objection) {
     ((at..at + 1).into(), objection)
 }
 
-fn too_deep() -> Objection {
+fn is_directive(line: &str) -> bool {
+    line.starts_with("{{") && line.contains("}}") && !line.starts_with("{{{")
+}
+
+pub(crate) fn too_deep() -> Objection {
     Objection::error("limit-exceeded", "", format!("nested more than {DEPTH_LIMIT} levels deep"))
 }
 
-fn template() -> Objection {
+pub(crate) fn template() -> Objection {
     Objection::error(
         "unrendered-template",
         "",
@@ -95,6 +106,8 @@ struct Builder<'t, 'r> {
     anchors: HashMap<usize, Weighed<'t>>,
     aliased: usize,
     documents: Vec<Node<'t>>,
+    /// Then what the file means is not known, and reading on would only add false findings.
+    is_template: bool,
 }
 
 impl<'t> Builder<'t, '_> {
@@ -182,7 +195,7 @@ impl<'t> Builder<'t, '_> {
     }
 
     /// Written keys win over merged ones, and an earlier merge over a later.
-    fn entries(&self, children: Vec<Node<'t>>) -> Vec<Entry<'t>> {
+    fn entries(&mut self, children: Vec<Node<'t>>) -> Vec<Entry<'t>> {
         let (mut entries, mut merged, mut keys) = (Vec::new(), Vec::new(), HashSet::new());
         let mut children = children.into_iter();
         while let (Some(key), Some(node)) = (children.next(), children.next()) {
@@ -191,8 +204,10 @@ impl<'t> Builder<'t, '_> {
                 Value::Scalar(text) => text,
                 Value::Null(text) => Cow::Borrowed(text),
                 // `{{ name }}` happens to be a map whose key is a map.
-                Value::Map(_) | Value::List(_) => {
-                    self.report.add(key_span, template());
+                Value::Map(_) | Value::List(_) | Value::Unknown => {
+                    if !std::mem::replace(&mut self.is_template, true) {
+                        self.report.add(key_span, template());
+                    }
                     continue;
                 }
             };

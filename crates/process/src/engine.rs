@@ -25,7 +25,7 @@ use crate::folder::Folder;
 use crate::launch::{self, Environment, Shim};
 use crate::protocol::{self, Order, Record, Tag};
 use crate::tree::Table;
-use crate::{Port, env_file, log};
+use crate::{Port, fitness, log};
 
 /// Workloads that are measured within this time of each other share one scan of the processes.
 const TABLE_LIFE: Duration = Duration::from_millis(50);
@@ -212,7 +212,7 @@ impl ProcessEngine {
         {
             return Ok(());
         }
-        let port = match start.run.port {
+        let port = match fitness::fixed_port(&start.run) {
             Some(number) => Port::exactly(number.get()).map_err(|error| match error.kind() {
                 io::ErrorKind::AddrInUse => format!("port {number} is in use"),
                 _ => format!("cannot use port {number}: {error}"),
@@ -291,19 +291,7 @@ async fn remove_folders(
 #[async_trait]
 impl Engine for ProcessEngine {
     fn accepts(&self, workload: &Workload) -> Vec<Objection> {
-        let run = &workload.run;
-        let mut objections = Vec::new();
-        if !run.dir.is_dir() {
-            objections.push(Objection::error(
-                "missing-dir",
-                "run.dir",
-                format!("{} is not a folder", run.dir.display()),
-            ));
-        }
-        if let Some(Err(problem)) = run.env_file.as_deref().map(env_file::read) {
-            objections.push(Objection::error("bad-env-file", "run.envFile", problem));
-        }
-        objections
+        fitness::objections(workload)
     }
 
     fn workloads(&self) -> Vec<WorkloadId> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
@@ -88,14 +89,18 @@ pub(crate) fn describe(
 ) -> Launch {
     let Start { id, revision, run, trigger } = start;
     env.extend(run.env.iter().map(|(name, value)| (name.into(), with_port(value, port).into())));
+    env.extend(run.secret_env.iter().filter_map(|(variable, name)| {
+        Some((variable.into(), OsString::from_vec(secrets.get(name)?.expose_secret().to_vec())))
+    }));
     env.insert("PORT".into(), port.to_string().into());
     env.insert("PWD".into(), run.dir.clone().into());
     env.extend(trigger.iter().map(|name| ("WAKELINE_TRIGGER".into(), name.as_str().into())));
     Launch {
         tag: Tag { workload: workload.clone(), id, revision, trigger, port },
         argv: match &run.program {
-            Program::Command(argv) => argv.iter().map(|word| with_port(word, port)).collect(),
-            Program::Shell(line) => vec!["/bin/sh".into(), "-c".into(), line.clone()],
+            Some(Program::Command(argv)) => argv.iter().map(|word| with_port(word, port)).collect(),
+            Some(Program::Shell(line)) => vec!["/bin/sh".into(), "-c".into(), line.clone()],
+            None => Vec::new(),
         },
         dir: run.dir.clone(),
         env: env.into_iter().collect(),

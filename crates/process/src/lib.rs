@@ -8,6 +8,7 @@
 
 mod engine;
 mod env_file;
+mod fitness;
 mod folder;
 mod launch;
 mod log;

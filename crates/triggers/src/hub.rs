@@ -57,6 +57,7 @@ impl Poller for Hub {
         let began = clock::now();
         let outcome = match tokio::time::timeout(timeout, (prepared.ask)(&self.connections)).await {
             Ok(Ok(Some(value))) if value.is_finite() => Outcome::Value(value),
+            Ok(Ok(_)) if prepared.takes_empty_for_zero => Outcome::EmptyAsZero,
             Ok(Ok(_)) => Outcome::NoData,
             Ok(Err(cause)) => Outcome::Failed(one_line(&cause).into()),
             Err(_) => Outcome::Failed(format!("no answer within {}", Human(timeout)).into()),

@@ -31,10 +31,17 @@ pub fn types() -> Vec<TriggerType> {
 trait Question: std::hash::Hash + Send + Sync + Sized + 'static {
     const KIND: &'static str;
     const KEYS: &'static [&'static str];
+    /// See [`TriggerType::lacks`].
+    const LACKS: &'static [&'static str];
 
     /// Notes each mistake in `settings` and carries on, so the result counts only if there is none.
     /// Targets go into [`Checked`], so that triggers which differ only in them ask one question.
     fn parse(settings: &mut Reader<'_>) -> (Self, Checked);
+
+    /// Whether no data is to count as 0.
+    fn takes_empty_for_zero(&self) -> bool {
+        false
+    }
 
     /// `None` is no data. An error must not repeat a credential.
     fn ask(&self, connections: &Connections) -> impl Future<Output = Answer> + Send;
@@ -58,6 +65,7 @@ struct Entry {
 struct Prepared {
     /// Equal for equal questions. It is keyed, so nobody can choose settings that collide.
     fingerprint: u64,
+    takes_empty_for_zero: bool,
     ask: Ask,
 }
 
@@ -68,6 +76,7 @@ const fn entry<Q: Question>() -> Entry {
         described: TriggerType {
             kind: Q::KIND,
             keys: Q::KEYS,
+            lacks: Q::LACKS,
             check: |settings| {
                 let mut reader = Reader::written(settings);
                 let (_, checked) = Q::parse(&mut reader);
@@ -82,6 +91,7 @@ const fn entry<Q: Question>() -> Entry {
                     keys,
                     (Q::KIND, &question, reader.timeout()),
                 ),
+                takes_empty_for_zero: question.takes_empty_for_zero(),
                 ask: Box::new(|connections| {
                     Box::pin(async move { question.ask(connections).await })
                 }),
@@ -92,7 +102,7 @@ const fn entry<Q: Question>() -> Entry {
 
 #[cfg(test)]
 mod tests {
-    use wakeline_core::{Rule, Setting};
+    use wakeline_core::Setting;
 
     use super::*;
 
@@ -105,9 +115,7 @@ mod tests {
         let settings =
             settings.split(' ').filter_map(|pair| pair.split_once('=')).map(setting).collect();
         match (types().iter().find(|known| known.kind == kind).unwrap().check)(&settings) {
-            Ok(Checked { rule: Rule::PerInstance { target, .. }, includes_in_progress }) => {
-                Ok((target, includes_in_progress))
-            }
+            Ok(checked) => Ok((checked.target.value.unwrap(), checked.includes_in_progress)),
             Err(errors) => Err(errors.iter().map(|error| error.key).collect()),
         }
     }
@@ -147,7 +155,7 @@ mod tests {
             (
                 "prometheus",
                 "serverAddress=http://u:p@a query=up password=p",
-                &["serverAddress", "username", "threshold"],
+                &["serverAddress", "username"],
             ),
         ] {
             assert_eq!(check(kind, settings), Err(expected.to_vec()), "{settings}");

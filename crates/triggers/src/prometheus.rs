@@ -59,6 +59,16 @@ impl Question for Prometheus {
         "password",
         "timeout",
     ];
+    const LACKS: &'static [&'static str] = &[
+        "unsafeSsl",
+        "ca",
+        "cert",
+        "key",
+        "customAuthHeader",
+        "customAuthValue",
+        "awsRegion",
+        "identityOwner",
+    ];
 
     fn parse(reader: &mut Reader<'_>) -> (Self, Checked) {
         let server = reader.require("serverAddress", server_address);
@@ -76,8 +86,12 @@ impl Question for Prometheus {
             empty_is_zero,
         };
         // A scraped value lags, so a fall in it cannot be put down to one job.
-        let rule = reader.rule("threshold", None, "activationThreshold");
-        (question, Checked { rule, includes_in_progress: true })
+        let target = reader.target("threshold", None, "activationThreshold");
+        (question, Checked { target, includes_in_progress: true, works_at_zero: true })
+    }
+
+    fn takes_empty_for_zero(&self) -> bool {
+        self.empty_is_zero
     }
 
     async fn ask(&self, connections: &Connections) -> Answer {
@@ -106,11 +120,7 @@ impl Question for Prometheus {
             }
             _ => return Err("the answer is not that of a Prometheus query".into()),
         };
-        let value = text
-            .map(|text| text.parse::<f64>())
-            .transpose()
-            .map_err(|_| "the value is not a number")?;
-        Ok(value.filter(|value| value.is_finite()).or(self.empty_is_zero.then_some(0.0)))
+        text.map(|text| text.parse()).transpose().map_err(|_| "the value is not a number".into())
     }
 }
 

@@ -29,12 +29,14 @@ impl Question for RedisList {
         "activationListLength",
     ];
 
+    const LACKS: &'static [&'static str] = Server::LACKS;
+
     fn parse(reader: &mut Reader<'_>) -> (Self, Checked) {
         let question =
             Self { server: Server::parse(reader), key: reader.require("listName", settings::text) };
         // A message leaves the list when a job takes it.
-        let rule = reader.rule("listLength", Some(5.0), "activationListLength");
-        (question, Checked { rule, includes_in_progress: false })
+        let target = reader.target("listLength", Some(5.0), "activationListLength");
+        (question, Checked { target, includes_in_progress: false, works_at_zero: true })
     }
 
     async fn ask(&self, connections: &Connections) -> Answer {

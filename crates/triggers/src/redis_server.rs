@@ -24,13 +24,15 @@ pub(crate) struct Server {
 pub(crate) type Servers = Recent<Server, Arc<tokio::sync::Mutex<Option<MultiplexedConnection>>>>;
 
 impl Server {
+    pub(crate) const LACKS: &[&str] = &["unsafeSsl", "ca", "cert", "Cert", "key", "keyPassword"];
+
     pub(crate) fn parse(reader: &mut Reader<'_>) -> Self {
         let (host, port) = if reader.has("host") && !reader.has("address") {
             (reader.require("host", settings::text), reader.require("port", port))
         } else {
             for key in ["host", "port"] {
                 if reader.has(key) && reader.has("address") {
-                    reader.object(key, "`address` is written too; keep one of them");
+                    reader.surplus(key, "`address` is written too; keep one of them");
                 }
             }
             reader.require("address", address)

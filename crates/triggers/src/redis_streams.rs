@@ -47,6 +47,8 @@ impl Question for RedisStream {
         "activationLagCount",
     ];
 
+    const LACKS: &'static [&'static str] = Server::LACKS;
+
     fn parse(reader: &mut Reader<'_>) -> (Self, Checked) {
         let (server, stream) = (Server::parse(reader), reader.require("stream", settings::text));
         let (measure, target) = if reader.has("lagCount") {
@@ -61,15 +63,16 @@ impl Question for RedisStream {
         };
         for other in ["streamLength", "pendingEntriesCount"] {
             if other != target && reader.has(other) {
-                reader.object(
+                reader.surplus(
                     other,
                     format!("this has no effect, since the other keys select `{target}`"),
                 );
             }
         }
         let includes_in_progress = !matches!(measure, Measure::Lag(_));
-        let rule = reader.rule(target, Some(5.0), "activationLagCount");
-        (Self { server, stream, measure }, Checked { rule, includes_in_progress })
+        let works_at_zero = !matches!(measure, Measure::Pending(_));
+        let target = reader.target(target, Some(5.0), "activationLagCount");
+        (Self { server, stream, measure }, Checked { target, includes_in_progress, works_at_zero })
     }
 
     async fn ask(&self, connections: &Connections) -> Answer {

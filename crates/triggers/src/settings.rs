@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use wakeline_core::{KeyError, Rule, Setting, Settings, parse_boolean, parse_duration};
+use wakeline_core::{KeyError, Setting, Settings, Target, parse_boolean, parse_duration};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
 const LONGEST_TIMEOUT: Duration = Duration::from_mins(1);
@@ -45,7 +45,11 @@ impl<'a> Reader<'a> {
     }
 
     pub(crate) fn object(&mut self, key: &'static str, message: impl Into<String>) {
-        self.errors.push(KeyError { key, message: message.into() });
+        self.errors.push(KeyError { key, message: message.into(), is_surplus: false });
+    }
+
+    pub(crate) fn surplus(&mut self, key: &'static str, message: impl Into<String>) {
+        self.errors.push(KeyError { key, message: message.into(), is_surplus: true });
     }
 
     pub(crate) fn get<T>(
@@ -79,20 +83,17 @@ impl<'a> Reader<'a> {
         self.get(key, parse)
     }
 
-    /// With no `default`, the target is required.
-    pub(crate) fn rule(
+    pub(crate) fn target(
         &mut self,
-        target: &'static str,
+        key: &'static str,
         default: Option<f64>,
         activation: &'static str,
-    ) -> Rule {
-        if default.is_none() && !self.has(target) {
-            self.object(target, "a value is required");
-        }
+    ) -> Target {
         let positive =
             |text| number(text).ok().filter(|n| *n > 0.0).ok_or("expected a number above 0");
-        Rule::PerInstance {
-            target: self.literal(target, positive).or(default).unwrap_or(1.0),
+        Target {
+            key,
+            value: self.literal(key, positive).or(default),
             activation: self.literal(activation, number).unwrap_or(0.0),
         }
     }

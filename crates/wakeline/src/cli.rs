@@ -28,6 +28,10 @@ pub(crate) enum Verb {
     Run(Run),
     /// Find the mistakes in files, offline
     Check(Check),
+    /// Print the workloads of any supported files as a native file
+    Convert(Convert),
+    /// Print the JSON Schema of the native file, for editors
+    Schema,
     #[command(flatten)]
     Remote(Remote),
     Sample(wakeline_sample::Options),
@@ -105,7 +109,7 @@ pub(crate) enum SecretVerb {
 
 #[derive(Args)]
 pub(crate) struct Up {
-    /// [default: wakeline.yaml, if it is there]
+    /// Files or folders [default: wakeline.yaml, if it is there]
     pub(crate) files: Vec<PathBuf>,
     /// What runs the instances
     #[arg(long, env = "WAKELINE_ENGINE", default_value = "process")]
@@ -114,7 +118,7 @@ pub(crate) struct Up {
     #[arg(long, env = "WAKELINE_LEAVE_RUNNING", value_parser = BoolishValueParser::new())]
     pub(crate) leave_running: bool,
     #[command(flatten)]
-    pub(crate) allow: Allow,
+    pub(crate) reading: Reading,
     #[command(flatten)]
     pub(crate) network: Network,
 }
@@ -154,21 +158,40 @@ pub(crate) struct Network {
 
 #[derive(Args)]
 pub(crate) struct Check {
-    /// `-` is standard input
+    /// Files or folders. `-` is standard input
     #[arg(required = true)]
     pub(crate) files: Vec<PathBuf>,
     /// Fail on warnings too
     #[arg(long, env = "WAKELINE_STRICT", value_parser = BoolishValueParser::new())]
     pub(crate) strict: bool,
+    /// `github` is for GitHub Actions, which then marks the lines
+    #[arg(long, env = "WAKELINE_FORMAT", default_value = "text")]
+    pub(crate) format: Format,
     #[command(flatten)]
     pub(crate) output: Output,
     #[command(flatten)]
-    pub(crate) allow: Allow,
+    pub(crate) reading: Reading,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Format {
+    Text,
+    Json,
+    Github,
+}
+
+#[derive(Args)]
+pub(crate) struct Convert {
+    /// Files or folders. `-` is standard input
+    #[arg(required = true)]
+    pub(crate) files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub(crate) reading: Reading,
 }
 
 #[derive(Args)]
 pub(crate) struct Apply {
-    /// `-` is standard input
+    /// Files or folders. `-` is standard input
     #[arg(required = true)]
     pub(crate) files: Vec<PathBuf>,
     /// Show the progress of each rollout, and fail if one does
@@ -178,7 +201,7 @@ pub(crate) struct Apply {
     #[arg(long, env = "WAKELINE_DRY_RUN", value_parser = BoolishValueParser::new())]
     pub(crate) dry_run: bool,
     #[command(flatten)]
-    pub(crate) allow: Allow,
+    pub(crate) reading: Reading,
     #[command(flatten)]
     pub(crate) admin: Admin,
 }
@@ -223,10 +246,19 @@ pub(crate) struct Output {
 }
 
 #[derive(Args)]
-pub(crate) struct Allow {
+pub(crate) struct Reading {
     /// Pass over a warning, or an error in a file that is risky but readable
     #[arg(long = "allow", env = "WAKELINE_ALLOW", value_name = "CODE", value_delimiter = ',')]
-    pub(crate) codes: Vec<String>,
+    pub(crate) allow: Vec<String>,
+    /// A value for a variable of a Nomad job
+    #[arg(long = "var", env = "WAKELINE_VAR", hide_env_values = true, value_name = "NAME=VALUE", value_parser = assignment)]
+    pub(crate) vars: Vec<(String, String)>,
+    /// A file of such values, in HCL or JSON
+    #[arg(long = "var-file", env = "WAKELINE_VAR_FILE", value_name = "FILE")]
+    pub(crate) var_files: Vec<PathBuf>,
+    /// Where the queries of Nomad's scaling policies go
+    #[arg(long, env = "WAKELINE_PROMETHEUS", value_name = "URL")]
+    pub(crate) prometheus: Option<String>,
 }
 
 /// A workload as a user names it.
@@ -244,6 +276,11 @@ impl std::str::FromStr for Reference {
             text.split_once('/').map_or((None, text), |(space, name)| (Some(space), name));
         Ok(Self { namespace: namespace.map(str::parse).transpose()?, name: name.parse()? })
     }
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {

@@ -3,6 +3,7 @@
 mod admin;
 mod cli;
 mod data_dir;
+mod input;
 mod up;
 mod verbs;
 
@@ -43,6 +44,8 @@ fn run(Cli { verb, data_dir }: Cli) -> anyhow::Result<()> {
         Verb::Up(up) => up::up(up, data_dir),
         Verb::Run(run) => up::run(run, data_dir),
         Verb::Check(check) => verbs::check(&check),
+        Verb::Convert(convert) => verbs::convert(&convert),
+        Verb::Schema => verbs::schema(),
         Verb::Sample(options) => wakeline_sample::run(options),
         Verb::Remote(verb) => {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::fleet::{Changes, Member, tally};
 use crate::jobs::{self, Dispatch};
-use crate::memory::{History, Wake};
+use crate::memory::Wake;
 use crate::placement::Placement;
 use crate::rollout::Case;
 use crate::time::Now;
@@ -95,7 +95,7 @@ impl Decision<'_> {
 
     fn observe(&mut self, seen: &Seen) -> Changes {
         let Self { workload, inputs, ref mut now, .. } = *self;
-        let Memory { fleet, backoff, durable, count, history, .. } = &mut *self.memory;
+        let Memory { fleet, backoff, durable, count, has_count, .. } = &mut *self.memory;
         let changes = fleet.observe(workload, durable, seen, inputs, now);
 
         for (job, _) in changes.ended.iter().filter(|(member, exit)| member.succeeded(exit)) {
@@ -111,16 +111,21 @@ impl Decision<'_> {
         backoff.review(fleet, |revision| revision == newest || Some(revision) == good, now);
 
         let running = tally(fleet.staying());
-        let current = match std::mem::replace(history, History::Whole) {
-            History::None => Some(durable.count.unwrap_or(running)),
-            History::Interrupted => Some(count.desired),
-            History::Whole => (changes.found && count.desired == 0).then_some(running),
+        let found = if std::mem::replace(has_count, true) {
+            (changes.found && count.desired == 0).then_some(running)
+        } else {
+            let initial = workload.scale.initial.filter(|_| running == 0 && durable.is_untried());
+            durable.count.or(initial).or(Some(running))
         };
-        if let Some(current) = current {
-            count.start_afresh(current, &workload.scale, now.time);
+        if let Some(current) = found {
+            count.take_over(current, &workload.scale, now.time);
+        }
+        if self.memory.review_pause(workload) {
+            let count = &mut self.memory.count;
+            count.start_afresh(count.desired, &workload.scale, self.now.time);
         }
 
-        let mut loads = inputs.demand.instances.iter();
+        let (fleet, mut loads) = (&self.memory.fleet, inputs.demand.instances.iter());
         if let Some((id, status)) = loads.find_map(|(id, load)| Some((*id, load.first_status?))) {
             let unprobed = fleet.members().find(|m| m.id == id && m.run.ready.is_none());
             self.memory.unavailable_at_first =
@@ -164,7 +169,7 @@ impl Decision<'_> {
 
     fn count_service(&mut self, ballot: &Ballot) -> Ruling {
         let (scale, demand) = (&self.workload.scale, &self.inputs.demand);
-        let decree = match self.memory.durable.pause {
+        let decree = match self.memory.paused_at {
             _ if self.memory.closing && demand.held == 0 => Some((0, Reason::Closing)),
             Some(count) => Some((count.min(scale.max), Reason::Paused(count.min(scale.max)))),
             None => None,
@@ -228,8 +233,8 @@ impl Decision<'_> {
             || fleet.members().any(|job| job.revision == newest || jobs::is_idle(job));
         let rollout = self.judge_rollout(u32::from(under_way), changes);
 
-        let Memory { jobs, fleet, durable, backoff, .. } = &mut *self.memory;
-        let dispatch = Dispatch { workload, durable, inputs, backoff, votes };
+        let Memory { jobs, fleet, durable, backoff, paused_at, .. } = &mut *self.memory;
+        let dispatch = Dispatch { workload, durable, inputs, backoff, votes, pause: *paused_at };
         jobs.account(&dispatch, fleet, changes, &mut self.now);
         let (desired, reason) = jobs.dispatch(&dispatch, fleet, &mut self.now, &mut self.events);
         Ruling { rollout, ..Ruling::new(desired, reason) }

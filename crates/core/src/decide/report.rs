@@ -48,6 +48,7 @@ impl Decision<'_> {
             }
             _ => None,
         }));
+        troubles.extend(self.memory.voters.troubles());
         if *unavailable_at_first == Some(target.number) {
             troubles.push(Trouble::UnavailableAtFirst);
         }
@@ -56,11 +57,13 @@ impl Decision<'_> {
 
     fn routes(&self, desired: u32, failing: bool) -> Routes {
         let Self { workload, inputs, .. } = *self;
-        let Memory { fleet, backoff, durable, voters, .. } = &*self.memory;
+        let Memory { fleet, backoff, durable, voters, paused_at, .. } = &*self.memory;
         let ready = fleet.staying().filter(|member| member.is_ready() && workload.route.is_some());
+        let cannot_wake =
+            *paused_at == Some(0) || (desired == 0 && workload.scale.is_rise_paused());
         let refusal = match backoff.streak(durable.target().number) {
             // With no route, whatever is still held was let in before the route was taken away.
-            _ if durable.pause == Some(0) || workload.route.is_none() => Some(Refusal::Paused),
+            _ if cannot_wake || workload.route.is_none() => Some(Refusal::Paused),
             Some(streak) if failing && streak.never_gets_ready() => {
                 Some(Refusal::CannotStart { arrivals: streak.arrivals })
             }
@@ -80,10 +83,10 @@ impl Decision<'_> {
         let routes = self.routes(desired, failing);
         let troubles = self.troubles(&ballot.votes, failing, desired);
 
-        let Memory { fleet, durable, backoff, unsaved, .. } = &mut *self.memory;
+        let Memory { fleet, durable, backoff, unsaved, paused_at, .. } = &mut *self.memory;
         let revision = durable.target().number;
         let state = match desired {
-            _ if durable.pause.is_some() => State::Paused,
+            _ if paused_at.is_some() => State::Paused,
             _ if failing => State::Failing,
             0 => State::Asleep,
             _ if fleet.staying().any(Member::is_ready) => State::Awake,

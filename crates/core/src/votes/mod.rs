@@ -1,5 +1,8 @@
-//! Turns what each trigger sees into its vote. No trigger knows of another.
+//! Turns what each trigger sees into its vote. No trigger knows of another, unless the workload
+//! joins them by a formula or in a group.
 
+mod composite;
+mod judge;
 mod polled;
 mod resources;
 mod traffic;
@@ -12,8 +15,8 @@ use self::traffic::Traffic;
 use crate::fleet::Fleet;
 use crate::time::Now;
 use crate::{
-    Alarm, Event, Evidence, Inputs, Label, Read, Schedule, Signal, Time, Trigger, Vote, Window,
-    Workload,
+    Alarm, Event, Evidence, Inputs, Label, Read, Schedule, Signal, Time, Trigger, Trouble, Vote,
+    Window, Workload,
 };
 
 /// The calendar can jump, as when a laptop resumes, so no schedule is trusted for longer.
@@ -26,6 +29,7 @@ pub(crate) struct Voters {
     resources: Option<Box<Resources>>,
     feeds: Vec<Feed>,
     windows: Vec<KnownWindow>,
+    formula: Option<Box<composite::State>>,
 }
 
 /// The state of the workload that a vote may depend on.
@@ -53,7 +57,7 @@ impl Voters {
         let Situation { workload, inputs, .. } = situation;
         let mut ballot = Ballot::default();
         if workload.route.is_some() {
-            self.traffic.vote(workload, &inputs.demand, now, &mut ballot.votes);
+            self.traffic.vote(situation, now, &mut ballot.votes);
         }
         let uses =
             |wanted: fn(&Signal) -> bool| workload.triggers.iter().any(|t| wanted(&t.signal));
@@ -67,10 +71,10 @@ impl Voters {
         let (mut feeds, mut windows) = (Vec::new(), Vec::new());
         for Trigger { name, signal } in &workload.triggers {
             ballot.votes.push(match signal {
-                Signal::Http { .. } => continue,
-                Signal::Resource { resource, percent } => {
+                Signal::Http { .. } | Signal::Steps { .. } | Signal::Formula(_) => continue,
+                Signal::Resource { resource, target } => {
                     let resources = self.resources.get_or_insert_default();
-                    resources.vote(name, *resource, *percent, situation, now)
+                    resources.vote(name, *resource, *target, situation, now)
                 }
                 Signal::Cron { schedule, replicas } => {
                     let known = take(&mut self.windows, |known| known.holds(schedule, inputs.wall));
@@ -86,12 +90,38 @@ impl Voters {
             });
         }
         (self.feeds, self.windows) = (feeds, windows);
+
+        self.withhold_within_groups(situation.count, &mut ballot.votes);
+        match workload.formula() {
+            Some((name, composite)) => {
+                let state = self.formula.get_or_insert_default();
+                state.replace_votes(name, composite, &self.feeds, situation, &mut ballot.votes);
+            }
+            None => self.formula = None,
+        }
         ballot
+    }
+
+    /// Otherwise a rule for high load would, by staying, veto the rule for low load.
+    fn withhold_within_groups(&self, count: u32, votes: &mut [Vote]) {
+        let group_of =
+            |vote: &Vote| self.feeds.iter().find_map(|feed| feed.group_of(&vote.trigger));
+        let moving = votes.iter().filter(|vote| vote.wants.is_some_and(|wants| wants != count));
+        let moving: Vec<_> = moving.filter_map(group_of).collect();
+        for vote in votes.iter_mut().filter(|vote| vote.wants == Some(count)) {
+            if group_of(vote).is_some_and(|group| moving.contains(&group)) {
+                (vote.evidence, vote.wants, vote.active) = (Evidence::Withheld, Some(0), false);
+            }
+        }
     }
 
     /// The reads that are due `every` so often, or sooner for a reading that is `newer_than`.
     pub(crate) fn reads(&self, every: Duration, newer_than: Time, now: &mut Now) -> Vec<Read> {
         self.feeds.iter().filter_map(|feed| feed.read(every, newer_than, now)).collect()
+    }
+
+    pub(crate) fn troubles(&self) -> impl Iterator<Item = Trouble> {
+        self.feeds.iter().filter_map(Feed::trouble)
     }
 
     pub(crate) fn alarm(&self, situation: &Situation<'_>) -> Option<Alarm> {
@@ -102,11 +132,6 @@ impl Voters {
 
 fn take<T>(items: &mut Vec<T>, wanted: impl Fn(&T) -> bool) -> Option<T> {
     items.iter().position(wanted).map(|index| items.swap_remove(index))
-}
-
-/// `ceil(value / target)`, forgiving the rounding error of the division.
-fn instances_for(value: f64, target: f64) -> u32 {
-    (value / target - 1e-9).ceil() as u32
 }
 
 /// A schedule's state, kept until its next edge because searching the calendar is slow.

@@ -2,33 +2,48 @@
 
 use std::time::Duration;
 
-use super::{Situation, instances_for};
+use super::Situation;
+use super::judge::Judge;
 use crate::time::Now;
-use crate::{Blindness, Event, Evidence, Label, Outcome, Polled, Read, Reading, Rule, Time, Vote};
+use crate::{Blindness, Event, Label, Outcome, Polled, Read, Reading, Time, Trouble, Vote};
 
 /// However fast jobs end, one trigger is read no more often than this.
 const SHORTEST_GAP: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
 pub(super) struct Feed {
-    name: Label,
+    pub(super) name: Label,
     polled: Polled,
     /// A reading that began earlier belongs to whatever had this name before.
     created: Time,
-    latest: Option<Reading>,
+    pub(super) latest: Option<Reading>,
     /// Readings in a row with no value.
-    misses: u32,
-    last_good_vote: Option<u32>,
+    pub(super) misses: u32,
+    judge: Judge,
+    /// By the calendar: since when empty results have counted as 0.
+    empty_since: Option<Time>,
 }
 
 impl Feed {
     pub(super) fn new(name: &Label, polled: &Polled, now: &Now) -> Self {
         let (name, polled) = (name.clone(), polled.clone());
-        Self { name, polled, created: now.time, latest: None, misses: 0, last_good_vote: None }
+        Self {
+            name,
+            polled,
+            created: now.time,
+            latest: None,
+            misses: 0,
+            judge: Judge::default(),
+            empty_since: None,
+        }
     }
 
     pub(super) fn is_for(&self, name: &Label, polled: &Polled) -> bool {
         self.name == *name && self.polled == *polled
+    }
+
+    pub(super) fn group_of(&self, trigger: &Label) -> Option<&Label> {
+        self.polled.restraint.group.as_ref().filter(|_| self.name == *trigger)
     }
 
     /// Takes in a new reading, and says whether that ended an outage.
@@ -38,9 +53,15 @@ impl Feed {
             return false;
         };
         self.latest = Some(reading.clone());
+        let is_empty = reading.outcome == Outcome::EmptyAsZero;
+        events.extend(
+            (is_empty && self.empty_since.is_none())
+                .then(|| Event::CountedAsZero(self.name.clone())),
+        );
+        self.empty_since = is_empty.then(|| self.empty_since.unwrap_or(situation.inputs.wall));
         match self.value() {
             Ok(value) => {
-                self.last_good_vote = Some(self.judge(value).0);
+                self.judge.take(value, &self.polled.rule, &self.polled.restraint, situation);
                 let recovered = std::mem::take(&mut self.misses) > 0;
                 events.extend(recovered.then(|| Event::TriggerBack(self.name.clone())));
                 recovered
@@ -50,30 +71,22 @@ impl Feed {
                     events.push(Event::TriggerLost { trigger: self.name.clone(), blindness });
                 }
                 self.misses = self.misses.saturating_add(1);
-                // After a restart the last vote is unknown, and the count is the best trace of it.
-                self.last_good_vote.get_or_insert(situation.count);
+                self.judge.miss(situation);
                 false
             }
         }
     }
 
     pub(super) fn vote(&self, situation: &Situation<'_>) -> Vote {
-        let scale = &situation.workload.scale;
-        let Rule::PerInstance { target, .. } = self.polled.rule;
-        let (evidence, wants, active) = match (self.value(), scale.fallback) {
-            (Ok(value), _) => {
-                let (wants, active) = self.judge(value);
-                (Evidence::Value { value, target }, Some(wants), active)
-            }
-            (Err(blindness), Some(fallback)) if self.misses >= fallback.after => {
-                // No data wakes nothing, and it puts nothing to sleep either.
-                let active = blindness != Blindness::NoData || situation.count > scale.min;
-                let wants = fallback.replicas.max(self.last_good_vote.unwrap_or(0));
-                (Evidence::Fallback(blindness), Some(wants), active)
-            }
-            (Err(blindness), _) => (Evidence::Blind(blindness), None, false),
-        };
-        Vote { trigger: self.name.clone(), evidence, wants, active }
+        let Polled { rule, restraint, .. } = &self.polled;
+        match self.value() {
+            Ok(value) => self.judge.vote(&self.name, value, rule, restraint, situation),
+            Err(blindness) => self.judge.blind_vote(&self.name, blindness, self.misses, situation),
+        }
+    }
+
+    pub(super) fn trouble(&self) -> Option<Trouble> {
+        Some(Trouble::EmptyAsZero { trigger: self.name.clone(), since: self.empty_since? })
     }
 
     pub(super) fn read(&self, every: Duration, newer_than: Time, now: &mut Now) -> Option<Read> {
@@ -92,18 +105,13 @@ impl Feed {
         self.latest.as_ref().map_or(self.created, |latest| latest.began + Duration::from_micros(1))
     }
 
-    fn value(&self) -> Result<f64, Blindness> {
+    pub(super) fn value(&self) -> Result<f64, Blindness> {
         match self.latest.as_ref().map(|reading| &reading.outcome) {
             None => Err(Blindness::Unread),
             Some(Outcome::Value(value)) => Ok(*value),
+            Some(Outcome::EmptyAsZero) => Ok(0.0),
             Some(Outcome::NoData) => Err(Blindness::NoData),
             Some(Outcome::Failed(cause)) => Err(Blindness::Failed(cause.clone())),
         }
-    }
-
-    /// The count that `value` asks for, and whether it is active.
-    fn judge(&self, value: f64) -> (u32, bool) {
-        let Rule::PerInstance { target, activation } = self.polled.rule;
-        (instances_for(value, target), value > activation)
     }
 }

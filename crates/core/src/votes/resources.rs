@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Situation, instances_for};
+use super::Situation;
 use crate::fleet::Member;
+use crate::rule::instances_for;
 use crate::time::Now;
-use crate::{Blindness, Evidence, InstanceId, Label, Resource, Run, Time, Usage, Vote};
+use crate::{Blindness, Evidence, InstanceId, Label, Level, Resource, Run, Time, Usage, Vote};
 
 /// Starting up is expensive, so an instance this young cannot raise the count.
 const WARM_UP: Duration = Duration::from_secs(30);
@@ -41,12 +42,14 @@ struct Rise {
 }
 
 impl Sample {
-    fn percent(&self, resource: Resource, run: &Run) -> Option<f64> {
-        let share = match resource {
-            Resource::Cpu => self.cores? * 1000.0 / f64::from(run.millicores.get()),
-            Resource::Memory => self.usage.memory_bytes as f64 / run.memory_bytes?.get() as f64,
+    /// Of the amount that `level` names, or else of what `run` does.
+    fn percent(&self, resource: Resource, level: Level, run: &Run) -> Option<f64> {
+        let (used, whole) = match resource {
+            Resource::Cpu => (self.cores? * 1000.0, Some(run.millicores.into())),
+            Resource::Memory => (self.usage.memory_bytes as f64, run.memory_bytes),
         };
-        Some(share * 100.0)
+        let whole = if let Level::Amount(amount) = level { amount } else { whole? };
+        Some(used / whole.get() as f64 * 100.0)
     }
 }
 
@@ -88,15 +91,16 @@ impl Resources {
         &mut self,
         name: &Label,
         resource: Resource,
-        target: f64,
+        level: Level,
         situation: &Situation<'_>,
         now: &Now,
     ) -> Vote {
+        let target = if let Level::Percent(percent) = level { percent } else { 100.0 };
         let (mut total, mut warm_total, mut peak, mut sampled) = (0.0, 0.0, 0.0_f64, 0_u32);
         let (mut complete, mut all_warm) = (true, true);
         for member in running(situation) {
             let sample = self.samples.get(&member.id);
-            let percent = sample.and_then(|s| s.percent(resource, &situation.workload.run));
+            let percent = sample.and_then(|s| s.percent(resource, level, &situation.workload.run));
             let warm = member.launched.is_some_and(|launched| launched + WARM_UP <= now.time);
             (complete, all_warm) = (complete && percent.is_some(), all_warm && warm);
             let Some(percent) = percent else { continue };

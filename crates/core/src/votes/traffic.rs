@@ -3,13 +3,14 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::{Situation, instances_for};
+use super::Situation;
+use crate::rule::instances_for;
 use crate::time::Now;
-use crate::{Alarm, Demand, Evidence, Label, Signal, Time, Vote, Workload};
+use crate::{Alarm, Demand, Evidence, Label, Rate, Signal, Time, Trigger, Vote, Workload};
 
 const CONCURRENCY_WINDOW: Duration = Duration::from_secs(1);
-const RATE_WINDOW: Duration = Duration::from_secs(5);
-/// Also bounds the history, at one sample for each such step of the longer window.
+
+/// Also bounds the history, at one sample for each such step of the longest window.
 const SAMPLE_EVERY: Duration = Duration::from_millis(250);
 
 #[derive(Debug, Default)]
@@ -18,6 +19,8 @@ pub(super) struct Traffic {
     samples: VecDeque<Totals>,
     /// The totals when the traffic last stopped.
     resting: Totals,
+    /// For each `Steps` trigger whose rate is exceeded: when it last stepped, and to what count.
+    climbs: Vec<(Label, Time, u32)>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -28,14 +31,13 @@ struct Totals {
 }
 
 impl Traffic {
-    pub(super) fn vote(
-        &mut self,
-        workload: &Workload,
-        demand: &Demand,
-        now: &mut Now,
-        votes: &mut Vec<Vote>,
-    ) {
-        self.sample(demand, now);
+    pub(super) fn vote(&mut self, situation: &Situation<'_>, now: &mut Now, votes: &mut Vec<Vote>) {
+        let (workload, demand) = (situation.workload, &situation.inputs.demand);
+        let windows = workload.triggers.iter().filter_map(|trigger| match trigger.signal {
+            Signal::Http { rate, .. } => Some(rate?.window),
+            _ => None,
+        });
+        self.sample(demand, windows.fold(Rate::DEFAULT_WINDOW, Duration::max), now);
         let mut cast = |trigger: &Label, evidence, wants| {
             // Requests are use in themselves, whatever the averages say.
             votes.push(Vote {
@@ -52,11 +54,33 @@ impl Traffic {
         let wants = target.map_or(u32::from(load > 0.0), |target| instances_for(load, target));
         cast(&name, Evidence::Concurrency { held, in_flight, target }, wants);
 
-        for trigger in &workload.triggers {
-            if let Signal::Http { rate: Some(target), .. } = trigger.signal {
-                let per_second = self.per_second(demand, RATE_WINDOW, |totals| totals.arrivals);
-                let wants = instances_for(per_second, target);
-                cast(&trigger.name, Evidence::Rate { per_second, target }, wants);
+        let climbs = std::mem::take(&mut self.climbs);
+        for Trigger { name, signal } in &workload.triggers {
+            let rate = |window| self.per_second(demand, window, |totals| totals.arrivals);
+            match *signal {
+                Signal::Http { rate: Some(Rate { target, window }), .. } => {
+                    let per_second = rate(window);
+                    cast(
+                        name,
+                        Evidence::Rate { per_second, target },
+                        instances_for(per_second, target),
+                    );
+                }
+                Signal::Steps { above, add, every } => {
+                    let (per_second, mut wants) = (rate(Rate::DEFAULT_WINDOW), 0);
+                    if per_second > above {
+                        let mut since = now.time;
+                        if let Some(climb) = climbs.iter().find(|climb| climb.0 == *name) {
+                            (_, since, wants) = *climb;
+                        }
+                        if now.passed(since + every) {
+                            (since, wants) = (now.time, situation.count.saturating_add(add));
+                        }
+                        self.climbs.push((name.clone(), since, wants));
+                    }
+                    cast(name, Evidence::Steps { per_second, above }, wants);
+                }
+                _ => {}
             }
         }
     }
@@ -77,7 +101,7 @@ impl Traffic {
         (room >= f64::from(held)).then_some(Alarm::HeldAbove(room as u32))
     }
 
-    fn sample(&mut self, demand: &Demand, now: &mut Now) {
+    fn sample(&mut self, demand: &Demand, kept: Duration, now: &mut Now) {
         let totals = Totals::of(demand);
         let open = demand.held + demand.in_flight() > 0;
         let oldest = self.samples.front().unwrap_or(&self.resting);
@@ -92,7 +116,7 @@ impl Traffic {
             Some(last) if demand.at >= last.at + SAMPLE_EVERY => self.samples.push_back(totals),
             Some(_) => {}
         }
-        while self.samples.get(1).is_some_and(|second| second.at + RATE_WINDOW <= demand.at) {
+        while self.samples.get(1).is_some_and(|second| second.at + kept <= demand.at) {
             self.samples.pop_front();
         }
         now.look_again_in(SAMPLE_EVERY);
@@ -105,8 +129,8 @@ impl Traffic {
 
     /// How fast `total` grew over the last `window`, counting the time before any traffic as quiet.
     fn per_second(&self, demand: &Demand, window: Duration, total: fn(&Totals) -> u64) -> f64 {
-        let old_enough = self.samples.iter().rfind(|sample| sample.at + window <= demand.at);
-        old_enough.or(self.samples.front()).map_or(0.0, |from| {
+        let old_enough = self.samples.partition_point(|sample| sample.at + window <= demand.at);
+        self.samples.get(old_enough.saturating_sub(1)).map_or(0.0, |from| {
             let growth = total(&Totals::of(demand)).saturating_sub(total(from));
             growth as f64 / demand.at.since(from.at).max(window).as_secs_f64()
         })

@@ -22,7 +22,7 @@ pub(crate) struct Process {
 
 impl Process {
     fn is(&self, quirk: &str) -> bool {
-        matches!(&self.run.program, Program::Shell(behaviour) if behaviour.contains(quirk))
+        matches!(&self.run.program, Some(Program::Shell(behaviour)) if behaviour.contains(quirk))
     }
 
     pub(crate) fn has_ended(&self) -> bool {

@@ -78,9 +78,13 @@ impl Promises {
                     {
                         *replicas
                     }
-                    (Signal::Resource { resource: Resource::Cpu, percent }, _) => {
-                        u32::from(self.is_burning(world, *percent))
-                    }
+                    (
+                        Signal::Resource {
+                            resource: Resource::Cpu,
+                            target: Level::Percent(percent),
+                        },
+                        _,
+                    ) => u32::from(self.is_burning(world, *percent)),
                     (Signal::Polled(polled), Some(Outcome::Value(value))) => {
                         let Rule::PerInstance { target, .. } = polled.rule;
                         (value / target).ceil() as u32

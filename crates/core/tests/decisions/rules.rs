@@ -11,7 +11,13 @@ const HTTP: Signal = Signal::Http { concurrency: Some(1.0), rate: None };
 
 #[test]
 fn one_request_wakes_a_workload_that_scales_on_rate_however_long_it_has_slept() {
-    let mut world = World::new(service(5, [Signal::Http { concurrency: None, rate: Some(100.0) }]));
+    let mut world = World::new(service(
+        5,
+        [Signal::Http {
+            concurrency: None,
+            rate: Some(Rate { target: 100.0, window: seconds(60.0) }),
+        }],
+    ));
     for (round, sleep) in (1..).zip([60.0, 45.0 * 60.0, 25.0 * 3600.0]) {
         world.run(20.0);
         assert_eq!(
@@ -78,7 +84,8 @@ fn fallback_wakes_for_a_failure_but_not_for_no_data_and_never_lowers_the_last_vo
         (2, Outcome::NoData, vec![2, 4]),
     ] {
         let mut workload = service(10, [queue(1.0, false)]);
-        workload.scale.fallback = Some(Fallback { after: 3, replicas: 4 });
+        workload.scale.fallback =
+            Some(Fallback { after: 3, replicas: 4, behavior: Behavior::Static });
         let mut world = World::new(workload);
         world.engine.queued = queued;
         world.run(2.0).outage = Some(outage);
@@ -90,8 +97,10 @@ fn fallback_wakes_for_a_failure_but_not_for_no_data_and_never_lowers_the_last_vo
 
 #[test]
 fn cpu_wakes_nothing_and_a_young_instance_cannot_raise_the_count() {
-    let mut world =
-        World::new(service(4, [Signal::Resource { resource: Resource::Cpu, percent: 50.0 }]));
+    let mut world = World::new(service(
+        4,
+        [Signal::Resource { resource: Resource::Cpu, target: Level::Percent(50.0) }],
+    ));
     world.engine.cpu = 90.0;
     assert_eq!(world.counts(10.0), [0]);
     world.request(1, 0.1);
@@ -104,8 +113,10 @@ fn cpu_wakes_nothing_and_a_young_instance_cannot_raise_the_count() {
 
 #[test]
 fn memory_raises_the_count_again_only_if_the_last_rise_lowered_the_mean() {
-    let mut world =
-        World::new(service(10, [Signal::Resource { resource: Resource::Memory, percent: 60.0 }]));
+    let mut world = World::new(service(
+        10,
+        [Signal::Resource { resource: Resource::Memory, target: Level::Percent(60.0) }],
+    ));
     world.engine.memory = 90;
     world.request(1, 0.1);
     assert_eq!(world.counts(600.0), [1, 2]);

@@ -47,8 +47,11 @@ fn simulate(rng: &mut Rng) {
 fn draw_workload(rng: &mut Rng) -> Workload {
     let max = rng.u32(1..=8);
     let signals = [
-        Signal::Http { concurrency: Some(rng.u8(1..6).into()), rate: rng.bool().then_some(4.0) },
-        Signal::Resource { resource: Resource::Cpu, percent: 50.0 },
+        Signal::Http {
+            concurrency: Some(rng.u8(1..6).into()),
+            rate: rng.bool().then_some(Rate { target: 4.0, window: Rate::DEFAULT_WINDOW }),
+        },
+        Signal::Resource { resource: Resource::Cpu, target: Level::Percent(50.0) },
         cron("1 8 * * *", "2 8 * * *", rng.u32(1..=max)),
         queue(2.0, false),
     ];
@@ -60,8 +63,11 @@ fn draw_workload(rng: &mut Rng) -> Workload {
     (scale.min, scale.wake) =
         (if rng.bool() { 0 } else { rng.u32(..=max) }, rng.u32(1..=max.min(2)));
     (scale.idle, scale.down_window) = (seconds(rng.u8(..10).into()), seconds(rng.u8(..10).into()));
-    scale.fallback = (*kind == Kind::Service && rng.u8(..4) == 0)
-        .then(|| Fallback { after: 2, replicas: rng.u32(..=max) });
+    scale.fallback = (*kind == Kind::Service && rng.u8(..4) == 0).then(|| Fallback {
+        after: 2,
+        replicas: rng.u32(..=max),
+        behavior: Behavior::Static,
+    });
     rollout.surge = rng.u32(..3);
     rollout.deadline =
         rng.choice([Deadline::Unset, Deadline::Never, Deadline::After(seconds(8.0))]).unwrap();

@@ -47,6 +47,7 @@ pub(crate) fn queue(target: f64, includes_in_progress: bool) -> Signal {
         kind: Label::built_in("queue"),
         settings: Settings::new(),
         rule,
+        restraint: Restraint::default(),
         includes_in_progress,
     }))
 }

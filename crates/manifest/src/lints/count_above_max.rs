@@ -1,31 +1,46 @@
 //! A count that `scale.max` would never let happen.
 
-use wakeline_core::{Objection, Signal};
+use wakeline_core::{Objection, Pause, Signal};
 
-use super::Subject;
+use super::{Check, Lint, Severity};
+use crate::draft::Draft;
 
-pub(super) fn check(subject: &Subject<'_>) -> Vec<Objection> {
-    let scale = &subject.workload.scale;
-    let message = |what: &str, count| format!("{what} is {count}, but scale.max is {}", scale.max);
-    let mut objections = Vec::new();
-    for (key, count) in [("scale.min", scale.min), ("scale.wake", scale.wake)] {
-        objections.extend(
-            (count > scale.max)
-                .then(|| Objection::error("min-above-max", key, message(key, count))),
-        );
-    }
+pub(super) const LINT: Lint = Lint {
+    code: "count-above-max",
+    severity: Severity::Warning,
+    harm: "A schedule, a fallback or a pause asks for more than the maximum, and gets less than its author \
+        planned for.",
+    bad: "workloads:
+  app:
+    run: {command: ./app}
+    scale: {max: 2, pausedReplicas: 3}",
+    good: "workloads:
+  app:
+    run: {command: ./app}
+    scale: {max: 3, pausedReplicas: 3}",
+    checks: &[Check::Workload(check)],
+};
 
-    let fallback = scale.fallback.map(|fallback| ("scale.fallback", "replicas", fallback.replicas));
-    let scheduled = subject.triggers().filter_map(|(trigger, key)| match trigger.signal {
-        Signal::Cron { replicas, .. } => Some((key.as_str(), "desiredReplicas", replicas)),
+fn check(draft: &Draft<'_>) {
+    let (scale, max) = (&draft.workload.scale, draft.spelling("scale.max"));
+    let paused = if let Some(Pause::At(count)) = scale.pause { Some(count) } else { None };
+    let written = [
+        ("scale.fallback.replicas", scale.fallback.map(|it| it.replicas)),
+        ("scale.initial", scale.initial),
+        ("scale.pausedReplicas", paused),
+    ];
+    let written = written.into_iter().filter_map(|(key, count)| draft.place(key).zip(count));
+    // To a formula, a schedule's count is only a number.
+    let scheduled = draft.triggers().filter_map(|(trigger, place)| match trigger.signal {
+        Signal::Cron { replicas, .. } if draft.workload.formula().is_none() => {
+            Some((place.of("desiredReplicas"), replicas))
+        }
         _ => None,
     });
-    for (parent, key, count) in scheduled.chain(fallback).filter(|(.., count)| *count > scale.max) {
-        objections.push(Objection::warning(
-            "count-above-max",
-            format!("{parent}.{key}"),
-            message(key, count),
-        ));
+    for (field, count) in written.chain(scheduled).filter(|(_, count)| *count > scale.max) {
+        let message = format!("{} is {count}, but {max} is {}", field.key, scale.max);
+        field.object(
+            Objection::warning(LINT.code, "", message).help(format!("lower it, or raise {max}")),
+        );
     }
-    objections.into_iter().map(|objection| objection.help("lower it, or raise scale.max")).collect()
 }

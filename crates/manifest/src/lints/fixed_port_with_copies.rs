@@ -2,19 +2,34 @@
 
 use wakeline_core::{Objection, Workload};
 
-use super::Subject;
+use super::{Check, Lint, Severity};
+use crate::draft::Draft;
 
-pub(super) fn check(subject: &Subject<'_>) -> Vec<Objection> {
-    let Workload { run, scale, rollout, .. } = subject.workload;
+pub(super) const LINT: Lint = Lint {
+    code: "fixed-port-with-copies",
+    severity: Severity::Error,
+    harm: "Only one process can listen on a port, so every further instance would fail to start.",
+    bad: "workloads:
+  app:
+    run: {command: ./app, port: 3000}
+    scale: {max: 4}",
+    good: "workloads:
+  app:
+    run: {command: ./app --port $PORT}
+    scale: {max: 4}",
+    checks: &[Check::Workload(check)],
+};
+
+fn check(draft: &Draft<'_>) {
+    let Workload { run, scale, rollout, .. } = &draft.workload;
     let cause = match (scale.max, rollout.surge) {
-        _ if run.port.is_none() => return Vec::new(),
-        (1, 0) => return Vec::new(),
+        _ if run.port.is_none() || run.is_contained() => return,
+        (1, 0) => return,
         (1, surge) => format!("rollout.surge is {surge}"),
         (max, _) => format!("scale.max is {max}"),
     };
     let message = format!("only one process can have this port, but {cause}");
-    vec![
-        Objection::error("fixed-port-with-copies", "run.port", message)
-            .help("leave it out, and listen on $PORT"),
-    ]
+    draft.object(
+        Objection::error(LINT.code, "run.port", message).help("leave it out, and listen on $PORT"),
+    );
 }

@@ -1,32 +1,101 @@
 //! An old instance may take longer to stop than the rollout may go without progress.
 
+use std::time::Duration;
+
 use wakeline_core::{Deadline, Human, Kind, Objection, Workload};
 
-use super::Subject;
+use super::{Check, Lint, Severity};
+use crate::draft::{Draft, Format};
+use crate::nomad::{Group, Job, JobKind, Nanos, kill_timeout};
 
-pub(super) const CODE: &str = "kill-timeout-exceeds-deadline";
+pub(super) const LINT: Lint = Lint {
+    code: "kill-timeout-exceeds-deadline",
+    severity: Severity::Allowable,
+    harm: "One slow stop fails the rollout, and on Nomad the failed version's instances then start anyway. It \
+        compares Nomad's `kill_timeout` with `progress_deadline` (10m), after inheritance, and \
+        `run.stopTimeout` with a written `rollout.deadline`. A deadline of 0 is none. For a Deployment's \
+        grace period and `progressDeadlineSeconds` (600) it is a warning.",
+    bad: r#"job "shop" {
+  update {
+    healthy_deadline  = "10s"
+    min_healthy_time  = "5s"
+    progress_deadline = "15s"
+  }
+  group "web" {
+    task "app" {
+      driver = "docker"
+      kill_timeout = "25s"
+    }
+  }
+}"#,
+    good: r#"job "shop" {
+  update { progress_deadline = "0" }
+  group "web" {
+    task "app" {
+      driver = "docker"
+      kill_timeout = "25s"
+    }
+  }
+}"#,
+    checks: &[Check::Workload(check), Check::Group(check_nomad)],
+};
 
-pub(super) fn check(subject: &Subject<'_>) -> Vec<Objection> {
-    let Workload { kind, run, rollout, .. } = subject.workload;
-    // A rollout stops no job, unless jobs say when they are idle.
-    let stops_instances = *kind == Kind::Service || run.busy.is_some();
-    match rollout.deadline {
-        Deadline::After(deadline) if stops_instances && run.stop_timeout > deadline => {
-            let key = if (subject.is_written)("run.stopTimeout") {
-                "run.stopTimeout"
-            } else {
-                "rollout.deadline"
-            };
-            let message = format!(
-                "run.stopTimeout ({}) is greater than rollout.deadline ({}), so one slow stop fails the rollout",
-                Human(run.stop_timeout),
-                Human(deadline)
-            );
-            vec![
-                Objection::error(CODE, key, message)
-                    .help("raise the deadline, lower the timeout, or write `deadline: 0` for none"),
-            ]
+const KUBERNETES_DEADLINE: Duration = Duration::from_mins(10);
+
+fn check(draft: &Draft<'_>) {
+    let Workload { kind, run, rollout, .. } = &draft.workload;
+    let is_deployment = run.adopt.as_ref().is_some_and(|it| it.as_str().starts_with("deployment/"));
+    let (deadline, name) = match (draft.format, rollout.deadline) {
+        // A rollout stops no job, unless jobs say when they are idle.
+        _ if *kind == Kind::Job && run.busy.is_none() => return,
+        (Format::Native | Format::Keda, Deadline::After(deadline)) => {
+            (deadline, draft.spelling("rollout.deadline"))
         }
-        _ => Vec::new(),
+        (Format::Keda, Deadline::Unset) if is_deployment => {
+            (KUBERNETES_DEADLINE, "the default progressDeadlineSeconds")
+        }
+        _ => return,
+    };
+    if run.stop_timeout > deadline {
+        let key = if draft.place("run.stopTimeout").is_some() {
+            "run.stopTimeout"
+        } else {
+            "rollout.deadline"
+        };
+        let (timeout, stop, deadline) =
+            (draft.spelling("run.stopTimeout"), Human(run.stop_timeout), Human(deadline));
+        let message = format!(
+            "{timeout} ({stop}) is greater than {name} ({deadline}), so one slow stop fails the rollout"
+        );
+        draft.object(match draft.format {
+            Format::Native => Objection::error(LINT.code, key, message)
+                .help("raise the deadline, lower the timeout, or write `deadline: 0` for none"),
+            _ => Objection::warning(LINT.code, key, message)
+                .help("raise the deadline, or shorten the grace period"),
+        });
+    }
+}
+
+fn check_nomad<'a>(job: &Job<'a>, group: &Group<'a>) {
+    let deadline = job.inherited(group, "update").duration("progress_deadline", 600);
+    let Some(deadline) =
+        deadline.filter(|it| it.value > Nanos(0) && matches!(job.kind, Some(JobKind::Service)))
+    else {
+        return;
+    };
+    for timeout in group
+        .tasks
+        .iter()
+        .filter_map(|task| kill_timeout(*task))
+        .filter(|it| it.value > deadline.value)
+    {
+        let message =
+            format!("{timeout} is greater than {deadline}, so one slow stop fails the deployment");
+        let help = "raise progress_deadline, lower kill_timeout, or write progress_deadline = \"0\" for none";
+        timeout
+            .field
+            .or(deadline.field)
+            .unwrap_or(group.block)
+            .object(Objection::error(LINT.code, "", message).help(help));
     }
 }

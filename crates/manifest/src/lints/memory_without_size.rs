@@ -1,23 +1,52 @@
 //! A percentage of nothing.
 
-use wakeline_core::{Objection, Resource, Signal};
+use wakeline_core::{Level, Objection, Resource, Signal};
 
-use super::Subject;
+use super::{Check, Lint, Severity};
+use crate::draft::{Draft, Format};
 
-pub(super) fn check(subject: &Subject<'_>) -> Vec<Objection> {
-    if subject.workload.run.memory_bytes.is_some() || (subject.is_written)("run.memory") {
-        return Vec::new();
-    }
-    let objection = |key| {
-        Objection::error(
-            "memory-without-size",
-            format!("{key}.value"),
+pub(super) const LINT: Lint = Lint {
+    code: "memory-without-size",
+    severity: Severity::Error,
+    harm: "A `memory` percentage has nothing to refer to, so the trigger can never be read, and the count never \
+        falls.",
+    bad: "workloads:
+  app:
+    run: {command: ./app}
+    scale: {min: 1, max: 4}
+    triggers: [{type: memory, value: 80}]",
+    good: "workloads:
+  app:
+    run: {command: ./app, memory: 256Mi}
+    scale: {min: 1, max: 4}
+    triggers: [{type: memory, value: 80}]",
+    checks: &[Check::Workload(check)],
+};
+
+fn check(draft: &Draft<'_>) {
+    let (message, help) = match draft.format {
+        _ if draft.place("run.memory").is_some() => return,
+        Format::Native if draft.workload.run.adopt.is_none() => (
             "this is a percentage of run.memory, which is not set",
-        )
-        .help("add `memory: 256Mi`, or whatever one instance may use, under `run`")
+            "add `memory: 256Mi`, or whatever one instance may use, under `run`",
+        ),
+        Format::Keda if draft.place("run").is_some() => (
+            "this is a percentage of the memory request, which a container of the target does not have",
+            "set resources.requests.memory in every container",
+        ),
+        _ => return,
     };
-    let on_memory = subject
-        .triggers()
-        .filter(|(t, _)| matches!(t.signal, Signal::Resource { resource: Resource::Memory, .. }));
-    on_memory.map(|(_, key)| objection(key)).collect()
+    for (trigger, place) in draft.triggers() {
+        if let Signal::Resource { resource: Resource::Memory, target: Level::Percent(_) } =
+            trigger.signal
+        {
+            // On a cluster, a LimitRange may supply it.
+            let field = if draft.format == Format::Keda {
+                place.of("value").lenient()
+            } else {
+                place.of("value")
+            };
+            field.object(Objection::error(LINT.code, "", message).help(help));
+        }
+    }
 }

@@ -1,51 +1,171 @@
-//! Checks of a whole workload, whatever format it was read from. One file each.
+//! Every finding's code, with its page of the manual. A lint is one file, and one line in [`LINTS`].
 
+mod bad_schedule;
 mod count_above_max;
+mod count_outside_scaling;
+mod cpu_without_request;
+mod empty_counts_as_zero;
 mod fixed_port_with_copies;
+mod invalid_job;
+mod invalid_migrate;
+mod invalid_reschedule;
+mod invalid_restart;
+mod invalid_update;
+mod keda_differs;
+mod kill_timeout_above_client_cap;
 mod kill_timeout_exceeds_deadline;
+mod memory_never_sleeps;
 mod memory_without_size;
+mod min_above_max;
+mod name_taken;
 mod never_wakes;
 mod not_applicable;
+mod page;
+mod password_in_clear_text;
+mod reading;
+mod route_clash;
+mod running;
 mod settle_exceeds_deadline;
 mod trigger_cannot_raise;
+mod two_scalers;
+mod unquoted_boolean;
 
-use wakeline_core::{Objection, Trigger, Workload};
+pub use self::page::page;
+use crate::Secret;
+use crate::draft::Draft;
+use crate::keda::Cluster;
+use crate::nomad::{Group, Job};
 
-const LINTS: &[fn(&Subject<'_>) -> Vec<Objection>] = &[
-    count_above_max::check,
-    fixed_port_with_copies::check,
-    kill_timeout_exceeds_deadline::check,
-    memory_without_size::check,
-    never_wakes::check,
-    not_applicable::check,
-    settle_exceeds_deadline::check,
-    trigger_cannot_raise::check,
+const LINTS: &[Lint] = &[
+    bad_schedule::LINT,
+    count_above_max::LINT,
+    count_outside_scaling::LINT,
+    cpu_without_request::LINT,
+    empty_counts_as_zero::LINT,
+    fixed_port_with_copies::LINT,
+    invalid_job::LINT,
+    invalid_migrate::LINT,
+    invalid_reschedule::LINT,
+    invalid_restart::LINT,
+    invalid_update::LINT,
+    keda_differs::LINT,
+    kill_timeout_above_client_cap::LINT,
+    kill_timeout_exceeds_deadline::LINT,
+    memory_never_sleeps::LINT,
+    memory_without_size::LINT,
+    min_above_max::LINT,
+    name_taken::LINT,
+    never_wakes::LINT,
+    not_applicable::LINT,
+    password_in_clear_text::LINT,
+    reading::HCL1_SYNTAX,
+    reading::UNKNOWN_KEY,
+    reading::UNSUPPORTED,
+    route_clash::LINT,
+    settle_exceeds_deadline::LINT,
+    trigger_cannot_raise::LINT,
+    two_scalers::LINT,
+    unquoted_boolean::LINT,
 ];
 
-/// The errors that `--allow` can pass, because the workload still means one thing.
-pub(crate) fn is_only_risky(code: &str) -> bool {
-    [kill_timeout_exceeds_deadline::CODE, settle_exceeds_deadline::CODE].contains(&code)
+struct Lint {
+    code: &'static str,
+    severity: Severity,
+    harm: &'static str,
+    /// Whole files. A test holds them to their word.
+    bad: &'static str,
+    good: &'static str,
+    /// Empty where the readers find it as they go.
+    checks: &'static [Check],
 }
 
-pub(crate) struct Subject<'a> {
-    pub(crate) workload: &'a Workload,
-    /// Whether the setting at a dotted path is in the file, rather than a default.
-    pub(crate) is_written: &'a dyn Fn(&str) -> bool,
-    /// The path of each of the workload's triggers.
-    pub(crate) trigger_keys: &'a [String],
+/// The worst that a finding with some code can be.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Severity {
+    Note,
+    Warning,
+    /// An error in a file that still means one thing.
+    Allowable,
+    Error,
 }
 
-impl Subject<'_> {
-    fn triggers(&self) -> impl Iterator<Item = (&Trigger, &String)> {
-        self.workload.triggers.iter().zip(self.trigger_keys)
+/// By what it is shown.
+enum Check {
+    Workload(fn(&Draft<'_>)),
+    Job(fn(&Job<'_>)),
+    Group(for<'a> fn(&Job<'a>, &Group<'a>)),
+    Whole(fn(&Whole<'_, '_>)),
+}
+
+/// All that the files have.
+pub(crate) struct Whole<'w, 'a> {
+    pub(crate) drafts: &'w [Draft<'a>],
+    pub(crate) jobs: &'w [Job<'a>],
+    pub(crate) cluster: &'w Cluster<'a>,
+    pub(crate) secrets: &'w [Secret],
+}
+
+pub(crate) fn check(whole: &Whole<'_, '_>) {
+    for check in LINTS.iter().flat_map(|lint| lint.checks) {
+        match check {
+            Check::Workload(check) => whole.drafts.iter().for_each(check),
+            Check::Job(check) => whole.jobs.iter().for_each(check),
+            Check::Group(check) => whole
+                .jobs
+                .iter()
+                .for_each(|job| job.groups.iter().for_each(|group| check(job, group))),
+            Check::Whole(check) => check(whole),
+        }
     }
-
-    /// Whether some trigger is missing from the workload because it has a mistake.
-    fn has_unread_triggers(&self) -> bool {
-        (self.is_written)(&format!("triggers.{}", self.workload.triggers.len()))
-    }
+    running::check(whole);
 }
 
-pub(crate) fn check(subject: &Subject<'_>) -> Vec<Objection> {
-    LINTS.iter().flat_map(|lint| lint(subject)).collect()
+pub(crate) fn is_allowable(code: &str) -> bool {
+    severity(code) == Some(Severity::Allowable)
+}
+
+fn severity(code: &str) -> Option<Severity> {
+    let others =
+        reading::CODES.iter().chain(running::CODES).map(|(code, severity, _)| (*code, *severity));
+    LINTS
+        .iter()
+        .map(|lint| (lint.code, lint.severity))
+        .chain(others)
+        .find(|(known, _)| *known == code)
+        .map(|it| it.1)
+}
+
+/// Whether the manual has the code.
+pub(crate) fn is_known(code: &str) -> bool {
+    severity(code).is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::LINTS;
+    use crate::{Options, Purpose, Source, Surroundings, read};
+
+    #[test]
+    fn each_bad_example_has_its_finding_and_no_other_and_each_good_one_has_none() {
+        let (trigger_types, surroundings) = (&wakeline_triggers::types(), &Surroundings::default());
+        let options = Options { trigger_types, allow: &[], surroundings, purpose: Purpose::Check };
+        let findings = |text: &str| {
+            let mut findings =
+                read(&[Source::new("example", "/".into(), text.into())], options).findings;
+            // The examples leave out what does not matter to them.
+            findings.retain(|finding| {
+                !["unresolved-reference", "job-fragment"].contains(&&*finding.code)
+            });
+            findings
+        };
+        for lint in LINTS {
+            let found = findings(lint.bad);
+            assert!(
+                !found.is_empty() && found.iter().all(|it| it.code == lint.code),
+                "{}: {found:#?}",
+                lint.code
+            );
+            assert_eq!(findings(lint.good), [], "{}", lint.code);
+        }
+    }
 }

@@ -2,17 +2,48 @@
 
 use wakeline_core::{Objection, Signal, Workload};
 
-use super::Subject;
+use super::{Check, Lint, Severity};
+use crate::draft::{Draft, Format};
 
-pub(super) fn check(subject: &Subject<'_>) -> Vec<Objection> {
-    let Workload { id, route, scale, triggers, .. } = subject.workload;
-    let wakes = triggers.iter().any(|trigger| !matches!(trigger.signal, Signal::Resource { .. }));
-    if route.is_some() || scale.min > 0 || wakes || subject.has_unread_triggers() {
-        return Vec::new();
+pub(super) const LINT: Lint = Lint {
+    code: "never-wakes",
+    severity: Severity::Warning,
+    harm: "At zero instances, cpu, memory and a Redis group's pending entries all read 0. With no route and no \
+        other trigger, the workload sleeps for good. KEDA refuses a minimum of 0 with only cpu and memory.",
+    bad: "apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata: {name: shop}
+spec:
+  scaleTargetRef: {name: shop}
+  triggers: [{type: cpu, metricType: Utilization, metadata: {value: '60'}}]",
+    good: "apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata: {name: shop}
+spec:
+  scaleTargetRef: {name: shop}
+  minReplicaCount: 1
+  triggers: [{type: cpu, metricType: Utilization, metadata: {value: '60'}}]",
+    checks: &[Check::Workload(check)],
+};
+
+fn check(draft: &Draft<'_>) {
+    let Workload { id, route, scale, .. } = &draft.workload;
+    let wakes = draft.triggers().any(|(trigger, place)| {
+        place.works_at_zero
+            && !matches!(trigger.signal, Signal::Resource { .. } | Signal::Formula(_))
+    });
+    let is_held = scale.min > 0 || scale.always_awake || scale.pause.is_some();
+    if route.is_none() && !wakes && !is_held && !draft.has_unread_triggers {
+        let message =
+            format!("nothing wakes {id}: it has no route, and no trigger that works at zero");
+        let min = if draft.format == Format::Keda {
+            "minReplicaCount"
+        } else {
+            draft.spelling("scale.min")
+        };
+        draft.object(
+            Objection::warning(LINT.code, "", message)
+                .help(format!("add a queue or cron trigger, or raise {min}")),
+        );
     }
-    let message = format!("nothing wakes {id}: it has no route, and no trigger that works at zero");
-    vec![
-        Objection::warning("never-wakes", "", message)
-            .help("add a queue or cron trigger, or set scale.min"),
-    ]
 }

@@ -1,54 +1,101 @@
-//! A setting that would have no effect on this kind of workload.
+//! A setting that would have no effect on this workload.
 
-use wakeline_core::{Kind, Objection, Signal, Workload};
+use wakeline_core::{Behavior, Kind, Objection, Restraint, Rule, Signal, Workload};
 
-use super::Subject;
+use super::{Check, Lint, Severity};
+use crate::draft::{Draft, Format};
 
-const CODE: &str = "not-applicable";
+pub(super) const LINT: Lint = Lint {
+    code: "not-applicable",
+    severity: Severity::Error,
+    harm: "The setting does nothing here: it is for jobs and this is a service, or the reverse, or it depends \
+        on another that is not there. In another system's file it is a warning.",
+    bad: "workloads:
+  app:
+    run: {command: ./app, timeout: 1h}",
+    good: "workloads:
+  app:
+    kind: job
+    run: {command: ./app, timeout: 1h}
+    scale: {min: 1}",
+    checks: &[Check::Workload(check_kind), Check::Workload(check_fallback)],
+};
 
-pub(super) fn check(subject: &Subject<'_>) -> Vec<Objection> {
-    let Workload { kind, route, triggers, .. } = subject.workload;
-    let (others, only_for): (&[&str], _) = match kind {
-        Kind::Service => (&["run.timeout", "scale.claimTimeout"], "jobs"),
-        Kind::Job => {
-            (&["scale.wake", "scale.idle", "scale.downWindow", "scale.fallback"], "services")
-        }
-    };
-    let mut misplaced: Vec<String> = others.iter().map(|key| (*key).to_owned()).collect();
-    misplaced.extend((*kind == Kind::Job && route.is_some()).then(|| "route".to_owned()));
-    let mut objections = Vec::new();
-    for (trigger, key) in subject.triggers() {
+const FOR_JOBS: &[&str] = &["run.timeout", "scale.claimTimeout"];
+const FOR_SERVICES: &[&str] = &[
+    "scale.wake",
+    "scale.initial",
+    "scale.alwaysAwake",
+    "scale.idle",
+    "scale.initialIdle",
+    "scale.upWindow",
+    "scale.downWindow",
+    "scale.up",
+    "scale.down",
+    "scale.fallback",
+];
+
+fn check_kind(draft: &Draft<'_>) {
+    let Workload { kind, route, .. } = &draft.workload;
+    if draft.format != Format::Native {
+        return;
+    }
+    let (others, only_for) =
+        if *kind == Kind::Job { (FOR_SERVICES, "services") } else { (FOR_JOBS, "jobs") };
+    let mut misplaced: Vec<_> = others.iter().filter_map(|key| draft.place(key)).collect();
+    misplaced.extend(draft.place("route").filter(|_| *kind == Kind::Job && route.is_some()));
+    for (trigger, place) in draft.triggers() {
         let problem = match (&trigger.signal, kind) {
-            (Signal::Http { .. }, _) if route.is_none() => "an http trigger needs a route",
+            (Signal::Http { .. } | Signal::Steps { .. }, _) if route.is_none() => {
+                "an http trigger needs a route"
+            }
             (Signal::Resource { .. }, Kind::Job) => "cpu and memory triggers are for services",
+            (Signal::Formula(_), Kind::Job) => "a formula is for services",
+            (Signal::Polled(it), Kind::Job)
+                if !matches!(it.rule, Rule::PerInstance { .. })
+                    || it.restraint != Restraint::default() =>
+            {
+                "a job's trigger has a plain target, and no other rule"
+            }
             (Signal::Polled(_), Kind::Service) => {
-                misplaced.push(format!("{key}.includesInProgress"));
+                misplaced.extend(place.settings.get("includesInProgress"));
                 continue;
             }
             _ => continue,
         };
-        objections.push(Objection::error(CODE, format!("{key}.type"), problem));
+        place.kind.object(Objection::error(LINT.code, "", problem));
     }
-    for key in misplaced.iter().filter(|key| (subject.is_written)(key)) {
-        let name = key.rsplit('.').next().unwrap_or(key);
-        objections.push(Objection::error(
-            CODE,
-            key,
-            format!("`{name}` applies only to {only_for}"),
+    for field in misplaced {
+        field.object(Objection::error(
+            LINT.code,
+            "",
+            format!("`{}` applies only to {only_for}", field.key),
         ));
     }
+}
 
-    let polls = triggers.iter().any(|trigger| matches!(trigger.signal, Signal::Polled(_)));
-    if *kind == Kind::Service
-        && !polls
-        && (subject.is_written)("scale.fallback")
-        && !subject.has_unread_triggers()
-    {
-        objections.push(Objection::warning(
-            CODE,
-            "scale.fallback",
-            "`fallback` applies only to triggers that are polled",
-        ));
-    }
-    objections
+fn check_fallback(draft: &Draft<'_>) {
+    let Workload { kind, scale, triggers, .. } = &draft.workload;
+    let Some(fallback) =
+        scale.fallback.filter(|_| *kind == Kind::Service && !draft.has_unread_triggers)
+    else {
+        return;
+    };
+    // KEDA has to ask its HTTP add-on, and that can fail.
+    let can_fail = |signal: &Signal| match signal {
+        Signal::Http { .. } => draft.format == Format::Keda,
+        signal => matches!(signal, Signal::Polled(_)),
+    };
+    let message = match fallback.behavior {
+        _ if !triggers.iter().any(|trigger| can_fail(&trigger.signal)) => {
+            "`fallback` applies only to triggers that are polled"
+        }
+        Behavior::Formula
+            if draft.workload.formula().is_none() && draft.format == Format::Native =>
+        {
+            "there is no formula to fall back on"
+        }
+        _ => return,
+    };
+    draft.object(Objection::warning(LINT.code, "scale.fallback", message));
 }

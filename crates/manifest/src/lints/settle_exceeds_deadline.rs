@@ -2,24 +2,41 @@
 
 use wakeline_core::{Deadline, Human, Objection};
 
-use super::Subject;
+use super::{Check, Lint, Severity};
+use crate::draft::{Draft, Format};
 
-pub(super) const CODE: &str = "settle-exceeds-deadline";
+pub(super) const LINT: Lint = Lint {
+    code: "settle-exceeds-deadline",
+    severity: Severity::Allowable,
+    harm: "An instance counts as progress only when it has settled, and the deadline passes first. So every \
+        rollout fails.",
+    bad: "workloads:
+  app:
+    run: {command: ./app}
+    rollout: {settle: 2m, deadline: 1m}",
+    good: "workloads:
+  app:
+    run: {command: ./app}
+    rollout: {settle: 2m, deadline: 5m}",
+    checks: &[Check::Workload(check)],
+};
 
-pub(super) fn check(subject: &Subject<'_>) -> Vec<Objection> {
-    let rollout = &subject.workload.rollout;
-    match rollout.deadline {
-        Deadline::After(deadline) if rollout.settle > deadline => {
-            let message = format!(
-                "rollout.settle ({}) is greater than rollout.deadline ({}), so every rollout fails",
-                Human(rollout.settle),
-                Human(deadline)
-            );
-            vec![
-                Objection::error(CODE, "rollout.deadline", message)
-                    .help("leave time for an instance to start and settle"),
-            ]
-        }
-        _ => Vec::new(),
+fn check(draft: &Draft<'_>) {
+    let rollout = &draft.workload.rollout;
+    // Nomad has a stricter rule of its own.
+    if let (Deadline::After(deadline), false) = (rollout.deadline, draft.format == Format::Nomad)
+        && rollout.settle > deadline
+    {
+        let (settle, limit) =
+            (draft.spelling("rollout.settle"), draft.spelling("rollout.deadline"));
+        let message = format!(
+            "{settle} ({}) is greater than {limit} ({}), so every rollout fails",
+            Human(rollout.settle),
+            Human(deadline)
+        );
+        draft.object(
+            Objection::error(LINT.code, "rollout.deadline", message)
+                .help("leave time for an instance to start and settle"),
+        );
     }
 }

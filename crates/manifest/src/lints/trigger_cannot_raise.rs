@@ -2,31 +2,49 @@
 
 use wakeline_core::{Objection, Signal};
 
-use super::Subject;
+use super::{Check, Lint, Severity};
+use crate::draft::{Draft, Format};
 
-pub(super) fn check(subject: &Subject<'_>) -> Vec<Objection> {
-    let scale = &subject.workload.scale;
+pub(super) const LINT: Lint = Lint {
+    code: "trigger-cannot-raise",
+    severity: Severity::Warning,
+    harm: "The bounds leave the trigger nothing to do, so the workload does not scale under load. In the native \
+        file, `max` is 1 unless a larger count is written.",
+    bad: "workloads:
+  app:
+    run: {command: ./app}
+    triggers: [{type: http, concurrency: 20}]",
+    good: "workloads:
+  app:
+    run: {command: ./app}
+    scale: {max: 10}
+    triggers: [{type: http, concurrency: 20}]",
+    checks: &[Check::Workload(check)],
+};
+
+fn check(draft: &Draft<'_>) {
+    let (scale, min, max) =
+        (&draft.workload.scale, draft.spelling("scale.min"), draft.spelling("scale.max"));
     // `max: 1` that is written says that waking is all that the triggers are for.
-    let max_forgotten = !(subject.is_written)("scale.max") && scale.max == scale.floor();
-    let mut objections = Vec::new();
-    for (trigger, key) in subject.triggers().filter(|(_, key)| (subject.is_written)(key)) {
-        let has_target = ["concurrency", "rate"]
-            .iter()
-            .any(|name| (subject.is_written)(&format!("{key}.{name}")));
+    let max_forgotten = draft.format == Format::Native
+        && draft.place("scale.max").is_none()
+        && scale.max == scale.floor();
+    for (trigger, place) in draft.triggers() {
+        let has_target =
+            ["concurrency", "rate"].iter().any(|key| place.settings.get(key).is_some());
         let (ceiling, help) = match trigger.signal {
-            Signal::Cron { replicas, .. } if replicas <= scale.min => {
-                (scale.min, "desiredReplicas is not above scale.min")
+            Signal::Cron { replicas, .. }
+                if replicas <= scale.min && draft.workload.formula().is_none() =>
+            {
+                (scale.min, format!("its count is not above {min}"))
             }
-            _ if scale.max == scale.min => (scale.max, "scale.max is not above scale.min"),
+            _ if scale.max == scale.min => (scale.max, format!("{max} is not above {min}")),
             Signal::Cron { .. } => continue,
             Signal::Http { .. } if !has_target => continue,
-            _ if max_forgotten => (scale.max, "set scale.max"),
+            _ if max_forgotten => (scale.max, format!("set {max}")),
             _ => continue,
         };
         let message = format!("trigger {} can never raise the count above {ceiling}", trigger.name);
-        objections.push(
-            Objection::warning("trigger-cannot-raise", format!("{key}.type"), message).help(help),
-        );
+        place.kind.object(Objection::warning(LINT.code, "", message).help(help));
     }
-    objections
 }

@@ -3,16 +3,19 @@
 mod route;
 mod run;
 mod scale;
+mod schema;
 mod triggers;
+mod write;
 
 use std::sync::Arc;
 
 use wakeline_core::{Kind, Name, Objection, Workload, WorkloadId};
 
-use crate::field::{Field, Keys, Report, closest};
-use crate::lints::{self, Subject};
-use crate::tree::{Node, Span, Value};
-use crate::{Options, Place};
+pub use self::schema::schema;
+pub use self::write::write;
+use crate::draft::{Draft, Format, Places};
+use crate::field::{Field, Keys, closest};
+use crate::tree::Value;
 
 const WORKLOAD: &[&str] = &["namespace", "kind", "run", "route", "scale", "triggers", "rollout"];
 
@@ -30,52 +33,20 @@ fn keys<'k>(known: &'k [&'k str], unsupported: &'k [&'k str]) -> Keys<'k> {
     Keys { known, unsupported, elsewhere: HEADINGS }
 }
 
-/// `documents` is `None` for text that could not be parsed.
-pub(crate) fn read(
-    documents: Option<&[Node<'_>]>,
-    report: &Report<'_>,
-    options: Options<'_>,
-) -> Vec<(Workload, Place)> {
-    if documents.is_some_and(<[_]>::is_empty) {
-        let objection = Objection::error("empty-file", "", "this file is empty");
-        report.add(Span::default(), objection.help("to have no workloads, write `workloads: {}`"));
+pub(crate) fn read<'a>(root: Field<'a>, drafts: &mut Vec<Draft<'a>>) {
+    // As in Compose, `x-` keys are a place to keep anchors.
+    let anchors = root.entries().map(|field| field.key).filter(|key| key.starts_with("x-"));
+    let known: Vec<_> = anchors.chain(["workloads"]).collect();
+    let Some(list) = root.with_keys(keys(&known, &[])).require("workloads") else { return };
+    // A file that has been cut short must not read as one with nothing to run.
+    if matches!(list.value(), Value::Null(_)) {
+        list.invalid("expected workloads by name, or `{}` for none");
     }
-    let mut workloads = Vec::new();
-    for document in documents.unwrap_or_default() {
-        let root = Field::root(document, report);
-        // As in Compose, `x-` keys are a place to keep anchors.
-        let anchors = root.entries().map(|field| field.key).filter(|key| key.starts_with("x-"));
-        let known: Vec<_> = anchors.chain(["workloads"]).collect();
-        let Some(list) = root.with_keys(keys(&known, &[])).require("workloads") else { continue };
-        // A file that has been cut short must not read as one with nothing to run.
-        if matches!(list.value(), Value::Null(_)) {
-            list.invalid("expected workloads by name, or `{}` for none");
-        }
-        workloads.extend(
-            list.entries().map(|field| (checked_workload(field, options), field.key_place())),
-        );
-    }
-    workloads
-}
-
-fn checked_workload(field: Field<'_>, options: Options<'_>) -> Workload {
-    let (workload, trigger_keys) = workload(field, options);
-    let subject = Subject {
-        workload: &workload,
-        is_written: &|key| field.follow(key).is_ok(),
-        trigger_keys: &trigger_keys,
-    };
-    for objection in lints::check(&subject).into_iter().chain((options.runner)(&workload)) {
-        match field.follow(&objection.key) {
-            Ok(at) => at.object(objection),
-            Err(nearest) => nearest.object_to_key(objection),
-        }
-    }
-    workload
+    drafts.extend(list.entries().map(workload));
 }
 
 /// Whatever is wrong is reported and replaced by a default, so that the rest can still be checked.
-fn workload(field: Field<'_>, options: Options<'_>) -> (Workload, Vec<String>) {
+fn workload(field: Field<'_>) -> Draft<'_> {
     let field = field.with_keys(keys(WORKLOAD, &["needs"]));
     let name = field.key.parse().unwrap_or_else(|problem| {
         field.object_to_key(Objection::error(
@@ -99,11 +70,13 @@ fn workload(field: Field<'_>, options: Options<'_>) -> (Workload, Vec<String>) {
     };
     let kind = kind.or_else(meant_job).unwrap_or(Kind::Service);
 
-    let run = run::read(field);
+    let mut places = Places::default();
+    let run = run::read(field, &mut places);
     let route = route::read(field, &name, kind, &run);
-    let (triggers, trigger_keys) = triggers::read(field, route.is_some(), options.trigger_types);
+    let triggers = triggers::read(field);
     let scale = scale::read(field, &triggers);
     let rollout = scale::read_rollout(field, scale.max);
-    let id = WorkloadId { namespace, name };
-    (Workload { id, kind, run: Arc::new(run), route, scale, triggers, rollout }, trigger_keys)
+    let (id, run) = (WorkloadId { namespace, name }, Arc::new(run));
+    let workload = Workload { id, kind, run, route, scale, triggers: Vec::new(), rollout };
+    Draft::new(Format::Native, field, places, triggers, workload)
 }

@@ -1,15 +1,15 @@
 //! `route:`
 
-use wakeline_core::{HostPattern, Kind, Name, Route, Run};
+use wakeline_core::{HostPattern, Kind, Match, Name, Route, Run};
 
 use super::keys;
 use crate::field::Field;
 use crate::tree::Value;
 use crate::values::{self, Parsed};
 
-pub(super) const KEYS: &[&str] = &["hosts", "paths", "maxInFlight", "hold", "drainTimeout"];
-/// Hosts times paths, for one workload.
-const MOST_CLAIMS: usize = 10_000;
+pub(super) const KEYS: &[&str] = &["hosts", "paths", "also", "maxInFlight", "hold", "drainTimeout"];
+pub(super) const MATCH: &[&str] = &["hosts", "paths"];
+pub(super) const HOLD: &[&str] = &["timeout", "max"];
 
 pub(super) fn read(workload: Field<'_>, name: &Name, kind: Kind, run: &Run) -> Option<Route> {
     let mut route = Route::new(HostPattern::Exact(format!("{name}.localhost")), run);
@@ -24,20 +24,25 @@ pub(super) fn read(workload: Field<'_>, name: &Name, kind: Kind, run: &Run) -> O
     }
 
     let field = field.with_keys(keys(KEYS, &["tcp", "quiet"]));
-    list(field, "hosts", &mut route.hosts, values::host);
-    list(field, "paths", &mut route.paths, values::path_prefix);
-    if route.hosts.len().saturating_mul(route.paths.len()) > MOST_CLAIMS {
-        field.invalid(format!("at most {MOST_CLAIMS} pairs of host and path"));
-        route.hosts.clear();
+    read_match(field, &mut route.matches[0]);
+    for item in field.list("also") {
+        item.with_keys(keys(MATCH, &[])).require("hosts");
+        read_match(item, route.matches.push_mut(Match::host(HostPattern::Any)));
     }
+
     route.max_in_flight = field.read("maxInFlight", values::positive);
     field.set(&mut route.drain_timeout, "drainTimeout", values::duration);
     if let Some(hold) = field.get("hold") {
-        let hold = hold.with_keys(keys(&["timeout", "max"], &[]));
+        let hold = hold.with_keys(keys(HOLD, &[]));
         hold.set(&mut route.hold.timeout, "timeout", values::positive_duration);
         hold.set(&mut route.hold.max, "max", |text| values::positive(text).map(u32::from));
     }
     Some(route)
+}
+
+fn read_match(field: Field<'_>, into: &mut Match) {
+    list(field, "hosts", &mut into.hosts, values::host);
+    list(field, "paths", &mut into.paths, values::path_prefix);
 }
 
 fn list<T>(route: Field<'_>, key: &str, setting: &mut Vec<T>, parse: fn(&str) -> Parsed<T>) {

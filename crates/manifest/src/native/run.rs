@@ -5,12 +5,15 @@ use std::path::PathBuf;
 use wakeline_core::{Objection, Program, Run};
 
 use super::keys;
+use crate::draft::Places;
 use crate::field::Field;
 use crate::tree::Value;
 use crate::values;
 
 pub(super) const KEYS: &[&str] = &[
     "command",
+    "image",
+    "adopt",
     "dir",
     "env",
     "envFile",
@@ -24,18 +27,21 @@ pub(super) const KEYS: &[&str] = &[
     "stopTimeout",
     "timeout",
 ];
-const OTHER_PROGRAMS: &[&str] = &["image", "adopt"];
+/// At least one of them is needed.
+pub(super) const PROGRAMS: &[&str] = &["command", "image", "adopt"];
 
-pub(super) fn read(workload: Field<'_>) -> Run {
+pub(super) fn read<'a>(workload: Field<'a>, places: &mut Places<'a>) -> Run {
     let base = &workload.source().dir;
-    let mut run = Run::new(Program::Command(Vec::new()), base.clone());
-    let Some(field) = workload.require("run") else { return run };
-    let field = field.with_keys(keys(KEYS, OTHER_PROGRAMS));
-    if OTHER_PROGRAMS.iter().all(|key| field.get(key).is_none())
-        && let Some(command) = field.require("command")
-    {
-        run.program = program(command);
+    let Some(field) = workload.require("run") else { return Run::default() };
+    let field = field.with_keys(keys(KEYS, &[]));
+    if PROGRAMS.iter().all(|key| field.get(key).is_none()) {
+        field.require("command");
     }
+    let mut run = field
+        .get("command")
+        .map_or_else(Run::default, |command| Run::new(program(command), base.clone()));
+    run.image = field.read("image", values::image);
+    run.adopt = field.read("adopt", str::parse);
 
     let path = |text: &str| match text {
         "" => Err("expected a path"),
@@ -43,7 +49,10 @@ pub(super) fn read(workload: Field<'_>) -> Run {
     };
     field.set(&mut run.dir, "dir", path);
     run.env_file = field.read("envFile", path);
-    run.env = field.get("env").into_iter().flat_map(Field::entries).filter_map(variable).collect();
+    for entry in field.get("env").into_iter().flat_map(Field::entries) {
+        variable(entry, &mut run);
+        places.variables.push(entry);
+    }
     run.port = field.read("port", values::port);
     field.set(&mut run.millicores, "cpu", values::millicores);
     run.memory_bytes = field.read("memory", values::bytes);
@@ -77,10 +86,12 @@ fn program(field: Field<'_>) -> Program {
     }
 }
 
-fn variable(field: Field<'_>) -> Option<(String, String)> {
+fn variable(field: Field<'_>, run: &mut Run) -> Option<()> {
     let problem = match field.key {
-        "PORT" => Some(("PORT is set by Wakeline", "to fix the port, write it as run.port")),
-        name if name.is_empty() || name.contains(['=', '\0']) => {
+        "PORT" if !run.is_contained() => {
+            Some(("PORT is set by Wakeline", "to fix the port, write it as run.port"))
+        }
+        name if !values::is_variable_name(name) => {
             Some(("this is not the name of a variable", "write `NAME: value`"))
         }
         _ => None,
@@ -88,5 +99,10 @@ fn variable(field: Field<'_>) -> Option<(String, String)> {
     if let Some((message, help)) = problem {
         field.object_to_key(Objection::error("invalid-value", "", message).help(help));
     }
-    Some((field.key.to_owned(), field.verbatim()?.to_owned()))
+    match (field.get("secret"), field.children().count()) {
+        (Some(secret), 1) => {
+            run.secret_env.insert(field.key.to_owned(), secret.parse(str::parse)?).map(drop)
+        }
+        _ => run.env.insert(field.key.to_owned(), field.verbatim()?.to_owned()).map(drop),
+    }
 }

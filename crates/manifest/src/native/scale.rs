@@ -1,51 +1,108 @@
 //! `scale:` and `rollout:`
 
-use std::time::Duration;
-
-use wakeline_core::{Deadline, Fallback, RolloutPolicy, Scale, Signal, Trigger};
+use wakeline_core::{
+    Behavior, Deadline, Fallback, Limit, Pace, Pause, RolloutPolicy, Scale, Select, Signal, Step,
+};
 
 use super::keys;
 use crate::field::Field;
-use crate::values;
+use crate::triggers::Triggers;
+use crate::values::{self, one_of};
 
-pub(super) const SCALE: &[&str] =
-    &["min", "wake", "max", "idle", "downWindow", "poll", "claimTimeout", "fallback"];
+pub(super) const SCALE: &[&str] = &[
+    "min",
+    "wake",
+    "max",
+    "initial",
+    "paused",
+    "pausedReplicas",
+    "alwaysAwake",
+    "idle",
+    "initialIdle",
+    "upWindow",
+    "downWindow",
+    "up",
+    "down",
+    "poll",
+    "claimTimeout",
+    "fallback",
+];
+pub(super) const PACE: &[&str] = &["limits", "select", "cooldown"];
+pub(super) const LIMIT: &[&str] = &["instances", "percent", "per"];
+pub(super) const FALLBACK: &[&str] = &["after", "replicas", "behavior"];
 pub(super) const ROLLOUT: &[&str] = &["surge", "settle", "deadline"];
+pub(super) const SELECTS: &[(&str, Select)] = &[
+    ("max", Select::Max),
+    ("min", Select::Min),
+    ("disabled", Select::Disabled),
+    ("paused", Select::Paused),
+];
+/// KEDA's words, but for the last.
+pub(super) const BEHAVIORS: &[(&str, Behavior)] = &[
+    ("static", Behavior::Static),
+    ("currentReplicas", Behavior::Current),
+    ("currentReplicasIfHigher", Behavior::CurrentIfHigher),
+    ("currentReplicasIfLower", Behavior::CurrentIfLower),
+    ("formula", Behavior::Formula),
+];
 
-const SHORTEST_POLL: Duration = Duration::from_millis(50);
-
-pub(super) fn read(workload: Field<'_>, triggers: &[Trigger]) -> Scale {
+pub(super) fn read(workload: Field<'_>, triggers: &Triggers<'_>) -> Scale {
     let mut scale = Scale::default();
     let field = workload.get("scale").map(|field| field.with_keys(keys(SCALE, &["sleep"])));
     if let Some(field) = field {
         field.set(&mut scale.min, "min", values::count);
         field.set(&mut scale.wake, "wake", values::positive_count);
+        scale.initial = field.read("initial", values::count);
+        let here =
+            field.read("paused", values::boolean).and_then(|paused| paused.then_some(Pause::Here));
+        scale.pause = field.read("pausedReplicas", values::count).map(Pause::At).or(here);
+        field.set(&mut scale.always_awake, "alwaysAwake", values::boolean);
         field.set(&mut scale.idle, "idle", values::duration);
+        field.set(&mut scale.initial_idle, "initialIdle", values::duration);
+        field.set(&mut scale.up_window, "upWindow", values::duration);
         field.set(&mut scale.down_window, "downWindow", values::duration);
-        field.set(&mut scale.poll, "poll", |text| match values::duration(text) {
-            Ok(poll) if poll < SHORTEST_POLL => Err("the shortest is 50ms"),
-            other => other,
-        });
+        [scale.up, scale.down] = ["up", "down"].map(|key| pace(field.get(key)?).unless_free());
+        field.set(&mut scale.poll, "poll", values::poll);
         field.set(&mut scale.claim_timeout, "claimTimeout", values::positive_duration);
         scale.fallback = field.get("fallback").and_then(fallback);
     }
-    let scheduled = triggers.iter().filter_map(|trigger| match trigger.signal {
-        Signal::Cron { replicas, .. } => Some(replicas),
+    let scheduled = triggers.signals().filter_map(|signal| match signal {
+        Signal::Cron { replicas, .. } => Some(*replicas),
         _ => None,
     });
-    let largest_written = scheduled
-        .chain(scale.fallback.map(|fallback| fallback.replicas))
-        .fold(scale.floor(), u32::max);
+    let paused_at = if let Some(Pause::At(count)) = scale.pause { Some(count) } else { None };
+    let written = [scale.fallback.map(|fallback| fallback.replicas), scale.initial, paused_at];
+    let largest_written =
+        scheduled.chain(written.into_iter().flatten()).fold(scale.floor(), u32::max);
     scale.max = field
         .and_then(|field| field.read("max", values::positive_count))
         .unwrap_or(largest_written);
     scale
 }
 
+fn pace(field: Field<'_>) -> Pace {
+    let field = field.with_keys(keys(PACE, &[]));
+    let limit = |item: Field<'_>| {
+        let item = item.with_keys(keys(LIMIT, &[]));
+        let step = match (item.get("instances"), item.get("percent")) {
+            (Some(instances), None) => Step::Instances(instances.parse(values::positive)?.get()),
+            (None, Some(percent)) => Step::Percent(percent.parse(values::positive)?.get()),
+            _ => return item.refuse("expected either `instances` or `percent`"),
+        };
+        Some(Limit { step, per: item.require("per")?.parse(values::positive_duration)? })
+    };
+    Pace {
+        limits: field.list("limits").into_iter().filter_map(limit).collect(),
+        select: field.read("select", one_of(SELECTS)).unwrap_or_default(),
+        cooldown: field.read("cooldown", values::duration).unwrap_or_default(),
+    }
+}
+
 fn fallback(field: Field<'_>) -> Option<Fallback> {
-    let field = field.with_keys(keys(&["after", "replicas"], &[]));
+    let field = field.with_keys(keys(FALLBACK, &[]));
     let after = field.read("after", values::positive).map_or(3, u32::from);
-    Some(Fallback { after, replicas: field.require("replicas")?.parse(values::count)? })
+    let behavior = field.read("behavior", one_of(BEHAVIORS)).unwrap_or_default();
+    Some(Fallback { after, behavior, replicas: field.require("replicas")?.parse(values::count)? })
 }
 
 pub(super) fn read_rollout(workload: Field<'_>, max: u32) -> RolloutPolicy {
@@ -54,10 +111,8 @@ pub(super) fn read_rollout(workload: Field<'_>, max: u32) -> RolloutPolicy {
         let field = field.with_keys(keys(ROLLOUT, &[]));
         field.set(&mut policy.surge, "surge", values::count);
         field.set(&mut policy.settle, "settle", values::duration);
-        field.set(&mut policy.deadline, "deadline", |text| {
-            values::duration(text)
-                .map(|limit| if limit.is_zero() { Deadline::Never } else { Deadline::After(limit) })
-        });
+        field
+            .set(&mut policy.deadline, "deadline", |text| values::duration(text).map(Deadline::of));
     }
     policy
 }

@@ -1,157 +1,193 @@
 //! `triggers:`
 
-use std::collections::BTreeSet;
+use std::time::Duration;
 
 use wakeline_core::{
-    Label, Objection, Polled, Resource, Schedule, Setting, Settings, Signal, Trigger, TriggerType,
+    Adjustment, Composite, Level, Rate, Resource, Restraint, Rule, Setting, Settings, Signal,
+    Threshold, TriggerType,
 };
 
 use super::keys;
-use crate::field::{Field, closest};
+use crate::field::Field;
 use crate::tree::Value;
-use crate::values;
+use crate::triggers::{self, FROM_ENV, TriggerPlace, Triggers};
+use crate::values::{self, one_of};
 
-pub(super) const HTTP: &[&str] = &["concurrency", "rate"];
-const BUILT_IN: [&str; 4] = ["http", "cron", "cpu", "memory"];
-const MOST_TRIGGERS: usize = 64;
-/// As in KEDA, `passwordFromEnv: NAME` takes `password` from that variable.
-const FROM_ENV: &str = "FromEnv";
+pub(super) const HTTP: &[&str] = &["concurrency", "rate", "window"];
+pub(super) const STEPS: &[&str] = &["above", "add", "every"];
+pub(super) const RESOURCE: &[&str] = &["value", "averageValue"];
+pub(super) const FORMULA: &[&str] = &["formula", "target", "activationTarget"];
+/// For the formula, and for every polled type.
+pub(super) const JUDGED: &[&str] = &["metricType", "tolerance", "maxRise", "maxFall"];
+pub(super) const POLLED: &[&str] = &["includesInProgress", "rule", "group"];
+pub(super) const THRESHOLD: &[&str] = &["atLeast", "below", "readings", "add", "addPercent", "set"];
+const BUILT_IN: &[&str] = &["http", "http-steps", "cron", "cpu", "memory", "formula"];
 
-/// The triggers that could be read, and the path at which each of them stands.
-pub(super) fn read(
-    workload: Field<'_>,
-    routed: bool,
-    types: &[TriggerType],
-) -> (Vec<Trigger>, Vec<String>) {
-    let mut items = workload.get("triggers").map(Field::items).unwrap_or_default();
-    if items.is_empty() && routed {
-        return (vec![Trigger::default_http()], vec!["triggers.0".to_owned()]);
-    }
-    if let Some(extra) = items.get(MOST_TRIGGERS) {
-        extra.invalid(format!("a workload has at most {MOST_TRIGGERS}"));
-        items.truncate(MOST_TRIGGERS);
-    }
-
-    let mut taken = BTreeSet::new();
-    let mut written_name = |item: &Field<'_>| {
+pub(super) fn read(workload: Field<'_>) -> Triggers<'_> {
+    let mut triggers = Triggers::default();
+    let items = triggers.bounded(workload.get("triggers").map(Field::items).unwrap_or_default());
+    let mut name = |item: &Field<'_>| {
         let field = item.get("name")?;
-        let name: Label = field.parse(str::parse)?;
-        if !taken.insert(name.clone()) {
-            field.invalid("another trigger has this name");
-        }
-        Some(name)
+        triggers.claim_name(field, field.parse(str::parse)?)
     };
-    let names: Vec<_> = items.iter().map(&mut written_name).collect();
-    let trigger = |(index, (item, name)): (usize, (Field<'_>, Option<Label>))| {
-        let (kind, signal) = signal(item, types)?;
-        let numbered = (2..).filter_map(|number| format!("{kind}-{number}").parse().ok());
-        let mut candidates = [Label::built_in(kind)].into_iter().chain(numbered);
-        let name = name.or_else(|| candidates.find(|name| taken.insert(name.clone())))?;
-        Some((Trigger { name, signal }, format!("triggers.{index}")))
-    };
-    items.into_iter().zip(names).enumerate().filter_map(trigger).unzip()
+    let names: Vec<_> = items.iter().map(&mut name).collect();
+    let mut formulas = items.iter().filter(|item| item.str_at("type") == Some("formula"));
+    let has_formula = formulas.next().is_some();
+    formulas.for_each(|second| second.invalid("a workload has at most one formula"));
+    for (item, name) in items.into_iter().zip(names) {
+        let read = trigger(item, &triggers, has_formula);
+        triggers.add(name, read);
+    }
+    triggers
 }
 
-fn signal(item: Field<'_>, types: &[TriggerType]) -> Option<(&'static str, Signal)> {
+fn trigger<'a>(
+    item: Field<'a>,
+    others: &Triggers<'_>,
+    has_formula: bool,
+) -> Option<(Signal, TriggerPlace<'a>)> {
     if !matches!(item.value(), Value::Map(_)) {
-        item.invalid("expected a map with a type, such as {type: http}");
-        return None;
+        return item.refuse("expected a map with a type, such as {type: http}");
     }
-    let type_field = item.require("type")?;
-    let written = type_field.text()?;
-    let known: Vec<_> = BUILT_IN.into_iter().chain(types.iter().map(|known| known.kind)).collect();
-    let Some(&kind) = known.iter().find(|kind| **kind == written) else {
-        let help = closest(written, &known).map_or_else(
-            || format!("the types are {}", known.join(", ")),
-            |kind| format!("did you mean `{kind}`?"),
-        );
-        type_field.object(
-            Objection::error("unknown-trigger", "", format!("unknown trigger type `{written}`"))
-                .help(help),
-        );
-        return None;
+    let mut place = TriggerPlace::new(item.require("type")?, item);
+    let with_keys = |own: &[&[&str]]| {
+        item.with_keys(keys(&[&["type", "name"], &own.concat()[..]].concat(), &[]))
     };
-    let with_keys = |own: &[&str]| item.with_keys(keys(&[&["type", "name"], own].concat(), &[]));
-    let resource = |resource| {
-        Some(Signal::Resource {
-            resource,
-            percent: with_keys(&["value"]).require("value")?.parse(values::percent)?,
-        })
-    };
-    let signal = match kind {
-        "http" => Some(http(with_keys(HTTP))),
-        "cron" => cron(with_keys(&["timezone", "start", "end", "desiredReplicas"])),
-        "cpu" => resource(Resource::Cpu),
-        "memory" => resource(Resource::Memory),
+    let signal = match place.kind.text()? {
+        "http" => http(with_keys(&[HTTP])),
+        "http-steps" => steps(with_keys(&[STEPS]))?,
+        "cron" => triggers::cron(with_keys(&[triggers::CRON]))?,
+        "cpu" => resource(with_keys(&[RESOURCE]), Resource::Cpu)?,
+        "memory" => resource(with_keys(&[RESOURCE]), Resource::Memory)?,
+        "formula" => formula(with_keys(&[FORMULA, JUDGED]), others)?,
         _ => {
-            let polled_type = types.iter().find(|known| known.kind == kind)?;
-            let from_env = item.entries().map(|field| field.key).filter(|key| {
-                key.strip_suffix(FROM_ENV).is_some_and(|key| polled_type.keys.contains(&key))
+            let kind = triggers::polled_type(place.kind, BUILT_IN)?;
+            let from_env = item.children().map(|field| field.key).filter(|key| {
+                key.strip_suffix(FROM_ENV).is_some_and(|key| kind.keys.contains(&key))
             });
-            let own: Vec<_> = polled_type
-                .keys
-                .iter()
-                .copied()
-                .chain(["includesInProgress"])
-                .chain(from_env)
-                .collect();
-            polled(with_keys(&own), polled_type)
+            let own = [&["type", "name"], kind.keys, JUDGED, POLLED, &from_env.collect::<Vec<_>>()]
+                .concat();
+            item.with_keys(keys(&own, kind.lacks));
+            polled(&mut place, &kind, has_formula)?
         }
     };
-    Some((kind, signal?))
+    Some((signal, place))
 }
 
 fn http(item: Field<'_>) -> Signal {
-    match (item.read("concurrency", values::target), item.read("rate", values::target)) {
+    let window = item.read("window", values::rate_window).unwrap_or(Rate::DEFAULT_WINDOW);
+    if let (Some(window), None) = (item.get("window"), item.get("rate")) {
+        window.invalid("it is the window of `rate`, which is not set");
+    }
+    let rate = item.read("rate", values::target).map(|target| Rate { target, window });
+    match (item.read("concurrency", values::target), rate) {
         (None, None) => Signal::DEFAULT_HTTP,
         (concurrency, rate) => Signal::Http { concurrency, rate },
     }
 }
 
-fn cron(item: Field<'_>) -> Option<Signal> {
-    let zone =
-        item.require("timezone").and_then(|field| field.parse(|text| text.to_owned().try_into()));
-    let [start, end] =
-        ["start", "end"].map(|key| item.require(key)?.parse(|text| text.to_owned().try_into()));
-    let replicas =
-        item.require("desiredReplicas").and_then(|field| field.parse(values::positive_count));
-    let schedule = Schedule { zone: zone?, start: start?, end: end? };
-    if schedule.start == schedule.end {
-        item.get("end")?.invalid("it equals `start`, so the window would never be open");
-    }
-    Some(Signal::Cron { schedule: Box::new(schedule), replicas: replicas? })
+fn steps(item: Field<'_>) -> Option<Signal> {
+    let add = item.read("add", values::positive_count).unwrap_or(1);
+    let every = item.read("every", values::poll).unwrap_or(Duration::from_secs(5));
+    Some(Signal::Steps { above: item.require("above")?.parse(values::target)?, add, every })
 }
 
-fn polled(item: Field<'_>, polled_type: &TriggerType) -> Option<Signal> {
-    let mut settings = Settings::new();
-    for &key in polled_type.keys {
+fn resource(item: Field<'_>, resource: Resource) -> Option<Signal> {
+    let target = match (item.get("averageValue"), item.get("value")) {
+        (Some(amount), None) => Level::Amount(amount.parse(|text| values::amount(resource, text))?),
+        (Some(amount), Some(_)) => {
+            return amount.refuse("`value` is written too; keep one of them");
+        }
+        (None, _) => Level::Percent(item.require("value")?.parse(values::percent)?),
+    };
+    Some(Signal::Resource { resource, target })
+}
+
+fn formula(item: Field<'_>, others: &Triggers<'_>) -> Option<Signal> {
+    let formula = item.require("formula").and_then(|field| others.formula(field));
+    let activation = item.read("activationTarget", values::number).unwrap_or(0.0);
+    let rule =
+        triggers::rule(item.require("target")?.parse(values::target)?, activation, is_share(item));
+    Some(Signal::Formula(Box::new(Composite {
+        formula: formula?,
+        rule,
+        restraint: restraint(item),
+    })))
+}
+
+fn is_share(item: Field<'_>) -> bool {
+    item.read("metricType", one_of(&[("AverageValue", false), ("Value", true)])).unwrap_or(false)
+}
+
+fn restraint(item: Field<'_>) -> Restraint {
+    let [tolerance_up, tolerance_down] = match item.get("tolerance") {
+        Some(both) if matches!(both.value(), Value::Map(_)) => {
+            both.with_keys(keys(&["up", "down"], &[]));
+            ["up", "down"].map(|key| both.read(key, values::share))
+        }
+        one => [one.and_then(|field| field.parse(values::share)); 2],
+    }
+    .map(Option::unwrap_or_default);
+    let [max_rise, max_fall] = ["maxRise", "maxFall"].map(|key| item.read(key, values::count));
+    Restraint {
+        tolerance_up,
+        tolerance_down,
+        max_rise,
+        max_fall,
+        group: item.read("group", str::parse),
+    }
+}
+
+fn polled(place: &mut TriggerPlace<'_>, kind: &TriggerType, has_formula: bool) -> Option<Signal> {
+    let (item, mut settings) = (place.settings, Settings::new());
+    for &key in kind.keys {
         let setting = match (item.get(key), item.get(&format!("{key}{FROM_ENV}"))) {
             (None, None) => continue,
             (Some(field), None) => setting(field),
-            (None, Some(field)) => field.parse(variable),
+            (None, Some(field)) => field.parse(triggers::variable),
             (Some(_), Some(field)) => {
-                field.invalid(format!("`{key}` is written too; keep one of them"));
-                None
+                field.refuse(format!("`{key}` is written too; keep one of them"))
             }
         };
         settings.insert(key.to_owned(), setting?);
     }
-    let overridden = item.read("includesInProgress", values::boolean);
-    let checked = (polled_type.check)(&settings).map_err(|errors| {
-        for error in errors {
-            match item.get(error.key).or_else(|| item.get(&format!("{}{FROM_ENV}", error.key))) {
-                Some(field) => field.invalid(error.message),
-                None => drop(item.require(error.key)),
+    let (overridden, restraint) =
+        (item.read("includesInProgress", values::boolean), restraint(item));
+    let mut checked = triggers::check(kind, &settings, item)?;
+    checked.includes_in_progress = overridden.unwrap_or(checked.includes_in_progress);
+    place.works_at_zero = checked.works_at_zero;
+    let rule = match item.get("rule") {
+        Some(field) => {
+            for unused in
+                [checked.target.key, "metricType"].into_iter().filter_map(|key| item.get(key))
+            {
+                unused.invalid("`rule` is written too; keep one of them");
             }
+            rule(field)?
         }
-    });
-    let checked = checked.ok()?;
-    Some(Signal::Polled(Box::new(Polled {
-        kind: Label::built_in(polled_type.kind),
-        settings,
-        rule: checked.rule,
-        includes_in_progress: overridden.unwrap_or(checked.includes_in_progress),
-    })))
+        None => {
+            let target = triggers::target(checked.target, item, has_formula)?;
+            triggers::rule(target, checked.target.activation, is_share(item))
+        }
+    };
+    Some(Signal::Polled(triggers::polled(kind, settings, &checked, rule, restraint).into()))
+}
+
+fn rule(field: Field<'_>) -> Option<Rule> {
+    if !matches!(field.value(), Value::Map(_)) {
+        let is_exact = |text| (text == "exact").then_some(Rule::Exact);
+        return field.parse(|text| is_exact(text).ok_or("expected `exact`, or a map with bounds"));
+    }
+    let field = field.with_keys(keys(THRESHOLD, &[]));
+    let adjustment = match ["add", "addPercent", "set"].map(|key| field.get(key)) {
+        [Some(add), None, None] => Adjustment::Add(add.parse(values::delta)?),
+        [None, Some(percent), None] => Adjustment::AddPercent(percent.parse(values::number)?),
+        [None, None, Some(count)] => Adjustment::Set(count.parse(values::count)?),
+        _ => return field.refuse("expected exactly one of add, addPercent and set"),
+    };
+    let [at_least, below] = ["atLeast", "below"].map(|key| field.read(key, values::number));
+    let readings = field.read("readings", values::positive).map_or(1, u32::from);
+    Some(Rule::Threshold(Threshold { at_least, below, readings, adjustment }))
 }
 
 /// Text, `{secret: NAME}` or `{env: NAME}`.
@@ -161,15 +197,7 @@ fn setting(field: Field<'_>) -> Option<Setting> {
     }
     match (field.get("secret"), field.get("env"), field.entries().count()) {
         (Some(secret), None, 1) => secret.parse(str::parse).map(Setting::Secret),
-        (None, Some(name), 1) => name.parse(variable),
-        _ => {
-            field.invalid("expected a value, {secret: NAME} or {env: NAME}");
-            None
-        }
+        (None, Some(name), 1) => name.parse(triggers::variable),
+        _ => field.refuse("expected a value, {secret: NAME} or {env: NAME}"),
     }
-}
-
-fn variable(name: &str) -> values::Parsed<Setting> {
-    let valid = !name.is_empty() && !name.contains(['=', '$', ' ']);
-    valid.then(|| Setting::Variable(name.to_owned())).ok_or("expected the name of a variable")
 }

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use wakeline_controller::{Accepted, Controller, Intent, Rejected};
-use wakeline_core::{Definition, Origin};
-use wakeline_io::StoreError;
-use wakeline_manifest::{Declared, Finding, Manifest, Options, Source};
+use wakeline_core::{Definition, Label, Name, Objection, Origin, Workload};
+use wakeline_io::{SecretId, StoreError};
+use wakeline_manifest::{Declared, Finding, Manifest, Options, Purpose, Runner, Secret};
 
-pub(crate) struct Admission<'a> {
-    controller: &'a Arc<Controller>,
+use crate::input::Input;
+
+pub(crate) struct Admission {
+    controller: Arc<Controller>,
     pub(crate) manifest: Manifest,
 }
 
@@ -18,15 +20,31 @@ pub(crate) struct Outcome {
     pub(crate) accepted: Option<Vec<Accepted>>,
 }
 
-impl<'a> Admission<'a> {
-    pub(crate) fn read(
-        controller: &'a Arc<Controller>,
-        sources: &[Source],
-        allow: &[String],
-    ) -> Self {
-        let runner = &|workload: &_| controller.objections(workload);
-        let options = Options { trigger_types: &wakeline_triggers::types(), allow, runner };
-        Self { controller, manifest: wakeline_manifest::read(sources, options) }
+struct Here<'a>(&'a Controller);
+
+impl Runner for Here<'_> {
+    fn objections(&self, workload: &Workload) -> Vec<Objection> {
+        self.0.engine().accepts(workload)
+    }
+
+    fn has_secret(&self, namespace: &Name, name: &Label) -> bool {
+        self.0.vault.has(&SecretId { namespace: namespace.clone(), name: name.clone() })
+    }
+}
+
+impl Admission {
+    pub(crate) fn read(controller: &Arc<Controller>, input: &Input, allow: &[String]) -> Self {
+        let (trigger_types, surroundings) = (&wakeline_triggers::types(), &input.surroundings);
+        let options = Options {
+            trigger_types,
+            allow,
+            surroundings,
+            purpose: Purpose::Run(&Here(controller)),
+        };
+        Self {
+            controller: Arc::clone(controller),
+            manifest: wakeline_manifest::read(&input.sources, options),
+        }
     }
 
     /// `origin` gives the owner for the source at each index.
@@ -36,14 +54,17 @@ impl<'a> Admission<'a> {
         intent: Intent<'_>,
     ) -> Result<Outcome, StoreError> {
         let has_errors = self.manifest.has_errors();
-        let Manifest { workloads, mut findings } = self.manifest;
+        let Manifest { workloads, mut findings, secrets, .. } = self.manifest;
         if has_errors {
             return Ok(Outcome { findings, accepted: None });
         }
         let split =
             |d: Declared| (Definition { origin: origin(d.source), workload: d.workload }, d.place);
         let (batch, places): (Vec<_>, Vec<_>) = workloads.into_iter().map(split).unzip();
-        let accepted = match self.controller.admit(batch, intent).await {
+        let secrets = secrets
+            .into_iter()
+            .map(|Secret { namespace, name, value }| (SecretId { namespace, name }, value));
+        let accepted = match self.controller.admit(batch, secrets.collect(), intent).await {
             Ok(accepted) => Some(accepted),
             Err(Rejected::Store(error)) => return Err(error),
             Err(Rejected::Conflicts(conflicts)) => {

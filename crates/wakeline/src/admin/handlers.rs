@@ -14,6 +14,8 @@ use wakeline_core::{Command, Label, Name, Origin, WorkloadId};
 use wakeline_io::SecretId;
 use wakeline_manifest::Source;
 
+use crate::input::Input;
+
 use super::admission::Admission;
 use super::{Api, Problem, metrics, views, wire};
 
@@ -130,17 +132,23 @@ pub(super) async fn apply(
     State(api): Shared,
     Json(request): Json<wire::Apply>,
 ) -> Answer<impl IntoResponse> {
-    let wire::Apply { files, allow, dry_run, try_now } = request;
+    let wire::Apply { files, allow, surroundings, dry_run, try_now } = request;
     if let Some(file) = files.iter().find(|file| !file.dir.is_absolute()) {
         return Err(Problem(
             StatusCode::BAD_REQUEST,
             format!("the `dir` of {} is not an absolute path", file.name),
         ));
     }
-    let sources: Vec<_> =
-        files.into_iter().map(|file| Source::new(&file.name, file.dir, file.text)).collect();
+    let source = |file: wire::Document| {
+        Source::new(&file.name, file.dir, file.text).found_in_folder(file.from_folder)
+    };
+    let input = Input {
+        sources: files.into_iter().map(source).collect(),
+        unreadable: Vec::new(),
+        surroundings,
+    };
     let admission =
-        tokio::task::block_in_place(|| Admission::read(&api.controller, &sources, &allow));
+        tokio::task::block_in_place(|| Admission::read(&api.controller, &input, &allow));
     let outcome = admission
         .admit(|_| Origin::Api, Intent { dry_run, try_now, departed: &[] })
         .await

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use wakeline_controller::Change;
 use wakeline_core::{HostPattern, Kind, Label, Name, Standing, State, WorkloadId};
-use wakeline_manifest::Finding;
+use wakeline_manifest::{Finding, Surroundings};
 
 use crate::data_dir::reachable;
 
@@ -104,6 +104,8 @@ json! {
         #[serde(default)]
         allow: Vec<String>,
         #[serde(default)]
+        surroundings: Surroundings,
+        #[serde(default)]
         dry_run: bool,
         /// Try the revisions even of workloads that are new.
         #[serde(default)]
@@ -113,6 +115,8 @@ json! {
         name: String,
         dir: PathBuf,
         text: String,
+        #[serde(default)]
+        from_folder: bool,
     }
     struct Applied {
         findings: Vec<Finding>,

@@ -1,4 +1,4 @@
-//! The files that `up` was given, and their changes.
+//! The files and folders that `up` was given, and their changes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
@@ -6,17 +6,20 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use wakeline_controller::{Accepted, Change, Controller, Intent};
-use wakeline_core::{Origin, WorkloadId};
-use wakeline_manifest::{Finding, Source};
+use wakeline_core::{Origin, Severity, WorkloadId};
+use wakeline_manifest::Finding;
 
 use crate::admin::admission::Admission;
-use crate::verbs::{print_findings, read_sources};
+use crate::cli::Reading;
+use crate::input::{self, Entry, Input};
 
 /// Asking for a file's metadata costs next to nothing, and unlike change events it works through
 /// swapped symlinks, replaced folders and network mounts.
 const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// Folders are listed at every so many looks.
+const LOOKS_PER_LISTING: usize = 5;
 /// Editors and `git checkout` pass through states in which a workload is missing.
 const GRACE: Duration = Duration::from_secs(2);
 /// A file that was refused is tried again this often, since the cause may lie outside it.
@@ -25,17 +28,22 @@ const MOST_LOGGED: usize = 20;
 
 pub(super) struct Files {
     controller: Arc<Controller>,
-    allow: Vec<String>,
+    given: Vec<PathBuf>,
+    reading: Reading,
     files: Vec<File>,
     /// Workloads that have left their files: from where, and since when.
     departed: BTreeMap<WorkloadId, (Origin, Instant)>,
 }
 
 struct File {
-    path: PathBuf,
+    entry: Entry,
     origin: Origin,
     /// The workloads of its last good version.
     holds: BTreeSet<WorkloadId>,
+    /// Whether that version may refer to other files, or they to it. Such files are read together.
+    is_linked: bool,
+    /// Whether it has left its folder, which has other files still.
+    is_gone: bool,
     stamp: Stamp,
     /// When to read it next, if it has changed or was refused.
     due: Option<Instant>,
@@ -51,56 +59,98 @@ fn stamp(path: &Path) -> Stamp {
         .map(|file| (file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
 }
 
+/// One file has one origin, by whichever path its folder is reached.
+fn resolved(path: &Path) -> PathBuf {
+    let path = std::path::absolute(path).unwrap_or(path.to_owned());
+    let folder = path.parent().and_then(|folder| folder.canonicalize().ok());
+    folder.zip(path.file_name()).map_or(path.clone(), |(folder, name)| folder.join(name))
+}
+
+impl File {
+    fn new(entry: Entry) -> Self {
+        Self {
+            origin: Origin::File(resolved(&entry.path).into()),
+            stamp: stamp(&entry.path),
+            entry,
+            holds: BTreeSet::new(),
+            is_linked: false,
+            is_gone: false,
+            due: None,
+            complaints: Vec::new(),
+        }
+    }
+
+    /// One that was ours is not passed over when it is emptied, since that would remove its workloads.
+    fn to_read(&self) -> Entry {
+        let is_from_folder = self.entry.is_from_folder && self.holds.is_empty() && !self.is_linked;
+        Entry { is_from_folder, ..self.entry.clone() }
+    }
+}
+
 impl Files {
     /// Any error in any file fails, with nothing started.
     pub(super) async fn load(
         controller: &Arc<Controller>,
-        paths: Vec<PathBuf>,
-        allow: Vec<String>,
+        given: Vec<PathBuf>,
+        reading: Reading,
     ) -> anyhow::Result<Self> {
         ensure!(
-            paths.iter().all(|path| path != Path::new("-")),
+            given.iter().chain(&reading.var_files).all(|path| path != Path::new("-")),
             "`up` watches files; give standard input to `wakeline apply -`"
         );
-        let stamps: Vec<_> = paths.iter().map(|path| stamp(path)).collect();
-        let (sources, unreadable) = read_sources(&paths);
-        if let Some(finding) = unreadable.first() {
-            bail!("{}", finding.message);
-        }
-        let file = |((path, source), stamp): ((PathBuf, &Source), _)| File {
-            origin: Origin::File(source.dir.join(path.file_name().unwrap_or_default()).into()),
-            path,
-            holds: BTreeSet::new(),
-            stamp,
-            due: None,
-            complaints: Vec::new(),
-        };
-        let mut files: Vec<_> = paths.into_iter().zip(&sources).zip(stamps).map(file).collect();
-
-        let admission = Admission::read(controller, &sources, &allow);
+        let entries = input::list(&given)?;
+        let mut files: Vec<_> = entries.iter().cloned().map(File::new).collect();
+        let input = Input::read(&entries, &reading).whole()?;
+        let admission = Admission::read(controller, &input, &reading.allow);
         for declared in &admission.manifest.workloads {
             files[declared.source].holds.insert(declared.workload.id.clone());
         }
+        admission.manifest.linked.iter().for_each(|source| files[*source].is_linked = true);
         let outcome =
             admission.admit(|source| files[source].origin.clone(), Intent::default()).await?;
-        print_findings(&outcome.findings, &sources, &mut std::io::stderr())?;
+        input.print(&outcome.findings, std::io::stderr())?;
         ensure!(outcome.accepted.is_some(), "nothing was started, because of the errors above");
 
         // What is still dormant, though its file was given, left that file while Wakeline was down.
+        let folders: Vec<_> = given
+            .iter()
+            .filter(|path| has_files(path, &entries))
+            .flat_map(|it| it.canonicalize())
+            .collect();
         for definition in controller.dormant().await {
-            if files.iter().any(|file| file.origin == definition.origin) {
+            let Origin::File(path) = &definition.origin else { continue };
+            let has_left = match files.iter().find(|file| file.origin == definition.origin) {
+                Some(file) => {
+                    !file.entry.is_from_folder || file.is_linked || !file.holds.is_empty()
+                }
+                None => !path.exists() && folders.iter().any(|folder| path.starts_with(folder)),
+            };
+            if has_left {
                 controller.delete(&definition.workload.id, &definition.origin).await?;
             }
         }
-        Ok(Self { controller: Arc::clone(controller), allow, files, departed: BTreeMap::new() })
+        Ok(Self {
+            controller: Arc::clone(controller),
+            given,
+            reading,
+            files,
+            departed: BTreeMap::new(),
+        })
     }
 
     pub(super) async fn watch(mut self) {
-        while !self.files.is_empty() {
+        let has_folders = self.given.iter().any(|path| path.is_dir());
+        if self.given.is_empty() {
+            return;
+        }
+        for look in (0..LOOKS_PER_LISTING).cycle() {
             tokio::time::sleep(LOOK_EVERY).await;
+            if has_folders && look == 0 {
+                self.list_again();
+            }
             for index in 0..self.files.len() {
                 let (file, now) = (&mut self.files[index], Instant::now());
-                let stamp = stamp(&file.path);
+                let stamp = stamp(&file.entry.path);
                 // A file is read at the first look that finds it unchanged, when its writer is done.
                 if std::mem::replace(&mut file.stamp, stamp) != stamp {
                     file.due = Some(now);
@@ -109,28 +159,42 @@ impl Files {
                     self.reload(index).await;
                 }
             }
+            self.files.retain(|file| !file.is_gone || file.due.is_some() || !file.holds.is_empty());
             self.delete_departed().await;
         }
+    }
+
+    /// A folder that is empty, missing or unreadable says nothing about its files.
+    fn list_again(&mut self) {
+        let Ok(entries) = tokio::task::block_in_place(|| input::list(&self.given)) else { return };
+        let mut unknown: BTreeMap<_, _> =
+            entries.iter().filter(|it| it.is_from_folder).map(|it| (&it.path, it)).collect();
+        let folders: Vec<_> = self.given.iter().filter(|path| has_files(path, &entries)).collect();
+        for file in &mut self.files {
+            let is_gone = unknown.remove(&file.entry.path).is_none()
+                && file.entry.is_from_folder
+                && folders.iter().any(|folder| file.entry.path.starts_with(folder));
+            if std::mem::replace(&mut file.is_gone, is_gone) != is_gone {
+                file.due = Some(Instant::now());
+            }
+        }
+        // With no stamp, the next look finds it changed.
+        self.files.extend(
+            unknown.into_values().map(|entry| File { stamp: None, ..File::new(entry.clone()) }),
+        );
     }
 
     async fn reload(&mut self, index: usize) {
         let outcome = self.admit(index).await;
         let file = &mut self.files[index];
+        let path = file.entry.path.display();
         match outcome {
             Ok(accepted) => {
                 for Accepted { id, change, .. } in
                     accepted.iter().filter(|a| a.change != Change::Unchanged).take(MOST_LOGGED)
                 {
-                    tracing::info!("{id} is {change} from {}", file.path.display());
+                    tracing::info!("{id} is {change} from {path}");
                 }
-                let holds: BTreeSet<_> = accepted.into_iter().map(|accepted| accepted.id).collect();
-                self.departed.retain(|id, _| !holds.contains(id));
-                let left = file
-                    .holds
-                    .difference(&holds)
-                    .map(|id| (id.clone(), (file.origin.clone(), Instant::now())));
-                self.departed.extend(left);
-                file.holds = holds;
                 // Another file may have been waiting for a name or a route that this one had.
                 self.files
                     .iter_mut()
@@ -144,39 +208,80 @@ impl Files {
                         .iter()
                         .take(MOST_LOGGED)
                         .for_each(|complaint| tracing::error!("{complaint}"));
-                    tracing::warn!(
-                        "{} is not applied; its last good version serves on",
-                        file.path.display()
-                    );
+                    tracing::warn!("{path} is not applied; its last good version serves on");
                     file.complaints = complaints;
                 }
             }
         }
     }
 
-    async fn admit(&self, index: usize) -> Result<Vec<Accepted>, Vec<String>> {
-        let File { path, origin, .. } = &self.files[index];
-        let admission = tokio::task::block_in_place(|| {
-            Source::read(path)
-                .map(|source| Admission::read(&self.controller, &[source], &self.allow))
-        });
-        let admission = admission.map_err(|finding| vec![finding.to_string()])?;
-        // What is leaving this very file gives up its routes too, as when a workload is renamed.
-        let staying: BTreeSet<_> =
-            admission.manifest.workloads.iter().map(|d| d.workload.id.clone()).collect();
-        let departed: Vec<_> = self
-            .departed
-            .keys()
-            .chain(self.files[index].holds.difference(&staying))
-            .cloned()
+    /// Reads the files at these indexes, but for those that are gone, which are left out of the list.
+    fn read(&self, indexes: &[usize]) -> Result<(Admission, Vec<usize>), Vec<String>> {
+        let present: Vec<_> =
+            indexes.iter().copied().filter(|index| !self.files[*index].is_gone).collect();
+        let entries: Vec<_> = present.iter().map(|index| self.files[*index].to_read()).collect();
+        tokio::task::block_in_place(|| {
+            let input = Input::read(&entries, &self.reading);
+            match input.unreadable.is_empty() {
+                true => {
+                    Ok((Admission::read(&self.controller, &input, &self.reading.allow), present))
+                }
+                false => Err(input.unreadable.iter().map(Finding::to_string).collect()),
+            }
+        })
+    }
+
+    async fn admit(&mut self, index: usize) -> Result<Vec<Accepted>, Vec<String>> {
+        let mut together = vec![index];
+        let (mut admission, mut present) = self.read(&together)?;
+        if self.files[index].is_linked || !admission.manifest.linked.is_empty() {
+            together = (0..self.files.len())
+                .filter(|other| *other == index || self.files[*other].is_linked)
+                .collect();
+            (admission, present) = self.read(&together)?;
+        }
+        let linked: BTreeSet<_> =
+            admission.manifest.linked.iter().map(|source| present[*source]).collect();
+        let homes: BTreeMap<_, _> = admission
+            .manifest
+            .workloads
+            .iter()
+            .map(|it| (it.workload.id.clone(), present[it.source]))
             .collect();
-        let outcome = admission
-            .admit(|_| origin.clone(), Intent { departed: &departed, ..Intent::default() })
-            .await;
+        // What is leaving these very files gives up its routes too, as when a workload is renamed.
+        let held = together
+            .iter()
+            .flat_map(|index| self.files[*index].holds.iter().map(move |id| (id, index)));
+        let leaving: Vec<_> = held
+            .filter(|(id, index)| homes.get(*id) != Some(index))
+            .map(|(id, index)| (id.clone(), *index))
+            .collect();
+        let departed: Vec<_> =
+            self.departed.keys().chain(leaving.iter().map(|(id, _)| id)).cloned().collect();
+
+        let origin = |source: usize| self.files[present[source]].origin.clone();
+        let outcome =
+            admission.admit(origin, Intent { departed: &departed, ..Intent::default() }).await;
         let outcome = outcome.map_err(|error| vec![error.to_string()])?;
-        let findings: Vec<_> = outcome.findings.iter().map(Finding::to_string).collect();
+        let findings = outcome.findings.iter().filter(|finding| finding.severity > Severity::Note);
+        let findings: Vec<_> = findings.map(Finding::to_string).collect();
         let Some(accepted) = outcome.accepted else { return Err(findings) };
         findings.iter().take(MOST_LOGGED).for_each(|finding| tracing::warn!("{finding}"));
+
+        self.departed.extend(
+            leaving
+                .into_iter()
+                .map(|(id, index)| (id, (self.files[index].origin.clone(), Instant::now()))),
+        );
+        self.departed.retain(|id, _| !homes.contains_key(id));
+        for index in together {
+            let file = &mut self.files[index];
+            (file.holds, file.is_linked, file.due) =
+                (BTreeSet::new(), linked.contains(&index), None);
+        }
+        for (id, index) in homes {
+            self.files[index].holds.insert(id);
+        }
         Ok(accepted)
     }
 
@@ -197,4 +302,8 @@ impl Files {
             }
         }
     }
+}
+
+fn has_files(folder: &Path, entries: &[Entry]) -> bool {
+    entries.iter().any(|entry| entry.is_from_folder && entry.path.starts_with(folder))
 }

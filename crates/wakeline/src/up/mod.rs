@@ -32,22 +32,17 @@ const DEFAULT_FILE: &str = "wakeline.yaml";
 const MOST_LISTED: usize = 20;
 
 enum Work {
-    Files { paths: Vec<PathBuf>, allow: Vec<String> },
+    Files { paths: Vec<PathBuf>, reading: cli::Reading },
     Command(Box<Workload>),
 }
 
 pub(crate) fn up(up: cli::Up, data_dir: Option<PathBuf>) -> anyhow::Result<()> {
-    let cli::Up { files: mut paths, engine: EngineName::Process, leave_running, allow, network } =
+    let cli::Up { files: mut paths, engine: EngineName::Process, leave_running, reading, network } =
         up;
     if paths.is_empty() && Path::new(DEFAULT_FILE).exists() {
         paths.push(DEFAULT_FILE.into());
     }
-    serve(
-        Work::Files { paths, allow: allow.codes },
-        &DataDir::locate(data_dir)?,
-        network,
-        leave_running,
-    )
+    serve(Work::Files { paths, reading }, &DataDir::locate(data_dir)?, network, leave_running)
 }
 
 pub(crate) fn run(run: cli::Run, data_dir: Option<PathBuf>) -> anyhow::Result<()> {
@@ -125,13 +120,14 @@ async fn operate(
     let api = admin::Api::new(Arc::clone(&controller), token.clone(), listen);
     api.serve(admin_listener)?;
     let watcher = match work {
-        Work::Files { paths, allow } => {
-            Some(tokio::spawn(Files::load(&controller, paths, allow).await?.watch()))
+        Work::Files { paths, reading } => {
+            Some(tokio::spawn(Files::load(&controller, paths, reading).await?.watch()))
         }
         Work::Command(workload) => {
             controller
                 .admit(
                     vec![Definition { origin: Origin::Api, workload: workload.into() }],
+                    Vec::new(),
                     Intent::default(),
                 )
                 .await?;

@@ -7,31 +7,31 @@ use http::Method;
 use wakeline_core::{Kind, State};
 
 use super::client::{Client, Handle};
-use super::{print_findings, read_sources, say};
+use super::say;
 use crate::admin::wire::{self, Verdict};
 use crate::cli::Apply;
+use crate::input::{self, Input};
 
 pub(super) const ASK_EVERY: Duration = Duration::from_millis(50);
 
 pub(super) async fn apply(client: &Client, apply: Apply) -> anyhow::Result<()> {
-    let (sources, unreadable) = read_sources(&apply.files);
-    if let Some(finding) = unreadable.first() {
-        bail!("{}", finding.message);
-    }
-    let files = sources.iter().map(|s| wire::Document {
+    let input = Input::read(&input::list(&apply.files)?, &apply.reading).whole()?;
+    let files = input.sources.iter().map(|s| wire::Document {
         name: s.name.to_string(),
         dir: s.dir.clone(),
         text: s.text.clone(),
+        from_folder: s.is_from_folder,
     });
     let request = wire::Apply {
         files: files.collect(),
-        allow: apply.allow.codes,
+        allow: apply.reading.allow,
+        surroundings: input.surroundings.clone(),
         dry_run: apply.dry_run,
         try_now: apply.wait,
     };
     let applied: wire::Applied =
         client.json(Method::POST, "/v1/apply", serde_json::to_vec(&request)?).await?;
-    print_findings(&applied.findings, &sources, &mut std::io::stderr())?;
+    input.print(&applied.findings, std::io::stderr())?;
     let workloads =
         applied.workloads.context("nothing was applied, because of the errors above")?;
 

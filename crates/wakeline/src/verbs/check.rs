@@ -1,66 +1,74 @@
-//! `check`, and the reading and printing that `up` and `apply` share with it.
+//! The verbs that only read files: `check`, `convert` and `schema`.
 
-use std::io::{self, IsTerminal, Write};
-use std::path::PathBuf;
+use std::io;
 
 use anyhow::ensure;
 use wakeline_core::Severity;
-use wakeline_manifest::{Finding, Options, Source};
+use wakeline_manifest::{Finding, Manifest, Options, Purpose, render_for_github};
 
 use super::say;
-use crate::cli::Check;
+use crate::cli::{Check, Convert, Format, Reading};
+use crate::input::{self, Input};
+
+/// What the file says and the native one that is printed does not.
+const LOSSES: [&str; 4] = ["unsupported", "left-out", "unknown-value", "unresolved-reference"];
 
 pub(crate) fn check(check: &Check) -> anyhow::Result<()> {
-    let (sources, mut findings) = read_sources(&check.files);
-    let options = Options {
-        trigger_types: &wakeline_triggers::types(),
-        allow: &check.allow.codes,
-        runner: &|_| Vec::new(),
-    };
-    let manifest = wakeline_manifest::read(&sources, options);
-    findings.extend(manifest.findings);
-
+    let input = Input::read(&input::list(&check.files)?, &check.reading);
+    let Manifest { workloads, findings, .. } = read(&input, &check.reading, Purpose::Check);
     let count = |severity| findings.iter().filter(|finding| finding.severity == severity).count();
     let (errors, warnings) = (count(Severity::Error), count(Severity::Warning));
     let summary = format!("{}, {}", counted(errors, "error"), counted(warnings, "warning"));
 
-    let passed = errors == 0 && !(check.strict && warnings > 0);
-    match check.output.json {
-        true => say!("{:#}", serde_json::json!({ "findings": findings })),
-        false => print_findings(&findings, &sources, &mut io::stdout()),
+    let format = if check.output.json { Format::Json } else { check.format };
+    match format {
+        Format::Text => input.print(&findings, io::stdout().lock()),
+        Format::Json => say!("{:#}", serde_json::json!({ "findings": findings })),
+        Format::Github => {
+            findings.iter().try_for_each(|finding| say!("{}", render_for_github(finding)))
+        }
     }?;
-    ensure!(passed, summary);
-    if !check.output.json {
-        say!("{}: {summary}", counted(manifest.workloads.len(), "workload"))?;
+    ensure!(errors == 0 && !(check.strict && warnings > 0), summary);
+    if format != Format::Json {
+        say!("{}: {summary}", counted(workloads.len(), "workload"))?;
     }
     Ok(())
 }
 
+pub(crate) fn convert(convert: &Convert) -> anyhow::Result<()> {
+    let input = Input::read(&input::list(&convert.files)?, &convert.reading);
+    let manifest = read(&input, &convert.reading, Purpose::Convert);
+    input.print(&manifest.findings, io::stderr().lock())?;
+    ensure!(!manifest.has_errors(), "nothing was converted, because of the errors above");
+
+    // In the file too, for whoever finds it later.
+    let losses = manifest.findings.iter().filter(|finding| LOSSES.contains(&finding.code.as_str()));
+    let losses = losses
+        .map(|Finding { place, message, .. }| format!("Not carried over, from {place}: {message}"));
+    let secrets = manifest.secrets.iter().map(|secret| {
+        format!("Needs `wakeline secret set {} -n {}`", secret.name, secret.namespace)
+    });
+    let comments: String = losses
+        .chain(secrets)
+        .map(|line| format!("# {}\n", line.replace(char::is_control, " ")))
+        .collect();
+    let file =
+        wakeline_manifest::write(manifest.workloads.iter().map(|declared| &*declared.workload));
+    Ok(say!("{comments}{}", file.trim_end())?)
+}
+
+pub(crate) fn schema() -> anyhow::Result<()> {
+    Ok(say!("{:#}", wakeline_manifest::schema(&wakeline_triggers::types()))?)
+}
+
+fn read(input: &Input, reading: &Reading, purpose: Purpose<'_>) -> Manifest {
+    let (trigger_types, surroundings) = (&wakeline_triggers::types(), &input.surroundings);
+    let options = Options { trigger_types, allow: &reading.allow, surroundings, purpose };
+    let mut manifest = wakeline_manifest::read(&input.sources, options);
+    manifest.findings.splice(..0, input.unreadable.iter().cloned());
+    manifest
+}
+
 fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// The files that could be read, and a finding for each that could not.
-pub(crate) fn read_sources(paths: &[PathBuf]) -> (Vec<Source>, Vec<Finding>) {
-    let (mut sources, mut findings) = (Vec::new(), Vec::new());
-    for path in paths {
-        match Source::read(path) {
-            Ok(source) => sources.push(source),
-            Err(finding) => findings.push(*finding),
-        }
-    }
-    (sources, findings)
-}
-
-pub(crate) fn print_findings(
-    findings: &[Finding],
-    sources: &[Source],
-    to: &mut (impl Write + IsTerminal),
-) -> io::Result<()> {
-    let color =
-        to.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    let printed = findings.iter().try_for_each(|finding| {
-        writeln!(to, "{}\n", wakeline_manifest::render(finding, sources, color))
-    });
-    super::was_read(printed).map(drop)
 }

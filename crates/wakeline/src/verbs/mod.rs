@@ -10,7 +10,7 @@ mod steer;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-pub(crate) use self::check::{check, print_findings, read_sources};
+pub(crate) use self::check::{check, convert, schema};
 use self::client::Client;
 use crate::cli::{Remote, Report, Steer, Target};
 
@@ -25,7 +25,7 @@ fn print_line(line: std::fmt::Arguments<'_>) -> io::Result<bool> {
 }
 
 /// Says whether anyone is still reading. That nobody is must not change a verb's outcome.
-fn was_read(printed: io::Result<()>) -> io::Result<bool> {
+pub(crate) fn was_read(printed: io::Result<()>) -> io::Result<bool> {
     match printed {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
         printed => printed.map(|()| true),

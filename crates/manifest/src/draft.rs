@@ -1,0 +1,128 @@
+//! A workload as a reader leaves it: with the place where each of its settings was written.
+
+use std::sync::Arc;
+
+use wakeline_core::{Objection, Signal, Trigger, Workload};
+
+use crate::Declared;
+use crate::field::Field;
+use crate::triggers::{TriggerPlace, Triggers};
+
+const MOST_CLAIMS: usize = 10_000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Format {
+    Native,
+    OpenFaas,
+    Keda,
+    Nomad,
+}
+
+pub(crate) struct Draft<'a> {
+    pub(crate) workload: Workload,
+    pub(crate) format: Format,
+    /// What a finding about the whole workload points at.
+    pub(crate) home: Field<'a>,
+    pub(crate) places: Places<'a>,
+    /// For the workload's triggers, in order. A trigger that is there by default has none.
+    trigger_places: Vec<Option<TriggerPlace<'a>>>,
+    /// Whether some trigger is missing from the workload, for a cause that has been reported.
+    pub(crate) has_unread_triggers: bool,
+}
+
+/// Where an imported file has the settings that the native file has at these dotted paths.
+#[derive(Default)]
+pub(crate) struct Places<'a> {
+    fields: Vec<(&'static str, Field<'a>)>,
+    /// The values of environment variables, each known by the variable's name.
+    pub(crate) variables: Vec<Field<'a>>,
+}
+
+impl<'a> Places<'a> {
+    /// A later place for the same key wins.
+    pub(crate) fn note(
+        &mut self,
+        key: &'static str,
+        field: Option<Field<'a>>,
+    ) -> Option<Field<'a>> {
+        self.fields.extend(field.map(|field| (key, field)));
+        field
+    }
+}
+
+impl<'a> Draft<'a> {
+    /// `workload` gets its triggers here.
+    pub(crate) fn new(
+        format: Format,
+        home: Field<'a>,
+        places: Places<'a>,
+        mut triggers: Triggers<'a>,
+        mut workload: Workload,
+    ) -> Self {
+        if workload.route.is_some() && triggers.signals().next().is_none() {
+            triggers.add_unwritten(Signal::DEFAULT_HTTP);
+        }
+        if let Some(route) =
+            workload.route.as_mut().filter(|route| route.claims().nth(MOST_CLAIMS).is_some())
+        {
+            home.cannot_honour(
+                "limit-exceeded",
+                format!("a route has at most {MOST_CLAIMS} pairs of host and path"),
+            );
+            route.matches.clear();
+        }
+        let has_unread_triggers = triggers.has_unread;
+        let trigger_places;
+        (workload.triggers, trigger_places) = triggers.named();
+        Self { workload, format, home, places, trigger_places, has_unread_triggers }
+    }
+
+    /// `None` for a setting that is not in the file.
+    pub(crate) fn place(&self, key: &str) -> Option<Field<'a>> {
+        match self.format {
+            Format::Native => self.home.follow(key).ok(),
+            _ => {
+                self.places.fields.iter().rfind(|(known, _)| *known == key).map(|(_, field)| *field)
+            }
+        }
+    }
+
+    /// A setting as the file spells it.
+    pub(crate) fn spelling<'k>(&'k self, key: &'k str) -> &'k str {
+        match (self.format, self.place(key)) {
+            (Format::Native, _) => key,
+            (_, Some(field)) => field.key,
+            (Format::Keda, None) if key == "scale.max" => "maxReplicaCount",
+            (Format::OpenFaas, None) if key == "scale.max" => "com.openfaas.scale.max",
+            (_, None) => key,
+        }
+    }
+
+    /// Points at the setting that the objection names, or else as near to it as the file comes.
+    pub(crate) fn object(&self, objection: Objection) {
+        match (self.place(&objection.key).filter(|_| !objection.key.is_empty()), self.format) {
+            (Some(field), _) => field.object(objection),
+            (None, Format::Native) => {
+                self.home
+                    .follow(&objection.key)
+                    .unwrap_or_else(|near| near)
+                    .object_to_key(objection);
+            }
+            (None, _) => self.home.object_to_key(objection),
+        }
+    }
+
+    /// Those that are written in the file.
+    pub(crate) fn triggers(&self) -> impl Iterator<Item = (&Trigger, TriggerPlace<'a>)> {
+        let placed = self.workload.triggers.iter().zip(&self.trigger_places);
+        placed.filter_map(|(trigger, place)| Some((trigger, (*place)?)))
+    }
+
+    pub(crate) fn declare(self) -> Declared {
+        Declared {
+            workload: Arc::new(self.workload),
+            source: self.home.report().index,
+            place: self.home.key_place(),
+        }
+    }
+}

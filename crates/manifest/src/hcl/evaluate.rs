@@ -1,0 +1,372 @@
+//! Expressions to values, on a budget. What cannot be worked out is a gap, and no error.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+
+use hcl_edit::expr::{
+    BinaryOperator, Expression, ForExpr, FuncCall, ObjectKey, Traversal, TraversalOperator,
+    UnaryOperator,
+};
+use hcl_edit::template::{Directive, Element, Strip, Template};
+use hcl_edit::{Decorated, Ident};
+
+use super::{Value, functions, span};
+use crate::tree::Span;
+use crate::yaml::DEPTH_LIMIT;
+
+/// What one file's expressions may come to, in bytes of text plus [`STEP`] for each step and value.
+const BUDGET: usize = 64 << 20;
+pub(super) const STEP: usize = 32;
+/// Of expressions, and of the locals that they name.
+const DEEPEST: usize = 128;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Gap {
+    /// Nomad may well know it.
+    Unknown,
+    /// A key or an index that is not there, which `try` and `can` catch.
+    Absent,
+    /// `var.NAME` or `local.NAME`, and where.
+    Undeclared(String, Span),
+}
+
+type Evaluated = Result<Value, Gap>;
+
+enum Local<'b> {
+    Written(&'b Expression),
+    Known(Evaluated),
+}
+
+pub(crate) struct Scope<'b> {
+    /// The file, from which names that are filled in only at run time are copied.
+    text: &'b str,
+    variables: HashMap<&'b str, Evaluated>,
+    locals: RefCell<HashMap<&'b str, Local<'b>>>,
+    /// By `for` and `dynamic`, innermost last.
+    bound: RefCell<Vec<(String, Value)>>,
+    budget: Cell<usize>,
+    depth: Cell<usize>,
+}
+
+impl<'b> Scope<'b> {
+    pub(crate) fn new(text: &'b str) -> Self {
+        Self {
+            text,
+            variables: HashMap::new(),
+            locals: RefCell::default(),
+            bound: RefCell::default(),
+            budget: Cell::new(BUDGET + text.len() * STEP),
+            depth: Cell::new(0),
+        }
+    }
+
+    pub(crate) fn declare_variable(&mut self, name: &'b str, value: Evaluated) {
+        self.variables.insert(name, value);
+    }
+
+    pub(crate) fn declare_local(&mut self, name: &'b str, expression: &'b Expression) {
+        self.locals.get_mut().insert(name, Local::Written(expression));
+    }
+
+    pub(crate) fn is_exhausted(&self) -> bool {
+        self.budget.get() == 0
+    }
+
+    pub(crate) fn spend(&self, amount: usize) -> Result<(), Gap> {
+        self.budget.set(self.budget.get().saturating_sub(amount.saturating_add(STEP)));
+        if self.is_exhausted() { Err(Gap::Unknown) } else { Ok(()) }
+    }
+
+    pub(crate) fn with<T>(
+        &self,
+        bindings: impl IntoIterator<Item = (String, Value)>,
+        work: impl FnOnce() -> T,
+    ) -> T {
+        let before = self.bound.borrow().len();
+        self.bound.borrow_mut().extend(bindings);
+        let result = work();
+        self.bound.borrow_mut().truncate(before);
+        result
+    }
+
+    pub(crate) fn evaluate(&self, expression: &Expression) -> Evaluated {
+        self.spend(0)?;
+        let depth = self.depth.replace(self.depth.get() + 1);
+        let value = if depth < DEEPEST { self.unweighed(expression) } else { Err(Gap::Unknown) };
+        self.depth.set(depth);
+        // Values share their parts, so a small one in memory can be huge when it is written out.
+        self.spend(
+            value
+                .as_ref()
+                .map_or(Some(0), |value| value.weight(DEPTH_LIMIT))
+                .ok_or(Gap::Unknown)?,
+        )?;
+        value
+    }
+
+    fn unweighed(&self, expression: &Expression) -> Evaluated {
+        Ok(match expression {
+            Expression::Null(_) => Value::Null,
+            Expression::Bool(truth) => Value::Truth(**truth),
+            Expression::Number(number) => Value::Number(number.as_f64().ok_or(Gap::Unknown)?),
+            Expression::String(text) => Value::Text(text.as_str().into()),
+            Expression::Array(items) => {
+                Value::List(items.iter().map(|item| self.evaluate(item)).collect::<Result<_, _>>()?)
+            }
+            Expression::Object(entries) => {
+                let entries = entries
+                    .iter()
+                    .map(|(key, value)| Ok((self.key(key)?, self.evaluate(value.expr())?)));
+                Value::Map(Rc::new(entries.collect::<Result<_, _>>()?))
+            }
+            Expression::StringTemplate(template) => {
+                match template.as_single_element().and_then(Element::as_interpolation) {
+                    Some(only) => self.evaluate(&only.expr)?,
+                    None => self.template(template)?.into(),
+                }
+            }
+            Expression::HeredocTemplate(heredoc) => self.template(&heredoc.template)?.into(),
+            Expression::Parenthesis(inner) => self.evaluate(inner.inner())?,
+            Expression::Variable(name) => {
+                self.binding(name).map_or_else(|| self.for_run_time(expression), Ok)?
+            }
+            Expression::Traversal(traversal) => self.traversal(traversal, expression)?,
+            Expression::Conditional(choice) => {
+                self.evaluate(if self.evaluate(&choice.cond_expr)?.truth()? {
+                    &choice.true_expr
+                } else {
+                    &choice.false_expr
+                })?
+            }
+            Expression::FuncCall(call) => self.call(call)?,
+            Expression::UnaryOp(operation) => match *operation.operator {
+                UnaryOperator::Neg => {
+                    Value::Number(0.0 - self.evaluate(&operation.expr)?.number()?)
+                }
+                UnaryOperator::Not => Value::Truth(!self.evaluate(&operation.expr)?.truth()?),
+            },
+            Expression::BinaryOp(operation) => binary(
+                *operation.operator,
+                &self.evaluate(&operation.lhs_expr)?,
+                &self.evaluate(&operation.rhs_expr)?,
+            )?,
+            Expression::ForExpr(each) => self.comprehension(each)?,
+        })
+    }
+
+    pub(crate) fn key(&self, key: &ObjectKey) -> Result<Rc<str>, Gap> {
+        match key {
+            ObjectKey::Ident(name) => Ok(name.as_str().into()),
+            ObjectKey::Expression(expression) => self.evaluate(expression)?.text(),
+        }
+    }
+
+    fn binding(&self, name: &str) -> Option<Value> {
+        self.bound.borrow().iter().rfind(|(bound, _)| bound == name).map(|(_, value)| value.clone())
+    }
+
+    /// Nomad leaves a name that it does not know, such as `NOMAD_PORT_http`, for the client.
+    fn for_run_time(&self, expression: &Expression) -> Evaluated {
+        let written =
+            self.text.get(std::ops::Range::from(span(expression))).filter(|it| !it.is_empty());
+        Ok(format!("${{{}}}", written.ok_or(Gap::Unknown)?.trim()).into())
+    }
+
+    fn traversal(&self, traversal: &Traversal, whole: &Expression) -> Evaluated {
+        let root = traversal.expr.as_variable().map(Ident::as_str);
+        let (start, steps) = match (root, root.and_then(|name| self.binding(name))) {
+            (_, Some(bound)) => (bound, &traversal.operators[..]),
+            (None, _) => (self.evaluate(&traversal.expr)?, &traversal.operators[..]),
+            (Some(root @ ("var" | "local")), _) => {
+                let (first, rest) = traversal.operators.split_first().ok_or(Gap::Unknown)?;
+                let name = self.step(first)?.text()?;
+                let value = if root == "var" {
+                    self.variables.get(&*name).cloned()
+                } else {
+                    self.local(&name)
+                };
+                (
+                    value
+                        .ok_or_else(|| Gap::Undeclared(format!("{root}.{name}"), span(whole)))??,
+                    rest,
+                )
+            }
+            (Some("path"), _) => return Err(Gap::Unknown),
+            (Some(_), _) => return self.for_run_time(whole),
+        };
+        self.follow(start, steps)
+    }
+
+    fn follow(&self, mut value: Value, steps: &[Decorated<TraversalOperator>]) -> Evaluated {
+        for (index, step) in steps.iter().enumerate() {
+            if let TraversalOperator::FullSplat(_) = **step {
+                let each =
+                    value.list()?.iter().map(|item| self.follow(item.clone(), &steps[index + 1..]));
+                return each.collect::<Result<_, _>>().map(Value::List);
+            }
+            value = value.at(&self.step(step)?)?;
+        }
+        Ok(value)
+    }
+
+    fn step(&self, step: &TraversalOperator) -> Evaluated {
+        match step {
+            TraversalOperator::GetAttr(name) => Ok(Value::Text(name.as_str().into())),
+            TraversalOperator::Index(index) => self.evaluate(index),
+            TraversalOperator::LegacyIndex(index) => Ok(Value::Number(**index as f64)),
+            TraversalOperator::AttrSplat(_) | TraversalOperator::FullSplat(_) => Err(Gap::Unknown),
+        }
+    }
+
+    /// Worked out once. While that goes on it is unknown, which ends a cycle.
+    pub(crate) fn local(&self, name: &str) -> Option<Evaluated> {
+        let slot = |local| {
+            self.locals.borrow_mut().get_mut(name).map(|slot| std::mem::replace(slot, local))
+        };
+        let value = match slot(Local::Known(Err(Gap::Unknown)))? {
+            Local::Known(value) => value,
+            Local::Written(expression) => {
+                let outer = self.bound.take();
+                let value = self.evaluate(expression);
+                self.bound.replace(outer);
+                value
+            }
+        };
+        slot(Local::Known(value.clone()));
+        Some(value)
+    }
+
+    fn call(&self, call: &FuncCall) -> Evaluated {
+        let mut arguments = call.args.iter().map(|argument| self.evaluate(argument));
+        let has_failed =
+            |value: &Evaluated| matches!(value, Err(Gap::Absent | Gap::Undeclared(..)));
+        match call.name.name.as_str() {
+            "try" => arguments.find(|value| !has_failed(value)).unwrap_or(Err(Gap::Absent)),
+            "can" => match arguments.next().ok_or(Gap::Unknown)? {
+                Err(Gap::Unknown) => Err(Gap::Unknown),
+                value => Ok(Value::Truth(!has_failed(&value))),
+            },
+            name => {
+                let mut arguments: Vec<_> = arguments.collect::<Result<_, _>>()?;
+                if let Some(last) = arguments.pop_if(|_| call.args.expand_final()) {
+                    arguments.extend_from_slice(last.list()?);
+                }
+                functions::call(name, &arguments, self)
+            }
+        }
+    }
+
+    /// Calls `visit` with the names bound to each key and value in turn.
+    fn each(
+        &self,
+        (key, value): (Option<&Decorated<Ident>>, &Decorated<Ident>),
+        collection: &Expression,
+        mut visit: impl FnMut() -> Result<(), Gap>,
+    ) -> Result<(), Gap> {
+        self.evaluate(collection)?.pairs()?.into_iter().try_for_each(|pair| {
+            self.spend(0)?;
+            let bindings = [(key, pair.0), (Some(value), pair.1)];
+            self.with(
+                bindings.into_iter().filter_map(|(name, it)| Some((name?.as_str().to_owned(), it))),
+                &mut visit,
+            )
+        })
+    }
+
+    fn comprehension(&self, each: &ForExpr) -> Evaluated {
+        let (mut items, mut entries) = (Vec::new(), BTreeMap::new());
+        self.each(
+            (each.intro.key_var.as_ref(), &each.intro.value_var),
+            &each.intro.collection_expr,
+            || {
+                if each
+                    .cond
+                    .as_ref()
+                    .map_or(Ok(true), |condition| self.evaluate(&condition.expr)?.truth())?
+                {
+                    let value = self.evaluate(&each.value_expr)?;
+                    match &each.key_expr {
+                        Some(_) if each.grouping => return Err(Gap::Unknown),
+                        Some(key) => drop(entries.insert(self.evaluate(key)?.text()?, value)),
+                        None => items.push(value),
+                    }
+                }
+                Ok(())
+            },
+        )?;
+        Ok(if each.key_expr.is_some() {
+            Value::Map(entries.into())
+        } else {
+            Value::List(items.into())
+        })
+    }
+
+    fn template(&self, template: &Template) -> Result<String, Gap> {
+        let unstripped = |strips: &[Strip]| {
+            strips.iter().all(|strip| *strip == Strip::None).then_some(()).ok_or(Gap::Unknown)
+        };
+        let mut text = String::new();
+        for element in template.iter() {
+            let before = text.len();
+            match element {
+                Element::Literal(literal) => text.push_str(literal),
+                Element::Interpolation(it) => {
+                    text.push_str(&unstripped(&[it.strip]).and(self.evaluate(&it.expr))?.text()?)
+                }
+                Element::Directive(directive) => match &**directive {
+                    Directive::If(it) => {
+                        let otherwise = it.else_expr.as_ref();
+                        unstripped(&[
+                            it.if_expr.strip,
+                            otherwise.map_or(Strip::None, |it| it.strip),
+                            it.endif_expr.strip,
+                        ])?;
+                        let holds = self.evaluate(&it.if_expr.cond_expr)?.truth()?;
+                        let chosen = if holds {
+                            Some(&it.if_expr.template)
+                        } else {
+                            otherwise.map(|it| &it.template)
+                        };
+                        text.extend(chosen.map(|template| self.template(template)).transpose()?);
+                    }
+                    Directive::For(it) => {
+                        let each = &it.for_expr;
+                        unstripped(&[each.strip, it.endfor_expr.strip])?;
+                        self.each(
+                            (each.key_var.as_ref(), &each.value_var),
+                            &each.collection_expr,
+                            || self.template(&each.template).map(|piece| text.push_str(&piece)),
+                        )?;
+                    }
+                },
+            }
+            self.spend(text.len() - before)?;
+        }
+        Ok(text)
+    }
+}
+
+fn binary(operator: BinaryOperator, left: &Value, right: &Value) -> Evaluated {
+    let arithmetic = |apply: fn(f64, f64) -> f64| {
+        Some(apply(left.number()?, right.number()?))
+            .filter(|it| it.is_finite())
+            .map(Value::Number)
+            .ok_or(Gap::Unknown)
+    };
+    Ok(Value::Truth(match operator {
+        BinaryOperator::Eq => left == right,
+        BinaryOperator::NotEq => left != right,
+        BinaryOperator::And => left.truth()? && right.truth()?,
+        BinaryOperator::Or => left.truth()? || right.truth()?,
+        BinaryOperator::Less => left.number()? < right.number()?,
+        BinaryOperator::LessEq => left.number()? <= right.number()?,
+        BinaryOperator::Greater => left.number()? > right.number()?,
+        BinaryOperator::GreaterEq => left.number()? >= right.number()?,
+        BinaryOperator::Plus => return arithmetic(|a, b| a + b),
+        BinaryOperator::Minus => return arithmetic(|a, b| a - b),
+        BinaryOperator::Mul => return arithmetic(|a, b| a * b),
+        BinaryOperator::Div => return arithmetic(|a, b| a / b),
+        BinaryOperator::Mod => return arithmetic(|a, b| a % b),
+    }))
+}

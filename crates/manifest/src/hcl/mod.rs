@@ -1,0 +1,99 @@
+//! HCL: recognising it, parsing it, and working out its expressions.
+
+mod evaluate;
+mod functions;
+mod value;
+
+use hcl_edit::structure::Body;
+use wakeline_core::Objection;
+
+pub(crate) use self::evaluate::{Gap, Scope};
+pub(crate) use self::value::Value;
+use crate::report::Report;
+use crate::tree::Span;
+use crate::yaml;
+
+pub(crate) fn span(item: &impl hcl_edit::Span) -> Span {
+    item.span().unwrap_or_default().into()
+}
+
+/// By its first line of code, which opens a block or sets an attribute. No YAML map begins so.
+pub(crate) fn is_hcl(text: &str) -> bool {
+    let mut lines =
+        text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let Some(line) = lines.next() else { return false };
+    let after = line.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || "_-".contains(c));
+    let opens_block = || {
+        after
+            .split_once('{')
+            .is_some_and(|(labels, _)| labels.split('"').step_by(2).all(|bare| !bare.contains(':')))
+    };
+    line.starts_with("//")
+        || line.starts_with("/*")
+        || (line.starts_with(|c: char| c.is_ascii_alphabetic())
+            && (after.trim_start().starts_with(['=', '"']) || opens_block()))
+}
+
+/// `None` after a mistake, of which the parser finds only the first.
+pub(crate) fn parse(report: &Report<'_>) -> Option<Body> {
+    let text = &report.source.text;
+    let error = match hcl_edit::parser::parse_body(text) {
+        Ok(body) => return Some(body),
+        Err(error) => error,
+    };
+    let at = text.floor_char_boundary(error.location().offset());
+    let line_start = text[..at].rfind('\n').map_or(0, |end| end + 1);
+    let (before, after) = (&text[line_start..at], text[at..].lines().next().unwrap_or_default());
+    let objection = match older_syntax(before, after, error.message()) {
+        _ if error.message().contains("depth") => yaml::too_deep(),
+        _ if text[line_start..].lines().next().is_some_and(|line| {
+            line.contains("[[") && line.contains("]]") || line.contains("{{")
+        }) =>
+        {
+            yaml::template()
+        }
+        Some((what, help)) => {
+            let message =
+                format!("only HCL1 allowed {what}, and Nomad has not read HCL1 since 1.9");
+            Objection::error("hcl1-syntax", "", message).help(help)
+        }
+        None => Objection::error("syntax", "", error.message()),
+    };
+    report.add((at..at + 1).into(), objection);
+    None
+}
+
+/// What is wrong and what to do, from the line's text either side of where the parser stopped.
+fn older_syntax(before: &str, after: &str, message: &str) -> Option<(&'static str, &'static str)> {
+    let opens_statement = before.trim_end().chars().next_back().is_none_or(|c| c == '{');
+    let after_name =
+        after.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || "_-.".contains(c));
+    let is_assignment = after_name.trim_start().starts_with('=');
+    if message.contains("redefined") {
+        Some(("an attribute to be set twice", "keep one of them"))
+    } else if after.starts_with('"') && opens_statement {
+        Some((
+            "a quoted name in a block",
+            "drop the quotes, or write the block as a map: env = { \"a.b\" = \"c\" }",
+        ))
+    } else if after.starts_with('.') && is_assignment && !before.contains('=') {
+        Some((
+            "a dot in an attribute's name",
+            "write the block as a map: env = { \"a.b\" = \"c\" }",
+        ))
+    } else if after.starts_with(',') && !before.contains(['[', '(']) {
+        Some((
+            "a comma after an attribute",
+            "put each attribute on a line of its own, with no comma",
+        ))
+    } else if (is_assignment && before.contains('='))
+        || (before.contains('{') && !before.contains('=') && after.starts_with(['{', '"']))
+    {
+        Some((
+            "more than one attribute, or a block, in a block on one line",
+            "put each on a line of its own",
+        ))
+    } else {
+        None
+    }
+}

@@ -1,0 +1,146 @@
+//! The values of HCL expressions.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::Gap;
+use crate::tree::{self, Entry, Node, Span};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Value {
+    Null,
+    Truth(bool),
+    Number(f64),
+    Text(Rc<str>),
+    List(Rc<[Value]>),
+    Map(Rc<BTreeMap<Rc<str>, Value>>),
+}
+
+impl From<String> for Value {
+    fn from(text: String) -> Self {
+        Self::Text(text.into())
+    }
+}
+
+/// Each conversion is one that HCL makes by itself.
+impl Value {
+    pub(crate) fn text(&self) -> Result<Rc<str>, Gap> {
+        match self {
+            Self::Text(text) => Ok(Rc::clone(text)),
+            Self::Truth(truth) => Ok(truth.to_string().into()),
+            Self::Number(number) => Ok(number.to_string().into()),
+            _ => Err(Gap::Unknown),
+        }
+    }
+
+    pub(crate) fn number(&self) -> Result<f64, Gap> {
+        match self {
+            Self::Number(number) => Ok(*number),
+            Self::Text(text) => crate::values::number(text).map_err(|_| Gap::Unknown),
+            _ => Err(Gap::Unknown),
+        }
+    }
+
+    pub(crate) fn truth(&self) -> Result<bool, Gap> {
+        match (self, &*self.text()?) {
+            (Self::Truth(_) | Self::Text(_), "true" | "1") => Ok(true),
+            (Self::Truth(_) | Self::Text(_), "false" | "0") => Ok(false),
+            _ => Err(Gap::Unknown),
+        }
+    }
+
+    pub(super) fn list(&self) -> Result<&[Self], Gap> {
+        if let Self::List(items) = self { Ok(items) } else { Err(Gap::Unknown) }
+    }
+
+    pub(super) fn map(&self) -> Result<&BTreeMap<Rc<str>, Self>, Gap> {
+        if let Self::Map(entries) = self { Ok(entries) } else { Err(Gap::Unknown) }
+    }
+
+    /// Keys and values, or indexes and items.
+    pub(crate) fn pairs(&self) -> Result<Vec<(Self, Self)>, Gap> {
+        Ok(match self {
+            Self::List(items) => {
+                (0..).map(|index| Self::Number(index.into())).zip(items.iter().cloned()).collect()
+            }
+            _ => self
+                .map()?
+                .iter()
+                .map(|(key, value)| (Self::Text(Rc::clone(key)), value.clone()))
+                .collect(),
+        })
+    }
+
+    pub(super) fn at(&self, key: &Self) -> Result<Self, Gap> {
+        let found =
+            match self {
+                Self::List(items) => items
+                    .get(Some(key.number()?).filter(|index| *index >= 0.0).ok_or(Gap::Absent)?
+                        as usize),
+                Self::Null => None,
+                _ => self.map()?.get(&key.text()?),
+            };
+        found.cloned().ok_or(Gap::Absent)
+    }
+
+    /// About its size in bytes when written out. `None` if it is nested deeper than `depth`.
+    pub(super) fn weight(&self, depth: usize) -> Option<usize> {
+        let inner = |value: &Self| value.weight(depth.checked_sub(1)?);
+        let content = match self {
+            Self::Text(text) => text.len(),
+            Self::List(items) => items.iter().map(inner).sum::<Option<_>>()?,
+            Self::Map(entries) => entries
+                .iter()
+                .map(|(key, value)| Some(key.len() + inner(value)?))
+                .sum::<Option<_>>()?,
+            _ => 0,
+        };
+        Some(content + super::evaluate::STEP)
+    }
+
+    /// Every part of it stands at `span`.
+    pub(crate) fn to_node(&self, span: Span) -> Node<'static> {
+        let entry = |(key, value): (&Rc<str>, &Self)| Entry {
+            key: key.to_string().into(),
+            key_span: span,
+            node: value.to_node(span),
+        };
+        let value = match self {
+            Self::List(items) => {
+                tree::Value::List(items.iter().map(|item| item.to_node(span)).collect())
+            }
+            Self::Map(entries) => tree::Value::Map(entries.iter().map(entry).collect()),
+            scalar => scalar.text().map_or(tree::Value::Null("null"), |text| {
+                tree::Value::Scalar(text.to_string().into())
+            }),
+        };
+        Node { span, value }
+    }
+
+    /// From JSON, where a string is told from a number only by its quotes in `source`.
+    pub(crate) fn from_node(node: &Node<'_>, source: &str) -> Self {
+        match &node.value {
+            tree::Value::Scalar(text) => {
+                let is_bare = !source
+                    .get(std::ops::Range::from(node.span))
+                    .is_some_and(|it| it.starts_with('"'));
+                let typed = text
+                    .parse()
+                    .map(Self::Truth)
+                    .ok()
+                    .or(crate::values::number(text).map(Self::Number).ok());
+                typed.filter(|_| is_bare).unwrap_or_else(|| text.to_string().into())
+            }
+            tree::Value::List(items) => {
+                Self::List(items.iter().map(|item| Self::from_node(item, source)).collect())
+            }
+            tree::Value::Map(entries) => Self::Map(Rc::new(
+                entries
+                    .iter()
+                    .map(|it| (it.key.as_ref().into(), Self::from_node(&it.node, source)))
+                    .collect(),
+            )),
+            tree::Value::Null(_) | tree::Value::Unknown => Self::Null,
+        }
+    }
+}

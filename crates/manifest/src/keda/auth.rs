@@ -1,0 +1,85 @@
+//! TriggerAuthentication and ClusterTriggerAuthentication.
+
+use std::collections::BTreeMap;
+
+use wakeline_core::Setting;
+
+use super::{Cluster, Object, section};
+use crate::field::{Field, Keys};
+use crate::triggers;
+use crate::values::one_of;
+
+/// Where KEDA is installed by default, and so where the cluster kind finds its Secrets.
+const KEDA_NAMESPACE: &str = "keda";
+/// A later one overwrites an earlier one.
+const SOURCES: [(&str, &[&str]); 3] = [
+    ("env", &["parameter", "name", "containerName"]),
+    ("configMapTargetRef", &["parameter", "name", "key"]),
+    ("secretTargetRef", &["parameter", "name", "key"]),
+];
+const OTHER_SOURCES: [&str; 8] = [
+    "podIdentity",
+    "filePath",
+    "hashiCorpVault",
+    "azureKeyVault",
+    "gcpSecretManager",
+    "awsSecretManager",
+    "boundServiceAccountToken",
+    "oauth2",
+];
+
+/// By name: the setting, and where the name is written.
+pub(super) type Parameters<'a> = BTreeMap<&'a str, (Setting, Field<'a>)>;
+
+pub(super) fn check_keys(object: Object<'_>) {
+    let known = [&SOURCES.map(|(source, _)| source)[..], &OTHER_SOURCES].concat();
+    let Some(spec) = super::spec(object, Keys::only(&known)) else { return };
+    for (source, keys) in SOURCES {
+        for item in spec.list(source) {
+            item.with_keys(Keys::only(keys)).require("parameter");
+        }
+    }
+}
+
+/// `None` if some parameter cannot be known.
+pub(super) fn parameters<'a>(
+    trigger: Field<'a>,
+    owner: Object<'a>,
+    cluster: &Cluster<'a>,
+) -> Option<Parameters<'a>> {
+    let Some(reference) = section(trigger, "authenticationRef", &["name", "kind"]) else {
+        return Some(Parameters::new());
+    };
+    let kinds = [("TriggerAuthentication", false), ("ClusterTriggerAuthentication", true)];
+    let name = reference.require("name")?;
+    let (object, namespace) = match reference.pick("kind", one_of(&kinds)) {
+        Some(true) => (cluster.need(kinds[1].0, "", name)?, KEDA_NAMESPACE),
+        _ => (cluster.need(kinds[0].0, owner.namespace, name)?, owner.namespace),
+    };
+    let spec = object.root.find("spec")?;
+    let others = OTHER_SOURCES.iter().filter_map(|source| spec.find(source));
+    let mut is_whole = others
+        .filter(|source| source.str_at("provider") != Some("none"))
+        .map(Field::unsupported)
+        .count()
+        == 0;
+
+    let mut parameters = Parameters::new();
+    for item in SOURCES.iter().flat_map(|(source, _)| spec.list(source)) {
+        let setting = || match item.key {
+            "env" => item.require("name")?.parse(triggers::variable),
+            "secretTargetRef" => cluster.secret_at(owner, namespace, item).map(Setting::Secret),
+            _ => {
+                let map = cluster.need("ConfigMap", namespace, item.require("name")?)?;
+                Some(Setting::Text(
+                    Cluster::key(map, item)?.as_str().unwrap_or_default().trim().to_owned(),
+                ))
+            }
+        };
+        match item.find("parameter").and_then(|name| Some((name.text()?, (setting()?, name)))) {
+            Some((name, parameter)) => drop(parameters.insert(name, parameter)),
+            None => is_whole = false,
+        }
+    }
+    is_whole.then_some(parameters)
+}

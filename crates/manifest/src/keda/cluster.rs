@@ -1,0 +1,234 @@
+//! The Kubernetes objects of all the files, by kind, namespace and name.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use wakeline_core::{Label, Name, Objection, WorkloadId};
+
+use crate::Secret;
+use crate::field::{Field, closest};
+use crate::tree::Value;
+use crate::values;
+
+const KEDA_KINDS: &[(&str, &str)] = &[
+    ("ScaledObject", "keda.sh"),
+    ("ScaledJob", "keda.sh"),
+    ("TriggerAuthentication", "keda.sh"),
+    ("ClusterTriggerAuthentication", "keda.sh"),
+    ("HTTPScaledObject", "http.keda.sh"),
+    ("InterceptorRoute", "http.keda.sh"),
+];
+
+#[derive(Clone, Copy)]
+pub(super) struct Object<'a> {
+    /// Known by its kind, and pointed at by its name.
+    pub(super) root: Field<'a>,
+    pub(super) namespace: &'a str,
+    pub(super) name: &'a str,
+}
+
+#[derive(Default)]
+pub(crate) struct Cluster<'a> {
+    by_kind: HashMap<&'a str, Vec<Object<'a>>>,
+    by_name: HashMap<(&'a str, &'a str, &'a str), Object<'a>>,
+    /// The values that workloads have asked for.
+    secrets: RefCell<BTreeMap<(Name, Label), Vec<u8>>>,
+}
+
+impl Object<'_> {
+    pub(super) fn id(self) -> WorkloadId {
+        WorkloadId {
+            namespace: values::nearest_name(self.namespace),
+            name: values::nearest_name(self.name),
+        }
+    }
+}
+
+impl<'a> Cluster<'a> {
+    pub(crate) fn add(&mut self, root: Field<'a>) {
+        let root = root.foreign();
+        let kind = root.str_at("kind").unwrap_or_default();
+        if let Some(list) = matches!(root.value(), Value::List(_))
+            .then_some(root)
+            .or(root.find("items").filter(|_| kind.ends_with("List")))
+        {
+            return list.items().into_iter().for_each(|item| self.add(item));
+        }
+        let group = root.str_at("apiVersion").and_then(|version| version.split('/').next());
+        let name = match KEDA_KINDS.iter().find(|(known, _)| *known == kind) {
+            Some((_, expected)) => {
+                if let Some(version) =
+                    root.require("apiVersion").filter(|_| group != Some(expected))
+                {
+                    version.invalid(format!("{kind} belongs to {expected}"));
+                }
+                root.require("metadata")
+                    .and_then(|metadata| metadata.require("name"))
+                    .filter(|name| name.text().is_some())
+            }
+            None if KEDA_KINDS.iter().any(|(_, known)| group == Some(known)) => {
+                let kinds: Vec<_> = KEDA_KINDS.iter().map(|(kind, _)| *kind).collect();
+                let help = closest(kind, &kinds)
+                    .map_or(format!("the kinds are {}", kinds.join(", ")), |kind| {
+                        format!("did you mean `{kind}`?")
+                    });
+                let objection = Objection::error("invalid-value", "", "KEDA has no such kind");
+                return root.get("kind").unwrap_or(root).object(objection.help(help));
+            }
+            None => root.find("metadata.name"),
+        };
+        let Some(name) = name else { return };
+        let is_namespaced = kind != "ClusterTriggerAuthentication";
+        let object = Object {
+            root: root.known_as(kind, name),
+            namespace: if is_namespaced {
+                root.str_at("metadata.namespace").unwrap_or("default")
+            } else {
+                ""
+            },
+            name: name.as_str().unwrap_or_default(),
+        };
+        self.by_kind.entry(kind).or_default().push(object);
+        // A later namesake is most likely a patch, and the first is the whole object.
+        self.by_name.entry((kind, object.namespace, object.name)).or_insert(object);
+    }
+
+    pub(super) fn all(&self, kind: &str) -> impl Iterator<Item = Object<'a>> {
+        self.by_kind.get(kind).into_iter().flatten().copied()
+    }
+
+    pub(super) fn get(
+        &self,
+        kind: &'a str,
+        namespace: &'a str,
+        name: &'a str,
+    ) -> Option<Object<'a>> {
+        self.by_name.get(&(kind, namespace, name)).copied()
+    }
+
+    /// The object that `name` names, without which the workload cannot be run.
+    pub(super) fn need(
+        &self,
+        kind: &'a str,
+        namespace: &'a str,
+        name: Field<'a>,
+    ) -> Option<Object<'a>> {
+        let text = name.text()?;
+        let found = self.get(kind, namespace, text);
+        if found.is_none() {
+            let place = if namespace.is_empty() {
+                String::new()
+            } else {
+                format!(" in namespace {namespace}")
+            };
+            let message = format!("the files have no {kind} {text}{place}");
+            name.lacks("unresolved-reference", message, "give the file that has it too");
+        }
+        found
+    }
+
+    /// Each foreign scaler, with what it scales as `run.adopt` would name it.
+    pub(crate) fn autoscalers(
+        &self,
+    ) -> impl Iterator<Item = (Field<'a>, Name, wakeline_core::Adoptee)> {
+        self.all("HorizontalPodAutoscaler").filter_map(|hpa| {
+            let is_kedas = hpa
+                .root
+                .list("metadata.ownerReferences")
+                .iter()
+                .any(|owner| owner.str_at("kind") == Some("ScaledObject"));
+            let exemption = hpa
+                .root
+                .find("metadata.annotations")
+                .and_then(|it| it.get("validations.keda.sh/hpa-ownership")?.as_str());
+            let target = hpa
+                .root
+                .find("spec.scaleTargetRef")
+                .filter(|_| !is_kedas && exemption != Some("false"))?;
+            Some((hpa.root, hpa.id().namespace, super::pod::adoptee(target)?))
+        })
+    }
+
+    /// The keys of a Secret or a ConfigMap.
+    pub(super) fn keys(object: Object<'a>) -> impl Iterator<Item = Field<'a>> {
+        ["stringData", "data"]
+            .into_iter()
+            .filter_map(move |heading| object.root.find(heading))
+            .flat_map(Field::children)
+    }
+
+    /// The key that `reference` names by its `key`, in `object`.
+    pub(super) fn key(object: Object<'a>, reference: Field<'a>) -> Option<Field<'a>> {
+        let key = reference.require("key")?;
+        let found = Self::keys(object).find(|entry| Some(entry.key) == key.as_str());
+        if found.is_none() && reference.pick("optional", values::boolean) != Some(true) {
+            key.cannot_honour(
+                "unresolved-reference",
+                format!("the {} {} has no such key", object.root.key, object.name),
+            );
+        }
+        found
+    }
+
+    /// The name that one key of a Secret has as a secret of Wakeline's: `SECRET.KEY`. The value, if
+    /// the files have it, is kept for `owner`'s namespace.
+    pub(super) fn secret(
+        &self,
+        owner: Object<'a>,
+        namespace: &'a str,
+        name: &'a str,
+        key: Field<'a>,
+        text: &str,
+    ) -> Option<Label> {
+        let prefix =
+            if namespace == owner.namespace { String::new() } else { format!("{namespace}.") };
+        let label: Label = format!("{prefix}{name}.{text}")
+            .parse()
+            .map_err(|problem| key.lenient().invalid(problem))
+            .ok()?;
+        let Some(secret) = self.get("Secret", namespace, name) else { return Some(label) };
+        let slot = (owner.id().namespace, label.clone());
+        if !self.secrets.borrow().contains_key(&slot) {
+            let at = |heading| secret.root.find(heading)?.get(text);
+            let decoded = |field: Field<'_>| match field.value() {
+                Value::Null(_) => Some(Vec::new()),
+                _ => field.parse(|text| {
+                    BASE64_STANDARD
+                        .decode(text.replace(['\n', ' '], ""))
+                        .map_err(|_| "expected base64")
+                }),
+            };
+            let plain = at("stringData").map(|field| field.as_str().unwrap_or_default().into());
+            self.secrets
+                .borrow_mut()
+                .extend(plain.or_else(|| decoded(at("data")?)).map(|value| (slot, value)));
+        }
+        Some(label)
+    }
+
+    /// [`Cluster::secret`] for a map with `name` and `key`.
+    pub(super) fn secret_at(
+        &self,
+        owner: Object<'a>,
+        namespace: &'a str,
+        reference: Field<'a>,
+    ) -> Option<Label> {
+        let (name, key) = (reference.require("name")?.text()?, reference.require("key")?);
+        match self.get("Secret", namespace, name) {
+            Some(secret) => Self::key(secret, reference).map(drop)?,
+            None if reference.pick("optional", values::boolean) == Some(true) => return None,
+            None => {}
+        }
+        self.secret(owner, namespace, name, key, key.text()?)
+    }
+
+    pub(crate) fn take_secrets(&self) -> Vec<Secret> {
+        let secret = |((namespace, name), value): (_, Vec<u8>)| Secret {
+            namespace,
+            name,
+            value: value.into(),
+        };
+        self.secrets.take().into_iter().map(secret).collect()
+    }
+}

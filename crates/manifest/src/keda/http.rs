@@ -1,0 +1,298 @@
+//! HTTPScaledObject and InterceptorRoute: a route, and an `http` trigger.
+
+use std::collections::{HashMap, HashSet};
+use std::num::NonZeroU16;
+use std::time::Duration;
+
+use wakeline_core::{Adoptee, HostPattern, Match, Objection, Rate, Route, Run, Signal};
+
+use super::pod::{self, Pod};
+use super::{Cluster, Object, section};
+use crate::field::{Field, Keys};
+use crate::values;
+
+const SCALED: &str = "HTTPScaledObject";
+const ROUTE: &str = "InterceptorRoute";
+const DEFAULT_TARGET: f64 = 100.0;
+const RATE_WINDOW: Duration = Duration::from_mins(1);
+
+/// Either kind, with its keys checked.
+#[derive(Clone, Copy)]
+pub(super) struct Http<'a> {
+    pub(super) object: Object<'a>,
+    pub(super) spec: Field<'a>,
+}
+
+/// Hands out the HTTP objects to the ScaledObjects that they belong to.
+pub(super) struct Routes<'a, 'c> {
+    cluster: &'c Cluster<'a>,
+    by_target: HashMap<(&'a str, Adoptee), Object<'a>>,
+    claimed: HashSet<(&'a str, &'a str, &'a str)>,
+}
+
+impl<'a, 'c> Routes<'a, 'c> {
+    pub(super) fn new(cluster: &'c Cluster<'a>) -> Self {
+        let target = |it: Object<'a>| {
+            Some(((it.namespace, pod::adoptee(it.root.find("spec.scaleTargetRef")?)?), it))
+        };
+        Self {
+            cluster,
+            by_target: cluster.all(SCALED).filter_map(target).collect(),
+            claimed: HashSet::new(),
+        }
+    }
+
+    /// Whether an external trigger with these settings is the add-on's.
+    pub(super) fn is_named_by(metadata: Field<'_>) -> bool {
+        metadata.find("httpScaledObject").or(metadata.find("interceptorRoute")).is_some()
+            || (metadata.find("hosts").is_some()
+                && metadata.str_at("scalerAddress").is_some_and(|it| it.contains("http")))
+    }
+
+    pub(super) fn named_by(
+        &mut self,
+        metadata: Field<'a>,
+        owner: Object<'a>,
+        target: &Adoptee,
+    ) -> Option<Http<'a>> {
+        let (cluster, namespace) = (self.cluster, owner.namespace);
+        let object = match (metadata.find("interceptorRoute"), metadata.find("httpScaledObject")) {
+            (Some(name), _) => cluster.need(ROUTE, namespace, name),
+            // A route of the same name replaces the older kind.
+            (_, Some(name)) => cluster
+                .get(ROUTE, namespace, name.text()?)
+                .or_else(|| cluster.need(SCALED, namespace, name)),
+            (None, None) => {
+                self.by_target.get(&(namespace, target.clone())).copied().or_else(|| {
+                    let message = format!("the files have no {SCALED} for {target}");
+                    metadata.lacks(
+                        "unresolved-reference",
+                        message,
+                        "give the file that has it too",
+                    );
+                    None
+                })
+            }
+        };
+        self.claim(object?)
+    }
+
+    /// One that no trigger names, but that leaves the scaling of `target` to another object.
+    pub(super) fn routing_only(&mut self, owner: Object<'a>, target: &Adoptee) -> Option<Http<'a>> {
+        let object = *self.by_target.get(&(owner.namespace, target.clone()))?;
+        self.claim(Some(object).filter(|object| skips_scaling(*object))?)
+    }
+
+    fn claim(&mut self, object: Object<'a>) -> Option<Http<'a>> {
+        self.claimed
+            .extend([SCALED, object.root.key].map(|kind| (kind, object.namespace, object.name)));
+        Http::new(object)
+    }
+
+    /// The HTTPScaledObjects that scale on their own.
+    pub(super) fn into_unclaimed(self) -> impl Iterator<Item = Http<'a>> {
+        let Self { cluster, claimed, .. } = self;
+        let all = cluster.all(SCALED).chain(cluster.all(ROUTE));
+        let unclaimed =
+            all.filter(move |it| !claimed.contains(&(it.root.key, it.namespace, it.name)));
+        unclaimed.filter_map(Http::new).filter(|Http { object, .. }| {
+            if object.root.key == ROUTE || skips_scaling(*object) {
+                let message =
+                    format!("no ScaledObject in the files scales for this {}", object.root.key);
+                let help = "give the file that has it too";
+                match object.root.key {
+                    ROUTE => object.root.lacks("unresolved-reference", message, help),
+                    _ => object
+                        .root
+                        .object(Objection::note("unresolved-reference", "", message).help(help)),
+                }
+            }
+            object.root.key == SCALED
+        })
+    }
+}
+
+pub(super) fn skips_scaling(object: Object<'_>) -> bool {
+    let mut annotations =
+        object.root.find("metadata.annotations").into_iter().flat_map(Field::children);
+    let flags = [
+        "httpscaledobject.keda.sh/skip-scaledobject-creation",
+        "httpscaledobject.keda.sh/orphan-scaledobject",
+    ];
+    annotations.any(|it| {
+        flags.contains(&it.key) && it.as_str().and_then(wakeline_core::parse_boolean) == Some(true)
+    })
+}
+
+impl<'a> Http<'a> {
+    fn new(object: Object<'a>) -> Option<Self> {
+        let keys = match object.root.key {
+            SCALED => Keys {
+                known: &[
+                    "hosts",
+                    "pathPrefixes",
+                    "scaleTargetRef",
+                    "replicas",
+                    "scaledownPeriod",
+                    "initialCooldownPeriod",
+                    "targetPendingRequests",
+                    "scalingMetric",
+                    "timeouts",
+                ],
+                unsupported: &["headers", "coldStartTimeoutFailoverRef"],
+                elsewhere: &[
+                    ("`replicas`", &["min", "max"]),
+                    ("`scalingMetric`", &["concurrency", "requestRate"]),
+                ],
+            },
+            _ => Keys {
+                unsupported: &["staticRoutes"],
+                ..Keys::only(&["target", "rules", "scalingMetric", "timeouts", "coldStart"])
+            },
+        };
+        Some(Self { object, spec: super::spec(object, keys)? })
+    }
+
+    pub(super) fn is_scaled_object(self) -> bool {
+        self.object.root.key == SCALED
+    }
+
+    pub(super) fn target(self) -> Option<Field<'a>> {
+        let (key, known): (_, &[_]) = match self.is_scaled_object() {
+            true => {
+                ("scaleTargetRef", &["name", "apiVersion", "kind", "service", "port", "portName"])
+            }
+            false => ("target", &["service", "port", "portName"]),
+        };
+        Some(self.spec.require(key)?.with_keys(Keys::only(known)))
+    }
+
+    pub(super) fn signal(self) -> Signal {
+        let metric = section(self.spec, "scalingMetric", &["concurrency", "requestRate"]);
+        let target = |metric: Field<'_>| {
+            metric.pick("targetValue", values::target).unwrap_or(DEFAULT_TARGET)
+        };
+        let concurrency =
+            metric.and_then(|it| section(it, "concurrency", &["targetValue"])).map(target);
+        let rate = metric.and_then(|it| section(it, "requestRate", &["targetValue", "window", "granularity"])).map(|rate| {
+            if let Some(field) = rate.find("granularity").filter(|it| it.parse(values::positive_duration).is_some_and(|it| it != Duration::from_secs(1))) {
+    field.object(Objection::note("keda-differs", "", "KEDA's add-on counts requests for each such period; Wakeline's rate is for each second"));
+}
+            Rate { target: target(rate), window: rate.lenient().pick("window", values::rate_window).unwrap_or(RATE_WINDOW) }
+        });
+        let older = self.spec.pick("targetPendingRequests", values::target);
+        let overridden = [
+            self.spec
+                .find("targetPendingRequests")
+                .filter(|_| concurrency.is_some() || rate.is_some()),
+            self.spec
+                .find("scalingMetric.concurrency")
+                .filter(|_| rate.is_some() && self.is_scaled_object()),
+        ];
+        for field in overridden.into_iter().flatten() {
+            field.object(Objection::note(
+                "not-applicable",
+                "",
+                format!("`{}` has no effect, since another metric is written too", field.key),
+            ));
+        }
+        match (concurrency, rate) {
+            (None, None) => {
+                Signal::Http { concurrency: older.or(Some(DEFAULT_TARGET)), rate: None }
+            }
+            (_, Some(_)) if self.is_scaled_object() => Signal::Http { concurrency: None, rate },
+            _ => Signal::Http { concurrency, rate },
+        }
+    }
+
+    /// Adds its rules to `route`.
+    pub(super) fn add_to(self, route: &mut Option<Route>, run: &Run) {
+        let route = route.get_or_insert_with(|| Route {
+            matches: Vec::new(),
+            ..Route::new(HostPattern::Any, run)
+        });
+        if self.is_scaled_object() {
+            route.matches.extend(rule(self.spec.list("hosts"), self.spec.list("pathPrefixes")));
+        }
+        for item in self.spec.list("rules") {
+            let item = item
+                .with_keys(Keys { unsupported: &["headers"], ..Keys::only(&["hosts", "paths"]) });
+            let paths = item
+                .list("paths")
+                .into_iter()
+                .filter_map(|path| path.with_keys(Keys::only(&["value"])).require("value"));
+            route.matches.extend(rule(item.list("hosts"), paths.collect()));
+        }
+        if !self.is_scaled_object() && self.spec.list("rules").is_empty() {
+            self.spec
+                .cannot_honour("invalid-value", "with no `rules`, no request would ever match");
+        }
+
+        let known = if self.is_scaled_object() { "conditionWait" } else { "readiness" };
+        let timeouts = self.spec.find("timeouts").map(|it| {
+            it.with_keys(Keys {
+                unsupported: &["responseHeader", "request"],
+                ..Keys::only(&[known])
+            })
+        });
+        let wait = timeouts.and_then(|it| it.pick(known, values::duration));
+        route.hold.timeout = wait.filter(|wait| !wait.is_zero()).unwrap_or(route.hold.timeout);
+        if let Some(cold) = self.spec.find("coldStart") {
+            let cold = cold.with_keys(Keys {
+                unsupported: &["fallback", "placeholder"],
+                ..Keys::only(&["maxPendingRequests", "overflow"])
+            });
+            route.hold.max =
+                cold.pick("maxPendingRequests", values::positive).map_or(route.hold.max, u32::from);
+        }
+    }
+
+    /// The pod's own port, as far as the files tell.
+    pub(super) fn port(
+        self,
+        cluster: &Cluster<'a>,
+        pod: Option<&Pod<'a, '_>>,
+    ) -> Option<NonZeroU16> {
+        let target = self.target()?;
+        let service =
+            cluster.get("Service", self.object.namespace, target.require("service")?.text()?);
+        let (key, written) = match (target.find("port"), target.find("portName")) {
+            (Some(port), None) => ("port", port.parse(values::port).and(Some(port))?),
+            (None, Some(name)) => ("name", name),
+            _ => return target.refuse("expected either `port` or `portName`"),
+        };
+        let Some(service) = service else { return written.as_str()?.parse().ok() };
+        let Some(port) = service
+            .root
+            .list("spec.ports")
+            .into_iter()
+            .find(|port| port.str_at(key) == written.as_str())
+        else {
+            written.cannot_honour(
+                "unresolved-reference",
+                format!("the Service {} has no such port", service.name),
+            );
+            return None;
+        };
+        let inner = port.str_at("targetPort").or(port.str_at("port"))?;
+        inner.parse().ok().or_else(|| pod?.port_named(inner))
+    }
+}
+
+/// `None` if nothing that is written can be read, which must not come to mean everything.
+fn rule(hosts: Vec<Field<'_>>, paths: Vec<Field<'_>>) -> Option<Match> {
+    // The add-on ignores a port, and the slashes around a path.
+    let host = |text: &str| match text.rsplit_once(':') {
+        Some((host, port)) if port.parse::<u16>().is_ok() => values::host(host),
+        _ => values::host(if text.is_empty() { "*" } else { text }),
+    };
+    let path = |text: &str| values::path_prefix(&format!("/{}", text.trim_start_matches('/')));
+    let mut rule = Match::host(HostPattern::Any);
+    if !hosts.is_empty() {
+        rule.hosts = hosts.into_iter().filter_map(|field| field.lenient().parse(host)).collect();
+    }
+    if !paths.is_empty() {
+        rule.paths = paths.into_iter().filter_map(|field| field.lenient().parse(path)).collect();
+    }
+    (!rule.hosts.is_empty() && !rule.paths.is_empty()).then_some(rule)
+}

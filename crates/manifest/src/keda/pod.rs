@@ -1,0 +1,259 @@
+//! What a pod template says about running an instance.
+
+use std::num::NonZeroU16;
+
+use wakeline_core::{Adoptee, Program, Resource, Run};
+
+use super::{Cluster, Object};
+use crate::draft::Places;
+use crate::field::Field;
+use crate::tree::Value;
+use crate::values;
+
+/// `$(NAME)` may double a text again and again.
+const LARGEST_EXPANSION: usize = 1 << 20;
+/// Keys that are read, or that mean nothing away from a cluster.
+const POD_KEYS: &[&str] =
+    &["containers", "terminationGracePeriodSeconds", "restartPolicy", "dnsPolicy", "schedulerName"];
+const CONTAINER_KEYS: &[&str] = &[
+    "name",
+    "image",
+    "imagePullPolicy",
+    "command",
+    "args",
+    "workingDir",
+    "env",
+    "envFrom",
+    "ports",
+    "resources",
+    "readinessProbe",
+    "terminationMessagePath",
+    "terminationMessagePolicy",
+];
+
+/// What a `scaleTargetRef` names.
+pub(super) fn adoptee(reference: Field<'_>) -> Option<Adoptee> {
+    let kind = reference.str_at("kind").unwrap_or("Deployment").to_lowercase();
+    let group = reference
+        .str_at("apiVersion")
+        .and_then(|version| version.split_once('/'))
+        .map(|(group, _)| group);
+    let kind = group
+        .filter(|group| *group != "apps")
+        .map_or(kind.clone(), |group| format!("{kind}.{group}"));
+    format!("{kind}/{}", reference.str_at("name")?).parse().ok()
+}
+
+pub(super) struct Pod<'a, 'c> {
+    pub(super) spec: Field<'a>,
+    pub(super) owner: Object<'a>,
+    pub(super) cluster: &'c Cluster<'a>,
+}
+
+impl<'a> Pod<'a, '_> {
+    pub(super) fn containers(&self) -> Vec<Field<'a>> {
+        self.spec.list("containers")
+    }
+
+    /// Of an adopted pod, only what scaling needs, unless it has a command that could be run as it is.
+    pub(super) fn read(&self, run: &mut Run, places: &mut Places<'a>) {
+        let containers = self.containers();
+        let grace = places.note("run.stopTimeout", self.spec.find("terminationGracePeriodSeconds"));
+        run.stop_timeout =
+            grace.and_then(|field| field.parse(values::seconds)).unwrap_or(run.stop_timeout);
+        let total = |resource, key| {
+            let sizes = containers
+                .iter()
+                .map(|it| size(*it, key)?.lenient().parse(|text| values::amount(resource, text)));
+            sizes.flatten().reduce(|sum, size| sum.saturating_add(size.get()))
+        };
+        run.millicores = total(Resource::Cpu, "cpu")
+            .and_then(|sum| sum.try_into().ok())
+            .unwrap_or(run.millicores);
+        run.memory_bytes = total(Resource::Memory, "memory");
+        for (key, resource) in [("run.cpu", "cpu"), ("run.memory", "memory")] {
+            let sizes: Option<Vec<_>> =
+                containers.iter().map(|container| size(*container, resource)).collect();
+            places.note(key, sizes.and_then(|sizes| sizes.first().copied()));
+        }
+        let entries = containers.iter().flat_map(|container| container.list("env"));
+        places.variables.extend(entries.filter_map(|entry| {
+            let name = entry.find("name")?;
+            Some(entry.find("value")?.known_as(name.as_str()?, name))
+        }));
+
+        match containers[..] {
+            [only] if run.adopt.is_none() || only.find("command").is_some() => {
+                self.whole(only, run, places)
+            }
+            [first, second, ..] if run.adopt.is_none() => {
+                second
+                    .known_as("a second container", second.find("name").unwrap_or(second))
+                    .needs_platform();
+                self.whole(first, run, places);
+            }
+            _ => {}
+        }
+    }
+
+    fn whole(&self, container: Field<'a>, run: &mut Run, places: &mut Places<'a>) {
+        if run.adopt.is_none() {
+            run.image = places
+                .note("run.image", container.require("image"))
+                .and_then(|it| it.parse(values::image));
+        }
+        // None of this is KEDA's concern, and Kubernetes takes more than can be run here.
+        let container = container.lenient();
+        let mut room = LARGEST_EXPANSION;
+        self.environment(container, run, &mut room);
+        if let Some(command) = places
+            .note("run.command", container.find("command"))
+            .filter(|it| !it.items().is_empty())
+        {
+            let words = command.items().into_iter().chain(container.list("args"));
+            run.program = Some(Program::Command(
+                words.filter_map(|word| expand(word, run, &mut room)).collect(),
+            ));
+            let folder = places.note("run.dir", container.find("workingDir")).and_then(Field::text);
+            run.dir =
+                container.source().dir.join(folder.unwrap_or_default()).components().collect();
+        } else {
+            container.find("args").into_iter().for_each(Field::needs_platform);
+        }
+        let path = |text: &str| values::request_path(&format!("/{}", text.trim_start_matches('/')));
+        run.ready = container
+            .find("readinessProbe.httpGet")
+            .and_then(|it| it.pick("path", path).or(Some("/".into())));
+        container.find("readinessProbe.exec").into_iter().for_each(Field::leave_to_platform);
+
+        let others = |map: Field<'a>, known: &'static [&str]| {
+            map.children().filter(|it| !known.contains(&it.key))
+        };
+        for field in others(self.spec, POD_KEYS).chain(others(container, CONTAINER_KEYS)) {
+            match (field.key, field.value()) {
+                (_, Value::Null(_)) => {}
+                (_, Value::List(items)) if items.is_empty() => {}
+                (_, Value::Map(entries)) if entries.is_empty() => {}
+                ("initContainers" | "volumeMounts", _) => field.needs_platform(),
+                _ => field.leave_to_platform(),
+            }
+        }
+    }
+
+    fn environment(&self, container: Field<'a>, run: &mut Run, room: &mut usize) {
+        let Self { owner, cluster, .. } = *self;
+        // Kubernetes has these at hand, so to `check` their absence is nothing.
+        let source = |kind, reference: Field<'a>| {
+            let name = reference.require("name")?;
+            let is_needed = reference.pick("optional", values::boolean) != Some(true)
+                && !matches!(name.report().options.purpose, crate::Purpose::Check);
+            if is_needed {
+                cluster.need(kind, owner.namespace, name)
+            } else {
+                cluster.get(kind, owner.namespace, name.as_str()?)
+            }
+        };
+        let text = |entry: Field<'_>| entry.as_str().unwrap_or_default().to_owned();
+        for from in container.list("envFrom") {
+            let prefix = from.str_at("prefix").unwrap_or_default();
+            if let Some(map) = from.find("configMapRef").and_then(|it| source("ConfigMap", it)) {
+                Cluster::keys(map)
+                    .for_each(|entry| set(run, format!("{prefix}{}", entry.key), Ok(text(entry))));
+            }
+            let Some(secret) = from.find("secretRef").and_then(|it| source("Secret", it)) else {
+                continue;
+            };
+            for entry in Cluster::keys(secret) {
+                if let Some(name) =
+                    cluster.secret(owner, owner.namespace, secret.name, entry, entry.key)
+                {
+                    set(run, format!("{prefix}{}", entry.key), Err(name));
+                }
+            }
+        }
+        for entry in container.list("env") {
+            let name = entry.require("name").and_then(Field::text);
+            let value = match entry.find("valueFrom").and_then(|from| from.children().next()) {
+                None => entry
+                    .find("value")
+                    .map_or(Some(String::new()), |value| expand(value, run, room))
+                    .map(Ok),
+                Some(from) if from.key == "secretKeyRef" => {
+                    cluster.secret_at(owner, owner.namespace, from).map(Err)
+                }
+                Some(from) if from.key == "configMapKeyRef" => source("ConfigMap", from)
+                    .and_then(|map| Cluster::key(map, from))
+                    .map(|it| Ok(text(it))),
+                Some(from) if from.str_at("fieldPath") == Some("metadata.namespace") => {
+                    Some(Ok(owner.namespace.to_owned()))
+                }
+                Some(from) => {
+                    from.leave_to_platform();
+                    None
+                }
+            };
+            if let Some((name, value)) = name.zip(value) {
+                set(run, name.to_owned(), value);
+            }
+        }
+    }
+
+    /// Whether no container has a variable of this name, for all that the template says.
+    pub(super) fn lacks_variable(&self, name: &str) -> bool {
+        self.containers().into_iter().all(|container| {
+            container.find("envFrom").is_none()
+                && container.list("env").iter().all(|entry| entry.str_at("name") != Some(name))
+        })
+    }
+
+    pub(super) fn port_named(&self, name: &str) -> Option<NonZeroU16> {
+        let mut ports = self.containers().into_iter().flat_map(|container| container.list("ports"));
+        ports.find(|port| port.str_at("name") == Some(name))?.pick("containerPort", values::port)
+    }
+}
+
+/// A limit with no request is the request too.
+fn size<'a>(container: Field<'a>, resource: &str) -> Option<Field<'a>> {
+    let written =
+        |heading| container.find(heading)?.find(resource).filter(|size| size.as_str() != Some("0"));
+    written("resources.requests").or_else(|| written("resources.limits"))
+}
+
+/// To text, or to the name of a secret.
+fn set(run: &mut Run, name: String, value: Result<String, wakeline_core::Label>) {
+    if !values::is_variable_name(&name) {
+        return;
+    }
+    run.env.remove(&name);
+    run.secret_env.remove(&name);
+    match value {
+        Ok(text) => drop(run.env.insert(name, text.replace('\0', ""))),
+        Err(secret) => drop(run.secret_env.insert(name, secret)),
+    }
+}
+
+/// Fills in `$(NAME)` as Kubernetes does. `$(PORT)` is left to the engine.
+fn expand(field: Field<'_>, run: &Run, room: &mut usize) -> Option<String> {
+    let (mut filled, mut rest) = (String::new(), field.verbatim()?);
+    while let Some((before, after)) = rest.split_once('$') {
+        let reference = after.strip_prefix('(').and_then(|inside| {
+            inside.split_at_checked(inside.bytes().take(256).position(|byte| byte == b')')?)
+        });
+        let (text, tail) = match reference.map(|(name, tail)| (name, &tail[1..])) {
+            Some(("PORT", tail)) => ("${PORT}", tail),
+            Some((name, tail)) if let Some(value) = run.env.get(name) => (value.as_str(), tail),
+            Some((name, _)) if run.secret_env.contains_key(name) => {
+                field.known_as("$(NAME) of a secret", field).needs_platform();
+                ("$", after)
+            }
+            _ => ("$", after.strip_prefix('$').unwrap_or(after)),
+        };
+        let Some(left) = room.checked_sub(text.len()) else {
+            field.cannot_honour("limit-exceeded", "the variables expand to more than 1 MiB");
+            return None;
+        };
+        filled.extend([before, text]);
+        (rest, *room) = (tail, left);
+    }
+    Some(filled + rest)
+}

@@ -1,0 +1,135 @@
+//! ScaledJob.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use wakeline_core::{Kind, Objection, Pause, Restraint, RolloutPolicy, Run, Scale, Workload};
+
+use super::pod::Pod;
+use super::triggers::Reader;
+use super::{Cluster, DEFAULT_MAX, Object, check_annotations, count, is_flagged, section};
+use crate::draft::{Draft, Format, Places};
+use crate::field::{Field, Keys};
+use crate::values::{self, one_of};
+
+const KEYS: Keys<'_> = Keys {
+    known: &[
+        "jobTargetRef",
+        "pollingInterval",
+        "successfulJobsHistoryLimit",
+        "failedJobsHistoryLimit",
+        "envSourceContainerName",
+        "minReplicaCount",
+        "maxReplicaCount",
+        "rollout",
+        "rolloutStrategy",
+        "scalingStrategy",
+        "triggers",
+    ],
+    unsupported: &[],
+    elsewhere: &[
+        (
+            "`jobTargetRef`",
+            &["template", "parallelism", "completions", "activeDeadlineSeconds", "backoffLimit"],
+        ),
+        ("`scalingStrategy`", STRATEGY),
+        (
+            "a ScaledObject",
+            &["scaleTargetRef", "cooldownPeriod", "fallback", "advanced", "idleReplicaCount"],
+        ),
+    ],
+};
+const STRATEGY: &[&str] = &[
+    "strategy",
+    "customScalingQueueLengthDeduction",
+    "customScalingRunningJobPercentage",
+    "pendingPodConditions",
+    "multipleScalersCalculation",
+];
+
+pub(super) fn read<'a>(object: Object<'a>, cluster: &Cluster<'a>) -> Option<Draft<'a>> {
+    let (spec, mut places) = (super::spec(object, KEYS)?, Places::default());
+    let job = spec.require("jobTargetRef")?;
+    let pod = Pod { spec: job.require("template")?.require("spec")?, owner: object, cluster };
+    if pod.spec.require("containers")?.items().is_empty() {
+        return pod.spec.refuse("a pod needs a container");
+    }
+    let mut run = Run {
+        timeout: job.pick("activeDeadlineSeconds", values::positive_seconds),
+        ..Run::default()
+    };
+    pod.read(&mut run, &mut places);
+    for field in
+        job.children().filter(|field| !["template", "activeDeadlineSeconds"].contains(&field.key))
+    {
+        match (field.key, field.as_str()) {
+            ("parallelism" | "completions", Some("1")) | ("backoffLimit", Some("0")) => {}
+            ("parallelism" | "completions", _) => field.needs_platform(),
+            _ => field.leave_to_platform(),
+        }
+    }
+    check_strategies(spec);
+    check_annotations(object, &["paused"]);
+
+    let mut min = count(places.note("scale.min", spec.find("minReplicaCount")), 0).unwrap_or(0);
+    let max = count(places.note("scale.max", spec.find("maxReplicaCount")), 1)
+        .unwrap_or(DEFAULT_MAX.max(min));
+    if min > max {
+        let message = format!(
+            "minReplicaCount is {min}, but maxReplicaCount is {max}, and it is lowered to that"
+        );
+        spec.find("minReplicaCount")?.object(Objection::warning("min-above-max", "", message));
+        min = max;
+    }
+    let scale = Scale {
+        min,
+        max,
+        pause: is_flagged(object, "paused").then_some(Pause::Here),
+        poll: spec
+            .pick("pollingInterval", values::positive_seconds)
+            .unwrap_or(Duration::from_secs(30)),
+        ..Scale::default()
+    };
+    let reader = Reader {
+        owner: object,
+        cluster,
+        pod: Some(&pod),
+        kind: Kind::Job,
+        restraint: Restraint::default(),
+        has_formula: false,
+    };
+    let triggers = reader.read(spec, |_| None);
+    let rollout = RolloutPolicy::for_max(max);
+    let workload = Workload {
+        id: object.id(),
+        kind: Kind::Job,
+        run: Arc::new(run),
+        route: None,
+        scale,
+        triggers: Vec::new(),
+        rollout,
+    };
+    Some(Draft::new(Format::Keda, object.root, places, triggers, workload))
+}
+
+/// Wakeline has one arithmetic for all of them. A lint says where that makes a difference.
+fn check_strategies(spec: Field<'_>) {
+    let among = |field: Option<Field<'_>>, words: &[&str]| {
+        field.and_then(|field| {
+            field.parse(one_of(&words.iter().map(|word| (*word, ())).collect::<Vec<_>>()))
+        });
+    };
+    section(spec, "scalingStrategy", STRATEGY);
+    among(spec.find("scalingStrategy.strategy"), &["default", "custom", "accurate", "eager"]);
+    among(spec.find("scalingStrategy.multipleScalersCalculation"), &["max", "min", "avg", "sum"]);
+    section(spec, "rollout", &["strategy", "propagationPolicy"]);
+    for path in ["rollout.strategy", "rolloutStrategy"] {
+        among(spec.find(path), &["gradual", "immediate", "default"]);
+    }
+    for key in ["successfulJobsHistoryLimit", "failedJobsHistoryLimit"] {
+        spec.find(key)
+            .filter(|limit| limit.parse(values::natural).is_some())
+            .into_iter()
+            .for_each(Field::leave_to_platform);
+    }
+}

@@ -1,0 +1,298 @@
+//! ScaledObject, written or as an HTTPScaledObject would make it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use wakeline_core::{
+    Behavior, Composite, Deadline, Fallback, Kind, Objection, Pause, Restraint, RolloutPolicy, Run,
+    Scale, Signal, Workload,
+};
+
+use super::http::{Http, Routes, skips_scaling};
+use super::pod::{self, Pod};
+use super::triggers::Reader;
+use super::{
+    Cluster, DEFAULT_MAX, Object, annotation, behavior, check_annotations, count, is_flagged,
+    section,
+};
+use crate::draft::{Draft, Format, Places};
+use crate::field::{Field, Keys};
+use crate::triggers::{self, TriggerPlace, Triggers};
+use crate::values::{self, one_of};
+
+const KEYS: Keys<'_> = Keys {
+    known: &[
+        "scaleTargetRef",
+        "pollingInterval",
+        "cooldownPeriod",
+        "initialCooldownPeriod",
+        "idleReplicaCount",
+        "minReplicaCount",
+        "maxReplicaCount",
+        "fallback",
+        "advanced",
+        "triggers",
+    ],
+    unsupported: &[],
+    elsewhere: &[
+        ("`advanced`", ADVANCED),
+        ("`advanced.horizontalPodAutoscalerConfig`", &["behavior"]),
+        ("a trigger", &["authenticationRef", "metricType"]),
+        ("a ScaledJob", &["jobTargetRef", "scalingStrategy"]),
+    ],
+};
+const ADVANCED: &[&str] =
+    &["restoreToOriginalReplicaCount", "horizontalPodAutoscalerConfig", "scalingModifiers"];
+const ANNOTATIONS: &[&str] =
+    &["paused", "paused-replicas", "paused-scale-in", "paused-scale-out", "force-activation"];
+/// A ScaledObject's keys, and the paths of the same settings in an HTTPScaledObject.
+const SHARED: [(&str, &str); 4] = [
+    ("minReplicaCount", "replicas.min"),
+    ("maxReplicaCount", "replicas.max"),
+    ("cooldownPeriod", "scaledownPeriod"),
+    ("initialCooldownPeriod", "initialCooldownPeriod"),
+];
+
+/// What both kinds have.
+struct Scaler<'a, 'c> {
+    object: Object<'a>,
+    cluster: &'c Cluster<'a>,
+    target: Option<Object<'a>>,
+    pod: Option<Pod<'a, 'c>>,
+    run: Run,
+    scale: Scale,
+    places: Places<'a>,
+}
+
+pub(super) fn read<'a>(
+    object: Object<'a>,
+    cluster: &Cluster<'a>,
+    routes: &mut Routes<'a, '_>,
+) -> Option<Draft<'a>> {
+    let spec = super::spec(object, KEYS)?;
+    let reference = spec.require("scaleTargetRef")?.with_keys(Keys::only(&[
+        "name",
+        "apiVersion",
+        "kind",
+        "envSourceContainerName",
+    ]));
+    let mut scaler =
+        Scaler::new(object, reference, SHARED.map(|(key, _)| spec.find(key)), cluster)?;
+    let Scaler { scale, places, .. } = &mut scaler;
+    let written =
+        [scale.min.into(), scale.max.into(), scale.idle.as_secs(), scale.initial_idle.as_secs()];
+    scale.poll =
+        spec.pick("pollingInterval", values::positive_seconds).unwrap_or(Duration::from_secs(30));
+    if let Some((field, idle)) =
+        spec.find("idleReplicaCount").and_then(|it| Some((it, count(Some(it), 0)?)))
+    {
+        if idle >= scale.min.max(spec.find("minReplicaCount").is_some().into()) {
+            field.invalid("it must be below minReplicaCount");
+        }
+        places.note("scale.wake", spec.find("minReplicaCount"));
+        places.note("scale.min", Some(field));
+        (scale.wake, scale.min, scale.always_awake) = (scale.min.max(1), idle, false);
+    }
+    let advanced = spec.find("advanced").map(|it| it.with_keys(Keys { known: ADVANCED, ..KEYS }));
+    let config =
+        advanced.and_then(|it| section(it, "horizontalPodAutoscalerConfig", &["name", "behavior"]));
+    let restraint = behavior::read(object, config, scale);
+    let modifiers = advanced.and_then(|it| {
+        section(it, "scalingModifiers", &["formula", "target", "activationTarget", "metricType"])
+    });
+    let modifiers = modifiers.filter(|modifiers| modifiers.children().next().is_some());
+    scale.fallback = fallback(spec, modifiers.is_some(), places);
+    advanced
+        .and_then(|it| it.find("restoreToOriginalReplicaCount"))
+        .filter(|it| it.parse(values::boolean) == Some(true))
+        .into_iter()
+        .for_each(Field::leave_to_platform);
+
+    let (adoptee, mut https) = (scaler.run.adopt.clone()?, Vec::new());
+    let (pod, has_formula) = (scaler.pod.as_ref(), modifiers.is_some());
+    let reader =
+        Reader { owner: object, cluster, pod, kind: Kind::Service, restraint, has_formula };
+    let mut triggers = reader.read(spec, |metadata| {
+        Some(https.push_mut(routes.named_by(metadata, object, &adoptee)?).signal())
+    });
+    if let Some(modifiers) = modifiers {
+        let composite = composite(modifiers, &triggers, reader.restraint);
+        triggers.add(None, composite.filter(|_| !triggers.has_unread));
+    }
+    if https.is_empty() {
+        https.extend(routes.routing_only(object, &adoptee));
+    }
+    for http in https.iter().filter(|http| http.is_scaled_object()) {
+        compare(*http, written, &adoptee);
+    }
+    Some(scaler.finish(triggers, &https))
+}
+
+pub(super) fn generated<'a>(http: Http<'a>, cluster: &Cluster<'a>) -> Option<Draft<'a>> {
+    section(http.spec, "replicas", &["min", "max"]);
+    let mut scaler = Scaler::new(
+        http.object,
+        http.target()?,
+        SHARED.map(|(_, path)| http.spec.find(path)),
+        cluster,
+    )?;
+    behavior::read(http.object, None, &mut scaler.scale);
+    let mut triggers = Triggers::default();
+    triggers.add_unwritten(http.signal());
+    Some(scaler.finish(triggers, &[http]))
+}
+
+impl<'a, 'c> Scaler<'a, 'c> {
+    fn new(
+        object: Object<'a>,
+        reference: Field<'a>,
+        [min, max, cooldown, initial]: [Option<Field<'a>>; 4],
+        cluster: &'c Cluster<'a>,
+    ) -> Option<Self> {
+        let mut places = Places::default();
+        let name = places.note("run.adopt", reference.require("name"))?;
+        let mut run = Run {
+            adopt: Some(pod::adoptee(reference).or_else(|| name.refuse("expected a name"))?),
+            ..Run::default()
+        };
+        let target =
+            cluster.need(reference.str_at("kind").unwrap_or("Deployment"), object.namespace, name);
+        let spec =
+            places.note("run", target.and_then(|target| target.root.find("spec.template.spec")));
+        let pod = spec.map(|spec| Pod { spec, owner: object, cluster });
+        pod.iter().for_each(|pod| pod.read(&mut run, &mut places));
+
+        let mut scale = Scale {
+            min: count(places.note("scale.min", min), 0).unwrap_or(0),
+            max: count(places.note("scale.max", max), 1).unwrap_or(DEFAULT_MAX),
+            initial_idle: initial
+                .and_then(|field| field.parse(values::seconds))
+                .unwrap_or_default(),
+            ..Scale::default()
+        };
+        scale.idle = cooldown.and_then(|field| field.parse(values::seconds)).unwrap_or(scale.idle);
+        scale.always_awake = scale.min > 0;
+        Some(Self { object, cluster, target, pod, run, scale, places })
+    }
+
+    fn finish(self, triggers: Triggers<'a>, https: &[Http<'a>]) -> Draft<'a> {
+        let Self { object, cluster, target, pod, mut run, mut scale, mut places } = self;
+        check_annotations(object, ANNOTATIONS);
+        scale.always_awake |= is_flagged(object, "force-activation");
+        scale.pause = is_flagged(object, "paused").then_some(Pause::Here);
+        if let Some(count) = count(annotation(object, "paused-replicas"), 0) {
+            (scale.pause, scale.max) = (Some(Pause::At(count)), scale.max.max(count));
+        }
+
+        let mut route = None;
+        for http in https {
+            run.port = run.port.or(http.port(cluster, pod.as_ref()));
+            http.add_to(&mut route, &run);
+            places.note(
+                "route",
+                http.spec.find("hosts").or(http.spec.find("rules")).or(Some(http.object.root)),
+            );
+        }
+        let mut rollout = RolloutPolicy::for_max(scale.max);
+        if let Some(target) = target.filter(|target| target.root.key == "Deployment") {
+            let deadline =
+                places.note("rollout.deadline", target.root.find("spec.progressDeadlineSeconds"));
+            // Helm charts write the largest integer for no deadline.
+            let seconds = deadline.and_then(|field| field.parse(values::positive));
+            rollout.deadline = seconds.map_or(Deadline::Unset, |it| {
+                values::duration(&it.to_string()).map_or(Deadline::Never, Deadline::After)
+            });
+            rollout.settle = places
+                .note("rollout.settle", target.root.find("spec.minReadySeconds"))
+                .and_then(|it| it.parse(values::seconds))
+                .unwrap_or(rollout.settle);
+            if target.root.str_at("spec.strategy.type") == Some("Recreate") {
+                rollout.surge = 0;
+            }
+        }
+        let route = route.filter(|route| !route.matches.is_empty());
+        let mut triggers = triggers;
+        if route.is_none() {
+            triggers.forget_http();
+        }
+        let workload = Workload {
+            id: object.id(),
+            kind: Kind::Service,
+            run: Arc::new(run),
+            route,
+            scale,
+            triggers: Vec::new(),
+            rollout,
+        };
+        Draft::new(Format::Keda, object.root, places, triggers, workload)
+    }
+}
+
+fn fallback<'a>(spec: Field<'a>, has_formula: bool, places: &mut Places<'a>) -> Option<Fallback> {
+    let field = places.note(
+        "scale.fallback",
+        section(spec, "fallback", &["failureThreshold", "replicas", "behavior"]),
+    )?;
+    let behaviors = [
+        ("static", Behavior::Static),
+        ("currentReplicas", Behavior::Current),
+        ("currentReplicasIfHigher", Behavior::CurrentIfHigher),
+        ("currentReplicasIfLower", Behavior::CurrentIfLower),
+        ("scalingModifiers", Behavior::Formula),
+    ];
+    let behavior = field.pick("behavior", one_of(&behaviors)).unwrap_or_default();
+    if behavior == Behavior::Formula && !has_formula {
+        field.find("behavior")?.invalid("it needs a formula in `advanced.scalingModifiers`");
+    }
+    let threshold = field.require("failureThreshold").and_then(|it| it.parse(values::natural));
+    let replicas = count(places.note("scale.fallback.replicas", field.require("replicas")), 0)?;
+    // A fallback to none would only wake a workload that nothing asks for.
+    let fallback = Fallback { after: threshold?.saturating_add(1), replicas, behavior };
+    (replicas > 0 || behavior != Behavior::Static).then_some(fallback)
+}
+
+fn composite<'a>(
+    modifiers: Field<'a>,
+    triggers: &Triggers<'a>,
+    restraint: Restraint,
+) -> Option<(Signal, TriggerPlace<'a>)> {
+    let [formula, target] = ["formula", "target"].map(|key| modifiers.require(key));
+    let activation = modifiers.pick("activationTarget", values::number).unwrap_or(0.0);
+    let is_share =
+        modifiers.pick("metricType", one_of(&[("AverageValue", false), ("Value", true)]));
+    let target = target.and_then(|field| field.parse(values::target));
+    let composite = Composite {
+        formula: triggers.formula(formula?)?,
+        rule: triggers::rule(target?, activation, is_share == Some(true)),
+        restraint,
+    };
+    Some((Signal::Formula(composite.into()), TriggerPlace::new(formula?, modifiers)))
+}
+
+/// `written` is what the ScaledObject has for each of [`SHARED`].
+fn compare(http: Http<'_>, written: [u64; 4], adoptee: &wakeline_core::Adoptee) {
+    let note = |field: Field<'_>, theirs: String| {
+        let message = format!("the ScaledObject has {theirs}, and it wins");
+        field.object(Objection::note("objects-disagree", "", message));
+    };
+    section(http.spec, "replicas", &["min", "max"]);
+    for ((key, path), theirs) in SHARED.into_iter().zip(written) {
+        if let Some(field) = http
+            .spec
+            .find(path)
+            .filter(|it| it.parse(values::natural).is_some_and(|ours| u64::from(ours) != theirs))
+        {
+            note(field, format!("{key} {theirs}"));
+        }
+    }
+    if let Some(target) =
+        http.target().filter(|target| pod::adoptee(*target).is_some_and(|it| it != *adoptee))
+    {
+        note(target, format!("the target {adoptee}"));
+    }
+    if !skips_scaling(http.object) {
+        let message = "KEDA's add-on would make a second ScaledObject from this; Wakeline makes one workload of the two";
+        let help = "for KEDA, add the annotation httpscaledobject.keda.sh/skip-scaledobject-creation: \"true\"";
+        http.object.root.object(Objection::note("keda-differs", "", message).help(help));
+    }
+}

@@ -1,0 +1,59 @@
+//! A cron expression or a time zone that is none. The readers find those of triggers.
+
+use wakeline_core::{Expression, Objection, Zone};
+
+use super::{Check, Lint, Severity};
+use crate::nomad::Job;
+use crate::triggers::owned;
+use crate::values;
+
+pub(super) const LINT: Lint = Lint {
+    code: "bad-schedule",
+    severity: Severity::Error,
+    harm: "A window with a bad cron expression or time zone never opens, and a periodic Nomad job with one is \
+        refused.",
+    bad: "workloads:
+  app:
+    run: {command: ./app}
+    triggers:
+      - {type: cron, timezone: Paris, start: 0 9 * *, end: 0 19 * * *, desiredReplicas: 1}",
+    good:
+        "workloads:
+  app:
+    run: {command: ./app}
+    triggers:
+      - {type: cron, timezone: Europe/Paris, start: 0 9 * * *, end: 0 19 * * *, desiredReplicas: 1}",
+    checks: &[Check::Job(check)],
+};
+
+/// Of the first five fields.
+const LARGEST: [u32; 5] = [59, 23, 31, 12, 7];
+
+fn check(job: &Job<'_>) {
+    let periodic = job
+        .block
+        .find("periodic")
+        .filter(|it| it.find("enabled").is_none_or(|it| it.parse(values::boolean) == Some(true)));
+    let Some(periodic) = periodic else { return };
+    if let Some(zone) =
+        periodic.find("time_zone").filter(|zone| !matches!(zone.as_str(), Some("" | "Local")))
+    {
+        zone.parse_as(LINT.code, owned::<Zone>);
+    }
+    for field in [periodic.list("cron"), periodic.list("crons")].concat() {
+        // Nomad has forms that Wakeline lacks: `@daily`, seconds and years.
+        let Some(text) = field.as_str().filter(|text| !text.is_empty() && !text.starts_with('@'))
+        else {
+            continue;
+        };
+        let fields: Vec<_> = text.split_whitespace().collect();
+        let is_out_of_range = |(field, largest): (&&str, u32)| {
+            field.parse().is_ok_and(|number: u32| number > largest)
+        };
+        if let (Err(problem), ..=5) = (owned::<Expression>(text), fields.len()) {
+            let objection = Objection::error(LINT.code, "", format!("`{}`: {problem}", field.key));
+            let is_refused = fields.len() < 5 || fields.iter().zip(LARGEST).any(is_out_of_range);
+            field.object(if is_refused { objection } else { objection.softened() });
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! A Nomad group's count that its own `scaling` block forbids.
+
+use wakeline_core::Objection;
+
+use super::{Check, Lint, Severity};
+use crate::nomad::{Group, Job, Merged};
+
+pub(super) const LINT: Lint = Lint {
+    code: "count-outside-scaling",
+    severity: Severity::Allowable,
+    harm: "Nomad refuses the job, even if the `scaling` block is disabled. With no `count`, it is the block's \
+        `min`.",
+    bad: r#"job "shop" {
+  group "web" {
+    count = 1
+    scaling {
+      min = 2
+      max = 8
+    }
+    task "app" { driver = "docker" }
+  }
+}"#,
+    good: r#"job "shop" {
+  group "web" {
+    scaling {
+      min = 2
+      max = 8
+    }
+    task "app" { driver = "docker" }
+  }
+}"#,
+    checks: &[Check::Group(check)],
+};
+
+fn check<'a>(job: &Job<'a>, group: &Group<'a>) {
+    let Some(block) = group.own("scaling") else { return };
+    block.require("max");
+    let scaling = Merged::of(block, [Some(block)]);
+    let (min, max) = (scaling.integer("min", 0), scaling.integer("max", i64::MAX));
+    if let Some(min) = min.filter(|min| min.value < 0) {
+        scaling.blame(&[min.field]).invalid("it must not be negative");
+    }
+    let Some(count) =
+        group.count().filter(|_| min.zip(max).is_none_or(|(min, max)| min.value <= max.value))
+    else {
+        return;
+    };
+    // Each region has a count of its own.
+    let is_regional = count == 0 && job.block.find("multiregion").is_some();
+    let message = match (min, max) {
+        (Some(min), _) if count < min.value && min.field.is_some() && !is_regional => {
+            format!("the count is {count}, below the scaling block's {min}")
+        }
+        (_, Some(max)) if count > max.value => {
+            format!("the count is {count}, above the scaling block's {max}")
+        }
+        _ => return,
+    };
+    scaling.blame(&[group.own("count")]).object(Objection::error(LINT.code, "", message));
+}

@@ -1,0 +1,115 @@
+//! The frame of a Nomad job.
+
+use std::collections::HashSet;
+
+use wakeline_core::Objection;
+
+use super::{Check, Lint, Severity};
+use crate::field::Field;
+use crate::nomad::{Group, Job, JobKind, Merged, Nanos, blocks, label};
+use crate::values;
+
+pub(super) const LINT: Lint = Lint {
+    code: "invalid-job",
+    severity: Severity::Allowable,
+    harm: "Nomad refuses a job with a space in its ID, no group, a group with no task, two of one name, two \
+        leaders, a task with no driver, a negative count or timeout, a check with no interval or timeout of \
+        at least 1s, or a block that its type does not have.",
+    bad: r#"job "shop" {
+  periodic { crons = ["@daily"] }
+  group "web" {
+    task "app" { driver = "docker" }
+  }
+}"#,
+    good: r#"job "shop" {
+  type = "batch"
+  periodic { crons = ["@daily"] }
+  group "web" {
+    task "app" { driver = "docker" }
+  }
+}"#,
+    checks: &[Check::Job(check), Check::Group(check_group)],
+};
+
+fn refuse(field: Field<'_>, message: impl std::fmt::Display) {
+    field.object(Objection::error(LINT.code, "", message));
+}
+
+fn check(job: &Job<'_>) {
+    if job.block.str_at("id").or(label(job.block)).is_some_and(|id| id.contains(' ')) {
+        refuse(job.block, "a job's ID has no spaces");
+    }
+    if job.groups.is_empty() {
+        refuse(job.block, "a job needs a group");
+    }
+    refuse_namesakes(job.groups.iter().map(|group| group.block), "group");
+    if matches!(job.kind, Some(JobKind::Service | JobKind::System)) {
+        for block in
+            ["periodic", "parameterized"].into_iter().filter_map(|kind| job.block.find(kind))
+        {
+            if !block.is_unknown()
+                && block.find("enabled").is_none_or(|it| it.parse(values::boolean) == Some(true))
+            {
+                refuse(block, format!("`{}` is only for batch and sysbatch jobs", block.key));
+            }
+        }
+    }
+}
+
+fn check_group<'a>(job: &Job<'a>, group: &Group<'a>) {
+    let at_count = group.own("count").unwrap_or(group.block);
+    match group.count() {
+        Some(..0) => refuse(at_count, "the count must not be negative"),
+        Some(2..) if job.kind == Some(JobKind::System) => {
+            refuse(at_count, "a system job's count is at most 1")
+        }
+        _ => {}
+    }
+    if group.block.is_unknown() {
+        return;
+    }
+    if group.tasks.is_empty() {
+        refuse(group.block, "a group needs a task");
+    }
+    refuse_namesakes(group.tasks.iter().copied(), "task");
+    let leaders = group
+        .tasks
+        .iter()
+        .filter_map(|task| task.find("leader"))
+        .filter(|it| it.parse(values::boolean) == Some(true));
+    leaders.skip(1).for_each(|second| refuse(second, "only one task of a group is its leader"));
+    for task in group.tasks.iter().filter(|task| !task.is_unknown()) {
+        if task.find("driver").is_none_or(|driver| driver.as_str() == Some("")) {
+            refuse(*task, "a task needs a driver");
+        }
+        let durations =
+            ["kill_timeout", "shutdown_delay"].into_iter().filter_map(|key| task.find(key));
+        durations
+            .filter(|it| Nanos::read(*it).is_some_and(|it| it < Nanos(0)))
+            .for_each(|it| refuse(it, format!("{} must not be negative", it.key)));
+        for variable in task.find("env").into_iter().flat_map(Field::children) {
+            variable.verbatim();
+        }
+    }
+    group.own("shutdown_delay").and_then(Nanos::read);
+    for block in group.services().flat_map(|service| blocks(service, "check")) {
+        let check = Merged::of(block, [Some(block)]);
+        let too_short = ["interval", "timeout"]
+            .into_iter()
+            .filter_map(|key| check.duration(key, 0))
+            .filter(|it| it.value < Nanos::seconds(1));
+        too_short.for_each(|it| {
+            refuse(
+                check.blame(&[it.field]),
+                format!("a check's {} must be set, to at least 1s", it.key),
+            )
+        });
+    }
+}
+
+fn refuse_namesakes<'a>(blocks: impl Iterator<Item = Field<'a>>, kind: &str) {
+    let mut names = HashSet::new();
+    for block in blocks.filter(|block| label(*block).is_some_and(|name| !names.insert(name))) {
+        refuse(block, format!("another {kind} has this name"));
+    }
+}

@@ -1,0 +1,58 @@
+//! Nomad's rules for `migrate`.
+
+use wakeline_core::Objection;
+
+use super::{Check, Lint, Severity};
+use crate::field::Field;
+use crate::nomad::{Group, Job, JobKind, Nanos};
+
+pub(super) const LINT: Lint = Lint {
+    code: "invalid-migrate",
+    severity: Severity::Allowable,
+    harm: "Nomad refuses the job. Only a service has `migrate`; nothing in it is negative; and \
+        `min_healthy_time` (10s) is at most `healthy_deadline` (5m).",
+    bad: r#"job "shop" {
+  migrate { min_healthy_time = "6m" }
+  group "web" {
+    task "app" { driver = "docker" }
+  }
+}"#,
+    good: r#"job "shop" {
+  migrate { min_healthy_time = "5m" }
+  group "web" {
+    task "app" { driver = "docker" }
+  }
+}"#,
+    checks: &[Check::Group(check)],
+};
+
+fn check<'a>(job: &Job<'a>, group: &Group<'a>) {
+    let migrate = job.inherited(group, "migrate");
+    let refuse = |at: &[Option<Field<'a>>], message: String| {
+        migrate.blame(at).object(Objection::error(LINT.code, "", message))
+    };
+    if job.kind.is_some_and(|kind| kind != JobKind::Service) && migrate.is_written() {
+        return refuse(&[], "`migrate` is only for service jobs".into());
+    }
+    let parallel = migrate.integer("max_parallel", 1);
+    let is_valid = |check| {
+        ["checks", "task_states"].contains(&check)
+            || (check.is_empty() && parallel.is_none_or(|it| it.value == 0))
+    };
+    if let Some(it) = migrate.word("health_check", "checks").filter(|it| !is_valid(it.value)) {
+        refuse(&[it.field], "health_check is checks or task_states".into());
+    }
+    if let Some(it) = parallel.filter(|it| it.value < 0) {
+        refuse(&[it.field], format!("{it} must not be negative"));
+    }
+    let (least, healthy) =
+        (migrate.duration("min_healthy_time", 10), migrate.duration("healthy_deadline", 300));
+    for it in [least, healthy].into_iter().flatten().filter(|it| it.value < Nanos(0)) {
+        refuse(&[it.field], format!("{it} must not be negative"));
+    }
+    if let Some((least, healthy)) =
+        least.zip(healthy).filter(|(least, healthy)| least.value > healthy.value)
+    {
+        refuse(&[least.field, healthy.field], format!("{least} must not be above {healthy}"));
+    }
+}

@@ -1,0 +1,85 @@
+//! Nomad's rules for `restart`.
+
+use wakeline_core::Objection;
+
+use super::{Check, Lint, Severity};
+use crate::field::Field;
+use crate::nomad::{Group, Job, JobKind, Merged, Nanos};
+
+pub(super) const LINT: Lint = Lint {
+    code: "invalid-restart",
+    severity: Severity::Allowable,
+    harm: "Nomad refuses a group whose `attempts`, each after its `delay` (15s), do not fit in the `interval` \
+        (30m, or 24h for batch jobs), whose interval is under 5s, or whose `mode` is `delay` with no \
+        attempts. It does not check a task's own block, so there this is a warning.",
+    bad: r#"job "shop" {
+  group "web" {
+    restart {
+      attempts = 10
+      interval = "1m"
+    }
+    task "app" { driver = "docker" }
+  }
+}"#,
+    good: r#"job "shop" {
+  group "web" {
+    restart {
+      attempts = 10
+      interval = "5m"
+    }
+    task "app" { driver = "docker" }
+  }
+}"#,
+    checks: &[Check::Group(check)],
+};
+
+fn check<'a>(job: &Job<'a>, group: &Group<'a>) {
+    let Some(kind) = job.kind else { return };
+    let of_group = problems(&Merged::of(group.block, [group.own("restart")]), kind);
+    for (field, message) in &of_group {
+        field.object(Objection::error(LINT.code, "", message));
+    }
+    // The API shows each task with a copy of its group's block.
+    for own in
+        group.tasks.iter().filter_map(|task| task.find("restart")).filter(|_| of_group.is_empty())
+    {
+        for (field, message) in problems(&Merged::of(own, [Some(own), group.own("restart")]), kind)
+        {
+            field.object(Objection::warning(LINT.code, "", message));
+        }
+    }
+}
+
+fn problems<'a>(restart: &Merged<'a>, kind: JobKind) -> Vec<(Field<'a>, String)> {
+    let (attempts, seconds) = match kind {
+        JobKind::Service | JobKind::System => (2, 1800),
+        JobKind::Batch | JobKind::SysBatch => (3, 86_400),
+    };
+    let (attempts, interval) =
+        (restart.integer("attempts", attempts), restart.duration("interval", seconds));
+    let mut problems = Vec::new();
+    let mut add = |at: &[Option<Field<'a>>], message| problems.push((restart.blame(at), message));
+    match restart.word("mode", "fail").map(|mode| (mode.value, mode.field)) {
+        None | Some(("fail", _)) => {}
+        Some(("delay", field)) if attempts.is_some_and(|it| it.value == 0) => {
+            add(&[field], "with no attempts, the mode must be fail".into())
+        }
+        Some(("delay", _)) => {}
+        Some((_, field)) => add(&[field], "the mode is fail or delay".into()),
+    }
+    match (attempts, restart.duration("delay", 15), interval) {
+        (.., Some(interval)) if interval.value < Nanos::seconds(5) => {
+            add(&[interval.field], format!("{interval} must be at least 5s"))
+        }
+        (Some(attempts), Some(delay), Some(interval))
+            if i128::from(attempts.value) * delay.value.0 > interval.value.0 =>
+        {
+            add(
+                &[attempts.field, delay.field, interval.field],
+                format!("{attempts} with {delay} do not fit in {interval}"),
+            );
+        }
+        _ => {}
+    }
+    problems
+}

@@ -1,0 +1,81 @@
+//! Nomad's rules for `update`.
+
+use wakeline_core::Objection;
+
+use super::{Check, Lint, Severity};
+use crate::field::Field;
+use crate::nomad::{Group, Job, JobKind, Nanos};
+
+pub(super) const LINT: Lint = Lint {
+    code: "invalid-update",
+    severity: Severity::Allowable,
+    harm: "Nomad refuses the job. The rules hold after a group has inherited from its job and the defaults are \
+        filled in: `min_healthy_time` (10s) is below `healthy_deadline` (5m), which is below \
+        `progress_deadline` (10m) unless that is 0; `stagger` is above 0; nothing is negative; \
+        `auto_promote` has a `canary`; and the job is a service or a system job.",
+    bad: r#"job "shop" {
+  update { healthy_deadline = "15m" }
+  group "web" {
+    task "app" { driver = "docker" }
+  }
+}"#,
+    good: r#"job "shop" {
+  update {
+    healthy_deadline  = "15m"
+    progress_deadline = "20m"
+  }
+  group "web" {
+    task "app" { driver = "docker" }
+  }
+}"#,
+    checks: &[Check::Group(check)],
+};
+
+fn check<'a>(job: &Job<'a>, group: &Group<'a>) {
+    let update = job.inherited(group, "update");
+    let refuse = |at: &[Option<Field<'a>>], message: String| {
+        update.blame(at).object(Objection::error(LINT.code, "", message))
+    };
+    if matches!(job.kind, Some(JobKind::Batch | JobKind::SysBatch)) && update.is_written() {
+        return refuse(&[], "`update` is only for service and system jobs".into());
+    }
+    if let Some(it) = update
+        .word("health_check", "checks")
+        .filter(|it| !["checks", "task_states", "manual"].contains(&it.value))
+    {
+        refuse(&[it.field], "health_check is one of checks, task_states and manual".into());
+    }
+    let canary = update.integer("canary", 0);
+    for it in
+        [update.integer("max_parallel", 1), canary].into_iter().flatten().filter(|it| it.value < 0)
+    {
+        refuse(&[it.field], format!("{it} must not be negative"));
+    }
+    update.flag("auto_revert", false);
+    if let Some((promote, canary)) = update
+        .flag("auto_promote", false)
+        .zip(canary)
+        .filter(|(it, canary)| it.value && canary.value == 0)
+    {
+        refuse(&[promote.field], format!("auto_promote needs a canary, but there is {canary}"));
+    }
+
+    let least = update.duration("min_healthy_time", 10);
+    let healthy = update.duration("healthy_deadline", 300);
+    let progress = update.duration("progress_deadline", 600);
+    for it in [least, progress].into_iter().flatten().filter(|it| it.value < Nanos(0)) {
+        refuse(&[it.field], format!("{it} must not be negative"));
+    }
+    for it in [healthy, update.duration("stagger", 30)]
+        .into_iter()
+        .flatten()
+        .filter(|it| it.value <= Nanos(0))
+    {
+        refuse(&[it.field], format!("{it} must be above 0"));
+    }
+    for (shorter, longer) in [least.zip(healthy), healthy.zip(progress)].into_iter().flatten() {
+        if longer.value > Nanos(0) && shorter.value >= longer.value {
+            refuse(&[shorter.field, longer.field], format!("{shorter} must be less than {longer}"));
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! Where KEDA itself would do something else with this file.
+
+use wakeline_core::{Behavior, Kind, Objection, Signal, Trigger, Workload};
+
+use super::{Check, Lint, Severity};
+use crate::draft::{Draft, Format};
+use crate::field::Field;
+
+pub(super) const LINT: Lint = Lint {
+    code: "keda-differs",
+    severity: Severity::Warning,
+    harm: "KEDA and Wakeline would not do the same with this file, mostly where KEDA stops what is at work. \
+        [The differences](formats.md#keda) are listed in full. It is a note, or a warning where KEDA would \
+        refuse the file.",
+    bad: "apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata: {name: shop}
+spec:
+  scaleTargetRef: {name: shop}
+  triggers:
+    - {type: redis, metadata: {address: 'redis:6379', listName: work}}
+    - {type: cpu, metricType: Utilization, metadata: {value: '60'}}",
+    good: "apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata: {name: shop}
+spec:
+  scaleTargetRef: {name: shop}
+  minReplicaCount: 1
+  triggers:
+    - {type: redis, metadata: {address: 'redis:6379', listName: work}}
+    - {type: cpu, metricType: Utilization, metadata: {value: '60'}}",
+    checks: &[Check::Workload(check)],
+};
+
+fn note(field: Field<'_>, message: &str) {
+    field.object(Objection::note(LINT.code, "", message));
+}
+
+fn check(draft: &Draft<'_>) {
+    let Some(spec) = draft.home.find("spec").filter(|_| draft.format == Format::Keda) else {
+        return;
+    };
+    for (trigger, place) in draft.triggers() {
+        let Signal::Cron { schedule, .. } = &trigger.signal else { continue };
+        let [start, end] =
+            [&schedule.start, &schedule.end].map(|it| String::from(it.clone()).ends_with(" * * *"));
+        if start != end {
+            note(
+                place.of("end"),
+                "starts and ends do not alternate: KEDA is open when the next end precedes the next start, Wakeline after a start until the first end",
+            );
+        }
+    }
+    match draft.workload.kind {
+        Kind::Service => check_service(draft, spec),
+        Kind::Job => check_job(draft, spec),
+    }
+}
+
+fn check_service(draft: &Draft<'_>, spec: Field<'_>) {
+    let Workload { scale, triggers, .. } = &draft.workload;
+    let count = |wanted: fn(&Signal) -> bool| {
+        triggers.iter().filter(|Trigger { signal, .. }| wanted(signal)).count()
+    };
+    let wakers = count(|signal| !matches!(signal, Signal::Resource { .. }))
+        + usize::from(draft.has_unread_triggers);
+    for (trigger, place) in draft.triggers().filter(|_| !scale.always_awake) {
+        match trigger.signal {
+            Signal::Resource { .. } if wakers > 0 => {
+                note(
+                    place.kind,
+                    "KEDA scales to zero when the other triggers are idle, however high this is; Wakeline stays awake while an instance is at the target",
+                );
+            }
+            Signal::Http { .. } if wakers > 1 && place.kind.as_str() == Some("external-push") => {
+                note(
+                    place.kind,
+                    "older releases of KEDA and its add-on stop what another trigger wants while there are no requests; in Wakeline no trigger lowers another's vote",
+                );
+            }
+            _ => {}
+        }
+    }
+    for item in spec
+        .list("triggers")
+        .into_iter()
+        .filter(|item| matches!(item.str_at("type"), Some("cpu" | "memory")))
+    {
+        let (field, message) = match (item.find("metadata.type"), item.find("metricType")) {
+            (Some(older), _) => (older, "KEDA has refused `type` in the metadata since 2.18"),
+            (None, None) => {
+                (item, "KEDA refuses this with no `metricType`; Wakeline takes Utilization")
+            }
+            (None, Some(_)) => continue,
+        };
+        field.object(
+            Objection::warning(LINT.code, "", message)
+                .help("write `metricType` beside the trigger's `type`"),
+        );
+    }
+
+    let polls = count(|signal| matches!(signal, Signal::Polled(_))) > 0;
+    if let Some((field, fallback)) = spec.find("fallback").zip(scale.fallback).filter(|_| polls)
+        && fallback.replicas < scale.max
+        && !matches!(fallback.behavior, Behavior::Current | Behavior::CurrentIfHigher)
+    {
+        note(
+            field,
+            "KEDA's fallback can lower the count; Wakeline never goes below a failing trigger's last good vote",
+        );
+    }
+    if let Some(idle) = spec.find("idleReplicaCount").filter(|_| scale.min > 0) {
+        note(idle, "in KEDA only 0 works here; Wakeline honours any count");
+    }
+    if let Some(formula) =
+        spec.find("advanced.scalingModifiers.formula").filter(|_| draft.workload.route.is_some())
+    {
+        note(formula, "in Wakeline, requests keep a vote of their own beside the formula");
+    }
+}
+
+fn check_job(draft: &Draft<'_>, spec: Field<'_>) {
+    let rollout = spec.find("rolloutStrategy").or(spec.find("rollout.strategy"));
+    if rollout.and_then(Field::as_str) != Some("gradual") {
+        let message = "KEDA deletes the running jobs whenever this object is edited; Wakeline lets them finish";
+        let objection = Objection::note(LINT.code, "", message)
+            .help("for KEDA, write `rollout: {strategy: gradual}`");
+        rollout.unwrap_or(draft.home).object(objection);
+    }
+    let written = spec.find("scalingStrategy.strategy");
+    for (trigger, place) in draft.triggers() {
+        let message = match (&trigger.signal, written.and_then(Field::as_str).unwrap_or("default"))
+        {
+            (Signal::Polled(it), "default") if !it.includes_in_progress => {
+                "this depth leaves out messages being worked on, so KEDA's default strategy makes a new message wait for a running job; Wakeline starts one for it"
+            }
+            (Signal::Polled(it), "accurate") if it.includes_in_progress => {
+                "this depth counts messages being worked on, so KEDA's accurate strategy starts a second job for them; Wakeline does not"
+            }
+            (Signal::Cron { .. }, _) => {
+                "KEDA starts a schedule's jobs on top of the minimum; Wakeline keeps the larger of the two running"
+            }
+            _ => continue,
+        };
+        note(place.kind, message);
+    }
+    if let Some(strategy) = written.filter(|it| matches!(it.as_str(), Some("custom" | "eager"))) {
+        note(
+            strategy,
+            "Wakeline starts one job for each target of messages that no job has taken, so it may start more or fewer than this strategy",
+        );
+    }
+    let combination = spec
+        .find("scalingStrategy.multipleScalersCalculation")
+        .filter(|it| it.as_str() != Some("max"));
+    if let Some(combination) = combination.filter(|_| spec.list("triggers").len() > 1) {
+        note(combination, "Wakeline starts as many jobs as the neediest trigger asks for");
+    }
+    if let Some(conditions) = spec.find("scalingStrategy.pendingPodConditions") {
+        note(
+            conditions,
+            "Wakeline takes a job to be pending until the depth falls on its account, whatever its pod's conditions",
+        );
+    }
+}

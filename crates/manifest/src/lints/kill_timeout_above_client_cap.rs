@@ -1,0 +1,46 @@
+//! A timeout that a Nomad client cuts short.
+
+use wakeline_core::Objection;
+
+use super::{Check, Lint, Severity};
+use crate::nomad::{Group, Job, Nanos, kill_timeout};
+
+pub(super) const LINT: Lint = Lint {
+    code: "kill-timeout-above-client-cap",
+    severity: Severity::Warning,
+    harm: "A Nomad client kills a task after its own `max_kill_timeout`, 30s by default, and says nothing. The \
+        job cannot tell what the clients have, so allow this once they are set.",
+    bad: r#"job "shop" {
+  group "web" {
+    task "app" {
+      driver = "docker"
+      kill_timeout = "2m"
+    }
+  }
+}"#,
+    good: r#"job "shop" {
+  group "web" {
+    task "app" {
+      driver = "docker"
+      # wakeline: allow kill-timeout-above-client-cap
+      kill_timeout = "2m"
+    }
+  }
+}"#,
+    checks: &[Check::Group(check)],
+};
+
+const CLIENT_CAP: Nanos = Nanos::seconds(30);
+
+fn check<'a>(_: &Job<'a>, group: &Group<'a>) {
+    for timeout in
+        group.tasks.iter().filter_map(|task| kill_timeout(*task)).filter(|it| it.value > CLIENT_CAP)
+    {
+        let message = format!(
+            "{timeout} is cut to {CLIENT_CAP} by a client with the default max_kill_timeout"
+        );
+        let objection = Objection::warning(LINT.code, "", message)
+            .help("raise max_kill_timeout on the clients");
+        timeout.field.unwrap_or(group.block).object(objection);
+    }
+}

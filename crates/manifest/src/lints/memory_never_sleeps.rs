@@ -1,0 +1,36 @@
+//! Memory as a sign of use, in a workload that is meant to sleep.
+
+use wakeline_core::{Objection, Resource, Signal};
+
+use super::{Check, Lint, Severity};
+use crate::draft::Draft;
+
+pub(super) const LINT: Lint = Lint {
+    code: "memory-never-sleeps",
+    severity: Severity::Warning,
+    harm: "An instance at its memory target keeps the workload awake, and few programs give memory back when \
+        they are idle. So one busy hour can keep it awake for ever.",
+    bad: "workloads:
+  app:
+    run: {command: ./app, memory: 256Mi}
+    scale: {max: 4}
+    triggers: [{type: memory, value: 60}]",
+    good: "workloads:
+  app:
+    run: {command: ./app}
+    scale: {max: 4}
+    triggers: [{type: cpu, value: 60}]",
+    checks: &[Check::Workload(check)],
+};
+
+fn check(draft: &Draft<'_>) {
+    let scale = &draft.workload.scale;
+    for (trigger, place) in draft.triggers().filter(|_| scale.min == 0 && !scale.always_awake) {
+        if let Signal::Resource { resource: Resource::Memory, .. } = trigger.signal {
+            let message =
+                "an idle instance that stays at this memory keeps the workload awake for ever";
+            let help = "scale on requests or cpu, or make sure that an idle instance uses less";
+            place.kind.object(Objection::warning(LINT.code, "", message).help(help));
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Bounds that leave no count.
+
+use wakeline_core::Objection;
+
+use super::{Check, Lint, Severity};
+use crate::draft::{Draft, Format};
+use crate::nomad::{Group, Job, Merged};
+
+pub(super) const LINT: Lint = Lint {
+    code: "min-above-max",
+    severity: Severity::Error,
+    harm: "No count satisfies both bounds. It is a warning for a ScaledJob, whose minimum KEDA lowers.",
+    bad: "workloads:
+  app:
+    run: {command: ./app}
+    scale: {min: 5, max: 3}",
+    good: "workloads:
+  app:
+    run: {command: ./app}
+    scale: {min: 3, max: 5}",
+    checks: &[Check::Workload(check), Check::Group(check_scaling)],
+};
+
+fn check(draft: &Draft<'_>) {
+    let (scale, max) = (&draft.workload.scale, draft.spelling("scale.max"));
+    for (key, count) in [("scale.min", scale.min), ("scale.wake", scale.wake)] {
+        if count > scale.max {
+            let default = if draft.format != Format::Native && draft.place("scale.max").is_none() {
+                " by default"
+            } else {
+                ""
+            };
+            let message =
+                format!("{} is {count}, but {max} is {}{default}", draft.spelling(key), scale.max);
+            draft.object(
+                Objection::error(LINT.code, key, message).help(format!("lower it, or raise {max}")),
+            );
+        }
+    }
+}
+
+fn check_scaling<'a>(_: &Job<'a>, group: &Group<'a>) {
+    let Some(block) = group.own("scaling") else { return };
+    let scaling = Merged::of(block, [Some(block)]);
+    if let (Some(min), Some(max)) = (scaling.integer("min", 0), scaling.integer("max", i64::MAX))
+        && min.value > max.value
+    {
+        let objection = Objection::error(LINT.code, "", format!("{min} is above {max}"));
+        scaling.blame(&[min.field, max.field]).object(objection);
+    }
+}

@@ -1,0 +1,90 @@
+//! A credential that is written out.
+
+use wakeline_core::Objection;
+
+use super::{Check, Lint, Severity};
+use crate::draft::Draft;
+use crate::field::Field;
+use crate::nomad::{Group, Job};
+
+pub(super) const LINT: Lint = Lint {
+    code: "password-in-clear-text",
+    severity: Severity::Warning,
+    harm: "Whoever can read the file, its history or the cluster's copy of it has the password. This looks at \
+        triggers and environment variables, by their names and for a password in a URL or a connection \
+        string.",
+    bad: "workloads:
+  app:
+    run: {command: ./app, env: {DB_PASSWORD: hunter2}}",
+    good: "workloads:
+  app:
+    run: {command: ./app, env: {DB_PASSWORD: {secret: db}}}",
+    checks: &[Check::Workload(check), Check::Group(check_nomad)],
+};
+
+/// What a name ends in, less its underscores and hyphens.
+const ENDINGS: [&str; 9] = [
+    "password",
+    "passwd",
+    "passphrase",
+    "secret",
+    "token",
+    "apikey",
+    "secretkey",
+    "secretaccesskey",
+    "privatekey",
+];
+/// Keys of a connection string.
+const PARTS: [&str; 4] = ["password=", "pwd=", "sharedaccesskey=", "accountkey="];
+
+fn check(draft: &Draft<'_>) {
+    draft.places.variables.iter().copied().for_each(look_at);
+    let native = draft.triggers().flat_map(|(_, place)| place.settings.children());
+    // Those of a type that Wakeline lacks are no less exposed.
+    let keda = draft
+        .home
+        .list("spec.triggers")
+        .into_iter()
+        .filter_map(|it| it.find("metadata"))
+        .flat_map(Field::children);
+    native.chain(keda).for_each(look_at);
+}
+
+fn check_nomad<'a>(_: &Job<'a>, group: &Group<'a>) {
+    let maps = group.tasks.iter().flat_map(|task| [task.find("env"), task.find("config.auth")]);
+    maps.flatten().flat_map(Field::children).for_each(look_at);
+}
+
+fn look_at(field: Field<'_>) {
+    let (Some(value), written) = (field.as_str().map(str::trim), field.as_written()) else {
+        return;
+    };
+    // It is made from a variable, or names a file or a place in a vault.
+    if ["${", "$(", "{{"].iter().any(|mark| written.contains(mark))
+        || !written.contains(value.lines().next().unwrap_or_default())
+    {
+        return;
+    }
+    let name = field.key.replace(['_', '-', '.'], "").to_lowercase();
+    let is_plain = value.len() < 2
+        || value.starts_with(['/', '$', '<'])
+        || wakeline_core::parse_boolean(value).is_some();
+    let by_name = !is_plain && ENDINGS.iter().any(|ending| name.ends_with(ending));
+    let user =
+        value.split_once("://").and_then(|(_, rest)| rest.split('/').next()?.rsplit_once('@'));
+    let in_url = user
+        .and_then(|(user, _)| user.split_once(':'))
+        .is_some_and(|(_, password)| !password.is_empty());
+    let in_string = value
+        .to_lowercase()
+        .split([';', ' ', '&', '?'])
+        .any(|part| PARTS.iter().any(|key| part.len() > key.len() && part.starts_with(key)));
+    if by_name || in_url || in_string {
+        let objection = Objection::warning(
+            LINT.code,
+            "",
+            format!("`{}` holds a credential in clear text", field.key),
+        );
+        field.object_to_key(objection.help("keep it in a secret, and name that here"));
+    }
+}

@@ -1,0 +1,75 @@
+//! What the readers find as they go.
+
+use super::Severity::{Allowable, Error, Note, Warning};
+use super::{Lint, Severity};
+
+#[rustfmt::skip]
+pub(super) const CODES: &[(&str, Severity, &str)] = &[
+    ("unreadable-file", Error, "It is missing, larger than 32 MiB, or neither UTF-8 nor UTF-16"),
+    ("empty-file", Error, "It has no document"),
+    ("unknown-format", Error, "It was named, and is in no format that Wakeline reads"),
+    ("syntax", Error, "It is not YAML, JSON or HCL. A tab, a no-break space and a Markdown fence are named"),
+    ("unrendered-template", Error, "It still has the `{{ }}` of Helm, or the `[[ ]]` of Nomad Pack"),
+    ("limit-exceeded", Error, "See [the limits](formats.md#limits)"),
+    ("duplicate-key", Error, "A key or a block is written twice"),
+    ("missing-key", Error, "A key is needed"),
+    ("invalid-value", Error, "A value is not of the right form"),
+    ("unknown-trigger", Error, "Neither Wakeline nor KEDA has a trigger of this type"),
+    ("unknown-variable", Error, "A Nomad job uses a `var.` or `local.` that it does not declare. A note for a `--var` that it does not declare"),
+    ("unset-variable", Warning, "A stack uses a variable that is not set. A note for a Nomad variable with no value"),
+    ("unresolved-reference", Allowable, "The files lack an object, a key, a variable or a metrics source that is named. To `check`, a missing object is a note"),
+    ("objects-disagree", Note, "An HTTPScaledObject says other than the ScaledObject that names it, which wins"),
+    ("job-fragment", Note, "The file has a `group` or a `task` with no `job` around it"),
+];
+
+pub(super) const UNKNOWN_KEY: Lint = Lint {
+    code: "unknown-key",
+    severity: Allowable,
+    harm: "A mistyped or misplaced key is a setting that does not apply. It is a warning where the other system \
+        would pass over it in silence: in a stack, and in a KEDA trigger's `metadata`.",
+    bad: "provider: {name: openfaas}
+functions:
+  resize:
+    image: resize:1
+    annotations: {com.openfaas.scale.min: 3}",
+    good: "provider: {name: openfaas}
+functions:
+  resize:
+    image: resize:1
+    labels: {com.openfaas.scale.min: 3}",
+    checks: &[],
+};
+
+pub(super) const UNSUPPORTED: Lint = Lint {
+    code: "unsupported",
+    severity: Allowable,
+    harm: "Wakeline cannot honour this trigger or field, so the workload would not behave as its file says. If it \
+        is allowed, the workload runs without it.",
+    bad: "provider: {name: openfaas}
+functions:
+  resize: {image: resize:1, labels: {com.openfaas.scale.type: my-rule}}",
+    good: "provider: {name: openfaas}
+functions:
+  resize: {image: resize:1, labels: {com.openfaas.scale.type: capacity}}",
+    checks: &[],
+};
+
+pub(super) const HCL1_SYNTAX: Lint = Lint {
+    code: "hcl1-syntax",
+    severity: Error,
+    harm: "Nomad has read only HCL2 since 1.9. That has no quoted or dotted names in a block, no commas after \
+        attributes, no attribute set twice, and no `=` after the name of a block.",
+    bad: r#"task "web" {
+  driver = "docker"
+  env {
+    "log.level" = "debug"
+  }
+}"#,
+    good: r#"task "web" {
+  driver = "docker"
+  env = {
+    "log.level" = "debug"
+  }
+}"#,
+    checks: &[],
+};

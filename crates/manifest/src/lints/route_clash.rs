@@ -1,0 +1,42 @@
+//! Two workloads for one host and path.
+
+use std::collections::HashMap;
+
+use wakeline_core::Objection;
+
+use super::{Check, Lint, Severity, Whole};
+use crate::draft::{Draft, Format};
+
+pub(super) const LINT: Lint = Lint {
+    code: "route-clash",
+    severity: Severity::Error,
+    harm: "Requests for that host and path would go to only one of the two. Nomad knows nothing of routes, so \
+        between its jobs this is a warning until they are run.",
+    bad: "workloads:
+  shop: {run: {command: ./shop}, route: {hosts: example.com}}
+  blog: {run: {command: ./blog}, route: {hosts: example.com}}",
+    good: "workloads:
+  shop: {run: {command: ./shop}, route: {hosts: example.com}}
+  blog: {run: {command: ./blog}, route: {hosts: example.com, paths: /blog}}",
+    checks: &[Check::Whole(check)],
+};
+
+fn check(whole: &Whole<'_, '_>) {
+    let mut owners = HashMap::new();
+    for draft in whole.drafts {
+        for claim @ (host, path) in draft.workload.route.iter().flat_map(|route| route.claims()) {
+            let first: &Draft<'_> = owners.entry(claim).or_insert(draft);
+            if first.workload.id != draft.workload.id {
+                let objection = Objection::route_clash(
+                    host,
+                    path,
+                    format!("{} at {}", first.workload.id, first.home.key_place()),
+                );
+                match draft.format {
+                    Format::Native => draft.home.object_to_key(objection),
+                    _ => draft.object(objection),
+                }
+            }
+        }
+    }
+}

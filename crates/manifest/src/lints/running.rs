@@ -1,0 +1,51 @@
+//! What stands in the way of running a workload here and now.
+
+use std::collections::HashSet;
+
+use wakeline_core::{Objection, Setting, Signal};
+
+use super::Severity::{Allowable, Error, Note, Warning};
+use super::{Severity, Whole};
+use crate::Purpose;
+
+#[rustfmt::skip]
+pub(super) const CODES: &[(&str, Severity, &str)] = &[
+    ("cannot-run", Error, "The engine cannot run an image, or adopt anything, and there is no `command`"),
+    ("runs-on-host", Note, "The process engine runs a container's `command` on this machine"),
+    ("left-out", Allowable, "A setting of Kubernetes, Nomad or OpenFaaS has no native equivalent. An error for those that a program can hardly do without, such as volumes and templates. `convert` reports it too"),
+    ("unknown-value", Allowable, "A value in a Nomad job is needed, and cannot be worked out offline. `convert` reports it too"),
+    ("missing-dir", Error, "`run.dir` is not a folder"),
+    ("bad-env-file", Error, "`run.envFile` cannot be read"),
+    ("missing-secret", Warning, "A secret is neither set nor in the files"),
+    ("kind-changed", Error, "A running service cannot become a job, nor the reverse"),
+];
+
+pub(super) fn check(whole: &Whole<'_, '_>) {
+    let given: HashSet<_> =
+        whole.secrets.iter().map(|secret| (&secret.namespace, &secret.name)).collect();
+    for draft in whole.drafts {
+        let Purpose::Run(runner) = draft.home.report().options.purpose else { return };
+        let workload = &draft.workload;
+        runner.objections(workload).into_iter().for_each(|objection| draft.object(objection));
+
+        let settings = workload.triggers.iter().filter_map(|trigger| match &trigger.signal {
+            Signal::Polled(polled) => Some(polled.settings.values()),
+            _ => None,
+        });
+        let of_triggers = settings
+            .flatten()
+            .filter_map(|it| if let Setting::Secret(name) = it { Some(name) } else { None });
+        let namespace = &workload.id.namespace;
+        for name in workload.run.secret_names().chain(of_triggers) {
+            // Only a warning, since a secret can be set only once Wakeline is up.
+            if !given.contains(&(namespace, name)) && !runner.has_secret(namespace, name) {
+                let message = format!("the secret {name} is not set in namespace {namespace}");
+                let help =
+                    format!("what needs it waits for `wakeline secret set {name} -n {namespace}`");
+                draft.object(
+                    Objection::warning("missing-secret", "run.secrets", message).help(help),
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Two objects that set one count.
+
+use std::collections::HashMap;
+
+use wakeline_core::Objection;
+
+use super::{Check, Lint, Severity, Whole};
+
+pub(super) const LINT: Lint = Lint {
+    code: "two-scalers",
+    severity: Severity::Error,
+    harm: "Each undoes what the other sets, and instances start and stop without end. That goes for a \
+        HorizontalPodAutoscaler too, and for the ScaledObject that an HTTPScaledObject makes. One object may \
+        have all the triggers: the largest vote wins.",
+    bad: "apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata: {name: queue}
+spec:
+  scaleTargetRef: {name: shop}
+  triggers: [{type: redis, metadata: {address: 'redis:6379', listName: work}}]
+---
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata: {name: daytime}
+spec:
+  scaleTargetRef: {name: shop}
+  triggers:
+    - {type: cron, metadata: {timezone: UTC, start: 0 9 * * *, end: 0 17 * * *, desiredReplicas: '2'}}",
+    good: "apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata: {name: shop}
+spec:
+  scaleTargetRef: {name: shop}
+  triggers:
+    - {type: redis, metadata: {address: 'redis:6379', listName: work}}
+    - {type: cron, metadata: {timezone: UTC, start: 0 9 * * *, end: 0 17 * * *, desiredReplicas: '2'}}",
+    checks: &[Check::Whole(check)],
+};
+
+const TRANSFER: &str = "scaledobject.keda.sh/transfer-hpa-ownership";
+
+fn check(whole: &Whole<'_, '_>) {
+    let foreign: HashMap<_, _> = whole
+        .cluster
+        .autoscalers()
+        .map(|(hpa, namespace, target)| ((namespace, target), hpa))
+        .collect();
+    let mut scalers = HashMap::new();
+    for draft in whole.drafts {
+        let (id, Some(target)) = (&draft.workload.id, &draft.workload.run.adopt) else { continue };
+        let takes_over =
+            draft.home.find("metadata.annotations").is_some_and(|it| it.get(TRANSFER).is_some());
+        let hpa = foreign.get(&(id.namespace.clone(), target.clone())).filter(|_| !takes_over);
+        let first = *scalers.entry((&id.namespace, target)).or_insert(draft);
+        let (other, name) = match hpa {
+            Some(hpa) => (*hpa, hpa.str_at("metadata.name").unwrap_or_default()),
+            // The same object twice has a finding of its own.
+            None if (&first.workload.id, first.home.key) == (id, draft.home.key) => continue,
+            None => (first.home, first.workload.id.name.as_str()),
+        };
+        let message =
+            format!("{} and {name} (at {}) both scale {target}", id.name, other.key_place());
+        let objection = Objection::error(LINT.code, "run.adopt", message);
+        draft.object(objection.help("keep one of them, with the triggers of both"));
+    }
+}

@@ -1,0 +1,413 @@
+//! Workloads as a native file, which reads back as the same workloads.
+
+use std::borrow::Cow;
+use std::fmt::{Display, Write};
+use std::time::Duration;
+
+use wakeline_core::{
+    Adjustment, Composite, Deadline, Human, Kind, Level, Limit, Match, Name, Pace, Pause, Polled,
+    Program, Rate, Resource, Restraint, RolloutPolicy, Route, Rule, Run, Scale, Setting, Signal,
+    Step, Trigger, Workload,
+};
+
+use super::scale::{BEHAVIORS, SELECTS};
+use crate::triggers::type_of;
+
+const WIDEST: usize = 100;
+
+enum Out {
+    Scalar(String),
+    List(Vec<Out>),
+    Map(Map),
+}
+
+#[derive(Default)]
+struct Map(Vec<(String, Out)>);
+
+/// Workloads of one name, in different namespaces, go in documents of their own.
+pub fn write<'w>(workloads: impl IntoIterator<Item = &'w Workload>) -> String {
+    let (mut file, mut names) = ("workloads:".to_owned(), std::collections::HashSet::new());
+    for workload in workloads {
+        if !names.insert(&workload.id.name) {
+            file.push_str("\n---\nworkloads:");
+            names = [&workload.id.name].into();
+        }
+        Map::default()
+            .with(workload.id.name.as_str(), self::workload(workload))
+            .write_block(2, &mut file);
+    }
+    file + if names.is_empty() { " {}\n" } else { "\n" }
+}
+
+fn workload(Workload { id, kind, run, route, scale, triggers, rollout }: &Workload) -> Map {
+    let is_job = *kind == Kind::Job;
+    let route = route.as_ref().map(|route| self::route(route, run).into());
+    Map::default()
+        .changed("namespace", &id.namespace, &Name::default_namespace(), text)
+        .maybe("kind", is_job.then(|| text("job")))
+        .with("run", self::run(run))
+        .maybe("route", route.or((!is_job).then(|| plain(false))))
+        .with("scale", self::scale(scale, is_job))
+        .with("triggers", list(triggers, |each| trigger(each, is_job).into()))
+        .with("rollout", self::rollout(rollout, scale.max))
+}
+
+fn run(run: &Run) -> Map {
+    let Run {
+        program,
+        image,
+        adopt,
+        dir,
+        env,
+        secret_env,
+        env_file,
+        port,
+        millicores,
+        memory_bytes,
+        secrets,
+        ready,
+        busy,
+        start_timeout,
+        stop_timeout,
+        timeout,
+    } = run;
+    let usual = Run::default();
+    let command = program.as_ref().map(|program| match program {
+        Program::Command(words) => list(words, text),
+        Program::Shell(line) => text(line),
+    });
+    let written = env.iter().map(|(name, value)| (name.clone(), text(value)));
+    let hidden = secret_env.iter().map(|(name, secret)| (name.clone(), one("secret", secret)));
+    Map::default()
+        .maybe("adopt", adopt.as_ref().map(text))
+        .maybe("image", image.as_ref().map(text))
+        .maybe("command", command)
+        .changed("dir", dir, &usual.dir, |dir| text(dir.display()))
+        .with("env", Map(written.chain(hidden).collect()))
+        .maybe("envFile", env_file.as_ref().map(|path| text(path.display())))
+        .maybe("port", port.map(plain))
+        .changed("cpu", *millicores, usual.millicores, |millis| {
+            amount(Resource::Cpu, millis.get().into())
+        })
+        .maybe("memory", memory_bytes.map(|bytes| amount(Resource::Memory, bytes.get())))
+        .with("secrets", list(secrets, text))
+        .maybe("ready", ready.as_ref().map(text))
+        .maybe("busy", busy.as_ref().map(text))
+        .changed("startTimeout", *start_timeout, usual.start_timeout, duration)
+        .changed("stopTimeout", *stop_timeout, usual.stop_timeout, duration)
+        .maybe("timeout", timeout.map(duration))
+}
+
+fn route(Route { matches, max_in_flight, hold, drain_timeout }: &Route, run: &Run) -> Map {
+    let usual = Route::new(wakeline_core::HostPattern::Any, run);
+    let mut matches = matches.iter().map(|Match { hosts, paths }| {
+        Map::default().with("hosts", list(hosts, text)).changed(
+            "paths",
+            paths,
+            &usual.matches[0].paths,
+            |paths| list(paths, text),
+        )
+    });
+    let hold = Map::default()
+        .changed("timeout", hold.timeout, usual.hold.timeout, duration)
+        .changed("max", hold.max, usual.hold.max, plain);
+    matches
+        .next()
+        .unwrap_or_default()
+        .with("also", list(matches, Out::Map))
+        .maybe("maxInFlight", max_in_flight.map(plain))
+        .with("hold", hold)
+        .changed("drainTimeout", *drain_timeout, usual.drain_timeout, duration)
+}
+
+fn scale(scale: &Scale, is_job: bool) -> Map {
+    let Scale {
+        min,
+        wake,
+        max,
+        initial,
+        pause,
+        always_awake,
+        idle,
+        initial_idle,
+        up_window,
+        down_window,
+        up,
+        down,
+        poll,
+        claim_timeout,
+        fallback,
+    } = scale;
+    let usual = Scale::default();
+    let fallback = fallback.map(|fallback| {
+        let counts = Map::default()
+            .with("after", plain(fallback.after))
+            .with("replicas", plain(fallback.replicas));
+        counts.changed("behavior", fallback.behavior, Default::default(), |it| word(BEHAVIORS, it))
+    });
+    let map = Map::default()
+        .with("min", plain(min))
+        .changed("wake", *wake, usual.wake, plain)
+        .with("max", plain(max))
+        .maybe("initial", initial.map(plain));
+    let map = match pause {
+        Some(Pause::Here) => map.with("paused", plain(true)),
+        Some(Pause::At(count)) => map.with("pausedReplicas", plain(count)),
+        None => map,
+    };
+    let sleeps = !is_job && !always_awake && *min == 0;
+    map.changed("alwaysAwake", *always_awake, false, plain)
+        .maybe("idle", (sleeps || *idle != usual.idle).then(|| duration(*idle)))
+        .changed("initialIdle", *initial_idle, usual.initial_idle, duration)
+        .changed("upWindow", *up_window, usual.up_window, duration)
+        .changed("downWindow", *down_window, usual.down_window, duration)
+        .maybe("up", up.as_deref().map(pace))
+        .maybe("down", down.as_deref().map(pace))
+        .changed("poll", *poll, usual.poll, duration)
+        .changed("claimTimeout", *claim_timeout, usual.claim_timeout, duration)
+        .maybe("fallback", fallback)
+}
+
+fn pace(Pace { limits, select, cooldown }: &Pace) -> Map {
+    let limit = |Limit { step, per }: &Limit| {
+        let (key, size) = match step {
+            Step::Instances(instances) => ("instances", instances),
+            Step::Percent(percent) => ("percent", percent),
+        };
+        Map::default().with(key, plain(size)).with("per", duration(*per)).into()
+    };
+    Map::default()
+        .with("limits", list(limits, limit))
+        .changed("select", *select, Default::default(), |select| word(SELECTS, select))
+        .changed("cooldown", *cooldown, Duration::ZERO, duration)
+}
+
+fn trigger(Trigger { name, signal }: &Trigger, is_job: bool) -> Map {
+    let kind = type_of(signal);
+    let map = Map::default().with("type", text(kind)).changed("name", name.as_str(), kind, text);
+    match signal {
+        Signal::Http { concurrency, rate } => map
+            .maybe("concurrency", concurrency.map(plain))
+            .maybe("rate", rate.map(|rate| plain(rate.target)))
+            .maybe(
+                "window",
+                rate.map(|rate| rate.window).filter(|it| *it != Rate::DEFAULT_WINDOW).map(duration),
+            ),
+        Signal::Steps { above, add, every } => {
+            map.with("above", plain(above)).with("add", plain(add)).with("every", duration(*every))
+        }
+        Signal::Cron { schedule, replicas } => map
+            .with("timezone", text(String::from(schedule.zone.clone())))
+            .with("start", text(String::from(schedule.start.clone())))
+            .with("end", text(String::from(schedule.end.clone())))
+            .with("desiredReplicas", plain(replicas)),
+        Signal::Resource { target: Level::Percent(percent), .. } => {
+            map.with("value", plain(percent))
+        }
+        Signal::Resource { resource, target: Level::Amount(size) } => {
+            map.with("averageValue", amount(*resource, size.get()))
+        }
+        Signal::Formula(composite) => {
+            let Composite { formula, rule, restraint } = &**composite;
+            let mut map = map.with("formula", text(formula.as_str()));
+            if let Rule::PerInstance { target, activation } | Rule::Ratio { target, activation } =
+                *rule
+            {
+                map = map.with("target", plain(target)).changed(
+                    "activationTarget",
+                    activation,
+                    0.0,
+                    plain,
+                );
+            }
+            judged(map, rule, restraint)
+        }
+        Signal::Polled(polled) => {
+            let Polled { settings, rule, restraint, includes_in_progress, .. } = &**polled;
+            let map = settings.iter().fold(map, |map, (key, setting)| match setting {
+                Setting::Text(value) => map.with(key, text(value)),
+                Setting::Secret(name) => map.with(key, one("secret", name)),
+                Setting::Variable(name) => map.with(key, one("env", name)),
+            });
+            judged(map, rule, restraint)
+                .maybe("includesInProgress", is_job.then(|| plain(includes_in_progress)))
+        }
+    }
+}
+
+fn judged(map: Map, rule: &Rule, restraint: &Restraint) -> Map {
+    let Restraint { tolerance_up: up, tolerance_down: down, max_rise, max_fall, group } = restraint;
+    let map = match rule {
+        Rule::PerInstance { .. } => map,
+        Rule::Ratio { .. } => map.with("metricType", text("Value")),
+        Rule::Exact => map.with("rule", text("exact")),
+        Rule::Threshold(threshold) => {
+            let (key, change) = match threshold.adjustment {
+                Adjustment::Add(delta) => ("add", plain(delta)),
+                Adjustment::AddPercent(percent) => ("addPercent", plain(percent)),
+                Adjustment::Set(count) => ("set", plain(count)),
+            };
+            let bounds = Map::default()
+                .maybe("atLeast", threshold.at_least.map(plain))
+                .maybe("below", threshold.below.map(plain))
+                .changed("readings", threshold.readings, 1, plain);
+            map.with("rule", bounds.with(key, change))
+        }
+    };
+    let map = match up == down {
+        true => map.changed("tolerance", *up, 0.0, plain),
+        false => {
+            map.with("tolerance", Map::default().with("up", plain(up)).with("down", plain(down)))
+        }
+    };
+    map.maybe("maxRise", max_rise.map(plain))
+        .maybe("maxFall", max_fall.map(plain))
+        .maybe("group", group.as_ref().map(text))
+}
+
+fn rollout(RolloutPolicy { surge, settle, deadline }: &RolloutPolicy, max: u32) -> Map {
+    let usual = RolloutPolicy::for_max(max);
+    let deadline = match *deadline {
+        Deadline::Unset => None,
+        Deadline::Never => Some(plain(0)),
+        Deadline::After(limit) => Some(duration(limit)),
+    };
+    Map::default()
+        .changed("surge", *surge, usual.surge, plain)
+        .changed("settle", *settle, usual.settle, duration)
+        .maybe("deadline", deadline)
+}
+
+fn plain(value: impl Display) -> Out {
+    Out::Scalar(value.to_string())
+}
+
+fn text(value: impl Display) -> Out {
+    Out::Scalar(quoted(&value.to_string()).into_owned())
+}
+
+fn one(key: &str, value: impl Display) -> Out {
+    Map::default().with(key, text(value)).into()
+}
+
+fn list<T>(items: impl IntoIterator<Item = T>, each: impl Fn(T) -> Out) -> Out {
+    Out::List(items.into_iter().map(each).collect())
+}
+
+fn word<T: PartialEq>(words: &[(&str, T)], value: T) -> Out {
+    text(words.iter().find(|(_, known)| *known == value).map_or("", |(word, _)| word))
+}
+
+fn duration(duration: Duration) -> Out {
+    if duration.subsec_micros().is_multiple_of(1000) {
+        plain(Human(duration))
+    } else {
+        plain(duration.as_secs_f64())
+    }
+}
+
+fn amount(resource: Resource, size: u64) -> Out {
+    let units: &[_] = match resource {
+        Resource::Cpu => &[("", 1000), ("m", 1)],
+        Resource::Memory => &[
+            ("Gi", 1 << 30),
+            ("G", 1_000_000_000),
+            ("Mi", 1 << 20),
+            ("M", 1_000_000),
+            ("Ki", 1 << 10),
+        ],
+    };
+    let (unit, worth) =
+        units.iter().find(|(_, worth)| size.is_multiple_of(*worth)).unwrap_or(&("", 1));
+    plain(format!("{}{unit}", size / worth))
+}
+
+/// Bare only where every YAML reader would take it for text.
+fn quoted(text: &str) -> Cow<'_, str> {
+    let is_bare = text.starts_with(|c: char| c.is_ascii_alphabetic() || "/_$".contains(c))
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "/._$-:@".contains(c))
+        && !text.ends_with(':')
+        && !text.eq_ignore_ascii_case("null")
+        && wakeline_core::parse_boolean(text).is_none();
+    if is_bare {
+        return text.into();
+    }
+    let mut quoted = String::from('"');
+    for c in text.chars() {
+        let _ = match c {
+            '"' | '\\' => write!(quoted, "\\{c}"),
+            '\n' => write!(quoted, "\\n"),
+            _ if c.is_control() || "\u{2028}\u{2029}\u{feff}\u{fffe}\u{ffff}".contains(c) => {
+                write!(quoted, "\\u{:04x}", u32::from(c))
+            }
+            _ => write!(quoted, "{c}"),
+        };
+    }
+    (quoted + "\"").into()
+}
+
+impl From<Map> for Out {
+    fn from(map: Map) -> Self {
+        Self::Map(map)
+    }
+}
+
+impl Map {
+    /// An empty list or map is left out.
+    fn with(mut self, key: &str, value: impl Into<Out>) -> Self {
+        match value.into() {
+            Out::List(items) if items.is_empty() => {}
+            Out::Map(Self(entries)) if entries.is_empty() => {}
+            value => self.0.push((key.to_owned(), value)),
+        }
+        self
+    }
+
+    fn maybe(self, key: &str, value: Option<impl Into<Out>>) -> Self {
+        value.into_iter().fold(self, |map, value| map.with(key, value))
+    }
+
+    fn changed<T: PartialEq>(
+        self,
+        key: &str,
+        value: T,
+        usual: T,
+        show: impl FnOnce(T) -> Out,
+    ) -> Self {
+        self.maybe(key, (value != usual).then(|| show(value)))
+    }
+
+    /// A workload's own keys are always spread out. Below them, what fits on a line gets one.
+    fn write_block(&self, indent: usize, file: &mut String) {
+        for (key, value) in &self.0 {
+            let (key, flow) = (quoted(key), value.flow());
+            let _ = write!(file, "\n{:indent$}{key}:", "");
+            let fits = indent > 4 && indent + key.len() + flow.len() < WIDEST;
+            match value {
+                Out::Map(map) if !fits => map.write_block(indent + 2, file),
+                Out::List(items) if !fits => {
+                    file.extend(
+                        items.iter().map(|item| format!("\n{:indent$}  - {}", "", item.flow())),
+                    );
+                }
+                _ => file.extend([" ", &flow]),
+            }
+        }
+    }
+}
+
+impl Out {
+    fn flow(&self) -> String {
+        match self {
+            Self::Scalar(text) => text.clone(),
+            Self::List(items) => {
+                format!("[{}]", items.iter().map(Self::flow).collect::<Vec<_>>().join(", "))
+            }
+            Self::Map(Map(entries)) => {
+                let pairs =
+                    entries.iter().map(|(key, value)| format!("{}: {}", quoted(key), value.flow()));
+                format!("{{{}}}", pairs.collect::<Vec<_>>().join(", "))
+            }
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! A job as Nomad sees it: with what groups inherit, and with the defaults.
+
+use std::fmt;
+use std::time::Duration;
+
+use wakeline_core::{Human, split_number};
+
+use super::LABEL;
+use crate::field::Field;
+use crate::values::{self, one_of};
+
+pub(crate) struct Job<'a> {
+    /// For a piece of a job, the file.
+    pub(crate) block: Field<'a>,
+    /// `None` if it is not known.
+    pub(crate) kind: Option<JobKind>,
+    pub(crate) is_piece: bool,
+    pub(crate) groups: Vec<Group<'a>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum JobKind {
+    Service,
+    System,
+    Batch,
+    SysBatch,
+}
+
+pub(crate) struct Group<'a> {
+    /// For a task that stands right in the job, and so makes a group of its own, that task.
+    pub(crate) block: Field<'a>,
+    pub(crate) tasks: Vec<Field<'a>>,
+}
+
+/// One type of block as it applies to a group or a task.
+pub(crate) struct Merged<'a> {
+    /// The innermost first.
+    layers: Vec<Field<'a>>,
+    /// Whether there may be a further layer that is not in the file.
+    is_open: bool,
+    owner: Field<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Setting<'a, T> {
+    pub(crate) key: &'static str,
+    pub(crate) value: T,
+    /// `None` for a default.
+    pub(crate) field: Option<Field<'a>>,
+}
+
+/// Nomad's durations may be negative.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Nanos(pub(crate) i128);
+
+pub(crate) fn blocks<'a>(parent: Field<'a>, kind: &'static str) -> impl Iterator<Item = Field<'a>> {
+    parent.children().filter(move |child| child.key == kind)
+}
+
+pub(crate) fn label(block: Field<'_>) -> Option<&str> {
+    block.get(LABEL)?.as_str()
+}
+
+impl<'a> Job<'a> {
+    pub(crate) fn all(file: Field<'a>) -> Vec<Self> {
+        let file = file.foreign();
+        let pieces = blocks(file, "group").chain(blocks(file, "task")).next();
+        let jobs: Vec<_> = blocks(file, "job").map(|block| Self::new(block, false)).collect();
+        match pieces {
+            Some(piece) if jobs.is_empty() => {
+                let message = "this is a piece of a job, so what it would inherit is not checked";
+                piece.object_to_key(wakeline_core::Objection::note("job-fragment", "", message));
+                return vec![Self::new(file, true)];
+            }
+            Some(piece) => piece.object_to_key(wakeline_core::Objection::error(
+                "unknown-key",
+                "",
+                format!("`{}` belongs under `job`", piece.key),
+            )),
+            None => {}
+        }
+        jobs
+    }
+
+    fn new(block: Field<'a>, is_piece: bool) -> Self {
+        let kinds = [
+            ("service", JobKind::Service),
+            ("system", JobKind::System),
+            ("batch", JobKind::Batch),
+            ("sysbatch", JobKind::SysBatch),
+        ];
+        let written = block.find("type").filter(|field| field.as_str() != Some(""));
+        let kind = written
+            .map_or((!is_piece).then_some(JobKind::Service), |field| field.parse(one_of(&kinds)));
+        let alone = blocks(block, "task").map(|task| Group { block: task, tasks: vec![task] });
+        let groups = blocks(block, "group")
+            .map(|block| Group { block, tasks: blocks(block, "task").collect() });
+        Self { block, kind, is_piece, groups: alone.chain(groups).collect() }
+    }
+
+    /// `update`, `migrate` or `reschedule`.
+    pub(crate) fn inherited(&self, group: &Group<'a>, kind: &str) -> Merged<'a> {
+        // The API shows a job with no `update` as having one that is all zeros.
+        let is_blank = |block: &Field<'_>| {
+            ["stagger", "healthy_deadline"].iter().all(|key| block.str_at(key) == Some("0"))
+        };
+        let layers = [group.own(kind), self.block.find(kind).filter(|block| !is_blank(block))];
+        Merged {
+            layers: layers.into_iter().flatten().collect(),
+            is_open: self.is_piece,
+            owner: group.block,
+        }
+    }
+}
+
+impl<'a> Group<'a> {
+    pub(crate) fn own(&self, key: &str) -> Option<Field<'a>> {
+        self.block.find(key).filter(|_| self.block.key == "group")
+    }
+
+    /// Its own, and its tasks'.
+    pub(crate) fn services(&self) -> impl Iterator<Item = Field<'a>> {
+        let own = Some(self.block).filter(|block| block.key == "group");
+        own.into_iter()
+            .chain(self.tasks.iter().copied())
+            .flat_map(|parent| blocks(parent, "service"))
+    }
+
+    /// `None` if it is not known.
+    pub(crate) fn count(&self) -> Option<i64> {
+        let least = self.own("scaling").and_then(|scaling| {
+            if scaling.is_unknown() { Some(scaling) } else { scaling.find("min") }
+        });
+        self.own("count").or(least).map_or(Some(1), |field| field.parse(values::integer))
+    }
+}
+
+impl<'a> Merged<'a> {
+    pub(crate) fn of(
+        owner: Field<'a>,
+        layers: impl IntoIterator<Item = Option<Field<'a>>>,
+    ) -> Self {
+        Self { layers: layers.into_iter().flatten().collect(), is_open: false, owner }
+    }
+
+    /// `None` if it is not known, or has been reported as invalid.
+    pub(crate) fn get<T>(
+        &self,
+        key: &'static str,
+        default: T,
+        read: impl FnOnce(Field<'a>) -> Option<T>,
+    ) -> Option<Setting<'a, T>> {
+        let written = self
+            .layers
+            .iter()
+            .find_map(|layer| if layer.is_unknown() { Some(*layer) } else { layer.find(key) });
+        match written {
+            Some(field) => Some(Setting { key, value: read(field)?, field: Some(field) }),
+            None => (!self.is_open).then_some(Setting { key, value: default, field: None }),
+        }
+    }
+
+    pub(crate) fn duration(
+        &self,
+        key: &'static str,
+        default_seconds: i128,
+    ) -> Option<Setting<'a, Nanos>> {
+        self.get(key, Nanos::seconds(default_seconds), Nanos::read)
+    }
+
+    pub(crate) fn integer(&self, key: &'static str, default: i64) -> Option<Setting<'a, i64>> {
+        self.get(key, default, |field| field.parse(values::integer))
+    }
+
+    pub(crate) fn flag(&self, key: &'static str, default: bool) -> Option<Setting<'a, bool>> {
+        self.get(key, default, |field| field.parse(values::boolean))
+    }
+
+    pub(crate) fn word(&self, key: &'static str, default: &'a str) -> Option<Setting<'a, &'a str>> {
+        self.get(key, default, Field::text)
+    }
+
+    pub(crate) fn is_written(&self) -> bool {
+        self.layers.iter().any(|layer| !layer.is_unknown())
+    }
+
+    /// The first of `candidates` that is written, or else the block.
+    pub(crate) fn blame(&self, candidates: &[Option<Field<'a>>]) -> Field<'a> {
+        candidates.iter().flatten().chain(&self.layers).next().copied().unwrap_or(self.owner)
+    }
+}
+
+impl Nanos {
+    pub(crate) const fn seconds(seconds: i128) -> Self {
+        Self(seconds * 1_000_000_000)
+    }
+
+    /// Go's syntax in a string. A bare number is nanoseconds.
+    pub(crate) fn read(field: Field<'_>) -> Option<Self> {
+        const EXPECTED: &str = "expected a duration with units, such as \"90s\" or \"1h30m\"; there is no unit for days";
+        field.parse(|text| {
+            let is_quoted =
+                field.as_written().starts_with('"') && !field.as_written().contains("${");
+            if let Some(nanos) =
+                values::integer(text).ok().filter(|nanos| !is_quoted || *nanos == 0)
+            {
+                return Ok(Self(nanos.into()));
+            }
+            let (sign, mut rest) = text
+                .strip_prefix('-')
+                .map_or((1.0, text.strip_prefix('+').unwrap_or(text)), |rest| (-1.0, rest));
+            let (mut nanos, mut has_begun) = (0.0, false);
+            while !std::mem::replace(&mut has_begun, true) || !rest.is_empty() {
+                let (number, after) = split_number(rest).ok_or(EXPECTED)?;
+                let units = [
+                    ("ns", 1.0),
+                    ("us", 1e3),
+                    ("µs", 1e3),
+                    ("μs", 1e3),
+                    ("ms", 1e6),
+                    ("s", 1e9),
+                    ("m", 6e10),
+                    ("h", 3.6e12),
+                ];
+                let (after, worth) = units
+                    .iter()
+                    .find_map(|(unit, worth)| Some((after.strip_prefix(unit)?, worth)))
+                    .ok_or(EXPECTED)?;
+                (nanos, rest) = (nanos + number * worth, after);
+            }
+            (nanos < i64::MAX as f64).then(|| Self((sign * nanos).round() as i128)).ok_or(EXPECTED)
+        })
+    }
+
+    /// Within what the native file can say.
+    pub(crate) fn to_duration(self) -> Duration {
+        Duration::from_micros((self.0 / 1000).clamp(0, Self::seconds(366 * 86_400).0 / 1000) as u64)
+    }
+}
+
+impl fmt::Display for Nanos {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match u64::try_from(self.0.abs()).map(Duration::from_nanos) {
+            Ok(size) if size.is_zero() || size.as_millis() > 0 => {
+                write!(f, "{}{}", if self.0 < 0 { "-" } else { "" }, Human(size))
+            }
+            _ => write!(f, "{}ns", self.0),
+        }
+    }
+}
+
+impl<T: fmt::Display> fmt::Display for Setting<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} ({}{})",
+            self.key,
+            self.value,
+            if self.field.is_some() { "" } else { " by default" }
+        )
+    }
+}

@@ -1,0 +1,287 @@
+//! nomad-autoscaler's policies.
+
+use std::num::NonZeroU64;
+use std::time::Duration;
+
+use wakeline_core::{
+    Adjustment, Level, Objection, Pace, Pause, Resource, Restraint, Rule, Scale, Schedule, Setting,
+    Settings, Signal, Threshold,
+};
+
+use super::LABEL;
+use super::job::{Nanos, blocks, label};
+use crate::field::{Field, Keys};
+use crate::triggers::{self, TriggerPlace, Triggers};
+use crate::values;
+
+const EVALUATION_INTERVAL: Duration = Duration::from_secs(10);
+const COOLDOWN: Duration = Duration::from_mins(5);
+const TOLERANCE: f64 = 0.01;
+/// How many points of a query, a second apart, must lie within a threshold's bounds.
+const POINTS: u32 = 5;
+const OWN_SOURCE: &str = "nomad-apm";
+
+/// `agents` are the autoscaler's configurations, which alone say where a source is.
+pub(super) fn read<'a>(
+    policy: Field<'a>,
+    agents: &[Field<'a>],
+    scale: &mut Scale,
+    triggers: &mut Triggers<'a>,
+) {
+    let known = &[
+        "evaluation_interval",
+        "cooldown",
+        "cooldown_on_scale_up",
+        "on_check_error",
+        "check",
+        "target",
+    ];
+    let policy = policy.with_keys(Keys { unsupported: &["schedule"], ..Keys::only(known) });
+    let duration = |key| {
+        policy.find(key).and_then(Nanos::read).map(Nanos::to_duration).filter(|it| !it.is_zero())
+    };
+    scale.poll = duration("evaluation_interval")
+        .unwrap_or(EVALUATION_INTERVAL)
+        .max(Duration::from_millis(50));
+    let after_fall = duration("cooldown").unwrap_or(COOLDOWN);
+    let after_rise = duration("cooldown_on_scale_up").unwrap_or(after_fall);
+    [scale.up, scale.down] =
+        [after_rise, after_fall].map(|cooldown| Pace { cooldown, ..Pace::default() }.unless_free());
+    scale.down_window = Duration::ZERO;
+    for target in blocks(policy, "target") {
+        if label(target).is_some_and(|name| name != "nomad-target") {
+            target.cannot_honour("unsupported", "Wakeline scales only the group itself");
+        } else if target.pick("dry-run", values::boolean) == Some(true) {
+            scale.pause = Some(Pause::Here);
+        }
+    }
+
+    for check in triggers.bounded(blocks(policy, "check").collect()) {
+        let known = &[
+            LABEL,
+            "source",
+            "query",
+            "query_window",
+            "query_window_offset",
+            "group",
+            "on_error",
+            "strategy",
+            "schedule",
+        ];
+        let check = check.with_keys(Keys::only(known));
+        let name = check
+            .get(LABEL)
+            .and_then(|field| triggers.claim_name(field, values::nearest_label(field.text()?)));
+        let Some(strategy) = check.require("strategy") else {
+            triggers.add(name, None);
+            continue;
+        };
+        let signal = match (label(strategy), check.find("schedule")) {
+            (Some("fixed-value"), schedule) => {
+                let count = strategy
+                    .with_keys(Keys::only(&[LABEL, "value"]))
+                    .require("value")
+                    .and_then(|it| it.parse(values::count));
+                match (count, schedule) {
+                    (Some(0), _) => continue,
+                    (Some(count), None) => {
+                        scale.min = scale.min.max(count.min(scale.max));
+                        continue;
+                    }
+                    (count, schedule) => {
+                        count.zip(schedule).and_then(|(count, schedule)| window(schedule, count))
+                    }
+                }
+            }
+            (_, Some(schedule)) => unsupported(
+                schedule,
+                "a `schedule` is supported only with the strategy fixed-value",
+            ),
+            (_, None) => match check.find("source").map_or(Some(OWN_SOURCE), Field::text) {
+                Some(OWN_SOURCE) => resource(check, strategy),
+                source => {
+                    source.and_then(|source| query(check, strategy, source, agents, scale.poll))
+                }
+            },
+        };
+        triggers.add(name, signal.map(|signal| (signal, TriggerPlace::new(check, strategy))));
+    }
+}
+
+fn unsupported<T>(field: Field<'_>, message: &str) -> Option<T> {
+    field.cannot_honour("unsupported", message);
+    None
+}
+
+fn window(schedule: Field<'_>, replicas: u32) -> Option<Signal> {
+    let schedule =
+        schedule.with_keys(Keys { unsupported: &["duration"], ..Keys::only(&["start", "end"]) });
+    schedule.find("duration").is_none().then_some(())?;
+    let [start, end] = ["start", "end"]
+        .map(|key| schedule.require(key)?.parse_as("bad-schedule", triggers::owned));
+    let schedule = Schedule { zone: triggers::owned("UTC").ok()?, start: start?, end: end? };
+    (schedule.start != schedule.end).then(|| Signal::Cron { schedule: schedule.into(), replicas })
+}
+
+/// The autoscaler's own source, which measures the allocations.
+fn resource(check: Field<'_>, strategy: Field<'_>) -> Option<Signal> {
+    let query = check.require("query")?;
+    let (rule, restraint) = rule(strategy, Duration::from_secs(1))?;
+    if matches!(&rule, Rule::Threshold(threshold) if threshold.readings > 1) {
+        let message = format!("{OWN_SOURCE} gives one point, so this check never fires");
+        strategy.object(
+            Objection::warning("not-applicable", "", message)
+                .help("write within_bounds_trigger = 1"),
+        );
+    }
+    let Rule::Ratio { target, .. } = rule else {
+        return unsupported(
+            strategy,
+            "for cpu and memory, only the strategy target-value is supported",
+        );
+    };
+    if restraint.max_rise.or(restraint.max_fall).is_some() {
+        unsupported::<()>(
+            strategy,
+            "for cpu and memory, max_scale_up and max_scale_down are not supported",
+        );
+    }
+    let amount = |amount: f64| {
+        NonZeroU64::new((amount.round() as u64).min(u32::MAX.into())).map(Level::Amount)
+    };
+    let (resource, target) =
+        match query.text()?.trim_start_matches("taskgroup_").split('/').next()? {
+            "avg_cpu-allocated" => (Resource::Cpu, Level::Percent(target)),
+            "avg_memory-allocated" => (Resource::Memory, Level::Percent(target)),
+            "avg_cpu" => (Resource::Cpu, amount((target * 10.0).max(1.0))?),
+            "avg_memory" => (
+                Resource::Memory,
+                Level::Amount(NonZeroU64::new((target as u64).clamp(1, 1 << 50))?),
+            ),
+            _ => {
+                return unsupported(
+                    query,
+                    "of nomad-apm's queries, only the averages of cpu and memory are supported",
+                );
+            }
+        };
+    Some(Signal::Resource { resource, target })
+}
+
+fn query<'a>(
+    check: Field<'a>,
+    strategy: Field<'a>,
+    source: &str,
+    agents: &[Field<'a>],
+    poll: Duration,
+) -> Option<Signal> {
+    let (options, written) = (check.report().options, check.find("source")?);
+    let (query, judged) = (check.require("query").and_then(Field::text), rule(strategy, poll));
+    let apm = agents
+        .iter()
+        .flat_map(|agent| blocks(*agent, "apm"))
+        .find(|apm| label(*apm) == Some(source));
+    let driver = apm.and_then(|apm| apm.str_at("driver")).unwrap_or(source);
+    let Some(kind) = options
+        .trigger_types
+        .iter()
+        .find(|it| it.kind == "prometheus" && !["datadog", "influxdb"].contains(&driver))
+    else {
+        return unsupported(written, "of the sources, only prometheus and nomad-apm are supported");
+    };
+    if let Some(offset) = check
+        .find("query_window_offset")
+        .filter(|it| Nanos::read(*it).is_some_and(|it| it != Nanos(0)))
+    {
+        offset.unsupported();
+    }
+    let Some(address) = options
+        .surroundings
+        .prometheus
+        .as_deref()
+        .or(apm.and_then(|apm| apm.str_at("config.address")))
+    else {
+        let help = "give --prometheus URL, or the autoscaler's configuration with its `apm` block";
+        written.lacks("unresolved-reference", "the job does not say where this source is", help);
+        return None;
+    };
+    let (rule, mut restraint) = judged?;
+    restraint.group =
+        check.str_at("group").filter(|group| !group.is_empty()).map(values::nearest_label);
+    let target = if let Rule::Ratio { target, .. } = rule {
+        Some(("threshold", target.to_string()))
+    } else {
+        None
+    };
+    let settings = [("serverAddress", address.to_owned()), ("query", query?.trim().to_owned())]
+        .into_iter()
+        .chain(target);
+    let settings: Settings =
+        settings.map(|(key, text)| (key.to_owned(), Setting::Text(text))).collect();
+    let checked = triggers::check(kind, &settings, check)?;
+    Some(Signal::Polled(triggers::polled(kind, settings, &checked, rule, restraint).into()))
+}
+
+fn rule(strategy: Field<'_>, poll: Duration) -> Option<(Rule, Restraint)> {
+    let with_keys = |known: &[&str]| strategy.with_keys(Keys::only(&[&[LABEL], known].concat()));
+    // Nomad's way to write no limit is -1.
+    let most = |key| {
+        strategy
+            .pick(key, values::integer)
+            .and_then(|most| u32::try_from(most).ok())
+            .map(|it| it.min(values::MOST_INSTANCES))
+    };
+    let mut restraint = Restraint {
+        max_rise: most("max_scale_up"),
+        max_fall: most("max_scale_down"),
+        ..Restraint::default()
+    };
+    let rule = match strategy.require(LABEL)?.text()? {
+        "target-value" => {
+            with_keys(&["target", "threshold", "max_scale_up", "max_scale_down"]);
+            let tolerance = strategy.pick("threshold", values::share).unwrap_or(TOLERANCE);
+            (restraint.tolerance_up, restraint.tolerance_down) = (tolerance, tolerance);
+            Rule::Ratio {
+                target: strategy.require("target")?.parse(values::target)?,
+                activation: 0.0,
+            }
+        }
+        "pass-through" => {
+            with_keys(&["max_scale_up", "max_scale_down"]);
+            Rule::Exact
+        }
+        "threshold" => {
+            with_keys(&[
+                "lower_bound",
+                "upper_bound",
+                "delta",
+                "percentage",
+                "value",
+                "within_bounds_trigger",
+            ]);
+            let adjustment = match ["delta", "percentage", "value"].map(|key| strategy.find(key)) {
+                [Some(delta), None, None] => Adjustment::Add(delta.parse(values::delta)?),
+                [None, Some(percent), None] => {
+                    Adjustment::AddPercent(percent.parse(values::number)?)
+                }
+                [None, None, Some(count)] => Adjustment::Set(count.parse(values::count)?),
+                _ => return strategy.refuse("expected exactly one of delta, percentage and value"),
+            };
+            let [at_least, below] =
+                ["lower_bound", "upper_bound"].map(|key| strategy.pick(key, values::number));
+            if at_least.or(below).is_none() {
+                return strategy.refuse("expected lower_bound, upper_bound or both");
+            }
+            let seconds = strategy.pick("within_bounds_trigger", values::natural).unwrap_or(POINTS);
+            let readings = ((f64::from(seconds) / poll.as_secs_f64()).ceil() as u32).max(1);
+            Rule::Threshold(Threshold { at_least, below, readings, adjustment })
+        }
+        _ => {
+            return unsupported(
+                strategy,
+                "the strategies are target-value, threshold, pass-through and fixed-value",
+            );
+        }
+    };
+    Some((rule, restraint))
+}

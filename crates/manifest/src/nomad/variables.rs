@@ -1,0 +1,129 @@
+//! `variable`, `variables` and `locals`, with the values that are given for them.
+
+use std::collections::BTreeMap;
+
+use hcl_edit::expr::Expression;
+use hcl_edit::structure::{Block, Body};
+use wakeline_core::Objection;
+
+use crate::hcl::{self, Gap, Scope, Value, span};
+use crate::report::Report;
+use crate::yaml;
+
+pub(super) fn scope<'b>(file: &'b Body, report: &Report<'b>) -> Scope<'b> {
+    let mut scope = Scope::new(&report.source.text);
+    let from_files = from_files(report);
+    let attributes = |kind| file.get_blocks(kind).flat_map(|block| block.body.attributes());
+    let short =
+        attributes("variables").map(|it| (it.key.as_str(), None, Some(&it.value), span(&it.key)));
+    let declared = |block: &'b Block| {
+        let attribute = |key| block.body.get_attribute(key).map(|it| &it.value);
+        let label = block.labels.first()?;
+        Some((label.as_str(), attribute("type"), attribute("default"), span(label)))
+    };
+    for (name, kind, default, at) in short.chain(file.get_blocks("variable").filter_map(declared)) {
+        let default = default.map(|expression| scope.evaluate(expression));
+        let kind = kind.map(Kind::written).or(default.as_ref().map(Kind::of)).unwrap_or(Kind::Text);
+        let surroundings = report.options.surroundings;
+        let from_text = |text: &String| match kind {
+            Kind::Other => scope.evaluate(&text.parse().map_err(|_| Gap::Unknown)?),
+            _ => Ok(text.clone().into()),
+        };
+        let value = (surroundings.vars.get(name).map(from_text))
+            .or_else(|| from_files.get(name).cloned())
+            .or_else(|| surroundings.environment.get(&format!("NOMAD_VAR_{name}")).map(from_text))
+            .or(default);
+        if value.is_none() {
+            let message =
+                format!("the variable {name} has no value, so what depends on it is not checked");
+            report.add(
+                at,
+                Objection::note("unset-variable", "", message)
+                    .help(format!("give it one with --var {name}=VALUE")),
+            );
+        }
+        let value = value.unwrap_or(Err(Gap::Unknown)).and_then(|value| {
+            kind.convert(value).inspect_err(|_| {
+                report.add(
+                    at,
+                    Objection::error(
+                        "invalid-value",
+                        "",
+                        format!("the value of {name} is not of its type"),
+                    ),
+                );
+            })
+        });
+        scope.declare_variable(name, value);
+    }
+    attributes("locals").for_each(|local| scope.declare_local(local.key.as_str(), &local.value));
+    // In the order of the file, a long chain of locals is a row of short steps.
+    attributes("locals").for_each(|local| drop(scope.local(local.key.as_str())));
+    scope
+}
+
+/// Whether `file` has a variable of this name.
+pub(super) fn declares(file: &Body, name: &str) -> bool {
+    file.get_blocks("variable").any(|block| block.has_labels(&[name]))
+        || file.get_blocks("variables").any(|block| block.body.has_attribute(name))
+}
+
+fn from_files(report: &Report<'_>) -> BTreeMap<String, Result<Value, Gap>> {
+    let mut values = BTreeMap::new();
+    for (name, text) in &report.options.surroundings.var_files {
+        report.beside(name, text, |report| {
+            if text.trim_start().starts_with('{') {
+                let documents = yaml::parse(text, report).unwrap_or_default();
+                let entries = documents.iter().flat_map(|document| document.entries());
+                values.extend(
+                    entries.map(|it| (it.key.to_string(), Ok(Value::from_node(&it.node, text)))),
+                );
+            } else if let Some(body) = hcl::parse(report) {
+                let scope = Scope::new(text);
+                values.extend(
+                    body.attributes().map(|it| (it.key.to_string(), scope.evaluate(&it.value))),
+                );
+            }
+        });
+    }
+    values
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Text,
+    Number,
+    Truth,
+    /// A value on the command line is then an expression.
+    Other,
+}
+
+impl Kind {
+    fn written(expression: &Expression) -> Self {
+        match expression.as_variable().map(|name| name.as_str()) {
+            Some("string") => Self::Text,
+            Some("number") => Self::Number,
+            Some("bool") => Self::Truth,
+            _ => Self::Other,
+        }
+    }
+
+    fn of(default: &Result<Value, Gap>) -> Self {
+        match default {
+            Ok(Value::Text(_)) => Self::Text,
+            Ok(Value::Number(_)) => Self::Number,
+            Ok(Value::Truth(_)) => Self::Truth,
+            _ => Self::Other,
+        }
+    }
+
+    fn convert(self, value: Value) -> Result<Value, Gap> {
+        match self {
+            _ if value == Value::Null => Ok(value),
+            Self::Text => value.text().map(Value::Text),
+            Self::Number => value.number().map(Value::Number),
+            Self::Truth => value.truth().map(Value::Truth),
+            Self::Other => Ok(value),
+        }
+    }
+}

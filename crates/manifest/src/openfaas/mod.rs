@@ -1,0 +1,193 @@
+//! OpenFaaS's stack.yml.
+
+mod labels;
+mod substitute;
+
+use std::sync::Arc;
+
+use wakeline_core::{
+    HostPattern, Kind, Name, Objection, RolloutPolicy, Route, Run, Workload, WorkloadId,
+};
+
+pub(crate) use self::substitute::substituted;
+use crate::draft::{Draft, Format, Places};
+use crate::field::{Field, Keys, stray_key};
+use crate::tree::Node;
+use crate::triggers::Triggers;
+use crate::values::{self, one_of};
+use crate::yaml;
+
+const DEFAULT_NAMESPACE: &str = "openfaas-fn";
+const WATCHDOG_PORT: u16 = 8080;
+const FUNCTION: &[&str] = &[
+    "image",
+    "namespace",
+    "fprocess",
+    "environment",
+    "environment_file",
+    "secrets",
+    "labels",
+    "annotations",
+    "constraints",
+    "limits",
+    "requests",
+    "readonly_root_filesystem",
+    "registry_auth",
+    "lang",
+    "handler",
+    "skip_build",
+    "build_options",
+    "build_args",
+    "build_secrets",
+    "platforms",
+];
+
+pub(crate) fn is_provider(stack: &Node<'_>) -> bool {
+    let name = stack.get("provider").and_then(|provider| provider.get("name")?.as_str());
+    matches!(name, Some("openfaas" | "faas"))
+}
+
+pub(crate) fn environment_files<'n>(stack: &'n Node<'_>) -> impl Iterator<Item = &'n str> {
+    let functions = stack.get("functions").into_iter().flat_map(Node::entries);
+    functions
+        .filter_map(|function| function.node.get("environment_file"))
+        .flat_map(Node::items)
+        .filter_map(Node::as_str)
+}
+
+pub(crate) fn read<'a>(root: Field<'a>, drafts: &mut Vec<Draft<'a>>) {
+    let root = root.foreign();
+    warn_of_strays(root, &["version", "provider", "functions", "configuration"]);
+    if let Some(name) = root.require("provider").and_then(|provider| provider.require("name")) {
+        name.parse(one_of(&[("openfaas", ()), ("faas", ())]));
+    }
+    root.pick("version", one_of(&[("1.0", ())]));
+    drafts.extend(root.require("functions").into_iter().flat_map(Field::entries).map(function));
+}
+
+/// faas-cli passes over a key that it does not know.
+fn warn_of_strays(map: Field<'_>, known: &[&str]) {
+    for field in
+        map.entries().filter(|field| !known.contains(&field.key) && !field.key.starts_with("x-"))
+    {
+        let mut objection = stray_key(field.key, Keys::only(known));
+        if field.key.starts_with("com.openfaas.") {
+            objection = objection.help("it belongs under `labels` or `annotations`");
+        }
+        field.object_to_key(objection.softened());
+    }
+}
+
+fn function(field: Field<'_>) -> Draft<'_> {
+    warn_of_strays(field, FUNCTION);
+    let name = field.key.parse().unwrap_or_else(|problem| {
+        let message = format!("the name of a function: {problem}");
+        field.lenient().object_to_key(Objection::error("invalid-value", "", message));
+        values::nearest_name(field.key)
+    });
+    let namespace: Option<Name> = field
+        .find("namespace")
+        .filter(|it| it.as_str() != Some(""))
+        .and_then(|it| it.parse(str::parse));
+    let host = match namespace.as_ref().filter(|namespace| namespace.as_str() != DEFAULT_NAMESPACE)
+    {
+        Some(namespace) => format!("{name}.{namespace}.localhost"),
+        None => format!("{name}.localhost"),
+    };
+
+    let (mut places, mut triggers) = (Places::default(), Triggers::default());
+    let run = run(field, &mut places);
+    let scale = labels::scale(field, &mut places, &mut triggers);
+    let mut route = Route::new(HostPattern::Exact(host), &run);
+    route.max_in_flight = run.env.get("max_inflight").and_then(|limit| limit.trim().parse().ok());
+    let workload = Workload {
+        id: WorkloadId {
+            namespace: namespace.unwrap_or_else(|| values::nearest_name(DEFAULT_NAMESPACE)),
+            name,
+        },
+        kind: Kind::Service,
+        run: Arc::new(run),
+        route: Some(route),
+        rollout: RolloutPolicy::for_max(scale.max),
+        scale,
+        triggers: Vec::new(),
+    };
+    Draft::new(Format::OpenFaas, field, places, triggers, workload)
+}
+
+fn run<'a>(function: Field<'a>, places: &mut Places<'a>) -> Run {
+    let mut run = Run { port: WATCHDOG_PORT.try_into().ok(), ..Run::default() };
+    let image = places
+        .note("run.image", function.require("image"))
+        .and_then(|field| field.parse(values::image));
+    let is_tagged = |image: &str| image.rsplit('/').next().is_some_and(|last| last.contains(':'));
+    run.image =
+        image.map(|image| if is_tagged(&image) { image } else { format!("{image}:latest").into() });
+
+    places.variables = environment(function, &mut run);
+    for field in function.list("environment_file") {
+        let files = &field.report().options.surroundings.files;
+        let Some(path) = field.text() else { continue };
+        match files.get(&*field.source().name).and_then(|files| files.get(path)) {
+            Some(Ok(text)) => field.report().beside(path, text, |report| {
+                for document in yaml::parse(&report.source.text, report).iter().flatten() {
+                    let root = Field::root(document, report).foreign();
+                    root.require("environment");
+                    environment(root, &mut run);
+                }
+            }),
+            problem => {
+                let why = problem
+                    .and_then(|it| it.as_ref().err())
+                    .map_or("it was not sent along", String::as_str);
+                field.object(Objection::error(
+                    "unreadable-file",
+                    "",
+                    format!("`environment_file`: {why}"),
+                ));
+            }
+        }
+    }
+    if let Some(process) =
+        function.find("fprocess").and_then(Field::verbatim).filter(|it| !it.is_empty())
+    {
+        run.env.insert("fprocess".into(), process.into());
+    }
+
+    run.secrets = places
+        .note("run.secrets", function.find("secrets"))
+        .map(Field::items)
+        .unwrap_or_default()
+        .into_iter()
+        .filter_map(|name| name.parse(str::parse))
+        .collect();
+    run.secrets.sort();
+    run.secrets.dedup();
+    let size = |key| {
+        ["limits", "requests"].into_iter().find_map(|heading| function.find(heading)?.find(key))
+    };
+    // faas-nomad takes bare numbers for megahertz and megabytes, and no function has 64 cores or 64 KiB.
+    let in_unit = |text: &str, small: std::ops::Range<u32>, unit| match text.parse() {
+        Ok(number) if small.contains(&number) => format!("{number}{unit}"),
+        _ => text.to_owned(),
+    };
+    if let Some(millicores) = size("cpu")
+        .and_then(|field| field.parse(|text| values::millicores(&in_unit(text, 64..u32::MAX, "m"))))
+    {
+        run.millicores = millicores;
+    }
+    run.memory_bytes = size("memory")
+        .and_then(|field| field.parse(|text| values::bytes(&in_unit(text, 1..1 << 16, "Mi"))));
+    for key in ["constraints", "readonly_root_filesystem", "registry_auth"] {
+        function.find(key).into_iter().for_each(Field::leave_to_platform);
+    }
+    labels::others(function, &mut run);
+    run
+}
+
+/// Adds `environment` to `run`, and returns its entries.
+fn environment<'a>(parent: Field<'a>, run: &mut Run) -> Vec<Field<'a>> {
+    let entries: Vec<_> = parent.find("environment").into_iter().flat_map(Field::entries).collect();
+    run.env.extend(entries.iter().filter_map(|entry| entry.as_variable()));
+    entries
+}

@@ -1,0 +1,235 @@
+//! `${NAME}` and its variants, as faas-cli has them.
+//!
+//! faas-cli replaces them in the file's text, where a value with a line break or a colon changes the
+//! YAML. Here they are set aside before parsing and filled in afterwards, so a value stays one value.
+
+use std::borrow::Cow;
+use std::cell::Cell;
+
+use wakeline_core::Objection;
+
+use crate::report::Report;
+use crate::tree::{Entry, Node, Value};
+use crate::{SIZE_LIMIT, yaml};
+
+/// An expression's stand-in is as long as it, so that every place in the file stays right. It is one
+/// private-use character, which says which expression it is, and then padding.
+const FIRST_STAND_IN: u32 = 0xf_0000;
+const MOST_EXPRESSIONS: usize = 0xfffe;
+const DEEPEST: usize = 16;
+
+pub(crate) type Environment<'e> = &'e dyn Fn(&str) -> Option<String>;
+
+/// `None` unless the file is a stack that parses.
+pub(crate) fn substituted(
+    report: &Report<'_>,
+    environment: Environment<'_>,
+) -> Option<Node<'static>> {
+    let text = &report.source.text;
+    if !text.contains("functions") || !text.contains("provider") {
+        return None;
+    }
+    let (masked, expressions) = set_aside(text);
+    let trial = Report::new(report.source, report.index, report.options);
+    let stack = match &yaml::parse(&masked, &trial)?[..] {
+        [stack] if super::is_provider(stack) => stack.clone(),
+        _ => return None,
+    };
+    report.adopt(&trial);
+    let filler = Filler { report, environment, expressions, room: Cell::new(2 * SIZE_LIMIT) };
+    let stack = filler.node(&stack);
+    if filler.room.get() == 0 {
+        report.add(
+            stack.span,
+            Objection::error("limit-exceeded", "", "the variables expand to more than 64 MiB"),
+        );
+    }
+    Some(stack)
+}
+
+fn set_aside(text: &str) -> (String, Vec<&str>) {
+    let (mut masked, mut expressions, mut rest) = (String::new(), Vec::new(), text);
+    while let Some(at) = rest.find('$') {
+        masked.push_str(&rest[..at]);
+        rest = &rest[at..];
+        let length = expression_length(rest)
+            .filter(|length| *length >= 4 && expressions.len() < MOST_EXPRESSIONS);
+        let taken = length.unwrap_or(if rest.starts_with("$$") { 2 } else { 1 });
+        match length.and(char::from_u32(FIRST_STAND_IN + expressions.len() as u32)) {
+            Some(stand_in) => {
+                masked.extend([stand_in].into_iter().chain(std::iter::repeat_n('_', taken - 4)));
+                expressions.push(&rest[..taken]);
+            }
+            None => masked.push_str(&rest[..taken]),
+        }
+        rest = &rest[taken..];
+    }
+    (masked + rest, expressions)
+}
+
+/// Of the `${...}` that `text` starts with, if it ends on its line and within 1000 bytes.
+fn expression_length(text: &str) -> Option<usize> {
+    let mut depth = 0;
+    let inside = text.strip_prefix("${")?.bytes().take(1000).take_while(|byte| *byte != b'\n');
+    let end = inside.enumerate().find(|&(at, byte)| {
+        depth +=
+            i32::from(byte == b'{' && text.as_bytes()[at + 1] == b'$') - i32::from(byte == b'}');
+        depth < 0
+    });
+    end.map(|(at, _)| at + 3)
+}
+
+struct Filler<'f> {
+    report: &'f Report<'f>,
+    environment: Environment<'f>,
+    expressions: Vec<&'f str>,
+    /// How many more bytes may be filled in.
+    room: Cell<usize>,
+}
+
+impl Filler<'_> {
+    fn node(&self, node: &Node<'_>) -> Node<'static> {
+        let value = match &node.value {
+            Value::Scalar(text) => Value::Scalar(self.scalar(text, node.span)),
+            Value::List(items) => Value::List(items.iter().map(|item| self.node(item)).collect()),
+            Value::Map(entries) => {
+                let entry = |Entry { key, key_span, node }: &Entry<'_>| Entry {
+                    key: self.scalar(key, *key_span),
+                    key_span: *key_span,
+                    node: self.node(node),
+                };
+                Value::Map(entries.iter().map(entry).collect())
+            }
+            Value::Null(spelling) => Value::Null(spelling),
+            Value::Unknown => Value::Unknown,
+        };
+        Node { span: node.span, value }
+    }
+
+    fn scalar(&self, text: &str, span: crate::tree::Span) -> Cow<'static, str> {
+        // Within double quotes, YAML has made single backslashes of doubled ones already.
+        let written = self.report.source.text.get(std::ops::Range::from(span)).unwrap_or_default();
+        let escapes: &[_] = if written.starts_with('"') { &["$$"] } else { &["$$", "\\\\", "\\/"] };
+        let (mut filled, mut rest) = (String::new(), text);
+        while let Some(next) = rest.chars().next() {
+            let index = u32::from(next).wrapping_sub(FIRST_STAND_IN) as usize;
+            let mut taken = next.len_utf8();
+            if let Some(expression) =
+                self.expressions.get(index).filter(|it| rest.is_char_boundary(it.len()))
+            {
+                taken = expression.len();
+                let object = |objection| self.report.add(span, objection);
+                filled.push_str(&self.expand(expression, 0, &object).unwrap_or_default());
+            } else if let Some(escape) = escapes.iter().find(|escape| rest.starts_with(**escape)) {
+                taken = 2;
+                filled.push_str(&escape[1..]);
+            } else {
+                filled.push(next);
+            }
+            rest = &rest[taken..];
+        }
+        filled.into()
+    }
+
+    /// `None` after an objection, or when there is no more room.
+    fn expand(&self, expression: &str, depth: usize, object: &dyn Fn(Objection)) -> Option<String> {
+        let inside = &expression[2..expression.len() - 1];
+        let (wants_length, inside) =
+            inside.strip_prefix('#').map_or((false, inside), |rest| (true, rest));
+        let (name, operation) = inside.split_at(
+            inside.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(inside.len()),
+        );
+        let value = (self.environment)(name);
+        let default =
+            [":-", ":=", ":?", ":+", "="].iter().find_map(|form| operation.strip_prefix(form));
+        if value.is_none() && default.is_none() && operate("", operation).is_some() {
+            let message = format!("the variable {name} is not set, and counts as empty");
+            object(
+                Objection::warning("unset-variable", "", message)
+                    .help(format!("set it, or write ${{{name}:-default}}")),
+            );
+        }
+        let value = value.unwrap_or_default();
+        self.room.set(self.room.get().saturating_sub(value.len()));
+        let result = match default {
+            _ if self.room.get() == 0 => return None,
+            _ if name.is_empty() || depth > DEEPEST => None,
+            _ if wants_length => operation.is_empty().then(|| value.len().to_string()),
+            Some(default) if value.is_empty() => Some(self.nested(default, depth, object)?),
+            Some(_) => Some(value),
+            None => operate(&value, &self.nested(operation, depth, object)?),
+        };
+        if result.is_none() {
+            let objection =
+                Objection::error("syntax", "", "this is not a form of `${...}` that faas-cli has");
+            object(objection.help("to keep it as it stands, write `$${`"));
+        }
+        result
+    }
+
+    fn nested(&self, mut text: &str, depth: usize, object: &dyn Fn(Objection)) -> Option<String> {
+        let mut filled = String::new();
+        while let Some((at, length)) =
+            text.find("${").and_then(|at| Some((at, expression_length(&text[at..])?)))
+        {
+            filled =
+                filled + &text[..at] + &self.expand(&text[at..at + length], depth + 1, object)?;
+            text = &text[at + length..];
+        }
+        Some(filled + text)
+    }
+}
+
+/// The shell's operations on a value. `None` for one that there is not.
+fn operate(value: &str, operation: &str) -> Option<String> {
+    let first = value.chars().next().map_or(0, char::len_utf8);
+    let cuts = || (0..=value.len()).filter(|at| value.is_char_boundary(*at));
+    let form = ["^^", ",,", "##", "%%", "//", "/#", "/%", "^", ",", "#", "%", "/", ":", ""]
+        .into_iter()
+        .find(|form| operation.starts_with(form))?;
+    let argument = &operation[form.len()..];
+    let (old, new) = argument.split_once('/').unwrap_or((argument, ""));
+    let (mut heads, mut tails) = (
+        cuts().filter(|at| matches(argument, &value[..*at])),
+        cuts().filter(|at| matches(argument, &value[*at..])),
+    );
+    Some(match form {
+        "" | "^" | "^^" | "," | ",," if !argument.is_empty() => return None,
+        "^" => value[..first].to_uppercase() + &value[first..],
+        "," => value[..first].to_lowercase() + &value[first..],
+        "^^" => value.to_uppercase(),
+        ",," => value.to_lowercase(),
+        "#" => value[heads.next().unwrap_or(0)..].to_owned(),
+        "##" => value[heads.next_back().unwrap_or(0)..].to_owned(),
+        "%" => value[..tails.next_back().unwrap_or(value.len())].to_owned(),
+        "%%" => value[..tails.next().unwrap_or(value.len())].to_owned(),
+        "/" => value.replacen(old, new, 1),
+        "//" if !old.is_empty() && new.len() <= 1000 => value.replace(old, new),
+        "/#" => {
+            value.strip_prefix(old).map_or_else(|| value.to_owned(), |rest| format!("{new}{rest}"))
+        }
+        "/%" => {
+            value.strip_suffix(old).map_or_else(|| value.to_owned(), |rest| format!("{rest}{new}"))
+        }
+        ":" => {
+            let (from, length) = argument
+                .split_once(':')
+                .map_or((argument, None), |(from, length)| (from, Some(length)));
+            let length = length.map_or(Ok(usize::MAX), str::parse).ok()?;
+            value.chars().skip(from.parse().ok()?).take(length).collect()
+        }
+        _ => value.to_owned(),
+    })
+}
+
+/// With `*` for any text.
+fn matches(pattern: &str, text: &str) -> bool {
+    let Some((head, rest)) = pattern.split_once('*') else { return pattern == text };
+    let (middle, tail) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let between = text.strip_prefix(head).and_then(|text| text.strip_suffix(tail));
+    between
+        .and_then(|text| {
+            middle.split('*').try_fold(text, |text, piece| Some(text.split_once(piece)?.1))
+        })
+        .is_some()
+}

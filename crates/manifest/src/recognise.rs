@@ -1,0 +1,89 @@
+//! Tells from a file's content what it is, and parses it.
+
+use wakeline_core::Objection;
+
+use crate::report::Report;
+use crate::tree::{Node, Span, Value};
+use crate::{hcl, nomad, openfaas, yaml};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Content {
+    Native,
+    Stack,
+    /// An object, a `List` or a sequence of them.
+    Kubernetes,
+    /// In the shape of an evaluated job file, whatever its syntax was.
+    Job,
+    /// The configuration of nomad-autoscaler's agent.
+    Autoscaler,
+}
+
+/// A file in a folder that has none of these words is someone else's, however broken it is.
+const MARKS: [&str; 6] =
+    ["workloads", "functions", "apiVersion", "job \"", "\"Job\"", "TaskGroups"];
+
+pub(crate) fn documents<'a>(report: &Report<'a>) -> Vec<(Content, Node<'a>)> {
+    let source = report.source;
+    let parsed = match hcl::is_hcl(&source.text) {
+        true => nomad::from_hcl(report).map(|document| vec![document]),
+        false => from_yaml(report),
+    };
+    let is_ours = match &parsed {
+        Some(documents) => documents.iter().any(|(content, _)| content.is_some()),
+        None => MARKS.iter().any(|mark| source.text.contains(mark)),
+    };
+    if source.is_from_folder && !is_ours {
+        report.take_findings();
+        return Vec::new();
+    }
+    if parsed.as_ref().is_some_and(Vec::is_empty) {
+        let objection = Objection::error("empty-file", "", "this file is empty");
+        report.add(Span::default(), objection.help("to have no workloads, write `workloads: {}`"));
+    }
+    let known = |(content, node): (Option<Content>, Node<'a>)| {
+        if content.is_none() {
+            let message = "this is not a file that Wakeline reads";
+            let help = "it reads files with `workloads`, OpenFaaS stacks, Kubernetes objects and Nomad jobs";
+            report.add(node.span, Objection::error("unknown-format", "", message).help(help));
+        }
+        Some((content?, node))
+    };
+    parsed.into_iter().flatten().filter_map(known).collect()
+}
+
+fn from_yaml<'a>(report: &Report<'a>) -> Option<Vec<(Option<Content>, Node<'a>)>> {
+    let source = report.source;
+    let environment = |name: &str| report.options.surroundings.environment.get(name).cloned();
+    let documents = match openfaas::substituted(report, &environment) {
+        Some(stack) => vec![stack],
+        None => yaml::parse(&source.text, report)?,
+    };
+    let recognised = |node: Node<'a>| match nomad::from_json(&node) {
+        Some(job) => (Some(Content::Job), job),
+        None => (content(&node, source.is_from_folder), node),
+    };
+    Some(documents.into_iter().map(recognised).collect())
+}
+
+fn content(node: &Node<'_>, is_from_folder: bool) -> Option<Content> {
+    let has = |key| node.get(key).is_some();
+    let is_object = |node: &Node<'_>| {
+        node.get("kind").is_some()
+            && ["apiVersion", "metadata", "items"].iter().any(|key| node.get(key).is_some())
+    };
+    match &node.value {
+        Value::List(items) => items.iter().any(is_object).then_some(Content::Kubernetes),
+        _ if is_object(node) => Some(Content::Kubernetes),
+        _ if has("workloads") => Some(Content::Native),
+        // The Serverless Framework has the same two keys.
+        _ if has("functions") && (!is_from_folder || openfaas::is_provider(node)) => {
+            Some(Content::Stack)
+        }
+        _ if openfaas::is_provider(node) => Some(Content::Stack),
+        // Its reader has the best advice for a misspelt or missing heading.
+        Value::Map(entries) if !is_from_folder && !has("services") && !entries.is_empty() => {
+            Some(Content::Native)
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,62 @@
+//! What files depend on besides each other. It is plain data, so `apply` can send it along.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::report::Report;
+use crate::{Options, Purpose, Source, openfaas};
+
+/// It may hold passwords, and so has no `Debug`.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Surroundings {
+    /// For Nomad's variables. They win over `var_files`.
+    pub vars: BTreeMap<String, String>,
+    /// Names and texts. A later one wins.
+    pub var_files: Vec<(String, String)>,
+    /// Where the queries of Nomad's scaling policies go.
+    pub prometheus: Option<String>,
+    pub environment: BTreeMap<String, String>,
+    /// The text of each `environment_file`, or why there is none: by stack, then by the path as written.
+    pub files: BTreeMap<String, BTreeMap<String, Result<String, String>>>,
+}
+
+impl Surroundings {
+    /// Adds the variables and the files that `sources` ask for, and no others.
+    pub fn gather(&mut self, sources: &[Source]) {
+        let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        };
+        let all: BTreeMap<_, _> = std::env::vars_os().filter_map(text).collect();
+        let for_nomad = all.iter().filter(|(name, _)| name.starts_with("NOMAD_VAR_"));
+        let asked = std::cell::RefCell::new(&mut self.environment);
+        asked.borrow_mut().extend(for_nomad.map(|(name, value)| (name.clone(), value.clone())));
+        let look_up = |name: &str| {
+            let value = all.get(name)?;
+            asked.borrow_mut().insert(name.to_owned(), value.clone());
+            Some(value.clone())
+        };
+
+        let surroundings = &Self::default();
+        let options =
+            Options { trigger_types: &[], allow: &[], surroundings, purpose: Purpose::Check };
+        for source in sources {
+            let Some(stack) = openfaas::substituted(&Report::new(source, 0, options), &look_up)
+            else {
+                continue;
+            };
+            let files = self.files.entry(source.name.to_string()).or_default();
+            for path in openfaas::environment_files(&stack) {
+                // faas-cli looks only in the working folder, where the stack usually is too.
+                let found =
+                    if Path::new(path).exists() { path.into() } else { source.dir.join(path) };
+                files.entry(path.to_owned()).or_insert_with(|| match found.is_file() {
+                    true => Source::read(&found).map(|file| file.text).map_err(|why| why.message),
+                    false => Err(format!("there is no file {path}")),
+                });
+            }
+        }
+    }
+}

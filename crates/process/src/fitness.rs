@@ -1,0 +1,58 @@
+//! What a local process can stand in for.
+
+use std::num::NonZeroU16;
+
+use wakeline_core::{Objection, Program, Run, Workload};
+
+use crate::env_file;
+
+pub(crate) fn objections(Workload { run, scale, rollout, .. }: &Workload) -> Vec<Objection> {
+    let other = match (&run.image, &run.adopt) {
+        (_, Some(adoptee)) => Some(("run.adopt", format!("adopt {adoptee}"))),
+        (Some(image), _) => Some(("run.image", format!("run the image {image}"))),
+        (None, None) => None,
+    };
+    let mut objections = Vec::new();
+    match (other, &run.program) {
+        (Some((key, what)), None) => {
+            let message = format!("the process engine cannot {what}, and there is no `command`");
+            let help = "it runs a workload that has one container or task, with a `command`";
+            return vec![Objection::error("cannot-run", key, message).help(help)];
+        }
+        (Some((_, what)), Some(_)) => {
+            let message =
+                format!("the process engine does not {what}: it runs `command` on this machine");
+            objections.push(Objection::note("runs-on-host", "run.command", message));
+        }
+        (None, _) => {}
+    }
+    if let Some(port) = fixed_port(run).filter(|_| run.is_contained())
+        && (scale.max > 1 || rollout.surge > 0)
+    {
+        let message = format!("the command names port {port}, which only one process can have");
+        let help = "write $PORT in its place, or allow one instance";
+        objections
+            .push(Objection::error("fixed-port-with-copies", "run.command", message).help(help));
+    }
+    if !run.dir.is_dir() {
+        let message = format!("{} is not a folder", run.dir.display());
+        objections.push(Objection::error("missing-dir", "run.dir", message));
+    }
+    if let Some(Err(problem)) = run.env_file.as_deref().map(env_file::read) {
+        objections.push(Objection::error("bad-env-file", "run.envFile", problem));
+    }
+    objections
+}
+
+/// A container's port is its own affair, unless its command spells it out and so ignores `$PORT`.
+pub(crate) fn fixed_port(run: &Run) -> Option<NonZeroU16> {
+    let port = run.port?;
+    let words = match &run.program {
+        Some(Program::Command(words)) if run.is_contained() => words,
+        Some(Program::Shell(line)) if run.is_contained() => std::slice::from_ref(line),
+        _ => return Some(port),
+    };
+    let pieces = || words.iter().flat_map(|word| word.split(|c: char| !c.is_ascii_alphanumeric()));
+    let number = port.to_string();
+    (pieces().any(|piece| piece == number) && pieces().all(|piece| piece != "PORT")).then_some(port)
+}

@@ -1,0 +1,98 @@
+//! From the paths and flags that a verb was given to what `manifest` reads.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::bail;
+use wakeline_manifest::{Finding, Source, Surroundings, list_folder};
+
+use crate::cli::Reading;
+
+/// A file, named or found in a folder that was.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Entry {
+    pub(crate) path: PathBuf,
+    pub(crate) is_from_folder: bool,
+}
+
+impl Entry {
+    pub(crate) fn read(&self) -> Result<Source, Box<Finding>> {
+        Source::read(&self.path).map(|source| source.found_in_folder(self.is_from_folder))
+    }
+}
+
+/// Each file once, however often and by whichever path it is given.
+pub(crate) fn list(paths: &[PathBuf]) -> anyhow::Result<Vec<Entry>> {
+    let (folders, named): (Vec<_>, Vec<_>) =
+        paths.iter().partition(|path| *path != Path::new("-") && path.is_dir());
+    let mut entries: Vec<_> =
+        named.into_iter().map(|path| Entry { path: path.clone(), is_from_folder: false }).collect();
+    for folder in folders {
+        match list_folder(folder) {
+            Ok(found) => {
+                entries.extend(found.into_iter().map(|path| Entry { path, is_from_folder: true }))
+            }
+            Err(error) => bail!("cannot read the folder {}: {error}", folder.display()),
+        }
+    }
+    let mut seen = std::collections::HashSet::new();
+    entries.retain(|entry| seen.insert(entry.path.canonicalize().unwrap_or(entry.path.clone())));
+    Ok(entries)
+}
+
+pub(crate) struct Input {
+    pub(crate) sources: Vec<Source>,
+    /// A finding for each file that could not be read.
+    pub(crate) unreadable: Vec<Finding>,
+    pub(crate) surroundings: Surroundings,
+}
+
+impl Input {
+    pub(crate) fn read(entries: &[Entry], reading: &Reading) -> Self {
+        let (mut sources, mut unreadable) = (Vec::new(), Vec::new());
+        let mut surroundings = Surroundings {
+            vars: reading.vars.iter().cloned().collect(),
+            prometheus: reading.prometheus.clone(),
+            ..Surroundings::default()
+        };
+        for entry in entries {
+            match entry.read() {
+                Ok(source) => sources.push(source),
+                Err(finding) => unreadable.push(*finding),
+            }
+        }
+        for path in &reading.var_files {
+            match Source::read(path) {
+                Ok(source) => surroundings.var_files.push((source.name.to_string(), source.text)),
+                Err(finding) => unreadable.push(*finding),
+            }
+        }
+        surroundings.gather(&sources);
+        Self { sources, unreadable, surroundings }
+    }
+
+    /// Fails unless every file could be read.
+    pub(crate) fn whole(self) -> anyhow::Result<Self> {
+        match self.unreadable.first() {
+            Some(finding) => bail!("{}: {}", finding.place.file, finding.message),
+            None => Ok(self),
+        }
+    }
+
+    pub(crate) fn print(
+        &self,
+        findings: &[Finding],
+        to: impl Write + IsTerminal,
+    ) -> io::Result<()> {
+        let color =
+            to.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        let by_name: std::collections::HashMap<_, _> =
+            self.sources.iter().map(|it| (&it.name, it)).collect();
+        let mut to = io::BufWriter::new(to);
+        let printed = findings.iter().try_for_each(|finding| {
+            let source = by_name.get(&finding.place.file).copied();
+            writeln!(to, "{}\n", wakeline_manifest::render(finding, source, color))
+        });
+        crate::verbs::was_read(printed.and_then(|()| to.flush())).map(drop)
+    }
+}
