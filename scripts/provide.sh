@@ -1,15 +1,35 @@
 # shellcheck shell=bash
 
-# Makes sure that a program is on PATH, from the Debian package of the same name.
-# If it cannot, it prints why and fails.
+# Programs that Debian lacks are kept here.
+tools=${XDG_CACHE_HOME:-$HOME/.cache}/wakeline/tools
+export PATH=$PATH:$tools/bin
+
+# Makes sure that a program is on PATH. If it cannot, it prints why and fails.
 provide() {
   local program=$1
   command -v "$program" >/dev/null && return
+  case $program in
+    nomad) from_conda_forge nomad 'nomad=1.11' ;;
+    *) from_debian "$program" ;;
+  esac
+}
+
+from_debian() {
   command -v apt-get >/dev/null || { echo "there is no apt-get to install it with"; return 1; }
-  [ "$(id -u)" = 0 ] || { echo "installing it takes root (apt-get install $program)"; return 1; }
-  echo "Installing the Debian package $program" >&2
+  [ "$(id -u)" = 0 ] || { echo "installing it takes root (apt-get install $*)"; return 1; }
+  echo "Installing from Debian: $*" >&2
   {
     apt-get update -qq &&
-      DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$program"
-  } >&2 || { echo "apt-get could not install it"; return 1; }
+      DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"
+  } >/dev/null || { echo "apt-get could not install it"; return 1; }
+}
+
+from_conda_forge() {
+  local program=$1 package=$2
+  command -v micromamba >/dev/null || { echo "there is no micromamba to install it with"; return 1; }
+  echo "Installing from conda-forge: $package" >&2
+  mkdir -p "$tools/bin"
+  micromamba create -y -q -p "$tools/$program" -c conda-forge "$package" >&2 ||
+    { echo "micromamba could not install it"; return 1; }
+  ln -sf "$tools/$program/bin/$program" "$tools/bin/"
 }

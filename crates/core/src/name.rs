@@ -72,6 +72,7 @@ checked_text!(
     /// Something that exists already: `container/NAME`, `job/ID[/GROUP]`, or `KIND/NAME`.
     Adoptee,
     |text: &str| text.len() <= 512
+        && text.trim() == text
         && !text.contains(char::is_control)
         && text.split_once('/').is_some_and(|(kind, name)| !kind.is_empty() && !name.is_empty()),
     "container/NAME, job/ID, job/ID/GROUP or KIND/NAME"

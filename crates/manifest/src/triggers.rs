@@ -85,10 +85,9 @@ impl<'a> Triggers<'a> {
         self.read.push((None, signal, None));
     }
 
-    /// For a workload whose route could not be read.
-    pub(crate) fn forget_http(&mut self) {
-        self.has_unread |=
-            self.read.extract_if(.., |read| matches!(read.1, Signal::Http { .. })).count() > 0;
+    /// For those that depend on something that could not be read.
+    pub(crate) fn forget(&mut self, depends: fn(&Signal) -> bool) {
+        self.has_unread |= self.read.extract_if(.., |read| depends(&read.1)).count() > 0;
     }
 
     pub(crate) fn signals(&self) -> impl Iterator<Item = &Signal> {

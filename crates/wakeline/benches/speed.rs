@@ -1,4 +1,4 @@
-//! `cargo bench -p wakeline --bench speed [-- wake|proxy|sleepers]`
+//! `cargo bench -p wakeline --bench speed [-- wake|proxy|sleepers|check]`
 //!
 //! Linux only. `proxy` needs two cores, and haproxy, wrk and taskset on `PATH`.
 
@@ -16,7 +16,9 @@ const BINARY: &str = env!("CARGO_BIN_EXE_wakeline");
 
 fn main() {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    for (name, benchmark) in [("wake", wake as fn()), ("proxy", proxy), ("sleepers", sleepers)] {
+    for (name, benchmark) in
+        [("wake", wake as fn()), ("proxy", proxy), ("sleepers", sleepers), ("check", check)]
+    {
         if chosen.is_empty() || chosen.iter().any(|word| word == name) {
             benchmark();
         }
@@ -163,5 +165,58 @@ fn sleepers() {
         );
         assert!(w.get("app-9999", "/").text().contains("app-9999"));
         w.stop(Signal::TERM);
+    }
+}
+
+/// Each with a Deployment, and with a mistake that gets a finding.
+const SCALED_OBJECT: &str = "---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: NAME}
+spec:
+  template:
+    spec:
+      containers:
+        - name: app
+          image: app:1
+          resources: {requests: {cpu: 250m}}
+---
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata: {name: NAME}
+spec:
+  scaleTargetRef: {name: NAME}
+  maxReplicaCount: 10
+  triggers:
+    - {type: cpu, metricType: Utilization, metadata: {value: '60'}}
+    - {type: redis, metadata: {address: 'redis:6379', listName: NAME}}
+    - {type: cron, metadata: {timezone: Europe/Paris, start: 0 9 * * 1-5, end: 0 19 * * 1-5, desiredReplicas: '2'}}
+";
+const FUNCTION: &str =
+    "  NAME:\n    image: NAME:${TAG:-1}\n    labels: {com.openfaas.scale.max: 5}\n";
+const GROUP: &str = "group \"NAME\" {\n  count = 1 + 1\n  task \"app\" {\n    driver = \"docker\"\n    env { A = true }\n  }\n}\n";
+
+fn check() {
+    let w = Wakeline::new(BINARY);
+    for (what, head, each, tail) in [
+        ("ScaledObjects", "", SCALED_OBJECT, ""),
+        ("functions", "provider: {name: openfaas}\nfunctions:\n", FUNCTION, ""),
+        ("Nomad groups", "job \"many\" {\n", GROUP, "}\n"),
+    ] {
+        let [few, many] = [1000, 10_000].map(|count| {
+            let items: String =
+                (0..count).map(|number| each.replace("NAME", &format!("app-{number}"))).collect();
+            std::fs::write(w.path("many"), [head, &items, tail].concat()).unwrap();
+            let time = |_| {
+                let began = Instant::now();
+                w.cli("check many").assert(0, &format!("{count} workloads: 0 errors"));
+                began.elapsed().as_secs_f64()
+            };
+            median((0..7).map(time).collect())
+        });
+        println!(
+            "check: 1,000 {what} in {few:.3} s, 10,000 in {many:.3} s, {:.1} times as long",
+            many / few
+        );
     }
 }

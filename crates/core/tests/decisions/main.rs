@@ -3,9 +3,12 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod engine;
+mod formulas;
+mod paces;
 mod promises;
 mod rules;
 mod schedules;
 mod simulation;
+mod strategies;
 mod workloads;
 mod world;

@@ -70,6 +70,10 @@ impl Promises {
 
     fn check_votes(&mut self, world: &World) {
         let (desired, scale) = (world.desired(), &world.workload.scale);
+        // These are how a file asks for votes to be overruled.
+        if scale.up.is_some() || !scale.up_window.is_zero() || world.workload.formula().is_some() {
+            return;
+        }
         for Trigger { name, signal } in &world.workload.triggers {
             let owed =
                 match (signal, world.inputs.readings.get(name).map(|reading| &reading.outcome)) {
@@ -85,10 +89,15 @@ impl Promises {
                         },
                         _,
                     ) => u32::from(self.is_burning(world, *percent)),
-                    (Signal::Polled(polled), Some(Outcome::Value(value))) => {
-                        let Rule::PerInstance { target, .. } = polled.rule;
-                        (value / target).ceil() as u32
-                    }
+                    (Signal::Polled(polled), Some(Outcome::Value(value))) => match polled.rule {
+                        Rule::PerInstance { target, .. }
+                            if polled.restraint == Restraint::default() =>
+                        {
+                            (value / target).ceil() as u32
+                        }
+                        _ => 0,
+                    },
+                    (Signal::Polled(_), Some(Outcome::EmptyAsZero)) => 0,
                     (Signal::Polled(_), _) if scale.fallback.is_none() => {
                         assert!(
                             desired >= self.desired.min(scale.max),

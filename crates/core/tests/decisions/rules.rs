@@ -19,7 +19,7 @@ fn one_request_wakes_a_workload_that_scales_on_rate_however_long_it_has_slept() 
         }],
     ));
     for (round, sleep) in (1..).zip([60.0, 45.0 * 60.0, 25.0 * 3600.0]) {
-        world.run(20.0);
+        world.run(70.0);
         assert_eq!(
             (world.plan.status.state, world.plan.next),
             (State::Asleep, None),

@@ -52,6 +52,11 @@ pub(crate) fn queue(target: f64, includes_in_progress: bool) -> Signal {
     }))
 }
 
+pub(crate) fn judged(rule: Rule, restraint: Restraint) -> Signal {
+    let Signal::Polled(polled) = queue(1.0, false) else { unreachable!() };
+    Signal::Polled(Polled { rule, restraint, ..*polled }.into())
+}
+
 pub(crate) fn schedule(zone: &str, start: &str, end: &str) -> Schedule {
     let expression = |text: &str| text.to_owned().try_into().unwrap();
     Schedule {

@@ -24,6 +24,8 @@ pub(crate) struct World {
     pub(crate) plan: Plan,
     /// What every read gives, instead of the queue's depth.
     pub(crate) outage: Option<Outcome>,
+    /// What the reads of single triggers give, by their indexes. It wins over `outage`.
+    pub(crate) outcomes: BTreeMap<usize, Outcome>,
     /// Until then the engine's picture is not refreshed.
     pub(crate) stale_until: Time,
     pub(crate) orders_lost_until: Time,
@@ -50,6 +52,7 @@ impl World {
             plan: decide(&workload, &mut memory, &inputs, now),
             engine: Engine::default(),
             outage: None,
+            outcomes: BTreeMap::new(),
             stale_until: now,
             orders_lost_until: now,
             held: VecDeque::new(),
@@ -76,6 +79,11 @@ impl World {
             self.inputs.demand.arrivals += 1;
             self.held.push_back((self.inputs.demand.arrivals, seconds(lasting)));
         }
+    }
+
+    pub(crate) fn feed(&mut self, values: &[f64]) -> &mut Self {
+        self.outcomes = values.iter().copied().map(Outcome::Value).enumerate().collect();
+        self
     }
 
     pub(crate) fn apply(&mut self, how: Submission, change: impl FnOnce(&mut Workload)) {
@@ -239,14 +247,16 @@ impl World {
             self.engine.act(action, self.now);
         }
         for read in self.plan.reads.iter().filter(|read| read.since <= self.now) {
-            let trigger =
-                self.workload.triggers.iter().find(|trigger| trigger.name == read.trigger).unwrap();
+            let mut triggers = self.workload.triggers.iter().enumerate();
+            let (index, trigger) =
+                triggers.find(|(_, trigger)| trigger.name == read.trigger).unwrap();
             let Signal::Polled(polled) = &trigger.signal else {
                 panic!("{trigger:?} is not polled")
             };
             let depth = Outcome::Value(self.engine.depth(polled.includes_in_progress).into());
-            let reading =
-                Reading { began: self.now, outcome: self.outage.clone().unwrap_or(depth) };
+            let outcome =
+                self.outcomes.get(&index).or(self.outage.as_ref()).cloned().unwrap_or(depth);
+            let reading = Reading { began: self.now, outcome };
             self.inputs.readings.insert(read.trigger.clone(), reading);
             self.rung = true;
         }

@@ -57,7 +57,7 @@ fn pace(rules: Option<Field<'_>>, default_limits: &[Limit], is_paused: bool) -> 
 fn limit(policy: Field<'_>) -> Option<Limit> {
     let policy = policy.with_keys(Keys::only(&["type", "value", "periodSeconds"]));
     let [kind, value, period] = ["type", "value", "periodSeconds"].map(|key| policy.require(key));
-    let steps: [(_, fn(u32) -> Step); 2] = [("Pods", Step::Instances), ("Percent", Step::Percent)];
+    let steps = [("Pods", Step::Instances as fn(_) -> _), ("Percent", Step::Percent)];
     let step = kind?.parse(one_of(&steps))?(value?.parse(values::positive)?.get());
     Some(Limit { step, per: period?.parse(seconds_within(1, 1800))? })
 }

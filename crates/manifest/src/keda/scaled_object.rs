@@ -116,8 +116,12 @@ pub(super) fn read<'a>(
         Some(https.push_mut(routes.named_by(metadata, object, &adoptee)?).signal())
     });
     if let Some(modifiers) = modifiers {
-        let composite = composite(modifiers, &triggers, reader.restraint);
-        triggers.add(None, composite.filter(|_| !triggers.has_unread));
+        let composite =
+            composite(modifiers, &triggers, reader.restraint).filter(|_| !triggers.has_unread);
+        if composite.is_none() {
+            triggers.forget(|signal| matches!(signal, Signal::Polled(_) | Signal::Cron { .. }));
+        }
+        triggers.add(None, composite);
     }
     if https.is_empty() {
         https.extend(routes.routing_only(object, &adoptee));
@@ -175,7 +179,7 @@ impl<'a, 'c> Scaler<'a, 'c> {
         Some(Self { object, cluster, target, pod, run, scale, places })
     }
 
-    fn finish(self, triggers: Triggers<'a>, https: &[Http<'a>]) -> Draft<'a> {
+    fn finish(self, mut triggers: Triggers<'a>, https: &[Http<'a>]) -> Draft<'a> {
         let Self { object, cluster, target, pod, mut run, mut scale, mut places } = self;
         check_annotations(object, ANNOTATIONS);
         scale.always_awake |= is_flagged(object, "force-activation");
@@ -211,9 +215,9 @@ impl<'a, 'c> Scaler<'a, 'c> {
             }
         }
         let route = route.filter(|route| !route.matches.is_empty());
-        let mut triggers = triggers;
+
         if route.is_none() {
-            triggers.forget_http();
+            triggers.forget(|signal| matches!(signal, Signal::Http { .. }));
         }
         let workload = Workload {
             id: object.id(),

@@ -39,7 +39,7 @@ fn check(job: &Job<'_>) {
     if job.block.str_at("id").or(label(job.block)).is_some_and(|id| id.contains(' ')) {
         refuse(job.block, "a job's ID has no spaces");
     }
-    if job.groups.is_empty() {
+    if job.groups.is_empty() && !job.block.is_unknown() {
         refuse(job.block, "a job needs a group");
     }
     refuse_namesakes(job.groups.iter().map(|group| group.block), "group");

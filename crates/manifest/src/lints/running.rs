@@ -40,8 +40,9 @@ pub(super) fn check(whole: &Whole<'_, '_>) {
             // Only a warning, since a secret can be set only once Wakeline is up.
             if !given.contains(&(namespace, name)) && !runner.has_secret(namespace, name) {
                 let message = format!("the secret {name} is not set in namespace {namespace}");
-                let help =
-                    format!("what needs it waits for `wakeline secret set {name} -n {namespace}`");
+                let help = format!(
+                    "nothing that needs it works until `wakeline secret set {name} -n {namespace}`"
+                );
                 draft.object(
                     Objection::warning("missing-secret", "run.secrets", message).help(help),
                 );

@@ -8,6 +8,7 @@ use super::{WORKLOAD, route, run, scale, triggers};
 /// `heading` tells apart the keys that mean different things in different places.
 fn describe(heading: &str, key: &str) -> Value {
     let (shape, about) = match (heading, key) {
+        ("reference", _) => (named("text"), "A name"),
         ("workload", "namespace") => (named("name"), "Scopes the name and the secrets"),
         (_, "kind") => (json!({"enum": ["service", "job"]}), "A job runs to completion"),
         (_, "run") => {
@@ -157,7 +158,7 @@ fn describe(heading: &str, key: &str) -> Value {
             named("text"),
             "A vote to stay is withheld while another of the group votes for a change",
         ),
-        ("reference", _) => (named("text"), "A name"),
+
         _ => return named("setting"),
     };
     json!({"description": about, "allOf": [shape]})
@@ -166,7 +167,8 @@ fn describe(heading: &str, key: &str) -> Value {
 pub fn schema(types: &[TriggerType]) -> Value {
     let trigger = |kind: &str, own: &[&[&str]], required: &[&str]| {
         let mut shape = map(kind, &[&["type", "name"], &own.concat()[..]].concat(), required);
-        if types.iter().any(|polled| polled.kind == kind) {
+        if let Some(polled) = types.iter().find(|polled| polled.kind == kind) {
+            polled.keys.iter().for_each(|key| shape["properties"][key] = named("setting"));
             shape["patternProperties"] = json!({"FromEnv$": named("text")});
         }
         (kind.to_owned(), shape)

@@ -75,7 +75,8 @@ impl Lowering<'_> {
                 }
                 Structure::Block(block)
                     if block.has_ident("variable") || block.has_ident("variables") => {}
-                Structure::Block(block) if block.has_ident("dynamic") => {
+                // Within `config` and `policy`, Nomad takes it for a block like any other.
+                Structure::Block(block) if block.has_ident("dynamic") && shape.is_some() => {
                     self.dynamic(block, shape, &mut entries)
                 }
                 Structure::Block(block)

@@ -36,7 +36,9 @@ pub(super) fn read<'a>(
         "check",
         "target",
     ];
-    let policy = policy.with_keys(Keys { unsupported: &["schedule"], ..Keys::only(known) });
+    let elsewhere =
+        &[("a job, a group or a task: in a policy, Nomad does not expand it", &["dynamic"][..])];
+    let policy = policy.with_keys(Keys { known, unsupported: &["schedule"], elsewhere });
     let duration = |key| {
         policy.find(key).and_then(Nanos::read).map(Nanos::to_duration).filter(|it| !it.is_zero())
     };

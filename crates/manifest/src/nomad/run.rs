@@ -50,7 +50,9 @@ impl Names<'_> {
         let mut pieces = text.split("${");
         let first = pieces.next().unwrap_or_default().to_owned();
         pieces.fold(first, |filled, piece| {
-            match piece.split_once('}').and_then(|(name, rest)| Some((self.value(name)?, rest))) {
+            match piece.split_once('}').and_then(|(name, rest)| {
+                Some((self.value(name).filter(|it| !it.contains('\0'))?, rest))
+            }) {
                 Some((value, rest)) => filled + value + rest,
                 None => filled + "${" + piece,
             }

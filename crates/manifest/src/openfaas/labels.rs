@@ -7,6 +7,7 @@ use wakeline_core::{Level, Objection, Rate, Resource, Run, Scale, Signal};
 
 use crate::draft::Places;
 use crate::field::{Field, closest};
+use crate::tree::Value;
 use crate::triggers::{TriggerPlace, Triggers};
 use crate::values;
 
@@ -30,10 +31,9 @@ const TARGET_DOWN_WINDOW: Duration = Duration::from_secs(30);
 
 /// An empty value is what an unset variable leaves, and OpenFaaS takes it for none.
 fn entry<'a>(function: Field<'a>, heading: &str, key: &str) -> Option<Field<'a>> {
-    function
-        .get(heading)?
-        .get(key)
-        .filter(|field| field.as_str().is_some_and(|text| !text.is_empty()))
+    let field =
+        function.get(heading)?.get(key).filter(|it| !matches!(it.value(), Value::Null(_)))?;
+    field.text().filter(|text| !text.is_empty()).and(Some(field))
 }
 
 pub(super) fn scale<'a>(
@@ -119,10 +119,10 @@ fn by_target(kind: Option<Field<'_>>, target: f64) -> Option<Signal> {
             let millicores = NonZeroU64::new((target.round() as u64).clamp(1, u32::MAX.into()))?;
             Some(Signal::Resource { resource: Resource::Cpu, target: Level::Amount(millicores) })
         }
-        other => {
+        _ => {
             kind?.cannot_honour(
                 "unsupported",
-                format!("the type `{other}` is not supported; rps, capacity and cpu are"),
+                "of the types, only rps, capacity and cpu are supported",
             );
             None
         }

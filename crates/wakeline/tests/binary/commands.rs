@@ -141,7 +141,7 @@ fn a_secret_reaches_its_instance_as_a_file_and_is_shown_nowhere() {
     let w = up(
         "app: {run: {command: 'cd $WAKELINE_SECRETS_DIR; cp db $OLDPWD/seen; echo it is $(cat db); cd -; wakeline sample', secrets: [db]}}",
     );
-    w.wait_for_log("no instance starts until `wakeline secret set db`");
+    w.wait_for_log("works until `wakeline secret set db -n default`");
     w.cli_with_input("secret set db -n other", "wrong one").assert(0, "");
     w.cli_with_input("secret set db", "hunter2\n").assert(0, "");
     assert_eq!(w.get("app", "/").status, 200);

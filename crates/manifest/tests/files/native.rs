@@ -2,20 +2,9 @@
 
 use std::time::Duration;
 
-use wakeline_core::{Deadline, Program, decode_text};
-use wakeline_manifest::{Manifest, Options, Source, read, render};
+use wakeline_core::{Deadline, Program};
 
-fn source(text: &str) -> [Source; 1] {
-    [Source::new("a.yaml", "/srv".into(), text.to_owned())]
-}
-
-fn manifest(text: &str) -> Manifest {
-    read(&source(text), Options { trigger_types: &[], allow: &[], runner: &|_| Vec::new() })
-}
-
-fn findings(text: &str) -> Vec<String> {
-    manifest(text).findings.iter().map(ToString::to_string).collect()
-}
+use crate::{findings, manifest};
 
 fn codes(workload: &str) -> Vec<String> {
     manifest(&format!("workloads: {{app: {{{workload}}}}}"))
@@ -25,7 +14,7 @@ fn codes(workload: &str) -> Vec<String> {
         .collect()
 }
 
-const FULL: &str = "\
+pub(crate) const FULL: &str = "\
 x-common: &common {idle: 90, max: '6'}
 workloads:
   shop:  # café
@@ -38,7 +27,7 @@ workloads:
     route: {hosts: [Shop.Example.com, '*.shop.example.com'], paths: [/a/], maxInFlight: 20}
     scale: {<<: *common, idle: 1h30m}
     triggers:
-      - {type: memory, value: 60}
+      - {type: cpu, value: 60}
       - {type: cron, timezone: Europe/Paris, start: 0 9 * * 1-5, end: 0 19 * * 1-5, desiredReplicas: 2}
     rollout: {deadline: 0}
 ";
@@ -51,7 +40,7 @@ fn settings_and_their_defaults_are_read() {
     let route = shop.route.as_ref().expect("a route");
     assert_eq!(
         shop.run.program,
-        Program::Command(vec!["./shop".into(), "--port".into(), "$PORT".into()])
+        Some(Program::Command(vec!["./shop".into(), "--port".into(), "$PORT".into()]))
     );
     assert_eq!((shop.run.dir.to_str(), shop.run.env["DEBUG"].as_str()), (Some("/srv/app"), "true"));
     let claims: Vec<_> = route.claims().map(|(host, path)| format!("{host}{path}")).collect();
@@ -70,30 +59,11 @@ fn settings_and_their_defaults_are_read() {
 }
 
 #[test]
-fn a_file_reads_the_same_however_it_was_saved() {
-    let utf16 = |bytes: fn(u16) -> [u8; 2]| {
-        format!("\u{feff}{FULL}").encode_utf16().flat_map(bytes).collect()
-    };
-    let spellings: [Vec<u8>; 5] = [
-        FULL.replace('\n', "\r\n").into(),
-        format!("\u{feff}{FULL}").into(),
-        format!("---\n# nothing\n---\n{FULL}...\n").into(),
-        utf16(u16::to_le_bytes),
-        utf16(u16::to_be_bytes),
-    ];
-    for bytes in spellings {
-        let read = manifest(&decode_text(bytes).expect("text"));
-        assert_eq!(read.workloads[0].workload, manifest(FULL).workloads[0].workload);
-    }
-    assert_eq!(decode_text(b"a\n\xe9\n".to_vec()).expect_err("Latin-1").line, 2);
-}
-
-#[test]
 fn every_mistake_is_reported_at_once_with_its_place() {
     let text = "\
 workloads:
   Shop:
-    run: {command: é, stopTimeout: soon, image: nginx}
+    run: {command: é, stopTimeout: soon}
     idle: 5m
     scale: {idel: 5m, min: 3, max: 2, min: 4}
     triggers:
@@ -106,16 +76,15 @@ workloads:
         [
             "a.yaml:2:3: the name of a workload: expected 1 to 63 lower-case letters, digits and inner hyphens [invalid-value]",
             "a.yaml:3:36: `stopTimeout`: expected a duration, such as 500ms, 90s or 1h30m [invalid-value]",
-            "a.yaml:3:42: `image` is not supported by this version of Wakeline [unsupported]",
             "a.yaml:4:5: unknown key `idle` [unknown-key] (`idle` belongs under `scale`)",
             "a.yaml:5:13: unknown key `idel` [unknown-key] (did you mean `idle`?)",
             "a.yaml:5:28: scale.min is 3, but scale.max is 2 [min-above-max] (lower it, or raise scale.max)",
             "a.yaml:5:39: `min` is written twice [duplicate-key] (keep one of them)",
             "a.yaml:7:16: unknown trigger type `corn` [unknown-trigger] (did you mean `cron`?)",
             "a.yaml:8:9: `triggers` needs `desiredReplicas` [missing-key]",
-            "a.yaml:8:32: `timezone`: expected an IANA time zone, such as Europe/Paris [invalid-value]",
-            "a.yaml:8:46: `start`: expected five cron fields (minute, hour, day, month, weekday), found 4 [invalid-value]",
-            "a.yaml:8:60: `end`: no date matches this expression [invalid-value]",
+            "a.yaml:8:32: `timezone`: expected an IANA time zone, such as Europe/Paris [bad-schedule]",
+            "a.yaml:8:46: `start`: expected five cron fields (minute, hour, day, month, weekday), found 4 [bad-schedule]",
+            "a.yaml:8:60: `end`: no date matches this expression [bad-schedule]",
             "a.yaml:9:3: `empty` needs `run` [missing-key]",
         ]
     );
@@ -136,7 +105,7 @@ fn each_lint_finds_its_mistake_and_lets_the_sound_case_pass() {
         ("run: {command: x, port: 80}", &[]),
         (
             "run: {command: x}, scale: {max: 2}, triggers: [{type: memory, value: 50}]",
-            &["memory-without-size"],
+            &["memory-never-sleeps", "memory-without-size"],
         ),
         ("kind: Job, run: {command: x, timeout: 1m}, scale: {min: 1}", &["invalid-value"]),
         ("run: {command: x}, route: false", &["never-wakes"]),
@@ -145,6 +114,20 @@ fn each_lint_finds_its_mistake_and_lets_the_sound_case_pass() {
         ("kind: job, run: {command: x}, scale: {min: 1, idle: 1m}", &["not-applicable"]),
         ("run: {command: x}, triggers: [{type: cpu, value: 50}]", &["trigger-cannot-raise"]),
         ("run: {command: x}, scale: {max: 1}, triggers: [{type: cpu, value: 50}]", &[]),
+        ("run: {image: nginx, port: 80}, scale: {max: 2}", &[]),
+        ("run: {command: x}, triggers: [{type: kafka, topic: a}]", &["unsupported"]),
+        (
+            "run: {command: x}, scale: {max: 2}, triggers: [{type: prometheus, serverAddress: 'http://a', query: b}]",
+            &["missing-key"],
+        ),
+        (
+            "run: {command: x}, scale: {max: 2}, triggers: [{type: formula, formula: a + 1, target: 1}]",
+            &["invalid-value"],
+        ),
+        (
+            "run: {command: x}, route: false, scale: {max: 2}, triggers: [{type: redis-streams, address: 'a:1', stream: s, consumerGroup: g}]",
+            &["never-wakes"],
+        ),
         ("run: {command: x}, needs: [db], route: {tcp: ':1'}", &["unsupported", "unsupported"]),
     ] {
         assert_eq!(codes(workload), expected, "{workload}");
@@ -182,51 +165,5 @@ fn tabs_templates_depth_and_alias_bombs_are_named() {
             "{words}: {:?}",
             findings(&text)
         );
-    }
-}
-
-#[test]
-fn a_quoted_line_does_not_show_a_password() {
-    for line in [
-        "{idel: 1, password: hunter2}",
-        "{url: 'redis://u:hunter2@host'}",
-        "{API_TOKEN=hunter2}",
-        "{password:hunter2}",
-    ] {
-        let text = format!("workloads: {{app: {{run: {{command: x}}, scale: {line}}}}}");
-        let shown: String = manifest(&text)
-            .findings
-            .iter()
-            .map(|finding| render(finding, &source(&text), false))
-            .collect();
-        assert!(shown.contains("unknown key") && !shown.contains("hunter2"), "{shown}");
-    }
-}
-
-#[test]
-fn no_damage_to_a_file_causes_a_panic_or_a_place_outside_it() {
-    let mut rng = fastrand::Rng::with_seed(1);
-    let pieces = [
-        "\n", "\t", " ", ": ", "- ", "[", "]", "{", "}", "'", "\"", "*common", "&a ", "<<: ", "é",
-        "𝄞", "~", "0", "-1", "1e99", "|", "!!str ", "\0", "? ",
-    ];
-    for _ in 0..3000 {
-        let mut chars: Vec<_> = FULL.chars().collect();
-        for _ in 0..rng.usize(1..4) {
-            let at = rng.usize(..chars.len());
-            chars.splice(
-                at..(at + rng.usize(..6)).min(chars.len()),
-                pieces[rng.usize(..pieces.len())].chars(),
-            );
-        }
-        let text: String = chars.into_iter().collect();
-        for finding in manifest(&text).findings {
-            let line = text.split('\n').nth(finding.place.line - 1).expect("a line of the file");
-            assert!(
-                finding.place.column + finding.place.length <= line.chars().count() + 1,
-                "{finding} in {text}"
-            );
-            assert!(render(&finding, &source(&text), false).contains(&finding.code));
-        }
     }
 }

@@ -1,0 +1,195 @@
+use std::time::Duration;
+
+use secrecy::ExposeSecret;
+use wakeline_core::*;
+use wakeline_manifest::Purpose;
+
+use crate::{
+    KEDA, added, converted, edit, findings, manifest, read_all, verdicts, with_prometheus,
+};
+
+fn workload(text: &str, name: &str) -> Workload {
+    let read = manifest(text);
+    (*read.workloads.iter().find(|it| it.workload.id.name.as_str() == name).unwrap().workload)
+        .clone()
+}
+
+#[test]
+fn the_objects_come_to_these_workloads() {
+    let read = manifest(KEDA);
+    assert_eq!(converted(&read), include_str!("fixtures/keda.converted.yaml"));
+    assert_eq!(
+        verdicts(&read),
+        ["note keda-differs", "note objects-disagree", "note empty-counts-as-zero"]
+    );
+    let secrets: Vec<_> =
+        read.secrets.iter().map(|it| (it.name.as_str(), it.value.expose_secret())).collect();
+    assert_eq!(secrets, [("queue.api", &b"swordfish"[..]), ("queue.password", b"open-sesame")]);
+}
+
+#[test]
+fn objects_may_stand_in_any_order_in_many_files_in_a_list_or_in_a_sequence() {
+    let documents: Vec<_> = KEDA.split("---\n").collect();
+    let sequence: String =
+        documents.iter().map(|it| format!("  -\n    {}\n", it.replace('\n', "\n    "))).collect();
+    let list = format!("apiVersion: v1\nkind: List\nitems:\n{sequence}");
+    let others = "{\"apiVersion\": \"networking.k8s.io/v1\", \"kind\": \"Ingress\", \"metadata\": {\"name\": \"shop\"}, \"spec\": 3}";
+    let reversed: Vec<_> = documents.iter().rev().copied().chain([others]).collect();
+    for texts in [&[&*sequence][..], &[&*list], &reversed] {
+        let mut read = read_all(texts, &with_prometheus(), Purpose::Check);
+        read.workloads
+            .sort_by_key(|it| (it.workload.kind == Kind::Job, it.workload.route.is_none()));
+        assert_eq!((converted(&read), read.findings.len()), (converted(&manifest(KEDA)), 3));
+    }
+}
+
+#[test]
+fn an_http_object_on_its_own_scales_as_the_add_on_would() {
+    let alone = "{apiVersion: http.keda.sh/v1alpha1, kind: HTTPScaledObject, metadata: {name: a}, spec: {
+        scaleTargetRef: {name: a, service: a, port: 81}, replicas: {min: 1, max: 7}, scaledownPeriod: 20}}";
+    let Workload { run, route, scale, triggers, .. } = workload(alone, "a");
+    assert_eq!(
+        (scale.min, scale.max, scale.idle.as_secs(), run.port.unwrap().get()),
+        (1, 7, 20, 81)
+    );
+    assert_eq!(route.unwrap().matches, [Match::host(HostPattern::Any)]);
+    assert_eq!(triggers[0].signal, Signal::Http { concurrency: Some(100.0), rate: None });
+}
+
+#[test]
+fn an_interceptor_route_gives_its_rules_and_both_its_metrics() {
+    let route = "---\n{apiVersion: http.keda.sh/v1beta1, kind: InterceptorRoute, metadata: {name: shop, namespace: store}, spec: {
+        target: {service: shop, portName: web}, timeouts: {readiness: 9s}, coldStart: {maxPendingRequests: 70},
+        rules: [{hosts: [a.test], paths: [{value: /x}]}, {hosts: [b.test]}],
+        scalingMetric: {concurrency: {targetValue: 3}, requestRate: {targetValue: 8}}}}";
+    let text = edit(KEDA, "httpScaledObject: shop", "interceptorRoute: shop") + route;
+    let Workload { run, route, triggers, .. } = workload(&text, "shop");
+    let route = route.unwrap();
+    let claims: Vec<_> = route.claims().map(|(host, path)| format!("{host}{path}")).collect();
+    assert_eq!(claims, ["a.test/x", "b.test/"]);
+    assert_eq!(
+        (route.hold, run.port.unwrap().get()),
+        (Hold { timeout: Duration::from_secs(9), max: 70 }, 3000)
+    );
+    let rate = Some(Rate { target: 8.0, window: Duration::from_mins(1) });
+    assert_eq!(triggers[1].signal, Signal::Http { concurrency: Some(3.0), rate });
+    assert_eq!(manifest(&text).workloads.len(), 3, "it replaces the older object of its name");
+}
+
+#[test]
+fn annotations_pause_it() {
+    let annotated = |annotations: &str| {
+        let metadata = format!(
+            "ScaledObject\nmetadata: {{name: mailer, annotations: {{autoscaling.keda.sh/{annotations}}}}}"
+        );
+        workload(&edit(KEDA, "ScaledObject\nmetadata: {name: mailer}", &metadata), "mailer").scale
+    };
+    assert_eq!(annotated("paused: true").pause, Some(Pause::Here));
+    assert_eq!(annotated("paused: ''").pause, Some(Pause::Here));
+    assert_eq!(annotated("paused: 'False'").pause, None);
+    let beyond = annotated("paused-replicas: '44'");
+    assert_eq!((beyond.pause, beyond.max), (Some(Pause::At(44)), 44));
+    assert_eq!(annotated("paused-scale-in: 'true'").down.unwrap().select, Select::Paused);
+    assert!(annotated("paused-scale-out: '1'").is_rise_paused());
+    assert!(annotated("force-activation: 'true'").always_awake);
+}
+
+#[test]
+fn two_objects_for_one_target_are_refused_by_both_their_names() {
+    let second = "---\n{apiVersion: keda.sh/v1alpha1, kind: ScaledObject, metadata: {name: nights, namespace: store}, spec: {
+        scaleTargetRef: {name: shop}, triggers: [{type: cron, metadata: {timezone: UTC, start: 0 17 * * *, end: 0 9 * * *, desiredReplicas: 1}}]}}";
+    let hpa = "---\n{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: older, namespace: store},
+        spec: {scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: shop}}}";
+    for (other, words) in [
+        (second, "nights and shop (at a.yaml:27:18) both scale deployment/shop"),
+        (hpa, "shop and older"),
+    ] {
+        let text = format!("{KEDA}{other}");
+        assert!(
+            manifest(&text).has_errors() && findings(&text).iter().any(|it| it.contains(words)),
+            "{:#?}",
+            findings(&text)
+        );
+    }
+}
+
+#[test]
+fn each_mistake_is_as_grave_as_it_is_to_keda_until_the_file_is_run() {
+    let lenient = |code| [format!("warning {code}"), format!("error {code}")];
+    let always = |verdict: &str| [verdict.to_owned(), verdict.to_owned()];
+    for (old, new, expected) in [
+        ("cooldownPeriod: 40", "coolDownPeriod: 40", always("error unknown-key")),
+        ("cooldownPeriod: 40", "cooldownPeriod: 40s", always("error invalid-value")),
+        (
+            "cooldownPeriod: 40",
+            "cooldownPeriod: '{{ .Values.cooldown }}'",
+            always("error unrendered-template"),
+        ),
+        ("minReplicaCount: 3", "minReplicaCount: 31", always("error min-above-max")),
+        (
+            "minReplicaCount: 4",
+            "minReplicaCount: 51",
+            always("warning min-above-max, warning trigger-cannot-raise"),
+        ),
+        ("kind: ScaledJob", "kind: ScaledJobs", always("error invalid-value")),
+        (
+            "idleReplicaCount: 0",
+            "idleReplicaCount: 3",
+            always("error invalid-value, note keda-differs"),
+        ),
+        ("listLength: \"1\"", "listLenght: \"1\"", always("warning unknown-key")),
+        ("listName: frames,", "", always("error missing-key")),
+        (
+            "listName: frames,",
+            "listName: frames, password: hunter2,",
+            always("warning password-in-clear-text"),
+        ),
+        ("listName: frames,", "listName: frames, unsafeSsl: 'true',", lenient("unsupported")),
+        ("addressFromEnv: REDIS", "addressFromEnv: REDDIS", always("warning unresolved-reference")),
+        (
+            "type: redis\n      metadata: {addr",
+            "type: kafka\n      metadata: {addr",
+            lenient("unsupported"),
+        ),
+        (
+            "type: redis\n      metadata: {addr",
+            "type: reddis\n      metadata: {addr",
+            always("error unknown-trigger"),
+        ),
+        ("Asia/Tokyo", "Tokyo", always("error bad-schedule")),
+        ("+ office", "+ offices", always("error invalid-value")),
+        ("+ office", "+ office > 1", always("error invalid-value")),
+        ("+ office", "+ len(1..3)", lenient("unsupported")),
+        ("  timeouts:", "  headers: [{name: a}]\n  timeouts:", lenient("unsupported")),
+        ("service: shop, port: 80", "service: shop, port: 81", lenient("unresolved-reference")),
+        ("name: queue, key: password", "name: queue, key: pass", lenient("unresolved-reference")),
+        (
+            "authenticationRef: {name: queue}",
+            "authenticationRef: {name: other}",
+            ["note unresolved-reference".into(), "error unresolved-reference".into()],
+        ),
+        (
+            "  secretTargetRef:",
+            "  podIdentity: {provider: aws}\n  secretTargetRef:",
+            lenient("unsupported"),
+        ),
+        (
+            "GracePeriodSeconds: 45",
+            "GracePeriodSeconds: 301",
+            always("warning kill-timeout-exceeds-deadline"),
+        ),
+        ("limits: {cpu: 50m, ", "limits: {", always("warning cpu-without-request")),
+        ("      metricType: Utilization\n", "", always("warning keda-differs")),
+        ("strategy: accurate", "strategy: default", always("note keda-differs")),
+        ("strategy: accurate", "strategy: eager", always("note keda-differs")),
+        ("strategy: accurate", "strategy: fast", always("error invalid-value")),
+        ("strategy: gradual", "strategy: immediate", always("note keda-differs")),
+        (
+            "image: mailer:2",
+            "image: mailer:2\n          volumeMounts: [{name: a}]",
+            [String::new(), "error left-out".into()],
+        ),
+    ] {
+        assert_eq!(added(KEDA, old, new), expected, "{new}");
+    }
+}

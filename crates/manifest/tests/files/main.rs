@@ -1,0 +1,86 @@
+//! From text to workloads and findings.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod any_format;
+mod generated;
+mod keda;
+mod native;
+mod nomad;
+mod openfaas;
+mod with_nomad;
+
+use wakeline_core::{Label, Name, Objection, Workload};
+use wakeline_manifest::{Manifest, Options, Purpose, Runner, Source, Surroundings};
+
+const KEDA: &str = include_str!("fixtures/keda.yaml");
+const STACK: &str = include_str!("fixtures/stack.yml");
+const JOB: &str = include_str!("fixtures/job.nomad");
+
+/// Runs anything.
+struct Anywhere;
+
+impl Runner for Anywhere {
+    fn objections(&self, _: &Workload) -> Vec<Objection> {
+        Vec::new()
+    }
+
+    fn has_secret(&self, _: &Name, _: &Label) -> bool {
+        true
+    }
+}
+
+fn source(text: &str) -> Source {
+    Source::new("a.yaml", "/srv".into(), text.to_owned())
+}
+
+fn read_all(texts: &[&str], surroundings: &Surroundings, purpose: Purpose<'_>) -> Manifest {
+    let sources: Vec<_> = texts.iter().copied().map(source).collect();
+    let trigger_types = &wakeline_triggers::types();
+    wakeline_manifest::read(&sources, Options { trigger_types, allow: &[], surroundings, purpose })
+}
+
+fn with_prometheus() -> Surroundings {
+    Surroundings { prometheus: Some("http://prometheus:9090".into()), ..Surroundings::default() }
+}
+
+fn manifest(text: &str) -> Manifest {
+    read_all(&[text], &with_prometheus(), Purpose::Check)
+}
+
+fn findings(text: &str) -> Vec<String> {
+    manifest(text).findings.iter().map(ToString::to_string).collect()
+}
+
+/// As `severity code`, in the order of the file.
+fn verdicts(manifest: &Manifest) -> Vec<String> {
+    let verdict =
+        |it: &wakeline_manifest::Finding| format!("{:?} {}", it.severity, it.code).to_lowercase();
+    manifest.findings.iter().map(verdict).collect()
+}
+
+fn converted(manifest: &Manifest) -> String {
+    wakeline_manifest::write(manifest.workloads.iter().map(|declared| &*declared.workload))
+}
+
+/// `text` with `old`, which must be there, replaced.
+#[track_caller]
+fn edit(text: &str, old: &str, new: &str) -> String {
+    assert!(text.contains(old), "{old}");
+    text.replacen(old, new, 1)
+}
+
+/// The findings that an edit adds, to `check` and then to `up`.
+#[track_caller]
+fn added(text: &str, old: &str, new: &str) -> [String; 2] {
+    [Purpose::Check, Purpose::Run(&Anywhere)].map(|purpose| {
+        let read = |text: &str| verdicts(&read_all(&[text], &with_prometheus(), purpose));
+        let mut after = read(&edit(text, old, new));
+        for verdict in read(text) {
+            if let Some(at) = after.iter().position(|it| *it == verdict) {
+                after.remove(at);
+            }
+        }
+        after.join(", ")
+    })
+}

@@ -1,0 +1,176 @@
+use wakeline_core::{Pause, Rule, Signal};
+use wakeline_manifest::{Purpose, Surroundings};
+
+use crate::{JOB, added, converted, edit, findings, manifest, read_all, verdicts, with_prometheus};
+
+#[test]
+fn the_groups_come_to_these_workloads() {
+    let read = manifest(JOB);
+    assert_eq!(
+        (&*converted(&read), &read.findings[..]),
+        (include_str!("fixtures/job.converted.yaml"), &[][..])
+    );
+}
+
+#[test]
+fn a_flag_wins_over_a_file_and_that_over_the_environment_and_the_default() {
+    let most = |surroundings: &Surroundings| {
+        read_all(&[JOB], surroundings, Purpose::Check).workloads[0].workload.scale.max
+    };
+    let mut surroundings = with_prometheus();
+    surroundings.environment.insert("NOMAD_VAR_most".into(), "2".into());
+    assert_eq!(most(&surroundings), 2);
+    surroundings.var_files.push(("a.hcl".into(), "most = 1 + 2".into()));
+    assert_eq!(most(&surroundings), 3);
+    surroundings.var_files.push(("b.json".into(), r#"{"most": 4}"#.into()));
+    assert_eq!(most(&surroundings), 4);
+    surroundings.vars.insert("most".into(), "5".into());
+    assert_eq!(most(&surroundings), 5);
+    surroundings.vars.insert("most".into(), "many".into());
+    assert_eq!(verdicts(&read_all(&[JOB], &surroundings, Purpose::Check)), ["error invalid-value"]);
+}
+
+#[test]
+fn the_autoscalers_configuration_says_where_a_source_is() {
+    let agent = "apm \"prometheus\" {\n driver = \"prometheus\"\n config = { address = \"http://prometheus:9090\" }\n}";
+    let read = |texts: &[&str]| read_all(texts, &Surroundings::default(), Purpose::Check);
+    assert_eq!(converted(&read(&[JOB, agent])), converted(&manifest(JOB)));
+    assert_eq!(verdicts(&read(&[JOB])), ["note unresolved-reference"; 2]);
+}
+
+#[test]
+fn a_bare_task_is_read_and_its_unquoted_boolean_found() {
+    let task = "task \"gateway\" {\n  driver = \"docker\"\n  kill_timeout = var.elsewhere\n  config { image = \"gateway\" }\n  env {\n    port=80\n    wake=true\n  }\n}";
+    assert_eq!(verdicts(&manifest(task)), ["note job-fragment", "warning unquoted-boolean"]);
+    assert!(findings(task)[1].starts_with("a.yaml:7:10: wake is an unquoted boolean"));
+}
+
+#[test]
+fn hcls_own_json_is_read_too() {
+    let job = r#"{"job": {"a": {"update": {"progress_deadline": "6m"}, "group": {"g": {"count": "${var.n}",
+        "task": {"t": {"driver": "exec", "kill_timeout": "7m"}}}}}}}"#;
+    assert_eq!(
+        verdicts(&manifest(job)),
+        ["warning kill-timeout-above-client-cap", "error kill-timeout-exceeds-deadline"]
+    );
+}
+
+#[test]
+fn syntax_that_only_hcl1_allowed_is_named() {
+    for body in [
+        "env {\n\"a.b\" = 1\n}",
+        "env { \"a\" = 1 }",
+        "env {\na.b = 1\n}",
+        "env {\na = 1,\nb = 2\n}",
+        "env {\na = 1\na = 2\n}",
+        "env { a = 1 b = 2 }",
+        "env { a = 1, b = 2 }",
+        "resources = {\ncpu = 1\n}",
+        "\"resources\" {\n}",
+    ] {
+        let found = findings(&format!("task \"t\" {{\ndriver = \"exec\"\n{body}\n}}"));
+        assert!(
+            found.iter().any(|it| it.contains("HCL1") && it.contains("[hcl1-syntax]")),
+            "{body}: {found:?}"
+        );
+    }
+    assert_eq!(verdicts(&manifest("job \"a\" {\n  type = \n}")), ["error syntax"]);
+    assert_eq!(verdicts(&manifest("job [[ .name ]] {\n}")), ["error unrendered-template"]);
+}
+
+#[test]
+fn each_strategy_has_its_rule() {
+    let worker = |strategy: &str| {
+        let (from, to) = (JOB.find("check \"low\"").unwrap(), JOB.find("check \"high\"").unwrap());
+        let check =
+            format!("check \"c\" {{\nsource = \"prometheus\"\nquery = \"q\"\n{strategy}\n}}\n");
+        let read = manifest(&[&JOB[..from], &check, &JOB[to..]].concat());
+        assert_eq!(read.findings, []);
+        (*read.workloads[1].workload).clone()
+    };
+    let polled = |strategy| match worker(strategy).triggers.swap_remove(0).signal {
+        Signal::Polled(it) => (it.rule, it.restraint.tolerance_up, it.restraint.max_rise),
+        other => panic!("{other:?}"),
+    };
+    assert_eq!(
+        polled("strategy \"target-value\" { target = \"12.5\" }"),
+        (Rule::Ratio { target: 12.5, activation: 0.0 }, 0.01, None)
+    );
+    assert_eq!(
+        polled("strategy \"pass-through\" { max_scale_up = 2 }"),
+        (Rule::Exact, 0.0, Some(2))
+    );
+    assert_eq!(worker("strategy \"fixed-value\" { value = 4 }").scale.min, 4);
+    let scheduled = worker(
+        "strategy \"fixed-value\" { value = 4 }\nschedule {\nstart = \"0 9 * * *\"\nend = \"0 17 * * *\"\n}",
+    );
+    assert!(matches!(scheduled.triggers[0].signal, Signal::Cron { replicas: 4, .. }));
+    let disabled = manifest(&edit(JOB, "max = 10", "max = 10\nenabled = false"));
+    assert_eq!(disabled.workloads[1].workload.scale.pause, Some(Pause::Here));
+}
+
+#[test]
+fn what_nomad_accepts_is_an_error_only_when_it_is_run() {
+    for (old, new, expected) in [
+        ("max = var.most", "max = length(file(\"a\"))", ["", "error unknown-value"]),
+        (
+            "  default = 8\n",
+            "",
+            ["note unset-variable", "note unset-variable, error unknown-value"],
+        ),
+        ("target = 70", "target = \"high\"", ["warning invalid-value", "error invalid-value"]),
+        ("cooldown = \"1m\"", "cool_down = \"1m\"", ["warning unknown-key", "error unknown-key"]),
+        ("avg_cpu-allocated", "max_cpu", ["warning unsupported", "error unsupported"]),
+        (
+            "source = \"prometheus\"",
+            "source = \"datadog\"",
+            ["warning unsupported", "error unsupported"],
+        ),
+        (
+            "PathPrefix(",
+            "PathRegexp(",
+            ["note unsupported, warning never-wakes", "warning never-wakes, error unsupported"],
+        ),
+        (
+            "\"traefik.enable=true\"",
+            "\"traefik.http.routers.a.middlewares=login\"",
+            ["note unsupported", "error unsupported"],
+        ),
+        ("\"traefik.enable=true\"", "\"traefik.enable=false\"", ["warning never-wakes"; 2]),
+        ("avg_cpu-allocated", "avg_memory-allocated", ["warning memory-never-sleeps"; 2]),
+        ("GROUP =", "DB_PASSWORD = \"hunter2\", GROUP =", ["warning password-in-clear-text"; 2]),
+    ] {
+        let sorted = |verdicts: &str| {
+            verdicts.split(", ").map(str::to_owned).collect::<std::collections::BTreeSet<_>>()
+        };
+        assert_eq!(added(JOB, old, new).map(|it| sorted(&it)), expected.map(sorted), "{new}");
+    }
+    let twice =
+        read_all(&[JOB, &edit(JOB, "Corner_Shop", "other")], &with_prometheus(), Purpose::Check);
+    assert_eq!(verdicts(&twice), ["warning route-clash"; 2]);
+}
+
+#[test]
+fn expressions_that_grow_without_end_are_cut_short() {
+    let doubling: String =
+        (1..60).map(|n| format!("l{n} = [local.l{0}, local.l{0}]\n", n - 1)).collect();
+    let nested = format!("{}1{}", "[for a in range(1000) : ".repeat(5), "]".repeat(5));
+    let dynamic = "dynamic \"group\" {\nfor_each = range(1000)\nlabels = [group.key]\ncontent {\ndynamic \"task\" {\nfor_each = range(1000)\nlabels = [task.key]\ncontent { driver = \"x\" }\n}\n}\n}";
+    for (locals, body) in [
+        (format!("l0 = \"x\"\n{doubling}"), ""),
+        (format!("a = {nested}"), ""),
+        (String::new(), dynamic),
+    ] {
+        let text = format!(
+            "locals {{\n{locals}\n}}\njob \"j\" {{\ntask \"t\" {{ driver = \"x\" }}\n{body}\n}}"
+        );
+        assert_eq!(verdicts(&manifest(&text)), ["warning limit-exceeded"]);
+    }
+    let cycle =
+        "locals {\na = local.b\nb = local.a\n}\njob \"j\" {\ntask \"t\" { driver = local.a }\n}";
+    assert_eq!(findings(cycle), [""; 0]);
+    assert_eq!(
+        verdicts(&manifest(&format!("job \"j\" {{\na = {}\n}}", "[".repeat(100_000)))),
+        ["error limit-exceeded"]
+    );
+}
