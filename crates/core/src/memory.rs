@@ -153,6 +153,9 @@ impl Memory {
             {
                 return Err(Refused::PausedByDefinition);
             }
+            Command::Wake if scale.is_rise_paused() && self.count.desired == 0 => {
+                return Err(Refused::PausedByDefinition);
+            }
             Command::Wake => {
                 self.backoff = Backoff::default();
                 self.wake = Wake::Requested;

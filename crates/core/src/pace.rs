@@ -47,7 +47,10 @@ impl Pacer {
         let falls_asleep = wanted < scale.floor();
         let (mut count, brake) = match pace.as_deref() {
             _ if wanted == current => return (current, None),
-            Some(Pace { select: Select::Paused, .. }) => return (current, Some(Brake::Paused)),
+            Some(Pace { select: Select::Paused, .. }) => {
+                let count = current.max(scale.min.min(least));
+                return (count, (count != wanted).then_some(Brake::Paused));
+            }
             _ if self.is_cooling(scale, now) => (current, Brake::Cooldown),
             Some(Pace { select: Select::Disabled, .. }) if !falls_asleep => {
                 (current, Brake::Disabled)

@@ -42,6 +42,21 @@ impl Schedule {
         let edge = edge.map(|at| Edge { at: at.timestamp().into(), local: at.datetime() });
         Window { open, edge }
     }
+
+    /// Whether each start has an end of its own, judged by the first few of some year.
+    pub fn alternates(&self) -> bool {
+        let days = |it: &Expression| it.text.splitn(3, ' ').last().map(str::to_owned);
+        let next =
+            |it: &Expression, after: DateTime| it.cron.find_next_occurrence(&after, false).ok();
+        let mut start = next(&self.start, jiff::civil::date(2001, 1, 1).at(0, 0, 0, 0));
+        // Searching the calendar is slow, and a day's hours are seldom at fault.
+        days(&self.start) == days(&self.end)
+            || (0..8).all(|_| {
+                let end = start.and_then(|start| next(&self.end, start));
+                start = start.and_then(|start| next(&self.start, start));
+                end < start && start < end.and_then(|end| next(&self.end, end))
+            })
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

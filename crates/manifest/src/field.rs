@@ -63,6 +63,15 @@ impl<'a> Field<'a> {
         Self { key, key_span: other.node.span, ..self }
     }
 
+    /// For messages. One with a space in it is a description, and not a key.
+    fn name(self) -> String {
+        match self.key {
+            "" => "the name".to_owned(),
+            words if words.contains(' ') => words.to_owned(),
+            key => format!("`{key}`"),
+        }
+    }
+
     pub(crate) fn report(self) -> &'a Report<'a> {
         self.report
     }
@@ -140,9 +149,7 @@ impl<'a> Field<'a> {
 
     fn leave_out(self, severity: Severity) {
         if !matches!(self.report.options.purpose, Purpose::Check) {
-            let quote = if self.key.contains(' ') { "" } else { "`" };
-            let message =
-                format!("{quote}{}{quote} has no native equivalent, and is left out", self.key);
+            let message = format!("{} has no native equivalent, and is left out", self.name());
             self.object_to_key(Objection { severity, ..Objection::error("left-out", "", message) });
         }
     }
@@ -156,7 +163,7 @@ impl<'a> Field<'a> {
             Some(text) if text.contains("{{") && text.contains("}}") && !text.contains('\n') => {
                 yaml::template()
             }
-            _ => Objection::error(code, "", format!("`{}`: {problem}", self.key)),
+            _ => Objection::error(code, "", format!("{}: {problem}", self.name())),
         });
     }
 
@@ -312,7 +319,7 @@ impl<'a> Field<'a> {
             self.object_to_key(Objection::error(
                 "missing-key",
                 "",
-                format!("`{}` needs `{key}`", self.key),
+                format!("{} needs `{key}`", self.name()),
             ));
         }
         field

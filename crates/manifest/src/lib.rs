@@ -32,7 +32,7 @@ use wakeline_core::{Label, Name, Objection, Severity, TriggerType, Workload};
 
 use self::field::Field;
 pub use self::finding::{Finding, Place};
-pub use self::lints::page as findings_page;
+pub use self::lints::{is_known as is_known_code, page as findings_page};
 pub use self::native::{schema, write};
 use self::recognise::Content;
 pub use self::render::{render, render_for_github};

@@ -2,8 +2,9 @@
 
 use wakeline_core::Objection;
 
+use crate::field::closest;
 use crate::report::Report;
-use crate::tree::{Node, Span, Value};
+use crate::tree::{Entry, Node, Span, Value};
 use crate::{hcl, nomad, openfaas, yaml};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,6 +23,10 @@ pub(crate) enum Content {
 const MARKS: [&str; 6] =
     ["workloads", "functions", "apiVersion", "job \"", "\"Job\"", "TaskGroups"];
 
+pub(crate) fn has_marks(text: &str) -> bool {
+    MARKS.iter().any(|mark| text.contains(mark))
+}
+
 pub(crate) fn documents<'a>(report: &Report<'a>) -> Vec<(Content, Node<'a>)> {
     let source = report.source;
     let parsed = match hcl::is_hcl(&source.text) {
@@ -30,7 +35,7 @@ pub(crate) fn documents<'a>(report: &Report<'a>) -> Vec<(Content, Node<'a>)> {
     };
     let is_ours = match &parsed {
         Some(documents) => documents.iter().any(|(content, _)| content.is_some()),
-        None => MARKS.iter().any(|mark| source.text.contains(mark)),
+        None => has_marks(&source.text),
     };
     if source.is_from_folder && !is_ours {
         report.take_findings();
@@ -55,7 +60,7 @@ fn from_yaml<'a>(report: &Report<'a>) -> Option<Vec<(Option<Content>, Node<'a>)>
     let source = report.source;
     let environment = |name: &str| report.options.surroundings.environment.get(name).cloned();
     let documents = match openfaas::substituted(report, &environment) {
-        Some(stack) => vec![stack],
+        Some(documents) => documents?,
         None => yaml::parse(&source.text, report)?,
     };
     let recognised = |node: Node<'a>| match nomad::from_json(&node) {
@@ -68,13 +73,15 @@ fn from_yaml<'a>(report: &Report<'a>) -> Option<Vec<(Option<Content>, Node<'a>)>
 fn content(node: &Node<'_>, is_from_folder: bool) -> Option<Content> {
     let has = |key| node.get(key).is_some();
     let is_object = |node: &Node<'_>| {
-        node.get("kind").is_some()
-            && ["apiVersion", "metadata", "items"].iter().any(|key| node.get(key).is_some())
+        let has = |key| node.get(key).is_some();
+        ["kind", "apiVersion", "metadata", "items"].into_iter().filter(|key| has(key)).count() >= 2
     };
     match &node.value {
         Value::List(items) => items.iter().any(is_object).then_some(Content::Kubernetes),
         _ if is_object(node) => Some(Content::Kubernetes),
-        _ if has("workloads") => Some(Content::Native),
+        _ if has("workloads") || node.entries().iter().any(is_misspelt_heading) => {
+            Some(Content::Native)
+        }
         // The Serverless Framework has the same two keys.
         _ if has("functions") && (!is_from_folder || openfaas::is_provider(node)) => {
             Some(Content::Stack)
@@ -86,4 +93,9 @@ fn content(node: &Node<'_>, is_from_folder: bool) -> Option<Content> {
         }
         _ => None,
     }
+}
+
+fn is_misspelt_heading(Entry { key, node, .. }: &Entry<'_>) -> bool {
+    closest(key, &["workloads"]).is_some()
+        && node.entries().iter().any(|it| it.node.get("run").is_some())
 }

@@ -10,6 +10,8 @@ const LONGEST_QUOTED: usize = 1000;
 /// On a line, whatever follows a key with one of these in it is not shown.
 const SENSITIVE: [&str; 9] =
     ["pass", "pwd", "secret", "token", "key", "auth", "credential", "headers", "connection"];
+/// These keys hold only the names of secrets.
+const NAMING: [&str; 4] = ["secrets", "secret", "authenticationRef", "secretTargetRef"];
 /// How many lines either way are searched for what kind of object a line is part of.
 const OBJECT_LINES: usize = 500;
 
@@ -62,19 +64,23 @@ pub fn render_for_github(finding: &Finding) -> String {
     format!("::{level} file={file},line={line},col={column},endColumn={end},title={code}::{text}")
 }
 
-/// In a Kubernetes Secret any key may hold one. This goes by the text, which may not parse.
+/// In a Kubernetes Secret any key may hold one, and below a sensitive key any line. This goes by the
+/// text, which may not parse.
 fn is_in_secret(source: &Source, line: usize) -> bool {
-    let kind = |number| {
-        let line = source.line(number).filter(|line| !line.starts_with("---"))?;
-        let after =
-            line.get(..LONGEST_QUOTED).unwrap_or(line).split_once("kind").map(|(_, after)| after);
-        Some(
-            after
-                .map(|after| after.trim_start_matches([' ', ':', '"', '\'']).starts_with("Secret")),
-        )
+    let text = |number| source.line(number).filter(|line| !line.starts_with("---"));
+    let above = || {
+        (1..=line).rev().take(OBJECT_LINES).map_while(text).filter(|it| it.len() <= LONGEST_QUOTED)
     };
-    let above = (1..=line).rev().take(OBJECT_LINES).map_while(kind).flatten().next();
-    above.or_else(|| (line..).take(OBJECT_LINES).map_while(kind).flatten().next()).unwrap_or(false)
+    let below = (line..).take(OBJECT_LINES).map_while(text).filter(|it| it.len() <= LONGEST_QUOTED);
+    let names_the_kind = |line: &str| {
+        let mut values =
+            line.split("kind").skip(1).map(|after| after.trim_start_matches([' ', ':', '"', '\'']));
+        values.any(|value| value.starts_with("Secret"))
+    };
+    let heading = above()
+        .find(|line| line.contains(": "))
+        .filter(|line| line.contains(": |") || line.contains(": >"));
+    above().chain(below).any(names_the_kind) || heading.is_some_and(|line| mask(line) != line)
 }
 
 /// Stars out what may be a secret, character for character.
@@ -88,9 +94,9 @@ fn mask(line: &str) -> String {
             end += lower[end..].find("value")?;
             end += lower[end..].find(':')?;
         }
-        // These two keys hold the names of secrets.
+
         let is_whole_key = lower[..at].chars().next_back().is_none_or(|c| " {".contains(c));
-        let holds_names = is_whole_key && matches!(&line[at..end], "secrets" | "secret");
+        let holds_names = is_whole_key && NAMING.contains(&&line[at..end]);
         (lower[end..].starts_with([':', '=']) && !holds_names).then_some(end + 1)
     };
     let values =

@@ -10,6 +10,9 @@ use crate::{Finding, Options, Purpose, Source, lints, silence};
 /// For one file. Aliases and `dynamic` blocks can repeat one mistake without end.
 const MOST_FINDINGS: usize = 100_000;
 
+/// Hiding shorter values would garble the words of a message.
+const SHORTEST_HIDDEN: usize = 8;
+
 pub(crate) struct Report<'a> {
     pub(crate) source: &'a Source,
     /// Among the sources that are read together.
@@ -39,7 +42,17 @@ impl<'a> Report<'a> {
         if is_silenced && (severity != Severity::Error || lints::is_allowable(code)) {
             return;
         }
-        let finding = Finding::new(place, objection);
+        let mut finding = Finding::new(place, objection);
+        // A message may quote a key or a name, and that may have come from a variable.
+        for (name, value) in self
+            .options
+            .surroundings
+            .environment
+            .iter()
+            .filter(|(_, it)| it.len() >= SHORTEST_HIDDEN)
+        {
+            finding.message = finding.message.replace(value, &format!("${{{name}}}"));
+        }
         match findings.get_mut(MOST_FINDINGS - 1) {
             None => findings.push(finding),
             // The bound must not turn a file with an error into one without.

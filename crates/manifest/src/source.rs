@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use wakeline_core::{Objection, decode_text};
 
-use crate::{Finding, Place};
+use crate::{Finding, Place, recognise};
 
 pub const SIZE_LIMIT: usize = 32 << 20;
 const EXTENSIONS: [&str; 5] = ["yaml", "yml", "json", "hcl", "nomad"];
@@ -51,6 +51,25 @@ impl Source {
     #[must_use]
     pub fn found_in_folder(self, is_from_folder: bool) -> Self {
         Self { is_from_folder, ..self }
+    }
+
+    /// A file that was not named. What cannot be read and shows no sign of being ours counts as empty.
+    pub fn read_found(path: &Path) -> Result<Self, Box<Finding>> {
+        let is_named_as_ours =
+            path.file_stem().is_some_and(|stem| stem == "wakeline" || stem == "stack");
+        let source = Self::read(path).or_else(|finding| {
+            let mut start = Vec::new();
+            let peeked =
+                File::open(path).and_then(|file| file.take(1 << 20).read_to_end(&mut start));
+            match peeked.is_ok()
+                && !is_named_as_ours
+                && !recognise::has_marks(&String::from_utf8_lossy(&start))
+            {
+                true => Ok(Self::new(&finding.place.file, "/".into(), String::new())),
+                false => Err(finding),
+            }
+        });
+        Ok(source?.found_in_folder(!is_named_as_ours))
     }
 
     /// `-` is standard input.

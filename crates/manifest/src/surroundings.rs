@@ -19,8 +19,8 @@ pub struct Surroundings {
     /// Where the queries of Nomad's scaling policies go.
     pub prometheus: Option<String>,
     pub environment: BTreeMap<String, String>,
-    /// The text of each `environment_file`, or why there is none: by stack, then by the path as written.
-    pub files: BTreeMap<String, BTreeMap<String, Result<String, String>>>,
+    /// The name and the text of each `environment_file`, or why there is none: by stack, then by the path as written.
+    pub files: BTreeMap<String, BTreeMap<String, Result<(String, String), String>>>,
 }
 
 impl Surroundings {
@@ -43,18 +43,21 @@ impl Surroundings {
         let options =
             Options { trigger_types: &[], allow: &[], surroundings, purpose: Purpose::Check };
         for source in sources {
-            let Some(stack) = openfaas::substituted(&Report::new(source, 0, options), &look_up)
-            else {
-                continue;
-            };
+            let report = Report::new(source, 0, options);
+            let Some(stacks) = openfaas::substituted(&report, &look_up).flatten() else { continue };
             let files = self.files.entry(source.name.to_string()).or_default();
-            for path in openfaas::environment_files(&stack) {
+            for path in stacks.iter().flat_map(openfaas::environment_files) {
                 // faas-cli looks only in the working folder, where the stack usually is too.
-                let found =
-                    if Path::new(path).exists() { path.into() } else { source.dir.join(path) };
+                let found = if Path::new(path).exists() {
+                    path.into()
+                } else {
+                    Path::new(&*source.name).with_file_name("").join(path)
+                };
                 files.entry(path.to_owned()).or_insert_with(|| match found.is_file() {
-                    true => Source::read(&found).map(|file| file.text).map_err(|why| why.message),
-                    false => Err(format!("there is no file {path}")),
+                    true => Source::read(&found)
+                        .map(|file| (file.name.to_string(), file.text))
+                        .map_err(|why| why.message),
+                    false => Err("there is no such file".to_owned()),
                 });
             }
         }

@@ -109,7 +109,7 @@ pub(crate) fn positive(text: &str) -> Parsed<NonZeroU32> {
 }
 
 pub(crate) fn port(text: &str) -> Parsed<NonZeroU16> {
-    text.parse().map_err(|_| "expected a port from 1 to 65535")
+    text.strip_suffix(".0").unwrap_or(text).parse().map_err(|_| "expected a port from 1 to 65535")
 }
 
 pub(crate) fn target(text: &str) -> Parsed<f64> {

@@ -47,14 +47,15 @@ fn syntax_error(error: &ScanError, text: &str) -> (Span, Objection) {
         let at = directive.as_ptr().addr() - text.as_ptr().addr();
         return ((at..at + directive.len()).into(), template());
     }
+    let previous = text.lines().nth(error.marker().line().saturating_sub(2)).unwrap_or_default();
     let objection = match error.kind() {
         ErrorKind::RecursionLimitExceeded => too_deep(),
         _ if line.trim_start_matches(' ').starts_with('\t') => {
             Objection::error("syntax", "", "this line is indented with a tab")
                 .help("YAML is indented with spaces")
         }
-        _ if line.contains('\u{a0}') => {
-            Objection::error("syntax", "", "this line has a no-break space")
+        _ if [line, previous].iter().any(|it| it.contains('\u{a0}')) => {
+            Objection::error("syntax", "", "this line, or the one before, has a no-break space")
                 .help("type a plain space instead")
         }
         _ if line.starts_with("```") => {

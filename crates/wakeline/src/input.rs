@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use wakeline_manifest::{Finding, Source, Surroundings, list_folder};
 
 use crate::cli::Reading;
@@ -17,7 +17,7 @@ pub(crate) struct Entry {
 
 impl Entry {
     pub(crate) fn read(&self) -> Result<Source, Box<Finding>> {
-        Source::read(&self.path).map(|source| source.found_in_folder(self.is_from_folder))
+        if self.is_from_folder { Source::read_found(&self.path) } else { Source::read(&self.path) }
     }
 }
 
@@ -37,6 +37,13 @@ pub(crate) fn list(paths: &[PathBuf]) -> anyhow::Result<Vec<Entry>> {
     }
     let mut seen = std::collections::HashSet::new();
     entries.retain(|entry| seen.insert(entry.path.canonicalize().unwrap_or(entry.path.clone())));
+    Ok(entries)
+}
+
+/// For a verb that would otherwise succeed with nothing to do.
+pub(crate) fn list_some(paths: &[PathBuf]) -> anyhow::Result<Vec<Entry>> {
+    let entries = list(paths)?;
+    ensure!(!entries.is_empty(), "there are no YAML, JSON or HCL files in {}", paths[0].display());
     Ok(entries)
 }
 

@@ -41,12 +41,25 @@ impl Decision<'_> {
         {
             troubles.push(Trouble::RolledBack { failed: newest.number, why: why.clone() });
         }
-        troubles.extend(votes.iter().filter_map(|vote| match &vote.evidence {
-            Evidence::Blind(Blindness::Unread) => None,
-            Evidence::Blind(blindness) | Evidence::Fallback(blindness) => {
-                Some(Trouble::Blind { trigger: vote.trigger.clone(), blindness: blindness.clone() })
+        // A formula that is blind only repeats what one of its inputs says.
+        let is_echo = |vote: &Vote| {
+            self.workload.formula().is_some_and(|(name, _)| *name == vote.trigger)
+                && votes.iter().any(|other| {
+                    other.trigger != vote.trigger
+                        && matches!(other.evidence, Evidence::Blind(_) | Evidence::Fallback(_))
+                })
+        };
+        troubles.extend(votes.iter().filter(|vote| !is_echo(vote)).filter_map(|vote| {
+            match &vote.evidence {
+                Evidence::Blind(Blindness::Unread) => None,
+                Evidence::Blind(blindness) | Evidence::Fallback(blindness) => {
+                    Some(Trouble::Blind {
+                        trigger: vote.trigger.clone(),
+                        blindness: blindness.clone(),
+                    })
+                }
+                _ => None,
             }
-            _ => None,
         }));
         troubles.extend(self.memory.voters.troubles());
         if *unavailable_at_first == Some(target.number) {

@@ -60,7 +60,9 @@ impl Formula {
     ) -> Result<Option<f64>, &'static str> {
         match self.term.evaluate(value_of, &mut Vec::new())? {
             Value::Number(number) if number.is_finite() => Ok(Some(number)),
-            Value::Number(_) => Err("the result is not a finite number"),
+            Value::Number(f64::INFINITY) => Err("the result is infinite"),
+            // An idle backlog over an idle rate is 0 / 0.
+            Value::Number(_) => Ok(Some(0.0)),
             Value::Nil => Ok(None),
             Value::Truth(_) | Value::List(_) => Err("the result is not a number"),
         }

@@ -31,6 +31,13 @@ pub(super) fn parse(text: &str) -> Parsed<(Term, Vec<String>)> {
 fn tokens(text: &str) -> Parsed<Vec<&str>> {
     let (mut tokens, mut rest) = (Vec::new(), text.trim_start());
     while let Some(first) = rest.chars().next() {
+        if let Some(end) = [("//", "\n"), ("/*", "*/")]
+            .iter()
+            .find_map(|(start, end)| rest.starts_with(start).then_some(end))
+        {
+            rest = rest.split_once(end).map_or("", |(_, after)| after.trim_start());
+            continue;
+        }
         let is_number = rest.trim_start_matches('.').starts_with(|c: char| c.is_ascii_digit());
         let mut previous = ' ';
         let continues = |c: char| {
@@ -54,9 +61,12 @@ fn tokens(text: &str) -> Parsed<Vec<&str>> {
 }
 
 fn unexpected(token: Option<&str>) -> InvalidFormula {
-    Malformed(
-        token.map_or("the formula ends too soon".into(), |token| format!("unexpected `{token}`")),
-    )
+    match token {
+        None => Malformed("the formula ends too soon".into()),
+        // In expr, these may begin an index, `not in` and the second half of `?:`.
+        Some(token @ ("[" | "not" | ":")) => Unsupported(format!("`{token}` in this place")),
+        Some(token) => Malformed(format!("unexpected `{token}`")),
+    }
 }
 
 struct Parser<'t> {
@@ -130,7 +140,7 @@ impl<'t> Parser<'t> {
         self.deeper(|parser| {
             let mut left = parser.operand()?;
             // `a < b < c` is `a < b and b < c`.
-            let mut compared: Option<Term> = None;
+            let (mut compared, mut was_ordering) = (None::<Term>, false);
             while let Some((operator, strength)) =
                 parser.tokens.last().and_then(|t| Operator::named(t))
                 && strength >= weakest
@@ -145,8 +155,14 @@ impl<'t> Parser<'t> {
                         let second = Term::Binary(operator, [middle, right].into());
                         Term::Binary(Operator::And, [left, second].into())
                     }
+                    None if operator.is_ordering() && was_ordering => {
+                        return Err(Unsupported(
+                            "a chain of comparisons around more than a name or a number".into(),
+                        ));
+                    }
                     _ => Term::Binary(operator, [left, right].into()),
                 };
+                was_ordering = operator.is_ordering();
             }
             Ok(left)
         })

@@ -70,6 +70,7 @@ fn a_disabled_direction_still_wakes_and_sleeps_and_a_paused_one_does_not() {
     assert_eq!(course(|scale| scale.up = pace(Select::Disabled, &[])), [1, 1, 0]);
     assert_eq!(course(|scale| scale.down = pace(Select::Disabled, &[])), [4, 4, 0]);
     assert_eq!(course(|scale| scale.up = pace(Select::Paused, &[])), [0, 0, 0]);
+    assert_eq!(course(|scale| (scale.min, scale.up) = (2, pace(Select::Paused, &[]))), [2, 2, 2]);
     assert_eq!(course(|scale| scale.down = pace(Select::Paused, &[])), [4, 4, 4]);
 }
 

@@ -96,13 +96,9 @@ impl<'b> Scope<'b> {
         let value = if depth < DEEPEST { self.unweighed(expression) } else { Err(Gap::Unknown) };
         self.depth.set(depth);
         // Values share their parts, so a small one in memory can be huge when it is written out.
-        self.spend(
-            value
-                .as_ref()
-                .map_or(Some(0), |value| value.weight(DEPTH_LIMIT))
-                .ok_or(Gap::Unknown)?,
-        )?;
-        value
+        let value = value?;
+        let weight = value.weight(DEPTH_LIMIT).ok_or(Gap::Unknown)?;
+        self.spend(weight).map(|()| value)
     }
 
     fn unweighed(&self, expression: &Expression) -> Evaluated {
@@ -349,7 +345,10 @@ impl<'b> Scope<'b> {
 
 fn binary(operator: BinaryOperator, left: &Value, right: &Value) -> Evaluated {
     let arithmetic = |apply: fn(f64, f64) -> f64| {
-        Some(apply(left.number()?, right.number()?))
+        // Nomad reckons in 512 bits, where 50 * 1.1 is 55.
+        format!("{:.14e}", apply(left.number()?, right.number()?))
+            .parse::<f64>()
+            .ok()
             .filter(|it| it.is_finite())
             .map(Value::Number)
             .ok_or(Gap::Unknown)

@@ -4,6 +4,7 @@ mod evaluate;
 mod functions;
 mod value;
 
+use hcl_edit::parser::parse_body;
 use hcl_edit::structure::Body;
 use wakeline_core::Objection;
 
@@ -37,7 +38,7 @@ pub(crate) fn is_hcl(text: &str) -> bool {
 /// `None` after a mistake, of which the parser finds only the first.
 pub(crate) fn parse(report: &Report<'_>) -> Option<Body> {
     let text = &report.source.text;
-    let error = match hcl_edit::parser::parse_body(text) {
+    let error = match parse_body(text).or_else(|_| parse_body(&with_for_on_one_line(text))) {
         Ok(body) => return Some(body),
         Err(error) => error,
     };
@@ -46,12 +47,20 @@ pub(crate) fn parse(report: &Report<'_>) -> Option<Body> {
     let (before, after) = (&text[line_start..at], text[at..].lines().next().unwrap_or_default());
     let objection = match older_syntax(before, after, error.message()) {
         _ if error.message().contains("depth") => yaml::too_deep(),
-        _ if text[line_start..].lines().next().is_some_and(|line| {
-            line.contains("[[") && line.contains("]]") || line.contains("{{")
-        }) =>
-        {
-            yaml::template()
+        _ if error.message().contains("object") && error.message().contains("redefined") => {
+            let objection = Objection::error(
+                "duplicate-key",
+                "",
+                "this key is written twice, and the file is not checked further",
+            );
+            // Nomad takes the later one.
+            if matches!(report.options.purpose, crate::Purpose::Check) {
+                objection.softened()
+            } else {
+                objection
+            }
         }
+        _ if is_template(&text[line_start..at + after.len()]) => yaml::template(),
         Some((what, help)) => {
             let message =
                 format!("only HCL1 allowed {what}, and Nomad has not read HCL1 since 1.9");
@@ -61,6 +70,34 @@ pub(crate) fn parse(report: &Report<'_>) -> Option<Body> {
     };
     report.add((at..at + 1).into(), objection);
     None
+}
+
+/// Within quotes and heredocs, `{{` is Nomad's own.
+fn is_template(line: &str) -> bool {
+    let bare = line.split('"').next().unwrap_or_default().trim();
+    (line.contains("[[") && line.contains("]]"))
+        || bare.contains("= {{")
+        || (bare.starts_with("{{") && !line.contains('$'))
+}
+
+/// HCL allows a line break anywhere in `{for ...}`, and the parser does not. Every offset stays.
+fn with_for_on_one_line(text: &str) -> String {
+    let (mut joined, mut depth) = (String::with_capacity(text.len()), 0_usize);
+    let mut line_has_comment = false;
+    for (at, c) in text.char_indices() {
+        match c {
+            '{' if depth > 0 || text[at + 1..].trim_start().starts_with("for ") => depth += 1,
+            '}' => depth = depth.saturating_sub(1),
+            '#' | '/' => line_has_comment |= c == '#' || text[at..].starts_with("//"),
+            _ => {}
+        }
+        joined.push(if c == '\n' && !std::mem::take(&mut line_has_comment) && depth == 1 {
+            ' '
+        } else {
+            c
+        });
+    }
+    joined
 }
 
 /// What is wrong and what to do, from the line's text either side of where the parser stopped.

@@ -1,24 +1,43 @@
 //! The Kubernetes objects of all the files, by kind, namespace and name.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use wakeline_core::{Label, Name, Objection, WorkloadId};
 
 use crate::Secret;
-use crate::field::{Field, closest};
+use crate::field::{Field, Keys, closest};
 use crate::tree::Value;
 use crate::values;
 
 const KEDA_KINDS: &[(&str, &str)] = &[
-    ("ScaledObject", "keda.sh"),
-    ("ScaledJob", "keda.sh"),
-    ("TriggerAuthentication", "keda.sh"),
-    ("ClusterTriggerAuthentication", "keda.sh"),
-    ("HTTPScaledObject", "http.keda.sh"),
-    ("InterceptorRoute", "http.keda.sh"),
+    ("ScaledObject", "keda.sh/v1alpha1"),
+    ("ScaledJob", "keda.sh/v1alpha1"),
+    ("TriggerAuthentication", "keda.sh/v1alpha1"),
+    ("ClusterTriggerAuthentication", "keda.sh/v1alpha1"),
+    ("HTTPScaledObject", "http.keda.sh/v1alpha1"),
+    ("InterceptorRoute", "http.keda.sh/v1beta1"),
 ];
+const METADATA: &[&str] = &[
+    "name",
+    "namespace",
+    "labels",
+    "annotations",
+    "generateName",
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+    "ownerReferences",
+    "finalizers",
+    "managedFields",
+    "selfLink",
+];
+/// Of the variables that all pods together take from ConfigMaps and Secrets.
+const MOST_COPIED: usize = 64 << 20;
 
 #[derive(Clone, Copy)]
 pub(super) struct Object<'a> {
@@ -34,9 +53,35 @@ pub(crate) struct Cluster<'a> {
     by_name: HashMap<(&'a str, &'a str, &'a str), Object<'a>>,
     /// The values that workloads have asked for.
     secrets: RefCell<BTreeMap<(Name, Label), Vec<u8>>>,
+    copied: Cell<usize>,
+}
+
+/// The name of one of KEDA's own objects, whose metadata is checked too.
+fn own_name(root: Field<'_>) -> Option<Field<'_>> {
+    let name = root.require("metadata")?.with_keys(Keys::only(METADATA)).require("name")?;
+    let is_valid =
+        |text: &str| text.len() <= 63 && text.split('.').all(|part| part.parse::<Name>().is_ok());
+    // A tool that is still to run may fill it in.
+    if !is_valid(name.text()?) && !name.as_written().contains(['$', '#', '<']) {
+        name.invalid("expected at most 63 lower-case letters, digits, and inner hyphens and dots");
+    }
+    Some(name)
 }
 
 impl Object<'_> {
+    /// Whether it lacks what a whole object of its kind has.
+    fn is_partial(self) -> bool {
+        let needed: &[_] = match self.root.key {
+            "ScaledObject" => &["spec.scaleTargetRef", "spec.triggers"],
+            "ScaledJob" => &["spec.jobTargetRef", "spec.triggers"],
+            "HTTPScaledObject" => &["spec.scaleTargetRef"],
+            "InterceptorRoute" => &["spec.target"],
+            "Deployment" | "StatefulSet" => &["spec.selector"],
+            _ => &[],
+        };
+        needed.iter().any(|path| self.root.find(path).is_none())
+    }
+
     pub(super) fn id(self) -> WorkloadId {
         WorkloadId {
             namespace: values::nearest_name(self.namespace),
@@ -55,26 +100,22 @@ impl<'a> Cluster<'a> {
         {
             return list.items().into_iter().for_each(|item| self.add(item));
         }
-        let group = root.str_at("apiVersion").and_then(|version| version.split('/').next());
+        let version = root.str_at("apiVersion").unwrap_or_default();
         let name = match KEDA_KINDS.iter().find(|(known, _)| *known == kind) {
             Some((_, expected)) => {
-                if let Some(version) =
-                    root.require("apiVersion").filter(|_| group != Some(expected))
-                {
-                    version.invalid(format!("{kind} belongs to {expected}"));
+                if let Some(field) = root.require("apiVersion").filter(|_| version != *expected) {
+                    field.invalid(format!("{kind} belongs to {expected}"));
                 }
-                root.require("metadata")
-                    .and_then(|metadata| metadata.require("name"))
-                    .filter(|name| name.text().is_some())
+                own_name(root)
             }
-            None if KEDA_KINDS.iter().any(|(_, known)| group == Some(known)) => {
+            None if kind.is_empty() && !version.is_empty() => root.require("kind").and(None),
+            None if version.contains("keda.sh/") => {
                 let kinds: Vec<_> = KEDA_KINDS.iter().map(|(kind, _)| *kind).collect();
-                let help = closest(kind, &kinds)
-                    .map_or(format!("the kinds are {}", kinds.join(", ")), |kind| {
-                        format!("did you mean `{kind}`?")
-                    });
-                let objection = Objection::error("invalid-value", "", "KEDA has no such kind");
-                return root.get("kind").unwrap_or(root).object(objection.help(help));
+                if let Some((field, meant)) = root.get("kind").zip(closest(kind, &kinds)) {
+                    let objection = Objection::error("invalid-value", "", "KEDA has no such kind");
+                    field.object(objection.help(format!("did you mean `{meant}`?")));
+                }
+                None
             }
             None => root.find("metadata.name"),
         };
@@ -90,12 +131,48 @@ impl<'a> Cluster<'a> {
             name: name.as_str().unwrap_or_default(),
         };
         self.by_kind.entry(kind).or_default().push(object);
-        // A later namesake is most likely a patch, and the first is the whole object.
-        self.by_name.entry((kind, object.namespace, object.name)).or_insert(object);
+        let named = self.by_name.entry((kind, object.namespace, object.name)).or_insert(object);
+        if named.is_partial() && !object.is_partial() {
+            *named = object;
+        }
     }
 
+    /// But for patches, which are reported.
     pub(super) fn all(&self, kind: &str) -> impl Iterator<Item = Object<'a>> {
-        self.by_kind.get(kind).into_iter().flatten().copied()
+        self.by_kind.get(kind).into_iter().flatten().copied().filter(|object| {
+            let whole = || self.get(object.root.key, object.namespace, object.name);
+            let is_patch = object.is_partial() && whole().is_some_and(|it| !it.is_partial());
+            if is_patch {
+                let message =
+                    "this looks like a patch to another object of its name, and is not applied";
+                object.root.lacks(
+                    "unresolved-reference",
+                    message,
+                    "give what `kustomize build` prints",
+                );
+            }
+            !is_patch
+        })
+    }
+
+    pub(crate) fn authentications(&self) -> impl Iterator<Item = Field<'a>> {
+        self.all("TriggerAuthentication")
+            .chain(self.all("ClusterTriggerAuthentication"))
+            .map(|it| it.root)
+    }
+
+    /// The keys of a ConfigMap or a Secret, for one more pod to copy.
+    pub(super) fn copy_keys(&self, object: Object<'a>, reference: Field<'a>) -> Vec<Field<'a>> {
+        if self.copied.get() > MOST_COPIED {
+            reference
+                .cannot_honour("limit-exceeded", "the pods' variables come to more than 64 MiB");
+            return Vec::new();
+        }
+        let keys: Vec<_> = Self::keys(object).collect();
+        self.copied.update(|copied| {
+            copied + keys.iter().map(|it| 64 + it.as_written().len()).sum::<usize>()
+        });
+        keys
     }
 
     pub(super) fn get(
@@ -151,7 +228,7 @@ impl<'a> Cluster<'a> {
     }
 
     /// The keys of a Secret or a ConfigMap.
-    pub(super) fn keys(object: Object<'a>) -> impl Iterator<Item = Field<'a>> {
+    fn keys(object: Object<'a>) -> impl Iterator<Item = Field<'a>> {
         ["stringData", "data"]
             .into_iter()
             .filter_map(move |heading| object.root.find(heading))

@@ -91,7 +91,8 @@ impl<'a, 'c> Routes<'a, 'c> {
 
     /// The HTTPScaledObjects that scale on their own.
     pub(super) fn into_unclaimed(self) -> impl Iterator<Item = Http<'a>> {
-        let Self { cluster, claimed, .. } = self;
+        let Self { cluster, mut claimed, .. } = self;
+        claimed.extend(cluster.all(SCALED).map(|it| (ROUTE, it.namespace, it.name)));
         let all = cluster.all(SCALED).chain(cluster.all(ROUTE));
         let unclaimed =
             all.filter(move |it| !claimed.contains(&(it.root.key, it.namespace, it.name)));
@@ -153,6 +154,11 @@ impl<'a> Http<'a> {
         Some(Self { object, spec: super::spec(object, keys)? })
     }
 
+    /// The InterceptorRoute of its name, which replaces it in all but the scaling.
+    pub(super) fn successor(self, cluster: &Cluster<'a>) -> Option<Self> {
+        Self::new(cluster.get(ROUTE, self.object.namespace, self.object.name)?)
+    }
+
     pub(super) fn is_scaled_object(self) -> bool {
         self.object.root.key == SCALED
     }
@@ -168,18 +174,13 @@ impl<'a> Http<'a> {
     }
 
     pub(super) fn signal(self) -> Signal {
+        if !self.is_scaled_object() {
+            self.spec.require("scalingMetric");
+        }
         let metric = section(self.spec, "scalingMetric", &["concurrency", "requestRate"]);
-        let target = |metric: Field<'_>| {
-            metric.pick("targetValue", values::target).unwrap_or(DEFAULT_TARGET)
-        };
         let concurrency =
             metric.and_then(|it| section(it, "concurrency", &["targetValue"])).map(target);
-        let rate = metric.and_then(|it| section(it, "requestRate", &["targetValue", "window", "granularity"])).map(|rate| {
-            if let Some(field) = rate.find("granularity").filter(|it| it.parse(values::positive_duration).is_some_and(|it| it != Duration::from_secs(1))) {
-    field.object(Objection::note("keda-differs", "", "KEDA's add-on counts requests for each such period; Wakeline's rate is for each second"));
-}
-            Rate { target: target(rate), window: rate.lenient().pick("window", values::rate_window).unwrap_or(RATE_WINDOW) }
-        });
+        let rate = metric.and_then(rate);
         let older = self.spec.pick("targetPendingRequests", values::target);
         let overridden = [
             self.spec
@@ -211,17 +212,20 @@ impl<'a> Http<'a> {
             matches: Vec::new(),
             ..Route::new(HostPattern::Any, run)
         });
-        if self.is_scaled_object() {
+        // Without its headers, a rule would take requests that are meant for another.
+        let has_headers = |rule: Field<'_>| !rule.list("headers").is_empty();
+        if self.is_scaled_object() && !has_headers(self.spec) {
             route.matches.extend(rule(self.spec.list("hosts"), self.spec.list("pathPrefixes")));
         }
         for item in self.spec.list("rules") {
-            let item = item
-                .with_keys(Keys { unsupported: &["headers"], ..Keys::only(&["hosts", "paths"]) });
+            item.with_keys(Keys { unsupported: &["headers"], ..Keys::only(&["hosts", "paths"]) });
             let paths = item
                 .list("paths")
                 .into_iter()
                 .filter_map(|path| path.with_keys(Keys::only(&["value"])).require("value"));
-            route.matches.extend(rule(item.list("hosts"), paths.collect()));
+            route
+                .matches
+                .extend(rule(item.list("hosts"), paths.collect()).filter(|_| !has_headers(item)));
         }
         if !self.is_scaled_object() && self.spec.list("rules").is_empty() {
             self.spec
@@ -236,12 +240,22 @@ impl<'a> Http<'a> {
             })
         });
         let wait = timeouts.and_then(|it| it.pick(known, values::duration));
+        if let Some(none) =
+            self.spec.find("timeouts.readiness").filter(|_| wait == Some(Duration::ZERO))
+        {
+            none.object(Objection::note(
+                "keda-differs",
+                "",
+                "KEDA's add-on then holds a request for ever, Wakeline for 5m",
+            ));
+        }
         route.hold.timeout = wait.filter(|wait| !wait.is_zero()).unwrap_or(route.hold.timeout);
         if let Some(cold) = self.spec.find("coldStart") {
             let cold = cold.with_keys(Keys {
                 unsupported: &["fallback", "placeholder"],
                 ..Keys::only(&["maxPendingRequests", "overflow"])
             });
+            cold.pick("overflow", values::one_of(&[("Reject", ()), ("Placeholder", ())]));
             route.hold.max =
                 cold.pick("maxPendingRequests", values::positive).map_or(route.hold.max, u32::from);
         }
@@ -277,6 +291,24 @@ impl<'a> Http<'a> {
         let inner = port.str_at("targetPort").or(port.str_at("port"))?;
         inner.parse().ok().or_else(|| pod?.port_named(inner))
     }
+}
+
+fn target(metric: Field<'_>) -> f64 {
+    metric.pick("targetValue", values::target).unwrap_or(DEFAULT_TARGET)
+}
+
+fn rate(metrics: Field<'_>) -> Option<Rate> {
+    let rate = section(metrics, "requestRate", &["targetValue", "window", "granularity"])?;
+    if rate
+        .pick("granularity", values::positive_duration)
+        .is_some_and(|it| it != Duration::from_secs(1))
+    {
+        let message =
+            "KEDA's add-on counts requests for each such period, Wakeline for each second";
+        rate.find("granularity")?.object(Objection::note("keda-differs", "", message));
+    }
+    let window = rate.lenient().pick("window", values::rate_window).unwrap_or(RATE_WINDOW);
+    Some(Rate { target: target(rate), window })
 }
 
 /// `None` if nothing that is written can be read, which must not come to mean everything.

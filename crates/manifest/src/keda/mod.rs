@@ -3,6 +3,7 @@
 mod auth;
 mod behavior;
 mod cluster;
+mod dialect;
 mod http;
 mod pod;
 mod scaled_job;

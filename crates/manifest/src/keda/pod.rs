@@ -157,13 +157,15 @@ impl<'a> Pod<'a, '_> {
         for from in container.list("envFrom") {
             let prefix = from.str_at("prefix").unwrap_or_default();
             if let Some(map) = from.find("configMapRef").and_then(|it| source("ConfigMap", it)) {
-                Cluster::keys(map)
+                cluster
+                    .copy_keys(map, from)
+                    .into_iter()
                     .for_each(|entry| set(run, format!("{prefix}{}", entry.key), Ok(text(entry))));
             }
             let Some(secret) = from.find("secretRef").and_then(|it| source("Secret", it)) else {
                 continue;
             };
-            for entry in Cluster::keys(secret) {
+            for entry in cluster.copy_keys(secret, from) {
                 if let Some(name) =
                     cluster.secret(owner, owner.namespace, secret.name, entry, entry.key)
                 {
@@ -204,6 +206,13 @@ impl<'a> Pod<'a, '_> {
             container.find("envFrom").is_none()
                 && container.list("env").iter().all(|entry| entry.str_at("name") != Some(name))
         })
+    }
+
+    /// Reports a `name` that none of the containers has.
+    pub(super) fn check_container(&self, name: Field<'_>) {
+        if !self.containers().iter().any(|container| container.str_at("name") == name.as_str()) {
+            name.cannot_honour("unresolved-reference", "the pod has no such container");
+        }
     }
 
     pub(super) fn port_named(&self, name: &str) -> Option<NonZeroU16> {

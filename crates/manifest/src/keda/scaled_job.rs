@@ -28,10 +28,7 @@ const KEYS: Keys<'_> = Keys {
     ],
     unsupported: &[],
     elsewhere: &[
-        (
-            "`jobTargetRef`",
-            &["template", "parallelism", "completions", "activeDeadlineSeconds", "backoffLimit"],
-        ),
+        ("`jobTargetRef`", JOB),
         ("`scalingStrategy`", STRATEGY),
         (
             "a ScaledObject",
@@ -39,6 +36,24 @@ const KEYS: Keys<'_> = Keys {
         ),
     ],
 };
+const JOB: &[&str] = &[
+    "template",
+    "parallelism",
+    "completions",
+    "activeDeadlineSeconds",
+    "backoffLimit",
+    "backoffLimitPerIndex",
+    "completionMode",
+    "managedBy",
+    "manualSelector",
+    "maxFailedIndexes",
+    "podFailurePolicy",
+    "podReplacementPolicy",
+    "selector",
+    "successPolicy",
+    "suspend",
+    "ttlSecondsAfterFinished",
+];
 const STRATEGY: &[&str] = &[
     "strategy",
     "customScalingQueueLengthDeduction",
@@ -49,7 +64,7 @@ const STRATEGY: &[&str] = &[
 
 pub(super) fn read<'a>(object: Object<'a>, cluster: &Cluster<'a>) -> Option<Draft<'a>> {
     let (spec, mut places) = (super::spec(object, KEYS)?, Places::default());
-    let job = spec.require("jobTargetRef")?;
+    let job = spec.require("jobTargetRef")?.with_keys(Keys::only(JOB));
     let pod = Pod { spec: job.require("template")?.require("spec")?, owner: object, cluster };
     if pod.spec.require("containers")?.items().is_empty() {
         return pod.spec.refuse("a pod needs a container");
@@ -59,6 +74,7 @@ pub(super) fn read<'a>(object: Object<'a>, cluster: &Cluster<'a>) -> Option<Draf
         ..Run::default()
     };
     pod.read(&mut run, &mut places);
+    spec.find("envSourceContainerName").inspect(|name| pod.check_container(*name));
     for field in
         job.children().filter(|field| !["template", "activeDeadlineSeconds"].contains(&field.key))
     {
@@ -122,6 +138,8 @@ fn check_strategies(spec: Field<'_>) {
     section(spec, "scalingStrategy", STRATEGY);
     among(spec.find("scalingStrategy.strategy"), &["default", "custom", "accurate", "eager"]);
     among(spec.find("scalingStrategy.multipleScalersCalculation"), &["max", "min", "avg", "sum"]);
+    spec.pick("scalingStrategy.customScalingQueueLengthDeduction", values::integer);
+    spec.pick("scalingStrategy.customScalingRunningJobPercentage", values::number);
     section(spec, "rollout", &["strategy", "propagationPolicy"]);
     for path in ["rollout.strategy", "rolloutStrategy"] {
         among(spec.find(path), &["gradual", "immediate", "default"]);

@@ -79,8 +79,7 @@ pub(super) fn read<'a>(
     let mut scaler =
         Scaler::new(object, reference, SHARED.map(|(key, _)| spec.find(key)), cluster)?;
     let Scaler { scale, places, .. } = &mut scaler;
-    let written =
-        [scale.min.into(), scale.max.into(), scale.idle.as_secs(), scale.initial_idle.as_secs()];
+    let written = scale.clone();
     scale.poll =
         spec.pick("pollingInterval", values::positive_seconds).unwrap_or(Duration::from_secs(30));
     if let Some((field, idle)) =
@@ -115,6 +114,15 @@ pub(super) fn read<'a>(
     let mut triggers = reader.read(spec, |metadata| {
         Some(https.push_mut(routes.named_by(metadata, object, &adoptee)?).signal())
     });
+    let is_measured = triggers.signals().any(|signal| matches!(signal, Signal::Resource { .. }));
+    for direction in
+        ["scaleUp", "scaleDown"].into_iter().filter_map(|key| config?.find("behavior")?.find(key))
+    {
+        if let Some(tolerance) = direction.find("tolerance").filter(|_| is_measured) {
+            tolerance
+                .cannot_honour("unsupported", "Wakeline applies no tolerance to cpu and memory");
+        }
+    }
     if let Some(modifiers) = modifiers {
         let composite =
             composite(modifiers, &triggers, reader.restraint).filter(|_| !triggers.has_unread);
@@ -127,7 +135,7 @@ pub(super) fn read<'a>(
         https.extend(routes.routing_only(object, &adoptee));
     }
     for http in https.iter().filter(|http| http.is_scaled_object()) {
-        compare(*http, written, &adoptee);
+        compare(*http, &written, &adoptee);
     }
     Some(scaler.finish(triggers, &https))
 }
@@ -142,6 +150,7 @@ pub(super) fn generated<'a>(http: Http<'a>, cluster: &Cluster<'a>) -> Option<Dra
     )?;
     behavior::read(http.object, None, &mut scaler.scale);
     let mut triggers = Triggers::default();
+    let http = http.successor(cluster).unwrap_or(http);
     triggers.add_unwritten(http.signal());
     Some(scaler.finish(triggers, &[http]))
 }
@@ -164,7 +173,10 @@ impl<'a, 'c> Scaler<'a, 'c> {
         let spec =
             places.note("run", target.and_then(|target| target.root.find("spec.template.spec")));
         let pod = spec.map(|spec| Pod { spec, owner: object, cluster });
-        pod.iter().for_each(|pod| pod.read(&mut run, &mut places));
+        if let Some(pod) = &pod {
+            pod.read(&mut run, &mut places);
+            reference.find("envSourceContainerName").inspect(|name| pod.check_container(*name));
+        }
 
         let mut scale = Scale {
             min: count(places.note("scale.min", min), 0).unwrap_or(0),
@@ -185,7 +197,11 @@ impl<'a, 'c> Scaler<'a, 'c> {
         scale.always_awake |= is_flagged(object, "force-activation");
         scale.pause = is_flagged(object, "paused").then_some(Pause::Here);
         if let Some(count) = count(annotation(object, "paused-replicas"), 0) {
-            (scale.pause, scale.max) = (Some(Pause::At(count)), scale.max.max(count));
+            scale.pause = Some(Pause::At(count));
+            // The pause ignores the maximum, unless raising that would hide a mistake.
+            if scale.floor() <= scale.max {
+                scale.max = scale.max.max(count);
+            }
         }
 
         let mut route = None;
@@ -210,7 +226,10 @@ impl<'a, 'c> Scaler<'a, 'c> {
                 .note("rollout.settle", target.root.find("spec.minReadySeconds"))
                 .and_then(|it| it.parse(values::seconds))
                 .unwrap_or(rollout.settle);
-            if target.root.str_at("spec.strategy.type") == Some("Recreate") {
+            let surge = target.root.str_at("spec.strategy.rollingUpdate.maxSurge");
+            if target.root.str_at("spec.strategy.type") == Some("Recreate")
+                || matches!(surge, Some("0" | "0%"))
+            {
                 rollout.surge = 0;
             }
         }
@@ -273,13 +292,20 @@ fn composite<'a>(
     Some((Signal::Formula(composite.into()), TriggerPlace::new(formula?, modifiers)))
 }
 
-/// `written` is what the ScaledObject has for each of [`SHARED`].
-fn compare(http: Http<'_>, written: [u64; 4], adoptee: &wakeline_core::Adoptee) {
+/// `scale` is what the ScaledObject has.
+fn compare(http: Http<'_>, scale: &Scale, adoptee: &wakeline_core::Adoptee) {
     let note = |field: Field<'_>, theirs: String| {
         let message = format!("the ScaledObject has {theirs}, and it wins");
         field.object(Objection::note("objects-disagree", "", message));
     };
     section(http.spec, "replicas", &["min", "max"]);
+    if let Some(pause) =
+        annotation(http.object, "paused").or(annotation(http.object, "paused-replicas"))
+    {
+        note(pause, "annotations of its own".into());
+    }
+    let written =
+        [scale.min.into(), scale.max.into(), scale.idle.as_secs(), scale.initial_idle.as_secs()];
     for ((key, path), theirs) in SHARED.into_iter().zip(written) {
         if let Some(field) = http
             .spec

@@ -1,20 +1,24 @@
-//! `triggers`, and where KEDA's keys and defaults differ from the native ones.
+//! `triggers`.
 
 use wakeline_core::{
     Kind, Level, Objection, Resource, Restraint, Setting, Settings, Signal, TriggerType,
 };
 
 use super::auth::{self, Parameters};
+use super::dialect::{self, warn_of_strays};
 use super::pod::Pod;
 use super::{Cluster, Object};
-use crate::field::{Field, Keys, stray_key};
+use crate::field::{Field, Keys, closest, stray_key};
+use crate::tree::Value;
 use crate::triggers::{self, FROM_ENV, TriggerPlace, Triggers};
 use crate::values::{self, one_of};
 
-const KEYS: &[&str] =
+pub(super) const KEYS: &[&str] =
     &["type", "name", "metadata", "metricType", "useCachedMetrics", "authenticationRef"];
-/// KEDA has ignored it for years, and many files still have it.
-const LEFTOVER: &str = "metricName";
+const ADD_ON: &[&str] =
+    &["scalerAddress", "httpScaledObject", "interceptorRoute", "hosts", "pathPrefixes"];
+/// Of the keys that a trigger may lack for want of its authentication object.
+const PARAMETERS: [&str; 6] = ["address", "host", "port", "username", "password", "bearerToken"];
 
 pub(super) struct Reader<'a, 'c> {
     pub(super) owner: Object<'a>,
@@ -55,12 +59,14 @@ impl<'a> Reader<'a, '_> {
     ) -> Option<(Signal, TriggerPlace<'a>)> {
         for field in item.entries().filter(|field| !KEYS.contains(&field.key)) {
             let objection = stray_key(field.key, Keys::only(KEYS));
-            let is_slip = objection.help.as_ref().is_some_and(|help| help.starts_with("did you"));
-            field.object_to_key(if is_slip {
-                objection
-            } else {
-                objection.help("a trigger's settings belong under `metadata`")
+            field.object_to_key(match closest(field.key, KEYS) {
+                Some(_) => objection,
+                None => objection.help("a trigger's settings belong under `metadata`"),
             });
+        }
+        let is_cached = item.pick("useCachedMetrics", values::boolean) == Some(true);
+        if is_cached && matches!(item.str_at("type"), Some("cpu" | "memory" | "cron")) {
+            item.find("useCachedMetrics")?.invalid("KEDA refuses it for cpu, memory and cron");
         }
         let [kind, metadata] = ["type", "metadata"].map(|key| item.require(key));
         let (mut place, metadata) = (TriggerPlace::new(kind?, metadata?), metadata?);
@@ -74,11 +80,17 @@ impl<'a> Reader<'a, '_> {
             }
             "cpu" => self.resource(item, metadata, Resource::Cpu),
             "memory" => self.resource(item, metadata, Resource::Memory),
-            "cron" => triggers::cron(warn_of_strays(metadata, triggers::CRON)),
+            "cron" => {
+                if is_share(item) {
+                    item.find("metricType")?
+                        .cannot_honour("unsupported", "a schedule's count is no share");
+                }
+                triggers::cron(warn_of_strays(metadata, triggers::CRON))
+            }
             "external" | "external-push"
                 if self.kind == Kind::Service && super::http::Routes::is_named_by(metadata) =>
             {
-                http(metadata)
+                http(warn_of_strays(metadata, ADD_ON))
             }
             _ => self.polled(item, &mut place),
         };
@@ -87,11 +99,10 @@ impl<'a> Reader<'a, '_> {
 
     fn resource(&self, item: Field<'a>, metadata: Field<'a>, resource: Resource) -> Option<Signal> {
         warn_of_strays(metadata, &["value", "type", "containerName"]);
-        if let Some(container) = metadata
-            .find("containerName")
-            .filter(|_| self.pod.is_none_or(|pod| pod.containers().len() > 1))
-        {
-            container.unsupported();
+        match (metadata.find("containerName"), self.pod.filter(|pod| pod.containers().len() == 1)) {
+            (Some(name), Some(pod)) => pod.check_container(name),
+            (Some(name), None) => name.unsupported(),
+            (None, _) => {}
         }
         let written = item.find("metricType").or(metadata.find("type"));
         let is_share = written.and_then(|field| {
@@ -108,12 +119,9 @@ impl<'a> Reader<'a, '_> {
     fn polled(&self, item: Field<'a>, place: &mut TriggerPlace<'a>) -> Option<Signal> {
         let metadata = place.settings;
         let kind = triggers::polled_type(place.kind, &["cron", "cpu", "memory"])?;
-        let is_share = match (item.find("metricType"), self.kind) {
-            (Some(field), Kind::Job) => field.refuse("a ScaledJob's trigger has none"),
-            (field, _) => {
-                field.and_then(|it| it.parse(one_of(&[("AverageValue", false), ("Value", true)])))
-            }
-        };
+        if let (Some(field), Kind::Job) = (item.find("metricType"), self.kind) {
+            field.invalid("a ScaledJob's trigger has none");
+        }
         let parameters = auth::parameters(item, self.owner, self.cluster);
         let mut settings =
             self.settings(&kind, metadata, parameters.as_ref().unwrap_or(&Parameters::new()));
@@ -121,9 +129,11 @@ impl<'a> Reader<'a, '_> {
         if parameters.is_none() {
             let errors =
                 (kind.check)(&settings).err().into_iter().flatten().filter(|it| !it.is_surplus);
-            errors
-                .filter_map(|it| Some((metadata.find(it.key)?, it.message)))
-                .for_each(|(field, why)| field.invalid(why));
+            for error in
+                errors.filter(|it| metadata.find(it.key).is_some() || !PARAMETERS.contains(&it.key))
+            {
+                metadata.require(error.key).inspect(|field| field.invalid(error.message));
+            }
             return None;
         }
         for error in
@@ -142,27 +152,25 @@ impl<'a> Reader<'a, '_> {
         }
         place.works_at_zero = checked.works_at_zero;
         let target = triggers::target(checked.target, metadata, self.has_formula)?;
-        let rule = triggers::rule(target, checked.target.activation, is_share == Some(true));
+        let rule = triggers::rule(target, checked.target.activation, is_share(item));
         let restraint =
             if self.has_formula { Restraint::default() } else { self.restraint.clone() };
         Some(Signal::Polled(triggers::polled(&kind, settings, &checked, rule, restraint).into()))
     }
 
-    /// The metadata wins over a parameter, and that over a variable.
     fn settings(
         &self,
         kind: &TriggerType,
         metadata: Field<'a>,
         parameters: &Parameters<'a>,
     ) -> Settings {
-        let mut given = Vec::new();
-        for field in metadata.entries() {
-            let Some(text) = field.as_str().map(str::trim).filter(|text| !text.is_empty()) else {
-                metadata.find(field.key).and_then(Field::text);
+        let (mut variables, mut texts) = (Vec::new(), Vec::new());
+        for field in metadata.entries().filter(|field| !matches!(field.value(), Value::Null(_))) {
+            let Some(text) = field.text().map(str::trim).filter(|text| !text.is_empty()) else {
                 continue;
             };
             let Some(key) = field.key.strip_suffix(FROM_ENV) else {
-                given.push((2, field.key, Setting::Text(text.to_owned()), field));
+                texts.push((field.key, Setting::Text(text.to_owned()), field));
                 continue;
             };
             if self.pod.is_some_and(|pod| pod.lacks_variable(text)) {
@@ -172,75 +180,15 @@ impl<'a> Reader<'a, '_> {
                     "no container has this variable",
                 ));
             }
-            given.extend(field.parse(triggers::variable).map(|setting| (0, key, setting, field)));
+            variables.extend(field.parse(triggers::variable).map(|setting| (key, setting, field)));
         }
-        given.extend(
-            parameters.iter().map(|(key, (setting, field))| (1, *key, setting.clone(), *field)),
-        );
-        given.sort_by_key(|(rank, ..)| *rank);
-
-        let (mut settings, mut modes) = (Settings::new(), None);
-        for (_, key, setting, field) in given {
-            let text = if let Setting::Text(text) = &setting { text.as_str() } else { "?" };
-            let (key, setting) = match (kind.kind, key) {
-                (_, LEFTOVER | "includesInProgress") => continue,
-                ("prometheus", "authModes" | "authMode") => {
-                    if text.split(',').any(|mode| !["bearer", "basic"].contains(&mode.trim())) {
-                        field.cannot_honour(
-                            "unsupported",
-                            "only the modes bearer and basic are supported",
-                        );
-                    }
-                    modes = Some(text.to_owned());
-                    continue;
-                }
-                ("prometheus", "token") => ("bearerToken", setting),
-                (_, "timeout") if text.parse::<u32>().is_ok() => {
-                    (key, Setting::Text(format!("{text}ms")))
-                }
-                (_, "tls") if ["enable", "disable"].contains(&text) => {
-                    ("enableTLS", Setting::Text((text == "enable").to_string()))
-                }
-                (_, "tls") => ("enableTLS", setting),
-                (_, "addresses") => ("address", setting),
-                (_, "hosts") => ("host", setting),
-                (_, "ports") => ("port", setting),
-                _ => (key, setting),
-            };
-            if kind.keys.contains(&key) {
-                settings.insert(key.to_owned(), setting);
-            } else if !kind.lacks.contains(&key) {
-                field.object(stray_key(key, Keys::only(kind.keys)).softened());
-            } else if wakeline_core::parse_boolean(field.as_str().unwrap_or_default())
-                != Some(false)
-            {
-                field.known_as(key, field).unsupported();
-            }
-        }
-        if kind.kind == "prometheus" {
-            settings.entry("ignoreNullValues".into()).or_insert(Setting::Text("true".into()));
-            for (key, mode) in
-                [("bearerToken", "bearer"), ("username", "basic"), ("password", "basic")]
-            {
-                if !modes.as_ref().is_some_and(|modes| modes.contains(mode))
-                    && settings.remove(key).is_some()
-                {
-                    let message =
-                        format!("`{key}` is not sent, since `authModes` does not have {mode}");
-                    metadata.object(Objection::warning("not-applicable", "", message));
-                }
-            }
-        }
-        settings
+        let parameters =
+            parameters.iter().map(|(key, (setting, field))| (*key, setting.clone(), *field));
+        // A later one wins.
+        dialect::translate(kind, variables.into_iter().chain(parameters).chain(texts), metadata)
     }
 }
 
-/// KEDA passes over a key that it does not know.
-fn warn_of_strays<'a>(metadata: Field<'a>, known: &[&str]) -> Field<'a> {
-    for field in
-        metadata.entries().filter(|field| !known.contains(&field.key) && field.key != LEFTOVER)
-    {
-        field.object_to_key(stray_key(field.key, Keys::only(known)).softened());
-    }
-    metadata
+fn is_share(item: Field<'_>) -> bool {
+    item.pick("metricType", one_of(&[("AverageValue", false), ("Value", true)])) == Some(true)
 }

@@ -46,7 +46,7 @@ fn check<'a>(job: &Job<'a>, group: &Group<'a>) {
         return;
     };
     // Each region has a count of its own.
-    let is_regional = count == 0 && job.block.find("multiregion").is_some();
+    let is_regional = count == 0 && job.find("multiregion").is_some();
     let message = match (min, max) {
         (Some(min), _) if count < min.value && min.field.is_some() && !is_regional => {
             format!("the count is {count}, below the scaling block's {min}")

@@ -23,7 +23,7 @@ pub(super) const LINT: Lint = Lint {
 fn check(draft: &Draft<'_>) {
     let Workload { run, scale, rollout, .. } = &draft.workload;
     let cause = match (scale.max, rollout.surge) {
-        _ if run.port.is_none() || run.is_contained() => return,
+        _ if run.port.is_none() || run.is_contained() || run.program.is_none() => return,
         (1, 0) => return,
         (1, surge) => format!("rollout.surge is {surge}"),
         (max, _) => format!("scale.max is {max}"),

@@ -7,6 +7,7 @@ use wakeline_core::Objection;
 use super::{Check, Lint, Severity};
 use crate::field::Field;
 use crate::nomad::{Group, Job, JobKind, Merged, Nanos, blocks, label};
+use crate::tree::Value;
 use crate::values;
 
 pub(super) const LINT: Lint = Lint {
@@ -68,7 +69,10 @@ fn check_group<'a>(job: &Job<'a>, group: &Group<'a>) {
     if group.block.is_unknown() {
         return;
     }
-    if group.tasks.is_empty() {
+    // The servers add a gateway's task before they validate.
+    let is_gateway =
+        |service: Field<'_>| service.is_unknown() || service.find("connect.gateway").is_some();
+    if group.tasks.is_empty() && !group.services().any(is_gateway) {
         refuse(group.block, "a group needs a task");
     }
     refuse_namesakes(group.tasks.iter().copied(), "task");
@@ -88,7 +92,9 @@ fn check_group<'a>(job: &Job<'a>, group: &Group<'a>) {
             .filter(|it| Nanos::read(*it).is_some_and(|it| it < Nanos(0)))
             .for_each(|it| refuse(it, format!("{} must not be negative", it.key)));
         for variable in task.find("env").into_iter().flat_map(Field::children) {
-            variable.verbatim();
+            if !matches!(variable.value(), Value::Null(_)) {
+                variable.text();
+            }
         }
     }
     group.own("shutdown_delay").and_then(Nanos::read);

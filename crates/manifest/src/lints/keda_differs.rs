@@ -42,9 +42,7 @@ fn check(draft: &Draft<'_>) {
     };
     for (trigger, place) in draft.triggers() {
         let Signal::Cron { schedule, .. } = &trigger.signal else { continue };
-        let [start, end] =
-            [&schedule.start, &schedule.end].map(|it| String::from(it.clone()).ends_with(" * * *"));
-        if start != end {
+        if !schedule.alternates() {
             note(
                 place.of("end"),
                 "starts and ends do not alternate: KEDA is open when the next end precedes the next start, Wakeline after a start until the first end",

@@ -136,7 +136,7 @@ fn severity(code: &str) -> Option<Severity> {
 }
 
 /// Whether the manual has the code.
-pub(crate) fn is_known(code: &str) -> bool {
+pub fn is_known(code: &str) -> bool {
     severity(code).is_some()
 }
 

@@ -2,7 +2,7 @@
 
 use wakeline_core::Objection;
 
-use super::{Check, Lint, Severity};
+use super::{Check, Lint, Severity, Whole};
 use crate::draft::Draft;
 use crate::field::Field;
 use crate::nomad::{Group, Job};
@@ -19,7 +19,7 @@ pub(super) const LINT: Lint = Lint {
     good: "workloads:
   app:
     run: {command: ./app, env: {DB_PASSWORD: {secret: db}}}",
-    checks: &[Check::Workload(check), Check::Group(check_nomad)],
+    checks: &[Check::Workload(check), Check::Group(check_nomad), Check::Whole(check_vaults)],
 };
 
 /// What a name ends in, less its underscores and hyphens.
@@ -34,8 +34,8 @@ const ENDINGS: [&str; 9] = [
     "secretaccesskey",
     "privatekey",
 ];
-/// Keys of a connection string.
-const PARTS: [&str; 4] = ["password=", "pwd=", "sharedaccesskey=", "accountkey="];
+/// Keys of a connection string, or of a list of headers.
+const PARTS: [&str; 5] = ["authorization=", "password=", "pwd=", "sharedaccesskey=", "accountkey="];
 
 fn check(draft: &Draft<'_>) {
     draft.places.variables.iter().copied().for_each(look_at);
@@ -53,6 +53,14 @@ fn check(draft: &Draft<'_>) {
 fn check_nomad<'a>(_: &Job<'a>, group: &Group<'a>) {
     let maps = group.tasks.iter().flat_map(|task| [task.find("env"), task.find("config.auth")]);
     maps.flatten().flat_map(Field::children).for_each(look_at);
+}
+
+fn check_vaults(whole: &Whole<'_, '_>) {
+    whole
+        .cluster
+        .authentications()
+        .filter_map(|it| it.find("spec.hashiCorpVault.credential.token"))
+        .for_each(look_at);
 }
 
 fn look_at(field: Field<'_>) {
@@ -77,7 +85,7 @@ fn look_at(field: Field<'_>) {
         .is_some_and(|(_, password)| !password.is_empty());
     let in_string = value
         .to_lowercase()
-        .split([';', ' ', '&', '?'])
+        .split([';', ',', ' ', '&', '?'])
         .any(|part| PARTS.iter().any(|key| part.len() > key.len() && part.starts_with(key)));
     if by_name || in_url || in_string {
         let objection = Objection::warning(

@@ -18,7 +18,12 @@ use crate::tree::{Entry, Node, Span, Value};
 pub(crate) fn from_hcl(report: &Report<'_>) -> Option<(Option<Content>, Node<'static>)> {
     let file = hcl::parse(report)?;
     let has = |kinds: &[&str]| kinds.iter().any(|kind| file.has_blocks(kind));
-    let (content, shape) = match (has(&["job", "group", "task"]), has(&["apm"])) {
+    // Other programs have `group` blocks too.
+    let has_tasks = has(&["job", "task"])
+        || file
+            .get_blocks("group")
+            .any(|group| group.body.has_blocks("task") || !report.source.is_from_folder);
+    let (content, shape) = match (has_tasks, has(&["apm"])) {
         (true, _) => (Some(Content::Job), Some(&grammar::FILE)),
         (_, true) => (Some(Content::Autoscaler), None),
         _ => (None, None),
@@ -74,7 +79,8 @@ impl Lowering<'_> {
                     }
                 }
                 Structure::Block(block)
-                    if block.has_ident("variable") || block.has_ident("variables") => {}
+                    if shape.is_none_or(|it| it.name == grammar::FILE.name)
+                        && block.ident.starts_with("variable") => {}
                 // Within `config` and `policy`, Nomad takes it for a block like any other.
                 Structure::Block(block) if block.has_ident("dynamic") && shape.is_some() => {
                     self.dynamic(block, shape, &mut entries)

@@ -59,7 +59,10 @@ fn api_block<'t>(kind: Cow<'t, str>, node: &Node<'t>, shape: &Shape) -> Entry<'t
     let key_span = label.as_ref().map_or(node.span, |label| label.key_span);
     let mut entries = Vec::from_iter(label);
     for entry in node.entries().iter().filter(|entry| !matches!(entry.node.value, Value::Null(_))) {
-        let renamed = RENAMED.iter().find(|(name, _)| *name == entry.key).map(|(_, key)| *key);
+        let renamed = RENAMED
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(&entry.key))
+            .map(|(_, key)| *key);
         let is_same = |known: &&str| known.replace('_', "").eq_ignore_ascii_case(&entry.key);
         let Some(key) = renamed.or_else(|| shape.attributes().chain(shape.blocks()).find(is_same))
         else {
@@ -89,6 +92,15 @@ fn hcl_blocks<'t>(entry: &Entry<'t>, has_label: bool, shape: Option<&Shape>) -> 
         let inner = body.entries().iter().flat_map(|inner| match (shape, &*inner.key) {
             (Some(shape), key) if let Some(shape) = shape.inner(key) => {
                 hcl_blocks(inner, shape.has_label, Some(shape))
+            }
+            (Some(_), "dynamic") => {
+                let kinds = inner.node.items().iter().flat_map(Node::entries);
+                kinds
+                    .map(|it| Entry {
+                        node: Node { span: it.key_span, value: Value::Unknown },
+                        ..it.clone()
+                    })
+                    .collect()
             }
             (None, "check" | "strategy") => hcl_blocks(inner, true, None),
             (None, "target") if inner.node.as_str().is_none() => hcl_blocks(inner, true, None),

@@ -30,7 +30,7 @@ const SHAPES: &[Shape] = &[
          max_client_disconnect prevent_reschedule_on_lost meta",
         "task* update migrate reschedule restart scaling network* service* constraint* affinity* spread* \
          volume* disconnect ephemeral_disk meta consul vault* secret*"),
-    labelled("task", "driver user leader kill_timeout kill_signal shutdown_delay kind env meta config",
+    labelled("task", "driver user leader kill_timeout kill_signal shutdown_delay kind env meta",
         "config env meta resources restart lifecycle service* template* artifact* logs constraint* affinity* \
          vault consul dispatch_payload volume_mount* csi_plugin scaling* secret* identity* action* schedule"),
     plain("update", "max_parallel health_check min_healthy_time healthy_deadline progress_deadline canary \
@@ -38,7 +38,7 @@ const SHAPES: &[Shape] = &[
     plain("migrate", "max_parallel health_check min_healthy_time healthy_deadline", ""),
     plain("restart", "attempts interval delay mode render_templates", ""),
     plain("reschedule", "attempts interval delay delay_function max_delay unlimited", ""),
-    plain("scaling", "min max enabled type policy", "policy"),
+    plain("scaling", "min max enabled type", "policy"),
     plain("periodic", "enabled cron crons prohibit_overlap time_zone", ""),
     plain("parameterized", "payload meta_required meta_optional", ""),
     plain("disconnect", "lost_after stop_on_client_after replace reconcile", ""),

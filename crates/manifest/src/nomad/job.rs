@@ -7,6 +7,7 @@ use wakeline_core::{Human, split_number};
 
 use super::LABEL;
 use crate::field::Field;
+use crate::tree::Value;
 use crate::values::{self, one_of};
 
 pub(crate) struct Job<'a> {
@@ -16,6 +17,8 @@ pub(crate) struct Job<'a> {
     pub(crate) kind: Option<JobKind>,
     pub(crate) is_piece: bool,
     pub(crate) groups: Vec<Group<'a>>,
+    /// All but the groups, of which there may be too many to search through for each.
+    settings: Vec<Field<'a>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,7 +61,7 @@ pub(crate) fn blocks<'a>(parent: Field<'a>, kind: &'static str) -> impl Iterator
 }
 
 pub(crate) fn label(block: Field<'_>) -> Option<&str> {
-    block.get(LABEL)?.as_str()
+    block.children().next().filter(|first| first.key == LABEL)?.as_str()
 }
 
 impl<'a> Job<'a> {
@@ -95,7 +98,20 @@ impl<'a> Job<'a> {
         let alone = blocks(block, "task").map(|task| Group { block: task, tasks: vec![task] });
         let groups = blocks(block, "group")
             .map(|block| Group { block, tasks: blocks(block, "task").collect() });
-        Self { block, kind, is_piece, groups: alone.chain(groups).collect() }
+        let settings = block.children().filter(|it| {
+            !["group", "task"].contains(&it.key) && !matches!(it.value(), Value::Null(_))
+        });
+        Self {
+            block,
+            kind,
+            is_piece,
+            groups: alone.chain(groups).collect(),
+            settings: settings.collect(),
+        }
+    }
+
+    pub(crate) fn find(&self, key: &str) -> Option<Field<'a>> {
+        self.settings.iter().find(|setting| setting.key == key).copied()
     }
 
     /// `update`, `migrate` or `reschedule`.
@@ -104,7 +120,7 @@ impl<'a> Job<'a> {
         let is_blank = |block: &Field<'_>| {
             ["stagger", "healthy_deadline"].iter().all(|key| block.str_at(key) == Some("0"))
         };
-        let layers = [group.own(kind), self.block.find(kind).filter(|block| !is_blank(block))];
+        let layers = [group.own(kind), self.find(kind).filter(|block| !is_blank(block))];
         Merged {
             layers: layers.into_iter().flatten().collect(),
             is_open: self.is_piece,
@@ -209,8 +225,8 @@ impl Nanos {
             let (sign, mut rest) = text
                 .strip_prefix('-')
                 .map_or((1.0, text.strip_prefix('+').unwrap_or(text)), |rest| (-1.0, rest));
-            let (mut nanos, mut has_begun) = (0.0, false);
-            while !std::mem::replace(&mut has_begun, true) || !rest.is_empty() {
+            let mut nanos = 0.0;
+            loop {
                 let (number, after) = split_number(rest).ok_or(EXPECTED)?;
                 let units = [
                     ("ns", 1.0),
@@ -227,6 +243,9 @@ impl Nanos {
                     .find_map(|(unit, worth)| Some((after.strip_prefix(unit)?, worth)))
                     .ok_or(EXPECTED)?;
                 (nanos, rest) = (nanos + number * worth, after);
+                if rest.is_empty() {
+                    break;
+                }
             }
             (nanos < i64::MAX as f64).then(|| Self((sign * nanos).round() as i128)).ok_or(EXPECTED)
         })

@@ -47,14 +47,15 @@ fn draft<'a>(job: &Job<'a>, group: &Group<'a>, agents: &[Field<'a>]) -> Option<D
     let name = home.get(LABEL).unwrap_or(home);
     let group_name = if name.is_unknown() { name.text()? } else { name.as_str()? };
     let text_of =
-        |key| job.block.lenient().find(key).and_then(Field::text).filter(|text| !text.is_empty());
+        |key| job.find(key).and_then(|it| it.lenient().text()).filter(|text| !text.is_empty());
     let id = text_of("id").or(label(job.block)).unwrap_or(group_name);
     let metas = group
         .tasks
         .iter()
-        .chain([&group.block, &job.block])
+        .take(1)
+        .chain([&group.block])
         .filter_map(|block| block.find("meta"))
-        .take(8);
+        .chain(job.find("meta"));
     let namespace = text_of("namespace").unwrap_or("default");
     let mut names =
         Names { job: id, group: group_name, namespace, port: None, metas: metas.collect() };
@@ -84,6 +85,12 @@ fn draft<'a>(job: &Job<'a>, group: &Group<'a>, agents: &[Field<'a>]) -> Option<D
     if !run.is_contained() && run.program.is_none() {
         home.needs_platform();
         return None;
+    }
+    if run.program.is_some() {
+        let update = ["max_parallel", "canary", "auto_revert"]
+            .map(|key| group.own("update").or(job.find("update"))?.find(key));
+        let others = ["restart", "shutdown_delay"].map(|key| group.own(key));
+        update.into_iter().chain(others).flatten().for_each(Field::leave_to_platform);
     }
     let mut triggers = Triggers::default();
     let scale = scale(group, agents, !matches.is_empty(), &mut places, &mut triggers);

@@ -107,7 +107,7 @@ pub(super) fn read<'a>(
         timeouts.map(|timeout| timeout.value.to_duration()).max().unwrap_or(run.stop_timeout);
 
     let port = ports(group).find(|port| label(*port) == names.port);
-    run.port = ["to", "static"].into_iter().find_map(|key| port?.str_at(key)?.parse().ok());
+    run.port = ["to", "static"].into_iter().find_map(|key| values::port(port?.str_at(key)?).ok());
     let check = service
         .into_iter()
         .flat_map(|service| blocks(service, "check"))
@@ -125,7 +125,8 @@ pub(super) fn read<'a>(
                 .filter_map(|word| Some(filled(word, word.verbatim()?, names)));
             run.program = Some(Program::Command(words.collect()))
                 .filter(|_| command.as_str().is_some_and(|it| !it.trim().is_empty()));
-            run.dir = run.program.as_ref().map(|_| task.source().dir.clone()).unwrap_or_default();
+            let dir = task.source().dir.join(task.str_at("config.work_dir").unwrap_or_default());
+            run.dir = run.program.as_ref().map(|_| dir.components().collect()).unwrap_or_default();
             places.note("run.command", Some(command));
             run.env.extend(
                 names
@@ -148,7 +149,11 @@ pub(super) fn read<'a>(
     for field in task.children() {
         match field.key {
             "template" | "artifact" | "volume_mount" | "vault" | "secret" => field.needs_platform(),
-            "user" | "kill_signal" if field.as_str() != Some("") => field.leave_to_platform(),
+            "user" | "kill_signal" | "shutdown_delay"
+                if !matches!(field.as_str(), Some("" | "0")) =>
+            {
+                field.leave_to_platform()
+            }
             _ => {}
         }
     }

@@ -18,6 +18,7 @@ pub(super) fn matches<'a>(
     service: Field<'a>,
     names: &Names<'_>,
 ) -> Option<(Vec<Match>, Field<'a>)> {
+    service.entries().next()?;
     let tags: Vec<_> =
         service.list("tags").into_iter().filter_map(|field| Some((field, field.text()?))).collect();
     let traefik = |(field, text): &(Field<'a>, &'a str)| {
@@ -35,7 +36,10 @@ pub(super) fn matches<'a>(
 
     let (mut pairs, mut first, mut has_router) = (Vec::new(), None, false);
     let mut add = |field: Field<'a>, read: Option<Vec<Pair>>| match read {
-        Some(read) => (pairs.extend(read), first = first.or(Some(field))).0,
+        Some(read) => {
+            pairs.extend(read);
+            first.get_or_insert(field);
+        }
         None => field.lacks(
             "unsupported",
             "Wakeline cannot route by this rule",
@@ -53,6 +57,20 @@ pub(super) fn matches<'a>(
                     "Wakeline does not apply Traefik's middlewares",
                     "keep Traefik in front of it, and allow this",
                 );
+                continue;
+            }
+            ["http", "services", _, "loadbalancer", "server", _] if *value != "http" => {
+                field.lacks(
+                    "unsupported",
+                    "Wakeline sends plain HTTP to the service's own port",
+                    "remove the tag, or allow this",
+                );
+                continue;
+            }
+            ["http", "routers", _, "entrypoints" | "tls", ..] => {
+                field
+                    .known_as("Traefik's choice of entry point or TLS", *field)
+                    .leave_to_platform();
                 continue;
             }
             ["tcp" | "udp", "routers", _, "rule"] => add(*field, None),

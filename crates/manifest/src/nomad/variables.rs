@@ -12,7 +12,7 @@ use crate::yaml;
 
 pub(super) fn scope<'b>(file: &'b Body, report: &Report<'b>) -> Scope<'b> {
     let mut scope = Scope::new(&report.source.text);
-    let from_files = from_files(report);
+    let from_files = from_files(file, report);
     let attributes = |kind| file.get_blocks(kind).flat_map(|block| block.body.attributes());
     let short =
         attributes("variables").map(|it| (it.key.as_str(), None, Some(&it.value), span(&it.key)));
@@ -23,6 +23,7 @@ pub(super) fn scope<'b>(file: &'b Body, report: &Report<'b>) -> Scope<'b> {
     };
     for (name, kind, default, at) in short.chain(file.get_blocks("variable").filter_map(declared)) {
         let default = default.map(|expression| scope.evaluate(expression));
+        let written = kind;
         let kind = kind.map(Kind::written).or(default.as_ref().map(Kind::of)).unwrap_or(Kind::Text);
         let surroundings = report.options.surroundings;
         let from_text = |text: &String| match kind {
@@ -54,12 +55,52 @@ pub(super) fn scope<'b>(file: &'b Body, report: &Report<'b>) -> Scope<'b> {
                 );
             })
         });
-        scope.declare_variable(name, value);
+        scope.declare_variable(
+            name,
+            value.and_then(|value| written.map_or(Ok(value.clone()), |kind| conform(value, kind))),
+        );
     }
     attributes("locals").for_each(|local| scope.declare_local(local.key.as_str(), &local.value));
     // In the order of the file, a long chain of locals is a row of short steps.
     attributes("locals").for_each(|local| drop(scope.local(local.key.as_str())));
     scope
+}
+
+/// Converts the insides of a collection, as its type has Nomad do.
+fn conform(value: Value, kind: &Expression) -> Result<Value, Gap> {
+    let Some((call, inner)) = kind.as_func_call().and_then(|call| Some((call, call.args.get(0)?)))
+    else {
+        return Kind::written(kind).convert(value);
+    };
+    let items = || {
+        value
+            .pairs()?
+            .into_iter()
+            .map(|(_, item)| conform(item, inner))
+            .collect::<Result<Vec<_>, _>>()
+    };
+    let entry = |(key, item): (Value, Value)| {
+        let key = key.text()?;
+        let own = inner.as_object().and_then(|all| {
+            all.iter().find(|(name, _)| name.as_ident().is_some_and(|it| it.as_str() == &*key))
+        });
+        Ok((key, conform(item, own.map_or(inner, |(_, kind)| kind.expr()))?))
+    };
+    Ok(match call.name.name.as_str() {
+        _ if value == Value::Null => value,
+        "list" => Value::List(items()?.into()),
+        "set" => {
+            let texts = items()?
+                .iter()
+                .map(|item| Ok((item.text()?, item.clone())))
+                .collect::<Result<BTreeMap<_, _>, _>>()?;
+            Value::List(texts.into_values().collect())
+        }
+        "map" | "object" => Value::Map(
+            value.pairs()?.into_iter().map(entry).collect::<Result<BTreeMap<_, _>, _>>()?.into(),
+        ),
+        _ => return Err(Gap::Unknown),
+    })
 }
 
 /// Whether `file` has a variable of this name.
@@ -68,7 +109,7 @@ pub(super) fn declares(file: &Body, name: &str) -> bool {
         || file.get_blocks("variables").any(|block| block.body.has_attribute(name))
 }
 
-fn from_files(report: &Report<'_>) -> BTreeMap<String, Result<Value, Gap>> {
+fn from_files(file: &Body, report: &Report<'_>) -> BTreeMap<String, Result<Value, Gap>> {
     let mut values = BTreeMap::new();
     for (name, text) in &report.options.surroundings.var_files {
         report.beside(name, text, |report| {
@@ -79,6 +120,16 @@ fn from_files(report: &Report<'_>) -> BTreeMap<String, Result<Value, Gap>> {
                     entries.map(|it| (it.key.to_string(), Ok(Value::from_node(&it.node, text)))),
                 );
             } else if let Some(body) = hcl::parse(report) {
+                for stray in body.attributes().filter(|it| !declares(file, &it.key)) {
+                    report.add(
+                        span(&stray.key),
+                        Objection::note(
+                            "unknown-variable",
+                            "",
+                            format!("a job does not declare {}", stray.key.as_str()),
+                        ),
+                    );
+                }
                 let scope = Scope::new(text);
                 values.extend(
                     body.attributes().map(|it| (it.key.to_string(), scope.evaluate(&it.value))),

@@ -3,12 +3,12 @@
 use std::num::NonZeroU64;
 use std::time::Duration;
 
-use wakeline_core::{Level, Objection, Rate, Resource, Run, Scale, Signal};
+use wakeline_core::{Expression, Level, Objection, Rate, Resource, Run, Scale, Signal};
 
 use crate::draft::Places;
-use crate::field::{Field, closest};
+use crate::field::{Field, Keys, closest, stray_key};
 use crate::tree::Value;
-use crate::triggers::{TriggerPlace, Triggers};
+use crate::triggers::{TriggerPlace, Triggers, owned};
 use crate::values;
 
 const SCALE: &str = "com.openfaas.scale.";
@@ -22,6 +22,15 @@ const SCALE_KEYS: &[&str] = &[
     "target",
     "target-proportion",
     "down.window",
+];
+const PROBE_KEYS: &[&str] = &[
+    "path",
+    "initialDelay",
+    "initialDelaySeconds",
+    "periodSeconds",
+    "timeoutSeconds",
+    "successThreshold",
+    "failureThreshold",
 ];
 /// OpenFaaS's alert fires above this many requests a second.
 const ALERT_RATE: f64 = 5.0;
@@ -73,7 +82,8 @@ pub(super) fn scale<'a>(
                 .ok_or("expected a whole number from 0 to 100")
         })
     });
-    match label("type").or(label("target")) {
+    let by_load = label("type").or(label("target"));
+    match by_load {
         Some(written) => {
             scale.down_window = TARGET_DOWN_WINDOW;
             let target =
@@ -85,16 +95,14 @@ pub(super) fn scale<'a>(
             scale.always_awake = scale.min > 0 && matches!(signal, Some(Signal::Resource { .. }));
             triggers.add(None, signal.map(|signal| (signal, TriggerPlace::new(written, written))));
         }
-        None if factor == Some(0) || least >= max => triggers.add_unwritten(Signal::DEFAULT_HTTP),
+        None if factor == Some(0) || least >= max => scale.max = max.min(least),
         None => {
             let add = (max * factor.unwrap_or(20)).div_ceil(100);
             triggers.add_unwritten(Signal::Steps { above: ALERT_RATE, add, every: STEP_EVERY });
         }
     }
-    if factor == Some(0) && label("type").or(label("target")).is_none() {
-        scale.max = max.min(least);
-    }
-    let (unused, cause) = match label("type").or(label("target")) {
+
+    let (unused, cause) = match by_load {
         Some(_) => (label("factor"), "with"),
         None => (label("target-proportion"), "without"),
     };
@@ -163,25 +171,50 @@ pub(super) fn others(function: Field<'_>, run: &mut Run) {
                 "is not a label of OpenFaaS",
                 format!("after {SCALE} there are {}", SCALE_KEYS.join(", ")),
             ),
-            None if ["com.openfaas.health.", "com.openfaas.ready.", "com.openfaas.retry."]
-                .iter()
-                .any(|it| field.key.starts_with(it)) =>
-            {
+            None if is_annotation(field.key) => {
                 ignored(field, "has no effect as a label", "move it to `annotations`".into());
             }
             None => {}
         }
     }
-    for field in each("annotations").chain(each("environment")) {
-        match field.key.strip_prefix("com.openfaas.") {
-            Some(key) if key.starts_with("scale.") => {
+    for field in each("environment").filter(|field| field.key.starts_with("com.openfaas.")) {
+        ignored(
+            field,
+            "has no effect as a variable",
+            "move it to `labels` or `annotations`".into(),
+        );
+    }
+    for field in each("annotations") {
+        let probe = ["ready", "health"]
+            .into_iter()
+            .find_map(|it| field.key.strip_prefix(&format!("com.openfaas.{it}.http.")));
+        match (field.key.strip_prefix("com.openfaas."), probe) {
+            (_, Some("path")) => {}
+            (_, Some(key)) if !PROBE_KEYS.contains(&key) => {
+                field.object_to_key(stray_key(key, Keys::only(PROBE_KEYS)).softened())
+            }
+            (Some(key), _) if key.starts_with("scale.") => {
                 ignored(field, "has effect only as a label", "move it to `labels`".into())
             }
-            Some("ready.http.path" | "health.http.path") => {}
-            Some(key) if key.starts_with("retry.") || key == "queue" => field.unsupported(),
-            Some(key) if !key.starts_with("git-") => field.leave_to_platform(),
+            (Some(key), _) if key.starts_with("retry.") || key == "queue" => field.unsupported(),
+            (Some(key), _) if !key.starts_with("git-") => field.leave_to_platform(),
+            _ if field.key == "topic" => field.leave_to_platform(),
             _ => {}
         }
     }
-    annotation("schedule").into_iter().for_each(Field::unsupported);
+    if let Some(field) = annotation("schedule") {
+        field.unsupported();
+        field.parse_as("bad-schedule", |text| {
+            let mut schedules = text.split(';').filter(|it| !it.trim_start().starts_with('@'));
+            schedules.try_for_each(|it| owned::<Expression>(it).map(drop))
+        });
+    }
+}
+
+fn is_annotation(key: &str) -> bool {
+    let families = ["health.", "ready.", "retry.", "queue"];
+    key == "schedule"
+        || key
+            .strip_prefix("com.openfaas.")
+            .is_some_and(|key| families.iter().any(|it| key.starts_with(it)))
 }

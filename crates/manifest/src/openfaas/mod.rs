@@ -3,6 +3,7 @@
 mod labels;
 mod substitute;
 
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use wakeline_core::{
@@ -11,7 +12,8 @@ use wakeline_core::{
 
 pub(crate) use self::substitute::substituted;
 use crate::draft::{Draft, Format, Places};
-use crate::field::{Field, Keys, stray_key};
+use crate::field::{Field, Keys, closest, stray_key};
+use crate::report::Report;
 use crate::tree::Node;
 use crate::triggers::Triggers;
 use crate::values::{self, one_of};
@@ -44,7 +46,7 @@ const FUNCTION: &[&str] = &[
 
 pub(crate) fn is_provider(stack: &Node<'_>) -> bool {
     let name = stack.get("provider").and_then(|provider| provider.get("name")?.as_str());
-    matches!(name, Some("openfaas" | "faas"))
+    name.is_some_and(|name| closest(name, &["openfaas", "faas"]).is_some())
 }
 
 pub(crate) fn environment_files<'n>(stack: &'n Node<'_>) -> impl Iterator<Item = &'n str> {
@@ -62,7 +64,13 @@ pub(crate) fn read<'a>(root: Field<'a>, drafts: &mut Vec<Draft<'a>>) {
         name.parse(one_of(&[("openfaas", ()), ("faas", ())]));
     }
     root.pick("version", one_of(&[("1.0", ())]));
-    drafts.extend(root.require("functions").into_iter().flat_map(Field::entries).map(function));
+    let mut files = EnvironmentFiles::default();
+    drafts.extend(
+        root.require("functions")
+            .into_iter()
+            .flat_map(Field::entries)
+            .map(|field| function(field, &mut files)),
+    );
 }
 
 /// faas-cli passes over a key that it does not know.
@@ -78,7 +86,7 @@ fn warn_of_strays(map: Field<'_>, known: &[&str]) {
     }
 }
 
-fn function(field: Field<'_>) -> Draft<'_> {
+fn function<'a>(field: Field<'a>, files: &mut EnvironmentFiles) -> Draft<'a> {
     warn_of_strays(field, FUNCTION);
     let name = field.key.parse().unwrap_or_else(|problem| {
         let message = format!("the name of a function: {problem}");
@@ -96,10 +104,14 @@ fn function(field: Field<'_>) -> Draft<'_> {
     };
 
     let (mut places, mut triggers) = (Places::default(), Triggers::default());
-    let run = run(field, &mut places);
+    let run = run(field, files, &mut places);
     let scale = labels::scale(field, &mut places, &mut triggers);
     let mut route = Route::new(HostPattern::Exact(host), &run);
     route.max_in_flight = run.env.get("max_inflight").and_then(|limit| limit.trim().parse().ok());
+    field
+        .find("environment.max_inflight")
+        .filter(|it| it.as_str() != Some(""))
+        .and_then(|it| it.lenient().parse(values::natural));
     let workload = Workload {
         id: WorkloadId {
             namespace: namespace.unwrap_or_else(|| values::nearest_name(DEFAULT_NAMESPACE)),
@@ -115,7 +127,7 @@ fn function(field: Field<'_>) -> Draft<'_> {
     Draft::new(Format::OpenFaas, field, places, triggers, workload)
 }
 
-fn run<'a>(function: Field<'a>, places: &mut Places<'a>) -> Run {
+fn run<'a>(function: Field<'a>, files: &mut EnvironmentFiles, places: &mut Places<'a>) -> Run {
     let mut run = Run { port: WATCHDOG_PORT.try_into().ok(), ..Run::default() };
     let image = places
         .note("run.image", function.require("image"))
@@ -124,29 +136,9 @@ fn run<'a>(function: Field<'a>, places: &mut Places<'a>) -> Run {
     run.image =
         image.map(|image| if is_tagged(&image) { image } else { format!("{image}:latest").into() });
 
-    places.variables = environment(function, &mut run);
+    places.variables = environment(function, &mut run.env);
     for field in function.list("environment_file") {
-        let files = &field.report().options.surroundings.files;
-        let Some(path) = field.text() else { continue };
-        match files.get(&*field.source().name).and_then(|files| files.get(path)) {
-            Some(Ok(text)) => field.report().beside(path, text, |report| {
-                for document in yaml::parse(&report.source.text, report).iter().flatten() {
-                    let root = Field::root(document, report).foreign();
-                    root.require("environment");
-                    environment(root, &mut run);
-                }
-            }),
-            problem => {
-                let why = problem
-                    .and_then(|it| it.as_ref().err())
-                    .map_or("it was not sent along", String::as_str);
-                field.object(Objection::error(
-                    "unreadable-file",
-                    "",
-                    format!("`environment_file`: {why}"),
-                ));
-            }
-        }
+        run.env.extend(files.variables(field));
     }
     if let Some(process) =
         function.find("fprocess").and_then(Field::verbatim).filter(|it| !it.is_empty())
@@ -163,9 +155,8 @@ fn run<'a>(function: Field<'a>, places: &mut Places<'a>) -> Run {
         .collect();
     run.secrets.sort();
     run.secrets.dedup();
-    let size = |key| {
-        ["limits", "requests"].into_iter().find_map(|heading| function.find(heading)?.find(key))
-    };
+    function.find("limits").inspect(|limits| warn_of_strays(*limits, &["cpu", "memory"]));
+    let size = |key| function.find("limits")?.find(key).filter(|size| size.as_str() != Some(""));
     // faas-nomad takes bare numbers for megahertz and megabytes, and no function has 64 cores or 64 KiB.
     let in_unit = |text: &str, small: std::ops::Range<u32>, unit| match text.parse() {
         Ok(number) if small.contains(&number) => format!("{number}{unit}"),
@@ -178,16 +169,71 @@ fn run<'a>(function: Field<'a>, places: &mut Places<'a>) -> Run {
     }
     run.memory_bytes = size("memory")
         .and_then(|field| field.parse(|text| values::bytes(&in_unit(text, 1..1 << 16, "Mi"))));
-    for key in ["constraints", "readonly_root_filesystem", "registry_auth"] {
+    function.pick("readonly_root_filesystem", values::boolean);
+    for key in ["requests", "constraints", "readonly_root_filesystem", "registry_auth"] {
         function.find(key).into_iter().for_each(Field::leave_to_platform);
     }
     labels::others(function, &mut run);
     run
 }
 
-/// Adds `environment` to `run`, and returns its entries.
-fn environment<'a>(parent: Field<'a>, run: &mut Run) -> Vec<Field<'a>> {
+/// Adds `environment` to `variables`, and returns its entries.
+fn environment<'a>(parent: Field<'a>, variables: &mut BTreeMap<String, String>) -> Vec<Field<'a>> {
     let entries: Vec<_> = parent.find("environment").into_iter().flat_map(Field::entries).collect();
-    run.env.extend(entries.iter().filter_map(|entry| entry.as_variable()));
+    variables.extend(entries.iter().filter_map(|entry| entry.as_variable()));
     entries
+}
+
+/// Each is parsed once, however many functions name it.
+#[derive(Default)]
+struct EnvironmentFiles {
+    parsed: HashMap<String, BTreeMap<String, String>>,
+    copied: usize,
+}
+
+impl EnvironmentFiles {
+    fn variables(&mut self, field: Field<'_>) -> BTreeMap<String, String> {
+        let (report, Some(path)) = (field.report(), field.text()) else { return BTreeMap::new() };
+        let given = report
+            .options
+            .surroundings
+            .files
+            .get(&*field.source().name)
+            .and_then(|files| files.get(path));
+        let (name, text) = match given
+            .map_or(Err("it was not sent along"), |it| it.as_ref().map_err(String::as_str))
+        {
+            Ok(file) => file,
+            Err(why) => {
+                field.object(Objection::error(
+                    "unreadable-file",
+                    "",
+                    format!("`environment_file`: {why}"),
+                ));
+                return BTreeMap::new();
+            }
+        };
+        self.copied += text.len();
+        if self.copied > 2 * crate::SIZE_LIMIT {
+            field.object(Objection::error(
+                "limit-exceeded",
+                "",
+                "the variables expand to more than 64 MiB",
+            ));
+            return BTreeMap::new();
+        }
+        let parse = |report: &Report<'_>| {
+            let mut variables = BTreeMap::new();
+            for document in yaml::parse(&report.source.text, report).iter().flatten() {
+                let root = Field::root(document, report).foreign();
+                root.require("environment");
+                environment(root, &mut variables);
+            }
+            variables
+        };
+        self.parsed
+            .entry(path.to_owned())
+            .or_insert_with(|| report.beside(name, text, parse))
+            .clone()
+    }
 }

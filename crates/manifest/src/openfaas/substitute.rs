@@ -9,62 +9,80 @@ use std::cell::Cell;
 use wakeline_core::Objection;
 
 use crate::report::Report;
-use crate::tree::{Entry, Node, Value};
+use crate::tree::{Entry, Node, Span, Value};
 use crate::{SIZE_LIMIT, yaml};
 
 /// An expression's stand-in is as long as it, so that every place in the file stays right. It is one
 /// private-use character, which says which expression it is, and then padding.
 const FIRST_STAND_IN: u32 = 0xf_0000;
 const MOST_EXPRESSIONS: usize = 0xfffe;
+const ESCAPES: [&str; 3] = ["$$", "\\\\", "\\/"];
 const DEEPEST: usize = 16;
 
 pub(crate) type Environment<'e> = &'e dyn Fn(&str) -> Option<String>;
 
-/// `None` unless the file is a stack that parses.
+/// `None` unless the file is a stack, and `Some(None)` for one that does not parse.
 pub(crate) fn substituted(
     report: &Report<'_>,
     environment: Environment<'_>,
-) -> Option<Node<'static>> {
+) -> Option<Option<Vec<Node<'static>>>> {
     let text = &report.source.text;
-    if !text.contains("functions") || !text.contains("provider") {
+    let has_key = |key: &str| {
+        text.match_indices(key).any(|(at, _)| text[at + key.len()..].starts_with([':', '"']))
+    };
+    if !has_key("functions") || !has_key("provider") {
         return None;
     }
-    let (masked, expressions) = set_aside(text);
+    let (masked, expressions) = set_aside(text, environment);
     let trial = Report::new(report.source, report.index, report.options);
-    let stack = match &yaml::parse(&masked, &trial)?[..] {
-        [stack] if super::is_provider(stack) => stack.clone(),
-        _ => return None,
-    };
-    report.adopt(&trial);
-    let filler = Filler { report, environment, expressions, room: Cell::new(2 * SIZE_LIMIT) };
-    let stack = filler.node(&stack);
+    let filler =
+        Filler { report: &trial, environment, expressions, room: Cell::new(2 * SIZE_LIMIT) };
+    let documents: Option<Vec<_>> =
+        yaml::parse(&masked, &trial).map(|all| all.iter().map(|it| filler.node(it)).collect());
     if filler.room.get() == 0 {
-        report.add(
-            stack.span,
-            Objection::error("limit-exceeded", "", "the variables expand to more than 64 MiB"),
-        );
+        let message = "the variables expand to more than 64 MiB";
+        trial.add(Span::default(), Objection::error("limit-exceeded", "", message));
     }
-    Some(stack)
+    documents.as_ref().is_none_or(|all| all.iter().any(super::is_provider)).then(|| {
+        report.adopt(&trial);
+        documents
+    })
 }
 
-fn set_aside(text: &str) -> (String, Vec<&str>) {
+fn set_aside<'t>(text: &'t str, environment: Environment<'_>) -> (String, Vec<&'t str>) {
     let (mut masked, mut expressions, mut rest) = (String::new(), Vec::new(), text);
     while let Some(at) = rest.find('$') {
         masked.push_str(&rest[..at]);
         rest = &rest[at..];
         let length = expression_length(rest)
             .filter(|length| *length >= 4 && expressions.len() < MOST_EXPRESSIONS);
-        let taken = length.unwrap_or(if rest.starts_with("$$") { 2 } else { 1 });
+        let taken;
+        (taken, rest) = rest.split_at(length.unwrap_or(if rest.starts_with("$$") { 2 } else { 1 }));
+        let is_whole_value =
+            masked.ends_with(": ") && rest.trim_start_matches(' ').starts_with(['\n', '#']);
         match length.and(char::from_u32(FIRST_STAND_IN + expressions.len() as u32)) {
-            Some(stand_in) => {
-                masked.extend([stand_in].into_iter().chain(std::iter::repeat_n('_', taken - 4)));
-                expressions.push(&rest[..taken]);
+            // A default is the author's own YAML, which may be quoted or a list.
+            Some(_)
+                if is_whole_value && let Some(default) = default_in_force(taken, environment) =>
+            {
+                masked.extend([default, &" ".repeat(taken.len() - default.len())]);
             }
-            None => masked.push_str(&rest[..taken]),
+            Some(stand_in) => {
+                masked.extend(
+                    [stand_in].into_iter().chain(std::iter::repeat_n('_', taken.len() - 4)),
+                );
+                expressions.push(taken);
+            }
+            None => masked.push_str(taken),
         }
-        rest = &rest[taken..];
     }
     (masked + rest, expressions)
+}
+
+fn default_in_force<'t>(expression: &'t str, environment: Environment<'_>) -> Option<&'t str> {
+    let (name, default) = expression[2..expression.len() - 1].split_once(":-")?;
+    let is_yaml = default.starts_with(['"', '\'', '[']) && !default.contains('$');
+    (is_yaml && environment(name).is_none_or(|value| value.is_empty())).then_some(default)
 }
 
 /// Of the `${...}` that `text` starts with, if it ends on its line and within 1000 bytes.
@@ -106,10 +124,7 @@ impl Filler<'_> {
         Node { span: node.span, value }
     }
 
-    fn scalar(&self, text: &str, span: crate::tree::Span) -> Cow<'static, str> {
-        // Within double quotes, YAML has made single backslashes of doubled ones already.
-        let written = self.report.source.text.get(std::ops::Range::from(span)).unwrap_or_default();
-        let escapes: &[_] = if written.starts_with('"') { &["$$"] } else { &["$$", "\\\\", "\\/"] };
+    fn scalar(&self, text: &str, span: Span) -> Cow<'static, str> {
         let (mut filled, mut rest) = (String::new(), text);
         while let Some(next) = rest.chars().next() {
             let index = u32::from(next).wrapping_sub(FIRST_STAND_IN) as usize;
@@ -120,10 +135,18 @@ impl Filler<'_> {
                 taken = expression.len();
                 let object = |objection| self.report.add(span, objection);
                 filled.push_str(&self.expand(expression, 0, &object).unwrap_or_default());
-            } else if let Some(escape) = escapes.iter().find(|escape| rest.starts_with(**escape)) {
+            } else if let Some(escape) = ESCAPES.iter().find(|escape| rest.starts_with(**escape)) {
                 taken = 2;
                 filled.push_str(&escape[1..]);
             } else {
+                if rest.starts_with("${") {
+                    let message = "this `${` does not end on its line, or is beyond the limits";
+                    self.report.add(
+                        span,
+                        Objection::error("syntax", "", message)
+                            .help("to keep it as it stands, write `$${`"),
+                    );
+                }
                 filled.push(next);
             }
             rest = &rest[taken..];
@@ -155,6 +178,9 @@ impl Filler<'_> {
             _ if self.room.get() == 0 => return None,
             _ if name.is_empty() || depth > DEEPEST => None,
             _ if wants_length => operation.is_empty().then(|| value.len().to_string()),
+            Some(default) if value.is_empty() && !default.contains("${") => {
+                Some(ESCAPES.iter().fold(default.to_owned(), |text, it| text.replace(it, &it[1..])))
+            }
             Some(default) if value.is_empty() => Some(self.nested(default, depth, object)?),
             Some(_) => Some(value),
             None => operate(&value, &self.nested(operation, depth, object)?),

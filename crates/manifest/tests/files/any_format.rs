@@ -135,6 +135,8 @@ fn a_quoted_line_does_not_show_a_password() {
         ),
         edit(KEDA, "stringData: {api: swordfish}", "stringData:\n  api: a\n  api: hunter2"),
         edit(KEDA, "stringData: {api: swordfish}", "stringData:\n  api: hunter2: a"),
+        edit(KEDA, "stringData: {api: swordfish}", "stringData:\n  kind: a\n  api: \"hunter2\" a"),
+        "workloads:\n  private_key: |\n    a\n\thunter2".to_owned(),
         edit(KEDA, "listName: frames", "listName: frames, connection: 'Host=a;Password=hunter2'"),
     ] {
         let shown: String = manifest(&text)
@@ -157,6 +159,7 @@ fn a_folders_other_files_are_passed_over_and_a_named_one_is_not() {
         "{\"a\": 1, /* b */}",
         "[1]",
         "client {\n enabled = true\n}",
+        "group \"default\" { targets = [] }",
         "provider: {name: aws}\nfunctions: {}",
     ] {
         let errors = |is_from_folder| {
@@ -164,9 +167,13 @@ fn a_folders_other_files_are_passed_over_and_a_named_one_is_not() {
         };
         assert_eq!((errors(true), errors(false)), (false, true), "{text}");
     }
-    assert!(
-        read(&[source("apiVersion: v1\n\tkind: x").found_in_folder(true)], options).has_errors()
-    );
+    for text in [
+        "apiVersion: v1\n\tkind: x",
+        "workload: {a: {run: {}}}",
+        "provider: {name: openfass}\nfunctions: {}",
+    ] {
+        assert!(read(&[source(text).found_in_folder(true)], options).has_errors(), "{text}");
+    }
 }
 
 #[test]

@@ -77,6 +77,16 @@ fn an_interceptor_route_gives_its_rules_and_both_its_metrics() {
 }
 
 #[test]
+fn a_rule_with_headers_is_left_out_and_not_widened() {
+    let object = |name, more| {
+        format!("---\n{{apiVersion: http.keda.sh/v1alpha1, kind: HTTPScaledObject, metadata: {{name: {name}}}, spec: {{
+        hosts: [a.test], {more} scaleTargetRef: {{name: {name}, service: a, port: 80}}}}}}\n")
+    };
+    let read = manifest(&(object("all", "") + &object("beta", "headers: [{name: beta}],")));
+    assert!(!read.has_errors() && read.workloads[1].workload.route.is_none());
+}
+
+#[test]
 fn annotations_pause_it() {
     let annotated = |annotations: &str| {
         let metadata = format!(
@@ -155,6 +165,39 @@ fn each_mistake_is_as_grave_as_it_is_to_keda_until_the_file_is_run() {
             "type: redis\n      metadata: {addr",
             "type: reddis\n      metadata: {addr",
             always("error unknown-trigger"),
+        ),
+        ("end: 0 18 * * *", "end: 0 18 * * 1-4", always("note keda-differs")),
+        ("end: 0 18 * * *", "end: 0 18 ? * 0-6", always("")),
+        ("WindowSeconds: 10}", "WindowSeconds: 10, tolerance: 50m}", lenient("unsupported")),
+        (
+            "activeDeadlineSeconds",
+            "activeDeadlineSecond",
+            ["error unknown-key".into(), "warning left-out, error unknown-key".into()],
+        ),
+        (
+            "name: render\n  annotations",
+            "name: Render\n  annotations",
+            always("error invalid-value"),
+        ),
+        (
+            "{value: \"70\"}",
+            "{value: \"70\"}\n      useCachedMetrics: true",
+            always("error invalid-value"),
+        ),
+        (
+            "  pollingInterval: 1\n",
+            "  envSourceContainerName: other\n",
+            lenient("unresolved-reference"),
+        ),
+        (
+            "# A shop",
+            "{apiVersion: keda.sh/v1alpha1, kind: KedaController, metadata: {name: keda}}\n---\n#",
+            always(""),
+        ),
+        (
+            "# A shop",
+            "{apiVersion: keda.sh/v1alpha1, kind: ScaledObject, metadata: {name: mailer}, spec: {maxReplicaCount: 2}}\n---\n#",
+            ["note unresolved-reference".into(), "error unresolved-reference".into()],
         ),
         ("Asia/Tokyo", "Tokyo", always("error bad-schedule")),
         ("+ office", "+ offices", always("error invalid-value")),

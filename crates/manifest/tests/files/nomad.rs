@@ -46,6 +46,14 @@ fn a_bare_task_is_read_and_its_unquoted_boolean_found() {
 }
 
 #[test]
+fn a_set_has_no_duplicates_and_a_gateway_needs_no_task() {
+    let job = "variable \"names\" {;type = set(string);default = [1, \"1\"];};job \"j\" {;
+        dynamic \"group\" {;for_each = var.names;labels = [group.value];content {;service {;connect {;gateway {};};};};};}";
+    let read = manifest(&job.replace(';', "\n"));
+    assert_eq!((read.workloads.len(), read.findings), (1, vec![]));
+}
+
+#[test]
 fn hcls_own_json_is_read_too() {
     let job = r#"{"job": {"a": {"update": {"progress_deadline": "6m"}, "group": {"g": {"count": "${var.n}",
         "task": {"t": {"driver": "exec", "kill_timeout": "7m"}}}}}}}"#;
@@ -75,6 +83,10 @@ fn syntax_that_only_hcl1_allowed_is_named() {
         );
     }
     assert_eq!(verdicts(&manifest("job \"a\" {\n  type = \n}")), ["error syntax"]);
+    assert_eq!(
+        verdicts(&manifest("job \"a\" {\n  data = \"{{ key \"a\" }}\"\n}")),
+        ["error syntax"]
+    );
     assert_eq!(verdicts(&manifest("job [[ .name ]] {\n}")), ["error unrendered-template"]);
 }
 

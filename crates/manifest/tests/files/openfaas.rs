@@ -56,7 +56,9 @@ fn a_variable_of_many_lines_stays_one_value_and_no_error_shows_it() {
             (Some("search:dev"), vec![])
         );
     }
-    for misuse in ["scale.min: ${CERT}", "scale.type: ${CERT}", "scale.min: [${CERT}]"] {
+    for misuse in
+        ["scale.min: ${CERT}", "scale.type: ${CERT}", "scale.min: [${CERT}]", "scale.${CERT}: 1"]
+    {
         let text = edit(STACK, "scale.min: 2", misuse);
         let read = with_variables(&text, &[("CERT", certificate)]);
         let shown: String =
@@ -92,8 +94,12 @@ fn environment_files_win_in_their_order_and_a_missing_one_is_an_error() {
     let read = |second: Result<&str, &str>| {
         let files =
             [("one.yml", Ok("environment: {debug: 1, a: '${X}', b: 1}")), ("two.yml", second)];
-        let files = files
-            .map(|(path, text)| (path.to_owned(), text.map(str::to_owned).map_err(str::to_owned)));
+        let files = files.map(|(path, text)| {
+            (
+                path.to_owned(),
+                text.map(|text| (path.to_owned(), text.to_owned())).map_err(str::to_owned),
+            )
+        });
         let surroundings = Surroundings {
             files: [("a.yaml".to_owned(), files.into())].into(),
             ..Surroundings::default()
@@ -125,6 +131,21 @@ fn what_openfaas_would_pass_over_is_reported() {
         ("    environment:", "    enviroment:", "warning unknown-key"),
         ("debug: true", "db: postgres://app:hunter2@db/app", "warning password-in-clear-text"),
         ("debug: true", "db_password: ${TAG:-}", ""),
+        ("scale.min: 2", "scale.min: ${MIN:-\"2\"}", ""),
+        ("secrets: [bucket]", "secrets: ${SECRETS:-[a, b]}", ""),
+        ("name: openfaas", "name: ${PROVIDER:-openfaas}", ""),
+        ("name: openfaas", "name: openfass", "error invalid-value"),
+        ("debug: true", "debug: ${OPEN", "error syntax"),
+        ("search:${TAG:-dev}", "${IMAGE:-}", "error invalid-value"),
+        ("memory: 64", "memory: ''", ""),
+        ("memory: 64", "memroy: 64", "warning unknown-key"),
+        ("http.path", "http.pth", "warning unknown-key"),
+        ("max_inflight: 4", "max_inflight: few", "warning invalid-value"),
+        (
+            "com.openfaas.ready.http.path: /_/ready",
+            "schedule: 99 * * * *",
+            "error bad-schedule, warning unsupported",
+        ),
         ("version: 1.0", "version: 1", "error invalid-value"),
     ] {
         assert_eq!(added(STACK, old, new)[0], expected, "{new}");

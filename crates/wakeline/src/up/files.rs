@@ -185,7 +185,17 @@ impl Files {
     }
 
     async fn reload(&mut self, index: usize) {
-        let outcome = self.admit(index).await;
+        if self.files[index].entry.is_from_folder && self.files[index].stamp.is_none() {
+            self.list_again();
+        }
+        let mut outcome = self.admit(vec![index]).await;
+        // Two files may each be refused for want of the other's new version.
+        let refused = (0..self.files.len())
+            .filter(|other| *other == index || !self.files[*other].complaints.is_empty());
+        let refused: Vec<_> = refused.collect();
+        if outcome.is_err() && refused.len() > 1 {
+            outcome = self.admit(refused).await.or(outcome);
+        }
         let file = &mut self.files[index];
         let path = file.entry.path.display();
         match outcome {
@@ -193,7 +203,7 @@ impl Files {
                 for Accepted { id, change, .. } in
                     accepted.iter().filter(|a| a.change != Change::Unchanged).take(MOST_LOGGED)
                 {
-                    tracing::info!("{id} is {change} from {path}");
+                    tracing::info!("{id} is {change} after a change to {path}");
                 }
                 // Another file may have been waiting for a name or a route that this one had.
                 self.files
@@ -231,12 +241,13 @@ impl Files {
         })
     }
 
-    async fn admit(&mut self, index: usize) -> Result<Vec<Accepted>, Vec<String>> {
-        let mut together = vec![index];
+    async fn admit(&mut self, mut together: Vec<usize>) -> Result<Vec<Accepted>, Vec<String>> {
         let (mut admission, mut present) = self.read(&together)?;
-        if self.files[index].is_linked || !admission.manifest.linked.is_empty() {
+        if together.iter().any(|index| self.files[*index].is_linked)
+            || !admission.manifest.linked.is_empty()
+        {
             together = (0..self.files.len())
-                .filter(|other| *other == index || self.files[*other].is_linked)
+                .filter(|other| together.contains(other) || self.files[*other].is_linked)
                 .collect();
             (admission, present) = self.read(&together)?;
         }
@@ -278,6 +289,7 @@ impl Files {
             let file = &mut self.files[index];
             (file.holds, file.is_linked, file.due) =
                 (BTreeSet::new(), linked.contains(&index), None);
+            file.complaints.clear();
         }
         for (id, index) in homes {
             self.files[index].holds.insert(id);
@@ -286,9 +298,12 @@ impl Files {
     }
 
     async fn delete_departed(&mut self) {
-        // While a file is unreadable or half written, nothing is known to have left it.
+        // While a file is unreadable or half written, nothing is known to have left it, nor known not to
+        // have moved into it if it is new.
         let is_settled = |origin: &Origin| {
-            self.files.iter().all(|file| file.origin != *origin || file.due.is_none())
+            let may_have_it =
+                |file: &&File| file.origin == *origin || file.to_read().is_from_folder;
+            self.files.iter().filter(may_have_it).all(|file| file.due.is_none())
         };
         let gone = self
             .departed

@@ -15,7 +15,7 @@ use crate::input::{self, Input};
 pub(super) const ASK_EVERY: Duration = Duration::from_millis(50);
 
 pub(super) async fn apply(client: &Client, apply: Apply) -> anyhow::Result<()> {
-    let input = Input::read(&input::list(&apply.files)?, &apply.reading).whole()?;
+    let input = Input::read(&input::list_some(&apply.files)?, &apply.reading).whole()?;
     let files = input.sources.iter().map(|s| wire::Document {
         name: s.name.to_string(),
         dir: s.dir.clone(),

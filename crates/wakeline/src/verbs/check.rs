@@ -7,15 +7,15 @@ use wakeline_core::Severity;
 use wakeline_manifest::{Finding, Manifest, Options, Purpose, render_for_github};
 
 use super::say;
-use crate::cli::{Check, Convert, Format, Reading};
+use crate::cli::{Check, Convert, Format};
 use crate::input::{self, Input};
 
 /// What the file says and the native one that is printed does not.
 const LOSSES: [&str; 4] = ["unsupported", "left-out", "unknown-value", "unresolved-reference"];
 
 pub(crate) fn check(check: &Check) -> anyhow::Result<()> {
-    let input = Input::read(&input::list(&check.files)?, &check.reading);
-    let Manifest { workloads, findings, .. } = read(&input, &check.reading, Purpose::Check);
+    let input = Input::read(&input::list_some(&check.files)?, &check.reading);
+    let Manifest { workloads, findings, .. } = read(&input, &check.reading.allow, Purpose::Check);
     let count = |severity| findings.iter().filter(|finding| finding.severity == severity).count();
     let (errors, warnings) = (count(Severity::Error), count(Severity::Warning));
     let summary = format!("{}, {}", counted(errors, "error"), counted(warnings, "warning"));
@@ -36,8 +36,11 @@ pub(crate) fn check(check: &Check) -> anyhow::Result<()> {
 }
 
 pub(crate) fn convert(convert: &Convert) -> anyhow::Result<()> {
-    let input = Input::read(&input::list(&convert.files)?, &convert.reading);
-    let manifest = read(&input, &convert.reading, Purpose::Convert);
+    let input = Input::read(&input::list_some(&convert.files)?, &convert.reading);
+    let mut allow = convert.reading.allow.clone();
+    // Here these are warnings anyway, and the file must say what it lacks.
+    allow.retain(|code| !LOSSES.contains(&code.as_str()));
+    let manifest = read(&input, &allow, Purpose::Convert);
     input.print(&manifest.findings, io::stderr().lock())?;
     ensure!(!manifest.has_errors(), "nothing was converted, because of the errors above");
 
@@ -61,9 +64,12 @@ pub(crate) fn schema() -> anyhow::Result<()> {
     Ok(say!("{:#}", wakeline_manifest::schema(&wakeline_triggers::types()))?)
 }
 
-fn read(input: &Input, reading: &Reading, purpose: Purpose<'_>) -> Manifest {
+fn read(input: &Input, allow: &[String], purpose: Purpose<'_>) -> Manifest {
+    for code in allow.iter().filter(|code| !wakeline_manifest::is_known_code(code)) {
+        eprintln!("warning: --allow names {code}, which is no finding's code");
+    }
     let (trigger_types, surroundings) = (&wakeline_triggers::types(), &input.surroundings);
-    let options = Options { trigger_types, allow: &reading.allow, surroundings, purpose };
+    let options = Options { trigger_types, allow, surroundings, purpose };
     let mut manifest = wakeline_manifest::read(&input.sources, options);
     manifest.findings.splice(..0, input.unreadable.iter().cloned());
     manifest

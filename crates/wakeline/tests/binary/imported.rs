@@ -59,6 +59,28 @@ fn a_folder_of_manifests_runs_with_no_cluster_and_is_watched_as_a_whole() {
 }
 
 #[test]
+fn files_that_need_each_other_come_in_together_and_a_broken_rename_deletes_nothing() {
+    let native = |name, host| {
+        format!(
+            "workloads: {{{name}: {{run: {{command: [wakeline, sample, --name, {name}]}}, route: {{hosts: {host}.localhost}}}}}}"
+        )
+    };
+    let mut w = with_files(&[
+        ("k/one.yaml", &native("one", "left")),
+        ("k/two.yaml", &native("two", "right")),
+    ]);
+    w.start("up k");
+    fs::write(w.path("k/one.yaml"), native("one", "right")).unwrap();
+    fs::write(w.path("k/two.yaml"), native("two", "left")).unwrap();
+    wait_for(|| w.get("left", "/").text(), |text| text.contains("two"));
+
+    fs::write(w.path("k/new.yaml"), native("one", "right") + "\n bad: [").unwrap();
+    fs::remove_file(w.path("k/one.yaml")).unwrap();
+    w.wait_for_log("new.yaml is not applied");
+    wakeline_testkit::stays(3.5, || w.get("right", "/").status, |status| *status == 200);
+}
+
+#[test]
 fn what_the_engine_cannot_run_is_refused_by_name_and_passes_check() {
     let beside = |containers: &str| format!("{}\n---\n{HTTP}", deployment(containers));
     for (text, words) in [
