@@ -9,9 +9,24 @@ provide() {
   local program=$1
   command -v "$program" >/dev/null && return
   case $program in
+    docker-rig) provide_docker_rig ;;
     nomad) from_conda_forge nomad 'nomad=1.11' ;;
+    traefik) from_conda_forge traefik 'traefik=3' ;;
+    caddy) from_conda_forge caddy 'caddy=2' ;;
+    docker-compose) from_conda_forge docker-compose docker-compose ;;
+    dockerd | docker) from_debian docker.io ;;
+    ip) from_debian iproute2 ;;
     *) from_debian "$program" ;;
   esac
+}
+
+# Each Docker test starts a daemon in a network namespace of its own.
+provide_docker_rig() {
+  unshare --net --mount true 2>/dev/null || { echo "making a network namespace takes root on Linux"; return 1; }
+  local program
+  for program in dockerd docker ip iptables docker-registry docker-compose traefik caddy; do
+    provide "$program" || return
+  done
 }
 
 from_debian() {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use secrecy::SecretSlice;
 use wakeline_core::{
     Definition, Durable, HostPattern, Objection, Origin, Phase, RevisionNumber, Submission,
-    Workload, WorkloadId,
+    Workload, WorkloadId, in_order_of_need,
 };
 use wakeline_io::{self as io, SecretId, StoreError, clock};
 
@@ -107,12 +107,15 @@ impl Controller {
         Ok(self.install(entries, intent.try_now).await)
     }
 
-    /// Runs what was applied in earlier runs. Instances that no stored workload owns are what an
-    /// interrupted deletion left behind, and go.
-    pub async fn resume(self: &Arc<Self>) {
+    /// Runs what was applied in earlier runs and, `with_platform`, what was last read from there.
+    pub async fn resume(self: &Arc<Self>, with_platform: bool) {
         let mut catalog = self.catalog.lock().await;
         let applied =
-            catalog.dormant.extract_if(.., |_, (definition, _)| definition.origin == Origin::Api);
+            catalog.dormant.extract_if(.., |_, (definition, _)| match definition.origin {
+                Origin::Api => true,
+                Origin::Platform(_) => with_platform,
+                Origin::File(_) => false,
+            });
         let entries = applied.map(|(_, (definition, durable))| Entry {
             definition,
             durable,
@@ -121,6 +124,11 @@ impl Controller {
             how: Submission::Read,
         });
         self.install(entries.collect(), false).await;
+    }
+
+    /// Instances that no stored workload owns are what an interrupted deletion left behind, and go.
+    pub async fn clear_strays(&self) {
+        let catalog = self.catalog.lock().await;
         for id in self.parts.engine.workloads() {
             if self.worker(&id).is_none() && !catalog.dormant.contains_key(&id) {
                 self.clear_away(&id).await;
@@ -150,6 +158,7 @@ impl Controller {
         if let Some(route) = &definition.workload.route {
             self.parts.gateway.withdraw(route, None, &worker.lane);
         }
+        self.parts.gateway.withdraw_key(id, &worker.lane);
         worker.close(Closing::ForGood).await;
         Ok(())
     }
@@ -161,6 +170,7 @@ impl Controller {
         let dead = view.deleted && worker.is_empty();
         if dead {
             self.workers.write().remove(&view.definition.workload.id);
+            self.retie(Some(&view.definition.workload), None);
             self.clear_away(&view.definition.workload.id).await;
         }
         dead
@@ -169,13 +179,8 @@ impl Controller {
     /// For a workload with no worker. The logs of instances that still run go at the next start.
     async fn clear_away(&self, id: &WorkloadId) {
         let engine = &self.parts.engine;
-        if !engine
-            .seen(id)
-            .unwrap_or_default()
-            .instances
-            .iter()
-            .all(|i| matches!(i.phase, Phase::Ended(_)))
-        {
+        let own = engine.seen(id).filter(|seen| !seen.is_adopted).unwrap_or_default();
+        if !own.instances.iter().all(|i| matches!(i.phase, Phase::Ended(_))) {
             self.signal_instances(id).await;
         } else if let Err(error) = engine.remove(id).await {
             tracing::warn!("{id}: {error}");
@@ -232,6 +237,19 @@ impl Controller {
                 _ => {}
             }
         }
+        let staying = others.iter().filter(|it| {
+            !indexes.contains_key(&it.workload.id) && !departed.contains(&it.workload.id)
+        });
+        let all: Vec<_> = batch
+            .iter()
+            .chain(staying)
+            .map(|it| &*it.workload)
+            .filter(|it| !it.needs.is_empty())
+            .collect();
+        if let Err(cycle) = in_order_of_need(&all) {
+            let at_fault = cycle.iter().find_map(|index| indexes.get(&all[*index].id));
+            conflicts.extend(at_fault.map(|index| (*index, Objection::needs_cycle(&all, &cycle))));
+        }
         conflicts
     }
 
@@ -281,7 +299,7 @@ impl Controller {
     }
 
     async fn install(self: &Arc<Self>, entries: Vec<Entry>, try_now: bool) -> Vec<Accepted> {
-        let (mut accepted, mut withdrawals) = (Vec::new(), Vec::new());
+        let (mut accepted, mut withdrawals, mut tied) = (Vec::new(), Vec::new(), Vec::new());
         for Entry { definition, durable, worker: existing, change, how } in entries {
             let workload = Arc::clone(&definition.workload);
             let id = workload.id.clone();
@@ -310,6 +328,10 @@ impl Controller {
             if let Some(route) = &workload.route {
                 self.parts.gateway.route(route, &worker.lane);
             }
+            if self.parts.routes_by_key {
+                self.parts.gateway.route_by_key(&id, &worker.lane);
+            }
+            tied.push((existing.is_some().then(|| Arc::clone(&before)), Arc::clone(&workload)));
             if existing.is_some() {
                 withdrawals.push((before, workload, worker));
             } else {
@@ -319,6 +341,11 @@ impl Controller {
             let change =
                 if revised && change != Change::Created { Change::Revised } else { change };
             accepted.push(Accepted { id, change, revision });
+        }
+        for (before, after) in tied {
+            self.retie(before.as_deref(), Some(&after));
+            // Instances that outlived the last run count on the same addresses.
+            self.addresses(&after);
         }
         // Last, so that a host which moves from one workload to another is never without a route.
         for (before, after, worker) in withdrawals {

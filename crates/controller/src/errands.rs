@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 use tokio::task::AbortHandle;
 use wakeline_core::{
-    Inputs, InstanceId, Label, Measured, Outcome, Plan, Polled, Probe, Read, Reading, Setting,
-    Signal, Workload,
+    Inputs, InstanceId, Label, Measured, Outcome, Plan, Polled, Probe, ProbeOrder, Read, Reading,
+    Setting, Signal, Workload,
 };
 use wakeline_io::{Bell, Query, SHORTEST_HIDDEN, clock, hide_secrets};
 
@@ -28,7 +28,7 @@ struct Answers {
 #[derive(Default)]
 pub(crate) struct Errands {
     answers: Arc<Mutex<Answers>>,
-    probes: BTreeMap<InstanceId, Task>,
+    probes: BTreeMap<InstanceId, (ProbeOrder, Task)>,
     reads: BTreeMap<Label, Task>,
     measurement: Option<Task>,
 }
@@ -84,7 +84,7 @@ impl Errands {
     ) {
         let shared = || (Arc::clone(controller), Arc::clone(&self.answers), Arc::clone(bell));
         let ordered: BTreeMap<_, _> = plan.probes.iter().map(|order| (order.id, order)).collect();
-        self.probes.retain(|id, _| ordered.contains_key(id));
+        self.probes.retain(|id, (order, _)| ordered.get(id).is_some_and(|now| *now == order));
         {
             let mut answers = self.answers.lock();
             answers.probes.retain(|id, _| ordered.contains_key(id));
@@ -104,7 +104,10 @@ impl Errands {
                         bell.notify_one();
                     }
                 };
-                Task::spawn(async move { probe::run(&controller.http, order, report).await })
+                (
+                    order.clone(),
+                    Task::spawn(async move { probe::run(&controller.http, order, report).await }),
+                )
             });
         }
 

@@ -8,6 +8,7 @@
 mod catalog;
 mod errands;
 mod probe;
+mod ties;
 mod vault;
 mod worker;
 
@@ -17,7 +18,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use wakeline_core::{Action, Definition, Origin, Phase, Refused, WorkloadId};
 use wakeline_gateway::Gateway;
-use wakeline_io::{Engine, Poller, Store, StoreError};
+use wakeline_io::{Engine, Poller, Store, StoreError, Supplies};
 
 pub use self::catalog::{Accepted, Change, Intent, Rejected};
 pub use self::vault::Vault;
@@ -29,6 +30,8 @@ pub struct Parts {
     pub store: Arc<dyn Store>,
     pub poller: Arc<dyn Poller>,
     pub gateway: Arc<Gateway>,
+    /// Whether a proxy in front may name any workload by its key.
+    pub routes_by_key: bool,
 }
 
 pub struct Controller {
@@ -39,6 +42,7 @@ pub struct Controller {
     catalog: tokio::sync::Mutex<catalog::Catalog>,
     /// Those of deleted workloads too, until their instances are gone.
     workers: RwLock<BTreeMap<WorkloadId, Arc<Worker>>>,
+    neighbours: RwLock<ties::Neighbours>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -63,6 +67,7 @@ impl Controller {
             http: wakeline_io::http::Client::default(),
             catalog: catalog::Catalog::new(contents.workloads).into(),
             workers: RwLock::default(),
+            neighbours: RwLock::default(),
         }))
     }
 
@@ -119,10 +124,12 @@ impl Controller {
 
     async fn signal_instances(&self, id: &WorkloadId) {
         let engine = &self.parts.engine;
+        let seen = engine.seen(id).filter(|seen| !seen.is_adopted).unwrap_or_default();
         for instance in
-            engine.seen(id).unwrap_or_default().instances.iter().filter(|i| i.phase == Phase::Live)
+            seen.instances.iter().filter(|i| matches!(i.phase, Phase::Live | Phase::Frozen))
         {
-            if let Err(error) = engine.act(id, Action::Stop(instance.id), BTreeMap::new()).await {
+            if let Err(error) = engine.act(id, Action::Stop(instance.id), Supplies::default()).await
+            {
                 tracing::warn!("{id} cannot stop instance {}: {error}", instance.id);
             }
         }

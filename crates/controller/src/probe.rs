@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use http::{Request, StatusCode, header};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 use wakeline_core::{Activity, Probe, ProbeOrder, ReadyCheck};
@@ -15,6 +16,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// percent to any start, and a slow one is not hammered.
 const PAUSE_DIVISOR: u32 = 200;
 const LONGEST_PAUSE: Duration = Duration::from_millis(25);
+const STAYS_OPEN: Duration = Duration::from_secs(1);
 const BUSY_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Reports each answer. Readiness is asked for until it is yes; activity, for ever.
@@ -55,10 +57,18 @@ async fn is_ready(http: &Client, address: SocketAddr, check: &ReadyCheck) -> boo
             Ok(Ok(stream)) => stream.local_addr().is_ok_and(|local| local != address),
             _ => false,
         },
+        ReadyCheck::Converse => converses(address).await.unwrap_or(false),
         ReadyCheck::Http(path) => status(http, address, path)
             .await
             .is_ok_and(|status| status.is_success() || status.is_redirection()),
     }
+}
+
+/// A forwarder with nothing behind it hangs up. The request is one that an app's own code never sees.
+async fn converses(address: SocketAddr) -> std::io::Result<bool> {
+    let mut stream = timeout(TIMEOUT, TcpStream::connect(address)).await??;
+    stream.write_all(b"OPTIONS * HTTP/1.1\r\nHost: localhost\r\nUser-Agent: wakeline-probe\r\nConnection: close\r\n\r\n").await?;
+    timeout(STAYS_OPEN, stream.read(&mut [0])).await.map_or(Ok(true), |read| Ok(read? > 0))
 }
 
 async fn status(http: &Client, address: SocketAddr, path: &str) -> Result<StatusCode, Error> {

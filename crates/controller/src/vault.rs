@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 use secrecy::{ExposeSecret, SecretSlice};
-use wakeline_core::{Label, Name};
-use wakeline_io::{Change, SecretId, Store, StoreError};
+use wakeline_core::{Label, Name, Workload};
+use wakeline_io::{Change, SHORTEST_HIDDEN, SecretId, Store, StoreError};
 
 pub struct Vault {
     store: Arc<dyn Store>,
@@ -26,6 +26,24 @@ impl Vault {
 
     pub fn list(&self) -> Vec<SecretId> {
         self.values.read().keys().cloned().collect()
+    }
+
+    /// The values that must not be shown in what `workload` writes.
+    pub fn hidden(&self, workload: &Workload) -> Vec<String> {
+        let values = workload
+            .run
+            .secret_names()
+            .filter_map(|name| self.get(&workload.id.namespace, name).ok());
+        let texts: Vec<_> = values
+            .map(|value| String::from_utf8_lossy(value.expose_secret()).into_owned())
+            .collect();
+        texts
+            .iter()
+            .flat_map(|text| text.lines())
+            .map(str::trim)
+            .filter(|it| it.len() >= SHORTEST_HIDDEN)
+            .map(str::to_owned)
+            .collect()
     }
 
     pub fn has(&self, id: &SecretId) -> bool {

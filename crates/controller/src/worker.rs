@@ -6,11 +6,11 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use wakeline_core::{
-    Action, Command, Definition, Durable, Event, Inputs, InstanceId, Memory, RevisionNumber,
-    Status, Submission, Time, Use, Workload, decide,
+    Action, Command, Definition, Durable, Event, Inputs, InstanceId, Memory, Presence,
+    RevisionNumber, Status, Submission, Time, Use, Workload, decide,
 };
 use wakeline_gateway::{Counters, Lane};
-use wakeline_io::{Bell, Change, Secrets, StoreError, clock};
+use wakeline_io::{Bell, Change, StoreError, Supplies, clock};
 
 use crate::errands::Errands;
 use crate::{Controller, Error};
@@ -35,6 +35,7 @@ pub struct Worker {
 pub struct View {
     pub definition: Definition,
     pub status: Arc<Status>,
+    pub(crate) presence: Presence,
     pub wakes: u64,
     pub deleted: bool,
     pub unsaved: Option<StoreError>,
@@ -63,7 +64,7 @@ impl Worker {
         durable: Durable,
     ) -> Arc<Self> {
         let (bell, workload) = (Bell::default(), Arc::clone(&definition.workload));
-        controller.parts.engine.watch(&workload.id, Arc::clone(&bell));
+
         let status = Arc::new(Status::undecided(durable.target().number));
         let state = State {
             workload,
@@ -78,13 +79,28 @@ impl Worker {
             lane: Lane::new(Arc::clone(&bell)),
             bell,
             state: state.into(),
-            view: Mutex::new(View { definition, status, wakes: 0, deleted: false, unsaved: None }),
+            view: Mutex::new(View {
+                definition,
+                status,
+                presence: Presence::default(),
+                wakes: 0,
+                deleted: false,
+                unsaved: None,
+            }),
             stepped: Notify::new(),
         })
     }
 
     pub fn view(&self) -> View {
         self.view.lock().clone()
+    }
+
+    pub(crate) fn presence(&self) -> Presence {
+        self.view.lock().presence
+    }
+
+    pub(crate) fn ring(&self) {
+        self.bell.notify_one();
     }
 
     /// Requests end without ringing the bell, so the last decision may still name some. This has it
@@ -134,6 +150,7 @@ impl Worker {
     ) -> (bool, RevisionNumber) {
         let state = &mut *self.state.lock().await;
         state.workload = Arc::clone(&definition.workload);
+        self.controller.parts.engine.watch(&definition, Arc::clone(&self.bell));
         state.errands.cancel_reads();
         state.memory.set_closing(false);
         let revised = state.memory.submit(&state.workload.run, how, clock::wall()).is_some();
@@ -203,8 +220,13 @@ impl Worker {
         for id in self.lane.take_unreachable() {
             state.errands.doubt(id);
         }
+        let mut ties = self.controller.ties(&workload);
+        // What is deleted does not wait for those that still name it.
+        ties.needed_by.take_if(|_| self.view.lock().deleted);
         let inputs = Inputs {
             wall: clock::wall(),
+            ties,
+            remarks: self.controller.parts.engine.remarks(&workload.id),
             seen: self.controller.parts.engine.seen(&workload.id),
             demand: self.lane.demand(),
             rejected: std::mem::take(&mut state.rejected),
@@ -233,8 +255,14 @@ impl Worker {
                 false => tracing::info!("{} {event}", workload.id),
             }
         }
-        let mut view = self.view.lock();
-        (view.status, view.wakes) = (Arc::new(plan.status), view.wakes + wakes as u64);
+        let before = {
+            let mut view = self.view.lock();
+            (view.status, view.wakes) = (Arc::new(plan.status), view.wakes + wakes as u64);
+            std::mem::replace(&mut view.presence, plan.presence)
+        };
+        if before != plan.presence {
+            self.controller.ring_neighbours(&workload);
+        }
         self.stepped.notify_waiters();
         plan.next.into_iter().chain(state.retry_save).min()
     }
@@ -259,18 +287,21 @@ impl Worker {
         let id = &state.workload.id;
         let started = if let Action::Start(start) = &action { Some(start.id) } else { None };
         let attempt = async {
-            let mut secrets = Secrets::new();
+            let mut supplies = Supplies::default();
             if let Action::Start(start) = &action {
                 if start.revision > state.saved {
                     return Err("its revision could not be saved".to_owned());
                 }
                 for name in start.run.secret_names() {
-                    secrets.insert(name.clone(), self.controller.vault.get(&id.namespace, name)?);
+                    supplies
+                        .secrets
+                        .insert(name.clone(), self.controller.vault.get(&id.namespace, name)?);
                 }
+                supplies.addresses = self.controller.addresses(&state.workload);
             }
             match tokio::time::timeout(
                 ACT_TIMEOUT,
-                self.controller.parts.engine.act(id, action, secrets),
+                self.controller.parts.engine.act(id, action, supplies),
             )
             .await
             {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{InstanceId, Label, RevisionNumber, Time};
+use crate::{InstanceId, Label, RevisionNumber, Ties, Time};
 
 #[derive(Clone, Debug, Default)]
 pub struct Inputs {
@@ -15,6 +15,9 @@ pub struct Inputs {
     pub wall: Time,
     /// `None` until the engine has answered. It may lag, but never goes back to an older picture.
     pub seen: Option<Seen>,
+    /// What the engine has to say, such as why it does not answer, or how far a pull has got.
+    pub remarks: Vec<Arc<str>>,
+    pub ties: Ties,
     pub demand: Demand,
     pub probes: BTreeMap<InstanceId, Probe>,
     pub readings: BTreeMap<Label, Reading>,
@@ -27,6 +30,8 @@ pub struct Inputs {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Seen {
     pub instances: Vec<Instance>,
+    /// They are someone else's: they have no revisions, and are let go rather than stopped for good.
+    pub is_adopted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,6 +41,10 @@ pub struct Instance {
     /// The trigger that a job was started for.
     pub trigger: Option<Label>,
     pub address: Option<SocketAddr>,
+    /// Whether a forwarder accepts connections at `address`, even while the app does not.
+    pub is_forwarded: bool,
+    /// Whether the platform's own check says that it is not ready.
+    pub is_unhealthy: bool,
     /// By the calendar. `None` while the instance is still being placed.
     pub launched: Option<Time>,
     pub phase: Phase,
@@ -45,6 +54,7 @@ pub struct Instance {
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
     Live,
+    Frozen,
     /// It has had the stop signal.
     Stopping,
     Ended(Ending),
@@ -64,6 +74,7 @@ pub struct Ending {
 pub enum Exit {
     Code(i32),
     Signal(i32),
+    OutOfMemory,
     NotLaunched(Arc<str>),
     /// It is gone, and nobody saw how.
     Lost,

@@ -258,7 +258,10 @@ impl Jobs {
     fn allowance(&self, dispatch: &Dispatch<'_>, fleet: &Fleet, now: &mut Now) -> u32 {
         // One reading, a moment away, will tell whether the last job was futile.
         let awaiting_proof = self.suspect && self.futile_rounds > 0;
-        if awaiting_proof || !now.passed(self.futile_at + backoff::delay(self.futile_rounds)) {
+        if awaiting_proof
+            || dispatch.inputs.ties.unmet.is_some()
+            || !now.passed(self.futile_at + backoff::delay(self.futile_rounds))
+        {
             return 0;
         }
         let (revision, settle) =

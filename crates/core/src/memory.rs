@@ -28,6 +28,7 @@ pub struct Memory {
     pub(crate) paused_at: Option<u32>,
     pub(crate) wake: Wake,
     pub(crate) closing: bool,
+    pub(crate) is_adopted: bool,
     /// The revision whose instances last began by answering 503.
     pub(crate) unavailable_at_first: Option<RevisionNumber>,
 }
@@ -76,6 +77,8 @@ pub enum Refused {
     PausedByDefinition,
     #[error("it is a job, and only its triggers and scale.min start one")]
     IsJob,
+    #[error("it is adopted, and Wakeline changes only its count")]
+    Adopted,
     #[error("scale.max is {0}")]
     AboveMax(u32),
     #[error("it has no earlier good revision")]
@@ -98,6 +101,7 @@ impl Memory {
             paused_at: None,
             wake: Wake::Over,
             closing: false,
+            is_adopted: false,
             unavailable_at_first: None,
         }
     }
@@ -133,7 +137,8 @@ impl Memory {
         self.rollout.requested = Some(self.durable.newest().number);
     }
 
-    /// While closing, held requests are served, and then every instance drains and stops.
+    /// While closing, held requests are served, and then every instance drains and stops, unless it is
+    /// adopted.
     pub fn set_closing(&mut self, closing: bool) {
         self.closing = closing;
     }
@@ -168,6 +173,9 @@ impl Memory {
                 (self.durable.pause, self.unsaved) = (Some(count), true);
             }
             Command::Resume => self.unsaved |= self.durable.pause.take().is_some(),
+            Command::Restart | Command::Rollback if self.is_adopted => {
+                return Err(Refused::Adopted);
+            }
             Command::Restart => {
                 self.revise(Arc::clone(&self.durable.target().run), Cause::Restart, wall);
             }

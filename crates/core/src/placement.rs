@@ -95,7 +95,7 @@ impl Placement<'_> {
         let mut missing = wanted.saturating_sub(tally(fleet.staying_of(revision.number)));
         missing -= fleet.take_back(missing, |member| member.revision == revision.number);
         missing = missing.min(room.saturating_sub(tally(fleet.members())));
-        if missing > 0 {
+        if missing > 0 && self.inputs.ties.unmet.is_none() {
             let settle = self.workload.rollout.settle;
             let waiting =
                 if self.inputs.demand.held > 0 { Waiting::Requests } else { Waiting::Nobody };

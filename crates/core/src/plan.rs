@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use crate::{Durable, Event, InstanceId, Label, RevisionNumber, Run, Status, Time};
+use crate::{Durable, Event, InstanceId, Label, Presence, RevisionNumber, Run, Status, Time};
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -19,6 +19,7 @@ pub struct Plan {
     /// Whether to measure the instances' CPU and memory now.
     pub measure: bool,
     pub status: Status,
+    pub presence: Presence,
     pub events: Vec<Event>,
     /// When to decide again if no input changes first.
     pub next: Option<Time>,
@@ -27,7 +28,9 @@ pub struct Plan {
 /// Each is safe to repeat.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
+    /// For an instance that is frozen, this thaws it.
     Start(Start),
+    Freeze(InstanceId),
     /// Signal it, and kill it after its `stop_timeout`.
     Stop(InstanceId),
     /// Forget an ended instance and its log.
@@ -78,6 +81,8 @@ pub struct ProbeOrder {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ReadyCheck {
     Connect,
+    /// An answer of any kind, or a connection that stays open.
+    Converse,
     Http(Arc<str>),
 }
 

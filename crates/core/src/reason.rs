@@ -7,7 +7,9 @@ use std::time::Duration;
 use jiff::civil::DateTime;
 use serde::{Deserialize, Serialize};
 
-use crate::{Exit, Human, InstanceId, Label, Resource, RevisionNumber, Time};
+use crate::{
+    Exit, Human, InstanceId, Label, Resource, RevisionNumber, Shortfall, Time, WorkloadId,
+};
 
 /// What one trigger sees and wants.
 #[derive(Clone, Debug, PartialEq)]
@@ -83,6 +85,8 @@ pub enum Use {
     },
     Trigger(Label),
     Busy(InstanceId),
+    NeededBy(WorkloadId),
+    Group(Label),
     Command,
     Rollout(RevisionNumber),
     Waking,
@@ -144,6 +148,8 @@ pub enum Brake {
 /// Something wrong that does not itself set the count.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Trouble {
+    Engine(Arc<str>),
+    Needs(WorkloadId, Shortfall),
     CannotStart(Failure),
     JobsKeepFailing(Failure),
     Replacing(Failure),
@@ -299,6 +305,8 @@ impl fmt::Display for Use {
             }
             Self::Trigger(name) => write!(f, "trigger {name}"),
             Self::Busy(id) => write!(f, "busy instance {id}"),
+            Self::NeededBy(id) => write!(f, "{id}, which needs it"),
+            Self::Group(name) => write!(f, "its group {name}"),
             Self::Command => f.write_str("`wakeline wake`"),
             Self::Rollout(revision) => write!(f, "the rollout of revision {revision}"),
             Self::Waking => f.write_str("its wake"),
@@ -310,7 +318,7 @@ impl fmt::Display for Use {
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::EngineUnheard => f.write_str("the engine has not answered yet"),
+            Self::EngineUnheard => f.write_str("the count cannot change until the engine answers"),
             Self::Closing => f.write_str("it is being shut down"),
             Self::Paused(count) => write!(f, "paused at {count}"),
             Self::Vote(vote) => vote.fmt(f),
@@ -352,6 +360,14 @@ impl fmt::Display for Brake {
 impl fmt::Display for Trouble {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Engine(remark) => f.write_str(remark),
+            Self::Needs(id, Shortfall::Waking) => write!(f, "waiting for {id}, which it needs"),
+            Self::Needs(id, Shortfall::Undefined) => {
+                write!(f, "it needs {id}, and there is no such workload")
+            }
+            Self::Needs(id, Shortfall::Failing) => {
+                write!(f, "it needs {id}, which is failing or paused")
+            }
             Self::CannotStart(last) => write!(f, "cannot start: the last instance {last}"),
             Self::JobsKeepFailing(last) => write!(f, "jobs keep failing: the last {last}"),
             Self::Replacing(last) => write!(f, "an instance {last}"),
@@ -382,6 +398,7 @@ impl fmt::Display for Exit {
             Self::Code(127) => f.write_str("exited with code 127 (command not found)"),
             Self::Code(code) => write!(f, "exited with code {code}"),
             Self::Signal(signal) => write!(f, "was killed by signal {signal}"),
+            Self::OutOfMemory => f.write_str("was killed for using more than its memory (OOM)"),
             Self::NotLaunched(cause) => write!(f, "was not launched: {cause}"),
             Self::Lost => f.write_str("disappeared"),
         }

@@ -15,6 +15,7 @@ pub struct Scale {
     /// The votes set the count even while nothing is in use.
     pub always_awake: bool,
     pub idle: Duration,
+    pub sleep: Sleep,
     /// The least time awake after instances are found running.
     pub initial_idle: Duration,
     pub up_window: Duration,
@@ -47,6 +48,7 @@ impl Default for Scale {
             pause: None,
             always_awake: false,
             idle: Duration::from_mins(5),
+            sleep: Sleep::Stop,
             initial_idle: Duration::ZERO,
             up_window: Duration::ZERO,
             down_window: Duration::from_mins(1),
@@ -57,6 +59,14 @@ impl Default for Scale {
             fallback: None,
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Sleep {
+    Stop,
+    /// The instances keep their memory, and get no time on a CPU.
+    Freeze,
 }
 
 /// A pause that is part of the definition, and so ends only with an edit.

@@ -44,6 +44,7 @@ impl Standing {
             Self::Ready => "ready",
             Self::Draining => "draining",
             Self::Stopping => "stopping",
+            Self::Frozen => "frozen",
         }
     }
 }
@@ -106,6 +107,7 @@ pub enum Standing {
     Draining,
     /// It has had the stop signal.
     Stopping,
+    Frozen,
 }
 
 /// A rollout that is under way.

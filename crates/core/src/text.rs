@@ -47,7 +47,7 @@ pub fn parse_boolean(text: &str) -> Option<bool> {
     }
 }
 
-const LONGEST: Duration = Duration::from_hours(24 * 366);
+pub const LONGEST_DURATION: Duration = Duration::from_hours(24 * 366);
 
 /// `500ms`, `90s`, `1h30m`, or bare seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
@@ -70,7 +70,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
             };
         if after.is_empty() {
             let duration = Duration::from_micros((seconds * 1e6).round() as u64);
-            return if duration <= LONGEST {
+            return if duration <= LONGEST_DURATION {
                 Ok(duration)
             } else {
                 Err("the longest duration is a year")

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Adoptee, Composite, Label, Scale, Signal, Trigger, WorkloadId};
+use crate::{Adoptee, Composite, Label, Name, Scale, Signal, Trigger, WorkloadId};
 
 /// A workload, and who may change it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,6 +26,8 @@ pub enum Origin {
     /// A file that `up` watches, by absolute path.
     File(Arc<std::path::Path>),
     Api,
+    /// Something on the engine's platform, in words.
+    Platform(Arc<str>),
 }
 
 impl fmt::Display for Origin {
@@ -33,6 +35,7 @@ impl fmt::Display for Origin {
         match self {
             Self::File(path) => write!(f, "the watched file {}", path.display()),
             Self::Api => f.write_str("`wakeline apply`"),
+            Self::Platform(object) => f.write_str(object),
         }
     }
 }
@@ -46,9 +49,29 @@ pub struct Workload {
     pub scale: Scale,
     pub triggers: Vec<Trigger>,
     pub rollout: RolloutPolicy,
+    /// In its own namespace.
+    pub needs: Vec<Name>,
+    /// The members of a group wake and sleep as one, whatever their namespaces.
+    pub groups: Vec<Label>,
 }
 
 impl Workload {
+    /// With no route, no triggers and no ties.
+    pub fn new(id: WorkloadId, kind: Kind, run: Run, scale: Scale) -> Self {
+        let (run, rollout) = (Arc::new(run), RolloutPolicy::for_max(scale.max));
+        Self {
+            id,
+            kind,
+            run,
+            route: None,
+            scale,
+            triggers: Vec::new(),
+            rollout,
+            needs: Vec::new(),
+            groups: Vec::new(),
+        }
+    }
+
     /// A workload with no route has no setting for this, and gets the default.
     pub fn drain_timeout(&self) -> Duration {
         self.route.as_ref().map_or(Route::DRAIN_TIMEOUT, |route| route.drain_timeout)
@@ -78,6 +101,8 @@ pub enum Kind {
 pub struct Run {
     pub program: Option<Program>,
     pub image: Option<Arc<str>>,
+    /// In place of the image's own arguments.
+    pub args: Vec<String>,
     pub adopt: Option<Adoptee>,
     /// Empty where there is no program to run in it.
     pub dir: PathBuf,
@@ -86,9 +111,9 @@ pub struct Run {
     pub secret_env: BTreeMap<String, Label>,
     pub env_file: Option<PathBuf>,
     pub port: Option<NonZeroU16>,
-    /// What a `cpu` trigger's percentage refers to.
-    pub millicores: NonZeroU32,
-    /// What a `memory` trigger's percentage refers to.
+    /// A container's limit, and what a `cpu` trigger's percentage refers to in place of one core.
+    pub millicores: Option<NonZeroU32>,
+    /// A container's limit, and what a `memory` trigger's percentage refers to.
     pub memory_bytes: Option<NonZeroU64>,
     pub secrets: Vec<Label>,
     pub ready: Option<Arc<str>>,
@@ -120,13 +145,14 @@ impl Default for Run {
         Self {
             program: None,
             image: None,
+            args: Vec::new(),
             adopt: None,
             dir: PathBuf::new(),
             env: BTreeMap::new(),
             secret_env: BTreeMap::new(),
             env_file: None,
             port: None,
-            millicores: const { NonZeroU32::new(1000).expect("not zero") },
+            millicores: None,
             memory_bytes: None,
             secrets: Vec::new(),
             ready: None,
@@ -153,6 +179,20 @@ pub struct Route {
     pub max_in_flight: Option<NonZeroU32>,
     pub hold: Hold,
     pub drain_timeout: Duration,
+    pub quiet: Option<Arc<Quiet>>,
+    /// Whether a browser is shown a page while it waits for a wake.
+    pub waiting_page: bool,
+}
+
+/// What is not use.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Quiet {
+    /// Whole-segment prefixes, but `/` is only itself.
+    pub paths: Vec<String>,
+    /// Parts of the header, in any letter case.
+    pub user_agents: Vec<String>,
+    /// How long an upgraded connection may be silent and still be use.
+    pub connections: Option<Duration>,
 }
 
 impl Route {
@@ -164,6 +204,8 @@ impl Route {
             max_in_flight: None,
             hold: Hold { timeout: run.start_timeout, max: 10_000 },
             drain_timeout: Self::DRAIN_TIMEOUT,
+            quiet: None,
+            waiting_page: false,
         }
     }
 

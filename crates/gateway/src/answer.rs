@@ -9,6 +9,8 @@ use hyper::body::{Body, Frame, Incoming, SizeHint};
 
 use crate::upstream::Exchange;
 
+const PLAIN: &str = "text/plain; charset=utf-8";
+
 /// Why the gateway answered a request itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rejection {
@@ -19,6 +21,8 @@ pub enum Rejection {
     Paused,
     HoldTimeout,
     InstanceBroke,
+    /// The waiting page.
+    Waking,
 }
 
 impl Rejection {
@@ -46,6 +50,7 @@ impl Rejection {
                 (S::SERVICE_UNAVAILABLE, "cannot-start", "This service cannot start.\n")
             }
             Self::Paused => (S::SERVICE_UNAVAILABLE, "paused", "This service is paused.\n"),
+            Self::Waking => (S::SERVICE_UNAVAILABLE, "waking", include_str!("waiting.html")),
             Self::HoldTimeout => (
                 S::GATEWAY_TIMEOUT,
                 "hold-timeout",
@@ -67,13 +72,31 @@ impl Rejection {
         let mut set =
             |name, value| response.headers_mut().insert(name, HeaderValue::from_static(value));
         set(HeaderName::from_static("wakeline-error"), code);
-        set(header::CONTENT_TYPE, "text/plain; charset=utf-8");
+        set(
+            header::CONTENT_TYPE,
+            if self == Self::Waking { "text/html; charset=utf-8" } else { PLAIN },
+        );
         set(header::CACHE_CONTROL, "no-store");
         if status == StatusCode::SERVICE_UNAVAILABLE {
             set(header::RETRY_AFTER, "2");
         }
         response
     }
+}
+
+/// For a request that is not use, while no instance is there.
+pub(crate) fn asleep() -> Response<AnswerBody> {
+    let mut response =
+        Response::new(AnswerBody::Own(Some(Bytes::from_static(b"This service is asleep.\n"))));
+    let headers = [
+        (HeaderName::from_static("wakeline-state"), "asleep"),
+        (header::CONTENT_TYPE, PLAIN),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    response
+        .headers_mut()
+        .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
 }
 
 pub(crate) enum AnswerBody {

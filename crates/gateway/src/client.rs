@@ -31,12 +31,19 @@ pub(crate) struct Client {
     /// The address, ready for `X-Forwarded-For`.
     pub(crate) forwarded_for: HeaderValue,
     pub(crate) is_trusted_proxy: bool,
+    /// The key of the workload whose side door it came in by.
+    pub(crate) door: Option<Arc<str>>,
     /// A child of the gateway's token, so that checking it takes no shared lock.
     pub(crate) closing: CancellationToken,
 }
 
 impl Client {
-    pub(crate) fn new(gateway: Arc<Gateway>, stream: TcpStream, address: IpAddr) -> Self {
+    pub(crate) fn new(
+        gateway: Arc<Gateway>,
+        stream: TcpStream,
+        address: IpAddr,
+        door: Option<Arc<str>>,
+    ) -> Self {
         let address = address.to_canonical();
         Self {
             socket: Socket(Arc::new(Mutex::new(stream))),
@@ -44,7 +51,13 @@ impl Client {
             forwarded_for: HeaderValue::try_from(address.to_string())
                 .expect("an address is plain ASCII"),
             is_trusted_proxy: gateway.trusted_proxies.iter().any(|net| net.contains(&address)),
-            closing: gateway.closing.child_token(),
+            // Those that are shutting down may still need their neighbours.
+            closing: if door.is_some() {
+                CancellationToken::new()
+            } else {
+                gateway.closing.child_token()
+            },
+            door,
             gateway,
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-use wakeline_core::{Alarm, Demand, Hold, InstanceId, Load, Refusal, Route, Routes, Time};
+use wakeline_core::{Alarm, Demand, Hold, InstanceId, Load, Quiet, Refusal, Route, Routes, Time};
 use wakeline_io::{Bell, clock};
 
 use crate::Rejection;
@@ -31,12 +31,14 @@ type Grant = Result<Arc<Upstream>, Rejection>;
 struct State {
     hold: Hold,
     max_in_flight: u32,
+    quiet: Option<Arc<Quiet>>,
+    waiting_page: bool,
     backends: Vec<Backend>,
     /// Where the search for the least busy backend begins, so that ties take turns.
     turn: usize,
     /// By arrival, so a request that comes back has its old place.
     queue: BTreeMap<u64, oneshot::Sender<Grant>>,
-    paused: bool,
+    refusal: Option<Refusal>,
     alarm: Option<Alarm>,
     /// Instances that have refused a connection, until the controller has heard of it.
     unreachable: Vec<InstanceId>,
@@ -53,6 +55,8 @@ struct Backend {
     upstream: Arc<Upstream>,
     serving: bool,
     load: Load,
+    /// Requests that are not use. They are no part of the load, and are waited for all the same.
+    quiet: u32,
 }
 
 /// A request's place in the order of arrival, and the end of its patience.
@@ -60,6 +64,12 @@ struct Backend {
 pub(crate) struct Ticket {
     number: u64,
     deadline: Time,
+}
+
+pub(crate) enum Arrival {
+    Counted(Ticket, Admission),
+    /// It is not use, so it goes to an instance that is there, or to none.
+    Quiet(Option<Permit>),
 }
 
 pub(crate) enum Admission {
@@ -73,6 +83,13 @@ pub(crate) struct Permit {
     pub(crate) upstream: Arc<Upstream>,
     /// The status that the instance answered with.
     pub(crate) status: Option<u16>,
+    is_quiet: bool,
+}
+
+/// Where a permit was, for an upgraded connection that has given it up for being silent.
+pub(crate) struct Seat {
+    lane: Arc<Lane>,
+    upstream: Arc<Upstream>,
 }
 
 /// One request in the hold queue, until this is dropped.
@@ -87,10 +104,12 @@ impl Lane {
         let state = State {
             hold: Hold { timeout: Duration::ZERO, max: 0 },
             max_in_flight: u32::MAX,
+            quiet: None,
+            waiting_page: false,
             backends: Vec::new(),
             turn: 0,
             queue: BTreeMap::new(),
-            paused: false,
+            refusal: None,
             alarm: Some(Alarm::ArrivalsAbove(0)),
             unreachable: Vec::new(),
             arrivals: 0,
@@ -105,7 +124,8 @@ impl Lane {
 
     pub(crate) fn configure(&self, route: &Route) {
         let mut state = self.state.lock();
-        state.hold = route.hold;
+        (state.hold, state.quiet, state.waiting_page) =
+            (route.hold, route.quiet.clone(), route.waiting_page);
         state.max_in_flight = route.max_in_flight.map_or(u32::MAX, u32::from);
         state.release_held();
     }
@@ -146,10 +166,11 @@ impl Lane {
             upstream: Upstream::new(id, address),
             serving: true,
             load: Load::default(),
+            quiet: 0,
         }));
         state.release_held();
 
-        state.paused = routes.refusal == Some(Refusal::Paused);
+        state.refusal = routes.refusal;
         match routes.refusal {
             Some(Refusal::Paused) => state.reject_held(u64::MAX, Rejection::Paused),
             Some(Refusal::CannotStart { arrivals }) => {
@@ -164,13 +185,45 @@ impl Lane {
     }
 
     /// Counts a new request, and finds it an instance or a place in the queue.
-    pub(crate) fn arrive(self: &Arc<Self>) -> Result<(Ticket, Admission), Rejection> {
+    pub(crate) fn arrive(
+        self: &Arc<Self>,
+        is_quiet: impl FnOnce(&Quiet) -> bool,
+    ) -> Result<Arrival, Rejection> {
         let mut state = self.state.lock();
+        if state.quiet.as_deref().is_some_and(is_quiet) {
+            return self.admit_quietly(&mut state).map(Arrival::Quiet);
+        }
         state.arrivals += 1;
         let ticket =
             Ticket { number: state.arrivals, deadline: state.advance() + state.hold.timeout };
         let limit = state.hold.max;
-        Ok((ticket, self.admit(&mut state, ticket, limit)?))
+        Ok(Arrival::Counted(ticket, self.admit(&mut state, ticket, limit)?))
+    }
+
+    /// A monitor is not told that all is well with a service that cannot serve.
+    fn admit_quietly(self: &Arc<Self>, state: &mut State) -> Result<Option<Permit>, Rejection> {
+        let serving = state.backends.iter_mut().filter(|backend| backend.serving);
+        match (serving.min_by_key(|backend| backend.load.in_flight + backend.quiet), state.refusal)
+        {
+            (Some(backend), _) => {
+                backend.quiet += 1;
+                let upstream = Arc::clone(&backend.upstream);
+                Ok(Some(Permit { lane: Arc::clone(self), upstream, status: None, is_quiet: true }))
+            }
+            (None, Some(Refusal::Paused)) => Err(Rejection::Paused),
+            (None, Some(Refusal::CannotStart { .. })) => Err(Rejection::CannotStart),
+            (None, None) => Ok(None),
+        }
+    }
+
+    /// Whether a browser that waits here now is to be shown the page.
+    pub(crate) fn shows_page(&self) -> bool {
+        let state = self.state.lock();
+        state.waiting_page && state.backends.iter().all(|backend| !backend.serving)
+    }
+
+    pub(crate) fn silence_limit(&self) -> Option<Duration> {
+        self.state.lock().quiet.as_ref()?.connections
     }
 
     /// For a request that has to try again. It was let in once, so the queue is never too full.
@@ -191,7 +244,7 @@ impl Lane {
         // Whenever a backend has room the queue is empty, so this jumps no queue.
         let admission = match state.assign() {
             Some(upstream) => Ok(Admission::Now(Permit::new(self, upstream))),
-            None if state.paused => Err(Rejection::Paused),
+            None if state.refusal == Some(Refusal::Paused) => Err(Rejection::Paused),
             None if state.held() >= limit => {
                 state.last_use = Some(state.summed_to);
                 Err(Rejection::QueueFull)
@@ -272,7 +325,8 @@ impl State {
     /// Forgets the backends that are out of the routes and have no request, and says if any were.
     fn drop_drained(&mut self) -> bool {
         let before = self.backends.len();
-        self.backends.retain(|backend| backend.serving || backend.load.in_flight > 0);
+        self.backends
+            .retain(|backend| backend.serving || backend.load.in_flight + backend.quiet > 0);
         self.backends.len() < before
     }
 
@@ -288,7 +342,11 @@ impl State {
 
 impl Permit {
     fn new(lane: &Arc<Lane>, upstream: Arc<Upstream>) -> Self {
-        Self { lane: Arc::clone(lane), upstream, status: None }
+        Self { lane: Arc::clone(lane), upstream, status: None, is_quiet: false }
+    }
+
+    pub(crate) fn seat(&self) -> Seat {
+        Seat { lane: Arc::clone(&self.lane), upstream: Arc::clone(&self.upstream) }
     }
 
     /// Takes the instance out of the routes, because it could not be reached.
@@ -302,13 +360,25 @@ impl Permit {
     }
 }
 
+impl Seat {
+    /// `None` if the instance has left meanwhile.
+    pub(crate) fn retake(&self) -> Option<Permit> {
+        let mut state = self.lane.state.lock();
+        state.advance();
+        state.backend(&self.upstream)?.load.in_flight += 1;
+        state.in_flight += 1;
+        self.lane.bell.notify_one();
+        Some(Permit::new(&self.lane, Arc::clone(&self.upstream)))
+    }
+}
+
 impl Drop for Permit {
     fn drop(&mut self) {
         let mut state = self.lane.state.lock();
         state.advance();
-        state.in_flight -= 1;
+        state.in_flight -= u32::from(!self.is_quiet);
         let Some(backend) = state.backend(&self.upstream) else { return };
-        backend.load.in_flight -= 1;
+        *if self.is_quiet { &mut backend.quiet } else { &mut backend.load.in_flight } -= 1;
         backend.load.first_status = backend.load.first_status.or(self.status);
         if backend.serving {
             state.release_held();

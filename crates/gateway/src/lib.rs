@@ -7,28 +7,37 @@
 
 mod answer;
 mod client;
+mod doors;
 mod headers;
 mod lane;
 mod proxy;
+mod quiet;
 mod router;
 mod server;
 mod upstream;
 
+use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use ipnet::IpNet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use wakeline_core::Route;
+use wakeline_core::{Route, WorkloadId};
 
 pub use self::answer::Rejection;
+pub use self::doors::ROUTE_HEADER;
 pub use self::lane::{Counters, Lane};
 use self::router::Router;
 pub use self::server::bind;
 
 pub struct Gateway {
     router: Router,
+    runtime: tokio::runtime::Handle,
+    /// The end of every workload's key.
+    secret: String,
+    side_doors: parking_lot::Mutex<HashMap<WorkloadId, SocketAddr>>,
     trusted_proxies: Vec<IpNet>,
     most_connections: usize,
     warned_of_forwarding: AtomicBool,
@@ -39,10 +48,18 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    /// Each connection can take two descriptors.
-    pub fn new(trusted_proxies: Vec<IpNet>, most_connections: usize) -> Arc<Self> {
+    /// Each connection can take two descriptors. `secret` is a DNS label that outlives a restart.
+    pub fn new(
+        trusted_proxies: Vec<IpNet>,
+        most_connections: usize,
+        secret: String,
+        runtime: tokio::runtime::Handle,
+    ) -> Arc<Self> {
         Arc::new(Self {
             router: Router::default(),
+            runtime,
+            secret,
+            side_doors: parking_lot::Mutex::default(),
             trusted_proxies,
             most_connections,
             warned_of_forwarding: AtomicBool::new(false),

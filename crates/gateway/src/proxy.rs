@@ -10,17 +10,21 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::{self, AsyncRead, AsyncWrite, AsyncWriteExt};
 
-use crate::answer::AnswerBody;
+use crate::answer::{self, AnswerBody};
 use crate::client::{Client, RequestBody};
-use crate::lane::{Admission, Permit};
+use crate::lane::{Admission, Arrival, Permit, Waiting};
+use crate::quiet::{self, Stir};
 use crate::upstream::Exchange;
-use crate::{Lane, Rejection, headers};
+use crate::{Lane, ROUTE_HEADER, Rejection, headers};
 
 /// A dying process closes its sockets one by one. A replay that came sooner could still be accepted
 /// by its listener, and break a second time.
 const REPLAY_PAUSE: Duration = Duration::from_millis(50);
 /// How long one direction of an upgraded connection may outlast the other.
 const HALF_CLOSED_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A wake that is quicker than this shows no page. The page reloads at once, and so waits again.
+const BEFORE_PAGE: Duration = Duration::from_secs(1);
 
 /// A DNS name, a final dot and a port.
 const LONGEST_HOST: usize = 260;
@@ -66,6 +70,11 @@ fn route(client: &Client, request: &mut Request<Incoming>) -> Result<Arc<Lane>, 
         let target = Uri::try_from(format!("{}{query}", request.uri().path()));
         *request.uri_mut() = target.map_err(|_| Rejection::BadRequest)?;
     }
+    let chosen = request.headers_mut().remove(ROUTE_HEADER);
+    let chosen = chosen
+        .as_ref()
+        .and_then(|key| key.to_str().ok())
+        .filter(|key| key.ends_with(&client.gateway.secret));
     let mut hosts = request.headers().get_all(header::HOST).iter();
     let host = match (hosts.next(), hosts.next()) {
         (Some(host), None) if host.len() <= LONGEST_HOST => {
@@ -74,6 +83,7 @@ fn route(client: &Client, request: &mut Request<Incoming>) -> Result<Arc<Lane>, 
         (None, _) if request.version() == Version::HTTP_10 => "",
         _ => return Err(Rejection::BadRequest),
     };
+    let host = client.door.as_deref().or(chosen).unwrap_or(host);
     client.gateway.router.find(host, request.uri().path()).ok_or_else(|| {
         client.gateway.unrouted.fetch_add(1, Ordering::Relaxed);
         Rejection::NoRoute
@@ -85,7 +95,11 @@ async fn forward(
     lane: &Arc<Lane>,
     request: Request<Incoming>,
 ) -> Result<Response<AnswerBody>, Rejection> {
-    let (ticket, mut admission) = lane.arrive()?;
+    let (ticket, mut admission) = match lane.arrive(|quiet| quiet::is_quiet(quiet, &request))? {
+        Arrival::Counted(ticket, admission) => (Some(ticket), admission),
+        Arrival::Quiet(Some(permit)) => (None, Admission::Now(permit)),
+        Arrival::Quiet(None) => return Ok(answer::asleep()),
+    };
     let (mut request, upgrade) = prepare(client, request);
     let has_body = !request.body().is_end_stream();
     let mut replay = (!has_body && request.method().is_idempotent()).then(|| copy_head(&request));
@@ -93,6 +107,9 @@ async fn forward(
     loop {
         let permit = match admission {
             Admission::Now(permit) => permit,
+            Admission::Held(waiting) if is_navigation(&request) && lane.shows_page() => {
+                Box::pin(permit_or_page(waiting)).await?
+            }
             Admission::Held(waiting) if !has_body => Box::pin(waiting.permit()).await?,
             Admission::Held(waiting) => tokio::select! {
                 permit = Box::pin(waiting.permit()) => permit?,
@@ -101,7 +118,7 @@ async fn forward(
         };
         request = match send(permit, request).await {
             Attempt::Answered(response, exchange) => {
-                return relay(client, response, exchange, upgrade);
+                return relay(client, lane, response, exchange, upgrade);
             }
             Attempt::NotSent(request) => request,
             Attempt::BrokeAfterSending => {
@@ -111,8 +128,20 @@ async fn forward(
             }
             Attempt::ClientFault => return Err(Rejection::BadRequest),
         };
-        admission = lane.return_to(ticket)?;
+        admission = lane.return_to(ticket.ok_or(Rejection::InstanceBroke)?)?;
     }
+}
+
+/// Whether a person is opening a page. Browsers say so only to secure sites.
+fn is_navigation<B>(request: &Request<B>) -> bool {
+    let header = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
+    request.method() == Method::GET
+        && header("accept").is_some_and(|accept| accept.starts_with("text/html"))
+        && header("sec-fetch-mode").is_none_or(|mode| mode == "navigate")
+}
+
+async fn permit_or_page(waiting: Waiting) -> Result<Permit, Rejection> {
+    tokio::time::timeout(BEFORE_PAGE, waiting.permit()).await.unwrap_or(Err(Rejection::Waking))
 }
 
 fn prepare(
@@ -148,10 +177,7 @@ async fn send(mut permit: Permit, mut request: Request<RequestBody>) -> Attempt 
         let mut error = match connection.try_send_request(request).await {
             Ok(response) => {
                 permit.status = Some(response.status().as_u16());
-                return Attempt::Answered(
-                    response,
-                    Exchange { connection: Some(connection), permit },
-                );
+                return Attempt::Answered(response, Exchange::new(connection, permit));
             }
             Err(error) => error,
         };
@@ -173,6 +199,7 @@ async fn send(mut permit: Permit, mut request: Request<RequestBody>) -> Attempt 
 
 fn relay(
     client: &Client,
+    lane: &Lane,
     mut response: Response<Incoming>,
     exchange: Exchange,
     upgrade: Option<OnUpgrade>,
@@ -183,27 +210,30 @@ fn relay(
         return Ok(response.map(|body| AnswerBody::Relayed { body, _exchange: exchange }));
     }
     let (near, far) = (upgrade.ok_or(Rejection::InstanceBroke)?, hyper::upgrade::on(&mut response));
-    let closing = client.closing.clone();
+    let (closing, silence) = (client.closing.clone(), lane.silence_limit());
     client.gateway.connections.spawn(async move {
         if let (Ok(near), Ok(far)) = tokio::join!(near, far) {
+            let stir = Stir::default();
             tokio::select! {
-                () = tunnel(TokioIo::new(near), TokioIo::new(far)) => {}
+                () = tunnel(TokioIo::new(near), TokioIo::new(far), &stir) => {}
+                () = stir.count_as_use(exchange.permit, silence) => {}
                 () = async { closing.cancelled().await; tokio::time::sleep(TUNNEL_GRACE).await } => {}
             }
         }
-        drop(exchange);
+
     });
     Ok(response.map(|_| AnswerBody::Own(None)))
 }
 
-async fn tunnel(near: impl AsyncRead + AsyncWrite, far: impl AsyncRead + AsyncWrite) {
+async fn tunnel(near: impl AsyncRead + AsyncWrite, far: impl AsyncRead + AsyncWrite, stir: &Stir) {
     async fn pump(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) {
         // However this direction ends, the other side is told that it has.
         let _ = io::copy(&mut from, &mut to).await;
         let _ = to.shutdown().await;
     }
     let ((from_near, to_near), (from_far, to_far)) = (io::split(near), io::split(far));
-    let (outward, inward) = (pump(from_near, to_far), pump(from_far, to_near));
+    let (outward, inward) =
+        (pump(stir.watch(from_near), to_far), pump(stir.watch(from_far), to_near));
     tokio::pin!(outward, inward);
     let _ = tokio::select! {
         () = &mut outward => tokio::time::timeout(HALF_CLOSED_TIMEOUT, inward).await,

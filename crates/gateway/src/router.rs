@@ -78,7 +78,7 @@ fn bare_host(authority: &str) -> Cow<'_, str> {
 }
 
 /// Whether `prefix` is `path`, or some whole segments of it.
-fn covers(prefix: &str, path: &str) -> bool {
+pub(crate) fn covers(prefix: &str, path: &str) -> bool {
     prefix == "/"
         || path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }

@@ -75,6 +75,23 @@ impl Gateway {
         Ok(())
     }
 
+    /// A side door stays open to the end, and its connections are not waited for.
+    pub(crate) async fn accept_side(
+        self: Arc<Self>,
+        listener: TcpListener,
+        key: Arc<str>,
+    ) -> io::Result<()> {
+        let listener = tokio::net::TcpListener::from_std(listener)?;
+        loop {
+            match listener.accept().await {
+                Ok((stream, peer)) => {
+                    drop(tokio::spawn(self.attend(stream, peer, Some(Arc::clone(&key)))))
+                }
+                Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
+            }
+        }
+    }
+
     /// At the limit, clients wait in the kernel's queue. If they could take every descriptor, none
     /// would be left to wake an instance with, or to reach it.
     async fn accept(
@@ -88,13 +105,22 @@ impl Gateway {
     }
 
     fn welcome(self: &Arc<Self>, stream: TcpStream, peer: SocketAddr) {
+        self.connections.spawn(self.attend(stream, peer, None));
+    }
+
+    fn attend(
+        self: &Arc<Self>,
+        stream: TcpStream,
+        peer: SocketAddr,
+        door: Option<Arc<str>>,
+    ) -> impl Future<Output = ()> + use<> {
         // It fails only for a connection that is already gone.
         let _ = stream.set_nodelay(true);
-        let client = Client::new(Arc::clone(self), stream, peer.ip());
-        self.connections.spawn(async move {
+        let client = Client::new(Arc::clone(self), stream, peer.ip(), door);
+        async move {
             converse(&client).await;
             client.socket.linger().await;
-        });
+        }
     }
 }
 

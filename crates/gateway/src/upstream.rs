@@ -94,18 +94,33 @@ async fn sweep(upstream: Weak<Upstream>) {
 /// A request that is being answered. Dropping it frees the connection, and then the permit, so the
 /// held request that gets the permit finds the connection.
 pub(crate) struct Exchange {
-    pub(crate) connection: Option<Connection>,
+    _lease: Lease,
     pub(crate) permit: Permit,
 }
 
-impl Drop for Exchange {
+impl Exchange {
+    pub(crate) fn new(connection: Connection, permit: Permit) -> Self {
+        Self {
+            _lease: Lease { connection: Some(connection), upstream: Arc::clone(&permit.upstream) },
+            permit,
+        }
+    }
+}
+
+/// A connection that goes back to its pool when this is dropped.
+struct Lease {
+    connection: Option<Connection>,
+    upstream: Arc<Upstream>,
+}
+
+impl Drop for Lease {
     fn drop(&mut self) {
         let Some(mut connection) = self.connection.take() else { return };
         if connection.is_ready() {
-            self.permit.upstream.keep(connection);
+            self.upstream.keep(connection);
         } else if !connection.is_closed() {
             // Its own task may not have caught up yet.
-            let upstream = Arc::downgrade(&self.permit.upstream);
+            let upstream = Arc::downgrade(&self.upstream);
             tokio::spawn(async move {
                 if let Ok(Ok(())) = timeout(IDLE_TIMEOUT, connection.ready()).await
                     && let Some(upstream) = upstream.upgrade()

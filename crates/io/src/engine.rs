@@ -1,12 +1,13 @@
 //! What a platform must offer to run workloads.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use secrecy::{SecretSlice, SecretString};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use wakeline_core::{
-    Action, InstanceId, Label, Objection, Run, Seen, Time, Usage, Workload, WorkloadId,
+    Action, Definition, InstanceId, Label, Objection, Run, Seen, Time, Usage, Workload, WorkloadId,
 };
 
 use crate::Bell;
@@ -16,25 +17,36 @@ pub trait Engine: Send + Sync {
     /// What stands in the way of running `workload` here.
     fn accepts(&self, workload: &Workload) -> Vec<Objection>;
 
-    /// Every workload that has instances here, ended ones included.
+    /// Every workload that has instances of Wakeline's own here, ended ones included.
     fn workloads(&self) -> Vec<WorkloadId>;
 
-    /// From now on, rings `bell` whenever [`Engine::seen`] would give another answer.
-    fn watch(&self, workload: &WorkloadId, bell: Bell);
+    /// From now on, rings `bell` whenever [`Engine::seen`] would give another answer. It is called
+    /// again with each new definition.
+    fn watch(&self, definition: &Definition, bell: Bell);
 
-    /// `None` until the platform has answered.
+    /// `None` while the platform does not answer.
     fn seen(&self, workload: &WorkloadId) -> Option<Seen>;
 
+    /// For `status`: what is wrong, or under way.
+    fn remarks(&self, _workload: &WorkloadId) -> Vec<Arc<str>> {
+        Vec::new()
+    }
+
+    /// Where other instances reach `workload`, if they cannot reach the gateway's loopback.
+    fn direct_url(&self, _workload: &Workload) -> Option<String> {
+        None
+    }
+
     /// Returns once the platform has the order; the effect shows in [`Engine::seen`].
-    /// `secrets` are those that a start's `run` names.
     async fn act(
         &self,
         workload: &WorkloadId,
         action: Action,
-        secrets: Secrets,
+        supplies: Supplies,
     ) -> Result<(), EngineError>;
 
-    /// Stops watching a workload whose instances have all ended, and discards them.
+    /// Stops watching a workload whose own instances have all ended, and discards them. One that was
+    /// adopted is woken.
     async fn remove(&self, workload: &WorkloadId) -> Result<(), EngineError>;
 
     async fn measure(
@@ -47,6 +59,24 @@ pub trait Engine: Send + Sync {
 
     /// The kept output of all instances, oldest first, and with `follow` what they write later.
     fn logs(&self, workload: &WorkloadId, follow: bool) -> mpsc::Receiver<LogLine>;
+}
+
+/// Definitions that are kept on a platform.
+pub trait Source: Send + Sync {
+    /// The whole of them, from when the platform first answers.
+    fn documents(&self) -> watch::Receiver<Option<Documents>>;
+}
+
+/// Their texts, by words for what each was made from. A line that starts with a name in quotes is about
+/// the object of that name.
+pub type Documents = BTreeMap<Arc<str>, String>;
+
+/// What a start needs besides its `run`.
+#[derive(Default)]
+pub struct Supplies {
+    pub secrets: Secrets,
+    /// Variables that say where the workloads that it needs are. Its own `env` wins over them.
+    pub addresses: Vec<(String, String)>,
 }
 
 pub type Secrets = BTreeMap<Label, SecretSlice<u8>>;

@@ -5,6 +5,8 @@
 
 pub mod clock;
 mod engine;
+pub mod env_file;
+pub mod environment;
 mod hiding;
 pub mod http;
 mod poller;

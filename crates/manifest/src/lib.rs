@@ -5,6 +5,7 @@
 //!
 //! This API is internal to Wakeline and may change in any release.
 
+mod compose;
 mod draft;
 mod field;
 mod finding;
@@ -12,6 +13,7 @@ mod hcl;
 mod keda;
 mod lints;
 mod native;
+mod needs;
 mod nomad;
 mod openfaas;
 mod recognise;
@@ -20,6 +22,7 @@ mod report;
 mod silence;
 mod source;
 mod surroundings;
+mod traefik;
 mod tree;
 mod triggers;
 mod values;
@@ -122,6 +125,7 @@ pub fn read(sources: &[Source], options: Options<'_>) -> Manifest {
     linked.dedup();
     keda::read(&cluster, &mut drafts);
     nomad::read(&jobs, &agents, &mut drafts);
+    needs::lengthen_holds(&mut drafts);
     let secrets = cluster.take_secrets();
     lints::check(&lints::Whole {
         drafts: &drafts,

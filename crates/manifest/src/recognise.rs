@@ -5,10 +5,11 @@ use wakeline_core::Objection;
 use crate::field::closest;
 use crate::report::Report;
 use crate::tree::{Entry, Node, Span, Value};
-use crate::{hcl, nomad, openfaas, yaml};
+use crate::{compose, hcl, nomad, openfaas, yaml};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Content {
+    /// Compose files too, once their labels have been put in this shape.
     Native,
     Stack,
     /// An object, a `List` or a sequence of them.
@@ -20,8 +21,16 @@ pub(crate) enum Content {
 }
 
 /// A file in a folder that has none of these words is someone else's, however broken it is.
-const MARKS: [&str; 6] =
-    ["workloads", "functions", "apiVersion", "job \"", "\"Job\"", "TaskGroups"];
+const MARKS: [&str; 8] = [
+    "workloads",
+    "functions",
+    "apiVersion",
+    "job \"",
+    "\"Job\"",
+    "TaskGroups",
+    "wakeline.enable",
+    "sablier.enable",
+];
 
 pub(crate) fn has_marks(text: &str) -> bool {
     MARKS.iter().any(|mark| text.contains(mark))
@@ -48,7 +57,7 @@ pub(crate) fn documents<'a>(report: &Report<'a>) -> Vec<(Content, Node<'a>)> {
     let known = |(content, node): (Option<Content>, Node<'a>)| {
         if content.is_none() {
             let message = "this is not a file that Wakeline reads";
-            let help = "it reads files with `workloads`, OpenFaaS stacks, Kubernetes objects and Nomad jobs";
+            let help = "it reads files with `workloads`, Compose files, OpenFaaS stacks, Kubernetes objects and Nomad jobs";
             report.add(node.span, Objection::error("unknown-format", "", message).help(help));
         }
         Some((content?, node))
@@ -65,7 +74,12 @@ fn from_yaml<'a>(report: &Report<'a>) -> Option<Vec<(Option<Content>, Node<'a>)>
     };
     let recognised = |node: Node<'a>| match nomad::from_json(&node) {
         Some(job) => (Some(Content::Job), job),
-        None => (content(&node, source.is_from_folder), node),
+        None => match content(&node, source.is_from_folder) {
+            None if let Some(native) = compose::as_native(&node, report) => {
+                (Some(Content::Native), native)
+            }
+            content => (content, node),
+        },
     };
     Some(documents.into_iter().map(recognised).collect())
 }

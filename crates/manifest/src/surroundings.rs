@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 use crate::report::Report;
 use crate::{Options, Purpose, Source, openfaas};
 
+/// A file's name and text, or why there is none.
+type Named = Result<(String, String), String>;
+
 /// It may hold passwords, and so has no `Debug`.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -19,8 +22,8 @@ pub struct Surroundings {
     /// Where the queries of Nomad's scaling policies go.
     pub prometheus: Option<String>,
     pub environment: BTreeMap<String, String>,
-    /// The name and the text of each `environment_file`, or why there is none: by stack, then by the path as written.
-    pub files: BTreeMap<String, BTreeMap<String, Result<(String, String), String>>>,
+    /// Each `environment_file`: by stack, then by the path as written.
+    pub files: BTreeMap<String, BTreeMap<String, Named>>,
 }
 
 impl Surroundings {

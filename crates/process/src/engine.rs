@@ -16,10 +16,10 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 use wakeline_core::{
-    Action, Ending, Exit, Instance, InstanceId, Objection, Phase, Run, Seen, Start, Usage,
-    Workload, WorkloadId,
+    Action, Definition, Ending, Exit, Instance, InstanceId, Objection, Phase, Run, Seen, Start,
+    Usage, Workload, WorkloadId,
 };
-use wakeline_io::{Bell, Engine, EngineError, LogLine, Secrets, clock};
+use wakeline_io::{Bell, Engine, EngineError, LogLine, Supplies, clock, environment};
 
 use crate::folder::Folder;
 use crate::launch::{self, Environment, Shim};
@@ -67,6 +67,8 @@ impl Process {
             revision: self.tag.revision,
             trigger: self.tag.trigger.clone(),
             address: Some((Ipv4Addr::LOCALHOST, self.tag.port).into()),
+            is_forwarded: false,
+            is_unhealthy: false,
             launched: self.record.as_ref().map(|record| record.launched),
             phase: self.record.as_ref().map_or(Phase::Live, |record| record.phase.clone()),
         }
@@ -206,10 +208,11 @@ impl ProcessEngine {
         self: Arc<Self>,
         workload: &WorkloadId,
         start: Start,
-        secrets: Secrets,
+        supplies: Supplies,
     ) -> Result<(), String> {
         if !self.inspect(workload, |process| (process.tag.id == start.id).then_some(())).is_empty()
         {
+            self.tell(workload, start.id, Order::Thaw).await;
             return Ok(());
         }
         let port = match fitness::fixed_port(&start.run) {
@@ -219,8 +222,14 @@ impl ProcessEngine {
             }),
             None => Port::free().map_err(|error| format!("no free port: {error}")),
         }?;
-        let env = launch::environment(&self.inherited, &start.run)?;
-        let launch = launch::describe(workload, start, port.number, env, &secrets, self.open_files);
+        let launch = launch::describe(
+            workload,
+            start,
+            port.number,
+            &self.inherited,
+            &supplies,
+            self.open_files,
+        )?;
         let (tag, order) = (launch.tag.clone(), Order::Launch(Box::new(launch)));
 
         let shim = self
@@ -230,6 +239,15 @@ impl ProcessEngine {
         self.track(tag, shim.folder, None, Some(link(shim.socket)), Some(port));
         self.prepare_spare();
         Ok(())
+    }
+
+    async fn tell(&self, workload: &WorkloadId, id: InstanceId, order: Order) {
+        for orders in self
+            .inspect(workload, |process| process.orders.clone().filter(|_| process.tag.id == id))
+        {
+            // If this fails the shim has gone, and its end is about to be seen.
+            let _ = protocol::send(&mut *orders.lock().await, &order).await;
+        }
     }
 
     async fn hand_over(&self, order: &Order) -> io::Result<Shim> {
@@ -303,33 +321,35 @@ impl Engine for ProcessEngine {
             .collect()
     }
 
-    fn watch(&self, workload: &WorkloadId, bell: Bell) {
-        self.workloads.lock().entry(workload.clone()).or_default().bell = Some(bell);
+    fn watch(&self, definition: &Definition, bell: Bell) {
+        self.workloads.lock().entry(definition.workload.id.clone()).or_default().bell = Some(bell);
     }
 
     fn seen(&self, workload: &WorkloadId) -> Option<Seen> {
-        Some(Seen { instances: self.inspect(workload, |process| Some(process.instance())) })
+        Some(Seen {
+            instances: self.inspect(workload, |process| Some(process.instance())),
+            is_adopted: false,
+        })
     }
 
     async fn act(
         &self,
         workload: &WorkloadId,
         action: Action,
-        secrets: Secrets,
+        supplies: Supplies,
     ) -> Result<(), EngineError> {
         match action {
             Action::Start(start) => {
                 let engine =
                     self.me.upgrade().expect("a method is running, so the engine is alive");
-                engine.start(workload, start, secrets).await.map_err(EngineError)
+                engine.start(workload, start, supplies).await.map_err(EngineError)
+            }
+            Action::Freeze(id) => {
+                self.tell(workload, id, Order::Freeze).await;
+                Ok(())
             }
             Action::Stop(id) => {
-                for orders in self.inspect(workload, |process| {
-                    process.orders.clone().filter(|_| process.tag.id == id)
-                }) {
-                    // If this fails the shim has gone, and its end is about to be seen.
-                    let _ = protocol::send(&mut *orders.lock().await, &Order::Stop).await;
-                }
+                self.tell(workload, id, Order::Stop).await;
                 Ok(())
             }
             Action::Discard(id) => {
@@ -371,10 +391,13 @@ impl Engine for ProcessEngine {
     }
 
     async fn variable(&self, run: &Run, name: &str) -> Result<Option<SecretString>, EngineError> {
-        let mut env = launch::environment(&self.inherited, run).map_err(EngineError)?;
-        Ok(env
-            .remove(std::ffi::OsStr::new(name))
-            .map(|value| value.to_string_lossy().into_owned().into()))
+        let inherited =
+            || Some(self.inherited.get(std::ffi::OsStr::new(name))?.to_string_lossy().into_owned());
+        Ok(environment::written(run)
+            .map_err(EngineError)?
+            .remove(name)
+            .or_else(inherited)
+            .map(Into::into))
     }
 
     fn logs(&self, workload: &WorkloadId, follow: bool) -> mpsc::Receiver<LogLine> {

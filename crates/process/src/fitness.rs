@@ -4,7 +4,7 @@ use std::num::NonZeroU16;
 
 use wakeline_core::{Objection, Program, Run, Workload};
 
-use crate::env_file;
+use wakeline_io::env_file;
 
 pub(crate) fn objections(Workload { run, scale, rollout, .. }: &Workload) -> Vec<Objection> {
     let other = match (&run.image, &run.adopt) {

@@ -11,12 +11,13 @@ use std::process::Stdio;
 use secrecy::ExposeSecret;
 use tokio::net::UnixStream;
 use tokio::process::Command;
-use wakeline_core::{Program, Run, Start, WorkloadId};
-use wakeline_io::Secrets;
+use wakeline_core::{Program, Start, WorkloadId};
+use wakeline_io::Supplies;
+use wakeline_io::environment::{self, with_port};
 
 use crate::folder::Folder;
 use crate::protocol::{Launch, Tag};
-use crate::{env_file, shim};
+use crate::shim;
 
 pub(crate) type Environment = BTreeMap<OsString, OsString>;
 
@@ -70,65 +71,36 @@ pub(crate) fn inherited() -> Environment {
     env
 }
 
-/// `env` over `envFile` over what is inherited, before `$PORT` is filled in.
-pub(crate) fn environment(inherited: &Environment, run: &Run) -> Result<Environment, String> {
-    let from_file = run.env_file.as_deref().map(env_file::read).transpose()?.unwrap_or_default();
-    let written = from_file.into_iter().chain(run.env.clone());
-    let mut env = inherited.clone();
-    env.extend(written.map(|(name, value)| (name.into(), value.into())));
-    Ok(env)
-}
-
 pub(crate) fn describe(
     workload: &WorkloadId,
     start: Start,
     port: u16,
-    mut env: Environment,
-    secrets: &Secrets,
+    inherited: &Environment,
+    supplies: &Supplies,
     open_files: Option<u64>,
-) -> Launch {
+) -> Result<Launch, String> {
+    let mut env = inherited.clone();
+    let own = environment::variables(&start, supplies, port)?;
+    env.extend(own.into_iter().map(|(name, value)| (name.into(), OsString::from_vec(value))));
     let Start { id, revision, run, trigger } = start;
-    env.extend(run.env.iter().map(|(name, value)| (name.into(), with_port(value, port).into())));
-    env.extend(run.secret_env.iter().filter_map(|(variable, name)| {
-        Some((variable.into(), OsString::from_vec(secrets.get(name)?.expose_secret().to_vec())))
-    }));
-    env.insert("PORT".into(), port.to_string().into());
     env.insert("PWD".into(), run.dir.clone().into());
-    env.extend(trigger.iter().map(|name| ("WAKELINE_TRIGGER".into(), name.as_str().into())));
-    Launch {
+    Ok(Launch {
         tag: Tag { workload: workload.clone(), id, revision, trigger, port },
         argv: match &run.program {
-            Some(Program::Command(argv)) => argv.iter().map(|word| with_port(word, port)).collect(),
+            Some(Program::Command(argv)) => {
+                argv.iter().chain(&run.args).map(|word| with_port(word, port)).collect()
+            }
             Some(Program::Shell(line)) => vec!["/bin/sh".into(), "-c".into(), line.clone()],
             None => Vec::new(),
         },
         dir: run.dir.clone(),
         env: env.into_iter().collect(),
-        secrets: secrets
+        secrets: supplies
+            .secrets
             .iter()
             .map(|(name, value)| (name.clone(), value.expose_secret().to_vec()))
             .collect(),
         stop_timeout: run.stop_timeout,
         open_files,
-    }
-}
-
-/// Fills in `$PORT` and `${PORT}`, and leaves `$PORTAL` and all else as typed.
-fn with_port(text: &str, port: u16) -> String {
-    let (port, text) = (port.to_string(), text.replace("${PORT}", &port.to_string()));
-    let mut pieces = text.split("$PORT");
-    let first = pieces.next().unwrap_or_default().to_owned();
-    pieces.fold(first, |filled, rest| {
-        let longer_name = rest.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_');
-        filled + if longer_name { "$PORT" } else { &port } + rest
     })
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_the_port_is_filled_in() {
-        let filled = super::with_port("$PORT ${PORT}x :$PORT/ $PORTAL $PORT_2 $HOME $", 81);
-        assert_eq!(filled, "81 81x :81/ $PORTAL $PORT_2 $HOME $");
-    }
 }

@@ -7,7 +7,7 @@
 //! This API is internal to Wakeline and may change in any release.
 
 mod engine;
-mod env_file;
+
 mod fitness;
 mod folder;
 mod launch;

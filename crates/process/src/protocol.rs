@@ -1,7 +1,7 @@
 //! What the engine and a shim say to each other, one line of JSON at a time.
 //!
 //! A shim can outlive an upgrade of Wakeline, so later versions must keep reading [`Record`] and
-//! sending [`Order::Stop`] as they are.
+//! sending every [`Order`] but the first as they are.
 
 use std::ffi::OsString;
 use std::io;
@@ -20,6 +20,8 @@ use crate::tree::Identity;
 pub(crate) enum Order {
     /// Only ever the first order, from the engine that started the shim.
     Launch(Box<Launch>),
+    Freeze,
+    Thaw,
     Stop,
 }
 

@@ -91,7 +91,12 @@ async fn serve(folder: Folder) -> io::Result<()> {
                 shim.link = Some(BufReader::new(stream).lines());
                 shim.tell().await;
             }
-            () = stop_order(&mut shim.link) => shim.stop(leader).await,
+            order = next_order(&mut shim.link) => match order {
+                Order::Freeze => shim.shift(Phase::Live, Phase::Frozen, leader, Signal::STOP).await,
+                Order::Thaw => shim.shift(Phase::Frozen, Phase::Live, leader, Signal::CONT).await,
+                Order::Stop => shim.stop(leader).await,
+                Order::Launch(_) => {}
+            },
             _ = terminated.recv() => shim.stop(leader).await,
             () = sleep_until(shim.kill_at.unwrap_or_else(Instant::now)), if shim.kill_at.is_some() => {
                 tree::signal_tree(std::process::id(), leader, Signal::KILL);
@@ -145,12 +150,12 @@ fn spawn(launch: &Launch, folder: &Folder, output: io::PipeWriter) -> Result<u32
         .map_err(|error: io::Error| format!("cannot run `{program}` in {dir}: {error}"))
 }
 
-/// Returns when the engine says stop. If the engine has gone, that is never.
-async fn stop_order(link: &mut Option<EngineLink>) {
+/// If the engine has gone, that is never.
+async fn next_order(link: &mut Option<EngineLink>) -> Order {
     if let Some(lines) = link
-        && let Some(Order::Stop) = protocol::receive(lines).await
+        && let Some(order) = protocol::receive(lines).await
     {
-        return;
+        return order;
     }
     *link = None;
     std::future::pending().await
@@ -168,9 +173,20 @@ struct Shim {
 }
 
 impl Shim {
+    async fn shift(&mut self, from: Phase, to: Phase, leader: u32, signal: Signal) {
+        if self.record.phase == from {
+            tree::signal_tree(std::process::id(), leader, signal);
+            self.record.phase = to;
+            self.announce().await;
+        }
+    }
+
     async fn stop(&mut self, leader: u32) {
         if self.kill_at.is_none() {
             tree::signal_tree(std::process::id(), leader, Signal::TERM);
+            if self.record.phase == Phase::Frozen {
+                tree::signal_tree(std::process::id(), leader, Signal::CONT);
+            }
             self.kill_at = Some(Instant::now() + self.stop_timeout);
             self.record.phase = Phase::Stopping;
             self.announce().await;

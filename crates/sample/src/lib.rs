@@ -25,6 +25,9 @@ use wakeline_core::parse_duration;
 pub struct Options {
     #[arg(long, env = "PORT")]
     port: u16,
+    /// The address to listen on. In a container it has to be 0.0.0.0
+    #[arg(long, env = "WAKELINE_SAMPLE_HOST", default_value = "127.0.0.1")]
+    host: std::net::Ipv4Addr,
     /// What to call itself in answers
     #[arg(long, default_value = "sample")]
     name: String,

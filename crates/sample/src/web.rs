@@ -1,7 +1,7 @@
 //! The paths that the sample app answers.
 
 use std::convert::Infallible;
-use std::net::Ipv4Addr;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -27,7 +27,7 @@ pub(crate) async fn serve(app: &Arc<App>) -> anyhow::Result<()> {
     let socket = tokio::net::TcpSocket::new_v4()?;
     socket.set_reuseaddr(true)?;
     socket
-        .bind((Ipv4Addr::LOCALHOST, port).into())
+        .bind((app.options.host, port).into())
         .with_context(|| format!("cannot listen on port {port}"))?;
     let (listener, warm_at) = (socket.listen(4096)?, Instant::now() + app.options.warm_up);
     println!("listening on port {port}");

@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test helper fails")]
 
+#[cfg(target_os = "linux")]
+mod docker;
 mod http;
 mod servers;
 mod wakeline;
@@ -9,6 +11,8 @@ mod wakeline;
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
+#[cfg(target_os = "linux")]
+pub use self::docker::*;
 pub use self::http::*;
 pub use self::servers::*;
 pub use self::wakeline::*;

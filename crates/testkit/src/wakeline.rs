@@ -17,6 +17,8 @@ pub struct Wakeline {
     child: Option<Child>,
     pub gateway: SocketAddr,
     pub admin: SocketAddr,
+    /// Added to the environment of every command.
+    pub variables: Vec<(&'static str, String)>,
 }
 
 #[derive(Debug)]
@@ -56,6 +58,7 @@ impl Wakeline {
             child: None,
             gateway: unset,
             admin: unset,
+            variables: Vec::new(),
         }
     }
 
@@ -83,6 +86,7 @@ impl Wakeline {
         let folder = self.binary.parent().unwrap().display();
         command.env_clear().env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()));
         command.args(&words[1..]).current_dir(self.dir.path()).env("WAKELINE_DATA_DIR", "data");
+        command.envs(self.variables.iter().cloned());
         command
     }
 
@@ -159,7 +163,7 @@ impl Wakeline {
     pub fn status(&self, name: &str) -> Value {
         let token = fs::read_to_string(self.path("data/admin-token")).unwrap();
         let (request, header) = (
-            format!("GET /v1/workloads/default/{name}"),
+            format!("GET /v1/workloads/{}{name}", if name.contains('/') { "" } else { "default/" }),
             format!("Authorization: Bearer {}\r\n", token.trim()),
         );
         serde_json::from_slice(

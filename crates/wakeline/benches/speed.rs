@@ -1,6 +1,6 @@
-//! `cargo bench -p wakeline --bench speed [-- wake|proxy|sleepers|check]`
+//! `cargo bench -p wakeline --bench speed [-- wake|docker|proxy|sleepers|check]`
 //!
-//! Linux only. `proxy` needs two cores, and haproxy, wrk and taskset on `PATH`.
+//! Linux only. `proxy` needs two cores, and haproxy, wrk and taskset on `PATH`. `docker` needs root.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
 
@@ -10,15 +10,19 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use wakeline_process::Port;
-use wakeline_testkit::{Connection, Server, Signal, Wakeline};
+use wakeline_testkit::{Connection, Docker, Server, Signal, Wakeline};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_wakeline");
 
 fn main() {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    for (name, benchmark) in
-        [("wake", wake as fn()), ("proxy", proxy), ("sleepers", sleepers), ("check", check)]
-    {
+    for (name, benchmark) in [
+        ("wake", wake as fn()),
+        ("docker", docker),
+        ("proxy", proxy),
+        ("sleepers", sleepers),
+        ("check", check),
+    ] {
         if chosen.is_empty() || chosen.iter().any(|word| word == name) {
             benchmark();
         }
@@ -68,16 +72,65 @@ fn wake() {
     }
 }
 
+/// Two containers of one make take turns: one is started through the daemon's API, and one by a request.
+fn docker() {
+    for (how, verb, undo) in [("stop", "start", "stop"), ("freeze", "unpause", "pause")] {
+        let (docker, mut w) = (Docker::start(BINARY), Wakeline::new(BINARY));
+        docker.serve(&mut w);
+        docker.run("network create --subnet 10.99.0.0/24 pair");
+        docker.run("run -d --name direct --network pair --ip 10.99.0.2 app");
+        docker.run(&format!("run -d --name woken --network pair --ip 10.99.0.3 -l wakeline.enable=true -l wakeline.idle=20ms -l wakeline.sleep={how} app"));
+        w.start("up");
+        let address = SocketAddr::from(([10, 99, 0, 2], 8080));
+        let tell = |verb| {
+            assert_eq!(docker.try_call(&format!("POST /containers/direct/{verb}")), Some(204))
+        };
+        let at_rest = || {
+            w.wait("woken", r#"{"state": "asleep", "draining": 0}"#);
+            sleep(Duration::from_millis(300));
+        };
+        let (mut direct, mut woken) = (Vec::new(), Vec::new());
+        for _ in 0..41 {
+            tell(undo);
+            at_rest();
+            let began = Instant::now();
+            tell(verb);
+            wait_to_connect(address);
+            assert_eq!(
+                Connection::open(address).send("app", "GET /", "", b"").answer().status,
+                200
+            );
+            direct.push(began.elapsed().as_secs_f64() * 1e3);
+
+            at_rest();
+            let began = Instant::now();
+            assert_eq!(w.get("woken", "/").status, 200);
+            woken.push(began.elapsed().as_secs_f64() * 1e3);
+            at_rest();
+        }
+        let (direct, woken) = (median(direct), median(woken));
+        println!(
+            "docker, {verb}: direct {direct:.2} ms, woken {woken:.2} ms, added {:.2} ms",
+            woken - direct
+        );
+    }
+}
+
+fn wait_to_connect(address: SocketAddr) {
+    let began = Instant::now();
+    while TcpStream::connect(address).is_err() {
+        assert!(began.elapsed() < wakeline_testkit::PATIENCE);
+        sleep(Duration::from_micros(50));
+    }
+}
+
 fn first_answer_direct(start_after: &str) -> f64 {
     let port = Port::free().unwrap();
     let (address, began) = (SocketAddr::from(([127, 0, 0, 1], port.number)), Instant::now());
     let mut command = Command::new(BINARY);
     command.args(["sample", "--start-after", start_after, "--port", &port.number.to_string()]);
     let mut app = command.stdout(Stdio::null()).spawn().unwrap();
-    while TcpStream::connect(address).is_err() {
-        assert!(began.elapsed() < wakeline_testkit::PATIENCE);
-        sleep(Duration::from_micros(50));
-    }
+    wait_to_connect(address);
     assert_eq!(Connection::open(address).send("app", "GET /", "", b"").answer().status, 200);
     let elapsed = began.elapsed();
     app.kill().and_then(|()| app.wait()).unwrap();

@@ -114,6 +114,9 @@ pub(crate) struct Up {
     /// What runs the instances
     #[arg(long, env = "WAKELINE_ENGINE", default_value = "process")]
     pub(crate) engine: EngineName,
+    /// On Docker, reach containers by their published ports, never by their own addresses
+    #[arg(long, env = "WAKELINE_PUBLISHED_PORTS", value_parser = BoolishValueParser::new())]
+    pub(crate) published_ports: bool,
     /// At SIGINT or SIGTERM, leave the instances running for the next `up`
     #[arg(long, env = "WAKELINE_LEAVE_RUNNING", value_parser = BoolishValueParser::new())]
     pub(crate) leave_running: bool,
@@ -126,6 +129,8 @@ pub(crate) struct Up {
 #[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum EngineName {
     Process,
+    /// Or Podman. It is found by DOCKER_HOST, or at the usual sockets
+    Docker,
 }
 
 #[derive(Args)]

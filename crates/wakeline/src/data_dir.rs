@@ -11,6 +11,14 @@ use secrecy::{ExposeSecret, SecretString};
 
 const ADDRESS: &str = "admin-address";
 const TOKEN: &str = "admin-token";
+const IDENTITY: &str = "identity";
+
+/// Random, and the same in every run on one data folder.
+pub(crate) struct Identity {
+    /// Marks what this Wakeline has made.
+    pub(crate) public: String,
+    pub(crate) secret: String,
+}
 
 pub(crate) struct DataDir(pub(crate) PathBuf);
 
@@ -57,18 +65,37 @@ impl DataDir {
     }
 
     pub(crate) fn publish(&self, admin: SocketAddr, token: &SecretString) -> anyhow::Result<()> {
-        for (name, text) in
-            [(TOKEN, token.expose_secret()), (ADDRESS, &reachable(admin).to_string())]
-        {
-            let write = || {
-                // Made with mode 0600, and renamed, so that it is never seen empty.
-                let mut draft = tempfile::NamedTempFile::new_in(&self.0)?;
-                writeln!(draft, "{text}")?;
-                anyhow::Ok(draft.persist(self.0.join(name))?)
-            };
-            write().with_context(|| format!("cannot write {name} in {}", self.0.display()))?;
+        self.write(TOKEN, token.expose_secret())?;
+        self.write(ADDRESS, &reachable(admin).to_string())
+    }
+
+    pub(crate) fn identity(&self) -> anyhow::Result<Identity> {
+        if !self.0.join(IDENTITY).exists() {
+            self.write(IDENTITY, &random_text()?)?;
         }
-        Ok(())
+        let text = self
+            .read(IDENTITY)
+            .filter(|text| text.len() == 48 && text.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        let text = text.with_context(|| {
+            format!(
+                "{} is damaged; restore it, or remove it and the containers of this Wakeline",
+                self.0.join(IDENTITY).display()
+            )
+        })?;
+        Ok(Identity { public: text[..8].to_owned(), secret: text[8..].to_owned() })
+    }
+
+    fn write(&self, name: &str, text: &str) -> anyhow::Result<()> {
+        let write = || {
+            // Made with mode 0600, and renamed, so that it is never seen empty.
+            let mut draft = tempfile::NamedTempFile::new_in(&self.0)?;
+            writeln!(draft, "{text}")?;
+            if name == IDENTITY {
+                draft.as_file().sync_all()?;
+            }
+            anyhow::Ok(draft.persist(self.0.join(name)).map(drop)?)
+        };
+        write().with_context(|| format!("cannot write {name} in {}", self.0.display()))
     }
 
     pub(crate) fn admin_address(&self) -> anyhow::Result<String> {
@@ -96,6 +123,13 @@ pub(crate) fn given_token() -> anyhow::Result<Option<SecretString>> {
         }
         token => Ok(token.map(Into::into)),
     }
+}
+
+pub(crate) fn random_text() -> anyhow::Result<String> {
+    let mut bytes = [0; 24];
+    getrandom::fill(&mut bytes)
+        .map_err(|error| anyhow::anyhow!("cannot get random bytes: {error}"))?;
+    Ok(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
 }
 
 /// Where to connect to something that listens on `address`.

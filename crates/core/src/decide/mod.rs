@@ -4,7 +4,7 @@ mod report;
 
 use std::time::Duration;
 
-use crate::fleet::{Changes, Member, tally};
+use crate::fleet::{Changes, Fleet, Keep, Member, tally};
 use crate::jobs::{self, Dispatch};
 use crate::memory::Wake;
 use crate::placement::Placement;
@@ -12,8 +12,8 @@ use crate::rollout::Case;
 use crate::time::Now;
 use crate::votes::{Ballot, Situation};
 use crate::{
-    Action, Event, Exit, Inputs, Kind, Memory, Phase, Plan, Progress, Reason, Seen, Time, Use,
-    Vote, Workload,
+    Action, Event, Exit, Inputs, Kind, Memory, Phase, Plan, Progress, Reason, Seen, Shortfall,
+    Sleep, Time, Use, Vote, Workload,
 };
 
 /// How many ended instances keep their exit codes and logs: so many failed ones, and as many others.
@@ -24,7 +24,12 @@ const ENDED_JOBS_KEPT: usize = 25;
 pub fn decide(workload: &Workload, memory: &mut Memory, inputs: &Inputs, now: Time) -> Plan {
     let mut decision =
         Decision { workload, inputs, memory, now: Now::new(now), events: Vec::new() };
+    let is_adopted =
+        inputs.seen.as_ref().map_or(decision.memory.is_adopted, |seen| seen.is_adopted);
+    decision.memory.is_adopted = is_adopted;
     match &inputs.seen {
+        _ if is_adopted && decision.memory.closing && inputs.demand.held == 0 => decision.let_go(),
+        None if decision.memory.closing && inputs.demand.held == 0 => decision.let_go(),
         Some(seen) => decision.plan(seen),
         None => decision.wait_for_engine(),
     }
@@ -54,7 +59,14 @@ impl Ruling {
 }
 
 impl Decision<'_> {
+    /// Leaves the instances as they are, because they are someone else's or out of reach.
+    fn let_go(&mut self) -> Plan {
+        (self.memory.fleet, self.memory.has_count) = (Fleet::default(), false);
+        self.finish(Ruling::new(0, Reason::Closing), Ballot::default(), Vec::new())
+    }
+
     fn wait_for_engine(&mut self) -> Plan {
+        self.memory.fleet.follow_probes(self.workload, self.inputs, self.now.time);
         let ruling = Ruling::new(self.memory.count.desired, Reason::EngineUnheard);
         self.finish(ruling, Ballot::default(), Vec::new())
     }
@@ -77,8 +89,19 @@ impl Decision<'_> {
             self.now.look_again_in(Duration::from_millis(1));
         }
 
+        let freezes = workload.scale.sleep == Sleep::Freeze && !self.memory.closing;
+        let keep = Keep {
+            revision: self.memory.durable.target().number,
+            // An adopted instance that is frozen for no reason of ours is thawed when it is needed.
+            most: if seen.is_adopted && !freezes {
+                u32::MAX
+            } else {
+                u32::from(freezes) * workload.scale.floor()
+            },
+            is_falling_asleep: freezes && ruling.desired == 0,
+        };
         let mut actions =
-            self.memory.fleet.orders(workload, inputs, &mut self.now, &mut self.events);
+            self.memory.fleet.orders(workload, inputs, keep, &mut self.now, &mut self.events);
         actions.extend(discards(workload, seen));
         let mut plan = self.finish(ruling, ballot, actions);
 
@@ -170,7 +193,11 @@ impl Decision<'_> {
     fn count_service(&mut self, ballot: &Ballot) -> Ruling {
         let (scale, demand) = (&self.workload.scale, &self.inputs.demand);
         let decree = match self.memory.paused_at {
-            _ if self.memory.closing && demand.held == 0 => Some((0, Reason::Closing)),
+            _ if self.memory.closing && demand.held == 0 => {
+                // What needs it stops first.
+                let is_needed = self.inputs.ties.needed_by.is_some();
+                Some((if is_needed { self.memory.count.desired } else { 0 }, Reason::Closing))
+            }
             Some(count) => Some((count.min(scale.max), Reason::Paused(count.min(scale.max)))),
             None => None,
         };
@@ -189,7 +216,13 @@ impl Decision<'_> {
         if let Some(at) = demand.last_use {
             count.note_use(at, Use::Requests { held: 0, in_flight: 0 });
         }
-        let (reason, sleeps_at) = count.decide(scale, &ballot.votes, &uses, &mut self.now);
+        let (reason, sleeps_at) = count.decide(
+            scale,
+            &ballot.votes,
+            &uses,
+            self.inputs.ties.awake_group.as_ref(),
+            &mut self.now,
+        );
         if *wake == Wake::Requested || (before == 0 && count.desired > scale.min) {
             *wake = Wake::UnderWay;
             // The next look finds the wake in use or over, and so starts the idle clock.
@@ -199,7 +232,9 @@ impl Decision<'_> {
     }
 
     fn uses(&mut self, votes: &[Vote]) -> Vec<Use> {
-        let failing = self.is_failing();
+        let is_stuck =
+            self.inputs.ties.unmet.as_ref().is_some_and(|(_, why)| *why != Shortfall::Waking);
+        let failing = self.is_failing() || is_stuck;
         let Memory { fleet, durable, rollout, count, wake, .. } = &mut *self.memory;
         if *wake == Wake::UnderWay && (failing || fleet.staying().any(Member::is_ready)) {
             *wake = Wake::Over;
@@ -209,6 +244,7 @@ impl Decision<'_> {
         uses.extend((held + in_flight > 0).then_some(Use::Requests { held, in_flight }));
         uses.extend(votes.iter().filter(|v| v.active).map(|v| Use::Trigger(v.trigger.clone())));
         uses.extend(fleet.staying().filter(|m| m.is_busy()).map(|m| Use::Busy(m.id)));
+        uses.extend(self.inputs.ties.needed_by.clone().map(Use::NeededBy));
         if self.workload.scale.min == 0 {
             uses.extend(rollout.keeps_awake(durable, count.desired).map(Use::Rollout));
         }

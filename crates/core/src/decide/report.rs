@@ -4,8 +4,8 @@ use super::{Decision, Ruling};
 use crate::fleet::{Member, tally};
 use crate::votes::{Ballot, Situation};
 use crate::{
-    Action, Blindness, Evidence, Kind, Memory, Plan, Refusal, Routes, State, Status, Trouble,
-    Verdict, Vote,
+    Action, Blindness, Evidence, Kind, Memory, Plan, Presence, Refusal, Routes, Shortfall, State,
+    Status, Trouble, Verdict, Vote,
 };
 
 impl Decision<'_> {
@@ -23,7 +23,15 @@ impl Decision<'_> {
     fn troubles(&self, votes: &[Vote], failing: bool, desired: u32) -> Vec<Trouble> {
         let Memory { backoff, durable, fleet, jobs, unavailable_at_first, .. } = &*self.memory;
         let (target, newest) = (durable.target(), durable.newest());
-        let mut troubles = Vec::new();
+        let mut troubles: Vec<_> =
+            self.inputs.remarks.iter().cloned().map(Trouble::Engine).collect();
+        let unmet = self
+            .inputs
+            .ties
+            .unmet
+            .clone()
+            .filter(|(_, why)| desired > 0 || *why == Shortfall::Undefined);
+        troubles.extend(unmet.map(|(id, why)| Trouble::Needs(id, why)));
         if let Some(streak) = backoff.streak(target.number) {
             let last = streak.last.clone();
             let is_short = tally(fleet.staying().filter(|m| m.is_ready())) < desired;
@@ -80,6 +88,11 @@ impl Decision<'_> {
             Some(streak) if failing && streak.never_gets_ready() => {
                 Some(Refusal::CannotStart { arrivals: streak.arrivals })
             }
+            _ if fleet.staying().next().is_none()
+                && matches!(inputs.ties.unmet, Some((_, Shortfall::Failing))) =>
+            {
+                Some(Refusal::CannotStart { arrivals: inputs.demand.arrivals })
+            }
             _ => None,
         };
         Routes {
@@ -96,7 +109,7 @@ impl Decision<'_> {
         let routes = self.routes(desired, failing);
         let troubles = self.troubles(&ballot.votes, failing, desired);
 
-        let Memory { fleet, durable, backoff, unsaved, paused_at, .. } = &mut *self.memory;
+        let Memory { fleet, durable, backoff, unsaved, paused_at, count, .. } = &mut *self.memory;
         let revision = durable.target().number;
         let state = match desired {
             _ if paused_at.is_some() => State::Paused,
@@ -113,12 +126,21 @@ impl Decision<'_> {
             troubles,
             votes: ballot.votes,
             uses,
-            instances: fleet.members().map(Member::status).collect(),
+            instances: fleet.statuses().collect(),
             failed: backoff.streak(revision).map_or(0, |streak| streak.failures),
             rollout,
             sleeps_at,
         };
+        let presence = Presence {
+            is_up: desired > 0 || fleet.members().next().is_some(),
+            is_ready: fleet.staying().any(Member::is_ready),
+            is_failing: matches!(routes.refusal, Some(Refusal::CannotStart { .. }))
+                || failing
+                || *paused_at == Some(0),
+            is_awake_itself: desired > 0 && count.is_awake_itself,
+        };
         Plan {
+            presence,
             save: std::mem::take(unsaved).then(|| durable.clone()),
             routes,
             actions,

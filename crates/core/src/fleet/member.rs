@@ -17,6 +17,8 @@ pub(crate) struct Member {
     pub(crate) run: Arc<Run>,
     pub(crate) trigger: Option<Label>,
     pub(crate) address: Option<SocketAddr>,
+    is_forwarded: bool,
+    is_unhealthy: bool,
     pub(crate) launched: Option<Time>,
     pub(crate) health: Health,
     pub(crate) role: Role,
@@ -27,6 +29,8 @@ pub(crate) struct Member {
     pub(crate) arrivals: u64,
     /// Leaving for good, whatever it says about its work.
     pub(super) dismissed: bool,
+    /// Whether its signal is to freeze, and not to stop.
+    pub(super) freezes: bool,
     pub(super) seen: bool,
     /// When it was last told to start or to stop, until the engine shows that it has.
     pub(super) ordered: Option<Time>,
@@ -64,6 +68,8 @@ impl Member {
             run: Arc::clone(run),
             trigger: None,
             address: None,
+            is_forwarded: false,
+            is_unhealthy: false,
             launched: None,
             health,
             role: Role::Staying,
@@ -72,6 +78,7 @@ impl Member {
             was_ready: false,
             arrivals: 0,
             dismissed: false,
+            freezes: false,
             seen: false,
             ordered: None,
         }
@@ -100,7 +107,8 @@ impl Member {
 
     /// `None` where running is all that can be known.
     pub(crate) fn ready_check(&self, workload: &Workload) -> Option<ReadyCheck> {
-        let connect = workload.route.is_some().then_some(ReadyCheck::Connect);
+        let connect = if self.is_forwarded { ReadyCheck::Converse } else { ReadyCheck::Connect };
+        let connect = workload.route.is_some().then_some(connect);
         self.run.ready.clone().map(ReadyCheck::Http).or(connect)
     }
 
@@ -112,7 +120,12 @@ impl Member {
         now: Time,
     ) {
         self.seen = true;
-        self.address = instance.address;
+        Instance {
+            address: self.address,
+            is_forwarded: self.is_forwarded,
+            is_unhealthy: self.is_unhealthy,
+            ..
+        } = *instance;
         match (&instance.phase, self.role) {
             (Phase::Live, Role::Signalled { .. }) => {}
             (Phase::Live, _) | (_, Role::Signalled { .. }) => self.ordered = None,
@@ -126,11 +139,17 @@ impl Member {
             }
         }
 
+        self.follow_probe(workload, inputs, now);
+    }
+
+    pub(super) fn follow_probe(&mut self, workload: &Workload, inputs: &Inputs, now: Time) {
         let probe = inputs.probes.get(&self.id).copied().unwrap_or_default();
         self.activity = probe.activity;
         self.busy_since = self.is_busy().then(|| self.busy_since.unwrap_or(now));
         let (ready, since) = match (self.launched, self.ready_check(workload)) {
             (None, _) => (Some(false), now),
+            _ if self.is_unhealthy => (Some(false), now),
+            (_, Some(_)) if self.address.is_none() => (Some(false), now),
             (Some(launched), None) => (Some(true), launched),
             // Otherwise a restart would take back the proof of every instance in a rollout.
             (Some(launched), Some(_))

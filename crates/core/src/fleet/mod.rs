@@ -1,15 +1,19 @@
 //! The instances of one workload, from the order to start until they are gone.
 
+mod freezer;
 mod member;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
+use self::freezer::Freezer;
+pub(crate) use self::freezer::Keep;
 pub(crate) use self::member::{Health, Member, Role};
 use crate::time::Now;
 use crate::{
-    Action, Durable, Event, Exit, Failure, Inputs, InstanceId, Kind, Label, Phase, Revision,
-    RevisionNumber, Seen, Time, Workload,
+    Action, Durable, Event, Exit, Failure, Inputs, InstanceId, InstanceStatus, Kind, Label, Phase,
+    Revision, RevisionNumber, Seen, Time, Workload,
 };
 
 /// An order that has had no visible effect for this long is given again.
@@ -20,6 +24,7 @@ const FORGET_AFTER: Duration = Duration::from_secs(30);
 #[derive(Debug, Default)]
 pub(crate) struct Fleet {
     members: BTreeMap<InstanceId, Member>,
+    freezer: Freezer,
     newest_id: InstanceId,
 }
 
@@ -50,6 +55,15 @@ impl Fleet {
         self.newest_id
     }
 
+    pub(crate) fn statuses(&self) -> impl Iterator<Item = InstanceStatus> {
+        self.members().map(Member::status).chain(self.freezer.statuses())
+    }
+
+    /// While the engine is silent, probes still tell which instances can serve.
+    pub(crate) fn follow_probes(&mut self, workload: &Workload, inputs: &Inputs, now: Time) {
+        self.members.values_mut().for_each(|member| member.follow_probe(workload, inputs, now));
+    }
+
     pub(crate) fn observe(
         &mut self,
         workload: &Workload,
@@ -59,12 +73,24 @@ impl Fleet {
         now: &mut Now,
     ) -> Changes {
         let mut changes = Changes::default();
+        self.freezer.frozen.clear();
         let mut exits: Vec<_> =
             inputs.rejected.iter().map(|(id, why)| (*id, Exit::NotLaunched(why.clone()))).collect();
         for instance in &seen.instances {
             self.newest_id = self.newest_id.max(instance.id);
             if let Phase::Ended(ending) = &instance.phase {
                 exits.push((instance.id, ending.exit.clone()));
+                continue;
+            }
+            let revision =
+                if seen.is_adopted { durable.target().number } else { instance.revision };
+            if instance.phase == Phase::Frozen {
+                let is_thawing =
+                    self.members.get(&instance.id).is_some_and(|it| it.is_staying() && !it.seen);
+                if !is_thawing {
+                    self.members.remove(&instance.id);
+                    self.freezer.frozen.insert(instance.id, revision);
+                }
                 continue;
             }
             let member = self.members.entry(instance.id).or_insert_with(|| {
@@ -74,6 +100,9 @@ impl Fleet {
                 member.trigger.clone_from(&instance.trigger);
                 member
             });
+            if seen.is_adopted {
+                (member.revision, member.run) = (revision, Arc::clone(&durable.target().run));
+            }
             member.follow(instance, workload, inputs, now.time);
         }
 
@@ -109,12 +138,12 @@ impl Fleet {
         inputs: &Inputs,
         now: Time,
     ) -> InstanceId {
-        let id = self.newest_id.successor(now);
+        let id = self.freezer.take(revision).unwrap_or(self.newest_id.successor(now));
         let mut member =
             Member::new(id, revision.number, &revision.run, Health::Unready { since: now });
         (member.trigger, member.arrivals) = (trigger, inputs.demand.arrivals);
         self.members.insert(id, member);
-        self.newest_id = id;
+        self.newest_id = self.newest_id.max(id);
         id
     }
 
@@ -150,10 +179,16 @@ impl Fleet {
         &mut self,
         workload: &Workload,
         inputs: &Inputs,
+        keep: Keep,
         now: &mut Now,
         events: &mut Vec<Event>,
     ) -> Vec<Action> {
-        let mut actions = Vec::new();
+        let mut actions: Vec<_> = self.freezer.surplus(keep).collect();
+        if !actions.is_empty() {
+            now.look_again_in(REPEAT_AFTER);
+        }
+        let mut freezer_room =
+            self.freezer.room(keep).saturating_sub(tally(self.members().filter(|it| it.freezes)));
         // No job is stopped when `max` is lowered, but one whose order was lost has to wait for room.
         let mut room = match workload.kind {
             Kind::Job => {
@@ -170,6 +205,9 @@ impl Fleet {
                 let drained = member.is_drained(since, inputs);
                 if drained || now.passed(since + workload.drain_timeout()) {
                     events.extend((!drained).then_some(Event::DrainTimedOut(member.id)));
+                    let is_sound = drained && member.is_ready() && member.revision == keep.revision;
+                    member.freezes = is_sound && keep.is_falling_asleep && freezer_room > 0;
+                    freezer_room -= u32::from(member.freezes);
                     member.role = Role::Signalled { at: now.time };
                     member.ordered = Some(now.time - REPEAT_AFTER);
                 }
@@ -184,6 +222,9 @@ impl Fleet {
                 match member.role {
                     Role::Staying => actions.push(member.start_order()),
                     Role::Draining { .. } => {}
+                    Role::Signalled { .. } if member.freezes => {
+                        actions.push(Action::Freeze(member.id))
+                    }
                     Role::Signalled { .. } => actions.push(Action::Stop(member.id)),
                 }
             }

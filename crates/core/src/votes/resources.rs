@@ -1,6 +1,7 @@
 //! The votes of CPU and memory. They keep a busy workload awake, and wake nothing.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -45,7 +46,10 @@ impl Sample {
     /// Of the amount that `level` names, or else of what `run` does.
     fn percent(&self, resource: Resource, level: Level, run: &Run) -> Option<f64> {
         let (used, whole) = match resource {
-            Resource::Cpu => (self.cores? * 1000.0, Some(run.millicores.into())),
+            Resource::Cpu => (
+                self.cores? * 1000.0,
+                run.millicores.map(NonZeroU64::from).or(NonZeroU64::new(1000)),
+            ),
             Resource::Memory => (self.usage.memory_bytes as f64, run.memory_bytes),
         };
         let whole = if let Level::Amount(amount) = level { amount } else { whole? };

@@ -55,6 +55,7 @@ pub(crate) struct Engine {
     /// Of each instance, in percent.
     pub(crate) cpu: f64,
     pub(crate) memory: u64,
+    pub(crate) is_adopted: bool,
 }
 
 impl Engine {
@@ -69,6 +70,7 @@ impl Engine {
     pub(crate) fn seen(&self) -> Seen {
         Seen {
             instances: self.processes.values().map(|process| process.instance.clone()).collect(),
+            is_adopted: self.is_adopted,
         }
     }
 
@@ -83,8 +85,16 @@ impl Engine {
             Action::Start(start) if !self.processes.contains_key(&start.id) => {
                 let Start { id, revision, run, trigger } = start.clone();
                 let address = Some(([127, 0, 0, 1], 1).into());
-                let instance =
-                    Instance { id, revision, trigger, address, launched: None, phase: Phase::Live };
+                let instance = Instance {
+                    id,
+                    revision,
+                    trigger,
+                    address,
+                    is_forwarded: false,
+                    is_unhealthy: false,
+                    launched: None,
+                    phase: Phase::Live,
+                };
                 let launches = now + self.placement_time;
                 let (listens, usage) = (launches + self.start_time, Usage::default());
                 self.processes.insert(
@@ -101,10 +111,13 @@ impl Engine {
                 );
                 self.started.push(start.clone());
             }
-            Action::Start(_) => {}
+            Action::Start(Start { id, .. }) => self.shift(id, Phase::Frozen, Phase::Live),
+            Action::Freeze(id) => self.shift(id, Phase::Live, Phase::Frozen),
             Action::Stop(id) => {
-                if let Some(process) =
-                    self.processes.get_mut(id).filter(|p| p.instance.phase == Phase::Live)
+                if let Some(process) = self
+                    .processes
+                    .get_mut(id)
+                    .filter(|p| matches!(p.instance.phase, Phase::Live | Phase::Frozen))
                 {
                     let patience =
                         if process.is("deaf") { process.run.stop_timeout } else { Duration::ZERO };
@@ -115,6 +128,12 @@ impl Engine {
             Action::Discard(id) => {
                 assert!(self.processes.remove(id).is_none_or(|process| process.has_ended()))
             }
+        }
+    }
+
+    fn shift(&mut self, id: &InstanceId, from: Phase, to: Phase) {
+        if let Some(process) = self.processes.get_mut(id).filter(|it| it.instance.phase == from) {
+            process.instance.phase = to;
         }
     }
 

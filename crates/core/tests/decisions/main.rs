@@ -4,6 +4,7 @@
 
 mod engine;
 mod formulas;
+mod neighbours;
 mod paces;
 mod promises;
 mod rules;

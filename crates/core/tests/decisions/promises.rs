@@ -43,7 +43,7 @@ impl Promises {
         for action in &world.plan.actions {
             match action {
                 Action::Start(start) => check_start(world, start),
-                Action::Stop(id) => self.check_stop(world, *id),
+                Action::Stop(id) | Action::Freeze(id) => self.check_stop(world, *id),
                 Action::Discard(_) => {}
             }
         }

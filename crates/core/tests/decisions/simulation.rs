@@ -68,6 +68,7 @@ fn draw_workload(rng: &mut Rng) -> Workload {
         replicas: rng.u32(..=max),
         behavior: Behavior::Static,
     });
+    scale.sleep = if *kind == Kind::Service && rng.bool() { Sleep::Freeze } else { Sleep::Stop };
     rollout.surge = rng.u32(..3);
     rollout.deadline =
         rng.choice([Deadline::Unset, Deadline::Never, Deadline::After(seconds(8.0))]).unwrap();
@@ -171,13 +172,18 @@ fn heal(world: &mut World, rng: &mut Rng) {
         let is_current = |process: &crate::engine::Process| {
             (kind == Kind::Job && process.run.busy.is_none()) || process.instance.revision == newest
         };
-        let (alive, unqueued) =
-            (world.engine.alive().count() as u32, world.engine.depth(true) == 0);
+        let alive = world.engine.alive().count() as u32;
+        let frozen =
+            world.engine.alive().filter(|it| it.instance.phase == Phase::Frozen).count() as u32;
+        let (scale, unqueued) = (&world.workload.scale, world.engine.depth(true) == 0);
+        let may_freeze = if scale.sleep == Sleep::Freeze { scale.floor() } else { 0 };
         // A job that lost the race for a message waits for the next, and is never stopped.
         let at_rest = if kind == Kind::Job {
             alive >= min
         } else {
-            alive == min && world.saved.newest().verdict == Verdict::Good
+            alive - frozen == min
+                && frozen <= may_freeze
+                && world.saved.newest().verdict == Verdict::Good
         };
         at_rest
             && unqueued

@@ -1,6 +1,5 @@
 //! Short ways to write workloads.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use wakeline_core::*;
@@ -20,20 +19,18 @@ pub(crate) fn run(behaviour: &str) -> Run {
 pub(crate) fn service(max: u32, signals: impl IntoIterator<Item = Signal>) -> Workload {
     let run = run("sound");
     let trigger = |(index, signal)| Trigger { name: format!("t{index}").parse().unwrap(), signal };
+    let id = WorkloadId { namespace: Name::default_namespace(), name: "app".parse().unwrap() };
+    let scale = Scale {
+        max,
+        idle: seconds(10.0),
+        down_window: seconds(5.0),
+        poll: seconds(1.0),
+        ..Scale::default()
+    };
     Workload {
-        id: WorkloadId { namespace: Name::default_namespace(), name: "app".parse().unwrap() },
-        kind: Kind::Service,
         route: Some(Route::new(HostPattern::Any, &run)),
-        run: Arc::new(run),
-        scale: Scale {
-            max,
-            idle: seconds(10.0),
-            down_window: seconds(5.0),
-            poll: seconds(1.0),
-            ..Scale::default()
-        },
         triggers: signals.into_iter().enumerate().map(trigger).collect(),
-        rollout: RolloutPolicy::for_max(max),
+        ..Workload::new(id, Kind::Service, run, scale)
     }
 }
 

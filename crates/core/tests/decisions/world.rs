@@ -35,7 +35,7 @@ pub(crate) struct World {
     pub(crate) answered: u32,
     pub(crate) unanswered: u32,
     pub(crate) decisions: u32,
-    memory: Memory,
+    pub(crate) memory: Memory,
     promises: Promises,
     rung: bool,
 }
@@ -81,6 +81,11 @@ impl World {
         }
     }
 
+    pub(crate) fn tie(&mut self, ties: Ties) -> &mut Self {
+        (self.inputs.ties, self.rung) = (ties, true);
+        self
+    }
+
     pub(crate) fn feed(&mut self, values: &[f64]) -> &mut Self {
         self.outcomes = values.iter().copied().map(Outcome::Value).enumerate().collect();
         self
@@ -105,7 +110,7 @@ impl World {
         self.memory = Memory::new(serde_json::from_str(&stored).unwrap());
         self.memory.submit(&self.workload.run, Submission::Read, self.now);
         self.unanswered += (self.held.drain(..).count() + self.in_flight.drain(..).count()) as u32;
-        self.inputs = Inputs::default();
+        self.inputs = Inputs { ties: self.inputs.ties.clone(), ..Inputs::default() };
         self.decide();
     }
 
@@ -219,6 +224,7 @@ impl World {
                 Some(format!("start {} of revision {}", start.id, start.revision))
             }
             Action::Stop(id) => Some(format!("stop {id}")),
+            Action::Freeze(id) => Some(format!("freeze {id}")),
             Action::Discard(_) => None,
         });
         let faults = [(self.stale_until, " (stale)"), (self.orders_lost_until, " (lost)")];

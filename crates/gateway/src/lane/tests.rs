@@ -13,6 +13,13 @@ fn lane(max_in_flight: u32, hold_max: u32) -> Arc<Lane> {
     lane
 }
 
+fn arrive(lane: &Arc<Lane>) -> Result<(Ticket, Admission), Rejection> {
+    match lane.arrive(|_| false)? {
+        Arrival::Counted(ticket, admission) => Ok((ticket, admission)),
+        Arrival::Quiet(_) => panic!("nothing is quiet here"),
+    }
+}
+
 fn id(number: i64) -> InstanceId {
     InstanceId::default().successor(Time::from_micros(number * 1000))
 }
@@ -26,14 +33,14 @@ fn serving(ids: &[i64]) -> Routes {
 }
 
 fn held(lane: &Arc<Lane>) -> Waiting {
-    match lane.arrive() {
+    match arrive(lane) {
         Ok((_, Admission::Held(waiting))) => waiting,
         _ => panic!("the request was not held"),
     }
 }
 
 fn admitted(lane: &Arc<Lane>) -> (Ticket, Permit) {
-    match lane.arrive() {
+    match arrive(lane) {
         Ok((ticket, Admission::Now(permit))) => (ticket, permit),
         _ => panic!("the request was not admitted"),
     }
@@ -55,7 +62,7 @@ fn a_request_that_no_instance_received_goes_to_the_front_even_of_a_full_queue() 
     lane.publish(&serving(&[1]));
     let (ticket, permit) = admitted(&lane);
     let later = held(&lane);
-    assert!(matches!(lane.arrive(), Err(Rejection::QueueFull)));
+    assert!(matches!(arrive(&lane), Err(Rejection::QueueFull)));
 
     permit.unreachable();
     let Ok(Admission::Held(returned)) = lane.return_to(ticket) else { panic!("not held") };

@@ -67,9 +67,7 @@ impl<'a> Pod<'a, '_> {
                 .map(|it| size(*it, key)?.lenient().parse(|text| values::amount(resource, text)));
             sizes.flatten().reduce(|sum, size| sum.saturating_add(size.get()))
         };
-        run.millicores = total(Resource::Cpu, "cpu")
-            .and_then(|sum| sum.try_into().ok())
-            .unwrap_or(run.millicores);
+        run.millicores = total(Resource::Cpu, "cpu").and_then(|sum| sum.try_into().ok());
         run.memory_bytes = total(Resource::Memory, "memory");
         for (key, resource) in [("run.cpu", "cpu"), ("run.memory", "memory")] {
             let sizes: Option<Vec<_>> =
@@ -118,7 +116,8 @@ impl<'a> Pod<'a, '_> {
             run.dir =
                 container.source().dir.join(folder.unwrap_or_default()).components().collect();
         } else {
-            container.find("args").into_iter().for_each(Field::needs_platform);
+            let words = container.list("args").into_iter();
+            run.args = words.filter_map(|word| expand(word, run, &mut room)).collect();
         }
         let path = |text: &str| values::request_path(&format!("/{}", text.trim_start_matches('/')));
         run.ready = container

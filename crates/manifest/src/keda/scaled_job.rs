@@ -117,6 +117,8 @@ pub(super) fn read<'a>(object: Object<'a>, cluster: &Cluster<'a>) -> Option<Draf
     let triggers = reader.read(spec, |_| None);
     let rollout = RolloutPolicy::for_max(max);
     let workload = Workload {
+        needs: Vec::new(),
+        groups: Vec::new(),
         id: object.id(),
         kind: Kind::Job,
         run: Arc::new(run),

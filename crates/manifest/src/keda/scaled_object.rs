@@ -239,6 +239,8 @@ impl<'a, 'c> Scaler<'a, 'c> {
             triggers.forget(|signal| matches!(signal, Signal::Http { .. }));
         }
         let workload = Workload {
+            needs: Vec::new(),
+            groups: Vec::new(),
             id: object.id(),
             kind: Kind::Service,
             run: Arc::new(run),

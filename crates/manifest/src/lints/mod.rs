@@ -18,6 +18,7 @@ mod memory_never_sleeps;
 mod memory_without_size;
 mod min_above_max;
 mod name_taken;
+mod needs_cycle;
 mod never_wakes;
 mod not_applicable;
 mod page;
@@ -55,9 +56,11 @@ const LINTS: &[Lint] = &[
     memory_without_size::LINT,
     min_above_max::LINT,
     name_taken::LINT,
+    needs_cycle::LINT,
     never_wakes::LINT,
     not_applicable::LINT,
     password_in_clear_text::LINT,
+    reading::AMBIGUOUS_PORT,
     reading::HCL1_SYNTAX,
     reading::UNKNOWN_KEY,
     reading::UNSUPPORTED,

@@ -1,8 +1,10 @@
 //! A workload that rests at zero, with nothing that could start it.
 
+use std::collections::HashSet;
+
 use wakeline_core::{Objection, Signal, Workload};
 
-use super::{Check, Lint, Severity};
+use super::{Check, Lint, Severity, Whole};
 use crate::draft::{Draft, Format};
 
 pub(super) const LINT: Lint = Lint {
@@ -23,10 +25,19 @@ spec:
   scaleTargetRef: {name: shop}
   minReplicaCount: 1
   triggers: [{type: cpu, metricType: Utilization, metadata: {value: '60'}}]",
-    checks: &[Check::Workload(check)],
+    checks: &[Check::Whole(check)],
 };
 
-fn check(draft: &Draft<'_>) {
+fn check(whole: &Whole<'_, '_>) {
+    let needed: HashSet<_> =
+        whole.drafts.iter().flat_map(|draft| draft.workload.needed()).collect();
+    let is_alone = |draft: &&Draft<'_>| {
+        draft.workload.groups.is_empty() && !needed.contains(&draft.workload.id)
+    };
+    whole.drafts.iter().filter(is_alone).for_each(check_alone);
+}
+
+fn check_alone(draft: &Draft<'_>) {
     let Workload { id, route, scale, .. } = &draft.workload;
     let wakes = draft.triggers().any(|(trigger, place)| {
         place.works_at_zero

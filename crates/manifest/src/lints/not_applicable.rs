@@ -18,7 +18,11 @@ pub(super) const LINT: Lint = Lint {
     kind: job
     run: {command: ./app, timeout: 1h}
     scale: {min: 1}",
-    checks: &[Check::Workload(check_kind), Check::Workload(check_fallback)],
+    checks: &[
+        Check::Workload(check_kind),
+        Check::Workload(check_fallback),
+        Check::Workload(check_args),
+    ],
 };
 
 const FOR_JOBS: &[&str] = &["run.timeout", "scale.claimTimeout"];
@@ -28,6 +32,8 @@ const FOR_SERVICES: &[&str] = &[
     "scale.alwaysAwake",
     "scale.idle",
     "scale.initialIdle",
+    "scale.sleep",
+    "groups",
     "scale.upWindow",
     "scale.downWindow",
     "scale.up",
@@ -71,6 +77,20 @@ fn check_kind(draft: &Draft<'_>) {
             "",
             format!("`{}` applies only to {only_for}", field.key),
         ));
+    }
+}
+
+fn check_args(draft: &Draft<'_>) {
+    let run = &draft.workload.run;
+    if !run.args.is_empty()
+        && (run.program.is_some() || (run.image.is_none() && draft.format == Format::Native))
+    {
+        let objection = Objection::error(
+            LINT.code,
+            "run.args",
+            "`args` applies only to an image's own program",
+        );
+        draft.object(objection.help("add them to `command`"));
     }
 }
 

@@ -19,6 +19,7 @@ pub(super) const CODES: &[(&str, Severity, &str)] = &[
     ("unset-variable", Warning, "A stack uses a variable that is not set. A note for a Nomad variable with no value"),
     ("unresolved-reference", Allowable, "The files lack an object, a key, a variable or a metrics source that is named. To `check`, a missing object is a note"),
     ("objects-disagree", Note, "An HTTPScaledObject says other than the ScaledObject that names it, which wins"),
+    ("none-opted-in", Warning, "No service of a Compose file has the label `wakeline.enable` or `sablier.enable`"),
     ("job-fragment", Note, "The file has a `group` or a `task` with no `job` around it"),
 ];
 
@@ -51,6 +52,21 @@ functions:
     good: "provider: {name: openfaas}
 functions:
   resize: {image: resize:1, labels: {com.openfaas.scale.type: capacity}}",
+    checks: &[],
+};
+
+pub(super) const AMBIGUOUS_PORT: Lint = Lint {
+    code: "ambiguous-port",
+    severity: Error,
+    harm: "A container has several ports, or none, so requests might be sent to the wrong one.",
+    bad: "services:
+  mail:
+    expose: [1025, 8025]
+    labels: {wakeline.enable: true}",
+    good: "services:
+  mail:
+    expose: [1025, 8025]
+    labels: {wakeline.enable: true, wakeline.port: 8025}",
     checks: &[],
 };
 

@@ -10,14 +10,16 @@ use crate::Purpose;
 
 #[rustfmt::skip]
 pub(super) const CODES: &[(&str, Severity, &str)] = &[
-    ("cannot-run", Error, "The engine cannot run an image, or adopt anything, and there is no `command`"),
+    ("cannot-run", Error, "The engine has nothing to run: the process engine needs a `command`, and Docker an `image` or a container to adopt"),
     ("runs-on-host", Note, "The process engine runs a container's `command` on this machine"),
+    ("no-shared-network", Warning, "Wakeline is on none of an adopted container's networks, and its port is not published"),
+    ("missing-container", Warning, "There are fewer containers to adopt than `max`, or none"),
     ("left-out", Allowable, "A setting of Kubernetes, Nomad or OpenFaaS has no native equivalent. An error for those that a program can hardly do without, such as volumes and templates. `convert` reports it too"),
     ("unknown-value", Allowable, "A value in a Nomad job is needed, and cannot be worked out offline. `convert` reports it too"),
     ("missing-dir", Error, "`run.dir` is not a folder"),
     ("bad-env-file", Error, "`run.envFile` cannot be read"),
     ("missing-secret", Warning, "A secret is neither set nor in the files"),
-    ("kind-changed", Error, "A running service cannot become a job, nor the reverse"),
+    ("kind-changed", Error, "A running service cannot become a job, nor the reverse, and what it adopts cannot change"),
 ];
 
 pub(super) fn check(whole: &Whole<'_, '_>) {

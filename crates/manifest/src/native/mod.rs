@@ -7,7 +7,8 @@ mod schema;
 mod triggers;
 mod write;
 
-use std::sync::Arc;
+use std::fmt::Display;
+use std::str::FromStr;
 
 use wakeline_core::{Kind, Name, Objection, Workload, WorkloadId};
 
@@ -17,7 +18,8 @@ use crate::draft::{Draft, Format, Places};
 use crate::field::{Field, Keys, closest};
 use crate::tree::Value;
 
-const WORKLOAD: &[&str] = &["namespace", "kind", "run", "route", "scale", "triggers", "rollout"];
+const WORKLOAD: &[&str] =
+    &["namespace", "kind", "run", "route", "scale", "triggers", "rollout", "needs", "groups"];
 
 /// Tells a key that stands under the wrong heading where to go.
 const HEADINGS: &[(&str, &[&str])] = &[
@@ -28,6 +30,23 @@ const HEADINGS: &[(&str, &[&str])] = &[
     ("`rollout`", scale::ROLLOUT),
     ("a trigger of type `http`", triggers::HTTP),
 ];
+
+/// The heading that a setting belongs under, where it may be written without one.
+pub(crate) fn heading_of(key: &str) -> Option<&'static str> {
+    let headings = [("scale", scale::SCALE), ("run", run::KEYS), ("route", route::KEYS)];
+    headings.into_iter().find(|(_, keys)| keys.contains(&key)).map(|(heading, _)| heading)
+}
+
+/// For a key that is not one.
+pub(crate) fn nearest_setting(key: &str) -> Option<&'static str> {
+    closest(key, &[WORKLOAD, scale::SCALE, run::KEYS, route::KEYS, &["enable"]].concat())
+}
+
+/// In order, and each once.
+fn names<T: FromStr<Err: Display> + Ord>(field: Field<'_>, key: &str) -> Vec<T> {
+    let names = field.list(key).into_iter().filter_map(|name| name.parse(str::parse));
+    names.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}
 
 fn keys<'k>(known: &'k [&'k str], unsupported: &'k [&'k str]) -> Keys<'k> {
     Keys { known, unsupported, elsewhere: HEADINGS }
@@ -47,7 +66,7 @@ pub(crate) fn read<'a>(root: Field<'a>, drafts: &mut Vec<Draft<'a>>) {
 
 /// Whatever is wrong is reported and replaced by a default, so that the rest can still be checked.
 fn workload(field: Field<'_>) -> Draft<'_> {
-    let field = field.with_keys(keys(WORKLOAD, &["needs"]));
+    let field = field.with_keys(keys(WORKLOAD, &[]));
     let name = field.key.parse().unwrap_or_else(|problem| {
         field.object_to_key(Objection::error(
             "invalid-value",
@@ -76,7 +95,9 @@ fn workload(field: Field<'_>) -> Draft<'_> {
     let triggers = triggers::read(field);
     let scale = scale::read(field, &triggers);
     let rollout = scale::read_rollout(field, scale.max);
-    let (id, run) = (WorkloadId { namespace, name }, Arc::new(run));
-    let workload = Workload { id, kind, run, route, scale, triggers: Vec::new(), rollout };
+    let (needs, groups) = (names(field, "needs"), names(field, "groups"));
+    let id = WorkloadId { namespace, name };
+    let workload =
+        Workload { route, rollout, needs, groups, ..Workload::new(id, kind, run, scale) };
     Draft::new(Format::Native, field, places, triggers, workload)
 }

@@ -1,13 +1,15 @@
 //! `route:`
 
-use wakeline_core::{HostPattern, Kind, Match, Name, Route, Run};
+use wakeline_core::{HostPattern, Kind, Match, Name, Quiet, Route, Run};
 
 use super::keys;
 use crate::field::Field;
 use crate::tree::Value;
 use crate::values::{self, Parsed};
 
-pub(super) const KEYS: &[&str] = &["hosts", "paths", "also", "maxInFlight", "hold", "drainTimeout"];
+pub(super) const KEYS: &[&str] =
+    &["hosts", "paths", "also", "maxInFlight", "hold", "drainTimeout", "quiet", "waitingPage"];
+pub(super) const QUIET: &[&str] = &["paths", "userAgents", "connections"];
 pub(super) const MATCH: &[&str] = &["hosts", "paths"];
 pub(super) const HOLD: &[&str] = &["timeout", "max"];
 
@@ -23,7 +25,7 @@ pub(super) fn read(workload: Field<'_>, name: &Name, kind: Kind, run: &Run) -> O
         return routed.unwrap_or(true).then_some(route);
     }
 
-    let field = field.with_keys(keys(KEYS, &["tcp", "quiet"]));
+    let field = field.with_keys(keys(KEYS, &["tcp"]));
     read_match(field, &mut route.matches[0]);
     for item in field.list("also") {
         item.with_keys(keys(MATCH, &[])).require("hosts");
@@ -37,7 +39,25 @@ pub(super) fn read(workload: Field<'_>, name: &Name, kind: Kind, run: &Run) -> O
         hold.set(&mut route.hold.timeout, "timeout", values::positive_duration);
         hold.set(&mut route.hold.max, "max", |text| values::positive(text).map(u32::from));
     }
+    route.quiet =
+        field.get("quiet").map(quiet).filter(|it| *it != Quiet::default()).map(Into::into);
+    field.set(&mut route.waiting_page, "waitingPage", values::boolean);
     Some(route)
+}
+
+fn quiet(field: Field<'_>) -> Quiet {
+    let field = field.with_keys(keys(QUIET, &[]));
+    let all = |key, parse: fn(&str) -> Parsed<String>| {
+        field.list(key).into_iter().filter_map(|item| item.parse(parse)).collect()
+    };
+    Quiet {
+        paths: all("paths", values::path_prefix),
+        user_agents: all("userAgents", |text| match text {
+            "" => Err("an empty text would match every request"),
+            _ => Ok(text.to_owned()),
+        }),
+        connections: field.read("connections", values::positive_duration),
+    }
 }
 
 fn read_match(field: Field<'_>, into: &mut Match) {

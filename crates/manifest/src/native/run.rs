@@ -13,6 +13,7 @@ use crate::values;
 pub(super) const KEYS: &[&str] = &[
     "command",
     "image",
+    "args",
     "adopt",
     "dir",
     "env",
@@ -41,6 +42,8 @@ pub(super) fn read<'a>(workload: Field<'a>, places: &mut Places<'a>) -> Run {
         .get("command")
         .map_or_else(Run::default, |command| Run::new(program(command), base.clone()));
     run.image = field.read("image", values::image);
+    run.args =
+        field.list("args").into_iter().filter_map(Field::verbatim).map(str::to_owned).collect();
     run.adopt = field.read("adopt", str::parse);
 
     let path = |text: &str| match text {
@@ -54,16 +57,9 @@ pub(super) fn read<'a>(workload: Field<'a>, places: &mut Places<'a>) -> Run {
         places.variables.push(entry);
     }
     run.port = field.read("port", values::port);
-    field.set(&mut run.millicores, "cpu", values::millicores);
+    run.millicores = field.read("cpu", values::millicores);
     run.memory_bytes = field.read("memory", values::bytes);
-    run.secrets = field
-        .get("secrets")
-        .into_iter()
-        .flat_map(Field::items)
-        .filter_map(|name| name.parse(str::parse))
-        .collect();
-    run.secrets.sort();
-    run.secrets.dedup();
+    run.secrets = super::names(field, "secrets");
     run.ready = field.read("ready", values::request_path);
     run.busy = field.read("busy", values::request_path);
     field.set(&mut run.start_timeout, "startTimeout", values::positive_duration);

@@ -1,7 +1,8 @@
 //! `scale:` and `rollout:`
 
 use wakeline_core::{
-    Behavior, Deadline, Fallback, Limit, Pace, Pause, RolloutPolicy, Scale, Select, Signal, Step,
+    Behavior, Deadline, Fallback, Limit, Pace, Pause, RolloutPolicy, Scale, Select, Signal, Sleep,
+    Step,
 };
 
 use super::keys;
@@ -19,6 +20,7 @@ pub(super) const SCALE: &[&str] = &[
     "alwaysAwake",
     "idle",
     "initialIdle",
+    "sleep",
     "upWindow",
     "downWindow",
     "up",
@@ -37,6 +39,7 @@ pub(super) const SELECTS: &[(&str, Select)] = &[
     ("disabled", Select::Disabled),
     ("paused", Select::Paused),
 ];
+pub(super) const SLEEPS: &[(&str, Sleep)] = &[("stop", Sleep::Stop), ("freeze", Sleep::Freeze)];
 /// KEDA's words, but for the last.
 pub(super) const BEHAVIORS: &[(&str, Behavior)] = &[
     ("static", Behavior::Static),
@@ -48,7 +51,7 @@ pub(super) const BEHAVIORS: &[(&str, Behavior)] = &[
 
 pub(super) fn read(workload: Field<'_>, triggers: &Triggers<'_>) -> Scale {
     let mut scale = Scale::default();
-    let field = workload.get("scale").map(|field| field.with_keys(keys(SCALE, &["sleep"])));
+    let field = workload.get("scale").map(|field| field.with_keys(keys(SCALE, &[])));
     if let Some(field) = field {
         field.set(&mut scale.min, "min", values::count);
         field.set(&mut scale.wake, "wake", values::positive_count);
@@ -59,6 +62,7 @@ pub(super) fn read(workload: Field<'_>, triggers: &Triggers<'_>) -> Scale {
         field.set(&mut scale.always_awake, "alwaysAwake", values::boolean);
         field.set(&mut scale.idle, "idle", values::duration);
         field.set(&mut scale.initial_idle, "initialIdle", values::duration);
+        field.set(&mut scale.sleep, "sleep", one_of(SLEEPS));
         field.set(&mut scale.up_window, "upWindow", values::duration);
         field.set(&mut scale.down_window, "downWindow", values::duration);
         [scale.up, scale.down] = ["up", "down"].map(|key| pace(field.get(key)?).unless_free());

@@ -27,11 +27,18 @@ fn describe(heading: &str, key: &str) -> Value {
             (map("rollout", scale::ROLLOUT, &[]), "How a new revision replaces the old")
         }
 
+        (_, "needs") => {
+            (texts(), "Workloads of this namespace that are woken first, and kept awake")
+        }
+        (_, "groups") => (texts(), "The members of a group wake and sleep as one"),
+
         (_, "command") => (texts(), "A list, or one line for sh. The app listens on $PORT"),
         (_, "image") => (named("text"), "A container image"),
-        (_, "adopt") => {
-            (named("text"), "What exists already: container/NAME, job/ID[/GROUP] or KIND/NAME")
-        }
+        (_, "args") => (texts(), "In place of the image's own arguments"),
+        (_, "adopt") => (
+            named("text"),
+            "What exists already: container/NAME, service/PROJECT/NAME, job/ID[/GROUP] or KIND/NAME",
+        ),
         (_, "dir") => (named("text"), "The working folder, relative to this file"),
         (_, "env") => {
             let value = json!({"anyOf": [named("text"), {"type": "null"}, map("reference", &["secret"], &["secret"])]});
@@ -42,8 +49,10 @@ fn describe(heading: &str, key: &str) -> Value {
         }
         (_, "envFile") => (named("text"), "A file of NAME=value lines"),
         (_, "port") => (named("count"), "A container's port. For a process, it fixes $PORT"),
-        (_, "cpu") => (named("text"), "What a cpu percentage refers to, such as 500m"),
-        (_, "memory") => (named("text"), "What a memory percentage refers to, such as 256Mi"),
+        (_, "cpu") => (named("text"), "A container's limit, and what a cpu percentage refers to"),
+        (_, "memory") => {
+            (named("text"), "A container's limit, and what a memory percentage refers to")
+        }
         (_, "secrets") => (texts(), "Each becomes a file in $WAKELINE_SECRETS_DIR"),
         (_, "ready") => {
             (named("text"), "A path that answers 2xx or 3xx once the instance can serve")
@@ -56,6 +65,10 @@ fn describe(heading: &str, key: &str) -> Value {
         ("run", "timeout") => (named("duration"), "How long a job may run"),
 
         (_, "hosts") => (texts(), "Names, *.domain or *"),
+        (_, "quiet") => (map("quiet", route::QUIET, &[]), "What is not use"),
+        (_, "userAgents") => (texts(), "Parts of the header, in any letter case"),
+        (_, "connections") => (named("duration"), "How long an upgraded connection may be silent"),
+        (_, "waitingPage") => (named("boolean"), "Shows browsers a page during a wake"),
         (_, "paths") => (texts(), "Whole-segment prefixes"),
         (_, "also") => {
             (list(map("also", route::MATCH, &["hosts"])), "Further hosts, with paths of their own")
@@ -80,6 +93,9 @@ fn describe(heading: &str, key: &str) -> Value {
         (_, "idle") => (named("duration"), "How long it stays awake after use"),
         (_, "initialIdle") => {
             (named("duration"), "The least time awake after instances are found running")
+        }
+        (_, "sleep") => {
+            (words(scale::SLEEPS), "Whether a sleeping instance is stopped, or kept in memory")
         }
         (_, "upWindow") => {
             (named("duration"), "The count rises only to the lowest wanted in this time")

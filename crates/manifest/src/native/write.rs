@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use wakeline_core::{
     Adjustment, Composite, Deadline, Human, Kind, Level, Limit, Match, Name, Pace, Pause, Polled,
-    Program, Rate, Resource, Restraint, RolloutPolicy, Route, Rule, Run, Scale, Setting, Signal,
-    Step, Trigger, Workload,
+    Program, Quiet, Rate, Resource, Restraint, RolloutPolicy, Route, Rule, Run, Scale, Setting,
+    Signal, Step, Trigger, Workload,
 };
 
-use super::scale::{BEHAVIORS, SELECTS};
+use super::scale::{BEHAVIORS, SELECTS, SLEEPS};
 use crate::triggers::type_of;
 
 const WIDEST: usize = 100;
@@ -39,9 +39,11 @@ pub fn write<'w>(workloads: impl IntoIterator<Item = &'w Workload>) -> String {
     file + if names.is_empty() { " {}\n" } else { "\n" }
 }
 
-fn workload(Workload { id, kind, run, route, scale, triggers, rollout }: &Workload) -> Map {
+fn workload(
+    Workload { id, kind, run, route, scale, triggers, rollout, needs, groups }: &Workload,
+) -> Map {
     let is_job = *kind == Kind::Job;
-    let route = route.as_ref().map(|route| self::route(route, run).into());
+    let route = route.as_ref().map(|route| self::route(route, run, !needs.is_empty()).into());
     Map::default()
         .changed("namespace", &id.namespace, &Name::default_namespace(), text)
         .maybe("kind", is_job.then(|| text("job")))
@@ -50,12 +52,15 @@ fn workload(Workload { id, kind, run, route, scale, triggers, rollout }: &Worklo
         .with("scale", self::scale(scale, is_job))
         .with("triggers", list(triggers, |each| trigger(each, is_job).into()))
         .with("rollout", self::rollout(rollout, scale.max))
+        .with("needs", list(needs, text))
+        .with("groups", list(groups, text))
 }
 
 fn run(run: &Run) -> Map {
     let Run {
         program,
         image,
+        args,
         adopt,
         dir,
         env,
@@ -82,13 +87,12 @@ fn run(run: &Run) -> Map {
         .maybe("adopt", adopt.as_ref().map(text))
         .maybe("image", image.as_ref().map(text))
         .maybe("command", command)
+        .with("args", list(args, text))
         .changed("dir", dir, &usual.dir, |dir| text(dir.display()))
         .with("env", Map(written.chain(hidden).collect()))
         .maybe("envFile", env_file.as_ref().map(|path| text(path.display())))
         .maybe("port", port.map(plain))
-        .changed("cpu", *millicores, usual.millicores, |millis| {
-            amount(Resource::Cpu, millis.get().into())
-        })
+        .maybe("cpu", millicores.map(|millis| amount(Resource::Cpu, millis.get().into())))
         .maybe("memory", memory_bytes.map(|bytes| amount(Resource::Memory, bytes.get())))
         .with("secrets", list(secrets, text))
         .maybe("ready", ready.as_ref().map(text))
@@ -98,7 +102,9 @@ fn run(run: &Run) -> Map {
         .maybe("timeout", timeout.map(duration))
 }
 
-fn route(Route { matches, max_in_flight, hold, drain_timeout }: &Route, run: &Run) -> Map {
+/// With needs, the usual hold depends on other workloads, so it is always written.
+fn route(route: &Route, run: &Run, has_needs: bool) -> Map {
+    let Route { matches, max_in_flight, hold, drain_timeout, quiet, waiting_page } = route;
     let usual = Route::new(wakeline_core::HostPattern::Any, run);
     let mut matches = matches.iter().map(|Match { hosts, paths }| {
         Map::default().with("hosts", list(hosts, text)).changed(
@@ -108,8 +114,17 @@ fn route(Route { matches, max_in_flight, hold, drain_timeout }: &Route, run: &Ru
             |paths| list(paths, text),
         )
     });
+    let quiet = quiet.as_deref().map(|Quiet { paths, user_agents, connections }| {
+        Map::default()
+            .with("paths", list(paths, text))
+            .with("userAgents", list(user_agents, text))
+            .maybe("connections", connections.map(duration))
+    });
     let hold = Map::default()
-        .changed("timeout", hold.timeout, usual.hold.timeout, duration)
+        .maybe(
+            "timeout",
+            (has_needs || hold.timeout != usual.hold.timeout).then(|| duration(hold.timeout)),
+        )
         .changed("max", hold.max, usual.hold.max, plain);
     matches
         .next()
@@ -118,6 +133,8 @@ fn route(Route { matches, max_in_flight, hold, drain_timeout }: &Route, run: &Ru
         .maybe("maxInFlight", max_in_flight.map(plain))
         .with("hold", hold)
         .changed("drainTimeout", *drain_timeout, usual.drain_timeout, duration)
+        .maybe("quiet", quiet)
+        .changed("waitingPage", *waiting_page, false, plain)
 }
 
 fn scale(scale: &Scale, is_job: bool) -> Map {
@@ -130,6 +147,7 @@ fn scale(scale: &Scale, is_job: bool) -> Map {
         always_awake,
         idle,
         initial_idle,
+        sleep,
         up_window,
         down_window,
         up,
@@ -159,6 +177,7 @@ fn scale(scale: &Scale, is_job: bool) -> Map {
     map.changed("alwaysAwake", *always_awake, false, plain)
         .maybe("idle", (sleeps || *idle != usual.idle).then(|| duration(*idle)))
         .changed("initialIdle", *initial_idle, usual.initial_idle, duration)
+        .changed("sleep", *sleep, usual.sleep, |it| word(SLEEPS, it))
         .changed("upWindow", *up_window, usual.up_window, duration)
         .changed("downWindow", *down_window, usual.down_window, duration)
         .maybe("up", up.as_deref().map(pace))

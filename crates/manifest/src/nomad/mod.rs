@@ -106,6 +106,8 @@ fn draft<'a>(job: &Job<'a>, group: &Group<'a>, agents: &[Field<'a>]) -> Option<D
         }),
     };
     let workload = Workload {
+        needs: Vec::new(),
+        groups: Vec::new(),
         id,
         kind: Kind::Service,
         run: Arc::new(run),

@@ -98,7 +98,7 @@ pub(super) fn read<'a>(
             .or(written(task, "cpu"))
             .unwrap_or(MEGAHERTZ)
     });
-    run.millicores = millicores.try_into().ok().and_then(NonZeroU32::new).unwrap_or(run.millicores);
+    run.millicores = millicores.try_into().ok().and_then(NonZeroU32::new);
     run.memory_bytes = NonZeroU64::new(
         each(&|task| written(task, "memory").unwrap_or(MEGABYTES)).saturating_mul(1 << 20),
     );

@@ -113,6 +113,8 @@ fn function<'a>(field: Field<'a>, files: &mut EnvironmentFiles) -> Draft<'a> {
         .filter(|it| it.as_str() != Some(""))
         .and_then(|it| it.lenient().parse(values::natural));
     let workload = Workload {
+        needs: Vec::new(),
+        groups: Vec::new(),
         id: WorkloadId {
             namespace: namespace.unwrap_or_else(|| values::nearest_name(DEFAULT_NAMESPACE)),
             name,
@@ -165,7 +167,7 @@ fn run<'a>(function: Field<'a>, files: &mut EnvironmentFiles, places: &mut Place
     if let Some(millicores) = size("cpu")
         .and_then(|field| field.parse(|text| values::millicores(&in_unit(text, 64..u32::MAX, "m"))))
     {
-        run.millicores = millicores;
+        run.millicores = Some(millicores);
     }
     run.memory_bytes = size("memory")
         .and_then(|field| field.parse(|text| values::bytes(&in_unit(text, 1..1 << 16, "Mi"))));

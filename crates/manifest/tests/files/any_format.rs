@@ -11,7 +11,7 @@ use crate::{
     with_prometheus,
 };
 
-const ALL: [&str; 4] = [FULL, KEDA, STACK, JOB];
+const ALL: [&str; 5] = [FULL, KEDA, STACK, JOB, crate::COMPOSE];
 
 #[track_caller]
 fn assert_reads_back(read: &Manifest, text: &str) {
@@ -155,7 +155,6 @@ fn a_folders_other_files_are_passed_over_and_a_named_one_is_not() {
     let options = Options { trigger_types: &[], allow: &[], surroundings, purpose: Purpose::Check };
     for text in [
         "",
-        "services: {web: {image: a}}",
         "{\"a\": 1, /* b */}",
         "[1]",
         "client {\n enabled = true\n}",

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod any_format;
+mod compose;
 mod generated;
 mod keda;
 mod native;
@@ -15,6 +16,7 @@ use wakeline_manifest::{Manifest, Options, Purpose, Runner, Source, Surroundings
 
 const KEDA: &str = include_str!("fixtures/keda.yaml");
 const STACK: &str = include_str!("fixtures/stack.yml");
+const COMPOSE: &str = include_str!("fixtures/compose.yaml");
 const JOB: &str = include_str!("fixtures/job.nomad");
 
 /// Runs anything.

@@ -128,7 +128,8 @@ fn each_lint_finds_its_mistake_and_lets_the_sound_case_pass() {
             "run: {command: x}, route: false, scale: {max: 2}, triggers: [{type: redis-streams, address: 'a:1', stream: s, consumerGroup: g}]",
             &["never-wakes"],
         ),
-        ("run: {command: x}, needs: [db], route: {tcp: ':1'}", &["unsupported", "unsupported"]),
+        ("run: {command: x}, route: {tcp: ':1'}", &["unsupported"]),
+        ("run: {command: x, args: y}", &["not-applicable"]),
     ] {
         assert_eq!(codes(workload), expected, "{workload}");
     }

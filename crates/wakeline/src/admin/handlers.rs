@@ -45,7 +45,8 @@ pub(super) async fn list(
         (allows(&filter.namespace, namespace) && allows(&filter.name, name))
             .then(|| views::workload(&worker, &view, api.listen))
     });
-    Json(wire::Workloads { workloads: workloads.collect() })
+    let warnings = api.docker.as_ref().map(super::Docker::warnings).unwrap_or_default();
+    Json(wire::Workloads { workloads: workloads.collect(), warnings })
 }
 
 pub(super) async fn explain(
@@ -76,17 +77,17 @@ pub(super) async fn logs(
     Path(id): Path<WorkloadId>,
     Query(options): Query<LogOptions>,
 ) -> Answer<impl IntoResponse> {
-    find(&api, id.clone())?;
+    let hidden = api.controller.vault.hidden(&find(&api, id.clone())?.view().definition.workload);
     let lines = futures_util::stream::unfold(
-        api.controller.engine().logs(&id, options.follow),
-        async |mut lines| {
+        (api.controller.engine().logs(&id, options.follow), hidden),
+        async |(mut lines, hidden)| {
             let line = lines.recv().await?;
             let line = wire::LogLine {
                 time: line.at.timestamp(),
                 instance: line.instance.to_string(),
-                text: line.text,
+                text: wakeline_io::hide_secrets(line.text, &hidden),
             };
-            Some((serde_json::to_string(&line).map(|json| json + "\n"), lines))
+            Some((serde_json::to_string(&line).map(|json| json + "\n"), (lines, hidden)))
         },
     );
     Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)))

@@ -45,7 +45,13 @@ const METRICS: &[(&str, MetricType, &str, Samples)] = &[
         vec![(None, view.status.desired.into())]
     }),
     ("wakeline_instances", Gauge, "Instances that have not ended.", |view, _| {
-        let states = [Standing::Starting, Standing::Ready, Standing::Draining, Standing::Stopping];
+        let states = [
+            Standing::Starting,
+            Standing::Ready,
+            Standing::Draining,
+            Standing::Stopping,
+            Standing::Frozen,
+        ];
         states.map(|state| (Some(("state", state.name())), view.status.count(state) as u64)).into()
     }),
 ];

@@ -1,6 +1,7 @@
 //! The admin API: its routes, and who may call them.
 
 pub(crate) mod admission;
+mod docker;
 mod handlers;
 mod metrics;
 mod views;
@@ -15,10 +16,13 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
 use axum::{Json, Router};
+use base64::Engine;
 use http::{StatusCode, header};
 use secrecy::{ExposeSecret, SecretString};
 use subtle::ConstantTimeEq;
 use wakeline_controller::{Controller, Error};
+
+pub(crate) use self::docker::Docker;
 
 pub(crate) const SECRET_LIMIT: usize = 1 << 20;
 
@@ -28,6 +32,7 @@ pub(crate) struct Api {
     /// Where the gateway listens.
     listen: SocketAddr,
     ready: AtomicBool,
+    docker: Option<Docker>,
 }
 
 impl Api {
@@ -35,8 +40,9 @@ impl Api {
         controller: Arc<Controller>,
         token: SecretString,
         listen: SocketAddr,
+        docker: Option<Docker>,
     ) -> Arc<Self> {
-        Arc::new(Self { controller, token, listen, ready: AtomicBool::new(false) })
+        Arc::new(Self { controller, token, listen, ready: AtomicBool::new(false), docker })
     }
 
     /// Ready is from when every source has been read, until the shutdown begins.
@@ -67,6 +73,7 @@ impl Api {
                 post(handlers::apply)
                     .layer(DefaultBodyLimit::max(2 * wakeline_manifest::SIZE_LIMIT)),
             )
+            .route(docker::TRAEFIK_PATH, get(docker::traefik))
             .route("/v1/secrets", get(handlers::list_secrets))
             .route(
                 "/v1/secrets/{namespace}/{name}",
@@ -95,10 +102,7 @@ async fn guard(
     request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    let given = request
-        .headers()
-        .get(header::AUTHORIZATION)
-        .and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
+    let given = given_token(&request);
     if !given.is_some_and(|given| given.ct_eq(api.token.expose_secret().as_bytes()).into()) {
         let problem =
             Problem(StatusCode::UNAUTHORIZED, "the admin token is missing or wrong".into());
@@ -110,6 +114,19 @@ async fn guard(
     api.readiness()?;
     // In a task of its own, so that a client that hangs up cannot leave a change half made.
     tokio::spawn(next.run(request)).await.map_err(Problem::internal)
+}
+
+/// Older Traefiks can send a password in a URL, and no header. A browser would repeat one by itself, so
+/// that is good for nothing else.
+fn given_token(request: &Request) -> Option<Vec<u8>> {
+    match request.headers().get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')? {
+        ("Bearer", token) => Some(token.into()),
+        ("Basic", pair) if request.uri().path() == docker::TRAEFIK_PATH => {
+            let pair = base64::engine::general_purpose::STANDARD.decode(pair).ok()?;
+            Some(pair.splitn(2, |byte| *byte == b':').nth(1)?.into())
+        }
+        _ => None,
+    }
 }
 
 struct Problem(StatusCode, String);

@@ -23,6 +23,9 @@ macro_rules! json {
 json! {
     struct Workloads {
         workloads: Vec<Workload>,
+        /// What is wrong with no one workload.
+        #[serde(default)]
+        warnings: Vec<String>,
     }
     struct Workload {
         #[serde(flatten)]

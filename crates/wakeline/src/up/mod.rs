@@ -2,6 +2,7 @@
 
 mod files;
 mod log;
+mod platform;
 
 use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
@@ -10,19 +11,22 @@ use std::time::Duration;
 
 use anyhow::Context;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use secrecy::SecretString;
+
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use wakeline_controller::{Controller, Intent, Parts};
 use wakeline_core::{
-    Definition, HostPattern, Kind, Name, Origin, Program, RolloutPolicy, Route, Scale, Trigger,
-    Workload, WorkloadId,
+    Definition, HostPattern, Kind, Name, Origin, Program, Route, Scale, Trigger, Workload,
+    WorkloadId,
 };
+use wakeline_docker::{DockerEngine, Endpoint};
 use wakeline_gateway::Gateway;
+use wakeline_io::Engine;
 use wakeline_process::ProcessEngine;
 use wakeline_sqlite::SqliteStore;
 
 use self::files::Files;
+use self::platform::Platform;
 use crate::admin::{self, wire};
 use crate::cli::{self, EngineName, Network};
 use crate::data_dir::{self, DataDir};
@@ -32,17 +36,21 @@ const DEFAULT_FILE: &str = "wakeline.yaml";
 const MOST_LISTED: usize = 20;
 
 enum Work {
-    Files { paths: Vec<PathBuf>, reading: cli::Reading },
+    Files { paths: Vec<PathBuf>, reading: cli::Reading, engine: EngineName, published_ports: bool },
     Command(Box<Workload>),
 }
 
 pub(crate) fn up(up: cli::Up, data_dir: Option<PathBuf>) -> anyhow::Result<()> {
-    let cli::Up { files: mut paths, engine: EngineName::Process, leave_running, reading, network } =
-        up;
+    let cli::Up { files: mut paths, engine, published_ports, leave_running, reading, network } = up;
     if paths.is_empty() && Path::new(DEFAULT_FILE).exists() {
         paths.push(DEFAULT_FILE.into());
     }
-    serve(Work::Files { paths, reading }, &DataDir::locate(data_dir)?, network, leave_running)
+    serve(
+        Work::Files { paths, reading, engine, published_ports },
+        &DataDir::locate(data_dir)?,
+        network,
+        leave_running,
+    )
 }
 
 pub(crate) fn run(run: cli::Run, data_dir: Option<PathBuf>) -> anyhow::Result<()> {
@@ -52,14 +60,11 @@ pub(crate) fn run(run: cli::Run, data_dir: Option<PathBuf>) -> anyhow::Result<()
         _ => Program::Command(command),
     };
     let run = wakeline_core::Run::new(program, std::env::current_dir()?);
+    let id = WorkloadId { namespace: Name::default_namespace(), name: "app".parse()? };
     let workload = Workload {
-        id: WorkloadId { namespace: Name::default_namespace(), name: "app".parse()? },
-        kind: Kind::Service,
         route: Some(Route::new(HostPattern::Any, &run)),
-        run: Arc::new(run),
-        scale: Scale { idle, max, ..Scale::default() },
         triggers: vec![Trigger::default_http()],
-        rollout: RolloutPolicy::for_max(max),
+        ..Workload::new(id, Kind::Service, run, Scale { idle, max, ..Scale::default() })
     };
     // Always a new folder, so that nothing stored is started, and nothing is left behind.
     let parent = data_dir.unwrap_or_else(std::env::temp_dir);
@@ -103,25 +108,54 @@ async fn operate(
     let (inherited_limit, most_connections) = raise_open_file_limit();
     let (listener, listen) = bind(network.listen, "--listen")?;
     let (admin_listener, admin_address) = bind(network.admin, "--admin")?;
-    let gateway = Gateway::new(network.trusted_proxies, most_connections);
+    let identity = data_dir.identity()?;
+    let gateway = Gateway::new(
+        network.trusted_proxies,
+        most_connections,
+        identity.secret,
+        traffic.handle().clone(),
+    );
     let store = SqliteStore::open(&data_dir.0.join("store.sqlite"))?;
-    let engine = ProcessEngine::open(&data_dir.0.join("instances"), inherited_limit)
-        .await
-        .context("cannot take back the instances")?;
+    let docker = match work {
+        Work::Files { engine: EngineName::Docker, published_ports: published_only, .. } => {
+            let endpoint = Endpoint::from_environment().map_err(anyhow::Error::msg)?;
+            Some(
+                DockerEngine::open(wakeline_docker::Settings {
+                    endpoint,
+                    owner: identity.public,
+                    published_only,
+                })
+                .await,
+            )
+        }
+        _ => None,
+    };
+    let engine: Arc<dyn Engine> = match docker.clone() {
+        Some(docker) => docker,
+        None => ProcessEngine::open(&data_dir.0.join("instances"), inherited_limit)
+            .await
+            .context("cannot take back the instances")?,
+    };
     let controller = Controller::load(Parts {
         engine,
         store: Arc::new(store),
         poller: Arc::new(wakeline_triggers::Hub::default()),
         gateway: Arc::clone(&gateway),
+        routes_by_key: docker.is_some(),
     })
     .await?;
 
-    let token = data_dir::given_token()?.map_or_else(random_token, Ok)?;
-    let api = admin::Api::new(Arc::clone(&controller), token.clone(), listen);
+    let token =
+        data_dir::given_token()?.map_or_else(|| data_dir::random_text().map(Into::into), Ok)?;
+    let (complaints, heard) = tokio::sync::watch::channel(Vec::new());
+    let on_docker = docker.clone().map(|engine| admin::Docker::new(engine, heard));
+    let api = admin::Api::new(Arc::clone(&controller), token.clone(), listen, on_docker);
     api.serve(admin_listener)?;
-    let watcher = match work {
-        Work::Files { paths, reading } => {
-            Some(tokio::spawn(Files::load(&controller, paths, reading).await?.watch()))
+    let (mut watchers, mut allow) = (Vec::new(), Vec::new());
+    match work {
+        Work::Files { paths, reading, .. } => {
+            allow.clone_from(&reading.allow);
+            watchers.push(tokio::spawn(Files::load(&controller, paths, reading).await?.watch()));
         }
         Work::Command(workload) => {
             controller
@@ -131,10 +165,15 @@ async fn operate(
                     Intent::default(),
                 )
                 .await?;
-            None
         }
-    };
-    controller.resume().await;
+    }
+    controller.resume(docker.is_some()).await;
+    controller.clear_strays().await;
+    if let Some(docker) = docker {
+        watchers.push(tokio::spawn(
+            Platform::load(&controller, &*docker, allow, complaints).await.watch(),
+        ));
+    }
     // Until now, requests have waited in the listener's queue.
     traffic.spawn(Arc::clone(&gateway).serve(listener));
     api.set_ready(true);
@@ -143,14 +182,14 @@ async fn operate(
 
     signals.next().await;
     api.set_ready(false);
-    watcher.inspect(tokio::task::JoinHandle::abort);
+    watchers.iter().for_each(tokio::task::JoinHandle::abort);
     tracing::info!("shutting down; signal again to stop waiting");
     tokio::select! {
         () = wind_down(&controller, leave_running) => {}
         () = signals.next() => {}
     }
     if !leave_running {
-        // Whatever is left is killed by its shim, after its stop timeout.
+        // Whatever is left is killed by its shim or by Docker, after its stop timeout.
         controller.signal_all().await;
     }
     Ok(())
@@ -207,12 +246,6 @@ fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<(TcpListener, SocketA
         .with_context(|| format!("cannot listen on {address} ({flag})"))?;
     let bound = listener.local_addr()?;
     Ok((listener, bound))
-}
-
-fn random_token() -> anyhow::Result<SecretString> {
-    let mut bytes = [0; 24];
-    getrandom::fill(&mut bytes).map_err(|error| anyhow::anyhow!("cannot make a token: {error}"))?;
-    Ok(bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>().into())
 }
 
 async fn announce(

@@ -41,7 +41,11 @@ pub(super) async fn status(
 ) -> anyhow::Result<()> {
     let all = match name {
         Some(name) => {
-            wire::Workloads { workloads: vec![client.find(name).await?.explain().await?.workload] }
+            let wire::Workloads { warnings, .. } = client.get("/v1/workloads").await?;
+            wire::Workloads {
+                workloads: vec![client.find(name).await?.explain().await?.workload],
+                warnings,
+            }
         }
         None => client.get("/v1/workloads").await?,
     };
@@ -60,13 +64,9 @@ pub(super) async fn status(
             w.reason
         ]
     });
-    Ok(say!(
-        "{}",
-        table(
-            ["NAME", "STATE", "READY", "REVISION", "HELD", "IN FLIGHT", "REQUESTS", "REASON"],
-            rows
-        )
-    )?)
+    let header = ["NAME", "STATE", "READY", "REVISION", "HELD", "IN FLIGHT", "REQUESTS", "REASON"];
+    say!("{}", table(header, rows))?;
+    Ok(all.warnings.iter().try_for_each(|warning| say!("warning: {warning}"))?)
 }
 
 pub(super) async fn explain(handle: &Handle, output: Output) -> anyhow::Result<()> {

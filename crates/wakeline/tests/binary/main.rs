@@ -4,13 +4,18 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod commands;
+mod conformance;
 mod faults;
 mod files;
 mod imported;
+mod needs;
 mod proxying;
+mod quiet;
 mod restarts;
 mod rollouts;
 mod scaling;
+#[cfg(target_os = "linux")]
+mod with_docker;
 mod with_prometheus;
 mod with_redis;
 

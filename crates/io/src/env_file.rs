@@ -7,7 +7,7 @@ use std::path::Path;
 const LIMIT: u64 = 1 << 20;
 
 /// An error names the place, and never quotes the line, which may hold a password.
-pub(crate) fn read(path: &Path) -> Result<Vec<(String, String)>, String> {
+pub fn read(path: &Path) -> Result<Vec<(String, String)>, String> {
     // Opening a named pipe would wait for ever.
     if path.metadata().is_ok_and(|file| !file.is_file()) {
         return Err(format!("{} is not a regular file", path.display()));

@@ -1,0 +1,90 @@
+//! Workloads that need others, or that wake with others.
+
+use std::collections::HashMap;
+
+use crate::{Label, Objection, Workload, WorkloadId};
+
+/// What a workload's neighbours are doing.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Ties {
+    /// One that needs it, and has instances or wants some.
+    pub needed_by: Option<WorkloadId>,
+    /// One of its groups, in which another member is awake on its own account.
+    pub awake_group: Option<Label>,
+    /// One that it needs, and that has no ready instance.
+    pub unmet: Option<(WorkloadId, Shortfall)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Shortfall {
+    Waking,
+    Undefined,
+    /// It cannot start, or is paused.
+    Failing,
+}
+
+/// A workload as its neighbours see it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Presence {
+    /// It has instances, or wants some.
+    pub is_up: bool,
+    pub is_ready: bool,
+    pub is_failing: bool,
+    /// Otherwise a group's members would keep each other awake.
+    pub is_awake_itself: bool,
+}
+
+impl Workload {
+    pub fn needed(&self) -> impl Iterator<Item = WorkloadId> {
+        self.needs
+            .iter()
+            .map(|name| WorkloadId { namespace: self.id.namespace.clone(), name: name.clone() })
+    }
+}
+
+/// Indexes into `workloads`, each after all that it needs. `Err` has those of one cycle, in its order.
+pub fn in_order_of_need(workloads: &[&Workload]) -> Result<Vec<usize>, Vec<usize>> {
+    let indexes: HashMap<_, _> =
+        workloads.iter().enumerate().map(|(index, it)| (&it.id, index)).collect();
+    let needs = |index: usize| workloads[index].needed().filter_map(|id| indexes.get(&id).copied());
+    let mut unmet: Vec<_> = (0..workloads.len()).map(|index| needs(index).count()).collect();
+    let mut dependents = vec![Vec::new(); workloads.len()];
+    (0..workloads.len())
+        .for_each(|index| needs(index).for_each(|need| dependents[need].push(index)));
+
+    let mut order: Vec<_> = (0..workloads.len()).filter(|index| unmet[*index] == 0).collect();
+    let mut done = 0;
+    while let Some(&next) = order.get(done) {
+        for &dependent in &dependents[next] {
+            unmet[dependent] -= 1;
+            order.extend((unmet[dependent] == 0).then_some(dependent));
+        }
+        done += 1;
+    }
+    // Whatever is left needs something that is left, so following that must come round.
+    let onward = |index: &usize| needs(*index).find(|need| unmet[*need] > 0);
+    let mut path = std::iter::successors(unmet.iter().position(|count| *count > 0), onward)
+        .skip(workloads.len());
+    match path.next() {
+        None => Ok(order),
+        Some(first) => {
+            Err([first].into_iter().chain(path.take_while(|index| *index != first)).collect())
+        }
+    }
+}
+
+impl Objection {
+    pub fn needs_cycle(workloads: &[&Workload], cycle: &[usize]) -> Self {
+        let names: Vec<_> = cycle
+            .iter()
+            .chain(cycle.first())
+            .take(20)
+            .map(|index| workloads[*index].id.to_string())
+            .collect();
+        Self::error(
+            "needs-cycle",
+            "needs",
+            format!("none of these could start first: {}", names.join(" needs ")),
+        )
+    }
+}

@@ -1,0 +1,120 @@
+//! The labelled containers, written as Compose files, so that they are read as `check` reads those.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use wakeline_io::{Documents, Source};
+
+use crate::DockerEngine;
+use crate::container::Container;
+use crate::world::{Link, World};
+
+/// Compose makes a project's containers one after another.
+const GATHER: Duration = Duration::from_millis(100);
+const PREFIXES: [&str; 3] = ["wakeline.", "sablier.", "traefik.http."];
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Home<'w> {
+    Project(&'w str),
+    Alone(&'w str),
+}
+
+impl Source for DockerEngine {
+    fn documents(&self) -> watch::Receiver<Option<Documents>> {
+        self.documents.subscribe()
+    }
+}
+
+impl DockerEngine {
+    pub(crate) async fn keep_documents(self: Arc<Self>) {
+        let mut changes = self.changed.subscribe();
+        while changes.changed().await.is_ok() {
+            tokio::time::sleep(GATHER).await;
+            self.publish_documents();
+        }
+    }
+
+    pub(crate) fn publish_documents(&self) {
+        let now = Some(self.world.lock())
+            .filter(|world| world.link == Link::Up)
+            .map(|world| documents(&world));
+        self.documents.send_if_modified(|before| {
+            now.is_some() && std::mem::replace(before, now.clone()) != now
+        });
+    }
+}
+
+fn documents(world: &World) -> Documents {
+    let mut homes: BTreeMap<_, BTreeMap<_, Vec<_>>> = BTreeMap::new();
+    for container in world.containers().filter(|it| it.is_labelled()) {
+        let alone = (Home::Alone(container.name()), container.name());
+        let (home, service) = container
+            .service()
+            .map_or(alone, |(project, service)| (Home::Project(project), service));
+        homes.entry(home).or_default().entry(service).or_default().push(container);
+    }
+    let plain = |name: &str| name.to_lowercase().replace(['_', '.'], "-");
+    let mut uses = BTreeMap::<_, usize>::new();
+    homes
+        .values()
+        .flat_map(BTreeMap::keys)
+        .for_each(|name| *uses.entry(plain(name)).or_default() += 1);
+
+    let document = |(home, services): (&Home<'_>, &BTreeMap<&str, Vec<&Container>>)| {
+        let unique: Vec<_> = services.keys().filter(|name| uses[&plain(name)] == 1).collect();
+        let mut live = json!({"unique": unique, "timezone": std::env::var("TZ").ok().filter(|zone| !zone.is_empty())});
+        let (origin, project) = match home {
+            Home::Project(project) => {
+                (format!("the labels of Compose project {project}"), *project)
+            }
+            Home::Alone(name) => {
+                live["standalone"] = true.into();
+                (format!("the labels of container {name}"), "default")
+            }
+        };
+        let lines: Vec<_> = services
+            .iter()
+            .map(|(name, containers)| format!("{}: {}", json!(name), service(containers)))
+            .collect();
+        let text = format!(
+            "{{\"name\": {}, \"x-wakeline\": {live}, \"services\": {{\n{}\n}}}}\n",
+            json!(project),
+            lines.join(",\n")
+        );
+        (origin.into(), text.replace('$', "$$"))
+    };
+    homes.iter().map(document).collect()
+}
+
+/// While Compose recreates a container there are two with one number, and the newer has the labels to go by.
+fn service(containers: &[&Container]) -> Value {
+    let Some(newest) = containers.iter().max_by_key(|it| (it.created, &it.id)) else {
+        return Value::Null;
+    };
+    let numbers: BTreeSet<_> = containers
+        .iter()
+        .map(|it| it.label("com.docker.compose.container-number").unwrap_or(&it.id))
+        .collect();
+    let labels = newest
+        .config
+        .labels
+        .iter()
+        .filter(|(key, _)| PREFIXES.iter().any(|prefix| key.starts_with(prefix)));
+    let needs = newest
+        .label("com.docker.compose.depends_on")
+        .unwrap_or_default()
+        .split_terminator(',')
+        .map(|need| {
+            let mut parts = need.split(':');
+            (parts.next().unwrap_or_default(), json!({"condition": parts.next()}))
+        });
+    json!({
+        "labels": labels.collect::<BTreeMap<_, _>>(),
+        "expose": newest.likely_ports(),
+        "scale": numbers.len(),
+        "depends_on": needs.collect::<BTreeMap<_, _>>(),
+    })
+}

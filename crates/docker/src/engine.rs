@@ -1,0 +1,413 @@
+//! The engine, and the orders that take one call.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::future::{join_all, try_join_all};
+use http::Method;
+use parking_lot::Mutex;
+use secrecy::SecretString;
+use serde_json::Value;
+use tokio::sync::{Notify, Semaphore, mpsc, watch};
+use tokio_util::sync::CancellationToken;
+use wakeline_core::{
+    Action, Definition, InstanceId, Objection, Run, Seen, Start, Usage, Workload, WorkloadId,
+};
+use wakeline_io::{Bell, Documents, Engine, EngineError, LogLine, Supplies, environment};
+
+use crate::api::{Endpoint, Error};
+use crate::container::{ContainerId, Status};
+use crate::group::{Life, Stage};
+use crate::world::{Link, World};
+use crate::{fitness, recipe};
+
+/// How long `up` waits for the daemon's first answer, before it goes on without.
+const FIRST_ANSWER: Duration = Duration::from_secs(10);
+/// On behalf of events. Beyond that, they wait in the stream.
+const MOST_INSPECTIONS: usize = 64;
+
+pub struct Settings {
+    pub endpoint: Endpoint,
+    /// Tells this Wakeline's containers from another's. Part of a DNS label.
+    pub owner: String,
+    /// Never use a container's own address.
+    pub published_only: bool,
+}
+
+pub struct DockerEngine {
+    me: Weak<Self>,
+    pub(crate) api: Endpoint,
+    pub(crate) owner: String,
+    pub(crate) world: Mutex<World>,
+    /// Sent after each change to `world`.
+    pub(crate) changed: watch::Sender<()>,
+    /// Asks for a listing.
+    pub(crate) in_doubt: Notify,
+    pub(crate) inspections: Arc<Semaphore>,
+    pub(crate) documents: watch::Sender<Option<Documents>>,
+    /// Docker would let two calls make two networks of one name.
+    pub(crate) making_network: tokio::sync::Mutex<()>,
+}
+
+impl DockerEngine {
+    /// Succeeds with no daemon too, and keeps trying.
+    pub async fn open(Settings { endpoint, owner, published_only }: Settings) -> Arc<Self> {
+        let is_contained =
+            ["/.dockerenv", "/run/.containerenv"].iter().any(|mark| Path::new(mark).exists());
+        let hostname =
+            std::fs::read_to_string("/proc/sys/kernel/hostname").ok().filter(|_| is_contained);
+        let mut world = World::default();
+        (world.hostname, world.published_only) =
+            (hostname.map(|name| name.trim().to_owned()), published_only);
+        let engine = Arc::new_cyclic(|me| Self {
+            me: Weak::clone(me),
+            api: endpoint,
+            owner,
+            world: world.into(),
+            changed: watch::Sender::new(()),
+            in_doubt: Notify::new(),
+            inspections: Semaphore::new(MOST_INSPECTIONS).into(),
+            documents: watch::Sender::new(None),
+            making_network: tokio::sync::Mutex::default(),
+        });
+        tokio::spawn(Arc::clone(&engine).follow());
+        tokio::spawn(Arc::clone(&engine).keep_documents());
+        let mut changes = engine.changed.subscribe();
+        let is_settled = |_: &()| {
+            engine.documents.borrow().is_some() || matches!(engine.world.lock().link, Link::Down(_))
+        };
+        let _ = tokio::time::timeout(FIRST_ANSWER, changes.wait_for(is_settled)).await;
+        engine
+    }
+
+    /// Why the daemon is not being followed.
+    pub fn outage(&self) -> Option<Arc<str>> {
+        match &self.world.lock().link {
+            Link::Up => None,
+            Link::Untried => Some(format!("Docker at {} has not answered yet", self.api).into()),
+            Link::Down(cause) => Some(Arc::clone(cause)),
+        }
+    }
+
+    fn shared(&self) -> Arc<Self> {
+        self.me.upgrade().expect("a method is running, so the engine is alive")
+    }
+
+    /// Gives one of the daemon's verbs to a container, and looks at the effect.
+    pub(crate) async fn tell(&self, container: &ContainerId, verb: &str) -> Result<(), Error> {
+        let told = self.api.post(format!("/containers/{container}/{verb}")).done().await;
+        let looked = self.refresh(container).await;
+        told.and(looked)
+    }
+
+    /// The container of an instance that is up, if it has this status.
+    fn container_if(
+        &self,
+        workload: &WorkloadId,
+        id: InstanceId,
+        status: Status,
+    ) -> Option<ContainerId> {
+        let mut world = self.world.lock();
+        let container = world
+            .life(workload, id)
+            .filter(|life| matches!(life.stage, Stage::Up))?
+            .container
+            .clone()?;
+        (world.container(&container)?.state.status == status).then_some(container)
+    }
+
+    async fn start(
+        &self,
+        workload: &WorkloadId,
+        start: Start,
+        supplies: Supplies,
+    ) -> Result<(), Error> {
+        if let Some(container) = self.container_if(workload, start.id, Status::Paused) {
+            return self.tell(&container, "unpause").await;
+        }
+        let mut world = self.world.lock();
+        let Some(group) =
+            world.groups.get_mut(workload).filter(|group| !group.lives.contains_key(&start.id))
+        else {
+            return Ok(());
+        };
+        let Some(workload) = group.definition().map(|it| Arc::clone(&it.workload)) else {
+            return Ok(());
+        };
+        let stop = group
+            .lives
+            .entry(start.id)
+            .or_insert(Life::new(start.revision, start.trigger.clone()))
+            .stop
+            .clone();
+        group.ring();
+        tokio::spawn(self.shared().launch(workload, start, supplies, stop));
+        Ok(())
+    }
+
+    /// A launch that is under way sees the token, and does the rest itself.
+    async fn order_stop(&self, workload: &WorkloadId, id: InstanceId) {
+        let is_up = self
+            .world
+            .lock()
+            .life(workload, id)
+            .filter(|life| !life.has_ended() && !life.stop.is_cancelled())
+            .is_some_and(|life| {
+                life.stop.cancel();
+                matches!(life.stage, Stage::Up)
+            });
+        if is_up {
+            let (engine, workload) = (self.shared(), workload.clone());
+            // The daemon answers only when it is over. This gets the order out, should Wakeline exit next.
+            let stopping = tokio::spawn(async move { engine.stop(&workload, id).await });
+            let _ = tokio::time::timeout(Duration::from_millis(5), stopping).await;
+        }
+    }
+
+    pub(crate) async fn stop(&self, workload: &WorkloadId, id: InstanceId) {
+        let Some((container, is_paused, timeout)) = self.stop_order(workload, id) else { return };
+        if is_paused {
+            let _ = self.tell(&container, "unpause").await;
+        }
+        let path = format!("/containers/{container}/stop?t={}", recipe::whole_seconds(timeout));
+        let stopped = self.api.post(path).allowing(timeout).done().await;
+        let _ = self.refresh(&container).await;
+        if let Some(error) = stopped.err().filter(|error| !error.is_not_found()) {
+            tracing::warn!("{workload} cannot stop instance {id}: {error}");
+            // It shows as live again, so the order will be repeated.
+            if let Some(life) = self.world.lock().life(workload, id) {
+                life.stop = CancellationToken::new();
+            }
+        }
+    }
+
+    /// A container's own grace period is never cut short.
+    fn stop_order(
+        &self,
+        workload: &WorkloadId,
+        id: InstanceId,
+    ) -> Option<(ContainerId, bool, Duration)> {
+        let world = self.world.lock();
+        let group = world.groups.get(workload)?;
+        group.ring();
+        let container = world.container(
+            group.lives.get(&id).filter(|life| !life.has_ended())?.container.as_ref()?,
+        )?;
+        let own = container
+            .config
+            .stop_timeout
+            .and_then(|seconds| u32::try_from(seconds).ok())
+            .map(|it| Duration::from_secs(it.into()));
+        let ours = group
+            .definition()
+            .filter(|_| container.tag.is_none())
+            .map(|it| it.workload.run.stop_timeout);
+        Some((
+            container.id.clone(),
+            container.state.status == Status::Paused,
+            own.max(ours).unwrap_or_default(),
+        ))
+    }
+
+    /// A container of our own goes with the last instance that was in it.
+    fn discard(&self, workload: &WorkloadId, id: InstanceId) -> Option<()> {
+        let mut world = self.world.lock();
+        let lives = &mut world.groups.get_mut(workload)?.lives;
+        let container = lives.extract_if(id..=id, |_, life| life.has_ended()).next()?.1.container?;
+        (!lives.values().any(|life| life.is_in(&container))).then_some(())?;
+        world.container(&container)?.tag.as_ref()?;
+        world.groups.get_mut(workload)?.doomed.insert(container.clone());
+        let (engine, workload) = (self.shared(), workload.clone());
+        tokio::spawn(async move {
+            if let Err(error) = engine.delete(&container).await {
+                tracing::warn!("{workload} cannot remove a container: {error}");
+            }
+            engine
+                .world
+                .lock()
+                .groups
+                .get_mut(&workload)
+                .map(|group| group.doomed.remove(&container))
+        });
+        Some(())
+    }
+
+    async fn delete(&self, container: &ContainerId) -> Result<(), Error> {
+        match self
+            .api
+            .call(Method::DELETE, format!("/containers/{container}?force=true&v=true"))
+            .done()
+            .await
+        {
+            Err(error) if !error.is_not_found() => Err(error),
+            _ => self.refresh(container).await,
+        }
+    }
+
+    async fn usage(
+        &self,
+        id: InstanceId,
+        container: ContainerId,
+    ) -> Result<Option<(InstanceId, Usage)>, Error> {
+        let stats: Value = match self
+            .api
+            .get(format!("/containers/{container}/stats?stream=false&one-shot=true"))
+            .read()
+            .await
+        {
+            // It has ended meanwhile.
+            Err(Error::Refused(status, _)) if [404, 409].contains(&status.as_u16()) => {
+                return Ok(None);
+            }
+            answer => answer?,
+        };
+        let memory = &stats["memory_stats"];
+        // As `docker stats` has it, without the cache that the kernel would give up first.
+        let cache = ["total_inactive_file", "inactive_file"]
+            .iter()
+            .find_map(|key| memory["stats"][key].as_u64());
+        let memory_bytes = memory["usage"].as_u64().unwrap_or(0).saturating_sub(cache.unwrap_or(0));
+        let cpu =
+            stats["cpu_stats"]["cpu_usage"]["total_usage"].as_u64().filter(|nanos| *nanos > 0);
+        Ok(cpu.map(|nanos| (id, Usage { cpu: Duration::from_nanos(nanos), memory_bytes })))
+    }
+}
+
+#[async_trait]
+impl Engine for DockerEngine {
+    fn accepts(&self, workload: &Workload) -> Vec<Objection> {
+        fitness::objections(&self.world.lock(), workload)
+    }
+
+    fn workloads(&self) -> Vec<WorkloadId> {
+        let world = self.world.lock();
+        let own = world
+            .groups
+            .iter()
+            .filter(|(_, group)| group.adoptee().is_none() && !group.lives.is_empty());
+        own.map(|(id, _)| id.clone()).collect()
+    }
+
+    fn watch(&self, definition: &Definition, bell: Bell) {
+        let (mut world, id) = (self.world.lock(), &definition.workload.id);
+        world.groups.entry(id.clone()).or_default().watcher = Some((definition.clone(), bell));
+        world.reconcile(id);
+    }
+
+    fn seen(&self, workload: &WorkloadId) -> Option<Seen> {
+        self.world.lock().seen(workload)
+    }
+
+    fn remarks(&self, workload: &WorkloadId) -> Vec<Arc<str>> {
+        self.outage()
+            .map_or_else(|| fitness::remarks(&self.world.lock(), workload), |cause| vec![cause])
+    }
+
+    fn direct_url(&self, workload: &Workload) -> Option<String> {
+        let world = self.world.lock();
+        let (host, port) = match workload.run.adopt {
+            None => (recipe::alias(&workload.id, &self.owner), None),
+            Some(_) => world
+                .members(&workload.id)
+                .next()
+                .map(|it| (it.name().to_owned(), crate::world::port(it, workload)))?,
+        };
+        let running = || {
+            world
+                .members(&workload.id)
+                .filter(|it| it.is_up())
+                .find_map(|it| crate::world::port(it, workload))
+        };
+        let port = port
+            .or(workload.run.port.map(u16::from))
+            .or_else(running)
+            .unwrap_or(recipe::USUAL_PORT);
+        Some(format!("http://{host}:{port}"))
+    }
+
+    async fn act(
+        &self,
+        workload: &WorkloadId,
+        action: Action,
+        supplies: Supplies,
+    ) -> Result<(), EngineError> {
+        match action {
+            Action::Start(start) => self.start(workload, start, supplies).await?,
+            Action::Freeze(id) => {
+                if let Some(container) = self.container_if(workload, id, Status::Running) {
+                    self.tell(&container, "pause").await?;
+                }
+            }
+            Action::Stop(id) => self.order_stop(workload, id).await,
+            Action::Discard(id) => _ = self.discard(workload, id),
+        }
+        Ok(())
+    }
+
+    async fn remove(&self, workload: &WorkloadId) -> Result<(), EngineError> {
+        let (members, is_from_labels): (Vec<_>, _) = {
+            let mut world = self.world.lock();
+            let members = world
+                .members(workload)
+                .map(|it| (it.id.clone(), it.tag.is_some(), it.state.status))
+                .collect();
+            (members, world.groups.remove(workload).is_some_and(|group| group.is_from_labels()))
+        };
+        let each = members.iter().map(async |(container, is_own, status)| match status {
+            _ if *is_own => self.delete(container).await,
+            // Its labels have gone, so whoever recreated it has left it as they want it.
+            _ if is_from_labels => Ok(()),
+            Status::Paused => self.tell(container, "unpause").await,
+            Status::Down => self.tell(container, "start").await,
+            _ => Ok(()),
+        });
+        let outcome = join_all(each).await.into_iter().collect::<Result<(), _>>();
+        // The events of the removals may have put it back.
+        self.world.lock().groups.remove(workload);
+        Ok(outcome?)
+    }
+
+    async fn measure(
+        &self,
+        workload: &WorkloadId,
+    ) -> Result<BTreeMap<InstanceId, Usage>, EngineError> {
+        let ids: Vec<_> = self
+            .world
+            .lock()
+            .groups
+            .get(workload)
+            .iter()
+            .flat_map(|group| group.lives.keys().copied())
+            .collect();
+        let each = ids.into_iter().filter_map(|id| {
+            Some(self.usage(id, self.container_if(workload, id, Status::Running)?))
+        });
+        Ok(try_join_all(each).await?.into_iter().flatten().collect())
+    }
+
+    async fn variable(&self, run: &Run, name: &str) -> Result<Option<SecretString>, EngineError> {
+        let adopted = run.adopt.as_ref().and_then(|adoptee| {
+            Some(self.world.lock().containers().find(|it| it.is(adoptee))?.id.clone())
+        });
+        let Some(container) = adopted else {
+            return Ok(environment::written(run)
+                .map_err(EngineError)?
+                .remove(name)
+                .map(Into::into));
+        };
+        let described: Value = self.api.get(format!("/containers/{container}/json")).read().await?;
+        let mut pairs = described["Config"]["Env"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|it| it.as_str()?.split_once('='));
+        Ok(pairs.rfind(|(key, _)| *key == name).map(|(_, value)| value.into()))
+    }
+
+    fn logs(&self, workload: &WorkloadId, follow: bool) -> mpsc::Receiver<LogLine> {
+        self.shared().read_logs(workload.clone(), follow)
+    }
+}

@@ -1,0 +1,257 @@
+//! From the order to start until the container runs. Each launch is a task, since a pull may take minutes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use http::{Method, StatusCode};
+use serde::Deserialize;
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+use wakeline_core::{Adoptee, Exit, Kind, Start, Workload};
+use wakeline_io::{EngineError, Supplies};
+
+use crate::DockerEngine;
+use crate::api::{Error, escaped};
+use crate::container::{Config, Container, ContainerId, Status, or_default};
+use crate::group::{Life, Stage};
+use crate::recipe::{NETWORK, Recipe};
+use crate::world::World;
+
+/// A container that someone else has stopped is left alone for this long. Compose stops one just before
+/// it removes it, and fails if it is running again.
+const LEFT_ALONE: Duration = Duration::from_secs(2);
+/// How long a launch waits for an adopted container to come free.
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+const RETRY_AFTER: Duration = Duration::from_millis(250);
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+
+struct Launch {
+    engine: Arc<DockerEngine>,
+    workload: Arc<Workload>,
+    start: Start,
+    stop: CancellationToken,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+struct Described {
+    id: ContainerId,
+    #[serde(deserialize_with = "or_default")]
+    config: Config,
+}
+
+impl DockerEngine {
+    pub(crate) async fn launch(
+        self: Arc<Self>,
+        workload: Arc<Workload>,
+        start: Start,
+        supplies: Supplies,
+        stop: CancellationToken,
+    ) {
+        let launch = Launch { engine: self, workload, start, stop };
+        let outcome = launch.despite_outages(&supplies).await;
+        let Launch { engine, workload, start, .. } = launch;
+        let must_stop = {
+            let mut world = engine.world.lock();
+            let started = outcome
+                .map(|container| world.container(&container).and_then(|it| it.state.started_at));
+            let Some(life) = world.life(&workload.id, start.id) else { return };
+            match started {
+                Ok(started) => (life.stage, life.started) = (Stage::Up, started),
+                Err(cause) => life.end(Exit::NotLaunched(cause.0.into()), None),
+            }
+            let must_stop = life.stop.is_cancelled();
+            world.reconcile(&workload.id);
+            must_stop
+        };
+        if must_stop {
+            engine.stop(&workload.id, start.id).await;
+        }
+    }
+
+    /// Makes the network that our own containers share, and joins it if we are in a container.
+    async fn provide_network(&self) -> Result<(), Error> {
+        let _alone = self.making_network.lock().await;
+        match self.api.get(format!("/networks/{NETWORK}")).done().await {
+            Err(error) if error.is_not_found() => {
+                match self
+                    .api
+                    .post("/networks/create")
+                    .json(&json!({"Name": NETWORK, "CheckDuplicate": true}))
+                    .done()
+                    .await
+                {
+                    Ok(()) | Err(Error::Refused(StatusCode::CONFLICT, _)) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+            looked => looked?,
+        }
+        let outside = self
+            .world
+            .lock()
+            .own_container()
+            .filter(|own| own.networks().all(|it| it != NETWORK))
+            .map(|own| own.id.clone());
+        let Some(own) = outside else { return Ok(()) };
+        self.api
+            .post(format!("/networks/{NETWORK}/connect"))
+            .json(&json!({"Container": own}))
+            .done()
+            .await?;
+        self.refresh(&own).await
+    }
+
+    /// After Wakeline's own container has been recreated, it is no longer on that network.
+    pub(crate) async fn rejoin_network(&self) -> Result<(), Error> {
+        let has_own = self.world.lock().containers().any(|it| it.tag.is_some());
+        if has_own { self.provide_network().await } else { Ok(()) }
+    }
+}
+
+impl Launch {
+    /// A restart of the daemon is no fault of the revision's, so it must not count as a failed start.
+    async fn despite_outages(&self, supplies: &Supplies) -> Result<ContainerId, EngineError> {
+        let mut prepared = None;
+        loop {
+            let outcome = self.attempt(supplies, &mut prepared).await;
+            if outcome.is_ok()
+                || !matches!(
+                    self.engine.api.get("/_ping").done().await,
+                    Err(Error::Unreachable(..))
+                )
+            {
+                return outcome;
+            }
+            self.unless_stopped(tokio::time::sleep(RETRY_AFTER).map(Ok)).await?;
+        }
+    }
+
+    async fn attempt(
+        &self,
+        supplies: &Supplies,
+        prepared: &mut Option<ContainerId>,
+    ) -> Result<ContainerId, EngineError> {
+        let container = match (prepared.take(), &self.workload.run.adopt, &self.start.run.image) {
+            (Some(container), ..) => container,
+            (_, Some(adoptee), _) => self.unless_stopped(self.adopted(adoptee)).await?,
+            (_, None, Some(image)) => self.own(image, supplies).await?,
+            (_, None, None) => return Err(EngineError("there is no image to run".into())),
+        };
+        self.unless_stopped(async { Ok(()) }).await?;
+        self.engine.tell(prepared.insert(container.clone()), "start").await?;
+        Ok(container)
+    }
+
+    async fn unless_stopped<T>(
+        &self,
+        step: impl Future<Output = Result<T, EngineError>>,
+    ) -> Result<T, EngineError> {
+        tokio::select! {
+            biased;
+            () = self.stop.cancelled() => Err(EngineError("it was no longer wanted".into())),
+            outcome = step => outcome,
+        }
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Life)) {
+        let mut world = self.engine.world.lock();
+        world.life(&self.workload.id, self.start.id).map(change);
+        world.groups.get(&self.workload.id).inspect(|group| group.ring());
+    }
+
+    /// Takes the newest stopped container that `fits`, and that no other launch has taken.
+    fn claim(&self, fits: impl Fn(&World, &Container) -> bool) -> Option<ContainerId> {
+        let (mut world, id) = (self.engine.world.lock(), &self.workload.id);
+        let group = world.groups.get(id)?;
+        let free = world.members(id).filter(|it| {
+            it.state.status == Status::Down && !group.is_using(&it.id) && fits(&world, it)
+        });
+        let container = free.max_by_key(|it| it.created)?.id.clone();
+        world.life(id, self.start.id)?.container = Some(container.clone());
+        Some(container)
+    }
+
+    async fn adopted(&self, adoptee: &Adoptee) -> Result<ContainerId, EngineError> {
+        let is_left = |world: &World, it: &Container| {
+            let stopped_for = it.state.finished_at.map(|at| wakeline_io::clock::wall().since(at));
+            // The second bound holds even if the daemon's calendar is ahead of ours.
+            let is_recent = |since: &std::time::Instant| {
+                stopped_for < Some(LEFT_ALONE)
+                    && since.elapsed() < LONGEST_WAIT + self.start.run.stop_timeout
+            };
+            !world.signalled.get(&it.id).is_some_and(is_recent)
+        };
+        for _ in 0..LONGEST_WAIT.as_millis() / LOOK_EVERY.as_millis() {
+            if let Some(container) = self.claim(is_left) {
+                self.engine.world.lock().signalled.remove(&container);
+                return Ok(container);
+            }
+            if self.engine.world.lock().members(&self.workload.id).next().is_none() {
+                return Err(EngineError(format!("there is no {adoptee} to adopt")));
+            }
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
+        Err(EngineError(format!("{adoptee} has no further container to start")))
+    }
+
+    /// One that was put to sleep is used again. After a failure, and for a job, it is a new one.
+    async fn own(&self, image: &str, supplies: &Supplies) -> Result<ContainerId, EngineError> {
+        let recipe = Recipe {
+            owner: &self.engine.owner,
+            workload: &self.workload,
+            start: &self.start,
+            supplies,
+        };
+        let digest = recipe.digest()?;
+        let is_asleep = |world: &World, it: &Container| {
+            let last = world
+                .groups
+                .get(&self.workload.id)
+                .and_then(|group| group.lives.values().rfind(|life| life.is_in(&it.id)));
+            let slept = |life: &Life| {
+                life.started.is_some()
+                    && matches!(&life.stage, Stage::Ended(ending) if ending.stopped)
+            };
+            it.tag.as_ref().is_some_and(|tag| tag.recipe == digest && tag.kind == Kind::Service)
+                && last.is_some_and(slept)
+        };
+        if let Some(container) = self.claim(is_asleep) {
+            return Ok(container);
+        }
+
+        let config = self.unless_stopped(self.image(image)).await?;
+        self.engine.provide_network().await?;
+        let api = &self.engine.api;
+        let create = api
+            .post(format!("/containers/create?name={}", recipe.name()))
+            .json(&recipe.body(image, &config, digest)?);
+        let Described { id, .. } = create.read().await?;
+        self.update(|life| life.container = Some(id.clone()));
+        if let Some(archive) = recipe.secret_files()? {
+            api.call(Method::PUT, format!("/containers/{id}/archive?path=/"))
+                .body("application/x-tar", archive)
+                .done()
+                .await?;
+        }
+        Ok(id)
+    }
+
+    async fn image(&self, image: &str) -> Result<Config, EngineError> {
+        let path = format!("/images/{}/json", escaped(image).replace("%2F", "/"));
+        let describe = || self.engine.api.get(&path).read::<Described>();
+        match describe().await {
+            Err(error) if error.is_not_found() => {
+                let report = |words: String| {
+                    self.update(|life| life.stage = Stage::Launching(Some(words.into())))
+                };
+                let pulled = crate::pull::pull(&self.engine.api, image, report).await;
+                pulled.map_err(|cause| EngineError(format!("cannot pull {image}: {cause}")))?;
+                self.update(|life| life.stage = Stage::Launching(None));
+                Ok(describe().await?.config)
+            }
+            described => Ok(described?.config),
+        }
+    }
+}

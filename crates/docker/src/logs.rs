@@ -1,0 +1,138 @@
+//! A workload's output, from the logs that the daemon keeps.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::sync::mpsc;
+use wakeline_core::{InstanceId, Time, WorkloadId};
+use wakeline_io::LogLine;
+
+use crate::DockerEngine;
+use crate::container::ContainerId;
+
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
+/// For each container, at each look.
+const MOST_LINES: usize = 5000;
+const QUEUE: usize = 256;
+
+struct Log {
+    container: ContainerId,
+    is_terminal: bool,
+    /// Oldest first, each with its start.
+    lives: Vec<(InstanceId, Time)>,
+    /// When it last stopped, unless it is up.
+    ended: Option<Time>,
+}
+
+#[derive(Default)]
+struct Cursor {
+    last_line: Option<Timestamp>,
+    read_to_end: Option<Time>,
+}
+
+impl DockerEngine {
+    pub(crate) fn read_logs(
+        self: Arc<Self>,
+        workload: WorkloadId,
+        follow: bool,
+    ) -> mpsc::Receiver<LogLine> {
+        let (sender, receiver) = mpsc::channel(QUEUE);
+        tokio::spawn(async move {
+            let mut cursors: HashMap<ContainerId, Cursor> = HashMap::new();
+            while !sender.is_closed() {
+                let (logs, mut lines) = (self.logs_of(&workload), Vec::new());
+                cursors.retain(|id, _| logs.iter().any(|log| log.container == *id));
+                for log in &logs {
+                    lines.extend(
+                        self.read_log(log, cursors.entry(log.container.clone()).or_default()).await,
+                    );
+                }
+                lines.sort_by_key(|line| line.at);
+                for line in lines {
+                    let _ = sender.send(line).await;
+                }
+                if !follow {
+                    return;
+                }
+                tokio::time::sleep(FOLLOW_INTERVAL).await;
+            }
+        });
+        receiver
+    }
+
+    fn logs_of(&self, workload: &WorkloadId) -> Vec<Log> {
+        let world = self.world.lock();
+        let logs = world.members(workload).map(|container| {
+            let lives = world
+                .groups
+                .get(workload)
+                .into_iter()
+                .flat_map(|group| &group.lives)
+                .filter(|(_, life)| life.is_in(&container.id));
+            Log {
+                container: container.id.clone(),
+                is_terminal: container.config.tty,
+                lives: lives.filter_map(|(id, life)| Some((*id, life.started?))).collect(),
+                ended: container.state.finished_at.filter(|_| !container.is_up()),
+            }
+        });
+        logs.collect()
+    }
+
+    async fn read_log(&self, log: &Log, cursor: &mut Cursor) -> Vec<LogLine> {
+        if log.ended.is_some() && cursor.read_to_end == log.ended {
+            return Vec::new();
+        }
+        let since = cursor.last_line.map_or("0".to_owned(), |it| {
+            format!("{}.{:09}", it.as_second(), it.subsec_nanosecond())
+        });
+        let path = format!(
+            "/containers/{}/logs?stdout=true&stderr=true&timestamps=true&tail={MOST_LINES}&since={since}",
+            log.container
+        );
+        let Ok(bytes) = self.api.get(path).bytes().await else { return Vec::new() };
+        let records = if log.is_terminal {
+            bytes.split(|byte| *byte == b'\n').collect()
+        } else {
+            frames(&bytes)
+        };
+        let stamped = |record| {
+            let record = String::from_utf8_lossy(record);
+            let (stamp, text) = record.split_once(' ')?;
+            Some((stamp.parse::<Timestamp>().ok()?, text.trim_end_matches(['\r', '\n']).to_owned()))
+        };
+        let new: Vec<_> = records
+            .into_iter()
+            .filter_map(stamped)
+            .filter(|(stamp, _)| Some(*stamp) > cursor.last_line)
+            .collect();
+        *cursor = Cursor {
+            last_line: new.iter().map(|(stamp, _)| *stamp).max().or(cursor.last_line),
+            read_to_end: log.ended,
+        };
+        let line = |(stamp, text): (Timestamp, String)| {
+            let at = Time::from_micros(stamp.as_microsecond());
+            // The daemon notes a start a little after the first line may have been written.
+            let life = log
+                .lives
+                .iter()
+                .rfind(|(_, started)| *started <= at + Duration::from_millis(100))
+                .or(log.lives.first());
+            LogLine { at, instance: life.map(|(id, _)| *id).unwrap_or_default(), text }
+        };
+        new.into_iter().map(line).collect()
+    }
+}
+
+/// Each has a head of eight bytes, of which the last four are its length.
+fn frames(mut rest: &[u8]) -> Vec<&[u8]> {
+    let next = || {
+        let ([_, _, _, _, length @ ..], after) = rest.split_first_chunk::<8>()?;
+        let frame;
+        (frame, rest) = after.split_at_checked(u32::from_be_bytes(*length) as usize)?;
+        Some(frame)
+    };
+    std::iter::from_fn(next).collect()
+}

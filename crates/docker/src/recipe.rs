@@ -1,0 +1,148 @@
+//! What a container of Wakeline's own is made from.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
+
+use secrecy::ExposeSecret;
+use serde_json::{Value, json};
+use wakeline_core::{Program, Start, Workload, WorkloadId};
+use wakeline_io::environment::{self, with_port};
+use wakeline_io::{EngineError, Supplies};
+
+use crate::container::{Config, TAG, Tag};
+use crate::world::listens;
+
+pub(crate) const NETWORK: &str = "wakeline";
+/// Where neither the workload nor its image names one.
+pub(crate) const USUAL_PORT: u16 = 8080;
+const SECRETS: &str = "/run/secrets";
+
+pub(crate) struct Recipe<'a> {
+    pub(crate) owner: &'a str,
+    pub(crate) workload: &'a Workload,
+    pub(crate) start: &'a Start,
+    pub(crate) supplies: &'a Supplies,
+}
+
+/// The name that all instances of a workload have on the network.
+pub(crate) fn alias(id: &WorkloadId, owner: &str) -> String {
+    format!("{}.{}.wakeline-{owner}", id.name, id.namespace)
+}
+
+pub(crate) fn whole_seconds(duration: Duration) -> u128 {
+    duration.as_millis().div_ceil(1000)
+}
+
+impl Recipe<'_> {
+    pub(crate) fn name(&self) -> String {
+        let WorkloadId { namespace, name } = &self.workload.id;
+        format!("wakeline-{namespace}-{name}-{}", self.start.id)
+    }
+
+    /// Changes with the revision, and with what a start reads afresh: secrets and `envFile`.
+    pub(crate) fn digest(&self) -> Result<u64, EngineError> {
+        let mut hasher = DefaultHasher::new();
+        (
+            self.owner,
+            self.start.revision.0,
+            json!(self.start.run).to_string(),
+            listens(self.workload),
+        )
+            .hash(&mut hasher);
+        environment::variables(self.start, self.supplies, 0)
+            .map_err(EngineError)?
+            .hash(&mut hasher);
+        self.supplies.secrets.values().for_each(|value| value.expose_secret().hash(&mut hasher));
+        Ok(hasher.finish())
+    }
+
+    fn port(&self, image: &Config) -> Result<u16, EngineError> {
+        match (self.start.run.port, &Vec::from_iter(image.exposed())[..]) {
+            (Some(port), _) => Ok(port.get()),
+            (None, [only]) => Ok(*only),
+            (None, several @ [_, ..]) if listens(self.workload) => Err(EngineError(format!(
+                "its image exposes the ports {several:?}; choose one with run.port"
+            ))),
+            (None, _) => Ok(USUAL_PORT),
+        }
+    }
+
+    pub(crate) fn body(
+        &self,
+        image: &str,
+        config: &Config,
+        digest: u64,
+    ) -> Result<Value, EngineError> {
+        let (Start { id, revision, run, trigger }, port) = (self.start, self.port(config)?);
+        let mut variables =
+            environment::variables(self.start, self.supplies, port).map_err(EngineError)?;
+        variables.extend(
+            (!run.secrets.is_empty()).then(|| ("WAKELINE_SECRETS_DIR".into(), SECRETS.into())),
+        );
+        let pair = |(name, value)| match String::from_utf8(value) {
+            Ok(value) => Ok(format!("{name}={value}")),
+            Err(_) => Err(EngineError(format!(
+                "the value of {name} is not text, as Docker needs it to be"
+            ))),
+        };
+        let filled =
+            |words: &[String]| words.iter().map(|word| with_port(word, port)).collect::<Vec<_>>();
+        let entrypoint = run.program.as_ref().map(|program| match program {
+            Program::Command(words) => filled(words),
+            Program::Shell(line) => vec!["sh".into(), "-c".into(), line.clone()],
+        });
+        let tag = Tag {
+            owner: self.owner.to_owned(),
+            workload: self.workload.id.clone(),
+            kind: self.workload.kind,
+            id: *id,
+            revision: *revision,
+            trigger: trigger.clone(),
+            port,
+            recipe: digest,
+        };
+        let ports = |value: Value| {
+            BTreeMap::from_iter(listens(self.workload).then(|| (format!("{port}/tcp"), value)))
+        };
+        Ok(json!({
+            "Image": image,
+            "Entrypoint": entrypoint,
+            "Cmd": Some(filled(&run.args)).filter(|args| !args.is_empty()),
+            "Env": variables.into_iter().map(pair).collect::<Result<Vec<_>, _>>()?,
+            "Labels": {TAG: json!(tag).to_string(), "io.wakeline.workload": self.workload.id.to_string()},
+            "StopTimeout": whole_seconds(run.stop_timeout),
+            "ExposedPorts": ports(json!({})),
+            "HostConfig": {
+                // As process 1, a program without a handler would ignore the stop signal. An image's
+                // own entry point may be an init, and insist on that place.
+                "Init": entrypoint.is_some() || config.entrypoint.as_array().is_none_or(Vec::is_empty),
+                "NetworkMode": NETWORK,
+                "PortBindings": ports(json!([{"HostIp": "127.0.0.1", "HostPort": ""}])),
+                "NanoCpus": run.millicores.map_or(0, |millis| u64::from(millis.get()) * 1_000_000),
+                "Memory": run.memory_bytes.map_or(0, u64::from),
+                "MemorySwap": run.memory_bytes.map_or(0, u64::from),
+            },
+            "NetworkingConfig": {"EndpointsConfig": {NETWORK: {"Aliases": [alias(&self.workload.id, self.owner)]}}},
+        }))
+    }
+
+    /// An archive to unpack in the container, since a folder of ours may not be one that the daemon has.
+    pub(crate) fn secret_files(&self) -> Result<Option<Vec<u8>>, EngineError> {
+        let (names, mut archive) = (&self.start.run.secrets, tar::Builder::new(Vec::new()));
+        let packed =
+            self.supplies.secrets.iter().filter(|(name, _)| names.contains(name)).try_for_each(
+                |(name, value)| {
+                    let (mut header, value) = (tar::Header::new_gnu(), value.expose_secret());
+                    header.set_size(value.len() as u64);
+                    // The image may run as any user.
+                    header.set_mode(0o444);
+                    archive.append_data(&mut header, format!("{}/{name}", &SECRETS[1..]), value)
+                },
+            );
+        let archive = packed
+            .and_then(|()| archive.into_inner())
+            .map_err(|error| EngineError(format!("cannot pack the secrets: {error}")))?;
+        Ok((!names.is_empty()).then_some(archive))
+    }
+}

@@ -1,0 +1,52 @@
+//! Ways to one workload that do not depend on its hosts.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::ops::Range;
+use std::sync::Arc;
+
+use http::HeaderName;
+use wakeline_core::{HostPattern, WorkloadId};
+
+use crate::{Gateway, Lane, bind};
+
+/// From a proxy that has chosen the workload already. Its value is a [`Gateway::key`].
+pub const ROUTE_HEADER: HeaderName = HeaderName::from_static("wakeline-route");
+/// Above the instances' ports, and below those that Linux hands out.
+const SIDE_DOORS: Range<u16> = 30_000..32_700;
+
+impl Gateway {
+    /// A host name that a stranger cannot guess, and so cannot use to get past a proxy's rules.
+    pub fn key(&self, id: &WorkloadId) -> String {
+        format!("{}.{}.{}", id.name, id.namespace, self.secret)
+    }
+
+    pub fn route_by_key(&self, id: &WorkloadId, lane: &Arc<Lane>) {
+        self.router.insert(&HostPattern::Exact(self.key(id)), "/", lane);
+    }
+
+    pub fn withdraw_key(&self, id: &WorkloadId, lane: &Arc<Lane>) {
+        self.router.remove(&HostPattern::Exact(self.key(id)), "/", lane);
+    }
+
+    /// A loopback port on which every request is for `id`, for its neighbours on this machine. It
+    /// stays open, and is the same after a restart unless something else has taken it.
+    pub fn side_door(self: &Arc<Self>, id: &WorkloadId) -> Option<SocketAddr> {
+        let mut doors = self.side_doors.lock();
+        if let Some(address) = doors.get(id) {
+            return Some(*address);
+        }
+        let (key, mut hasher) = (self.key(id), DefaultHasher::new());
+        key.hash(&mut hasher);
+        let ports = SIDE_DOORS
+            .cycle()
+            .skip(hasher.finish() as usize % SIDE_DOORS.len())
+            .take(SIDE_DOORS.len());
+        let listener =
+            ports.map(|port| bind((Ipv4Addr::LOCALHOST, port).into())).find_map(Result::ok)?;
+        let address = *doors.entry(id.clone()).or_insert(listener.local_addr().ok()?);
+        let gateway = Arc::clone(self);
+        self.runtime.spawn(async move { gateway.accept_side(listener, key.into()).await });
+        Some(address)
+    }
+}

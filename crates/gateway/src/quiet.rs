@@ -1,0 +1,75 @@
+//! Traffic that is not use: health checks, monitors, and connections that have fallen silent.
+
+use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use http::{Request, header};
+use tokio::io::{AsyncRead, ReadBuf};
+use tokio::sync::Notify;
+use wakeline_core::Quiet;
+
+use crate::lane::Permit;
+use crate::router::covers;
+
+pub(crate) fn is_quiet<B>(quiet: &Quiet, request: &Request<B>) -> bool {
+    let agent = request.headers().get(header::USER_AGENT).map_or(&[][..], |value| value.as_bytes());
+    let has = |part: &String| {
+        agent.windows(part.len().max(1)).any(|it| it.eq_ignore_ascii_case(part.as_bytes()))
+    };
+    // `/` as a prefix would be every request.
+    let is_listed = |path: &String| {
+        if path == "/" { request.uri().path() == "/" } else { covers(path, request.uri().path()) }
+    };
+    quiet.paths.iter().any(is_listed) || quiet.user_agents.iter().any(has)
+}
+
+/// Whether an upgraded connection has carried anything lately.
+#[derive(Default)]
+pub(crate) struct Stir {
+    seen: AtomicBool,
+    bell: Notify,
+}
+
+impl Stir {
+    /// Holds `permit` until the connection has been silent for `limit`, and again when it stirs.
+    pub(crate) async fn count_as_use(&self, permit: Permit, limit: Option<Duration>) {
+        let (seat, mut held) = (permit.seat(), Some(permit));
+        while let Some(limit) = limit {
+            tokio::time::sleep(limit).await;
+            if !self.seen.swap(false, Ordering::Relaxed) {
+                drop(held.take());
+                while !self.seen.swap(false, Ordering::Relaxed) {
+                    self.bell.notified().await;
+                }
+                held = seat.retake();
+            }
+        }
+        std::future::pending().await
+    }
+
+    pub(crate) fn watch<R>(&self, reader: R) -> Watched<'_, R> {
+        Watched { reader, stir: self }
+    }
+}
+
+pub(crate) struct Watched<'s, R> {
+    reader: R,
+    stir: &'s Stir,
+}
+
+impl<R: AsyncRead + Unpin> AsyncRead for Watched<'_, R> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<std::io::Result<()>> {
+        let before = buf.filled().len();
+        let read = Pin::new(&mut self.reader).poll_read(cx, buf);
+        if buf.filled().len() > before && !self.stir.seen.swap(true, Ordering::Relaxed) {
+            self.stir.bell.notify_one();
+        }
+        read
+    }
+}

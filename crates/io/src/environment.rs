@@ -1,0 +1,59 @@
+//! What every engine puts in an instance's environment.
+
+use std::collections::BTreeMap;
+
+use secrecy::ExposeSecret;
+use wakeline_core::{Run, Start};
+
+use crate::{Supplies, env_file};
+
+/// `env` over `envFile`, before `$PORT` is filled in.
+pub fn written(run: &Run) -> Result<BTreeMap<String, String>, String> {
+    let from_file = run.env_file.as_deref().map(env_file::read).transpose()?.unwrap_or_default();
+    Ok(from_file.into_iter().chain(run.env.clone()).collect())
+}
+
+/// A secret's value need not be text.
+pub fn variables(
+    start: &Start,
+    supplies: &Supplies,
+    port: u16,
+) -> Result<BTreeMap<String, Vec<u8>>, String> {
+    let run = &start.run;
+    let filled = run.env.iter().map(|(name, value)| (name.clone(), with_port(value, port)));
+    let own = [("PORT".to_owned(), port.to_string())];
+    let trigger =
+        start.trigger.iter().map(|name| ("WAKELINE_TRIGGER".to_owned(), name.to_string()));
+    let texts = supplies
+        .addresses
+        .iter()
+        .cloned()
+        .chain(written(run)?)
+        .chain(filled)
+        .chain(own)
+        .chain(trigger);
+    let secrets = run.secret_env.iter().filter_map(|(variable, name)| {
+        Some((variable.clone(), supplies.secrets.get(name)?.expose_secret().to_vec()))
+    });
+    Ok(texts.map(|(name, value)| (name, value.into_bytes())).chain(secrets).collect())
+}
+
+/// Fills in `$PORT` and `${PORT}`, and leaves `$PORTAL` and all else as typed.
+pub fn with_port(text: &str, port: u16) -> String {
+    let (port, text) = (port.to_string(), text.replace("${PORT}", &port.to_string()));
+    let mut pieces = text.split("$PORT");
+    let first = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(first, |filled, rest| {
+        let longer_name = rest.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_');
+        filled + if longer_name { "$PORT" } else { &port } + rest
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_the_port_is_filled_in() {
+        let filled = super::with_port("$PORT ${PORT}x :$PORT/ $PORTAL $PORT_2 $HOME $", 81);
+        assert_eq!(filled, "81 81x :81/ $PORTAL $PORT_2 $HOME $");
+    }
+}

@@ -1,0 +1,88 @@
+//! Sablier's labels, and those of its plugin for Traefik. Ours win over them.
+
+use wakeline_core::Objection;
+
+use super::labels::{Label, Labels};
+use super::settings::Settings;
+use crate::report::Report;
+
+const DAYS: [&str; 7] = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"];
+
+pub(super) fn read(labels: &Labels, zone: &str, settings: &mut Settings, report: &Report<'_>) {
+    for (key, label) in labels.under("sablier.") {
+        match key {
+            "enable" => {}
+            "group" => settings.suggest_node("groups", label.node(true)),
+            "idle.replicas" => settings.suggest_node("scale.min", label.node(false)),
+            "active.replicas" => settings.suggest_node("scale.wake", label.node(false)),
+            "running-days" if labels.get("sablier.running-hours").is_some() => {}
+            "running-hours" => {
+                keep_warm(label, labels.get("sablier.running-days"), zone, settings, report)
+            }
+            _ => {
+                let message = format!("`sablier.{key}` has no effect in Wakeline");
+                report.add(label.key_span, Objection::warning("unsupported", "", message));
+            }
+        }
+    }
+    for (key, label) in labels.under("traefik.http.middlewares.") {
+        match key.to_lowercase().split_once(".plugin.sablier.").map(|(_, option)| option) {
+            Some("sessionduration") => settings.suggest_node("scale.idle", label.node(false)),
+            Some(option)
+                if option.starts_with("dynamic")
+                    && labels.under("traefik.http.routers.").next().is_some() =>
+            {
+                settings.suggest("route.waitingPage", label.span, true);
+            }
+            _ => {}
+        }
+    }
+}
+
+fn keep_warm(
+    hours: &Label,
+    days: Option<&Label>,
+    zone: &str,
+    settings: &mut Settings,
+    report: &Report<'_>,
+) {
+    let refuse = |label: &Label, message| {
+        report.add(label.span, Objection::error("invalid-value", "", message))
+    };
+    let Some(window) = &hours.value else { return };
+    let Some((start, end)) =
+        window.split_once('-').and_then(|(start, end)| time(start).zip(time(end)))
+    else {
+        return refuse(hours, "`sablier.running-hours`: expected HH:MM-HH:MM");
+    };
+    let mut numbers: Vec<_> = (0..DAYS.len()).collect();
+    if let Some((label, text)) = days.and_then(|label| Some((label, label.value.as_ref()?))) {
+        let number =
+            |day: &str| DAYS.iter().position(|known| day.trim().to_lowercase().starts_with(known));
+        match text.split(',').map(number).collect() {
+            Some(chosen) => numbers = chosen,
+            None => return refuse(label, "`sablier.running-days`: expected days such as Mon,Tue"),
+        }
+    }
+    let cron = |(hour, minute): (u8, u8), days_later: usize| {
+        let days: Vec<_> =
+            numbers.iter().map(|day| ((day + days_later) % DAYS.len()).to_string()).collect();
+        format!("{minute} {hour} * * {}", days.join(","))
+    };
+    let (start, end) = (cron(start, 0), cron(end, usize::from(end < start)));
+    for (key, value) in [
+        ("type", "cron"),
+        ("timezone", zone),
+        ("start", &start),
+        ("end", &end),
+        ("desiredReplicas", "1"),
+    ] {
+        settings.suggest(&format!("triggers.running-hours.{key}"), hours.span, value);
+    }
+}
+
+fn time(text: &str) -> Option<(u8, u8)> {
+    let (hour, minute) = text.trim().split_once(':')?;
+    Some((hour.parse().ok()?, minute.parse().ok()?))
+        .filter(|(hour, minute)| *hour < 24 && *minute < 60)
+}

@@ -1,0 +1,27 @@
+//! A request waits for a workload, and before that for all that the workload needs.
+
+use std::collections::HashMap;
+
+use wakeline_core::{Run, in_order_of_need};
+
+use crate::draft::Draft;
+
+/// Sets each `hold.timeout` that is not written to the longest sum of start timeouts along `needs`.
+pub(crate) fn lengthen_holds(drafts: &mut [Draft<'_>]) {
+    if drafts.iter().all(|draft| draft.workload.needs.is_empty()) {
+        return;
+    }
+    let workloads: Vec<_> = drafts.iter().map(|draft| &draft.workload).collect();
+    let (mut sums, from_another_file) = (HashMap::new(), Run::default().start_timeout);
+    for index in in_order_of_need(&workloads).unwrap_or_default() {
+        let is_written = drafts[index].place("route.hold.timeout").is_some();
+        let workload = &mut drafts[index].workload;
+        let before =
+            workload.needed().map(|id| sums.get(&id).copied().unwrap_or(from_another_file)).max();
+        let sum = workload.run.start_timeout + before.unwrap_or_default();
+        sums.insert(workload.id.clone(), sum);
+        if let Some(route) = workload.route.as_mut().filter(|_| before.is_some() && !is_written) {
+            route.hold.timeout = sum.min(wakeline_core::LONGEST_DURATION);
+        }
+    }
+}

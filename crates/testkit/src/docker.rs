@@ -1,0 +1,185 @@
+//! A Docker daemon for one test, in a network namespace that the test's thread moves into. So its
+//! bridges, firewall rules and ports are its own, and go with it.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{Signal, Wakeline, wait_for};
+
+pub struct Docker {
+    dir: TempDir,
+    daemon: Option<Child>,
+    first_namespace: File,
+}
+
+impl Docker {
+    /// With the image `app`, which has `binary`, `sh`, `cat` and `sleep`, and runs the sample app on port 8080.
+    pub fn start(binary: impl AsRef<Path>) -> Self {
+        let first_namespace = File::open("/proc/thread-self/ns/net").unwrap();
+        let mut holder = Command::new("unshare")
+            .args(["--net", "sh", "-c", "ip link set lo up && echo && read _"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        holder
+            .stdout
+            .take()
+            .unwrap()
+            .read_exact(&mut [0])
+            .expect("cannot make a network namespace");
+        enter(&File::open(format!("/proc/{}/ns/net", holder.id())).unwrap());
+        holder.wait().unwrap();
+
+        let mut docker = Self { dir: TempDir::new().unwrap(), daemon: None, first_namespace };
+        docker.start_daemon();
+        let changes = [
+            "ENV PORT=8080 WAKELINE_SAMPLE_HOST=0.0.0.0",
+            "EXPOSE 8080",
+            r#"ENTRYPOINT ["wakeline", "sample"]"#,
+        ];
+        docker.import("app", &[binary.as_ref().to_str().unwrap(), "sh", "cat", "sleep"], &changes);
+        docker
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.dir.path().join("docker.sock")
+    }
+
+    pub fn host(&self) -> String {
+        format!("unix://{}", self.socket().display())
+    }
+
+    /// Has `wakeline` use this daemon.
+    pub fn serve(&self, wakeline: &mut Wakeline) {
+        wakeline.variables.extend([
+            ("WAKELINE_ENGINE", "docker".into()),
+            ("DOCKER_HOST", self.host()),
+            ("DOCKER_CONFIG", ".".into()),
+        ]);
+    }
+
+    /// A private `/run` keeps it from finding another daemon's containerd.
+    pub fn start_daemon(&mut self) {
+        let script = r#"mount -t tmpfs run /run && echo '{}' > daemon.json && exec dockerd --config-file daemon.json \
+            --data-root "$PWD/data" --exec-root "$PWD/run" --pidfile "$PWD/pid" -H "unix://$PWD/docker.sock" >> log 2>&1"#;
+        let mut daemon = Command::new("unshare")
+            .args(["--mount", "sh", "-c", script])
+            .current_dir(self.dir.path())
+            .spawn()
+            .unwrap();
+        let look = || (daemon.try_wait().unwrap(), self.try_call("GET /_ping"));
+        let (exit, _) = wait_for(look, |(exit, answer)| exit.is_some() || *answer == Some(200));
+        assert!(
+            exit.is_none(),
+            "{}",
+            fs::read_to_string(self.dir.path().join("log")).unwrap_or_default()
+        );
+        self.daemon = Some(daemon);
+    }
+
+    pub fn stop_daemon(&mut self) {
+        if let Some(mut daemon) = self.daemon.take() {
+            crate::signal(daemon.id(), Signal::TERM);
+            daemon.wait().unwrap();
+        }
+    }
+
+    /// An image of programs from this machine, in `/bin`, with their libraries.
+    pub fn import(&self, tag: &str, programs: &[&str], changes: &[&str]) {
+        let script = r#"set -e; root=$(mktemp -d); trap 'rm -r "$root"' EXIT; mkdir "$root/bin" "$root/tmp"
+            for program in $PROGRAMS; do
+              program=$(which "$program"); ln -s "$program" "$root/bin/"
+              for library in $(ldd "$program" 2>/dev/null | grep -o '/[^ ]*'); do
+                mkdir -p "$root$(dirname "$library")"; ln -sf "$library" "$root$library"
+              done
+            done
+            tar -C "$root" -hc . | docker import "$@""#;
+        let mut command = self.command("sh");
+        command.args(["-c", script, "import"]).env("PROGRAMS", programs.join(" "));
+        output_of(
+            command.args(changes.iter().flat_map(|change| ["--change", change])).args(["-", tag]),
+        );
+    }
+
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.env("DOCKER_HOST", self.host()).env("DOCKER_CONFIG", self.dir.path());
+        command
+    }
+
+    /// The `docker` command. It must succeed.
+    #[track_caller]
+    pub fn run(&self, arguments: &str) -> String {
+        output_of(self.command("docker").args(arguments.split_whitespace()))
+    }
+
+    pub fn inspect(&self, container: &str) -> Value {
+        serde_json::from_str::<Value>(&self.run(&format!("inspect {container}"))).unwrap()[0].take()
+    }
+
+    /// `running`, `paused`, `exited` and so on.
+    pub fn state(&self, container: &str) -> String {
+        self.run(&format!("inspect --format {{{{.State.Status}}}} {container}"))
+    }
+
+    #[track_caller]
+    pub fn wait(&self, container: &str, state: &str) {
+        wait_for(|| self.state(container), |now| now == state);
+    }
+
+    /// The ids of all containers.
+    pub fn containers(&self) -> Vec<String> {
+        self.run("ps --all --quiet").lines().map(str::to_owned).collect()
+    }
+
+    /// Straight to the API. `request` is a method and a path, and the answer is the status.
+    pub fn try_call(&self, request: &str) -> Option<u16> {
+        let (mut socket, mut start) = (UnixStream::connect(self.socket()).ok()?, [0; 12]);
+        socket.write_all(format!("{request} HTTP/1.1\r\nHost: docker\r\n\r\n").as_bytes()).ok()?;
+        socket.read_exact(&mut start).ok()?;
+        str::from_utf8(&start[9..]).ok()?.parse().ok()
+    }
+}
+
+fn enter(namespace: &File) {
+    move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
+}
+
+/// Fails unless the command succeeds.
+#[track_caller]
+pub fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).trim().to_owned()
+}
+
+impl Drop for Docker {
+    fn drop(&mut self) {
+        if self.daemon.is_some() {
+            let mut command = self.command("sh");
+            let show = if std::thread::panicking() {
+                "docker ps -a; for id in $(docker ps -aq); do docker logs -n 30 $id; done;"
+            } else {
+                ""
+            };
+            let output = command
+                .args([
+                    "-c",
+                    &format!("exec 2>&1; {show} docker ps -aq | xargs -r docker rm -f >/dev/null"),
+                ])
+                .output();
+            output.iter().for_each(|output| eprint!("{}", String::from_utf8_lossy(&output.stdout)));
+        }
+        self.stop_daemon();
+        enter(&self.first_namespace);
+    }
+}

@@ -1,0 +1,157 @@
+//! What every engine must do, as users see it. Each case runs once for each engine.
+
+use wakeline_testkit::{Signal, Traffic, Wakeline, wait_for};
+
+macro_rules! on_every_engine {
+    ($($case:ident,)*) => {
+        mod on_processes {
+            $(#[test] fn $case() { super::$case(&mut crate::wakeline()); })*
+        }
+        #[cfg(target_os = "linux")]
+        mod with_docker {
+            $(#[test] #[ignore = "needs Docker"] fn $case() { super::$case(&mut crate::with_docker::rig().1); })*
+        }
+    };
+}
+
+on_every_engine! {
+    a_held_body_arrives_whole_after_each_wake,
+    a_frozen_instance_is_the_one_that_answers_the_next_request,
+    a_rollout_loses_no_request_and_a_failed_one_is_undone,
+    instances_outlive_a_killed_wakeline_and_end_with_a_stopped_one,
+    a_crash_is_explained_and_replaced_and_a_stubborn_instance_is_killed,
+    jobs_get_their_variables_and_secrets_and_their_ends_are_kept,
+    cpu_and_memory_are_measured,
+    what_is_needed_is_reached_by_its_variable,
+}
+
+const ASLEEP: &str = r#"{"state": "asleep", "instances": []}"#;
+
+/// `RUN` is the start of a `run` that every engine can use, up to the sample app's arguments.
+fn apply(w: &Wakeline, workloads: &str, flags: &str) -> wakeline_testkit::Outcome {
+    w.write("app.yaml", &workloads.replace("RUN", "image: app, command: [wakeline, sample"))
+        .cli(&format!("apply app.yaml {flags}"))
+}
+
+fn start(w: &mut Wakeline, workloads: &str) {
+    w.start("up");
+    apply(w, workloads, "").assert(0, "is created");
+}
+
+fn a_held_body_arrives_whole_after_each_wake(w: &mut Wakeline) {
+    start(w, "app: {run: {RUN, --start-after, 200ms]}, scale: {idle: 100ms}}");
+    let body = vec![b'x'; 64 << 10];
+    for _ in 0..3 {
+        w.wait("app", ASLEEP);
+        assert_eq!(w.send("app", "POST /echo", &body).answer().body, body);
+    }
+    assert_eq!(w.cli("logs app").text.matches("listening on port").count(), 3);
+}
+
+fn a_frozen_instance_is_the_one_that_answers_the_next_request(w: &mut Wakeline) {
+    start(w, "app: {run: {RUN]}, scale: {idle: 100ms, sleep: freeze}}");
+    let frozen = |w: &Wakeline| {
+        wait_for(|| w.status("app")["instances"].clone(), |all| all[0]["state"] == "frozen")
+    };
+    assert_eq!(w.get("app", "/").status, 200);
+    let first = frozen(w);
+    assert_eq!(w.get("app", "/").status, 200);
+    assert_eq!(frozen(w), first);
+    w.stop(Signal::KILL);
+    w.start("up");
+    assert_eq!(w.get("app", "/").status, 200);
+    assert_eq!(frozen(w), first);
+    assert_eq!(w.cli("logs app").text.matches("listening on port").count(), 1);
+
+    apply(w, "app: {run: {RUN, --name, new]}, scale: {idle: 100ms, sleep: freeze}}", "--wait")
+        .assert(0, "");
+    assert!(w.get("app", "/").text().contains("new"));
+    assert!(w.stop(Signal::TERM).success());
+}
+
+fn a_rollout_loses_no_request_and_a_failed_one_is_undone(w: &mut Wakeline) {
+    let app = |arguments| {
+        format!(
+            "app: {{run: {{RUN, {arguments}]}}, scale: {{min: 2}}, rollout: {{settle: 300ms}}}}"
+        )
+    };
+    start(w, &app("--name, old"));
+    w.wait("app", r#"{"ready": 2}"#);
+    let traffic = Traffic::start(w.gateway, "app.localhost", "/?delay=20ms", 4);
+    apply(w, &app("--name, new"), "--wait").assert(0, "");
+    apply(w, &app("--no-such-flag"), "--wait").assert(1, "exited with code 2");
+    w.wait("app", r#"{"ready": 2, "starting": 0, "draining": 0}"#);
+    traffic.finish();
+    assert!(w.get("app", "/").text().contains("new"));
+}
+
+fn instances_outlive_a_killed_wakeline_and_end_with_a_stopped_one(w: &mut Wakeline) {
+    start(w, "app: {run: {RUN]}, scale: {min: 2}}");
+    let before = w.wait("app", r#"{"ready": 2}"#)["instances"].take();
+    w.stop(Signal::KILL);
+    w.start("up");
+    assert_eq!(w.wait("app", r#"{"ready": 2}"#)["instances"], before);
+    assert!(w.stop(Signal::TERM).success());
+    w.start("up");
+    assert_eq!(w.cli("history app").text.matches("stopped when told to").count(), 2);
+}
+
+fn a_crash_is_explained_and_replaced_and_a_stubborn_instance_is_killed(w: &mut Wakeline) {
+    start(w, "app: {run: {RUN, --ignore-term], stopTimeout: 1s}, scale: {min: 1}}");
+    assert_eq!(w.send("app", "POST /crash", b"now").answer().status, 502);
+    wait_for(|| w.cli("history app").text, |text| text.contains("exited with code 1"));
+    assert_eq!(w.get("app", "/").status, 200);
+    w.cli("pause app --replicas 0").assert(0, "");
+    wait_for(
+        || w.cli("history app").text,
+        |text| text.contains("was told to stop, and was killed"),
+    );
+}
+
+fn jobs_get_their_variables_and_secrets_and_their_ends_are_kept(w: &mut Wakeline) {
+    w.start("up");
+    w.cli_with_input("secret set word", "open-sesame").assert(0, "");
+    let script =
+        r#"'[ "$(cat $WAKELINE_SECRETS_DIR/word)" = "$WORD" ] && echo "$COLOUR $WORD"; exit 7'"#;
+    let run = format!(
+        "{{image: app, command: {script}, env: {{COLOUR: red, WORD: {{secret: word}}}}, secrets: word}}"
+    );
+    apply(w, &format!("job: {{kind: job, run: {run}, scale: {{min: 1}}}}"), "")
+        .assert(0, "is created");
+    wait_for(|| w.json("history job")["ended"][1]["exitCode"].clone(), |code| code == 7);
+    assert!(!w.cli("logs job").assert(0, "red [secret]").text.contains("sesame"));
+}
+
+fn cpu_and_memory_are_measured(w: &mut Wakeline) {
+    start(
+        w,
+        "app: {run: {RUN], memory: 400Mi}, scale: {min: 1, poll: 200ms}, triggers: [{type: cpu, value: 5}, {type: memory, value: 20}]}",
+    );
+    let is_active = |name: &str| {
+        w.status("app")["votes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|vote| vote["trigger"] == name && vote["active"] == true)
+    };
+    w.wait("app", r#"{"ready": 1}"#);
+    assert!(!is_active("memory"));
+    assert_eq!(w.get("app", "/hold?mib=100&for=60s").status, 200);
+    wait_for(|| is_active("memory"), |it| *it);
+    wait_for(|| is_active("cpu"), |it| !*it);
+    assert_eq!(w.get("app", "/burn?for=10s").status, 200);
+    wait_for(|| is_active("cpu"), |it| *it);
+}
+
+fn what_is_needed_is_reached_by_its_variable(w: &mut Wakeline) {
+    // `status` is the HTTP client that every engine's instances have. Any answer shows that it got through.
+    let asks = "'WAKELINE_TOKEN=x wakeline status --admin $STORE_URL; exec wakeline sample'";
+    start(
+        w,
+        &format!(
+            "shop: {{run: {{image: app, command: {asks}}}, needs: store}}, store: {{run: {{RUN, --warm-up, 300ms], ready: /healthz}}}}"
+        ),
+    );
+    assert_eq!(w.get("shop", "/").status, 200);
+    w.cli("logs shop").assert(0, "expected value at line 1");
+}

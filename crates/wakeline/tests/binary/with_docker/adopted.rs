@@ -1,0 +1,175 @@
+//! Containers that were there already.
+
+use std::time::{Duration, Instant};
+
+use wakeline_testkit::{Connection, Docker, Signal, Wakeline, output_of, wait_for};
+
+use super::{ASLEEP, rig};
+
+fn compose(docker: &Docker, w: &Wakeline, arguments: &str) {
+    output_of(
+        docker
+            .command("docker-compose")
+            .args(["-p", "shop"])
+            .args(arguments.split(' '))
+            .current_dir(w.path("")),
+    );
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn one_started_by_hand_sleeps_after_its_idle_time_and_an_unlabelled_one_is_never_touched() {
+    let (docker, mut w) = rig();
+    w.start("up");
+    docker.run("run -d --name other app");
+    let (other, began) = (docker.inspect("other")["State"].take(), Instant::now());
+    docker.run("run -d --name web -l wakeline.enable=true -l wakeline.idle=2s app");
+    docker.wait("web", "exited");
+    assert!(began.elapsed() >= Duration::from_secs(2));
+    assert_eq!(w.get("web", "/").status, 200);
+    assert!(w.stop(Signal::TERM).success());
+    assert_eq!(docker.inspect("other")["State"], other);
+    assert_eq!(docker.containers().len(), 2);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_published_port_is_not_taken_for_ready_and_is_looked_up_at_each_wake() {
+    let (docker, mut w) = rig();
+    docker.run("create --name web -p 127.0.0.1::8080 app --start-after 700ms");
+    w.start("up --published-ports");
+    w.write("app.yaml", "web: {run: {adopt: container/web}, scale: {idle: 100ms}}")
+        .cli("apply app.yaml")
+        .assert(0, "");
+    let body = vec![b'x'; 64 << 10];
+    for _ in 0..5 {
+        w.wait("web", ASLEEP);
+        let mut request = w.send("web", "POST /echo", &body);
+        wait_for(
+            || w.status("web")["instances"][0]["address"].to_string(),
+            |address| address.contains("127.0.0.1:"),
+        );
+        assert_eq!(request.answer().body, body);
+    }
+    w.wait("web", ASLEEP);
+    w.cli("delete web").assert(0, "");
+    docker.wait("web", "running");
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_health_check_holds_requests_at_a_start_and_not_after_a_thaw() {
+    let (docker, mut w) = rig();
+    let labels = "-l wakeline.enable=true -l wakeline.idle=100ms -l wakeline.sleep=freeze";
+    let check = [
+        "--health-cmd",
+        "cat /tmp/well && { [ ! -e /tmp/seen ] || sleep 600; } && echo > /tmp/seen",
+        "--health-interval=100ms",
+        "--health-timeout=1h",
+        "--health-retries=9999",
+    ];
+    output_of(
+        docker
+            .command("docker")
+            .args(format!("create --name web {labels}").split(' '))
+            .args(check)
+            .arg("app"),
+    );
+    w.start("up");
+    let mut held = w.send("web", "GET /", b"");
+    wait_for(|| w.cli("logs web").text, |logs| logs.contains("listening"));
+    w.stays(0.5, "web", r#"{"held": 1}"#);
+    output_of(docker.command("docker").args(["exec", "web", "sh", "-c", "echo > /tmp/well"]));
+    assert_eq!(held.answer().status, 200);
+
+    // Its next check never ends, so only our own probe can let this through.
+    docker.wait("web", "paused");
+    assert_eq!(w.get("web", "/").status, 200);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_compose_service_keeps_its_count_at_adoption_and_its_name_when_recreated() {
+    let (docker, mut w) = rig();
+    let write = |w: &Wakeline, name: &str| {
+        let web = format!(
+            "{{image: app, command: --name {name}, scale: 3, labels: {{wakeline.enable: true, wakeline.idle: 3s}}}}"
+        );
+        std::fs::write(w.path("compose.yaml"), format!("services: {{web: {web}}}")).unwrap();
+    };
+    write(&w, "old");
+    compose(&docker, &w, "up -d");
+    let began = Instant::now();
+    w.start("up");
+    let count = || w.status("shop/web")["instances"].as_array().unwrap().len();
+    assert_eq!(count(), 3);
+    wait_for(count, |count| *count < 3);
+    assert!(began.elapsed() >= Duration::from_secs(3));
+    w.wait("shop/web", ASLEEP);
+
+    let mut open = w.send("web.shop", "GET /drip?count=2&delay=1h", b"");
+    open.head();
+    write(&w, "new");
+    compose(&docker, &w, "up -d");
+    assert!(w.get("web", "/").text().contains("new"));
+    assert_eq!(docker.containers().len(), 3);
+    compose(&docker, &w, "down");
+    wait_for(|| w.json("status")["workloads"].to_string(), |all| all == "[]");
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_sablier_group_wakes_as_one_even_after_a_restart_without_the_daemon() {
+    let (mut docker, mut w) = rig();
+    for name in ["wiki", "search"] {
+        docker
+            .run(&format!("create --name {name} -l sablier.enable=true -l sablier.group=docs app"));
+    }
+    w.start("up");
+    w.stop(Signal::TERM);
+    docker.stop_daemon();
+    w.start("up");
+    let mut held = w.send("wiki", "GET /", b"");
+    docker.start_daemon();
+    assert_eq!(held.answer().status, 200);
+    docker.wait("search", "running");
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn what_is_wrong_with_labels_ports_networks_and_the_proxy_is_in_status() {
+    let (docker, mut w) = rig();
+    for (name, flags) in [
+        ("typo", "-l wakeline.idel=5m"),
+        ("mail", "--expose 25"),
+        ("island", "--network none"),
+        ("web", "-l traefik.http.routers.web.rule=Host(`web.example`)"),
+    ] {
+        docker.run(&format!("create --name {name} -l wakeline.enable=true {flags} app"));
+    }
+    w.variables.push(("WAKELINE_TOKEN", "sesame".into()));
+    w.start("up");
+    for words in [
+        "did you mean `wakeline.idle`",
+        "mail has the ports 25, 8080",
+        "shares no network with island",
+        "nobody fetches /v1/traefik",
+    ] {
+        w.cli("status").assert(0, words);
+    }
+    let fetch = |path, headers| {
+        Connection::open(w.admin)
+            .send("wakeline:9080", &format!("GET {path}"), headers, b"")
+            .answer()
+    };
+    let basic = "Authorization: Basic YWRtaW46c2VzYW1l\r\n";
+    assert_eq!((fetch("/v1/traefik", "").status, fetch("/v1/workloads", basic).status), (401, 401));
+    assert!(
+        fetch("/v1/traefik", basic)
+            .text()
+            .contains(&format!("http://wakeline:{}", w.gateway.port()))
+    );
+    assert!(!w.cli("status").text.contains("nobody fetches"));
+    docker.run("rm typo");
+    wait_for(|| w.cli("status").text, |status| !status.contains("wakeline.idle"));
+}

@@ -1,0 +1,50 @@
+# A shop and its store that sleep behind Traefik, with Traefik's basicAuth still in force.
+#
+#   scripts/image
+#   export WAKELINE_TOKEN=$(openssl rand -hex 24)
+#   docker compose -f examples/traefik/compose.yaml up -d
+#   curl -u guest:sesame http://shop.localhost:8000
+name: demo
+
+services:
+  traefik:
+    image: traefik:v3
+    command:
+      - --entrypoints.web.address=:80
+      - --providers.docker.exposedByDefault=false
+      # These two are all that Traefik needs for Wakeline.
+      - --providers.http.endpoint=http://wakeline:9080/v1/traefik
+      - --providers.http.headers.Authorization=Bearer ${WAKELINE_TOKEN:?}
+    ports: ["127.0.0.1:8000:80"]
+    volumes: ["${DOCKER_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock"]
+
+  wakeline:
+    image: wakeline
+    restart: unless-stopped
+    environment:
+      WAKELINE_TOKEN: ${WAKELINE_TOKEN:?}
+      # Docker's usual networks, from which Traefik's forwarded headers come.
+      WAKELINE_TRUSTED_PROXIES: 172.16.0.0/12,192.168.0.0/16
+    volumes: ["${DOCKER_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock", "wakeline:/data"]
+
+  shop:
+    image: wakeline
+    command: sample --name shop --port 8080
+    depends_on: [store]
+    labels:
+      wakeline.enable: true
+      wakeline.idle: ${IDLE:-1m}
+      traefik.enable: true
+      traefik.http.routers.shop.rule: Host(`shop.localhost`)
+      traefik.http.routers.shop.middlewares: staff
+      traefik.http.middlewares.staff.basicauth.users: guest:$$apr1$$wakeline$$R6b6ADGEDngiIncZdNmmw/
+
+  store:
+    image: wakeline
+    command: sample --name store --port 8080
+    labels:
+      wakeline.enable: true
+      wakeline.idle: 1s
+
+volumes:
+  wakeline:
