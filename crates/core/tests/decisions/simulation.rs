@@ -189,10 +189,10 @@ fn heal(world: &mut World, rng: &mut Rng) {
             && unqueued
             && world.plan.status.rollout.is_none()
             && world.inputs.demand.held == 0
-            && world
-                .engine
-                .alive()
-                .all(|process| is_current(process) && process.is_listening(world.now))
+            && world.engine.alive().all(|process| {
+                is_current(process)
+                    && (process.is_listening(world.now) || process.instance.phase == Phase::Frozen)
+            })
     });
     let started = world.run(20.0).engine.started.len();
     assert_eq!(world.run(20.0).engine.started.len(), started, "it keeps starting instances");
