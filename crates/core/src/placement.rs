@@ -52,7 +52,7 @@ impl Placement<'_> {
         self.shrink(fleet, old_wanted, now, is_old);
         self.shrink(fleet, desired, now, is_new);
 
-        let overlapping = fleet.members().any(is_old);
+        let overlapping = fleet.members().any(is_old) || fleet.frozen_besides(target.number) > 0;
         let room = match (surge, overlapping) {
             (0, true) => desired,
             (_, true) if restoring => u32::MAX,
@@ -94,7 +94,8 @@ impl Placement<'_> {
     fn grow(&self, fleet: &mut Fleet, revision: &Revision, wanted: u32, room: u32, now: &mut Now) {
         let mut missing = wanted.saturating_sub(tally(fleet.staying_of(revision.number)));
         missing -= fleet.take_back(missing, |member| member.revision == revision.number);
-        missing = missing.min(room.saturating_sub(tally(fleet.members())));
+        let present = tally(fleet.members()) + fleet.frozen_besides(revision.number);
+        missing = missing.min(room.saturating_sub(present));
         if missing > 0 && self.inputs.ties.unmet.is_none() {
             let settle = self.workload.rollout.settle;
             let waiting =

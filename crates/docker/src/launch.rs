@@ -1,7 +1,7 @@
 //! From the order to start until the container runs. Each launch is a task, since a pull may take minutes.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use http::{Method, StatusCode};
@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use wakeline_core::{Adoptee, Exit, Kind, Start, Workload};
-use wakeline_io::{EngineError, Supplies};
+use wakeline_io::{EngineError, Supplies, clock};
 
 use crate::DockerEngine;
 use crate::api::{Error, escaped};
@@ -18,8 +18,8 @@ use crate::group::{Life, Stage};
 use crate::recipe::{NETWORK, Recipe};
 use crate::world::World;
 
-/// A container that someone else has stopped is left alone for this long. Compose stops one just before
-/// it removes it, and fails if it is running again.
+/// When someone else stops a container, it and its siblings are left alone for this long. Compose stops
+/// them just before it removes them, and fails if one is running again.
 const LEFT_ALONE: Duration = Duration::from_secs(2);
 /// How long a launch waits for an adopted container to come free.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
@@ -174,14 +174,17 @@ impl Launch {
     }
 
     async fn adopted(&self, adoptee: &Adoptee) -> Result<ContainerId, EngineError> {
-        let is_left = |world: &World, it: &Container| {
-            let stopped_for = it.state.finished_at.map(|at| wakeline_io::clock::wall().since(at));
+        let is_disturbed = |world: &World, it: &Container| {
+            let stopped_for = it.state.finished_at.map(|at| clock::wall().since(at));
             // The second bound holds even if the daemon's calendar is ahead of ours.
-            let is_recent = |since: &std::time::Instant| {
+            let is_recent = |signalled: &Instant| {
                 stopped_for < Some(LEFT_ALONE)
-                    && since.elapsed() < LONGEST_WAIT + self.start.run.stop_timeout
+                    && signalled.elapsed() < LONGEST_WAIT + self.start.run.stop_timeout
             };
-            !world.signalled.get(&it.id).is_some_and(is_recent)
+            world.signalled.get(&it.id).is_some_and(is_recent)
+        };
+        let is_left = |world: &World, _: &Container| {
+            !world.members(&self.workload.id).any(|it| is_disturbed(world, it))
         };
         for _ in 0..LONGEST_WAIT.as_millis() / LOOK_EVERY.as_millis() {
             if let Some(container) = self.claim(is_left) {

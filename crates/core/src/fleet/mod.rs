@@ -51,6 +51,11 @@ impl Fleet {
         self.staying().filter(move |member| member.revision == revision)
     }
 
+    /// Frozen instances that a start of `revision` cannot thaw. They still hold their ports and locks.
+    pub(crate) fn frozen_besides(&self, revision: RevisionNumber) -> u32 {
+        tally(self.freezer.frozen.values().filter(|frozen| **frozen != revision))
+    }
+
     pub(crate) fn newest_id(&self) -> InstanceId {
         self.newest_id
     }

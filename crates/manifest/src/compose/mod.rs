@@ -51,11 +51,7 @@ pub(crate) fn as_native<'n>(root: &'n Node<'n>, report: &'n Report<'n>) -> Optio
             Objection::warning("none-opted-in", "", "no service here is Wakeline's to manage");
         all.object_to_key(objection.help("give one the label `wakeline.enable: true`"));
     }
-    let folder = report.source.dir.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    let of_folder = folder.replace(|c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c), "");
-    let written = root.get("name").and_then(Node::as_str).and_then(labels::interpolated);
-    let name = written.unwrap_or_else(|| of_folder.trim_start_matches(['_', '-']).to_owned());
-    let name = if name.is_empty() { "default".to_owned() } else { name };
+    let name = project_name(root, report);
     let project = Project { name, services, live: root.get("x-wakeline"), report };
 
     let workloads = project.services.iter().map(|service| {
@@ -70,6 +66,26 @@ pub(crate) fn as_native<'n>(root: &'n Node<'n>, report: &'n Report<'n>) -> Optio
         node: map(workloads.collect()),
     }]
     .into()))
+}
+
+/// As Compose makes it, from `name` or else from the folder.
+fn project_name(root: &Node<'_>, report: &Report<'_>) -> String {
+    let written = root
+        .get("name")
+        .and_then(Node::as_str)
+        .and_then(labels::interpolated)
+        .filter(|name| !name.is_empty());
+    let name = match written {
+        Some(name) if root.get("x-wakeline").is_some() => return name,
+        Some(name) => name,
+        None => report.source.dir.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+    };
+    let name =
+        name.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c), "");
+    Some(name.trim_start_matches(['_', '-']))
+        .filter(|name| !name.is_empty())
+        .unwrap_or("default")
+        .to_owned()
 }
 
 impl Project<'_> {

@@ -11,7 +11,7 @@ x-shared: &shared {namespace: book-shop, rollout: {surge: 0}}
 workloads:
   web:
     <<: *shared
-    run: {adopt: service/Book_Shop/web, port: 3000, ready: /healthz}
+    run: {adopt: service/book_shop/web, port: 3000, ready: /healthz}
     route:
       hosts: web.book-shop.localhost
       also: [{hosts: books.example.com, paths: /shop}]
@@ -22,12 +22,12 @@ workloads:
     needs: db
   db:
     <<: *shared
-    run: {adopt: service/Book_Shop/db, startTimeout: 1m}
+    run: {adopt: service/book_shop/db, startTimeout: 1m}
     route: false
     scale: {sleep: freeze}
   reports:
     <<: *shared
-    run: {adopt: service/Book_Shop/reports, port: 80}
+    run: {adopt: service/book_shop/reports, port: 80}
     route: {hosts: reports.book-shop.localhost, waitingPage: true}
     scale: {idle: 1h}
     triggers: [{type: cron, name: running-hours, timezone: UTC, start: '30 22 * * 5,6', end: '0 6 * * 6,0', desiredReplicas: 1}]
