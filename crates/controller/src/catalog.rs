@@ -328,7 +328,7 @@ impl Controller {
             if let Some(route) = &workload.route {
                 self.parts.gateway.route(route, &worker.lane);
             }
-            if self.parts.routes_by_key {
+            if self.parts.routes_by_key || self.parts.gateway.has_side_door(&id) {
                 self.parts.gateway.route_by_key(&id, &worker.lane);
             }
             tied.push((existing.is_some().then(|| Arc::clone(&before)), Arc::clone(&workload)));

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 use std::sync::Arc;
 
-use wakeline_core::{Label, Presence, Shortfall, Ties, Workload, WorkloadId};
+use wakeline_core::{Kind, Label, Presence, Shortfall, Ties, Workload, WorkloadId};
 
 use crate::Controller;
 
@@ -64,11 +64,13 @@ impl Controller {
     pub(crate) fn ties(&self, workload: &Workload) -> Ties {
         let neighbours = self.neighbours.read();
         let presence = |id: &WorkloadId| self.worker(id).map(|worker| worker.presence());
-        let shortfall = |id: WorkloadId| match presence(&id) {
+        let is_service = |id: &WorkloadId| {
+            self.worker(id).is_some_and(|it| it.view().definition.workload.kind == Kind::Service)
+        };
+        let shortfall = |id: WorkloadId| match presence(&id).filter(|_| is_service(&id)) {
             None => Some((id, Shortfall::Undefined)),
             Some(Presence { is_ready: true, .. }) => None,
-            Some(Presence { is_failing: true, .. }) => Some((id, Shortfall::Failing)),
-            Some(_) => Some((id, Shortfall::Waking)),
+            Some(Presence { hindrance, .. }) => Some((id, hindrance.unwrap_or(Shortfall::Waking))),
         };
         let awake_peer = neighbours
             .peers(workload)
@@ -78,6 +80,10 @@ impl Controller {
                 .dependents(&workload.id)
                 .find(|id| presence(id).is_some_and(|it| it.is_up))
                 .cloned(),
+            is_awaited: neighbours
+                .dependents(&workload.id)
+                .filter_map(presence)
+                .any(|it| it.is_awaited),
             awake_group: awake_peer.map(|(group, _)| group.clone()),
             unmet: workload.needed().filter_map(shortfall).max_by_key(|(_, shortfall)| *shortfall),
         }

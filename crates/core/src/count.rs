@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::pace::Pacer;
 use crate::time::Now;
-use crate::{Label, Reason, Scale, Time, Use, Vote};
+use crate::{Reason, Scale, Time, Use, Vote};
 
 /// However short `idle` and `downWindow` are, clients get this long to come back after a restart.
 const FRESH_HOLD: Duration = Duration::from_secs(2);
@@ -23,7 +23,7 @@ pub(crate) struct Count {
     /// are at most `max` of them.
     peaks: VecDeque<(u32, Time)>,
     pacer: Option<Box<Pacer>>,
-    /// Whether anything but its group kept it awake at the last decision.
+    /// Whether anything but a tie kept it awake at the last decision.
     pub(crate) is_awake_itself: bool,
 }
 
@@ -62,7 +62,7 @@ impl Count {
         scale: &Scale,
         votes: &[Vote],
         uses: &[Use],
-        awake_group: Option<&Label>,
+        tie: Option<Use>,
         now: &mut Now,
     ) -> (Reason, Option<Time>) {
         // The gateway knows exactly when requests ended. Other use is noticed to have ended now.
@@ -81,9 +81,9 @@ impl Count {
         };
 
         self.is_awake_itself = awake.as_ref().is_some_and(|it| *it != Reason::AlwaysAwake);
-        // A group is no use of its own, or each member would sleep an idle time after the last.
-        let awake = awake.or(awake_group.map(|group| Reason::InUse(Use::Group(group.clone()))));
-        let sleeps_at = sleeps_at.filter(|_| awake_group.is_none());
+        // A tie starts no idle clock, or each member of a group would sleep an idle time after the last.
+        let sleeps_at = sleeps_at.filter(|_| tie.is_none());
+        let awake = awake.or(tie.map(Reason::InUse));
         let least = if awake.is_some() { scale.floor() } else { scale.min }.min(scale.max);
         let (mut count, mut reason) = match awake {
             Some(because) => {

@@ -26,6 +26,13 @@ pub struct Inputs {
     pub rejected: Vec<(InstanceId, Arc<str>)>,
 }
 
+impl Inputs {
+    /// Whether requests wait for this workload, here or at one that needs it.
+    pub(crate) fn is_awaited(&self) -> bool {
+        self.demand.held > 0 || self.ties.is_awaited
+    }
+}
+
 /// A workload's instances as its engine sees them. Ended ones stay until they are discarded.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Seen {

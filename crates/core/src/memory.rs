@@ -8,7 +8,7 @@ use crate::fleet::{Fleet, Member};
 use crate::jobs::Jobs;
 use crate::rollout::Rollout;
 use crate::votes::Voters;
-use crate::{Cause, Durable, Kind, Pause, RevisionNumber, Run, Time, Verdict, Workload};
+use crate::{Cause, Durable, Kind, Pause, RevisionNumber, Run, Shortfall, Time, Verdict, Workload};
 
 /// All but [`Durable`] is rebuilt from the inputs after a restart.
 #[derive(Debug)]
@@ -29,6 +29,8 @@ pub struct Memory {
     pub(crate) wake: Wake,
     pub(crate) closing: bool,
     pub(crate) is_adopted: bool,
+    /// The last failure of something that it needs, and how many requests had arrived by then.
+    pub(crate) let_down: Option<(Shortfall, u64)>,
     /// The revision whose instances last began by answering 503.
     pub(crate) unavailable_at_first: Option<RevisionNumber>,
 }
@@ -102,6 +104,7 @@ impl Memory {
             wake: Wake::Over,
             closing: false,
             is_adopted: false,
+            let_down: None,
             unavailable_at_first: None,
         }
     }

@@ -9,6 +9,8 @@ use crate::{Label, Objection, Workload, WorkloadId};
 pub struct Ties {
     /// One that needs it, and has instances or wants some.
     pub needed_by: Option<WorkloadId>,
+    /// Whether requests are held at one that needs it, however indirectly.
+    pub is_awaited: bool,
     /// One of its groups, in which another member is awake on its own account.
     pub awake_group: Option<Label>,
     /// One that it needs, and that has no ready instance.
@@ -18,9 +20,11 @@ pub struct Ties {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Shortfall {
     Waking,
+    /// It cannot start. The number changes with each try that fails.
+    Failing(u32),
+    Paused,
+    /// There is no such service.
     Undefined,
-    /// It cannot start, or is paused.
-    Failing,
 }
 
 /// A workload as its neighbours see it.
@@ -29,8 +33,10 @@ pub struct Presence {
     /// It has instances, or wants some.
     pub is_up: bool,
     pub is_ready: bool,
-    pub is_failing: bool,
-    /// Otherwise a group's members would keep each other awake.
+    /// Why waiting for it may be in vain.
+    pub hindrance: Option<Shortfall>,
+    pub is_awaited: bool,
+    /// Not by its ties, or a group's members would keep each other awake.
     pub is_awake_itself: bool,
 }
 

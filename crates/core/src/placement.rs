@@ -99,7 +99,7 @@ impl Placement<'_> {
         if missing > 0 && self.inputs.ties.unmet.is_none() {
             let settle = self.workload.rollout.settle;
             let waiting =
-                if self.inputs.demand.held > 0 { Waiting::Requests } else { Waiting::Nobody };
+                if self.inputs.is_awaited() { Waiting::Requests } else { Waiting::Nobody };
             let allowed = self.backoff.allowance(revision.number, fleet, settle, waiting, now);
             for _ in 0..missing.min(allowed) {
                 fleet.launch(revision, None, self.inputs, now.time);

@@ -363,11 +363,12 @@ impl fmt::Display for Trouble {
             Self::Engine(remark) => f.write_str(remark),
             Self::Needs(id, Shortfall::Waking) => write!(f, "waiting for {id}, which it needs"),
             Self::Needs(id, Shortfall::Undefined) => {
-                write!(f, "it needs {id}, and there is no such workload")
+                write!(f, "it needs {id}, and there is no such service")
             }
-            Self::Needs(id, Shortfall::Failing) => {
-                write!(f, "it needs {id}, which is failing or paused")
+            Self::Needs(id, Shortfall::Failing(_)) => {
+                write!(f, "it needs {id}, which cannot start")
             }
+            Self::Needs(id, Shortfall::Paused) => write!(f, "it needs {id}, which is paused"),
             Self::CannotStart(last) => write!(f, "cannot start: the last instance {last}"),
             Self::JobsKeepFailing(last) => write!(f, "jobs keep failing: the last {last}"),
             Self::Replacing(last) => write!(f, "an instance {last}"),

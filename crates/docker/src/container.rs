@@ -100,7 +100,6 @@ pub(crate) enum Verdict {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
 pub(crate) struct Config {
-    pub(crate) hostname: String,
     pub(crate) tty: bool,
     #[serde(deserialize_with = "or_default")]
     pub(crate) labels: BTreeMap<String, String>,
@@ -115,6 +114,7 @@ pub(crate) struct Config {
 #[serde(rename_all = "PascalCase", default)]
 struct HostConfig {
     network_mode: String,
+    auto_remove: bool,
     #[serde(deserialize_with = "or_default")]
     port_bindings: BTreeMap<String, IgnoredAny>,
 }
@@ -180,23 +180,27 @@ impl Container {
         }
     }
 
-    /// Its Compose project and service. What `compose run` made is no part of the service.
+    /// Its Compose project and service. What `compose run` made is no part of the service, nor what only
+    /// has those labels from an image that Compose built.
     pub(crate) fn service(&self) -> Option<(&str, &str)> {
-        let is_one_off =
-            self.label("com.docker.compose.oneoff").and_then(parse_boolean) == Some(true);
         self.label("com.docker.compose.project")
             .zip(self.label("com.docker.compose.service"))
-            .filter(|_| !is_one_off)
+            .filter(|_| {
+                !self.is_one_off() && self.label("com.docker.compose.config-hash").is_some()
+            })
+    }
+
+    fn is_one_off(&self) -> bool {
+        self.label("com.docker.compose.oneoff").and_then(parse_boolean) == Some(true)
     }
 
     /// Whether it has a label that opts in, or that tries to and is garbled, which is worth a finding.
     pub(crate) fn is_labelled(&self) -> bool {
         let switch = self.label("wakeline.enable").or(self.label("sablier.enable"));
-        let is_one_off =
-            self.service().is_none() && self.label("com.docker.compose.service").is_some();
+
         switch.is_some_and(|text| parse_boolean(text.trim()) != Some(false))
             && self.label(TAG).is_none()
-            && !is_one_off
+            && !self.is_one_off()
     }
 
     pub(crate) fn is(&self, adoptee: &Adoptee) -> bool {
@@ -216,9 +220,7 @@ impl Container {
 
     /// The ones that might be meant when none is named.
     pub(crate) fn likely_ports(&self) -> BTreeSet<u16> {
-        Some(self.published())
-            .filter(|ports| !ports.is_empty())
-            .unwrap_or_else(|| self.config.exposed())
+        &self.published() | &self.config.exposed()
     }
 
     /// Where the host has `port`.
@@ -237,6 +239,11 @@ impl Container {
             .keys()
             .map(String::as_str)
             .filter(|name| !["none", "host"].contains(name))
+    }
+
+    /// Made with `--rm`.
+    pub(crate) fn goes_when_stopped(&self) -> bool {
+        self.host_config.auto_remove
     }
 
     pub(crate) fn is_on_host_network(&self) -> bool {

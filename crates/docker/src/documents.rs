@@ -14,7 +14,7 @@ use crate::world::{Link, World};
 
 /// Compose makes a project's containers one after another.
 const GATHER: Duration = Duration::from_millis(100);
-const PREFIXES: [&str; 3] = ["wakeline.", "sablier.", "traefik.http."];
+const PREFIXES: [&str; 4] = ["wakeline.", "sablier.", "traefik.http.", "traefik.enable"];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Home<'w> {
@@ -63,8 +63,18 @@ fn documents(world: &World) -> Documents {
         .flat_map(BTreeMap::keys)
         .for_each(|name| *uses.entry(plain(name)).or_default() += 1);
 
+    // The others of a project tell what depends on what, and may define a middleware.
+    for (container, (project, service)) in
+        world.containers().filter_map(|it| Some((it, it.service()?)))
+    {
+        if let Some(services) = homes.get_mut(&Home::Project(project)) {
+            services.entry(service).or_insert(vec![container]);
+        }
+    }
+
     let document = |(home, services): (&Home<'_>, &BTreeMap<&str, Vec<&Container>>)| {
-        let unique: Vec<_> = services.keys().filter(|name| uses[&plain(name)] == 1).collect();
+        let unique: Vec<_> =
+            services.keys().filter(|name| uses.get(&plain(name)) == Some(&1)).collect();
         let mut live = json!({"unique": unique, "timezone": std::env::var("TZ").ok().filter(|zone| !zone.is_empty())});
         let (origin, project) = match home {
             Home::Project(project) => {

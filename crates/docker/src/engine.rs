@@ -1,7 +1,7 @@
 //! The engine, and the orders that take one call.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -26,6 +26,8 @@ use crate::{fitness, recipe};
 
 /// How long `up` waits for the daemon's first answer, before it goes on without.
 const FIRST_ANSWER: Duration = Duration::from_secs(10);
+/// For a container whose own grace period has no end.
+const LONGEST_GRACE: Duration = Duration::from_hours(24);
 /// On behalf of events. Beyond that, they wait in the stream.
 const MOST_INSPECTIONS: usize = 64;
 
@@ -55,13 +57,11 @@ pub struct DockerEngine {
 impl DockerEngine {
     /// Succeeds with no daemon too, and keeps trying.
     pub async fn open(Settings { endpoint, owner, published_only }: Settings) -> Arc<Self> {
-        let is_contained =
-            ["/.dockerenv", "/run/.containerenv"].iter().any(|mark| Path::new(mark).exists());
-        let hostname =
-            std::fs::read_to_string("/proc/sys/kernel/hostname").ok().filter(|_| is_contained);
+        let mounts = std::fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
         let mut world = World::default();
-        (world.hostname, world.published_only) =
-            (hostname.map(|name| name.trim().to_owned()), published_only);
+        world.own_mount =
+            mounts.lines().find(|line| line.contains(" /etc/hostname ")).map(str::to_owned);
+        world.published_only = published_only;
         let engine = Arc::new_cyclic(|me| Self {
             me: Weak::clone(me),
             api: endpoint,
@@ -196,11 +196,9 @@ impl DockerEngine {
         let container = world.container(
             group.lives.get(&id).filter(|life| !life.has_ended())?.container.as_ref()?,
         )?;
-        let own = container
-            .config
-            .stop_timeout
-            .and_then(|seconds| u32::try_from(seconds).ok())
-            .map(|it| Duration::from_secs(it.into()));
+        let own = container.config.stop_timeout.map(|seconds| {
+            seconds.try_into().map_or(LONGEST_GRACE, Duration::from_secs).min(LONGEST_GRACE)
+        });
         let ours = group
             .definition()
             .filter(|_| container.tag.is_none())

@@ -99,6 +99,14 @@ fn of_adoption(world: &World, workload: &Workload, adoptee: &Adoptee) -> Vec<Obj
             format!("{adoptee} is Wakeline itself"),
         )];
     }
+    if containers.iter().any(|it| it.goes_when_stopped()) {
+        let objection = Objection::error(
+            "cannot-run",
+            "run.adopt",
+            format!("{adoptee} would be removed by its first sleep"),
+        );
+        return vec![objection.help("run it without --rm")];
+    }
     let mut objections = Vec::from_iter(out_of_reach(world, workload, first));
     if workload.scale.max as usize > containers.len() {
         let message = format!(

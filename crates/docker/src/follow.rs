@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use crate::DockerEngine;
 use crate::api::{Error, escaped};
-use crate::container::{Container, ContainerId};
+use crate::container::{Container, ContainerId, or_default};
 use crate::world::Link;
 
 const RECONNECT_AFTER: Duration = Duration::from_millis(250);
@@ -33,6 +33,8 @@ const NEWS: &[&str] = &[
     "destroy",
     "remove",
     "health_status",
+    "connect",
+    "disconnect",
 ];
 
 #[derive(Default, Deserialize)]
@@ -43,9 +45,18 @@ struct Event {
 }
 
 #[derive(Default, Deserialize)]
+#[serde(default)]
 struct Named {
     #[serde(rename = "Id", alias = "ID")]
     id: ContainerId,
+    #[serde(rename = "Attributes", deserialize_with = "or_default")]
+    attributes: Attributes,
+}
+
+#[derive(Default, Deserialize)]
+struct Attributes {
+    /// In a network's event.
+    container: Option<ContainerId>,
 }
 
 impl DockerEngine {
@@ -69,7 +80,7 @@ impl DockerEngine {
         // Before the listing, so that nothing falls between the two.
         let mut events = self
             .api
-            .get(format!("/events?filters={}", escaped(r#"{"type":["container"]}"#)))
+            .get(format!("/events?filters={}", escaped(r#"{"type":["container","network"]}"#)))
             .stream()
             .await?;
         self.list().await?;
@@ -100,7 +111,8 @@ impl DockerEngine {
         }
     }
 
-    async fn take_in(self: &Arc<Self>, Event { action, actor: Named { id } }: Event) {
+    async fn take_in(self: &Arc<Self>, Event { action, actor: Named { id, attributes } }: Event) {
+        let id = attributes.container.filter(|_| action.ends_with("connect")).unwrap_or(id);
         if !NEWS.contains(&action.split(':').next().unwrap_or_default()) {
             return;
         }

@@ -103,7 +103,9 @@ impl Group {
         match (&container.tag, self.adoptee()) {
             (Some(tag), _) => tag.workload == *id && !self.doomed.contains(&container.id),
             (None, Some(adoptee)) => {
-                container.is(adoptee) && (container.is_labelled() || !self.is_from_labels())
+                container.is(adoptee)
+                    && !container.goes_when_stopped()
+                    && (container.is_labelled() || !self.is_from_labels())
             }
             (None, None) => false,
         }

@@ -230,7 +230,13 @@ impl Launch {
         let create = api
             .post(format!("/containers/create?name={}", recipe.name()))
             .json(&recipe.body(image, &config, digest)?);
-        let Described { id, .. } = create.read().await?;
+        let Described { id, .. } = match create.read().await {
+            // The daemon made it, and went away before it could say so.
+            Err(Error::Refused(StatusCode::CONFLICT, _)) => {
+                api.get(format!("/containers/{}/json", recipe.name())).read().await?
+            }
+            created => created?,
+        };
         self.update(|life| life.container = Some(id.clone()));
         if let Some(archive) = recipe.secret_files()? {
             api.call(Method::PUT, format!("/containers/{id}/archive?path=/"))

@@ -21,4 +21,4 @@ mod world;
 
 pub use self::api::Endpoint;
 pub use self::engine::{DockerEngine, Settings};
-pub use self::traefik::Door;
+pub use self::traefik::{Answer, Asker};

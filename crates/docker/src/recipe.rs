@@ -37,7 +37,7 @@ pub(crate) fn whole_seconds(duration: Duration) -> u128 {
 impl Recipe<'_> {
     pub(crate) fn name(&self) -> String {
         let WorkloadId { namespace, name } = &self.workload.id;
-        format!("wakeline-{namespace}-{name}-{}", self.start.id)
+        format!("wakeline_{}_{namespace}_{name}_{}", self.owner, self.start.id)
     }
 
     /// Changes with the revision, and with what a start reads afresh: secrets and `envFile`.

@@ -22,8 +22,8 @@ pub(crate) struct World {
     pub(crate) link: Link,
     /// When someone else last signalled each of these.
     pub(crate) signalled: HashMap<ContainerId, Instant>,
-    /// Ours, if this process is in a container.
-    pub(crate) hostname: Option<String>,
+    /// Where this process has `/etc/hostname` from. In a container, that path has the container's id.
+    pub(crate) own_mount: Option<String>,
     pub(crate) published_only: bool,
 }
 
@@ -51,14 +51,12 @@ impl World {
 
     /// The container that this process is in, if that has a network of its own.
     pub(crate) fn own_container(&self) -> Option<&Container> {
-        self.hostname.as_ref()?;
-        self.containers().find(|it| self.is_own(it))
+        self.own_mount.as_ref()?;
+        self.containers().find(|it| self.is_own(it)).filter(|it| !it.is_on_host_network())
     }
 
     pub(crate) fn is_own(&self, container: &Container) -> bool {
-        container.is_up()
-            && self.hostname.as_ref() == Some(&container.config.hostname)
-            && container.networks().next().is_some()
+        self.own_mount.as_ref().is_some_and(|mount| mount.contains(&*container.id))
     }
 
     pub(crate) fn members(&self, id: &WorkloadId) -> impl Iterator<Item = &Container> {

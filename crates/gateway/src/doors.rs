@@ -29,6 +29,10 @@ impl Gateway {
         self.router.remove(&HostPattern::Exact(self.key(id)), "/", lane);
     }
 
+    pub fn has_side_door(&self, id: &WorkloadId) -> bool {
+        self.side_doors.lock().contains_key(id)
+    }
+
     /// A loopback port on which every request is for `id`, for its neighbours on this machine. It
     /// stays open, and is the same after a restart unless something else has taken it.
     pub fn side_door(self: &Arc<Self>, id: &WorkloadId) -> Option<SocketAddr> {

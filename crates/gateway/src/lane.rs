@@ -361,6 +361,10 @@ impl Permit {
 }
 
 impl Seat {
+    pub(crate) fn is_gone(&self) -> bool {
+        self.lane.state.lock().backend(&self.upstream).is_none()
+    }
+
     /// `None` if the instance has left meanwhile.
     pub(crate) fn retake(&self) -> Option<Permit> {
         let mut state = self.lane.state.lock();

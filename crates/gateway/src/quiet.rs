@@ -13,6 +13,9 @@ use wakeline_core::Quiet;
 use crate::lane::Permit;
 use crate::router::covers;
 
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+/// Only what changes nothing, since the gateway may answer in the app's place.
 pub(crate) fn is_quiet<B>(quiet: &Quiet, request: &Request<B>) -> bool {
     let agent = request.headers().get(header::USER_AGENT).map_or(&[][..], |value| value.as_bytes());
     let has = |part: &String| {
@@ -22,7 +25,8 @@ pub(crate) fn is_quiet<B>(quiet: &Quiet, request: &Request<B>) -> bool {
     let is_listed = |path: &String| {
         if path == "/" { request.uri().path() == "/" } else { covers(path, request.uri().path()) }
     };
-    quiet.paths.iter().any(is_listed) || quiet.user_agents.iter().any(has)
+    request.method().is_safe()
+        && (quiet.paths.iter().any(is_listed) || quiet.user_agents.iter().any(has))
 }
 
 /// Whether an upgraded connection has carried anything lately.
@@ -34,6 +38,7 @@ pub(crate) struct Stir {
 
 impl Stir {
     /// Holds `permit` until the connection has been silent for `limit`, and again when it stirs.
+    /// Returns if its instance leaves in a silence, since one that is frozen would never close it.
     pub(crate) async fn count_as_use(&self, permit: Permit, limit: Option<Duration>) {
         let (seat, mut held) = (permit.seat(), Some(permit));
         while let Some(limit) = limit {
@@ -41,7 +46,10 @@ impl Stir {
             if !self.seen.swap(false, Ordering::Relaxed) {
                 drop(held.take());
                 while !self.seen.swap(false, Ordering::Relaxed) {
-                    self.bell.notified().await;
+                    let _ = tokio::time::timeout(LOOK_EVERY, self.bell.notified()).await;
+                    if seat.is_gone() {
+                        return;
+                    }
                 }
                 held = seat.retake();
             }

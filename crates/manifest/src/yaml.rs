@@ -238,7 +238,9 @@ impl<'t> Builder<'t, '_> {
     }
 }
 
-/// Scalars keep their text, so the tags that only name a type change nothing.
+/// Scalars keep their text, so the tags that only name a type change nothing. Nor do those by
+/// which one Compose file overrides another.
 fn is_understood(tag: &Tag) -> bool {
-    tag.is_yaml_core_schema() && tag.suffix() != "binary"
+    (tag.is_yaml_core_schema() && tag.suffix() != "binary")
+        || ["!override", "!reset"].contains(&&*tag.original())
 }

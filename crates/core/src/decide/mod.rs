@@ -13,7 +13,7 @@ use crate::time::Now;
 use crate::votes::{Ballot, Situation};
 use crate::{
     Action, Event, Exit, Inputs, Kind, Memory, Phase, Plan, Progress, Reason, Seen, Shortfall,
-    Sleep, Time, Use, Vote, Workload,
+    Sleep, Ties, Time, Use, Vote, Workload,
 };
 
 /// How many ended instances keep their exit codes and logs: so many failed ones, and as many others.
@@ -216,14 +216,13 @@ impl Decision<'_> {
         if let Some(at) = demand.last_use {
             count.note_use(at, Use::Requests { held: 0, in_flight: 0 });
         }
-        let (reason, sleeps_at) = count.decide(
-            scale,
-            &ballot.votes,
-            &uses,
-            self.inputs.ties.awake_group.as_ref(),
-            &mut self.now,
-        );
-        if *wake == Wake::Requested || (before == 0 && count.desired > scale.min) {
+        let Ties { needed_by, awake_group, .. } = &self.inputs.ties;
+        let tie = awake_group.clone().map(Use::Group).or(needed_by.clone().map(Use::NeededBy));
+        let is_tied = tie.is_some();
+        let (reason, sleeps_at) = count.decide(scale, &ballot.votes, &uses, tie, &mut self.now);
+        let is_own_wake =
+            before == 0 && count.desired > scale.min && (count.is_awake_itself || !is_tied);
+        if *wake == Wake::Requested || is_own_wake {
             *wake = Wake::UnderWay;
             // The next look finds the wake in use or over, and so starts the idle clock.
             self.now.look_again_in(Duration::from_millis(250));
@@ -244,7 +243,10 @@ impl Decision<'_> {
         uses.extend((held + in_flight > 0).then_some(Use::Requests { held, in_flight }));
         uses.extend(votes.iter().filter(|v| v.active).map(|v| Use::Trigger(v.trigger.clone())));
         uses.extend(fleet.staying().filter(|m| m.is_busy()).map(|m| Use::Busy(m.id)));
-        uses.extend(self.inputs.ties.needed_by.clone().map(Use::NeededBy));
+        // In a group it is only a tie, since what needs it may be awake on its account.
+        let needed_by =
+            self.inputs.ties.needed_by.clone().filter(|_| self.workload.groups.is_empty());
+        uses.extend(needed_by.map(Use::NeededBy));
         if self.workload.scale.min == 0 {
             uses.extend(rollout.keeps_awake(durable, count.desired).map(Use::Rollout));
         }

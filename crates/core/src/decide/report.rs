@@ -76,9 +76,21 @@ impl Decision<'_> {
         troubles
     }
 
+    /// Requests that come after a failure wait for the next try, as they do for a workload's own.
+    fn note_shortfall(&mut self) {
+        let (last, arrivals) = (self.memory.let_down, self.inputs.demand.arrivals);
+        self.memory.let_down = match self.inputs.ties.unmet.as_ref().map(|(_, why)| *why) {
+            None | Some(Shortfall::Waking) => None,
+            Some(why @ Shortfall::Failing(_)) if last.is_some_and(|(known, _)| known == why) => {
+                last
+            }
+            Some(why) => Some((why, arrivals)),
+        };
+    }
+
     fn routes(&self, desired: u32, failing: bool) -> Routes {
         let Self { workload, inputs, .. } = *self;
-        let Memory { fleet, backoff, durable, voters, paused_at, .. } = &*self.memory;
+        let Memory { fleet, backoff, durable, voters, paused_at, let_down, .. } = &*self.memory;
         let ready = fleet.staying().filter(|member| member.is_ready() && workload.route.is_some());
         let cannot_wake =
             *paused_at == Some(0) || (desired == 0 && workload.scale.is_rise_paused());
@@ -88,12 +100,8 @@ impl Decision<'_> {
             Some(streak) if failing && streak.never_gets_ready() => {
                 Some(Refusal::CannotStart { arrivals: streak.arrivals })
             }
-            _ if fleet.staying().next().is_none()
-                && matches!(inputs.ties.unmet, Some((_, Shortfall::Failing))) =>
-            {
-                Some(Refusal::CannotStart { arrivals: inputs.demand.arrivals })
-            }
-            _ => None,
+            _ if fleet.staying().next().is_some() => None,
+            _ => let_down.map(|(_, arrivals)| Refusal::CannotStart { arrivals }),
         };
         Routes {
             serving: ready.filter_map(|member| Some((member.id, member.address?))).collect(),
@@ -106,10 +114,12 @@ impl Decision<'_> {
         let Ruling { desired, reason, uses, sleeps_at, rollout } = ruling;
         // A service shows its last failed wake while it sleeps. Jobs may only have met bad messages.
         let failing = self.is_failing() && (desired > 0 || self.workload.kind == Kind::Service);
+        self.note_shortfall();
         let routes = self.routes(desired, failing);
         let troubles = self.troubles(&ballot.votes, failing, desired);
 
-        let Memory { fleet, durable, backoff, unsaved, paused_at, count, .. } = &mut *self.memory;
+        let Memory { fleet, durable, backoff, unsaved, paused_at, count, let_down, .. } =
+            &mut *self.memory;
         let revision = durable.target().number;
         let state = match desired {
             _ if paused_at.is_some() => State::Paused,
@@ -134,9 +144,13 @@ impl Decision<'_> {
         let presence = Presence {
             is_up: desired > 0 || fleet.members().next().is_some(),
             is_ready: fleet.staying().any(Member::is_ready),
-            is_failing: matches!(routes.refusal, Some(Refusal::CannotStart { .. }))
-                || failing
-                || *paused_at == Some(0),
+            hindrance: match *paused_at {
+                Some(0) => Some(Shortfall::Paused),
+                _ => let_down
+                    .map(|(why, _)| why)
+                    .or(failing.then_some(Shortfall::Failing(status.failed))),
+            },
+            is_awaited: self.inputs.is_awaited(),
             is_awake_itself: desired > 0 && count.is_awake_itself,
         };
         Plan {

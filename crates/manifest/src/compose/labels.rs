@@ -46,6 +46,22 @@ impl Labels {
         self.0.iter().rfind(|label| label.key == key)
     }
 
+    /// The items of a label's list.
+    pub(super) fn list(&self, key: &str) -> impl Iterator<Item = &str> {
+        items(self.get(key).and_then(|label| label.value.as_deref()).unwrap_or_default())
+    }
+
+    /// The value of one setting of each of Traefik's `routers` or `services`.
+    pub(super) fn of_traefik(&self, heading: &str, setting: &str) -> impl Iterator<Item = &str> {
+        let is_off = self.list("traefik.enable").any(|text| values::boolean(text) == Ok(false));
+        self.under("traefik.http.").filter(move |_| !is_off).filter_map(move |(rest, label)| {
+            let (own, rest) = rest.split_once('.')?;
+            (own.eq_ignore_ascii_case(heading)
+                && rest.split_once('.')?.1.eq_ignore_ascii_case(setting))
+            .then_some(label.value.as_deref()?)
+        })
+    }
+
     /// Our own label decides, where there are both. One that depends on a variable may be true.
     pub(super) fn opt_in(&self, report: &Report<'_>) -> bool {
         let Some(switch) = self.get("wakeline.enable").or(self.get("sablier.enable")) else {
@@ -74,17 +90,17 @@ impl Labels {
 }
 
 impl Label {
-    /// The items of a list are parted by commas.
     pub(super) fn node(&self, is_list: bool) -> Node<'static> {
         match &self.value {
-            Some(text) if is_list => settings::list(
-                self.span,
-                text.split(',').map(str::trim).filter(|it| !it.is_empty()),
-            ),
+            Some(text) if is_list => settings::list(self.span, items(text)),
             Some(text) => settings::scalar(self.span, text),
             None => Node { span: self.span, value: Value::Unknown },
         }
     }
+}
+
+pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
 /// `None` if Compose would fill in a variable.

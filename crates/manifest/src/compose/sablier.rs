@@ -2,7 +2,7 @@
 
 use wakeline_core::Objection;
 
-use super::labels::{Label, Labels};
+use super::labels::{Label, Labels, items};
 use super::settings::Settings;
 use crate::report::Report;
 
@@ -25,16 +25,47 @@ pub(super) fn read(labels: &Labels, zone: &str, settings: &mut Settings, report:
             }
         }
     }
-    for (key, label) in labels.under("traefik.http.middlewares.") {
-        match key.to_lowercase().split_once(".plugin.sablier.").map(|(_, option)| option) {
-            Some("sessionduration") => settings.suggest_node("scale.idle", label.node(false)),
-            Some(option)
-                if option.starts_with("dynamic")
-                    && labels.under("traefik.http.routers.").next().is_some() =>
+}
+
+/// The middleware may be defined on any service of the `project`.
+pub(super) fn read_plugin<'l>(
+    labels: &'l Labels,
+    project: impl Iterator<Item = &'l Labels>,
+    settings: &mut Settings,
+    report: &Report<'_>,
+) {
+    let used: Vec<_> = labels
+        .of_traefik("routers", "middlewares")
+        .flat_map(items)
+        .map(|name| name.trim_end_matches("@docker").to_lowercase())
+        .collect();
+    let has_router = labels.under("traefik.http.routers.").next().is_some();
+    for (home, (key, label)) in
+        project.flat_map(|home| home.under("traefik.http.middlewares.").map(move |it| (home, it)))
+    {
+        let key = key.to_lowercase();
+        let Some((name, option)) = key.split_once(".plugin.sablier.") else { continue };
+        match option {
+            // Where Sablier puts a container that names no group.
+            "group"
+                if label.value.as_deref() == Some("default")
+                    && labels.get("sablier.enable").is_some() =>
             {
-                settings.suggest("route.waitingPage", label.span, true);
+                settings.suggest_node("groups", label.node(true))
             }
-            _ => {}
+            _ if !has_router
+                || !(std::ptr::eq(home, labels) || used.iter().any(|it| it == name)) => {}
+            "group" | "sablierurl" => {}
+            "sessionduration" => settings.suggest_node("scale.idle", label.node(false)),
+            "blocking.timeout" => settings.suggest_node("route.hold.timeout", label.node(false)),
+            "ignoreuseragent" => settings.suggest_node("route.quiet.userAgents", label.node(true)),
+            _ if option.starts_with("dynamic") => {
+                settings.suggest("route.waitingPage", label.span, true)
+            }
+            _ => {
+                let message = format!("the Sablier plugin's `{option}` has no effect in Wakeline");
+                report.add(label.key_span, Objection::warning("unsupported", "", message));
+            }
         }
     }
 }

@@ -1,6 +1,8 @@
-//! Workloads that wait for each other.
+//! Workloads that wait for each other, or for what will never be ready.
 
-use wakeline_core::{Objection, in_order_of_need};
+use std::collections::HashMap;
+
+use wakeline_core::{Kind, Objection, in_order_of_need};
 
 use super::{Check, Lint, Severity, Whole};
 
@@ -15,8 +17,33 @@ pub(super) const LINT: Lint = Lint {
     good: "workloads:
   shop: {run: {command: ./shop}, needs: cart}
   cart: {run: {command: ./cart}}",
-    checks: &[Check::Whole(check)],
+    checks: &[Check::Whole(check), Check::Whole(check_names)],
 };
+
+fn check_names(whole: &Whole<'_, '_>) {
+    let mut drafts =
+        whole.drafts.iter().filter(|draft| !draft.workload.needs.is_empty()).peekable();
+    let Some(_) = drafts.peek() else { return };
+    let kinds: HashMap<_, _> =
+        whole.drafts.iter().map(|it| (&it.workload.id, it.workload.kind)).collect();
+    for (draft, need) in
+        drafts.flat_map(|draft| draft.workload.needed().map(move |need| (draft, need)))
+    {
+        draft.object(match kinds.get(&need) {
+            Some(Kind::Service) => continue,
+            Some(Kind::Job) => Objection::error(
+                "not-applicable",
+                "needs",
+                format!("{need} is a job, and only a service can be needed"),
+            ),
+            None => Objection::note(
+                "unresolved-reference",
+                "needs",
+                format!("{need} is not in these files, and requests get 503 unless it is running"),
+            ),
+        });
+    }
+}
 
 fn check(whole: &Whole<'_, '_>) {
     let drafts: Vec<_> =

@@ -20,6 +20,7 @@ pub(super) const CODES: &[(&str, Severity, &str)] = &[
     ("unresolved-reference", Allowable, "The files lack an object, a key, a variable or a metrics source that is named. To `check`, a missing object is a note"),
     ("objects-disagree", Note, "An HTTPScaledObject says other than the ScaledObject that names it, which wins"),
     ("none-opted-in", Warning, "No service of a Compose file has the label `wakeline.enable` or `sablier.enable`"),
+    ("unmanaged-dependent", Warning, "A Compose service that has not opted in depends on one that sleeps, and so cannot wake it"),
     ("job-fragment", Note, "The file has a `group` or a `task` with no `job` around it"),
 ];
 

@@ -68,7 +68,7 @@ fn read_match(field: Field<'_>, into: &mut Match) {
 fn list<T>(route: Field<'_>, key: &str, setting: &mut Vec<T>, parse: fn(&str) -> Parsed<T>) {
     let Some(field) = route.get(key) else { return };
     let items = field.items();
-    if items.is_empty() && !matches!(field.value(), Value::Map(_)) {
+    if items.is_empty() && !matches!(field.value(), Value::Map(_) | Value::Unknown) {
         field.invalid("with none, no request would ever match");
     }
     *setting = items.into_iter().filter_map(|item| item.parse(parse)).collect();

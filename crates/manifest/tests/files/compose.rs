@@ -49,6 +49,18 @@ fn no_label_of_ours_is_dropped_in_silence() {
         (idle, "wakeline.run.envFile=/etc/passwd", "error not-applicable"),
         (idle, "wakeline.namespace=other", "error not-applicable"),
         (idle, "wakeline.idle=${IDLE:-5m}", ""),
+        (idle, "wakeline.hosts=shop.${DOMAIN}", ""),
+        (idle, "wakeline.route=true", ""),
+        (idle, "wakeline.needs=DB", ""),
+        (idle, "wakeline.needs=db,typo", "note unresolved-reference"),
+        ("ports: [", "expose: [22]\n    ports: !override [", "error ambiguous-port"),
+        ("`reports.${DOMAIN}`)", "`books.example.com`) && PathPrefix(`/shop`)", ""),
+        ("dynamic.theme", "names", "warning unsupported"),
+        (
+            "  mail:\n    image",
+            "  backup: {depends_on: [db]}\n  mail:\n    image",
+            "warning unmanaged-dependent",
+        ),
         (idle, "wakeline.idle=$$IDLE", "error invalid-value"),
         (idle, "sablier.anti-affinity=gpu", "warning unsupported"),
         ("sablier.enable: true", "sablier.enable: ture", "error invalid-value"),
@@ -79,6 +91,36 @@ fn a_file_with_no_service_of_ours_gets_a_warning_unless_it_was_only_found_in_a_f
     assert_eq!(
         wakeline_manifest::read(&[source(text).found_in_folder(true)], options).findings,
         []
+    );
+}
+
+#[test]
+fn dependencies_and_middlewares_are_followed_through_services_that_have_not_opted_in() {
+    let text = "services:
+  app:
+    depends_on: {migrate: {condition: service_completed_successfully}, pool: {}}
+    labels: [sablier.enable=true, traefik.http.routers.app.middlewares=wake@docker]
+  migrate: {depends_on: [db]}
+  pool:
+    depends_on: [cache, pool]
+    labels:
+      - traefik.http.middlewares.wake.plugin.sablier.group=default
+      - traefik.http.middlewares.wake.plugin.sablier.sessionDuration=2h
+  db: {labels: [sablier.enable=true]}
+  cache: {labels: [wakeline.enable=true]}";
+    assert_eq!(findings(text), [""; 0]);
+    let summary = |it: &wakeline_manifest::Declared| {
+        let wakeline_core::Workload { needs, groups, scale, .. } = &*it.workload;
+        (
+            needs.iter().map(|name| name.as_str()).collect::<Vec<_>>().join(" "),
+            groups.len(),
+            scale.idle.as_secs(),
+        )
+    };
+    let summaries: Vec<_> = manifest(text).workloads.iter().map(summary).collect();
+    assert_eq!(
+        summaries,
+        [("cache db".into(), 1, 7200), (String::new(), 1, 300), (String::new(), 0, 300)]
     );
 }
 

@@ -10,7 +10,7 @@ use http::{HeaderMap, StatusCode, header};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::sync::watch;
-use wakeline_docker::{DockerEngine, Door};
+use wakeline_docker::{Answer, Asker, DockerEngine};
 use wakeline_gateway::ROUTE_HEADER;
 
 use super::{Api, Problem};
@@ -23,7 +23,8 @@ pub(crate) struct Docker {
     engine: Arc<DockerEngine>,
     /// The findings in the containers' labels.
     complaints: watch::Receiver<Vec<String>>,
-    fetched: Mutex<Option<Instant>>,
+    /// When Traefik last asked, and what it was not given.
+    fetched: Mutex<Option<(Instant, Vec<String>)>>,
 }
 
 impl Docker {
@@ -32,21 +33,32 @@ impl Docker {
     }
 
     pub(super) fn warnings(&self) -> Vec<String> {
-        let is_fetched = self.fetched.lock().is_some_and(|at| at.elapsed() < OVERDUE);
-        let stranded = if is_fetched { Vec::new() } else { self.engine.behind_traefik() };
+        let left_out =
+            self.fetched.lock().clone().filter(|(at, _)| at.elapsed() < OVERDUE).map(|(_, it)| it);
+        let stranded = if left_out.is_some() { Vec::new() } else { self.engine.behind_traefik() };
         let stranded = stranded.first().map(|id| {
             let others = if stranded.len() > 1 { format!(" and {} more have", stranded.len() - 1) } else { " has".to_owned() };
             format!("{id}{others} Traefik labels, but nobody fetches {TRAEFIK_PATH}, so requests through Traefik wake nothing")
         });
         let outage = self.engine.outage().map(|cause| cause.to_string());
-        outage.into_iter().chain(self.complaints.borrow().iter().cloned()).chain(stranded).collect()
+        outage
+            .into_iter()
+            .chain(self.complaints.borrow().iter().cloned())
+            .chain(stranded)
+            .chain(left_out.unwrap_or_default())
+            .collect()
     }
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct Options {
     /// Where Traefik reaches the gateway, if not at the host that it asks.
     gateway: Option<String>,
+    #[serde(default)]
+    exposed_by_default: bool,
+    /// `KEY=VALUE`
+    label: Option<String>,
 }
 
 pub(super) async fn traefik(
@@ -67,11 +79,18 @@ pub(super) async fn traefik(
     let url =
         url.ok_or(Problem(StatusCode::BAD_REQUEST, "give a Host header, or ?gateway=URL".into()))?;
     let header = ROUTE_HEADER;
-    let door =
-        Door { url: &url, header: header.as_str(), key: &|id| api.controller.gateway().key(id) };
-    let document = docker.engine.traefik_document(&door);
-    let document = document
-        .ok_or(Problem(StatusCode::SERVICE_UNAVAILABLE, "Docker has not answered yet".into()))?;
-    *docker.fetched.lock() = Some(Instant::now());
+    let asker = Asker {
+        gateway: &url,
+        header: header.as_str(),
+        key: &|id| api.controller.gateway().key(id),
+        exposed_by_default: options.exposed_by_default,
+        constraint: options
+            .label
+            .as_deref()
+            .map(|label| label.split_once('=').unwrap_or((label, ""))),
+    };
+    let unheard = || Problem(StatusCode::SERVICE_UNAVAILABLE, "Docker has not answered yet".into());
+    let Answer { document, warnings } = docker.engine.for_traefik(&asker).ok_or_else(unheard)?;
+    *docker.fetched.lock() = Some((Instant::now(), warnings));
     Ok(Json(document))
 }

@@ -1,6 +1,6 @@
 //! `needs` and `groups`.
 
-use wakeline_testkit::wait_for;
+use wakeline_testkit::{Connection, wait_for};
 
 use crate::{applied, up};
 
@@ -67,4 +67,41 @@ fn a_group_wakes_and_sleeps_as_one() {
     drop(open);
     wait_for(|| w.alive(), Vec::is_empty);
     assert_eq!(w.journal("start").len(), 2);
+}
+
+#[test]
+fn a_group_whose_members_need_each_other_sleeps_with_the_one_that_was_used() {
+    let w = up(
+        "web: {run: {command: [APP]}, scale: {idle: 100ms}, groups: wiki, needs: pool}, pool: {run: {command: [APP]}, scale: {idle: 100ms}, needs: db}, \
+        db: {run: {command: [APP]}, groups: wiki}, indexer: {run: {command: [APP]}, groups: wiki}",
+    );
+    assert_eq!(w.get("web", "/").status, 200);
+    wait_for(|| w.alive(), Vec::is_empty);
+    assert_eq!(w.journal("start").len(), 4);
+}
+
+#[test]
+fn the_first_request_after_a_need_is_repaired_succeeds() {
+    let w = up(
+        "shop: {run: {command: [APP]}, needs: cart}, cart: {run: {command: [APP]}, needs: db}, db: {run: {command: '[ -e mended ] && exec wakeline sample'}}",
+    );
+    for _ in 0..3 {
+        assert_eq!(w.get("shop", "/").verdict(), (503, Some("cannot-start")));
+    }
+    std::fs::write(w.path("mended"), "").unwrap();
+    assert_eq!(w.get("shop", "/").status, 200);
+}
+
+#[test]
+fn a_need_that_is_deleted_gives_503_and_has_its_address_again_when_it_returns() {
+    let w =
+        applied("shop: {run: {command: 'echo $DB_URL > url; exec wakeline sample'}, needs: db}");
+    assert_eq!(w.get("shop", "/").status, 503);
+    w.write("db.yaml", "db: {run: {command: [APP]}}").cli("apply db.yaml").assert(0, "");
+    assert_eq!(w.get("shop", "/").status, 200);
+    w.cli("delete db").assert(0, "");
+    w.cli("apply db.yaml").assert(0, "");
+    let url = std::fs::read_to_string(w.path("url")).unwrap();
+    let mut door = Connection::open(url.trim().trim_start_matches("http://").parse().unwrap());
+    assert_eq!(door.send("any", "GET /", "", b"").answer().status, 200);
 }

@@ -1,5 +1,7 @@
 //! Requests that are not use, and the page for browsers that wait.
 
+use std::io::Read;
+
 use wakeline_testkit::{Answer, Connection, Wakeline, wait_for};
 
 use crate::up;
@@ -31,13 +33,16 @@ fn monitors_get_a_fixed_answer_while_it_sleeps_reach_it_while_it_is_up_and_keep_
         w.alive().is_empty()
     });
     assert_eq!(w.journal("start").len(), 1);
+    assert!(ask(&w, "POST /healthz", "").text().contains("Hello"));
+    wait_for(|| w.alive(), Vec::is_empty);
     assert!(ask(&w, "GET /healthz-report", "").text().contains("Hello"));
 }
 
 #[test]
 fn a_silent_connection_stops_being_use_and_a_talking_one_does_not() {
-    let w =
-        up("app: {run: {command: [APP]}, route: {quiet: {connections: 1s}}, scale: {idle: 50ms}}");
+    let w = up(
+        "app: {run: {command: [APP]}, route: {quiet: {connections: 1s}}, scale: {idle: 50ms, sleep: freeze}}",
+    );
     let mut socket = Connection::open(w.gateway);
     assert_eq!(
         socket
@@ -47,7 +52,8 @@ fn a_silent_connection_stops_being_use_and_a_talking_one_does_not() {
         101
     );
     wakeline_testkit::stays(1.5, || socket.write("a").bytes(1), |echo| echo == b"a");
-    wait_for(|| w.alive(), Vec::is_empty);
+    assert_eq!(socket.0.read(&mut [0]).unwrap(), 0, "it is closed once the workload sleeps");
+    w.wait("app", r#"{"state": "asleep"}"#);
 }
 
 #[test]

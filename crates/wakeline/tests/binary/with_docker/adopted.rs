@@ -147,6 +147,7 @@ fn what_is_wrong_with_labels_ports_networks_and_the_proxy_is_in_status() {
     ] {
         docker.run(&format!("create --name {name} -l wakeline.enable=true {flags} app"));
     }
+    docker.run("run -d --rm --name fleeting -l wakeline.enable=true -l wakeline.idle=1ms app");
     w.variables.push(("WAKELINE_TOKEN", "sesame".into()));
     w.start("up");
     for words in [
@@ -154,6 +155,7 @@ fn what_is_wrong_with_labels_ports_networks_and_the_proxy_is_in_status() {
         "mail has the ports 25, 8080",
         "shares no network with island",
         "nobody fetches /v1/traefik",
+        "would be removed by its first sleep",
     ] {
         w.cli("status").assert(0, words);
     }
@@ -169,7 +171,19 @@ fn what_is_wrong_with_labels_ports_networks_and_the_proxy_is_in_status() {
             .text()
             .contains(&format!("http://wakeline:{}", w.gateway.port()))
     );
-    assert!(!w.cli("status").text.contains("nobody fetches"));
+    assert!(
+        !w.cli("status")
+            .assert(0, "cannot wake web: it lacks `traefik.enable=true`")
+            .text
+            .contains("nobody fetches")
+    );
+    assert!(fetch("/v1/traefik?exposedByDefault=true", basic).text().contains("web.example"));
+    assert!(
+        !fetch("/v1/traefik?exposedByDefault=true&label=side=public", basic)
+            .text()
+            .contains("web.example")
+    );
     docker.run("rm typo");
     wait_for(|| w.cli("status").text, |status| !status.contains("wakeline.idle"));
+    assert_eq!(docker.state("fleeting"), "running");
 }

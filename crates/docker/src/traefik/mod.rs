@@ -1,0 +1,314 @@
+//! A document for Traefik's HTTP provider. Traefik drops the routers and middlewares of a container
+//! that is stopped, so this has a copy of each, with Wakeline as the service.
+//!
+//! A copy must never let in a request that the original would not. In doubt, there is none.
+
+mod grammar;
+mod labels;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+
+use serde_json::{Map, Value, json};
+use wakeline_core::{WorkloadId, parse_boolean};
+
+use self::labels::Labels;
+use crate::DockerEngine;
+use crate::container::Container;
+use crate::world::{World, port};
+
+/// The Traefik that asks.
+pub struct Asker<'a> {
+    /// Where it reaches the gateway.
+    pub gateway: &'a str,
+    /// The header that names a workload, and its value for each.
+    pub header: &'a str,
+    pub key: &'a dyn Fn(&WorkloadId) -> String,
+    /// As its own Docker provider has it.
+    pub exposed_by_default: bool,
+    /// A label and a value that it insists on.
+    pub constraint: Option<(&'a str, &'a str)>,
+}
+
+pub struct Answer {
+    pub document: Value,
+    /// What was left out, and why.
+    pub warnings: Vec<String>,
+}
+
+/// A container that Traefik may know.
+struct Site {
+    /// With the port that the gateway sends its requests to.
+    workload: Option<(WorkloadId, Option<u16>)>,
+    labels: Labels,
+    /// What Traefik calls its service if no label does.
+    implicit_service: String,
+    is_enabled: Option<bool>,
+}
+
+impl DockerEngine {
+    /// `None` until the daemon has answered once, since an empty document would take the routes away.
+    pub fn for_traefik(&self, asker: &Asker<'_>) -> Option<Answer> {
+        self.documents.borrow().as_ref()?;
+        let sites = sites(&self.world.lock(), asker.constraint);
+        Some(answer(&sites, asker))
+    }
+
+    /// Those that a Traefik would need that document for.
+    pub fn behind_traefik(&self) -> Vec<WorkloadId> {
+        let sites = sites(&self.world.lock(), None);
+        sites
+            .into_iter()
+            .filter(|site| site.ours().next().is_some())
+            .filter_map(|site| Some(site.workload?.0))
+            .collect()
+    }
+}
+
+fn sites(world: &World, constraint: Option<(&str, &str)>) -> Vec<Site> {
+    let site = |container: &Container, workload| {
+        let name = container.service().map_or(container.name().to_owned(), |(project, service)| {
+            format!("{service}-{project}")
+        });
+        let is_enabled =
+            container.label("traefik.enable").map(|text| parse_boolean(text) == Some(true));
+        let is_seen = is_enabled != Some(false)
+            && constraint.is_none_or(|(key, value)| container.label(key) == Some(value));
+        let implicit_service = name.to_lowercase().replace(['_', '.'], "-");
+        is_seen.then(|| Site {
+            workload,
+            labels: Labels::read(&container.config.labels),
+            implicit_service,
+            is_enabled,
+        })
+    };
+    let (mut sites, mut managed) = (Vec::new(), BTreeSet::new());
+    let adopters = world
+        .groups
+        .values()
+        .filter(|group| group.adoptee().is_some())
+        .filter_map(|group| group.definition());
+    for workload in adopters.map(|definition| &definition.workload) {
+        managed.extend(world.members(&workload.id).map(|it| &it.id));
+        let Some(newest) = world.members(&workload.id).max_by_key(|it| it.created) else {
+            continue;
+        };
+        sites.extend(site(
+            newest,
+            Some((
+                workload.id.clone(),
+                port(newest, workload).filter(|_| workload.route.is_some()),
+            )),
+        ));
+    }
+    sites.extend(
+        world.containers().filter(|it| !managed.contains(&it.id)).filter_map(|it| site(it, None)),
+    );
+    sites.sort_by(|a, b| a.workload.cmp(&b.workload));
+    sites
+}
+
+impl Site {
+    fn has_service(&self, name: &str) -> bool {
+        let name = local(name);
+        self.labels.services.contains_key(&name)
+            || (self.labels.services.is_empty() && name == self.implicit_service)
+    }
+
+    /// Whether it leads to the port of this site's workload.
+    fn is_ours(&self, router: &Value) -> bool {
+        let (Some((_, Some(ours))), services) = (&self.workload, &self.labels.services) else {
+            return false;
+        };
+        let port = match router["service"].as_str() {
+            Some(name) if self.has_service(name) => services.get(&local(name)),
+            None if services.len() <= 1 => services.values().next(),
+            _ => return false,
+        };
+        router["rule"].is_string() && port.copied().flatten().is_none_or(|port| port == *ours)
+    }
+
+    fn ours(&self) -> impl Iterator<Item = (&String, &Value)> {
+        self.labels.routers.iter().filter(|(_, router)| self.is_ours(router))
+    }
+
+    /// Why Traefik may not, or could not, use its labels.
+    fn obstacle(&self, asker: &Asker<'_>) -> Option<String> {
+        match &self.labels.unreadable {
+            _ if self.is_enabled.is_none() && !asker.exposed_by_default => Some(
+                "it lacks `traefik.enable=true`, and Traefik's URL lacks `?exposedByDefault=true`"
+                    .into(),
+            ),
+            label => {
+                label.as_ref().map(|label| format!("Wakeline cannot read its label `{label}`"))
+            }
+        }
+    }
+}
+
+/// A name of the Docker provider's, as it is known here.
+fn local(name: &str) -> String {
+    name.trim_end_matches("@docker").to_lowercase()
+}
+
+fn copy_name(id: &WorkloadId, name: &str) -> String {
+    format!("wakeline_{}_{}_{name}", id.namespace, id.name)
+}
+
+/// Traefik's own default is the length of the rule.
+fn priority(router: &Value) -> i64 {
+    let written =
+        router["priority"].as_str().and_then(|text| text.parse().ok()).filter(|it| *it != 0);
+    written.unwrap_or(router["rule"].as_str().map_or(0, str::len) as i64)
+}
+
+/// False only if each is for named hosts alone, and they share none.
+fn may_overlap(one: &Value, other: &Value) -> bool {
+    let hosts = |router: &Value| {
+        let rule = router["rule"].as_str()?.to_lowercase();
+        let is_plain =
+            rule.split("||").all(|branch| branch.contains("host(")) && !rule.contains('!');
+        is_plain.then(|| {
+            rule.split(['`', '"'])
+                .skip(1)
+                .step_by(2)
+                .filter(|text| !text.starts_with('/'))
+                .map(str::to_owned)
+                .collect::<BTreeSet<_>>()
+        })
+    };
+    hosts(one).zip(hosts(other)).is_none_or(|(one, other)| !one.is_disjoint(&other))
+}
+
+struct Copier<'s> {
+    sites: &'s [Site],
+    /// Those whose routers and middlewares are copied.
+    copied: Vec<(&'s WorkloadId, &'s Site)>,
+}
+
+impl Copier<'_> {
+    /// Sablier's has no more to do. An error page that a sleeping service gives would disable its router.
+    fn is_dropped(&self, middleware: &Value) -> bool {
+        let has_page = |name| self.copied.iter().any(|(_, site)| site.has_service(name));
+        middleware["plugin"].get("sablier").is_some()
+            || middleware["errors"]["service"].as_str().is_some_and(has_page)
+    }
+
+    /// `home`'s own definition comes first. One that others disagree on is left to Traefik, which refuses it.
+    fn refer(&self, home: &Site, names: &Value) -> Vec<Value> {
+        let one = |name: &str| {
+            let key = local(name);
+            let own = home.labels.middlewares.get(&key).map(|middleware| (home, middleware));
+            let all: Vec<_> = self
+                .sites
+                .iter()
+                .filter_map(|site| Some((site, site.labels.middlewares.get(&key)?)))
+                .collect();
+            let agreed =
+                all.last().copied().filter(|(_, last)| all.iter().all(|(_, it)| it == last));
+            let found = own.or(agreed);
+            let copy = found
+                .and_then(|(site, _)| self.copied.iter().find(|(_, it)| std::ptr::eq(*it, site)));
+            match (found, copy) {
+                (Some((_, middleware)), _) if self.is_dropped(middleware) => None,
+                (_, Some((id, _))) => Some(copy_name(id, &key)),
+                _ => Some(qualified(name)),
+            }
+        };
+        names
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|name| one(name.as_str()?).map(Value::from))
+            .collect()
+    }
+
+    fn middleware(&self, home: &Site, mut middleware: Value) -> Value {
+        if let Some(chained) = middleware.pointer_mut("/chain/middlewares") {
+            *chained = self.refer(home, chained).into();
+        }
+        if let Some(Value::String(service)) = middleware.pointer_mut("/errors/service") {
+            *service = qualified(service);
+        }
+        middleware
+    }
+
+    /// One that stays Traefik's own, and that a copy of `router` would tie with.
+    fn rival(&self, router: &Value) -> Option<&String> {
+        let is_copied = |site: &Site, other| {
+            site.is_ours(other) && self.copied.iter().any(|(_, it)| std::ptr::eq(*it, site))
+        };
+        let mut others = self.sites.iter().flat_map(|site| {
+            site.labels.routers.iter().filter(move |(_, other)| !is_copied(site, other))
+        });
+        others
+            .find(|(_, other)| {
+                priority(other) == above(priority(router)) && may_overlap(router, other)
+            })
+            .map(|(name, _)| name)
+    }
+}
+
+fn qualified(name: &str) -> String {
+    if name.contains('@') { name.to_owned() } else { format!("{name}@docker") }
+}
+
+/// To Traefik, 0 is no priority.
+fn above(priority: i64) -> i64 {
+    if priority == -1 { 1 } else { priority.saturating_add(1) }
+}
+
+fn answer(sites: &[Site], asker: &Asker<'_>) -> Answer {
+    let (mut copied, mut warnings) = (Vec::new(), Vec::new());
+    for (id, site) in sites.iter().filter_map(|site| Some((&site.workload.as_ref()?.0, site))) {
+        match site.obstacle(asker) {
+            None => copied.push((id, site)),
+            Some(why) => warnings
+                .extend(site.ours().next().map(|_| format!("Traefik cannot wake {id}: {why}"))),
+        }
+    }
+    let (copier, mut routers, mut middlewares) = (Copier { sites, copied }, Map::new(), Map::new());
+    for &(id, site) in &copier.copied {
+        for (name, middleware) in &site.labels.middlewares {
+            if !copier.is_dropped(middleware) {
+                middlewares
+                    .insert(copy_name(id, name), copier.middleware(site, middleware.clone()));
+            } else if middleware.get("errors").is_some() {
+                warnings.push(format!("the middleware {name} of {id} is left out, since its pages come from a service that sleeps"));
+            }
+        }
+        let marker = copy_name(id, "");
+        for (name, original) in site.ours() {
+            let (mut router, rival) = (original.clone(), copier.rival(original));
+            warnings.extend(rival.map(|rival| format!("the router {name} of {id} may bypass Wakeline: set its priority 2 or more below that of {rival}")));
+            router["priority"] =
+                (if rival.is_some() { priority(original) } else { above(priority(original)) })
+                    .to_string()
+                    .into();
+            router["service"] = "wakeline".into();
+            router["middlewares"] = copier
+                .refer(site, &original["middlewares"])
+                .into_iter()
+                .chain([json!(marker)])
+                .collect();
+            routers.insert(copy_name(id, name), router);
+            middlewares.insert(
+                marker.clone(),
+                json!({"headers": {"customRequestHeaders": {asker.header: (asker.key)(id)}}}),
+            );
+        }
+    }
+    let mut http =
+        json!({"services": {"wakeline": {"loadBalancer": {"servers": [{"url": asker.gateway}]}}}});
+    // Traefik refuses an empty map, here or as a router or a middleware.
+    middlewares.retain(|_, middleware| *middleware != json!({}));
+    for (heading, map) in [("routers", routers), ("middlewares", middlewares)]
+        .into_iter()
+        .filter(|(_, map)| !map.is_empty())
+    {
+        http[heading] = map.into();
+    }
+    labels::close_gaps(&mut http);
+    Answer { document: json!({"http": http}), warnings }
+}

@@ -1,0 +1,168 @@
+use wakeline_testkit::{Connection, Server, wait_for};
+
+use super::*;
+
+/// With a name, it is a workload on port 80. Each label is `KEY=VALUE`, below `traefik.http.`.
+fn site(name: &str, labels: &[&str]) -> Site {
+    let pair = |label: &&str| {
+        label
+            .split_once('=')
+            .map(|(key, value)| (format!("traefik.http.{key}"), value.to_owned()))
+            .unwrap()
+    };
+    let id = name.parse().ok().map(|name| WorkloadId { namespace: "ns".parse().unwrap(), name });
+    Site {
+        workload: id.map(|id| (id, Some(80))),
+        labels: Labels::read(&labels.iter().map(pair).collect()),
+        implicit_service: name.into(),
+        is_enabled: Some(true),
+    }
+}
+
+fn ask(sites: &[Site]) -> (Value, String) {
+    let asker = Asker {
+        gateway: "http://wakeline:8080",
+        header: "route",
+        key: &|id| id.to_string(),
+        exposed_by_default: false,
+        constraint: None,
+    };
+    let Answer { mut document, warnings } = answer(sites, &asker);
+    (document["http"].take(), warnings.join("\n"))
+}
+
+const RULE: &str = "routers.r.rule=Host(`a.example`)";
+
+#[test]
+fn a_router_keeps_its_rule_tls_and_middlewares_and_outranks_the_original() {
+    let web = site(
+        "web",
+        &[
+            RULE,
+            "routers.r.entryPoints=web, secure",
+            "routers.r.tls=true",
+            "routers.r.tls.domains[3].sans=b.example,c.example",
+            "routers.R.middlewares=both@docker,waker,Shared,limit@file",
+            "middlewares.both.chain.middlewares=Mark,other",
+            "middlewares.Mark.headers.customRequestHeaders.Status=a,b",
+        ],
+    );
+    let (http, warnings) = ask(&[web, site("", &["middlewares.waker.plugin.sablier.group=shop"])]);
+    let router = json!({
+        "rule": "Host(`a.example`)", "priority": "18", "service": "wakeline", "entrypoints": ["web", "secure"],
+        "tls": {"domains": [{"sans": ["b.example", "c.example"]}]},
+        "middlewares": ["wakeline_ns_web_both", "Shared@docker", "limit@file", "wakeline_ns_web_"],
+    });
+    assert_eq!((&http["routers"], &*warnings), (&json!({"wakeline_ns_web_r": router}), ""));
+    let middlewares = json!({
+        "wakeline_ns_web_both": {"chain": {"middlewares": ["wakeline_ns_web_mark", "other@docker"]}},
+        "wakeline_ns_web_mark": {"headers": {"customrequestheaders": {"Status": "a,b"}}},
+        "wakeline_ns_web_": {"headers": {"customRequestHeaders": {"route": "ns/web"}}},
+    });
+    assert_eq!(http["middlewares"], middlewares);
+}
+
+#[test]
+fn a_router_that_leads_anywhere_else_is_not_copied() {
+    let routers = |labels: &[&str]| {
+        ask(&[site("web", &[&[RULE], labels].concat())]).0.get("routers").is_some()
+    };
+    assert!(routers(&["routers.r.service=web@docker"]));
+    assert!(!routers(&["routers.r.service=login"]));
+    assert!(!routers(&["routers.r.service=api@internal"]));
+    assert!(!routers(&["routers.r.service=admin", "services.admin.loadbalancer.server.port=81"]));
+}
+
+#[test]
+fn a_container_that_traefik_would_not_use_is_left_out_alone_and_named() {
+    let unexposed = Site { is_enabled: None, ..site("odd", &[RULE]) };
+    let garbled = [
+        "routers.r.entrypoint=web",
+        "routers.r.priority=high",
+        "routers.r.tls[99999]=x",
+        "routers.r=x",
+        "middlewares.m.basicauth=true",
+    ];
+    for odd in garbled.map(|label| site("odd", &[RULE, label])).into_iter().chain([unexposed]) {
+        let (http, warnings) = ask(&[odd, site("web", &[RULE])]);
+        assert_eq!(
+            Vec::from_iter(http["routers"].as_object().unwrap().keys()),
+            ["wakeline_ns_web_r"]
+        );
+        assert!(warnings.starts_with("Traefik cannot wake ns/odd"), "{warnings}");
+    }
+}
+
+#[test]
+fn one_workloads_password_never_opens_another() {
+    let guarded =
+        |name, users: &[&str]| site(name, &[&[RULE, "routers.r.middlewares=auth"], users].concat());
+    let sites = [
+        guarded("a", &["middlewares.auth.basicauth.users=a:1"]),
+        guarded("b", &["middlewares.auth.basicauth.users=b:2"]),
+        guarded("c", &[]),
+    ];
+    let (http, _) = ask(&sites);
+    let first =
+        |name: &str| http["routers"][format!("wakeline_ns_{name}_r")]["middlewares"][0].clone();
+    assert_eq!(
+        ["a", "b", "c"].map(first),
+        ["wakeline_ns_a_auth", "wakeline_ns_b_auth", "auth@docker"]
+    );
+}
+
+#[test]
+fn a_copy_never_ties_with_a_router_that_outranked_the_original() {
+    let priority = |rule| {
+        let (http, warnings) = ask(&[
+            site("web", &[RULE, "routers.r.priority=10"]),
+            site("", &[rule, "routers.guard.priority=11"]),
+        ]);
+        (http["routers"]["wakeline_ns_web_r"]["priority"].clone(), warnings.contains("guard"))
+    };
+    assert_eq!(
+        priority("routers.guard.rule=Host(`a.example`) && PathPrefix(`/admin`)"),
+        (json!("10"), true)
+    );
+    assert_eq!(priority("routers.guard.rule=PathPrefix(`/admin`)"), (json!("10"), true));
+    assert_eq!(priority("routers.guard.rule=Host(`b.example`)"), (json!("11"), false));
+}
+
+#[test]
+fn error_pages_from_a_service_that_sleeps_do_not_disable_the_router() {
+    let (http, warnings) = ask(&[site(
+        "web",
+        &[RULE, "routers.r.middlewares=pages", "middlewares.pages.errors.service=web"],
+    )]);
+    assert_eq!(http["routers"]["wakeline_ns_web_r"]["middlewares"], json!(["wakeline_ns_web_"]));
+    assert!(warnings.contains("pages"));
+}
+
+#[test]
+#[ignore = "needs Traefik"]
+fn with_docker_tools_traefik_itself_reads_a_document_with_every_key() {
+    let routers = grammar::examples("routers").into_iter().filter(|(path, _)| path != "service");
+    let mut labels: Vec<_> =
+        routers.map(|(path, value)| format!("routers.all.{path}={value}")).collect();
+    let middlewares = grammar::examples("middlewares").into_iter().enumerate();
+    labels.extend(
+        middlewares.map(|(index, (path, value))| format!("middlewares.m{index}.{path}={value}")),
+    );
+    let probe = [
+        RULE,
+        "routers.r.middlewares=small,away",
+        "middlewares.small.compress=true",
+        "middlewares.away.redirectscheme.scheme=https",
+    ];
+    let (http, warnings) =
+        ask(&[site("web", &labels.iter().map(String::as_str).chain(probe).collect::<Vec<_>>())]);
+    assert_eq!(warnings, "");
+    assert!(http["middlewares"].as_object().unwrap().len() > 150);
+
+    let command = "traefik --global.checknewversion=false --entrypoints.web.address=127.0.0.1:PORT --providers.file.filename=all.yaml";
+    let traefik = Server::start(command, &[("all.yaml", &json!({"http": http}).to_string())]);
+    wait_for(
+        || Connection::open(traefik.address()).send("a.example", "GET /", "", b"").answer().status,
+        |status| *status == 302,
+    );
+}
