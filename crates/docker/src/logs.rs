@@ -29,7 +29,24 @@ struct Log {
 #[derive(Default)]
 struct Cursor {
     last_line: Option<Timestamp>,
+    /// How many lines had that stamp. Podman's are whole seconds.
+    lines_then: usize,
     read_to_end: Option<Time>,
+}
+
+impl Cursor {
+    /// Moves past `lines`, and returns those that it had not passed.
+    fn advance(&mut self, mut lines: Vec<(Timestamp, String)>) -> Vec<(Timestamp, String)> {
+        let (last, mut repeated) = (self.last_line, self.lines_then);
+        self.last_line = lines.iter().map(|(stamp, _)| *stamp).max().max(last);
+        self.lines_then = lines.iter().filter(|(stamp, _)| Some(*stamp) == self.last_line).count();
+        lines.retain(|(stamp, _)| {
+            let is_repeat = Some(*stamp) == last && repeated > 0;
+            repeated -= usize::from(is_repeat);
+            Some(*stamp) >= last && !is_repeat
+        });
+        lines
+    }
 }
 
 impl DockerEngine {
@@ -103,23 +120,15 @@ impl DockerEngine {
             let (stamp, text) = record.split_once(' ')?;
             Some((stamp.parse::<Timestamp>().ok()?, text.trim_end_matches(['\r', '\n']).to_owned()))
         };
-        let new: Vec<_> = records
-            .into_iter()
-            .filter_map(stamped)
-            .filter(|(stamp, _)| Some(*stamp) > cursor.last_line)
-            .collect();
-        *cursor = Cursor {
-            last_line: new.iter().map(|(stamp, _)| *stamp).max().or(cursor.last_line),
-            read_to_end: log.ended,
-        };
+        let new = cursor.advance(records.into_iter().filter_map(stamped).collect());
+        cursor.read_to_end = log.ended;
         let line = |(stamp, text): (Timestamp, String)| {
             let at = Time::from_micros(stamp.as_microsecond());
             // The daemon notes a start a little after the first line may have been written.
-            let life = log
-                .lives
-                .iter()
-                .rfind(|(_, started)| *started <= at + Duration::from_millis(100))
-                .or(log.lives.first());
+            let slack =
+                Duration::from_millis(if stamp.subsec_nanosecond() == 0 { 999 } else { 100 });
+            let life =
+                log.lives.iter().rfind(|(_, started)| *started <= at + slack).or(log.lives.first());
             LogLine { at, instance: life.map(|(id, _)| *id).unwrap_or_default(), text }
         };
         new.into_iter().map(line).collect()
@@ -135,4 +144,22 @@ fn frames(mut rest: &[u8]) -> Vec<&[u8]> {
         Some(frame)
     };
     std::iter::from_fn(next).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn each_line_is_shown_once_though_several_share_a_stamp() {
+        let mut cursor = super::Cursor::default();
+        let mut look = |lines: &[(i64, &str)]| {
+            let lines = lines.iter().map(|(second, text)| {
+                (jiff::Timestamp::from_second(*second).unwrap(), (*text).to_owned())
+            });
+            cursor.advance(lines.collect()).into_iter().map(|(_, text)| text).collect::<String>()
+        };
+        assert_eq!(look(&[(1, "a"), (2, "b")]), "ab");
+        assert_eq!(look(&[(2, "b"), (2, "c")]), "c");
+        assert_eq!(look(&[(1, "a"), (2, "b"), (2, "c")]), "");
+        assert_eq!(look(&[(2, "b"), (2, "c"), (3, "d")]), "d");
+    }
 }

@@ -21,7 +21,8 @@ on_every_engine! {
     instances_outlive_a_killed_wakeline_and_end_with_a_stopped_one,
     a_crash_is_explained_and_replaced_and_a_stubborn_instance_is_killed,
     jobs_get_their_variables_and_secrets_and_their_ends_are_kept,
-    cpu_and_memory_are_measured,
+        cpu_and_memory_are_measured,
+    followed_logs_have_each_line_once_across_wakes,
     what_is_needed_is_reached_by_its_variable,
 }
 
@@ -120,6 +121,25 @@ fn jobs_get_their_variables_and_secrets_and_their_ends_are_kept(w: &mut Wakeline
         .assert(0, "is created");
     wait_for(|| w.json("history job")["ended"][1]["exitCode"].clone(), |code| code == 7);
     assert!(!w.cli("logs job").assert(0, "red [secret]").text.contains("sesame"));
+}
+
+fn followed_logs_have_each_line_once_across_wakes(w: &mut Wakeline) {
+    start(w, "app: {run: {RUN]}, scale: {idle: 100ms}}");
+    let mut follower = w
+        .command("logs app -f")
+        .stdout(std::fs::File::create(w.path("followed")).unwrap())
+        .spawn()
+        .unwrap();
+    for wakes in 1..=2 {
+        assert_eq!(w.get("app", "/").status, 200);
+        w.wait("app", ASLEEP);
+        let followed = wait_for(
+            || std::fs::read_to_string(w.path("followed")).unwrap(),
+            |text| text.lines().count() >= 2 * wakes,
+        );
+        assert_eq!(followed, w.cli("logs app").text);
+    }
+    follower.kill().and_then(|()| follower.wait()).unwrap();
 }
 
 fn cpu_and_memory_are_measured(w: &mut Wakeline) {

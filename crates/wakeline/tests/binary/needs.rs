@@ -62,7 +62,7 @@ fn a_group_wakes_and_sleeps_as_one() {
     ));
     let mut open = w.send("web", "GET /drip?count=2&delay=1h", b"");
     open.head();
-    w.wait("indexer", r#"{"ready": 1}"#);
+    wait_for(|| w.alive(), |all| all.len() == 2);
     w.stays(0.5, "indexer", r#"{"ready": 1}"#);
     drop(open);
     wait_for(|| w.alive(), Vec::is_empty);
@@ -75,7 +75,10 @@ fn a_group_whose_members_need_each_other_sleeps_with_the_one_that_was_used() {
         "web: {run: {command: [APP]}, scale: {idle: 100ms}, groups: wiki, needs: pool}, pool: {run: {command: [APP]}, scale: {idle: 100ms}, needs: db}, \
         db: {run: {command: [APP]}, groups: wiki}, indexer: {run: {command: [APP]}, groups: wiki}",
     );
-    assert_eq!(w.get("web", "/").status, 200);
+    let mut open = w.send("web", "GET /drip?count=2&delay=1h", b"");
+    open.head();
+    wait_for(|| w.alive(), |all| all.len() == 4);
+    drop(open);
     wait_for(|| w.alive(), Vec::is_empty);
     assert_eq!(w.journal("start").len(), 4);
 }

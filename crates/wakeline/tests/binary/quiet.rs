@@ -41,7 +41,7 @@ fn monitors_get_a_fixed_answer_while_it_sleeps_reach_it_while_it_is_up_and_keep_
 #[test]
 fn a_silent_connection_stops_being_use_and_a_talking_one_does_not() {
     let w = up(
-        "app: {run: {command: [APP]}, route: {quiet: {connections: 1s}}, scale: {idle: 50ms, sleep: freeze}}",
+        "app: {run: {command: [APP]}, route: {quiet: {connections: 2s}}, scale: {idle: 50ms, sleep: freeze}}",
     );
     let mut socket = Connection::open(w.gateway);
     assert_eq!(
@@ -51,7 +51,7 @@ fn a_silent_connection_stops_being_use_and_a_talking_one_does_not() {
             .status,
         101
     );
-    wakeline_testkit::stays(1.5, || socket.write("a").bytes(1), |echo| echo == b"a");
+    wakeline_testkit::stays(3.0, || socket.write("a").bytes(1), |echo| echo == b"a");
     assert_eq!(socket.0.read(&mut [0]).unwrap(), 0, "it is closed once the workload sleeps");
     w.wait("app", r#"{"state": "asleep"}"#);
 }

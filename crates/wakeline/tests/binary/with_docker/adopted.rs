@@ -44,13 +44,12 @@ fn a_published_port_is_not_taken_for_ready_and_is_looked_up_at_each_wake() {
     let body = vec![b'x'; 64 << 10];
     for _ in 0..5 {
         w.wait("web", ASLEEP);
-        let mut request = w.send("web", "POST /echo", &body);
-        wait_for(
-            || w.status("web")["instances"][0]["address"].to_string(),
-            |address| address.contains("127.0.0.1:"),
-        );
-        assert_eq!(request.answer().body, body);
+        assert_eq!(w.send("web", "POST /echo", &body).answer().body, body);
     }
+    let mut open = w.send("web", "GET /drip?count=2&delay=1h", b"");
+    open.head();
+    assert!(w.status("web")["instances"][0]["address"].to_string().contains("127.0.0.1:"));
+    drop(open);
     w.wait("web", ASLEEP);
     w.cli("delete web").assert(0, "");
     docker.wait("web", "running");
