@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
+use std::time::Duration;
 
 use ipnet::IpNet;
 use serde::de::IgnoredAny;
@@ -15,6 +16,8 @@ pub(crate) type ContainerId = Arc<str>;
 
 /// The label that holds a [`Tag`].
 pub(crate) const TAG: &str = "io.wakeline.tag";
+
+const USUAL_HEALTH_INTERVAL: Duration = Duration::from_secs(30);
 
 /// What a container of Wakeline's own was made for.
 #[derive(Clone, Serialize, Deserialize)]
@@ -83,6 +86,24 @@ pub(crate) enum Status {
 pub(crate) struct Health {
     pub(crate) status: Verdict,
     pub(crate) failing_streak: u32,
+    #[serde(deserialize_with = "or_default")]
+    log: Vec<Check>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+struct Check {
+    #[serde(deserialize_with = "time")]
+    end: Option<Time>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+struct Healthcheck {
+    #[serde(deserialize_with = "or_default")]
+    test: Vec<String>,
+    /// In nanoseconds.
+    interval: i64,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -108,6 +129,8 @@ pub(crate) struct Config {
     #[serde(deserialize_with = "or_default")]
     pub(crate) entrypoint: serde_json::Value,
     pub(crate) stop_timeout: Option<i64>,
+    #[serde(deserialize_with = "or_default")]
+    healthcheck: Healthcheck,
 }
 
 #[derive(Default, Deserialize)]
@@ -144,7 +167,21 @@ struct Attachment {
     prefix: u8,
 }
 
+impl Health {
+    pub(crate) fn last_end(&self) -> Option<Time> {
+        self.log.last()?.end
+    }
+}
+
 impl Config {
+    /// `None` if it has no check.
+    pub(crate) fn health_interval(&self) -> Option<Duration> {
+        let Healthcheck { test, interval } = &self.healthcheck;
+        let given =
+            u64::try_from(*interval).ok().filter(|nanos| *nanos > 0).map(Duration::from_nanos);
+        test.first().filter(|kind| *kind != "NONE").map(|_| given.unwrap_or(USUAL_HEALTH_INTERVAL))
+    }
+
     pub(crate) fn exposed(&self) -> BTreeSet<u16> {
         tcp_ports(&self.exposed_ports)
     }
@@ -280,9 +317,10 @@ pub(crate) fn or_default<'d, D: Deserializer<'d>, T: Deserialize<'d> + Default>(
     Option::deserialize(from).map(Option::unwrap_or_default)
 }
 
-/// "Never" is the year 1.
+/// "Never" is the year 1. Podman has other spellings for the times that matter less.
 fn time<'d, D: Deserializer<'d>>(from: D) -> Result<Option<Time>, D::Error> {
-    let stamp = Option::<jiff::Timestamp>::deserialize(from)?;
+    let stamp =
+        Option::<String>::deserialize(from)?.and_then(|text| text.parse::<jiff::Timestamp>().ok());
     Ok(stamp
         .map(jiff::Timestamp::as_microsecond)
         .filter(|micros| *micros > 0)

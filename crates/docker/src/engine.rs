@@ -104,7 +104,7 @@ impl DockerEngine {
     }
 
     /// The container of an instance that is up, if it has this status.
-    fn container_if(
+    pub(crate) fn container_if(
         &self,
         workload: &WorkloadId,
         id: InstanceId,
@@ -125,8 +125,8 @@ impl DockerEngine {
         start: Start,
         supplies: Supplies,
     ) -> Result<(), Error> {
-        if let Some(container) = self.container_if(workload, start.id, Status::Paused) {
-            return self.tell(&container, "unpause").await;
+        if let Some(outcome) = self.thaw(workload, start.id).await {
+            return outcome;
         }
         let mut world = self.world.lock();
         let Some(group) =
@@ -149,7 +149,7 @@ impl DockerEngine {
     }
 
     /// A launch that is under way sees the token, and does the rest itself.
-    async fn order_stop(&self, workload: &WorkloadId, id: InstanceId) {
+    pub(crate) async fn order_stop(&self, workload: &WorkloadId, id: InstanceId) {
         let is_up = self
             .world
             .lock()
@@ -334,11 +334,7 @@ impl Engine for DockerEngine {
     ) -> Result<(), EngineError> {
         match action {
             Action::Start(start) => self.start(workload, start, supplies).await?,
-            Action::Freeze(id) => {
-                if let Some(container) = self.container_if(workload, id, Status::Running) {
-                    self.tell(&container, "pause").await?;
-                }
-            }
+            Action::Freeze(id) => self.freeze(workload, id).await?,
             Action::Stop(id) => self.order_stop(workload, id).await,
             Action::Discard(id) => _ = self.discard(workload, id),
         }

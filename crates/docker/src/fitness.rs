@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use wakeline_core::{Adoptee, Kind, Objection, Run, Workload, WorkloadId};
+use wakeline_core::{Adoptee, Human, Kind, Objection, Run, Sleep, Workload, WorkloadId};
 use wakeline_io::env_file;
 
 use crate::container::Container;
+use crate::freeze::{SHORTEST_INTERVAL, can_freeze};
 use crate::group::{Group, Stage};
 use crate::world::{Link, World, listens, port};
 
@@ -108,6 +109,13 @@ fn of_adoption(world: &World, workload: &Workload, adoptee: &Adoptee) -> Vec<Obj
         return vec![objection.help("run it without --rm")];
     }
     let mut objections = Vec::from_iter(out_of_reach(world, workload, first));
+    if workload.scale.sleep == Sleep::Freeze && !can_freeze(first) {
+        let message = format!(
+            "{adoptee} is stopped and not frozen, since a pause during a health check can hang Docker"
+        );
+        let help = format!("make the check's interval at least {}", Human(SHORTEST_INTERVAL));
+        objections.push(Objection::warning("not-applicable", "scale.sleep", message).help(help));
+    }
     if workload.scale.max as usize > containers.len() {
         let message = format!(
             "scale.max is {}, and {adoptee} has {} to start",

@@ -32,6 +32,7 @@ pub(crate) struct Life {
     pub(crate) stop: CancellationToken,
     /// From a freeze until the health check has passed again.
     pub(crate) health_lags: bool,
+    pub(crate) thawed: Option<Time>,
 }
 
 pub(crate) enum Stage {
@@ -51,6 +52,7 @@ impl Life {
             started: None,
             stop: CancellationToken::new(),
             health_lags: false,
+            thawed: None,
         }
     }
 

@@ -11,6 +11,7 @@ mod documents;
 mod engine;
 mod fitness;
 mod follow;
+mod freeze;
 mod group;
 mod launch;
 mod logs;

@@ -11,6 +11,7 @@ use wakeline_io::LogLine;
 
 use crate::DockerEngine;
 use crate::container::ContainerId;
+use crate::group::{Life, Stage};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
 /// For each container, at each look.
@@ -20,7 +21,7 @@ const QUEUE: usize = 256;
 struct Log {
     container: ContainerId,
     is_terminal: bool,
-    /// Oldest first, each with its start.
+    /// Oldest first, each with the time from which lines are its own.
     lives: Vec<(InstanceId, Time)>,
     /// When it last stopped, unless it is up.
     ended: Option<Time>,
@@ -60,7 +61,7 @@ impl DockerEngine {
             let mut cursors: HashMap<ContainerId, Cursor> = HashMap::new();
             while !sender.is_closed() {
                 let (logs, mut lines) = (self.logs_of(&workload), Vec::new());
-                cursors.retain(|id, _| logs.iter().any(|log| log.container == *id));
+                cursors.retain(|id, _| self.world.lock().container(id).is_some());
                 for log in &logs {
                     lines.extend(
                         self.read_log(log, cursors.entry(log.container.clone()).or_default()).await,
@@ -81,19 +82,20 @@ impl DockerEngine {
 
     fn logs_of(&self, workload: &WorkloadId) -> Vec<Log> {
         let world = self.world.lock();
-        let logs = world.members(workload).map(|container| {
+        let logs = world.members(workload).filter_map(|container| {
             let lives = world
                 .groups
                 .get(workload)
                 .into_iter()
                 .flat_map(|group| &group.lives)
                 .filter(|(_, life)| life.is_in(&container.id));
-            Log {
+            let lives = spans(lives)?;
+            Some(Log {
                 container: container.id.clone(),
                 is_terminal: container.config.tty,
-                lives: lives.filter_map(|(id, life)| Some((*id, life.started?))).collect(),
+                lives,
                 ended: container.state.finished_at.filter(|_| !container.is_up()),
-            }
+            })
         });
         logs.collect()
     }
@@ -124,15 +126,31 @@ impl DockerEngine {
         cursor.read_to_end = log.ended;
         let line = |(stamp, text): (Timestamp, String)| {
             let at = Time::from_micros(stamp.as_microsecond());
-            // The daemon notes a start a little after the first line may have been written.
-            let slack =
-                Duration::from_millis(if stamp.subsec_nanosecond() == 0 { 999 } else { 100 });
+            // A stamp in whole seconds has been rounded down.
+            let slack = Duration::from_millis(if stamp.subsec_nanosecond() == 0 { 999 } else { 0 });
             let life =
                 log.lives.iter().rfind(|(_, started)| *started <= at + slack).or(log.lives.first());
             LogLine { at, instance: life.map(|(id, _)| *id).unwrap_or_default(), text }
         };
         new.into_iter().map(line).collect()
     }
+}
+
+/// The daemon's times for a start and an end are a little off from the first and last lines, so one life
+/// gives way to the next halfway between. `None` while a launch has yet to learn its time.
+fn spans<'l>(
+    lives: impl Iterator<Item = (&'l InstanceId, &'l Life)>,
+) -> Option<Vec<(InstanceId, Time)>> {
+    let (mut spans, mut last_end) = (Vec::new(), Time::default());
+    for (id, life) in lives {
+        spans.extend(life.started.map(|started| (*id, last_end + started.since(last_end) / 2)));
+        match &life.stage {
+            Stage::Launching(_) => return None,
+            Stage::Ended(ending) => last_end = ending.at,
+            Stage::Up => {}
+        }
+    }
+    Some(spans)
 }
 
 /// Each has a head of eight bytes, of which the last four are its length.

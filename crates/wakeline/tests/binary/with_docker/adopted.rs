@@ -63,7 +63,7 @@ fn a_health_check_holds_requests_at_a_start_and_not_after_a_thaw() {
     let check = [
         "--health-cmd",
         "cat /tmp/well && { [ ! -e /tmp/seen ] || sleep 600; } && echo > /tmp/seen",
-        "--health-interval=100ms",
+        "--health-interval=3s",
         "--health-timeout=1h",
         "--health-retries=9999",
     ];
@@ -84,6 +84,12 @@ fn a_health_check_holds_requests_at_a_start_and_not_after_a_thaw() {
     // Its next check never ends, so only our own probe can let this through.
     docker.wait("web", "paused");
     assert_eq!(w.get("web", "/").status, 200);
+
+    docker.run(&format!(
+        "run -d --name restless {labels} --health-cmd=true --health-interval=100ms app"
+    ));
+    docker.wait("restless", "exited");
+    w.cli("status").assert(0, "restless is stopped and not frozen");
 }
 
 #[test]
