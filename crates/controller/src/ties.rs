@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
-use std::sync::Arc;
 
 use wakeline_core::{Kind, Label, Presence, Shortfall, Ties, Workload, WorkloadId};
 
@@ -103,11 +102,11 @@ impl Controller {
     /// The variables, such as `DB_URL`, that tell an instance where those that it needs are.
     pub(crate) fn addresses(&self, workload: &Workload) -> Vec<(String, String)> {
         let address = |id: WorkloadId| {
-            let needed = Arc::clone(&self.worker(&id)?.view().definition.workload);
+            let worker = self.worker(&id)?;
+            let needed = worker.view().definition.workload;
             let through_gateway = || {
-                self.parts
-                    .gateway
-                    .route_by_key(&id, &needed.route.as_ref().and(self.worker(&id))?.lane);
+                needed.route.as_ref()?;
+                self.parts.gateway.route_by_key(&id, &worker.lane);
                 Some(format!("http://{}", self.parts.gateway.side_door(&id)?))
             };
             let url = self.parts.engine.direct_url(&needed).or_else(through_gateway)?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use secrecy::{ExposeSecret, SecretSlice};
 use wakeline_core::{Label, Name, Workload};
-use wakeline_io::{Change, SHORTEST_HIDDEN, SecretId, Store, StoreError};
+use wakeline_io::{Change, SecretId, Store, StoreError, secret_lines};
 
 pub struct Vault {
     store: Arc<dyn Store>,
@@ -30,20 +30,9 @@ impl Vault {
 
     /// The values that must not be shown in what `workload` writes.
     pub fn hidden(&self, workload: &Workload) -> Vec<String> {
-        let values = workload
-            .run
-            .secret_names()
-            .filter_map(|name| self.get(&workload.id.namespace, name).ok());
-        let texts: Vec<_> = values
-            .map(|value| String::from_utf8_lossy(value.expose_secret()).into_owned())
-            .collect();
-        texts
-            .iter()
-            .flat_map(|text| text.lines())
-            .map(str::trim)
-            .filter(|it| it.len() >= SHORTEST_HIDDEN)
-            .map(str::to_owned)
-            .collect()
+        let value = |name| self.get(&workload.id.namespace, name).ok();
+        let values: Vec<_> = workload.run.secret_names().filter_map(value).collect();
+        secret_lines(values.iter().map(ExposeSecret::expose_secret))
     }
 
     pub fn has(&self, id: &SecretId) -> bool {

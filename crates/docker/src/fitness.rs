@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use wakeline_core::{Adoptee, Human, Kind, Objection, Run, Sleep, Workload, WorkloadId};
-use wakeline_io::env_file;
+use wakeline_io::environment;
 
 use crate::container::Container;
 use crate::freeze::{SHORTEST_INTERVAL, can_freeze};
@@ -33,12 +33,7 @@ pub(crate) fn objections(world: &World, workload: &Workload) -> Vec<Objection> {
             "the docker engine needs an `image`, or a container to `adopt`".into(),
             "`command` alone is for the process engine",
         ),
-        (None, Some(_)) => {
-            let problem = run.env_file.as_deref().and_then(|path| env_file::read(path).err());
-            Vec::from_iter(
-                problem.map(|problem| Objection::error("bad-env-file", "run.envFile", problem)),
-            )
-        }
+        (None, Some(_)) => Vec::from_iter(environment::objection(run)),
         (Some(adoptee), _)
             if !["container/", "service/"]
                 .iter()

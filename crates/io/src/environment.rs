@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use secrecy::ExposeSecret;
-use wakeline_core::{Run, Start};
+use wakeline_core::{Objection, Run, Start};
 
 use crate::{Supplies, env_file};
 
@@ -11,6 +11,11 @@ use crate::{Supplies, env_file};
 pub fn written(run: &Run) -> Result<BTreeMap<String, String>, String> {
     let from_file = run.env_file.as_deref().map(env_file::read).transpose()?.unwrap_or_default();
     Ok(from_file.into_iter().chain(run.env.clone()).collect())
+}
+
+pub fn objection(run: &Run) -> Option<Objection> {
+    let problem = env_file::read(run.env_file.as_deref()?).err()?;
+    Some(Objection::error("bad-env-file", "run.envFile", problem))
 }
 
 /// A secret's value need not be text.

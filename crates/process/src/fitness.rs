@@ -4,7 +4,7 @@ use std::num::NonZeroU16;
 
 use wakeline_core::{Objection, Program, Run, Workload};
 
-use wakeline_io::env_file;
+use wakeline_io::environment;
 
 pub(crate) fn objections(Workload { run, scale, rollout, .. }: &Workload) -> Vec<Objection> {
     let other = match (&run.image, &run.adopt) {
@@ -38,9 +38,7 @@ pub(crate) fn objections(Workload { run, scale, rollout, .. }: &Workload) -> Vec
         let message = format!("{} is not a folder", run.dir.display());
         objections.push(Objection::error("missing-dir", "run.dir", message));
     }
-    if let Some(Err(problem)) = run.env_file.as_deref().map(env_file::read) {
-        objections.push(Objection::error("bad-env-file", "run.envFile", problem));
-    }
+    objections.extend(environment::objection(run));
     objections
 }
 

@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use wakeline_core::{InstanceId, Time};
-use wakeline_io::{LogLine, SHORTEST_HIDDEN, clock, hide_secrets};
+use wakeline_io::{LogLine, clock, hide_secrets, secret_lines};
 
 use crate::folder::Folder;
 
@@ -30,11 +30,7 @@ pub(crate) struct Writer {
 
 impl Writer {
     pub(crate) fn new<'a>(folder: &Folder, secrets: impl Iterator<Item = &'a [u8]>) -> Self {
-        let lines = secrets.flat_map(|secret| secret.split(|&byte| byte == b'\n'));
-        let mut hidden: Vec<_> =
-            lines.map(|line| String::from_utf8_lossy(line).trim().to_owned()).collect();
-        hidden.retain(|line| line.len() >= SHORTEST_HIDDEN);
-        hidden.sort_by_key(|line| std::cmp::Reverse(line.len()));
+        let hidden = secret_lines(secrets);
         Self { paths: paths(folder), file: None, size: 0, unfinished: Vec::new(), hidden }
     }
 

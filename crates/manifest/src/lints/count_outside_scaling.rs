@@ -1,7 +1,5 @@
 //! A Nomad group's count that its own `scaling` block forbids.
 
-use wakeline_core::Objection;
-
 use super::{Check, Lint, Severity};
 use crate::nomad::{Group, Job, Merged};
 
@@ -56,5 +54,5 @@ fn check<'a>(job: &Job<'a>, group: &Group<'a>) {
         }
         _ => return,
     };
-    scaling.blame(&[group.own("count")]).object(Objection::error(LINT.code, "", message));
+    scaling.refuse(LINT.code, &[group.own("count")], message);
 }

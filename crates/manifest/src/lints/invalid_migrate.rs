@@ -1,7 +1,5 @@
 //! Nomad's rules for `migrate`.
 
-use wakeline_core::Objection;
-
 use super::{Check, Lint, Severity};
 use crate::field::Field;
 use crate::nomad::{Group, Job, JobKind, Nanos};
@@ -28,9 +26,7 @@ pub(super) const LINT: Lint = Lint {
 
 fn check<'a>(job: &Job<'a>, group: &Group<'a>) {
     let migrate = job.inherited(group, "migrate");
-    let refuse = |at: &[Option<Field<'a>>], message: String| {
-        migrate.blame(at).object(Objection::error(LINT.code, "", message))
-    };
+    let refuse = |at: &[Option<Field<'a>>], message: String| migrate.refuse(LINT.code, at, message);
     if job.kind.is_some_and(|kind| kind != JobKind::Service) && migrate.is_written() {
         return refuse(&[], "`migrate` is only for service jobs".into());
     }

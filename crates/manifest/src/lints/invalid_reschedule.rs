@@ -1,7 +1,5 @@
 //! Nomad's rules for `reschedule`.
 
-use wakeline_core::Objection;
-
 use super::{Check, Lint, Severity};
 use crate::field::Field;
 use crate::nomad::{Group, Job, JobKind, Nanos};
@@ -33,9 +31,7 @@ pub(super) const LINT: Lint = Lint {
 
 fn check<'a>(job: &Job<'a>, group: &Group<'a>) {
     let policy = job.inherited(group, "reschedule");
-    let refuse = |at: &[Option<Field<'a>>], message: String| {
-        policy.blame(at).object(Objection::error(LINT.code, "", message))
-    };
+    let refuse = |at: &[Option<Field<'a>>], message: String| policy.refuse(LINT.code, at, message);
     let is_service = match job.kind {
         Some(JobKind::System | JobKind::SysBatch) if policy.is_written() => {
             return refuse(&[], "`reschedule` is only for service and batch jobs".into());

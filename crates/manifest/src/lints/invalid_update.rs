@@ -1,7 +1,5 @@
 //! Nomad's rules for `update`.
 
-use wakeline_core::Objection;
-
 use super::{Check, Lint, Severity};
 use crate::field::Field;
 use crate::nomad::{Group, Job, JobKind, Nanos};
@@ -33,9 +31,7 @@ pub(super) const LINT: Lint = Lint {
 
 fn check<'a>(job: &Job<'a>, group: &Group<'a>) {
     let update = job.inherited(group, "update");
-    let refuse = |at: &[Option<Field<'a>>], message: String| {
-        update.blame(at).object(Objection::error(LINT.code, "", message))
-    };
+    let refuse = |at: &[Option<Field<'a>>], message: String| update.refuse(LINT.code, at, message);
     if matches!(job.kind, Some(JobKind::Batch | JobKind::SysBatch)) && update.is_written() {
         return refuse(&[], "`update` is only for service and system jobs".into());
     }

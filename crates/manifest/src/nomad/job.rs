@@ -204,6 +204,11 @@ impl<'a> Merged<'a> {
     pub(crate) fn blame(&self, candidates: &[Option<Field<'a>>]) -> Field<'a> {
         candidates.iter().flatten().chain(&self.layers).next().copied().unwrap_or(self.owner)
     }
+
+    /// Reports an error where [`Self::blame`] points.
+    pub(crate) fn refuse(&self, code: &'static str, at: &[Option<Field<'a>>], message: String) {
+        self.blame(at).object(wakeline_core::Objection::error(code, "", message));
+    }
 }
 
 impl Nanos {
