@@ -150,6 +150,7 @@ impl Controller {
             _ => self.parts.store.write(vec![io::Change::Remove(id.clone())]).await?,
         }
         tracing::info!("{id} is deleted");
+        self.parts.observer.deleted(id);
         let Some((worker, definition)) = worker.zip(definition) else {
             catalog.dormant.remove(id);
             self.clear_away(id).await;
@@ -214,7 +215,7 @@ impl Controller {
         }
 
         let mut conflicts = Vec::new();
-        for Definition { origin, workload } in &others {
+        for Definition { origin, workload, .. } in &others {
             let (id, has_departed) = (&workload.id, departed.contains(&workload.id));
             match indexes.get(id) {
                 Some(&index) if batch[index].origin != *origin && !has_departed => {
@@ -331,6 +332,7 @@ impl Controller {
             if self.parts.routes_by_key || self.parts.gateway.has_side_door(&id) {
                 self.parts.gateway.route_by_key(&id, &worker.lane);
             }
+            self.parts.observer.defined(&worker);
             tied.push((existing.is_some().then(|| Arc::clone(&before)), Arc::clone(&workload)));
             if existing.is_some() {
                 withdrawals.push((before, workload, worker));
@@ -345,7 +347,7 @@ impl Controller {
         for (before, after) in tied {
             self.retie(before.as_deref(), Some(&after));
             // Instances that outlived the last run count on the same addresses.
-            self.addresses(&after);
+            self.open_doors_for(&after);
         }
         // Last, so that a host which moves from one workload to another is never without a route.
         for (before, after, worker) in withdrawals {

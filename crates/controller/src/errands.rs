@@ -12,7 +12,7 @@ use wakeline_core::{
     Inputs, InstanceId, Label, Measured, Outcome, Plan, Polled, Probe, ProbeOrder, Read, Reading,
     Setting, Signal, Workload,
 };
-use wakeline_io::{Bell, Query, SHORTEST_HIDDEN, clock, hide_secrets};
+use wakeline_io::{Bell, Query, clock, hide_secrets, secret_lines};
 
 use crate::{Controller, probe};
 
@@ -199,10 +199,10 @@ async fn query(
                     .to_owned()
             }
         };
-        if !matches!(setting, Setting::Text(_)) && value.trim().len() >= SHORTEST_HIDDEN {
-            hidden.push(value.trim().to_owned());
+        if !matches!(setting, Setting::Text(_)) {
+            hidden.push(value.clone());
         }
         query.settings.insert(key.clone(), value);
     }
-    Ok((query, hidden))
+    Ok((query, secret_lines(hidden.iter().map(String::as_bytes))))
 }

@@ -5,8 +5,10 @@
 //!
 //! This API is internal to Wakeline and may change in any release.
 
+mod admission;
 mod catalog;
 mod errands;
+mod logs;
 mod probe;
 mod ties;
 mod vault;
@@ -16,11 +18,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
-use wakeline_core::{Action, Definition, Origin, Phase, Refused, WorkloadId};
+use wakeline_core::{Action, Definition, Origin, Phase, Refused, TriggerType, WorkloadId};
 use wakeline_gateway::Gateway;
 use wakeline_io::{Engine, Poller, Store, StoreError, Supplies};
 
+pub use self::admission::{Admission, Outcome};
 pub use self::catalog::{Accepted, Change, Intent, Rejected};
+pub use self::logs::Logs;
 pub use self::vault::Vault;
 pub use self::worker::{View, Worker};
 
@@ -29,9 +33,17 @@ pub struct Parts {
     pub engine: Arc<dyn Engine>,
     pub store: Arc<dyn Store>,
     pub poller: Arc<dyn Poller>,
+    pub trigger_types: Vec<TriggerType>,
     pub gateway: Arc<Gateway>,
+    pub observer: Arc<dyn Observer>,
     /// Whether a proxy in front may name any workload by its key.
     pub routes_by_key: bool,
+}
+
+/// Hears of each change of definitions before whoever made it does.
+pub trait Observer: Send + Sync {
+    fn defined(&self, worker: &Arc<Worker>);
+    fn deleted(&self, id: &WorkloadId);
 }
 
 pub struct Controller {
@@ -55,6 +67,16 @@ pub enum Error {
     Refused(WorkloadId, Refused),
     #[error(transparent)]
     Store(#[from] StoreError),
+}
+
+impl Error {
+    pub fn http_status(&self) -> http::StatusCode {
+        match self {
+            Self::Unknown(_) => http::StatusCode::NOT_FOUND,
+            Self::Watched(..) | Self::Refused(..) => http::StatusCode::CONFLICT,
+            Self::Store(_) => http::StatusCode::INTERNAL_SERVER_ERROR,
+        }
+    }
 }
 
 impl Controller {
@@ -97,6 +119,10 @@ impl Controller {
             .values()
             .map(|(definition, _)| definition.clone())
             .collect()
+    }
+
+    pub async fn is_dormant(&self, id: &WorkloadId) -> bool {
+        self.catalog.lock().await.dormant.contains_key(id)
     }
 
     /// Drains and stops the instances of every running workload, and returns when they are gone.

@@ -99,8 +99,9 @@ impl Controller {
             .for_each(|worker| worker.ring());
     }
 
-    /// The variables, such as `DB_URL`, that tell an instance where those that it needs are.
-    pub(crate) fn addresses(&self, workload: &Workload) -> Vec<(String, String)> {
+    /// Makes sure that an instance can reach those that it needs, and returns the variables, such as
+    /// `DB_URL`, that tell it where.
+    pub(crate) fn open_doors_for(&self, workload: &Workload) -> Vec<(String, String)> {
         let address = |id: WorkloadId| {
             let worker = self.worker(&id)?;
             let needed = worker.view().definition.workload;

@@ -16,6 +16,9 @@ pub struct Vault {
 }
 
 impl Vault {
+    /// In bytes, for one value.
+    pub const LARGEST: usize = 1 << 20;
+
     pub(crate) fn new(store: Arc<dyn Store>, values: Vec<(SecretId, SecretSlice<u8>)>) -> Self {
         Self {
             store,
@@ -29,7 +32,7 @@ impl Vault {
     }
 
     /// The values that must not be shown in what `workload` writes.
-    pub fn hidden(&self, workload: &Workload) -> Vec<String> {
+    pub(crate) fn hidden(&self, workload: &Workload) -> Vec<String> {
         let value = |name| self.get(&workload.id.namespace, name).ok();
         let values: Vec<_> = workload.run.secret_names().filter_map(value).collect();
         secret_lines(values.iter().map(ExposeSecret::expose_secret))

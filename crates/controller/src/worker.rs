@@ -10,7 +10,7 @@ use wakeline_core::{
     RevisionNumber, Status, Submission, Time, Use, Workload, decide,
 };
 use wakeline_gateway::{Counters, Lane};
-use wakeline_io::{Bell, Change, StoreError, Supplies, clock};
+use wakeline_io::{Bell, Change, StoreError, Supplies, clock, watchdog};
 
 use crate::errands::Errands;
 use crate::{Controller, Error};
@@ -22,7 +22,7 @@ const SAVE_RETRY: Duration = Duration::from_secs(1);
 pub struct Worker {
     controller: Arc<Controller>,
     bell: Bell,
-    pub(crate) lane: Arc<Lane>,
+    pub lane: Arc<Lane>,
     /// Held for a whole step. Commands take it too, so they see and leave a settled state.
     state: tokio::sync::Mutex<State>,
     /// For readers, who must not have to wait for a slow engine.
@@ -36,6 +36,8 @@ pub struct View {
     pub definition: Definition,
     pub status: Arc<Status>,
     pub(crate) presence: Presence,
+    /// By the calendar.
+    pub created: Time,
     pub wakes: u64,
     pub deleted: bool,
     pub unsaved: Option<StoreError>,
@@ -64,8 +66,8 @@ impl Worker {
         durable: Durable,
     ) -> Arc<Self> {
         let (bell, workload) = (Bell::default(), Arc::clone(&definition.workload));
-
-        let status = Arc::new(Status::undecided(durable.target().number));
+        let (status, created) =
+            (Arc::new(Status::undecided(durable.target().number)), durable.created);
         let state = State {
             workload,
             saved: durable.newest().number,
@@ -83,6 +85,7 @@ impl Worker {
                 definition,
                 status,
                 presence: Presence::default(),
+                created,
                 wakes: 0,
                 deleted: false,
                 unsaved: None,
@@ -170,6 +173,7 @@ impl Worker {
     /// For a name that is defined again while its deleted instances are still leaving.
     pub(crate) async fn begin_anew(&self, durable: Durable) {
         let mut state = self.state.lock().await;
+        self.view.lock().created = durable.created;
         (state.saved, state.memory) = (durable.newest().number, Memory::new(durable));
     }
 
@@ -297,7 +301,10 @@ impl Worker {
                         .secrets
                         .insert(name.clone(), self.controller.vault.get(&id.namespace, name)?);
                 }
-                supplies.addresses = self.controller.addresses(&state.workload);
+                supplies.variables = self.controller.open_doors_for(&state.workload);
+                supplies
+                    .variables
+                    .extend(state.workload.function.iter().flat_map(|_| watchdog::variables(id)));
             }
             match tokio::time::timeout(
                 ACT_TIMEOUT,

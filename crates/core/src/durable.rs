@@ -16,7 +16,11 @@ pub struct Durable {
     newest: Revision,
     /// The `run` that was last handed in. After a rollback or a failure it is not what runs.
     pub(crate) submitted: Arc<Run>,
+    /// By the calendar.
+    pub created: Time,
     pub(crate) pause: Option<u32>,
+    /// The count of a scale call, for as long as that holds.
+    pub(crate) called_for: Option<u32>,
     /// Kept only during a rollout or a long drain, when the instances do not tell the count.
     pub(crate) count: Option<u32>,
 }
@@ -59,7 +63,15 @@ impl Durable {
             created: wall,
             verdict: Verdict::Pending,
         };
-        Self { earlier: Vec::new(), newest, submitted: run, pause: None, count: None }
+        Self {
+            earlier: Vec::new(),
+            newest,
+            submitted: run,
+            created: wall,
+            pause: None,
+            called_for: None,
+            count: None,
+        }
     }
 
     /// Oldest first.

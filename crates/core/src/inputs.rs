@@ -92,6 +92,8 @@ pub enum Exit {
 pub struct Demand {
     pub at: Time,
     pub held: u32,
+    /// Calls that are due, and wait in a queue behind those that are held or in flight.
+    pub queued: u32,
     pub arrivals: u64,
     /// Time that requests have spent in flight, summed up to `at`.
     pub request_micros: u64,

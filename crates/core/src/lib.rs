@@ -6,11 +6,13 @@
 //! This API is internal to Wakeline and may change in any release.
 
 mod backoff;
+mod cadence;
 mod count;
 mod decide;
 mod durable;
 mod fleet;
 mod formula;
+mod function;
 mod inputs;
 mod jobs;
 mod memory;
@@ -32,9 +34,11 @@ mod trigger;
 mod votes;
 mod workload;
 
+pub use cadence::Cadence;
 pub use decide::decide;
 pub use durable::*;
 pub use formula::{Formula, InvalidFormula};
+pub use function::*;
 pub use inputs::*;
 pub use memory::*;
 pub use name::*;

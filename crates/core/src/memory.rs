@@ -64,6 +64,9 @@ impl Submission {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Command {
     Wake,
+    /// 0 is sleep until the next request, whatever `min` says. Any other count is a vote, which stands
+    /// until a trigger asks for more or the workload sleeps.
+    Scale(u32),
     /// At this count, or else at the present one.
     Pause(Option<u32>),
     Resume,
@@ -154,9 +157,13 @@ impl Memory {
     ) -> Result<(), Refused> {
         let scale = &workload.scale;
         match command {
-            Command::Wake if workload.kind == Kind::Job => return Err(Refused::IsJob),
-            Command::Wake if self.durable.pause.is_some() => return Err(Refused::Paused),
-            Command::Wake | Command::Resume
+            Command::Wake | Command::Scale(_) if workload.kind == Kind::Job => {
+                return Err(Refused::IsJob);
+            }
+            Command::Wake | Command::Scale(_) if self.durable.pause.is_some() => {
+                return Err(Refused::Paused);
+            }
+            Command::Wake | Command::Scale(_) | Command::Resume
                 if scale.pause.is_some() && self.durable.pause.is_none() =>
             {
                 return Err(Refused::PausedByDefinition);
@@ -166,6 +173,14 @@ impl Memory {
             }
             Command::Wake => {
                 self.backoff = Backoff::default();
+                self.wake = Wake::Requested;
+                self.end_called_sleep();
+            }
+            Command::Scale(count) => {
+                let vote = Some(count.min(scale.max)).filter(|it| *it == 0 || *it > scale.floor());
+                self.unsaved |= std::mem::replace(&mut self.durable.called_for, vote) != vote;
+                // What was wanted before must not hold the count up.
+                self.count.fix(self.count.desired);
                 self.wake = Wake::Requested;
             }
             Command::Pause(Some(count)) if count > scale.max => {
@@ -193,6 +208,10 @@ impl Memory {
             }
         }
         Ok(())
+    }
+
+    pub(crate) fn end_called_sleep(&mut self) {
+        self.unsaved |= self.durable.called_for.take_if(|count| *count == 0).is_some();
     }
 
     /// The count at which nothing changes. Keeping up the number of jobs would go on starting new ones.
@@ -223,6 +242,7 @@ impl Memory {
         self.unsaved = true;
         if cause != Cause::File {
             self.request_trial();
+            self.end_called_sleep();
         }
         number
     }

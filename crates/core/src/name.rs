@@ -84,6 +84,11 @@ impl Name {
     pub fn default_namespace() -> Self {
         Self(DEFAULT_NAMESPACE.into())
     }
+
+    /// Where a function is unless it says otherwise.
+    pub fn function_namespace() -> Self {
+        Self("openfaas-fn".into())
+    }
 }
 
 impl From<Name> for Label {

@@ -61,6 +61,8 @@ pub enum Evidence {
         value: f64,
         within: bool,
     },
+    /// It is the count of a scale call.
+    Called,
     /// It only gives its value to the formula.
     Input(f64),
     /// It would stay, and leaves the vote to another trigger of its group.
@@ -100,6 +102,7 @@ pub enum Reason {
     EngineUnheard,
     Closing,
     Paused(u32),
+    CalledToSleep,
     Vote(Vote),
     Capped {
         vote: Vote,
@@ -279,6 +282,7 @@ impl fmt::Display for Evidence {
                 write!(f, "reads {}, {side} its bounds", Short(value))
             }
             Self::Input(value) => write!(f, "gives {} to the formula", Short(value)),
+            Self::Called => f.write_str("until a trigger wants more, or it sleeps"),
             Self::Withheld => f.write_str("leaves the vote to its group"),
             Self::Blind(ref blindness) => blindness.fmt(f),
             Self::Fallback(ref blindness) => write!(f, "by fallback, since it {blindness}"),
@@ -307,7 +311,7 @@ impl fmt::Display for Use {
             Self::Busy(id) => write!(f, "busy instance {id}"),
             Self::NeededBy(id) => write!(f, "{id}, which needs it"),
             Self::Group(name) => write!(f, "its group {name}"),
-            Self::Command => f.write_str("`wakeline wake`"),
+            Self::Command => f.write_str("`wakeline wake` or a scale call"),
             Self::Rollout(revision) => write!(f, "the rollout of revision {revision}"),
             Self::Waking => f.write_str("its wake"),
             Self::FreshStart => f.write_str("a restart, a resume or a trigger's outage"),
@@ -321,6 +325,7 @@ impl fmt::Display for Reason {
             Self::EngineUnheard => f.write_str("the count cannot change until the engine answers"),
             Self::Closing => f.write_str("it is being shut down"),
             Self::Paused(count) => write!(f, "paused at {count}"),
+            Self::CalledToSleep => f.write_str("scaled to 0 until the next request"),
             Self::Vote(vote) => vote.fmt(f),
             Self::Capped { vote, max } => write!(f, "{vote}, and scale.max is {max}"),
             Self::InUse(cause) => write!(f, "in use by {cause}"),

@@ -32,9 +32,7 @@ pub struct Edge {
 impl Schedule {
     /// Open while the latest start is later than the latest end.
     pub fn window(&self, wall: Time) -> Window {
-        // Whole seconds, because cron has nothing finer.
-        let second = Time::from_micros(wall.as_micros() - wall.as_micros().rem_euclid(1_000_000));
-        let now = second.timestamp().to_zoned_datetime(self.zone.rules.clone());
+        let now = whole_second(wall).timestamp().to_zoned_datetime(self.zone.rules.clone());
         let latest = |cron: &Cron| cron.find_previous_occurrence(&now, true).ok();
         let open = latest(&self.start.cron) > latest(&self.end.cron);
         let changes = if open { &self.end } else { &self.start };
@@ -59,9 +57,14 @@ impl Schedule {
     }
 }
 
+/// Cron has nothing finer.
+fn whole_second(wall: Time) -> Time {
+    Time::from_micros(wall.as_micros() - wall.as_micros().rem_euclid(1_000_000))
+}
+
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct InvalidSchedule(String);
+pub struct InvalidSchedule(pub(crate) String);
 
 /// An IANA time zone, from the database that is compiled in.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -94,6 +97,14 @@ impl From<Zone> for String {
 pub struct Expression {
     text: String,
     cron: Cron,
+}
+
+impl Expression {
+    /// The first match after `wall`.
+    pub(crate) fn next(&self, zone: &Zone, wall: Time) -> Option<Time> {
+        let now = whole_second(wall).timestamp().to_zoned_datetime(zone.rules.clone());
+        Some(self.cron.find_next_occurrence(&now, false).ok()?.timestamp().into())
+    }
 }
 
 /// By text, because every decision compares schedules and comparing parsed ones is slow.

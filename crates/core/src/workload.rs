@@ -11,13 +11,15 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Adoptee, Composite, Label, Name, Scale, Signal, Trigger, WorkloadId};
+use crate::{Adoptee, Composite, Function, Label, Name, Scale, Signal, Trigger, WorkloadId};
 
 /// A workload, and who may change it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Definition {
     pub origin: Origin,
     pub workload: Arc<Workload>,
+    /// What was submitted, where an API has to give that back.
+    pub text: Option<Arc<str>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,7 +36,7 @@ impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::File(path) => write!(f, "the watched file {}", path.display()),
-            Self::Api => f.write_str("`wakeline apply`"),
+            Self::Api => f.write_str("`wakeline apply` or an API call"),
             Self::Platform(object) => f.write_str(object),
         }
     }
@@ -53,6 +55,8 @@ pub struct Workload {
     pub needs: Vec<Name>,
     /// The members of a group wake and sleep as one, whatever their namespaces.
     pub groups: Vec<Label>,
+    /// Only a service with a route has one.
+    pub function: Option<Arc<Function>>,
 }
 
 impl Workload {
@@ -69,6 +73,7 @@ impl Workload {
             rollout,
             needs: Vec::new(),
             groups: Vec::new(),
+            function: None,
         }
     }
 
@@ -115,6 +120,8 @@ pub struct Run {
     pub millicores: Option<NonZeroU32>,
     /// A container's limit, and what a `memory` trigger's percentage refers to.
     pub memory_bytes: Option<NonZeroU64>,
+    /// Whether a container may write only to `/tmp`.
+    pub read_only: bool,
     pub secrets: Vec<Label>,
     pub ready: Option<Arc<str>>,
     pub busy: Option<Arc<str>>,
@@ -154,6 +161,7 @@ impl Default for Run {
             port: None,
             millicores: None,
             memory_bytes: None,
+            read_only: false,
             secrets: Vec::new(),
             ready: None,
             busy: None,

@@ -306,6 +306,12 @@ impl Attachment {
     }
 }
 
+/// From the whole of the daemon's description, since a [`Container`] keeps no variables.
+pub(crate) fn variable<'d>(described: &'d serde_json::Value, name: &str) -> Option<&'d str> {
+    let pairs = described["Config"]["Env"].as_array()?.iter();
+    pairs.rev().find_map(|pair| pair.as_str()?.strip_prefix(name)?.strip_prefix('='))
+}
+
 fn tcp_ports(ports: &BTreeMap<String, IgnoredAny>) -> BTreeSet<u16> {
     ports.keys().filter_map(|port| port.trim_end_matches("/tcp").parse().ok()).collect()
 }

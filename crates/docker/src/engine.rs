@@ -1,7 +1,6 @@
 //! The engine, and the orders that take one call.
 
 use std::collections::BTreeMap;
-
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -19,7 +18,7 @@ use wakeline_core::{
 use wakeline_io::{Bell, Documents, Engine, EngineError, LogLine, Supplies, environment};
 
 use crate::api::{Endpoint, Error};
-use crate::container::{ContainerId, Status};
+use crate::container::{ContainerId, Status, variable};
 use crate::group::{Life, Stage};
 use crate::world::{Link, World};
 use crate::{fitness, recipe};
@@ -393,12 +392,7 @@ impl Engine for DockerEngine {
                 .map(Into::into));
         };
         let described: Value = self.api.get(format!("/containers/{container}/json")).read().await?;
-        let mut pairs = described["Config"]["Env"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(|it| it.as_str()?.split_once('='));
-        Ok(pairs.rfind(|(key, _)| *key == name).map(|(_, value)| value.into()))
+        Ok(variable(&described, name).map(Into::into))
     }
 
     fn logs(&self, workload: &WorkloadId, follow: bool) -> mpsc::Receiver<LogLine> {

@@ -67,6 +67,7 @@ fn unchangeable(run: &Run) -> Vec<Objection> {
         ("run.image", run.image.is_some()),
         ("run.env", !run.env.is_empty() || !run.secret_env.is_empty()),
         ("run.envFile", run.env_file.is_some()),
+        ("run.readOnly", run.read_only),
         ("run.secrets", !run.secrets.is_empty()),
     ];
     let objection = |(key, _)| {

@@ -33,6 +33,8 @@ pub(crate) struct Life {
     /// From a freeze until the health check has passed again.
     pub(crate) health_lags: bool,
     pub(crate) thawed: Option<Time>,
+    /// Whether it is a function whose program may not be listening yet.
+    pub(crate) awaits_child: bool,
 }
 
 pub(crate) enum Stage {
@@ -53,6 +55,7 @@ impl Life {
             stop: CancellationToken::new(),
             health_lags: false,
             thawed: None,
+            awaits_child: false,
         }
     }
 

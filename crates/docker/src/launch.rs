@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use http::{Method, StatusCode};
 use serde::Deserialize;
-use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use wakeline_core::{Adoptee, Exit, Kind, Start, Workload};
 use wakeline_io::{EngineError, Supplies, clock};
@@ -15,7 +14,7 @@ use crate::DockerEngine;
 use crate::api::{Error, escaped};
 use crate::container::{Config, Container, ContainerId, Status, or_default};
 use crate::group::{Life, Stage};
-use crate::recipe::{NETWORK, Recipe};
+use crate::recipe::Recipe;
 use crate::world::World;
 
 /// When someone else stops a container, it and its siblings are left alone for this long. Compose stops
@@ -39,6 +38,9 @@ struct Described {
     id: ContainerId,
     #[serde(deserialize_with = "or_default")]
     config: Config,
+    /// An image has none unless it has been pulled or pushed.
+    #[serde(deserialize_with = "or_default")]
+    repo_digests: Vec<String>,
 }
 
 impl DockerEngine {
@@ -61,52 +63,16 @@ impl DockerEngine {
                 Ok(started) => (life.stage, life.started) = (Stage::Up, started),
                 Err(cause) => life.end(Exit::NotLaunched(cause.0.into()), None),
             }
+            life.awaits_child = workload.function.is_some();
             let must_stop = life.stop.is_cancelled();
             world.reconcile(&workload.id);
             must_stop
         };
         if must_stop {
             engine.stop(&workload.id, start.id).await;
+        } else if workload.function.is_some() {
+            engine.await_child(&workload.id, start.id).await;
         }
-    }
-
-    /// Makes the network that our own containers share, and joins it if we are in a container.
-    async fn provide_network(&self) -> Result<(), Error> {
-        let _alone = self.making_network.lock().await;
-        match self.api.get(format!("/networks/{NETWORK}")).done().await {
-            Err(error) if error.is_not_found() => {
-                match self
-                    .api
-                    .post("/networks/create")
-                    .json(&json!({"Name": NETWORK, "CheckDuplicate": true}))
-                    .done()
-                    .await
-                {
-                    Ok(()) | Err(Error::Refused(StatusCode::CONFLICT, _)) => {}
-                    Err(error) => return Err(error),
-                }
-            }
-            looked => looked?,
-        }
-        let outside = self
-            .world
-            .lock()
-            .own_container()
-            .filter(|own| own.networks().all(|it| it != NETWORK))
-            .map(|own| own.id.clone());
-        let Some(own) = outside else { return Ok(()) };
-        self.api
-            .post(format!("/networks/{NETWORK}/connect"))
-            .json(&json!({"Container": own}))
-            .done()
-            .await?;
-        self.refresh(&own).await
-    }
-
-    /// After Wakeline's own container has been recreated, it is no longer on that network.
-    pub(crate) async fn rejoin_network(&self) -> Result<(), Error> {
-        let has_own = self.world.lock().containers().any(|it| it.tag.is_some());
-        if has_own { self.provide_network().await } else { Ok(()) }
     }
 }
 
@@ -239,7 +205,7 @@ impl Launch {
         };
         self.update(|life| life.container = Some(id.clone()));
         if let Some(archive) = recipe.secret_files()? {
-            api.call(Method::PUT, format!("/containers/{id}/archive?path=/"))
+            api.call(Method::PUT, format!("/containers/{id}/archive?path={}", recipe.unpack_in()))
                 .body("application/x-tar", archive)
                 .done()
                 .await?;
@@ -251,16 +217,33 @@ impl Launch {
         let path = format!("/images/{}/json", escaped(image).replace("%2F", "/"));
         let describe = || self.engine.api.get(&path).read::<Described>();
         match describe().await {
-            Err(error) if error.is_not_found() => {
-                let report = |words: String| {
-                    self.update(|life| life.stage = Stage::Launching(Some(words.into())))
-                };
-                let pulled = crate::pull::pull(&self.engine.api, image, report).await;
-                pulled.map_err(|cause| EngineError(format!("cannot pull {image}: {cause}")))?;
-                self.update(|life| life.stage = Stage::Launching(None));
-                Ok(describe().await?.config)
+            Err(error) if error.is_not_found() => self.pull(image).await?,
+            Ok(found) if self.may_be_stale(image, &found) => {
+                if let Err(error) = self.pull(image).await {
+                    tracing::warn!("{}: {error}; using the copy that is here", self.workload.id);
+                }
             }
-            described => Ok(described?.config),
+            described => return Ok(described?.config),
         }
+        Ok(describe().await?.config)
+    }
+
+    /// Functions are deployed again under the same tag, and expected to be what was last pushed. An image
+    /// that was built here and not pushed is the newer one.
+    fn may_be_stale(&self, image: &str, found: &Described) -> bool {
+        let world = self.engine.world.lock();
+        let mut tags = world.members(&self.workload.id).filter_map(|it| it.tag.as_ref());
+        self.workload.function.is_some()
+            && !found.repo_digests.is_empty()
+            && !image.contains('@')
+            && tags.all(|tag| tag.revision != self.start.revision)
+    }
+
+    async fn pull(&self, image: &str) -> Result<(), EngineError> {
+        let report =
+            |words: String| self.update(|life| life.stage = Stage::Launching(Some(words.into())));
+        let pulled = crate::pull::pull(&self.engine.api, image, report).await;
+        self.update(|life| life.stage = Stage::Launching(None));
+        pulled.map_err(|cause| EngineError(format!("cannot pull {image}: {cause}")))
     }
 }

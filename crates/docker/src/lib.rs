@@ -6,6 +6,7 @@
 //! This API is internal to Wakeline and may change in any release.
 
 mod api;
+mod child;
 mod container;
 mod documents;
 mod engine;
@@ -15,6 +16,7 @@ mod freeze;
 mod group;
 mod launch;
 mod logs;
+mod network;
 mod pull;
 mod recipe;
 mod traefik;

@@ -154,7 +154,7 @@ fn spans<'l>(
 }
 
 /// Each has a head of eight bytes, of which the last four are its length.
-fn frames(mut rest: &[u8]) -> Vec<&[u8]> {
+pub(crate) fn frames(mut rest: &[u8]) -> Vec<&[u8]> {
     let next = || {
         let ([_, _, _, _, length @ ..], after) = rest.split_first_chunk::<8>()?;
         let frame;

@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::Path;
 use std::time::Duration;
 
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 use wakeline_core::{Program, Start, Workload, WorkloadId};
 use wakeline_io::environment::{self, with_port};
-use wakeline_io::{EngineError, Supplies};
+use wakeline_io::{EngineError, Supplies, watchdog};
 
 use crate::container::{Config, TAG, Tag};
+use crate::network::NETWORK;
 use crate::world::listens;
 
-pub(crate) const NETWORK: &str = "wakeline";
 /// Where neither the workload nor its image names one.
 pub(crate) const USUAL_PORT: u16 = 8080;
 const SECRETS: &str = "/run/secrets";
@@ -78,7 +79,8 @@ impl Recipe<'_> {
         let mut variables =
             environment::variables(self.start, self.supplies, port).map_err(EngineError)?;
         variables.extend(
-            (!run.secrets.is_empty()).then(|| ("WAKELINE_SECRETS_DIR".into(), SECRETS.into())),
+            (!run.secrets.is_empty())
+                .then(|| ("WAKELINE_SECRETS_DIR".into(), self.secrets_dir().into())),
         );
         let pair = |(name, value)| match String::from_utf8(value) {
             Ok(value) => Ok(format!("{name}={value}")),
@@ -112,6 +114,7 @@ impl Recipe<'_> {
             "Env": variables.into_iter().map(pair).collect::<Result<Vec<_>, _>>()?,
             "Labels": {TAG: json!(tag).to_string(), "io.wakeline.workload": self.workload.id.to_string()},
             "StopTimeout": whole_seconds(run.stop_timeout),
+            "Volumes": BTreeMap::from_iter(self.has_volume().then(|| (self.secrets_dir(), json!({})))),
             "ExposedPorts": ports(json!({})),
             "HostConfig": {
                 // As process 1, a program without a handler would ignore the stop signal. An image's
@@ -119,6 +122,8 @@ impl Recipe<'_> {
                 "Init": entrypoint.is_some() || config.entrypoint.as_array().is_none_or(Vec::is_empty),
                 "NetworkMode": NETWORK,
                 "PortBindings": ports(json!([{"HostIp": "127.0.0.1", "HostPort": ""}])),
+                "ReadonlyRootfs": run.read_only,
+                "Tmpfs": BTreeMap::from_iter(run.read_only.then_some(("/tmp", "exec,mode=1777"))),
                 "NanoCpus": run.millicores.map_or(0, |millis| u64::from(millis.get()) * 1_000_000),
                 "Memory": run.memory_bytes.map_or(0, u64::from),
                 "MemorySwap": run.memory_bytes.map_or(0, u64::from),
@@ -127,9 +132,24 @@ impl Recipe<'_> {
         }))
     }
 
+    fn secrets_dir(&self) -> &'static str {
+        if self.workload.function.is_some() { watchdog::SECRETS } else { SECRETS }
+    }
+
+    /// Nothing can be copied into a read-only container but its volumes.
+    fn has_volume(&self) -> bool {
+        self.start.run.read_only && !self.start.run.secrets.is_empty()
+    }
+
+    /// Where [`Recipe::secret_files`] go.
+    pub(crate) fn unpack_in(&self) -> &'static str {
+        if self.has_volume() { self.secrets_dir() } else { "/" }
+    }
+
     /// An archive to unpack in the container, since a folder of ours may not be one that the daemon has.
     pub(crate) fn secret_files(&self) -> Result<Option<Vec<u8>>, EngineError> {
         let (names, mut archive) = (&self.start.run.secrets, tar::Builder::new(Vec::new()));
+        let folder = Path::new(&self.secrets_dir()[self.unpack_in().len()..]);
         let packed =
             self.supplies.secrets.iter().filter(|(name, _)| names.contains(name)).try_for_each(
                 |(name, value)| {
@@ -137,7 +157,7 @@ impl Recipe<'_> {
                     header.set_size(value.len() as u64);
                     // The image may run as any user.
                     header.set_mode(0o444);
-                    archive.append_data(&mut header, format!("{}/{name}", &SECRETS[1..]), value)
+                    archive.append_data(&mut header, folder.join(name.as_str()), value)
                 },
             );
         let archive = packed

@@ -136,7 +136,8 @@ impl World {
             address: way.map(Way::address),
             is_forwarded: matches!(way, Some(Way::Forwarded(_))),
             // The check in an image may run only twice a minute, and ours have `run.ready`.
-            is_unhealthy: container.is_some_and(|it| it.tag.is_none() && life.is_unhealthy(it)),
+            is_unhealthy: life.awaits_child
+                || container.is_some_and(|it| it.tag.is_none() && life.is_unhealthy(it)),
             launched: life.started,
             phase: match (&life.stage, container.map(|it| it.state.status)) {
                 (Stage::Ended(ending), _) => Phase::Ended(ending.clone()),

@@ -5,10 +5,14 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Response, StatusCode, header};
+use http_body_util::BodyExt;
+use http_body_util::combinators::UnsyncBoxBody;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 
 use crate::upstream::Exchange;
 
+/// Names the cause of an answer that is the gateway's own.
+pub const ERROR_HEADER: HeaderName = HeaderName::from_static("wakeline-error");
 const PLAIN: &str = "text/plain; charset=utf-8";
 
 /// Why the gateway answered a request itself.
@@ -29,6 +33,10 @@ impl Rejection {
     /// The value of the `Wakeline-Error` header.
     pub fn code(self) -> &'static str {
         self.details().1
+    }
+
+    pub fn status(self) -> StatusCode {
+        self.details().0
     }
 
     /// The words are for strangers, so they name no workload, command or address.
@@ -64,14 +72,13 @@ impl Rejection {
         }
     }
 
-    pub(crate) fn response(self) -> Response<AnswerBody> {
+    pub fn response(self) -> Response<AnswerBody> {
         let (status, code, line) = self.details();
-        let mut response =
-            Response::new(AnswerBody::Own(Some(Bytes::from_static(line.as_bytes()))));
+        let mut response = Response::new(Bytes::from_static(line.as_bytes()).into());
         *response.status_mut() = status;
         let mut set =
             |name, value| response.headers_mut().insert(name, HeaderValue::from_static(value));
-        set(HeaderName::from_static("wakeline-error"), code);
+        set(ERROR_HEADER, code);
         set(
             header::CONTENT_TYPE,
             if self == Self::Waking { "text/html; charset=utf-8" } else { PLAIN },
@@ -86,8 +93,7 @@ impl Rejection {
 
 /// For a request that is not use, while no instance is there.
 pub(crate) fn asleep() -> Response<AnswerBody> {
-    let mut response =
-        Response::new(AnswerBody::Own(Some(Bytes::from_static(b"This service is asleep.\n"))));
+    let mut response = Response::new(Bytes::from_static(b"This service is asleep.\n").into());
     let headers = [
         (HeaderName::from_static("wakeline-state"), "asleep"),
         (header::CONTENT_TYPE, PLAIN),
@@ -99,40 +105,69 @@ pub(crate) fn asleep() -> Response<AnswerBody> {
     response
 }
 
-pub(crate) enum AnswerBody {
-    Own(Option<Bytes>),
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+pub struct AnswerBody(Content);
+
+enum Content {
+    Own(Bytes),
     /// The request stays in flight until its answer's body is dropped.
     Relayed {
         body: Incoming,
         _exchange: Exchange,
     },
+    Streamed(UnsyncBoxBody<Bytes, BoxError>),
+}
+
+impl AnswerBody {
+    pub(crate) fn relayed(body: Incoming, exchange: Exchange) -> Self {
+        Self(Content::Relayed { body, _exchange: exchange })
+    }
+
+    pub fn streamed(body: impl Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static) -> Self {
+        Self(Content::Streamed(body.map_err(Into::into).boxed_unsync()))
+    }
+}
+
+impl From<Bytes> for AnswerBody {
+    fn from(bytes: Bytes) -> Self {
+        Self(Content::Own(bytes))
+    }
+}
+
+/// All of `bytes` at first, and then the end.
+pub(crate) fn take_frame(bytes: &mut Bytes) -> Option<Frame<Bytes>> {
+    (!bytes.is_empty()).then(|| Frame::data(std::mem::take(bytes)))
 }
 
 impl Body for AnswerBody {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = BoxError;
 
     fn poll_frame(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        match self.get_mut() {
-            Self::Own(text) => Poll::Ready(text.take().map(|text| Ok(Frame::data(text)))),
-            Self::Relayed { body, .. } => Pin::new(body).poll_frame(cx),
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        match &mut self.get_mut().0 {
+            Content::Own(bytes) => Poll::Ready(take_frame(bytes).map(Ok)),
+            Content::Relayed { body, .. } => Pin::new(body).poll_frame(cx).map_err(Into::into),
+            Content::Streamed(body) => Pin::new(body).poll_frame(cx),
         }
     }
 
     fn is_end_stream(&self) -> bool {
-        match self {
-            Self::Own(text) => text.is_none(),
-            Self::Relayed { body, .. } => body.is_end_stream(),
+        match &self.0 {
+            Content::Own(bytes) => bytes.is_empty(),
+            Content::Relayed { body, .. } => body.is_end_stream(),
+            Content::Streamed(body) => body.is_end_stream(),
         }
     }
 
     fn size_hint(&self) -> SizeHint {
-        match self {
-            Self::Own(text) => SizeHint::with_exact(text.as_ref().map_or(0, Bytes::len) as u64),
-            Self::Relayed { body, .. } => body.size_hint(),
+        match &self.0 {
+            Content::Own(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Content::Relayed { body, .. } => body.size_hint(),
+            Content::Streamed(body) => body.size_hint(),
         }
     }
 }

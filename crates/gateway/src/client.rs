@@ -18,6 +18,7 @@ use tokio::time::{Sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::Gateway;
+use crate::answer::take_frame;
 
 /// How long a client may send none of its body, or take none of its answer.
 pub(crate) const STALL_TIMEOUT: Duration = Duration::from_mins(2);
@@ -131,16 +132,23 @@ impl AsyncWrite for Socket {
     }
 }
 
-/// The client's body, or none: a request without one can be made a second time.
-pub(crate) struct RequestBody {
-    body: Option<Incoming>,
-    /// Runs while the instance waits for the client.
-    stall: Option<Pin<Box<Sleep>>>,
+pub(crate) enum RequestBody {
+    /// It can be sent a second time.
+    Whole(Bytes),
+    Streamed {
+        body: Incoming,
+        /// Runs while the instance waits for the client.
+        stall: Option<Pin<Box<Sleep>>>,
+    },
 }
 
 impl RequestBody {
-    pub(crate) fn new(body: Option<Incoming>) -> Self {
-        Self { body, stall: None }
+    pub(crate) fn streamed(body: Incoming) -> Self {
+        if body.is_end_stream() {
+            Self::Whole(Bytes::new())
+        } else {
+            Self::Streamed { body, stall: None }
+        }
     }
 }
 
@@ -149,23 +157,32 @@ impl Body for RequestBody {
     type Error = io::Error;
 
     fn poll_frame(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        let Some(body) = &mut self.body else { return Poll::Ready(None) };
+        let (body, stall) = match self.get_mut() {
+            Self::Whole(bytes) => return Poll::Ready(take_frame(bytes).map(Ok)),
+            Self::Streamed { body, stall } => (body, stall),
+        };
         if let Poll::Ready(frame) = Pin::new(body).poll_frame(cx) {
-            self.stall = None;
+            *stall = None;
             return Poll::Ready(frame.map(|frame| frame.map_err(io::Error::other)));
         }
-        let stall = self.stall.get_or_insert_with(|| Box::pin(tokio::time::sleep(STALL_TIMEOUT)));
+        let stall = stall.get_or_insert_with(|| Box::pin(tokio::time::sleep(STALL_TIMEOUT)));
         stall.as_mut().poll(cx).map(|()| Some(Err(io::ErrorKind::TimedOut.into())))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.as_ref().is_none_or(Body::is_end_stream)
+        match self {
+            Self::Whole(bytes) => bytes.is_empty(),
+            Self::Streamed { body, .. } => body.is_end_stream(),
+        }
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.as_ref().map_or(SizeHint::with_exact(0), Body::size_hint)
+        match self {
+            Self::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Self::Streamed { body, .. } => body.size_hint(),
+        }
     }
 }

@@ -2,13 +2,34 @@
 
 use std::sync::atomic::Ordering;
 
+use http::Version;
 use http::header::{self, Entry, HeaderMap, HeaderName, HeaderValue};
+use http::request::Parts;
 
 use crate::client::Client;
 
 const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+
+/// Makes a client's head fit to be sent on. Says whether it asks for an upgrade.
+pub(crate) fn prepare(head: &mut Parts, client: &Client) -> bool {
+    let is_upgrade = strip_hop_by_hop(&mut head.headers);
+    let host = head.headers.entry(header::HOST).or_insert(HeaderValue::from_static("")).clone();
+    add_forwarding(&mut head.headers, Some(host).filter(|host| !host.is_empty()), client);
+    head.version = Version::HTTP_11;
+    is_upgrade
+}
+
+/// For a message that is read whole, and sent on over some later connection.
+pub(crate) fn detach(headers: &mut HeaderMap) {
+    strip_hop_by_hop(headers);
+    for name in
+        ["connection", "upgrade", "expect", "content-length", "transfer-encoding", "trailer"]
+    {
+        headers.remove(name);
+    }
+}
 
 /// Removes the headers that concern one connection only. If they asked for an upgrade, or granted
 /// one, that alone is kept, and the result is `true`.
@@ -71,7 +92,7 @@ fn tokens(value: &HeaderValue) -> impl Iterator<Item = &str> {
 }
 
 /// Says who is asking. What the headers already say of that is believed only from a trusted proxy.
-pub(crate) fn add_forwarding(headers: &mut HeaderMap, host: Option<HeaderValue>, client: &Client) {
+fn add_forwarding(headers: &mut HeaderMap, host: Option<HeaderValue>, client: &Client) {
     let mut chain = client.forwarded_for.clone();
     if client.is_trusted_proxy {
         let hops = headers.get_all(X_FORWARDED_FOR).iter().chain([&chain]);

@@ -21,6 +21,7 @@ pub struct Lane {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Counters {
     pub held: u32,
+    pub queued: u32,
     pub in_flight: u32,
     pub arrivals: u64,
     pub rejections: BTreeMap<Rejection, u64>,
@@ -38,6 +39,8 @@ struct State {
     turn: usize,
     /// By arrival, so a request that comes back has its old place.
     queue: BTreeMap<u64, oneshot::Sender<Grant>>,
+    /// Calls that wait elsewhere for their turn to come here.
+    queued: u32,
     refusal: Option<Refusal>,
     alarm: Option<Alarm>,
     /// Instances that have refused a connection, until the controller has heard of it.
@@ -109,6 +112,7 @@ impl Lane {
             backends: Vec::new(),
             turn: 0,
             queue: BTreeMap::new(),
+            queued: 0,
             refusal: None,
             alarm: Some(Alarm::ArrivalsAbove(0)),
             unreachable: Vec::new(),
@@ -135,6 +139,7 @@ impl Lane {
         Demand {
             at: state.advance(),
             held: state.held(),
+            queued: state.queued,
             arrivals: state.arrivals,
             request_micros: state.request_micros,
             last_use: state.last_use,
@@ -144,8 +149,24 @@ impl Lane {
 
     pub fn counters(&self) -> Counters {
         let state = self.state.lock();
-        let State { in_flight, arrivals, .. } = *state;
-        Counters { held: state.held(), in_flight, arrivals, rejections: state.rejections.clone() }
+        let State { queued, in_flight, arrivals, .. } = *state;
+        Counters {
+            held: state.held(),
+            queued,
+            in_flight,
+            arrivals,
+            rejections: state.rejections.clone(),
+        }
+    }
+
+    pub fn set_queued(&self, calls: u32) {
+        if std::mem::replace(&mut self.state.lock().queued, calls) == 0 && calls > 0 {
+            self.bell.notify_one();
+        }
+    }
+
+    pub(crate) fn has_limit(&self) -> bool {
+        self.state.lock().max_in_flight < u32::MAX
     }
 
     /// The instances that have refused a connection. Each is out of the routes until it has been

@@ -7,6 +7,7 @@
 
 mod answer;
 mod client;
+mod desk;
 mod doors;
 mod headers;
 mod lane;
@@ -18,22 +19,25 @@ mod upstream;
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use ipnet::IpNet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use wakeline_core::{Route, WorkloadId};
 
-pub use self::answer::Rejection;
+pub use self::answer::{AnswerBody, ERROR_HEADER, Rejection};
+pub use self::desk::{Claim, Desk, Visitor};
 pub use self::doors::ROUTE_HEADER;
 pub use self::lane::{Counters, Lane};
+pub use self::proxy::TurnedAway;
 use self::router::Router;
 pub use self::server::bind;
 
 pub struct Gateway {
     router: Router,
+    desk: OnceLock<Arc<dyn Desk>>,
     runtime: tokio::runtime::Handle,
     /// The end of every workload's key.
     secret: String,
@@ -57,6 +61,7 @@ impl Gateway {
     ) -> Arc<Self> {
         Arc::new(Self {
             router: Router::default(),
+            desk: OnceLock::new(),
             runtime,
             secret,
             side_doors: parking_lot::Mutex::default(),
@@ -67,6 +72,11 @@ impl Gateway {
             closing: CancellationToken::new(),
             connections: TaskTracker::new(),
         })
+    }
+
+    /// There is one desk, and it stays.
+    pub fn open_desk(&self, desk: Arc<dyn Desk>) {
+        self.desk.get_or_init(|| desk);
     }
 
     /// Sends the hosts and paths of `route` to `lane`, whoever had them before.

@@ -4,18 +4,19 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, Version, header};
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri, Version, header};
 use hyper::body::{Body, Incoming};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::{self, AsyncRead, AsyncWrite, AsyncWriteExt};
 
 use crate::answer::{self, AnswerBody};
-use crate::client::{Client, RequestBody};
+use crate::client::{Client, RequestBody, Socket};
 use crate::lane::{Admission, Arrival, Permit, Waiting};
 use crate::quiet::{self, Stir};
 use crate::upstream::Exchange;
-use crate::{Lane, ROUTE_HEADER, Rejection, headers};
+use crate::{Claim, Desk, Lane, ROUTE_HEADER, Rejection, Visitor, headers};
 
 /// A dying process closes its sockets one by one. A replay that came sooner could still be accepted
 /// by its listener, and break a second time.
@@ -40,15 +41,24 @@ enum Attempt {
     ClientFault,
 }
 
+/// Whether an answer proves that the instance had no room, and did nothing with the request.
+pub type TurnedAway = Option<fn(StatusCode, &HeaderMap) -> bool>;
+
+enum Destination<'g> {
+    Lane(Arc<Lane>),
+    Desk(&'g dyn Desk),
+}
+
 pub(crate) async fn handle(
     client: &Client,
     mut request: Request<Incoming>,
 ) -> Response<AnswerBody> {
     let mut response = match route(client, &mut request) {
-        Ok(lane) => forward(client, &lane, request).await.unwrap_or_else(|rejection| {
-            lane.count(rejection);
-            rejection.response()
-        }),
+        Ok(Destination::Lane(lane)) => {
+            let forwarded = forward(client, &lane, request.map(RequestBody::streamed), None).await;
+            forwarded.inspect_err(|why| lane.count(*why)).unwrap_or_else(Rejection::response)
+        }
+        Ok(Destination::Desk(desk)) => desk.answer(request, Visitor(client)).await,
         Err(rejection) => rejection.response(),
     };
     if client.closing.is_cancelled() && response.status() != StatusCode::SWITCHING_PROTOCOLS {
@@ -57,8 +67,11 @@ pub(crate) async fn handle(
     response
 }
 
-/// Finds the lane, and leaves the request with a `Host` header and a bare path.
-fn route(client: &Client, request: &mut Request<Incoming>) -> Result<Arc<Lane>, Rejection> {
+/// Leaves the request with a `Host` header and a bare path.
+fn route<'g>(
+    client: &'g Client,
+    request: &mut Request<Incoming>,
+) -> Result<Destination<'g>, Rejection> {
     if request.method() == Method::CONNECT {
         return Err(Rejection::BadRequest);
     }
@@ -83,50 +96,86 @@ fn route(client: &Client, request: &mut Request<Incoming>) -> Result<Arc<Lane>, 
         (None, _) if request.version() == Version::HTTP_10 => "",
         _ => return Err(Rejection::BadRequest),
     };
-    let host = client.door.as_deref().or(chosen).unwrap_or(host);
-    client.gateway.router.find(host, request.uri().path()).ok_or_else(|| {
-        client.gateway.unrouted.fetch_add(1, Ordering::Relaxed);
-        Rejection::NoRoute
-    })
+    let (gateway, key, path) =
+        (&client.gateway, client.door.as_deref().or(chosen), request.uri().path());
+    if let Some(lane) = gateway.router.by_host(key.unwrap_or(host), path) {
+        return Ok(Destination::Lane(lane));
+    }
+    let desk = gateway.desk.get().filter(|_| key.is_none()).map(|desk| (&**desk, desk.claim(path)));
+    match (desk, gateway.router.for_any_host(path)) {
+        (Some((desk, Claim::Firm)), _) | (Some((desk, Claim::IfUnrouted)), None) => {
+            Ok(Destination::Desk(desk))
+        }
+        (_, Some(lane)) => Ok(Destination::Lane(lane)),
+        (_, None) => {
+            gateway.unrouted.fetch_add(1, Ordering::Relaxed);
+            Err(Rejection::NoRoute)
+        }
+    }
 }
 
-async fn forward(
+pub(crate) async fn forward(
     client: &Client,
     lane: &Arc<Lane>,
-    request: Request<Incoming>,
+    request: Request<RequestBody>,
+    turned_away: TurnedAway,
 ) -> Result<Response<AnswerBody>, Rejection> {
-    let (ticket, mut admission) = match lane.arrive(|quiet| quiet::is_quiet(quiet, &request))? {
+    let arrival = lane.arrive(|quiet| quiet::is_quiet(quiet, &request))?;
+    if matches!(arrival, Arrival::Quiet(None)) {
+        return Ok(answer::asleep());
+    }
+    let (mut head, body) = request.into_parts();
+    let upgrade = headers::prepare(&mut head, client).then(|| head.extensions.remove()).flatten();
+    let request = Request::from_parts(head, body);
+    let (response, exchange) =
+        dispatch(lane, arrival, request, Some(&client.socket), turned_away).await?;
+    relay(client, lane, response, exchange, upgrade)
+}
+
+/// Waits for an instance, and tries again for as long as that is safe.
+pub(crate) async fn dispatch(
+    lane: &Arc<Lane>,
+    arrival: Arrival,
+    mut request: Request<RequestBody>,
+    socket: Option<&Socket>,
+    turned_away: TurnedAway,
+) -> Result<(Response<Incoming>, Exchange), Rejection> {
+    let (ticket, mut admission) = match arrival {
         Arrival::Counted(ticket, admission) => (Some(ticket), admission),
-        Arrival::Quiet(Some(permit)) => (None, Admission::Now(permit)),
-        Arrival::Quiet(None) => return Ok(answer::asleep()),
+        Arrival::Quiet(permit) => (None, Admission::Now(permit.ok_or(Rejection::InstanceBroke)?)),
     };
-    let (mut request, upgrade) = prepare(client, request);
-    let has_body = !request.body().is_end_stream();
-    let mut replay = (!has_body && request.method().is_idempotent()).then(|| copy_head(&request));
+    let mut may_replay = request.body().is_end_stream() && request.method().is_idempotent();
+    let unread = socket.filter(|_| matches!(request.body(), RequestBody::Streamed { .. }));
 
     loop {
-        let permit = match admission {
-            Admission::Now(permit) => permit,
-            Admission::Held(waiting) if is_navigation(&request) && lane.shows_page() => {
+        let permit = match (admission, unread) {
+            (Admission::Now(permit), _) => permit,
+            (Admission::Held(waiting), _) if is_navigation(&request) && lane.shows_page() => {
                 Box::pin(permit_or_page(waiting)).await?
             }
-            Admission::Held(waiting) if !has_body => Box::pin(waiting.permit()).await?,
-            Admission::Held(waiting) => tokio::select! {
+            (Admission::Held(waiting), None) => Box::pin(waiting.permit()).await?,
+            (Admission::Held(waiting), Some(socket)) => tokio::select! {
                 permit = Box::pin(waiting.permit()) => permit?,
-                () = Box::pin(client.socket.hung_up()) => return Err(Rejection::BadRequest),
+                () = Box::pin(socket.hung_up()) => return Err(Rejection::BadRequest),
             },
         };
-        request = match send(permit, request).await {
-            Attempt::Answered(response, exchange) => {
-                return relay(client, lane, response, exchange, upgrade);
-            }
-            Attempt::NotSent(request) => request,
-            Attempt::BrokeAfterSending => {
-                let request = replay.take().ok_or(Rejection::InstanceBroke)?;
+        let spare = (may_replay || turned_away.is_some()).then(|| copy(&request)).flatten();
+        request = match (send(permit, request).await, spare) {
+            (Attempt::Answered(response, _room), Some(spare))
+                if turned_away.is_some_and(|is| is(response.status(), response.headers())) =>
+            {
+                // Its place there is kept meanwhile, since the instance is as full as if it had it.
                 Box::pin(tokio::time::sleep(REPLAY_PAUSE)).await;
-                request
+                spare
             }
-            Attempt::ClientFault => return Err(Rejection::BadRequest),
+            (Attempt::Answered(response, exchange), _) => return Ok((response, exchange)),
+            (Attempt::NotSent(request), _) => request,
+            (Attempt::BrokeAfterSending, Some(spare)) if std::mem::take(&mut may_replay) => {
+                Box::pin(tokio::time::sleep(REPLAY_PAUSE)).await;
+                spare
+            }
+            (Attempt::BrokeAfterSending, _) => return Err(Rejection::InstanceBroke),
+            (Attempt::ClientFault, _) => return Err(Rejection::BadRequest),
         };
         admission = lane.return_to(ticket.ok_or(Rejection::InstanceBroke)?)?;
     }
@@ -144,25 +193,13 @@ async fn permit_or_page(waiting: Waiting) -> Result<Permit, Rejection> {
     tokio::time::timeout(BEFORE_PAGE, waiting.permit()).await.unwrap_or(Err(Rejection::Waking))
 }
 
-fn prepare(
-    client: &Client,
-    request: Request<Incoming>,
-) -> (Request<RequestBody>, Option<OnUpgrade>) {
-    let (mut head, body) = request.into_parts();
-    let upgrade =
-        headers::strip_hop_by_hop(&mut head.headers).then(|| head.extensions.remove()).flatten();
-    let host = head.headers.entry(header::HOST).or_insert(HeaderValue::from_static("")).clone();
-    headers::add_forwarding(&mut head.headers, Some(host).filter(|host| !host.is_empty()), client);
-    head.version = Version::HTTP_11;
-    (Request::from_parts(head, RequestBody::new(Some(body))), upgrade)
-}
-
-fn copy_head(request: &Request<RequestBody>) -> Request<RequestBody> {
-    let mut copy = Request::new(RequestBody::new(None));
+fn copy(request: &Request<RequestBody>) -> Option<Request<RequestBody>> {
+    let RequestBody::Whole(body) = request.body() else { return None };
+    let mut copy = Request::new(RequestBody::Whole(body.clone()));
     *copy.method_mut() = request.method().clone();
     *copy.uri_mut() = request.uri().clone();
     *copy.headers_mut() = request.headers().clone();
-    copy
+    Some(copy)
 }
 
 async fn send(mut permit: Permit, mut request: Request<RequestBody>) -> Attempt {
@@ -207,7 +244,7 @@ fn relay(
     *response.version_mut() = Version::HTTP_11;
     headers::strip_hop_by_hop(response.headers_mut());
     if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-        return Ok(response.map(|body| AnswerBody::Relayed { body, _exchange: exchange }));
+        return Ok(response.map(|body| AnswerBody::relayed(body, exchange)));
     }
     let (near, far) = (upgrade.ok_or(Rejection::InstanceBroke)?, hyper::upgrade::on(&mut response));
     let (closing, silence) = (client.closing.clone(), lane.silence_limit());
@@ -215,14 +252,13 @@ fn relay(
         if let (Ok(near), Ok(far)) = tokio::join!(near, far) {
             let stir = Stir::default();
             tokio::select! {
-                () = tunnel(TokioIo::new(near), TokioIo::new(far), &stir) => {}
-                () = stir.count_as_use(exchange.permit, silence) => {}
-                () = async { closing.cancelled().await; tokio::time::sleep(TUNNEL_GRACE).await } => {}
-            }
+            () = tunnel(TokioIo::new(near), TokioIo::new(far), &stir) => {}
+            () = stir.count_as_use(exchange.permit, silence) => {}
+            () = async { closing.cancelled().await; tokio::time::sleep(TUNNEL_GRACE).await } => {}
+                    }
         }
-
     });
-    Ok(response.map(|_| AnswerBody::Own(None)))
+    Ok(response.map(|_| Bytes::new().into()))
 }
 
 async fn tunnel(near: impl AsyncRead + AsyncWrite, far: impl AsyncRead + AsyncWrite, stir: &Stir) {

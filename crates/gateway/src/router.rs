@@ -20,16 +20,17 @@ pub(crate) struct Router {
 
 impl Router {
     /// `authority` is a host as a request gives it, with any letter case and port.
-    pub(crate) fn find(&self, authority: &str, path: &str) -> Option<Arc<Lane>> {
+    pub(crate) fn by_host(&self, authority: &str, path: &str) -> Option<Arc<Lane>> {
         let host = bare_host(authority);
-        let lane = |paths: Option<&Paths>| {
-            paths?.iter().find(|(prefix, _)| covers(prefix, path)).map(|(_, lane)| Arc::clone(lane))
-        };
-        lane(self.exact.pin().get(&*host)).or_else(|| {
+        lane(self.exact.pin().get(&*host), path).or_else(|| {
             let below = self.below.pin();
             let domains = host.match_indices('.').map(|(dot, _)| &host[dot + 1..]);
-            domains.chain([""]).find_map(|domain| lane(below.get(domain)))
+            domains.filter(|it| !it.is_empty()).find_map(|domain| lane(below.get(domain), path))
         })
+    }
+
+    pub(crate) fn for_any_host(&self, path: &str) -> Option<Arc<Lane>> {
+        lane(self.below.pin().get(""), path)
     }
 
     pub(crate) fn insert(&self, host: &HostPattern, path: &str, lane: &Arc<Lane>) {
@@ -63,6 +64,10 @@ impl Router {
             }
         });
     }
+}
+
+fn lane(paths: Option<&Paths>, path: &str) -> Option<Arc<Lane>> {
+    paths?.iter().find(|(prefix, _)| covers(prefix, path)).map(|(_, lane)| Arc::clone(lane))
 }
 
 fn bare_host(authority: &str) -> Cow<'_, str> {
@@ -117,7 +122,7 @@ mod tests {
             ("[::1]:80", "/", 5),
             ("[::1]", "/", 5),
         ] {
-            let found = router.find(authority, path).unwrap();
+            let found = router.by_host(authority, path).or(router.for_any_host(path)).unwrap();
             assert!(Arc::ptr_eq(&found, &lanes[expected]), "{authority} {path}");
         }
     }
@@ -129,8 +134,8 @@ mod tests {
         router.insert(&host, "/", &first);
         router.insert(&host, "/", &second);
         router.remove(&host, "/", &first);
-        assert!(Arc::ptr_eq(&router.find("a.test", "/").unwrap(), &second));
+        assert!(Arc::ptr_eq(&router.by_host("a.test", "/").unwrap(), &second));
         router.remove(&host, "/", &second);
-        assert!(router.find("a.test", "/").is_none());
+        assert!(router.by_host("a.test", "/").is_none());
     }
 }

@@ -75,8 +75,8 @@ pub type Documents = BTreeMap<Arc<str>, String>;
 #[derive(Default)]
 pub struct Supplies {
     pub secrets: Secrets,
-    /// Variables that say where the workloads that it needs are. Its own `env` wins over them.
-    pub addresses: Vec<(String, String)>,
+    /// Such as where the workloads that it needs are. Its own `env` wins over them.
+    pub variables: Vec<(String, String)>,
 }
 
 pub type Secrets = BTreeMap<Label, SecretSlice<u8>>;

@@ -30,7 +30,7 @@ pub fn variables(
     let trigger =
         start.trigger.iter().map(|name| ("WAKELINE_TRIGGER".to_owned(), name.to_string()));
     let texts = supplies
-        .addresses
+        .variables
         .iter()
         .cloned()
         .chain(written(run)?)

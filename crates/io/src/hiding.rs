@@ -1,7 +1,7 @@
 //! Keeps the values of secrets out of text that users see.
 
 /// Hiding shorter secrets would garble the text, and give them away by what is missing.
-pub const SHORTEST_HIDDEN: usize = 4;
+const SHORTEST_HIDDEN: usize = 4;
 
 /// What to hide in a log. The longest come first, or one that contains another would be left half shown.
 pub fn secret_lines<'a>(secrets: impl Iterator<Item = &'a [u8]>) -> Vec<String> {

@@ -1,6 +1,8 @@
 //! The HTTP client for everything but proxying.
 
-use std::sync::{Arc, OnceLock};
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -19,7 +21,6 @@ const IDLE_PER_HOST: usize = 8;
 /// Keeps connections for reuse, and follows no redirects.
 pub struct Client {
     plain: legacy::Client<HttpConnector, Full<Bytes>>,
-    /// Made on first use, because loading the system's certificates is slow.
     secure: OnceLock<legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>>,
 }
 
@@ -38,7 +39,7 @@ pub enum Error {
 
 impl Default for Client {
     fn default() -> Self {
-        Self { plain: pooled(connector()), secure: OnceLock::new() }
+        Self { plain: pooled(connector(HttpConnector::new())), secure: OnceLock::new() }
     }
 }
 
@@ -51,16 +52,11 @@ impl Client {
     ) -> Result<Response<Incoming>, Error> {
         let request = request.map(Full::new);
         let response = if request.uri().scheme() == Some(&Scheme::HTTPS) {
-            self.secure.get_or_init(secure).request(request)
+            self.secure.get_or_init(|| pooled(secure(HttpConnector::new()))).request(request)
         } else {
             self.plain.request(request)
         };
-        match tokio::time::timeout(timeout, response).await {
-            Ok(Ok(response)) => Ok(response),
-            Ok(Err(error)) if error.is_connect() => Err(Error::Connect(root_cause(&error))),
-            Ok(Err(error)) => Err(Error::Broken(root_cause(&error))),
-            Err(_) => Err(Error::Timeout(timeout)),
-        }
+        head(response, timeout).await
     }
 
     /// Returns the whole answer, if it comes within `timeout` and `limit` bytes.
@@ -82,8 +78,36 @@ impl Client {
     }
 }
 
-fn connector() -> HttpConnector {
-    let mut connector = HttpConnector::new();
+/// Like [`Client::send`], but to one of `addresses`, whatever the URL's name resolves to by now.
+pub async fn send_to(
+    addresses: Vec<SocketAddr>,
+    request: Request<Bytes>,
+    timeout: Duration,
+) -> Result<Response<Incoming>, Error> {
+    let resolver = tower::service_fn(move |_| {
+        std::future::ready(Ok::<_, Infallible>(addresses.clone().into_iter()))
+    });
+    let (tcp, request) = (HttpConnector::new_with_resolver(resolver), request.map(Full::new));
+    let response = match request.uri().scheme() == Some(&Scheme::HTTPS) {
+        true => pooled(secure(tcp)).request(request),
+        false => pooled(connector(tcp)).request(request),
+    };
+    head(response, timeout).await
+}
+
+async fn head(
+    response: legacy::ResponseFuture,
+    timeout: Duration,
+) -> Result<Response<Incoming>, Error> {
+    match tokio::time::timeout(timeout, response).await {
+        Ok(Ok(response)) => Ok(response),
+        Ok(Err(error)) if error.is_connect() => Err(Error::Connect(root_cause(&error))),
+        Ok(Err(error)) => Err(Error::Broken(root_cause(&error))),
+        Err(_) => Err(Error::Timeout(timeout)),
+    }
+}
+
+fn connector<R>(mut connector: HttpConnector<R>) -> HttpConnector<R> {
     connector.set_nodelay(true);
     connector.enforce_http(false);
     connector
@@ -97,19 +121,21 @@ fn pooled<C: Connect + Clone>(connector: C) -> legacy::Client<C, Full<Bytes>> {
         .build(connector)
 }
 
+/// Made on first use, because loading the system's certificates is slow.
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, and is far less C to build")]
-fn secure() -> legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>> {
+static TLS: LazyLock<rustls::ClientConfig> = LazyLock::new(|| {
     let mut roots = rustls::RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    let config = rustls::ClientConfig::builder_with_provider(Arc::new(
-        rustls::crypto::ring::default_provider(),
-    ))
-    .with_safe_default_protocol_versions()
-    .expect("ring supports the default protocol versions")
-    .with_root_certificates(roots)
-    .with_no_client_auth();
-    let https = HttpsConnectorBuilder::new().with_tls_config(config).https_only().enable_http1();
-    pooled(https.wrap_connector(connector()))
+    rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+        .with_safe_default_protocol_versions()
+        .expect("ring supports the default protocol versions")
+        .with_root_certificates(roots)
+        .with_no_client_auth()
+});
+
+fn secure<R>(tcp: HttpConnector<R>) -> HttpsConnector<HttpConnector<R>> {
+    let https = HttpsConnectorBuilder::new().with_tls_config(TLS.clone()).https_only();
+    https.enable_http1().wrap_connector(connector(tcp))
 }
 
 fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {

@@ -11,6 +11,7 @@ mod hiding;
 pub mod http;
 mod poller;
 mod store;
+pub mod watchdog;
 
 use std::sync::Arc;
 

@@ -21,6 +21,7 @@ pub(crate) enum Format {
 pub(crate) struct Draft<'a> {
     pub(crate) workload: Workload,
     pub(crate) format: Format,
+    pub(crate) text: Option<Arc<str>>,
     /// What a finding about the whole workload points at.
     pub(crate) home: Field<'a>,
     pub(crate) places: Places<'a>,
@@ -74,7 +75,7 @@ impl<'a> Draft<'a> {
         let has_unread_triggers = triggers.has_unread;
         let trigger_places;
         (workload.triggers, trigger_places) = triggers.named();
-        Self { workload, format, home, places, trigger_places, has_unread_triggers }
+        Self { workload, format, text: None, home, places, trigger_places, has_unread_triggers }
     }
 
     /// `None` for a setting that is not in the file.
@@ -121,6 +122,7 @@ impl<'a> Draft<'a> {
     pub(crate) fn declare(self) -> Declared {
         Declared {
             workload: Arc::new(self.workload),
+            text: self.text,
             source: self.home.report().index,
             place: self.home.key_place(),
         }

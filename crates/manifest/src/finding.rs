@@ -30,6 +30,12 @@ impl Finding {
         let Objection { code, severity, message, help, .. } = objection;
         Self { code: code.to_owned(), severity, place, message, help }
     }
+
+    /// On one line, for a document that nobody wrote.
+    pub fn unplaced(&self) -> String {
+        let help = self.help.as_ref().map(|help| format!("; {help}")).unwrap_or_default();
+        format!("{}{help} [{}]", self.message, self.code)
+    }
 }
 
 impl fmt::Display for Place {

@@ -37,6 +37,7 @@ use self::field::Field;
 pub use self::finding::{Finding, Place};
 pub use self::lints::{is_known as is_known_code, page as findings_page};
 pub use self::native::{schema, write};
+pub use self::openfaas::Deployment;
 use self::recognise::Content;
 pub use self::render::{render, render_for_github};
 use self::report::Report;
@@ -81,6 +82,8 @@ pub struct Manifest {
 #[derive(Debug)]
 pub struct Declared {
     pub workload: Arc<Workload>,
+    /// For a function of a stack, its [`Deployment`] in JSON.
+    pub text: Option<Arc<str>>,
     /// The index of its source.
     pub source: usize,
     pub place: Place,

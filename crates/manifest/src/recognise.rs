@@ -38,9 +38,10 @@ pub(crate) fn has_marks(text: &str) -> bool {
 
 pub(crate) fn documents<'a>(report: &Report<'a>) -> Vec<(Content, Node<'a>)> {
     let source = report.source;
-    let parsed = match hcl::is_hcl(&source.text) {
-        true => nomad::from_hcl(report).map(|document| vec![document]),
-        false => from_yaml(report),
+    let parsed = match openfaas::as_stack(source) {
+        Some(stack) => Some(vec![(Some(Content::Stack), stack)]),
+        None if hcl::is_hcl(&source.text) => nomad::from_hcl(report).map(|document| vec![document]),
+        None => from_yaml(report),
     };
     let is_ours = match &parsed {
         Some(documents) => documents.iter().any(|(content, _)| content.is_some()),

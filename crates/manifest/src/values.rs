@@ -20,6 +20,18 @@ pub(crate) fn poll(text: &str) -> Parsed<Duration> {
         .and_then(|poll| if poll.as_millis() < 50 { Err("the shortest is 50ms") } else { Ok(poll) })
 }
 
+/// With none at all, a function that fails would be called as fast as it can.
+pub(crate) fn retry_wait(text: &str) -> Parsed<Duration> {
+    duration(text).map(|wait| wait.max(Duration::from_millis(1)))
+}
+
+pub(crate) fn status(text: &str) -> Parsed<u16> {
+    text.parse()
+        .ok()
+        .filter(|code| (200..600).contains(code))
+        .ok_or("expected an HTTP status from 200 to 599")
+}
+
 pub(crate) fn rate_window(text: &str) -> Parsed<Duration> {
     let allowed = Duration::from_secs(1)..=Rate::LONGEST_WINDOW;
     duration(text)

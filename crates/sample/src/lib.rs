@@ -3,6 +3,7 @@
 //! This API is internal to Wakeline and may change in any release.
 
 mod queue;
+mod watchdog;
 mod web;
 
 use std::io::Write;
@@ -16,11 +17,14 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use wakeline_core::parse_duration;
 
+use self::watchdog::Watchdog;
+
 /// A small web app or queue worker to try Wakeline with.
 ///
 /// It listens on $PORT. Any path answers with a greeting, after `?delay=2s` and with
-/// `?status=418` if asked. Besides: /echo (the body), /headers, /drip?count=3&delay=1s,
+/// `?status=302&location=URL` if asked. Besides: /echo (the body), /headers, /drip?count=3&delay=1s,
 /// /burn?for=5s, /hold?mib=100&for=5s, /crash, /healthz and /busy. An upgraded connection is echoed.
+/// With $fprocess set, it runs that for each request, as OpenFaaS's watchdog does.
 #[derive(clap::Args)]
 pub struct Options {
     #[arg(long, env = "PORT")]
@@ -49,7 +53,7 @@ pub struct Options {
     /// Carry on after SIGTERM
     #[arg(long)]
     ignore_term: bool,
-    /// Append a line to this file at the start, and for each message
+    /// Append a line to this file at the start, and for each message or OpenFaaS call
     #[arg(long)]
     journal: Option<PathBuf>,
     #[command(flatten)]
@@ -61,6 +65,7 @@ struct App {
     /// How many messages are being worked on.
     busy: AtomicU32,
     stopping: CancellationToken,
+    watchdog: Option<Watchdog>,
 }
 
 impl App {
@@ -85,10 +90,10 @@ fn burn(duration: Duration) {
 }
 
 pub fn run(options: Options) -> anyhow::Result<()> {
-    let app =
-        Arc::new(App { options, busy: AtomicU32::new(0), stopping: CancellationToken::new() });
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let mut terminated = signal(SignalKind::terminate())?;
+        let watchdog = Watchdog::from_environment().context("cannot start $fprocess")?;
+let app = Arc::new(App { options, busy: AtomicU32::new(0), stopping: CancellationToken::new(), watchdog });
+let mut terminated = signal(SignalKind::terminate())?;
         let options = &app.options;
         app.note("start", &std::env::var("WAKELINE_TRIGGER").unwrap_or_default())?;
         options.burn.into_iter().for_each(burn);
@@ -105,6 +110,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
         let stop = async {
             while terminated.recv().await.is_some() && options.ignore_term {}
             app.stopping.cancel();
+if let Some(watchdog) = &app.watchdog { tokio::time::sleep(watchdog.linger).await; }
             if app.is_busy() {
                 std::future::pending::<()>().await;
             }

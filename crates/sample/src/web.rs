@@ -1,7 +1,6 @@
 //! The paths that the sample app answers.
 
 use std::convert::Infallible;
-
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -20,7 +19,7 @@ use wakeline_core::parse_duration;
 
 use crate::App;
 
-type Answer = Response<UnsyncBoxBody<Bytes, hyper::Error>>;
+pub(crate) type Answer = Response<UnsyncBoxBody<Bytes, hyper::Error>>;
 
 pub(crate) async fn serve(app: &Arc<App>) -> anyhow::Result<()> {
     let port = app.options.port;
@@ -47,16 +46,26 @@ pub(crate) async fn serve(app: &Arc<App>) -> anyhow::Result<()> {
     }
 }
 
-fn text(status: u16, text: String) -> Answer {
+pub(crate) fn text(status: u16, text: impl Into<Bytes>) -> Answer {
     let mut response =
-        Response::new(Full::from(text).map_err(|never| match never {}).boxed_unsync());
+        Response::new(Full::new(text.into()).map_err(|never| match never {}).boxed_unsync());
     *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_REQUEST);
     response
 }
 
 async fn answer(app: &App, warm_at: Instant, mut request: Request<Incoming>) -> Answer {
     if Instant::now() < warm_at {
-        return text(503, "warming up\n".into());
+        return text(503, "warming up\n");
+    }
+    if let Some(id) = request.headers().get("x-call-id").and_then(|id| id.to_str().ok())
+        && let Err(error) = app.note("call", id)
+    {
+        return text(500, error.to_string());
+    }
+    match &app.watchdog {
+        _ if request.uri().path() == "/_/health" => return text(200, "OK"),
+        Some(watchdog) => return watchdog.answer(request).await,
+        None => {}
     }
     if let Some(protocol) = request.headers().get(header::UPGRADE).cloned() {
         let upgraded = hyper::upgrade::on(&mut request);
@@ -89,7 +98,7 @@ async fn answer(app: &App, warm_at: Instant, mut request: Request<Incoming>) -> 
             let line = |(name, value): (_, &HeaderValue)| {
                 format!("{name}: {}\n", value.to_str().unwrap_or("?"))
             };
-            return text(200, request.headers().iter().map(line).collect());
+            return text(200, request.headers().iter().map(line).collect::<String>());
         }
         "/drip" => {
             let drops =
@@ -114,5 +123,10 @@ async fn answer(app: &App, warm_at: Instant, mut request: Request<Incoming>) -> 
         _ if delay.is_zero() => {}
         _ => sleep(delay).await,
     }
-    text(status, format!("Hello from {} (pid {})\n", app.options.name, std::process::id()))
+    let mut answer =
+        text(status, format!("Hello from {} (pid {})\n", app.options.name, std::process::id()));
+    answer
+        .headers_mut()
+        .extend(given("location").and_then(|url| Some((header::LOCATION, url.parse().ok()?))));
+    answer
 }

@@ -1,74 +1,96 @@
-//! The tables, and their versions.
+//! A SQLite file with versions, used by one thread.
 
 use std::error::Error;
 use std::fs::OpenOptions;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use rusqlite::{Connection, Transaction, params};
-use secrecy::ExposeSecret;
-use serde_json::to_string as json;
-use wakeline_core::{Definition, Durable, WorkloadId};
-use wakeline_io::{Change, Contents, SecretId, StoreError};
+use rusqlite::Connection;
+use tokio::sync::{mpsc, oneshot};
+use wakeline_io::StoreError;
 
-/// The schema's version is the number of these that have run. A released one is never edited.
-const MIGRATIONS: &[&str] = &["
-    CREATE TABLE workloads (
-        namespace TEXT NOT NULL,
-        name TEXT NOT NULL,
-        definition TEXT NOT NULL,
-        durable TEXT NOT NULL,
-        PRIMARY KEY (namespace, name)
-    ) STRICT;
-    CREATE TABLE secrets (
-        namespace TEXT NOT NULL,
-        name TEXT NOT NULL,
-        value BLOB NOT NULL,
-        PRIMARY KEY (namespace, name)
-    ) STRICT;
-"];
+/// Callers wait when this many are ahead of them. Those that queue up share one commit.
+const QUEUE: usize = 1024;
 
-type Fallible<T> = Result<T, Box<dyn Error>>;
+pub type Fallible<T> = Result<T, Box<dyn Error>>;
 
-pub(crate) struct Database {
+pub struct Database {
     path: PathBuf,
-    connection: Connection,
+    jobs: mpsc::Sender<Job>,
 }
+
+type Work = Box<dyn FnOnce(&Connection) -> Fallible<()> + Send>;
+type Job = (Work, oneshot::Sender<Result<(), StoreError>>);
 
 impl Database {
-    pub(crate) fn open(path: &Path) -> Result<Self, StoreError> {
-        let connection = connect(path).map_err(|error| failure("open", path, &*error))?;
-        Ok(Self { path: path.to_owned(), connection })
+    /// Creates the file if it is missing. Its version is the number of `migrations` that have run, so a
+    /// released one is never edited. A file from a newer Wakeline is refused, untouched.
+    pub fn open(path: &Path, migrations: &[&str]) -> Result<Self, StoreError> {
+        let connection =
+            connect(path, migrations).map_err(|error| failure("open", path, &*error))?;
+        let ((jobs, queue), own_path) = (mpsc::channel(QUEUE), path.to_owned());
+        std::thread::Builder::new()
+            .name("store".into())
+            .spawn(move || serve(connection, &own_path, queue))
+            .map_err(|error| failure("start a thread for", path, &error))?;
+        Ok(Self { path: path.to_owned(), jobs })
     }
 
-    pub(crate) fn write(
-        &mut self,
-        mut changes: impl Iterator<Item = Change>,
-    ) -> Result<(), StoreError> {
-        let mut commit = || -> Fallible<()> {
-            let transaction = self.connection.transaction()?;
-            changes.try_for_each(|change| apply(&transaction, change))?;
-            Ok(transaction.commit()?)
+    /// On the caller's thread, which it blocks.
+    pub fn read_at_start<T>(
+        &self,
+        read: impl FnOnce(&Connection) -> Fallible<T>,
+    ) -> Result<T, StoreError> {
+        let attempt = || {
+            let connection = Connection::open(&self.path)?;
+            connection.pragma_update(None, "cache_size", -256)?;
+            read(&connection)
         };
-        commit().map_err(|error| failure("write to", &self.path, &*error))
+        attempt().map_err(|error| failure("read", &self.path, &*error))
+    }
+
+    /// Returns once all that `work` changed is on disk, or none of it.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Connection) -> Fallible<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let ((give, value), (reply, committed)) = (oneshot::channel(), oneshot::channel());
+        let work: Work = Box::new(|connection| work(connection).map(|it| drop(give.send(it))));
+        // If the thread is gone the reply is dropped with the job, which the next lines report.
+        let _ = self.jobs.send((work, reply)).await;
+        let gone = |_| StoreError("the store has shut down".into());
+        committed.await.map_err(gone)??;
+        value.await.map_err(gone)
     }
 }
 
-pub(crate) fn load(path: &Path) -> Result<Contents, StoreError> {
-    read(path).map_err(|error| failure("read", path, &*error))
+fn serve(mut connection: Connection, path: &Path, mut queue: mpsc::Receiver<Job>) {
+    let mut batch = Vec::new();
+    while queue.blocking_recv_many(&mut batch, QUEUE) > 0 {
+        let (works, replies): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
+        let commit = || -> Fallible<()> {
+            let transaction = connection.transaction()?;
+            works.into_iter().try_for_each(|work| work(&transaction))?;
+            Ok(transaction.commit()?)
+        };
+        let committed = commit().map_err(|error| failure("write to", path, &*error));
+        for reply in replies {
+            let _ = reply.send(committed.clone());
+        }
+    }
 }
 
 fn failure(verb: &str, path: &Path, cause: &dyn Error) -> StoreError {
     StoreError(format!("cannot {verb} the store {}: {cause}", path.display()))
 }
 
-fn connect(path: &Path) -> Fallible<Connection> {
+fn connect(path: &Path, migrations: &[&str]) -> Fallible<Connection> {
     // It holds secrets, and SQLite gives its journal the mode that it finds here.
     OpenOptions::new().append(true).create(true).mode(0o600).open(path)?;
     let mut connection = Connection::open(path)?;
     let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    let Some(missing) = MIGRATIONS.get(version as usize..) else {
-        let known = MIGRATIONS.len();
+    let Some(missing) = migrations.get(version as usize..) else {
+        let known = migrations.len();
         return Err(format!(
             "a newer Wakeline wrote it (format {version}; this one reads up to {known})"
         )
@@ -87,76 +109,6 @@ fn connect(path: &Path) -> Fallible<Connection> {
     Ok(connection)
 }
 
-fn read(path: &Path) -> Fallible<Contents> {
-    let connection = Connection::open(path)?;
-    connection.pragma_update(None, "cache_size", -256)?;
-    let mut contents = Contents::default();
-    let mut workloads = connection.prepare("SELECT name, definition, durable FROM workloads")?;
-    let mut rows = workloads.query([])?;
-    while let Some(row) = rows.next()? {
-        let name = row.get_ref(0)?.as_str()?;
-        // The parser's own message could quote a value, and values can be passwords.
-        let damaged = |error: serde_json::Error| {
-            format!("the record of {name} is damaged at byte {}", error.column())
-        };
-        let definition: Definition =
-            serde_json::from_str(row.get_ref(1)?.as_str()?).map_err(damaged)?;
-        let mut durable: Durable =
-            serde_json::from_str(row.get_ref(2)?.as_str()?).map_err(damaged)?;
-        durable.share(&definition.workload.run);
-        contents.workloads.push((definition, durable));
-    }
-    let mut secrets = connection.prepare("SELECT namespace, name, value FROM secrets")?;
-    let mut rows = secrets.query([])?;
-    while let Some(row) = rows.next()? {
-        let (namespace, name) =
-            (row.get_ref(0)?.as_str()?.parse()?, row.get_ref(1)?.as_str()?.parse()?);
-        contents.secrets.push((SecretId { namespace, name }, row.get::<_, Vec<u8>>(2)?.into()));
-    }
-    Ok(contents)
-}
-
-fn apply(transaction: &Transaction<'_>, change: Change) -> Fallible<()> {
-    let run = |sql: &str, (namespace, name): (&str, &str), values: &[&dyn rusqlite::ToSql]| {
-        let values = [params![namespace, name], values].concat();
-        transaction.prepare_cached(sql)?.execute(&*values).map(drop)
-    };
-    fn workload(id: &WorkloadId) -> (&str, &str) {
-        (id.namespace.as_str(), id.name.as_str())
-    }
-    fn secret(id: &SecretId) -> (&str, &str) {
-        (id.namespace.as_str(), id.name.as_str())
-    }
-    Ok(match change {
-        Change::Create(definition, durable) => run(
-            "INSERT OR REPLACE INTO workloads VALUES (?1, ?2, ?3, ?4)",
-            workload(&definition.workload.id),
-            params![json(&definition)?, json(&durable)?],
-        ),
-        Change::Redefine(definition) => run(
-            "UPDATE workloads SET definition = ?3 WHERE namespace = ?1 AND name = ?2",
-            workload(&definition.workload.id),
-            params![json(&definition)?],
-        ),
-        Change::Save(id, durable) => run(
-            "UPDATE workloads SET durable = ?3 WHERE namespace = ?1 AND name = ?2",
-            workload(&id),
-            params![json(&durable)?],
-        ),
-        Change::Remove(id) => {
-            run("DELETE FROM workloads WHERE namespace = ?1 AND name = ?2", workload(&id), &[])
-        }
-        Change::SetSecret(id, value) => run(
-            "INSERT OR REPLACE INTO secrets VALUES (?1, ?2, ?3)",
-            secret(&id),
-            params![value.expose_secret()],
-        ),
-        Change::RemoveSecret(id) => {
-            run("DELETE FROM secrets WHERE namespace = ?1 AND name = ?2", secret(&id), &[])
-        }
-    }?)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -167,7 +119,7 @@ mod tests {
         let path = dir.path().join("store");
         Connection::open(&path).unwrap().pragma_update(None, "user_version", 99).unwrap();
         let before = std::fs::read(&path).unwrap();
-        let error = Database::open(&path).err().unwrap().to_string();
+        let error = Database::open(&path, &[]).err().unwrap().to_string();
         assert!(error.contains("a newer Wakeline wrote it (format 99"), "{error}");
         assert_eq!(std::fs::read(&path).unwrap(), before);
     }
@@ -177,7 +129,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("store");
         std::fs::write(&path, "not a database, though long enough to be taken for one").unwrap();
-        let error = Database::open(&path).err().unwrap().to_string();
+        let error = Database::open(&path, &[]).err().unwrap().to_string();
         assert!(
             error.contains(path.to_str().unwrap()) && error.contains("not a database"),
             "{error}"

@@ -95,7 +95,7 @@ impl Docker {
 
     /// An image of programs from this machine, in `/bin`, with their libraries.
     pub fn import(&self, tag: &str, programs: &[&str], changes: &[&str]) {
-        let script = r#"set -e; root=$(mktemp -d); trap 'rm -r "$root"' EXIT; mkdir "$root/bin" "$root/tmp"
+        let script = r#"set -e; root=$(mktemp -d); trap 'rm -r "$root"' EXIT; mkdir "$root/bin"; mkdir -m 1777 "$root/tmp"
             for program in $PROGRAMS; do
               program=$(which "$program"); ln -s "$program" "$root/bin/"
               for library in $(ldd "$program" 2>/dev/null | grep -o '/[^ ]*'); do
@@ -143,8 +143,18 @@ impl Docker {
 
     /// Straight to the API. `request` is a method and a path, and the answer is the status.
     pub fn try_call(&self, request: &str) -> Option<u16> {
+        self.try_send(request, "")
+    }
+
+    pub fn try_send(&self, request: &str, json: &str) -> Option<u16> {
         let (mut socket, mut start) = (UnixStream::connect(self.socket()).ok()?, [0; 12]);
-        socket.write_all(format!("{request} HTTP/1.1\r\nHost: docker\r\n\r\n").as_bytes()).ok()?;
+        let headers = format!(
+            "Host: docker\r\nContent-Type: application/json\r\nContent-Length: {}",
+            json.len()
+        );
+        socket
+            .write_all(format!("{request} HTTP/1.1\r\n{headers}\r\n\r\n{json}").as_bytes())
+            .ok()?;
         socket.read_exact(&mut start).ok()?;
         str::from_utf8(&start[9..]).ok()?.parse().ok()
     }

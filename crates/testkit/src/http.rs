@@ -11,7 +11,7 @@ use crate::PATIENCE;
 
 pub struct Connection(pub BufReader<TcpStream>);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Answer {
     pub status: u16,
     /// In lower case.
@@ -26,6 +26,11 @@ impl Answer {
 
     pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.body).into_owned()
+    }
+
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_slice(&self.body)
+            .unwrap_or_else(|_| panic!("{}: {}", self.status, self.text()))
     }
 
     /// The status, and the cause if the gateway made the answer itself.
@@ -90,6 +95,17 @@ impl Connection {
             std::iter::from_fn(|| Some(self.line()).filter(|line| !line.is_empty())).collect();
         let status = lines[0].split(' ').nth(1).unwrap().parse().unwrap();
         Answer { status, head: lines.join("\n").to_lowercase(), body: Vec::new() }
+    }
+
+    /// The server's side. `None` if the request breaks off.
+    pub(crate) fn request(&mut self) -> Option<Answer> {
+        let mut head = String::new();
+        while !head.ends_with("\r\n\r\n") {
+            self.0.read_line(&mut head).ok().filter(|read| *read > 0)?;
+        }
+        let mut request = Answer { status: 0, head: head.to_lowercase(), body: Vec::new() };
+        request.body = vec![0; request.header("content-length")?.parse().ok()?];
+        self.0.read_exact(&mut request.body).ok().map(|()| request)
     }
 
     pub fn chunk(&mut self) -> Option<Vec<u8>> {

@@ -5,6 +5,7 @@
 #[cfg(target_os = "linux")]
 mod docker;
 mod http;
+mod receiver;
 mod servers;
 mod wakeline;
 
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 #[cfg(target_os = "linux")]
 pub use self::docker::*;
 pub use self::http::*;
+pub use self::receiver::*;
 pub use self::servers::*;
 pub use self::wakeline::*;
 

@@ -202,7 +202,7 @@ impl Wakeline {
         self.send(name, &format!("GET {path}"), b"").answer()
     }
 
-    /// The sample app's lines for `event`: start, took or done.
+    /// The sample app's lines for `event`: start, took, done or call.
     pub fn journal(&self, event: &str) -> Vec<Entry> {
         let text = fs::read_to_string(self.path("journal")).unwrap_or_default();
         let entry = |line: &str| {

@@ -8,6 +8,7 @@ use clap::builder::BoolishValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use ipnet::IpNet;
 use wakeline_core::{Label, Name, parse_duration};
+use wakeline_openfaas::ListedHost;
 
 /// Runs a workload only while something needs it.
 #[derive(Parser)]
@@ -124,6 +125,25 @@ pub(crate) struct Up {
     pub(crate) reading: Reading,
     #[command(flatten)]
     pub(crate) network: Network,
+    #[command(flatten)]
+    pub(crate) functions: Functions,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "OpenFaaS")]
+pub(crate) struct Functions {
+    /// Serve OpenFaaS's API on the gateway's port, even before there is a function
+    #[arg(long, env = "WAKELINE_OPENFAAS", value_parser = BoolishValueParser::new())]
+    pub(crate) openfaas: bool,
+    /// A folder with basic-auth-user and basic-auth-password, for /system/ [default: $secret_mount_path, or /run/secrets]
+    #[arg(long, env = "WAKELINE_SECRET_MOUNT_PATH", value_name = "DIR")]
+    pub(crate) secret_mount_path: Option<PathBuf>,
+    /// Hosts that are not public, and may be called back all the same: NAME[:PORT], *.DOMAIN, or a CIDR
+    #[arg(long, env = "WAKELINE_CALLBACK_HOSTS", value_name = "HOST", value_delimiter = ',')]
+    pub(crate) callback_hosts: Vec<ListedHost>,
+    /// How many async calls one function may have waiting
+    #[arg(long, env = "WAKELINE_ASYNC_BACKLOG", value_name = "N", default_value = "10000", value_parser = clap::value_parser!(u64).range(1..))]
+    pub(crate) async_backlog: u64,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -11,6 +11,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 const ADDRESS: &str = "admin-address";
 const TOKEN: &str = "admin-token";
+const OWN_TOKEN: &str = "own-token";
 const IDENTITY: &str = "identity";
 
 /// Random, and the same in every run on one data folder.
@@ -73,9 +74,7 @@ impl DataDir {
         if !self.0.join(IDENTITY).exists() {
             self.write(IDENTITY, &random_text()?)?;
         }
-        let text = self
-            .read(IDENTITY)
-            .filter(|text| text.len() == 48 && text.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        let text = self.read(IDENTITY).filter(|text| is_random_text(text));
         let text = text.with_context(|| {
             format!(
                 "{} is damaged; restore it, or remove it and the containers of this Wakeline",
@@ -83,6 +82,16 @@ impl DataDir {
             )
         })?;
         Ok(Identity { public: text[..8].to_owned(), secret: text[8..].to_owned() })
+    }
+
+    /// Random, and kept, so that `faas-cli login` and a proxy's copy of it outlive a restart.
+    pub(crate) fn own_token(&self) -> anyhow::Result<SecretString> {
+        match self.read(OWN_TOKEN).filter(|token| is_random_text(token)) {
+            Some(token) => Ok(token.into()),
+            None => {
+                random_text().and_then(|token| self.write(OWN_TOKEN, &token).map(|()| token.into()))
+            }
+        }
     }
 
     fn write(&self, name: &str, text: &str) -> anyhow::Result<()> {
@@ -125,7 +134,11 @@ pub(crate) fn given_token() -> anyhow::Result<Option<SecretString>> {
     }
 }
 
-pub(crate) fn random_text() -> anyhow::Result<String> {
+fn is_random_text(text: &str) -> bool {
+    text.len() == 48 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+fn random_text() -> anyhow::Result<String> {
     let mut bytes = [0; 24];
     getrandom::fill(&mut bytes)
         .map_err(|error| anyhow::anyhow!("cannot get random bytes: {error}"))?;

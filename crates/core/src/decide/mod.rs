@@ -12,8 +12,8 @@ use crate::rollout::Case;
 use crate::time::Now;
 use crate::votes::{Ballot, Situation};
 use crate::{
-    Action, Event, Exit, Inputs, Kind, Memory, Phase, Plan, Progress, Reason, Seen, Shortfall,
-    Sleep, Ties, Time, Use, Vote, Workload,
+    Action, Event, Evidence, Exit, Inputs, Kind, Label, Memory, Phase, Plan, Progress, Reason,
+    Seen, Shortfall, Sleep, Ties, Time, Use, Vote, Workload,
 };
 
 /// How many ended instances keep their exit codes and logs: so many failed ones, and as many others.
@@ -78,7 +78,8 @@ impl Decision<'_> {
 
         let Memory { voters, fleet, count, .. } = &mut *self.memory;
         let situation = Situation { workload, inputs, fleet, count: count.desired };
-        let ballot = voters.poll(&situation, &mut self.now, &mut self.events);
+        let mut ballot = voters.poll(&situation, &mut self.now, &mut self.events);
+        self.heed_scale_call(&mut ballot.votes);
         let ruling = match workload.kind {
             Kind::Service => self.rule_on_service(&ballot, &changes),
             Kind::Job => self.rule_on_jobs(&ballot.votes, &changes),
@@ -157,6 +158,26 @@ impl Decision<'_> {
         changes
     }
 
+    /// Ends a scale call that has been overtaken, or else casts its vote.
+    fn heed_scale_call(&mut self, votes: &mut Vec<Vote>) {
+        let Memory { durable, count, wake, unsaved, .. } = &mut *self.memory;
+        let is_overtaken = |called: &mut u32| match *called {
+            0 => self.inputs.demand.held > 0 || self.inputs.ties.needed_by.is_some(),
+            called => {
+                votes.iter().any(|vote| vote.wants > Some(called))
+                    || (count.desired == 0 && *wake == Wake::Over && self.workload.scale.min == 0)
+            }
+        };
+        *unsaved |= durable.called_for.take_if(is_overtaken).is_some();
+        votes.extend(durable.called_for.filter(|called| *called > 0).map(|called| Vote {
+            trigger: Label::built_in("scale-call"),
+            evidence: Evidence::Called,
+            wants: Some(called),
+            // One that may sleep does so after its idle time, as after any other wake.
+            active: self.workload.scale.min > 0,
+        }));
+    }
+
     fn rule_on_service(&mut self, ballot: &Ballot, changes: &Changes) -> Ruling {
         let Self { workload, inputs, .. } = *self;
         let before = self.memory.count.desired;
@@ -199,6 +220,7 @@ impl Decision<'_> {
                 Some((if is_needed { self.memory.count.desired } else { 0 }, Reason::Closing))
             }
             Some(count) => Some((count.min(scale.max), Reason::Paused(count.min(scale.max)))),
+            None if self.memory.durable.called_for == Some(0) => Some((0, Reason::CalledToSleep)),
             None => None,
         };
         if let Some((count, reason)) = decree {

@@ -49,7 +49,8 @@ impl Traffic {
         };
 
         let (name, target) = concurrency_target(workload);
-        let (held, in_flight) = (demand.held, self.mean_in_flight(demand));
+        let (held, in_flight) =
+            (demand.held.saturating_add(demand.queued), self.mean_in_flight(demand));
         let load = f64::from(held) + in_flight;
         let wants = target.map_or(u32::from(load > 0.0), |target| instances_for(load, target));
         cast(&name, Evidence::Concurrency { held, in_flight, target }, wants);
@@ -96,14 +97,16 @@ impl Traffic {
             return (held == 0).then_some(Alarm::HeldAbove(0));
         }
         let target = concurrency_target(workload).1.filter(|_| count < workload.scale.max)?;
-        let room = f64::from(count) * target - self.mean_in_flight(&inputs.demand);
+        let room = f64::from(count) * target
+            - self.mean_in_flight(&inputs.demand)
+            - f64::from(inputs.demand.queued);
         // Already over, and not raised: the workload is paused, and an alarm would only spin.
         (room >= f64::from(held)).then_some(Alarm::HeldAbove(room as u32))
     }
 
     fn sample(&mut self, demand: &Demand, kept: Duration, now: &mut Now) {
         let totals = Totals::of(demand);
-        let open = demand.held + demand.in_flight() > 0;
+        let open = demand.held + demand.queued + demand.in_flight() > 0;
         let oldest = self.samples.front().unwrap_or(&self.resting);
         if !open
             && (oldest.arrivals, oldest.request_micros) == (totals.arrivals, totals.request_micros)

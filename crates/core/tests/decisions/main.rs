@@ -4,6 +4,7 @@
 
 mod engine;
 mod formulas;
+mod functions;
 mod neighbours;
 mod paces;
 mod promises;

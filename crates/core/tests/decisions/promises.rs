@@ -50,7 +50,12 @@ impl Promises {
         self.last_routed.extend(world.plan.routes.serving.iter().map(|(id, _)| (*id, world.now)));
         let before_restart =
             self.before_restart.take().map(|count| count.min(world.engine.usable()));
-        if world.workload.kind == Kind::Service && status.state != State::Paused {
+        let is_called_to_sleep =
+            status.reason == Reason::CalledToSleep && world.inputs.demand.held == 0;
+        if world.workload.kind == Kind::Service
+            && status.state != State::Paused
+            && !is_called_to_sleep
+        {
             let Scale { min, max, .. } = world.workload.scale;
             assert!((min..=max).contains(&status.desired), "the count is out of bounds");
             assert!(

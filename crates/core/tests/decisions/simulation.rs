@@ -140,6 +140,7 @@ const TROUBLE: [(f64, Trouble); 13] = [
             Command::Wake,
             Command::Restart,
             Command::Rollback,
+            Command::Scale(rng.u32(..4)),
             Command::Resume,
             Command::Resume,
             Command::Pause(Some(rng.u32(..3))),
@@ -156,6 +157,7 @@ fn heal(world: &mut World, rng: &mut Rng) {
     (engine.cpu, engine.queued) = (0.0, if kind == Kind::Job { engine.queued } else { 0 });
     (world.outage, world.stale_until, world.orders_lost_until) = (None, world.now, world.now);
     world.command(Command::Resume);
+    world.command(Command::Scale(1));
     // Whatever is under way has to end by itself, even a rollout that cannot succeed.
     settle(world, |world| {
         let status = &world.plan.status;

@@ -119,6 +119,7 @@ pub(super) fn read<'a>(object: Object<'a>, cluster: &Cluster<'a>) -> Option<Draf
     let workload = Workload {
         needs: Vec::new(),
         groups: Vec::new(),
+        function: None,
         id: object.id(),
         kind: Kind::Job,
         run: Arc::new(run),

@@ -241,6 +241,7 @@ impl<'a, 'c> Scaler<'a, 'c> {
         let workload = Workload {
             needs: Vec::new(),
             groups: Vec::new(),
+            function: None,
             id: object.id(),
             kind: Kind::Service,
             run: Arc::new(run),

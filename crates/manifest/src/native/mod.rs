@@ -1,5 +1,6 @@
 //! Wakeline's own file.
 
+mod function;
 mod route;
 mod run;
 mod scale;
@@ -12,14 +13,25 @@ use std::str::FromStr;
 
 use wakeline_core::{Kind, Name, Objection, Workload, WorkloadId};
 
+pub(crate) use self::function::bounded_schedules;
 pub use self::schema::schema;
 pub use self::write::write;
 use crate::draft::{Draft, Format, Places};
 use crate::field::{Field, Keys, closest};
 use crate::tree::Value;
 
-const WORKLOAD: &[&str] =
-    &["namespace", "kind", "run", "route", "scale", "triggers", "rollout", "needs", "groups"];
+const WORKLOAD: &[&str] = &[
+    "namespace",
+    "kind",
+    "run",
+    "route",
+    "scale",
+    "triggers",
+    "rollout",
+    "needs",
+    "groups",
+    "function",
+];
 
 /// Tells a key that stands under the wrong heading where to go.
 const HEADINGS: &[(&str, &[&str])] = &[
@@ -28,6 +40,7 @@ const HEADINGS: &[(&str, &[&str])] = &[
     ("`run`", run::KEYS),
     ("`route`", route::KEYS),
     ("`rollout`", scale::ROLLOUT),
+    ("`function`", function::KEYS),
     ("a trigger of type `http`", triggers::HTTP),
 ];
 
@@ -96,8 +109,9 @@ fn workload(field: Field<'_>) -> Draft<'_> {
     let scale = scale::read(field, &triggers);
     let rollout = scale::read_rollout(field, scale.max);
     let (needs, groups) = (names(field, "needs"), names(field, "groups"));
+    let function = function::read(field, &namespace, kind == Kind::Service && route.is_some());
     let id = WorkloadId { namespace, name };
     let workload =
-        Workload { route, rollout, needs, groups, ..Workload::new(id, kind, run, scale) };
+        Workload { route, rollout, needs, groups, function, ..Workload::new(id, kind, run, scale) };
     Draft::new(Format::Native, field, places, triggers, workload)
 }

@@ -21,6 +21,7 @@ pub(super) const KEYS: &[&str] = &[
     "port",
     "cpu",
     "memory",
+    "readOnly",
     "secrets",
     "ready",
     "busy",
@@ -59,6 +60,7 @@ pub(super) fn read<'a>(workload: Field<'a>, places: &mut Places<'a>) -> Run {
     run.port = field.read("port", values::port);
     run.millicores = field.read("cpu", values::millicores);
     run.memory_bytes = field.read("memory", values::bytes);
+    field.set(&mut run.read_only, "readOnly", values::boolean);
     run.secrets = super::names(field, "secrets");
     run.ready = field.read("ready", values::request_path);
     run.busy = field.read("busy", values::request_path);

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 use wakeline_core::TriggerType;
 
-use super::{WORKLOAD, route, run, scale, triggers};
+use super::{WORKLOAD, function, route, run, scale, triggers};
 
 /// `heading` tells apart the keys that mean different things in different places.
 fn describe(heading: &str, key: &str) -> Value {
@@ -32,6 +32,18 @@ fn describe(heading: &str, key: &str) -> Value {
         }
         (_, "groups") => (texts(), "The members of a group wake and sleep as one"),
 
+        (_, "function") => (
+            either(named("boolean"), map("function", function::KEYS, &[])),
+            "Whether it can be called through OpenFaaS's API. In openfaas-fn it is by default",
+        ),
+        (_, "retry") => (map("retry", function::RETRY, &[]), "For async calls"),
+        (_, "attempts") => (named("count"), "How many tries, the first included"),
+        (_, "codes") => (texts(), "The statuses that are worth another try"),
+        (_, "minWait" | "maxWait") => {
+            (named("duration"), "A bound on the wait, which doubles with each try")
+        }
+        (_, "schedules") => (texts(), "When to call it: five cron fields, @daily, or @every 5m"),
+
         (_, "command") => (texts(), "A list, or one line for sh. The app listens on $PORT"),
         (_, "image") => (named("text"), "A container image"),
         (_, "args") => (texts(), "In place of the image's own arguments"),
@@ -53,6 +65,7 @@ fn describe(heading: &str, key: &str) -> Value {
         (_, "memory") => {
             (named("text"), "A container's limit, and what a memory percentage refers to")
         }
+        (_, "readOnly") => (named("boolean"), "A container may write only to /tmp"),
         (_, "secrets") => (texts(), "Each becomes a file in $WAKELINE_SECRETS_DIR"),
         (_, "ready") => {
             (named("text"), "A path that answers 2xx or 3xx once the instance can serve")

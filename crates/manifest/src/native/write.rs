@@ -5,9 +5,9 @@ use std::fmt::{Display, Write};
 use std::time::Duration;
 
 use wakeline_core::{
-    Adjustment, Composite, Deadline, Human, Kind, Level, Limit, Match, Name, Pace, Pause, Polled,
-    Program, Quiet, Rate, Resource, Restraint, RolloutPolicy, Route, Rule, Run, Scale, Setting,
-    Signal, Step, Trigger, Workload,
+    Adjustment, Composite, Deadline, Function, Human, Kind, Level, Limit, Match, Name, Pace, Pause,
+    Polled, Program, Quiet, Rate, Resource, Restraint, Retry, RolloutPolicy, Route, Rule, Run,
+    Scale, Setting, Signal, Step, Trigger, Workload,
 };
 
 use super::scale::{BEHAVIORS, SELECTS, SLEEPS};
@@ -40,9 +40,14 @@ pub fn write<'w>(workloads: impl IntoIterator<Item = &'w Workload>) -> String {
 }
 
 fn workload(
-    Workload { id, kind, run, route, scale, triggers, rollout, needs, groups }: &Workload,
+    Workload { id, kind, run, route, scale, triggers, rollout, needs, groups, function }: &Workload,
 ) -> Map {
     let is_job = *kind == Kind::Job;
+    let is_usual = super::function::is_usual(&id.namespace, !is_job && route.is_some());
+    let function = match function.as_deref() {
+        Some(function) if *function != Function::default() => Some(self::function(function).into()),
+        plain_one => (plain_one.is_some() != is_usual).then(|| plain(!is_usual)),
+    };
     let route = route.as_ref().map(|route| self::route(route, run, !needs.is_empty()).into());
     Map::default()
         .changed("namespace", &id.namespace, &Name::default_namespace(), text)
@@ -54,6 +59,17 @@ fn workload(
         .with("rollout", self::rollout(rollout, scale.max))
         .with("needs", list(needs, text))
         .with("groups", list(groups, text))
+        .maybe("function", function)
+}
+
+fn function(Function { retry, schedules }: &Function) -> Map {
+    let (Retry { attempts, codes, min_wait, max_wait }, usual) = (retry, Retry::default());
+    let retry = Map::default()
+        .changed("attempts", *attempts, usual.attempts, plain)
+        .changed("codes", codes, &usual.codes, |codes| plain(list(codes, plain).flow()))
+        .changed("minWait", *min_wait, usual.min_wait, duration)
+        .changed("maxWait", *max_wait, usual.max_wait, duration);
+    Map::default().with("retry", retry).with("schedules", list(schedules, text))
 }
 
 fn run(run: &Run) -> Map {
@@ -69,6 +85,7 @@ fn run(run: &Run) -> Map {
         port,
         millicores,
         memory_bytes,
+        read_only,
         secrets,
         ready,
         busy,
@@ -94,6 +111,7 @@ fn run(run: &Run) -> Map {
         .maybe("port", port.map(plain))
         .maybe("cpu", millicores.map(|millis| amount(Resource::Cpu, millis.get().into())))
         .maybe("memory", memory_bytes.map(|bytes| amount(Resource::Memory, bytes.get())))
+        .changed("readOnly", *read_only, false, plain)
         .with("secrets", list(secrets, text))
         .maybe("ready", ready.as_ref().map(text))
         .maybe("busy", busy.as_ref().map(text))

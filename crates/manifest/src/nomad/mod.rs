@@ -108,6 +108,7 @@ fn draft<'a>(job: &Job<'a>, group: &Group<'a>, agents: &[Field<'a>]) -> Option<D
     let workload = Workload {
         needs: Vec::new(),
         groups: Vec::new(),
+        function: None,
         id,
         kind: Kind::Service,
         run: Arc::new(run),

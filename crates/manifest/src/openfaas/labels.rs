@@ -3,12 +3,13 @@
 use std::num::NonZeroU64;
 use std::time::Duration;
 
-use wakeline_core::{Expression, Level, Objection, Rate, Resource, Run, Scale, Signal};
+use wakeline_core::{Level, Objection, Rate, Resource, Run, Scale, Signal};
 
+use super::calls::RETRY_KEYS;
 use crate::draft::Places;
 use crate::field::{Field, Keys, closest, stray_key};
 use crate::tree::Value;
-use crate::triggers::{TriggerPlace, Triggers, owned};
+use crate::triggers::{TriggerPlace, Triggers};
 use crate::values;
 
 const SCALE: &str = "com.openfaas.scale.";
@@ -39,7 +40,7 @@ const STEP_EVERY: Duration = Duration::from_secs(5);
 const TARGET_DOWN_WINDOW: Duration = Duration::from_secs(30);
 
 /// An empty value is what an unset variable leaves, and OpenFaaS takes it for none.
-fn entry<'a>(function: Field<'a>, heading: &str, key: &str) -> Option<Field<'a>> {
+pub(super) fn entry<'a>(function: Field<'a>, heading: &str, key: &str) -> Option<Field<'a>> {
     let field =
         function.get(heading)?.get(key).filter(|it| !matches!(it.value(), Value::Null(_)))?;
     field.text().filter(|text| !text.is_empty()).and(Some(field))
@@ -122,7 +123,8 @@ fn by_target(kind: Option<Field<'_>>, target: f64) -> Option<Signal> {
             concurrency: None,
             rate: Some(Rate { target, window: Rate::DEFAULT_WINDOW }),
         }),
-        "capacity" => Some(Signal::Http { concurrency: Some(target), rate: None }),
+        // Queued calls count as held.
+        "capacity" | "queue" => Some(Signal::Http { concurrency: Some(target), rate: None }),
         "cpu" => {
             let millicores = NonZeroU64::new((target.round() as u64).clamp(1, u32::MAX.into()))?;
             Some(Signal::Resource { resource: Resource::Cpu, target: Level::Amount(millicores) })
@@ -130,7 +132,7 @@ fn by_target(kind: Option<Field<'_>>, target: f64) -> Option<Signal> {
         _ => {
             kind?.cannot_honour(
                 "unsupported",
-                "of the types, only rps, capacity and cpu are supported",
+                "of the types, only rps, capacity, queue and cpu are supported",
             );
             None
         }
@@ -196,18 +198,18 @@ pub(super) fn others(function: Field<'_>, run: &mut Run) {
             (Some(key), _) if key.starts_with("scale.") => {
                 ignored(field, "has effect only as a label", "move it to `labels`".into())
             }
-            (Some(key), _) if key.starts_with("retry.") || key == "queue" => field.unsupported(),
-            (Some(key), _) if !key.starts_with("git-") => field.leave_to_platform(),
-            _ if field.key == "topic" => field.leave_to_platform(),
+            (Some(key), _) if let Some(key) = key.strip_prefix("retry.") => {
+                match RETRY_KEYS.contains(&key) {
+                    true => {}
+                    false => field.object_to_key(stray_key(key, Keys::only(RETRY_KEYS)).softened()),
+                }
+            }
+            // Each function has a queue of its own, which is all that a named one is for.
+            (Some(key), _) if key != "queue" && !key.starts_with("git-") => {
+                field.leave_to_platform()
+            }
             _ => {}
         }
-    }
-    if let Some(field) = annotation("schedule") {
-        field.unsupported();
-        field.parse_as("bad-schedule", |text| {
-            let mut schedules = text.split(';').filter(|it| !it.trim_start().starts_with('@'));
-            schedules.try_for_each(|it| owned::<Expression>(it).map(drop))
-        });
     }
 }
 

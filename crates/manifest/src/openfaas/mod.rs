@@ -1,15 +1,20 @@
-//! OpenFaaS's stack.yml.
+//! OpenFaaS's stack.yml, and the deployments that faas-cli makes of it.
 
+mod calls;
+mod deployment;
 mod labels;
 mod substitute;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use wakeline_core::{
     HostPattern, Kind, Name, Objection, RolloutPolicy, Route, Run, Workload, WorkloadId,
 };
 
+pub use self::deployment::Deployment;
+pub(crate) use self::deployment::as_stack;
 pub(crate) use self::substitute::substituted;
 use crate::draft::{Draft, Format, Places};
 use crate::field::{Field, Keys, closest, stray_key};
@@ -19,7 +24,6 @@ use crate::triggers::Triggers;
 use crate::values::{self, one_of};
 use crate::yaml;
 
-const DEFAULT_NAMESPACE: &str = "openfaas-fn";
 const WATCHDOG_PORT: u16 = 8080;
 const FUNCTION: &[&str] = &[
     "image",
@@ -93,18 +97,25 @@ fn function<'a>(field: Field<'a>, files: &mut EnvironmentFiles) -> Draft<'a> {
         field.lenient().object_to_key(Objection::error("invalid-value", "", message));
         values::nearest_name(field.key)
     });
-    let namespace: Option<Name> = field
+    let namespace: Name = field
         .find("namespace")
         .filter(|it| it.as_str() != Some(""))
-        .and_then(|it| it.parse(str::parse));
-    let host = match namespace.as_ref().filter(|namespace| namespace.as_str() != DEFAULT_NAMESPACE)
-    {
-        Some(namespace) => format!("{name}.{namespace}.localhost"),
-        None => format!("{name}.localhost"),
+        .and_then(|it| it.parse(str::parse))
+        .unwrap_or_else(Name::function_namespace);
+    let host = match namespace == Name::function_namespace() {
+        true => format!("{name}.localhost"),
+        false => format!("{name}.{namespace}.localhost"),
     };
 
     let (mut places, mut triggers) = (Places::default(), Triggers::default());
-    let run = run(field, files, &mut places);
+    let mut run = run(field, files, &mut places);
+    let text = match Deployment::is_in(field.source()) {
+        true => field.source().text.clone(),
+        false => Deployment::of(field, run.image.as_deref().unwrap_or_default(), run.env.clone())
+            .to_text(),
+    };
+    let process = field.find("fprocess").and_then(Field::verbatim).filter(|it| !it.is_empty());
+    run.env.extend(process.map(|process| ("fprocess".into(), process.into())));
     let scale = labels::scale(field, &mut places, &mut triggers);
     let mut route = Route::new(HostPattern::Exact(host), &run);
     route.max_in_flight = run.env.get("max_inflight").and_then(|limit| limit.trim().parse().ok());
@@ -112,21 +123,20 @@ fn function<'a>(field: Field<'a>, files: &mut EnvironmentFiles) -> Draft<'a> {
         .find("environment.max_inflight")
         .filter(|it| it.as_str() != Some(""))
         .and_then(|it| it.lenient().parse(values::natural));
+    // A call that the watchdog allows so long is not cut short by a scale-down.
+    let allowed = ["write_timeout", "exec_timeout"]
+        .map(|name| values::duration(run.env.get(name)?.trim()).ok());
+    route.drain_timeout = allowed.into_iter().flatten().fold(route.drain_timeout, Duration::max);
     let workload = Workload {
-        needs: Vec::new(),
-        groups: Vec::new(),
-        id: WorkloadId {
-            namespace: namespace.unwrap_or_else(|| values::nearest_name(DEFAULT_NAMESPACE)),
-            name,
-        },
-        kind: Kind::Service,
-        run: Arc::new(run),
         route: Some(route),
-        rollout: RolloutPolicy::for_max(scale.max),
-        scale,
-        triggers: Vec::new(),
+        // OpenFaaS starts the new before it stops the old, however few there are.
+        rollout: RolloutPolicy { surge: 1, ..RolloutPolicy::for_max(scale.max) },
+        function: Some(Arc::new(calls::read(field))),
+        ..Workload::new(WorkloadId { namespace, name }, Kind::Service, run, scale)
     };
-    Draft::new(Format::OpenFaas, field, places, triggers, workload)
+    let mut draft = Draft::new(Format::OpenFaas, field, places, triggers, workload);
+    draft.text = Some(text.into());
+    draft
 }
 
 fn run<'a>(function: Field<'a>, files: &mut EnvironmentFiles, places: &mut Places<'a>) -> Run {
@@ -141,11 +151,6 @@ fn run<'a>(function: Field<'a>, files: &mut EnvironmentFiles, places: &mut Place
     places.variables = environment(function, &mut run.env);
     for field in function.list("environment_file") {
         run.env.extend(files.variables(field));
-    }
-    if let Some(process) =
-        function.find("fprocess").and_then(Field::verbatim).filter(|it| !it.is_empty())
-    {
-        run.env.insert("fprocess".into(), process.into());
     }
 
     run.secrets = places
@@ -171,8 +176,8 @@ fn run<'a>(function: Field<'a>, files: &mut EnvironmentFiles, places: &mut Place
     }
     run.memory_bytes = size("memory")
         .and_then(|field| field.parse(|text| values::bytes(&in_unit(text, 1..1 << 16, "Mi"))));
-    function.pick("readonly_root_filesystem", values::boolean);
-    for key in ["requests", "constraints", "readonly_root_filesystem", "registry_auth"] {
+    run.read_only = function.pick("readonly_root_filesystem", values::boolean) == Some(true);
+    for key in ["requests", "constraints", "registry_auth"] {
         function.find(key).into_iter().for_each(Field::leave_to_platform);
     }
     labels::others(function, &mut run);

@@ -127,7 +127,9 @@ fn what_openfaas_would_pass_over_is_reported() {
             "com.openfaas.scale.max: 3",
             "warning unknown-key",
         ),
-        ("com.openfaas.ready.http.path: /_/ready", "schedule: '@hourly'", "warning unsupported"),
+        ("orders, cron-function", "orders", "warning not-applicable"),
+        ("attempts: 3", "attempts: often", "warning invalid-value"),
+        ("retry.attempts", "retry.attemps", "warning unknown-key"),
         ("    environment:", "    enviroment:", "warning unknown-key"),
         ("debug: true", "db: postgres://app:hunter2@db/app", "warning password-in-clear-text"),
         ("debug: true", "db_password: ${TAG:-}", ""),
@@ -141,11 +143,7 @@ fn what_openfaas_would_pass_over_is_reported() {
         ("memory: 64", "memroy: 64", "warning unknown-key"),
         ("http.path", "http.pth", "warning unknown-key"),
         ("max_inflight: 4", "max_inflight: few", "warning invalid-value"),
-        (
-            "com.openfaas.ready.http.path: /_/ready",
-            "schedule: 99 * * * *",
-            "error bad-schedule, warning unsupported",
-        ),
+        ("*/5 *", "99 *", "error bad-schedule"),
         ("version: 1.0", "version: 1", "error invalid-value"),
     ] {
         assert_eq!(added(STACK, old, new)[0], expected, "{new}");

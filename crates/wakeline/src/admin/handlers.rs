@@ -9,14 +9,11 @@ use axum::response::IntoResponse;
 use bytes::Bytes;
 use http::{StatusCode, header};
 use serde::Deserialize;
-use wakeline_controller::{Error, Intent, Worker};
+use wakeline_controller::{Admission, Error, Intent, Worker};
 use wakeline_core::{Command, Label, Name, Origin, WorkloadId};
-use wakeline_io::SecretId;
+use wakeline_io::{LogLine, SecretId};
 use wakeline_manifest::Source;
 
-use crate::input::Input;
-
-use super::admission::Admission;
 use super::{Api, Problem, metrics, views, wire};
 
 type Shared = State<Arc<Api>>;
@@ -77,19 +74,12 @@ pub(super) async fn logs(
     Path(id): Path<WorkloadId>,
     Query(options): Query<LogOptions>,
 ) -> Answer<impl IntoResponse> {
-    let hidden = api.controller.vault.hidden(&find(&api, id.clone())?.view().definition.workload);
-    let lines = futures_util::stream::unfold(
-        (api.controller.engine().logs(&id, options.follow), hidden),
-        async |(mut lines, hidden)| {
-            let line = lines.recv().await?;
-            let line = wire::LogLine {
-                time: line.at.timestamp(),
-                instance: line.instance.to_string(),
-                text: wakeline_io::hide_secrets(line.text, &hidden),
-            };
-            Some((serde_json::to_string(&line).map(|json| json + "\n"), (lines, hidden)))
-        },
-    );
+    let logs = api.controller.logs(&find(&api, id)?.view().definition.workload, options.follow);
+    let lines = futures_util::stream::unfold(logs, async |mut logs| {
+        let LogLine { at, instance, text } = logs.next().await?;
+        let line = wire::LogLine { time: at.timestamp(), instance: instance.to_string(), text };
+        Some((serde_json::to_string(&line).map(|json| json + "\n"), logs))
+    });
     Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)))
 }
 
@@ -143,13 +133,10 @@ pub(super) async fn apply(
     let source = |file: wire::Document| {
         Source::new(&file.name, file.dir, file.text).found_in_folder(file.from_folder)
     };
-    let input = Input {
-        sources: files.into_iter().map(source).collect(),
-        unreadable: Vec::new(),
-        surroundings,
-    };
-    let admission =
-        tokio::task::block_in_place(|| Admission::read(&api.controller, &input, &allow));
+    let sources: Vec<_> = files.into_iter().map(source).collect();
+    let admission = tokio::task::block_in_place(|| {
+        Admission::read(&api.controller, &sources, &surroundings, &allow)
+    });
     let outcome = admission
         .admit(|_| Origin::Api, Intent { dry_run, try_now, departed: &[] })
         .await
@@ -203,7 +190,6 @@ pub(super) async fn remove_secret(
 }
 
 pub(super) async fn metrics(State(api): Shared) -> Answer<impl IntoResponse> {
-    let page = tokio::task::block_in_place(|| metrics::render(&api.controller))
-        .map_err(Problem::internal)?;
+    let page = tokio::task::block_in_place(|| metrics::render(&api)).map_err(Problem::internal)?;
     Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], page))
 }

@@ -9,9 +9,11 @@ use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
-use wakeline_controller::{Controller, View};
+use wakeline_controller::View;
 use wakeline_core::Standing;
 use wakeline_gateway::Counters;
+
+use super::Api;
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -40,6 +42,19 @@ const METRICS: &[(&str, MetricType, &str, Samples)] = &[
     ("wakeline_requests_in_flight", Gauge, "Requests at an instance.", |_, traffic| {
         vec![(None, traffic.in_flight.into())]
     }),
+    (
+        "wakeline_calls_queued",
+        Gauge,
+        "Async calls that are due, and wait on disk.",
+        |view, traffic| {
+            view.definition
+                .workload
+                .function
+                .iter()
+                .map(|_| (None, traffic.queued.into()))
+                .collect()
+        },
+    ),
     ("wakeline_wakes", Counter, "Rises from zero.", |view, _| vec![(None, view.wakes)]),
     ("wakeline_instances_desired", Gauge, "The count that was decided.", |view, _| {
         vec![(None, view.status.desired.into())]
@@ -56,14 +71,14 @@ const METRICS: &[(&str, MetricType, &str, Samples)] = &[
     }),
 ];
 
-pub(super) fn render(controller: &Arc<Controller>) -> Result<String, fmt::Error> {
+pub(super) fn render(api: &Arc<Api>) -> Result<String, fmt::Error> {
     let mut registry = Registry::default();
-    registry.register_collector(Box::new(Scrape(Arc::clone(controller))));
+    registry.register_collector(Box::new(Scrape(Arc::clone(api))));
     let mut page = String::new();
     text::encode(&mut page, &registry).map(|()| page)
 }
 
-struct Scrape(Arc<Controller>);
+struct Scrape(Arc<Api>);
 
 impl fmt::Debug for Scrape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -79,10 +94,15 @@ impl Collector for Scrape {
             None,
             Counter,
         )?;
-        ConstCounter::new(self.0.gateway().unrouted()).encode(unrouted)?;
+        ConstCounter::new(self.0.controller.gateway().unrouted()).encode(unrouted)?;
 
-        let workloads: Vec<_> =
-            self.0.workers().iter().map(|worker| (worker.view(), worker.traffic())).collect();
+        let workloads: Vec<_> = self
+            .0
+            .controller
+            .workers()
+            .iter()
+            .map(|worker| (worker.view(), worker.traffic()))
+            .collect();
         for (name, kind, help, samples) in METRICS {
             let mut family = encoder.encode_descriptor(name, help, None, *kind)?;
             for (view, traffic) in &workloads {
@@ -100,6 +120,6 @@ impl Collector for Scrape {
                 }
             }
         }
-        Ok(())
+        self.0.functions.encode_metrics(&mut encoder)
     }
 }

@@ -1,6 +1,5 @@
 //! The admin API: its routes, and who may call them.
 
-pub(crate) mod admission;
 mod docker;
 mod handlers;
 mod metrics;
@@ -20,14 +19,14 @@ use base64::Engine;
 use http::{StatusCode, header};
 use secrecy::{ExposeSecret, SecretString};
 use subtle::ConstantTimeEq;
-use wakeline_controller::{Controller, Error};
+use wakeline_controller::{Controller, Error, Vault};
+use wakeline_openfaas::Directory;
 
 pub(crate) use self::docker::Docker;
 
-pub(crate) const SECRET_LIMIT: usize = 1 << 20;
-
 pub(crate) struct Api {
     controller: Arc<Controller>,
+    functions: Arc<Directory>,
     token: SecretString,
     /// Where the gateway listens.
     listen: SocketAddr,
@@ -38,11 +37,19 @@ pub(crate) struct Api {
 impl Api {
     pub(crate) fn new(
         controller: Arc<Controller>,
+        functions: Arc<Directory>,
         token: SecretString,
         listen: SocketAddr,
         docker: Option<Docker>,
     ) -> Arc<Self> {
-        Arc::new(Self { controller, token, listen, ready: AtomicBool::new(false), docker })
+        Arc::new(Self {
+            controller,
+            functions,
+            token,
+            listen,
+            ready: AtomicBool::new(false),
+            docker,
+        })
     }
 
     /// Ready is from when every source has been read, until the shutdown begins.
@@ -79,7 +86,7 @@ impl Api {
                 "/v1/secrets/{namespace}/{name}",
                 put(handlers::set_secret)
                     .delete(handlers::remove_secret)
-                    .layer(DefaultBodyLimit::max(SECRET_LIMIT)),
+                    .layer(DefaultBodyLimit::max(Vault::LARGEST)),
             )
             // Guards everything above, and any path that is not known.
             .layer(middleware::from_fn_with_state(Arc::clone(self), guard))
@@ -139,12 +146,7 @@ impl Problem {
 
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
-        let status = match error {
-            Error::Unknown(_) => StatusCode::NOT_FOUND,
-            Error::Watched(..) | Error::Refused(..) => StatusCode::CONFLICT,
-            Error::Store(_) => StatusCode::INTERNAL_SERVER_ERROR,
-        };
-        Self(status, error.to_string())
+        Self(error.http_status(), error.to_string())
     }
 }
 

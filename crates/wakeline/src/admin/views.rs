@@ -21,6 +21,7 @@ pub(super) fn workload(worker: &Worker, view: &View, listen: SocketAddr) -> wire
         failed: status.failed,
         revision: status.revision.0,
         held: traffic.held,
+        queued: traffic.queued,
         in_flight: traffic.in_flight,
         requests: traffic.arrivals,
         reason: view

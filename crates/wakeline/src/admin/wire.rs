@@ -39,6 +39,8 @@ json! {
         failed: u32,
         revision: u32,
         held: u32,
+        #[serde(default)]
+        queued: u32,
         in_flight: u32,
         requests: u64,
         reason: String,

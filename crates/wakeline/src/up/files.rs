@@ -7,11 +7,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use wakeline_controller::{Accepted, Change, Controller, Intent};
+use wakeline_controller::{Accepted, Admission, Change, Controller, Intent};
 use wakeline_core::{Origin, Severity, WorkloadId};
 use wakeline_manifest::Finding;
 
-use crate::admin::admission::Admission;
 use crate::cli::Reading;
 use crate::input::{self, Entry, Input};
 
@@ -101,7 +100,8 @@ impl Files {
         let entries = input::list(&given)?;
         let mut files: Vec<_> = entries.iter().cloned().map(File::new).collect();
         let input = Input::read(&entries, &reading).whole()?;
-        let admission = Admission::read(controller, &input, &reading.allow);
+        let admission =
+            Admission::read(controller, &input.sources, &input.surroundings, &reading.allow);
         for declared in &admission.manifest.workloads {
             files[declared.source].holds.insert(declared.workload.id.clone());
         }
@@ -233,9 +233,15 @@ impl Files {
         tokio::task::block_in_place(|| {
             let input = Input::read(&entries, &self.reading);
             match input.unreadable.is_empty() {
-                true => {
-                    Ok((Admission::read(&self.controller, &input, &self.reading.allow), present))
-                }
+                true => Ok((
+                    Admission::read(
+                        &self.controller,
+                        &input.sources,
+                        &input.surroundings,
+                        &self.reading.allow,
+                    ),
+                    present,
+                )),
                 false => Err(input.unreadable.iter().map(Finding::to_string).collect()),
             }
         })

@@ -2,6 +2,7 @@
 
 mod files;
 mod log;
+mod logins;
 mod platform;
 
 use std::net::{SocketAddr, TcpListener};
@@ -10,8 +11,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use clap::ValueEnum;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use wakeline_controller::{Controller, Intent, Parts};
@@ -22,6 +23,7 @@ use wakeline_core::{
 use wakeline_docker::{DockerEngine, Endpoint};
 use wakeline_gateway::Gateway;
 use wakeline_io::Engine;
+use wakeline_openfaas::{Directory, OpenFaas};
 use wakeline_process::ProcessEngine;
 use wakeline_sqlite::SqliteStore;
 
@@ -36,17 +38,31 @@ const DEFAULT_FILE: &str = "wakeline.yaml";
 const MOST_LISTED: usize = 20;
 
 enum Work {
-    Files { paths: Vec<PathBuf>, reading: cli::Reading, engine: EngineName, published_ports: bool },
+    Files {
+        paths: Vec<PathBuf>,
+        reading: cli::Reading,
+        engine: EngineName,
+        published_ports: bool,
+        functions: cli::Functions,
+    },
     Command(Box<Workload>),
 }
 
 pub(crate) fn up(up: cli::Up, data_dir: Option<PathBuf>) -> anyhow::Result<()> {
-    let cli::Up { files: mut paths, engine, published_ports, leave_running, reading, network } = up;
+    let cli::Up {
+        files: mut paths,
+        engine,
+        published_ports,
+        leave_running,
+        reading,
+        network,
+        functions,
+    } = up;
     if paths.is_empty() && Path::new(DEFAULT_FILE).exists() {
         paths.push(DEFAULT_FILE.into());
     }
     serve(
-        Work::Files { paths, reading, engine, published_ports },
+        Work::Files { paths, reading, engine, published_ports, functions },
         &DataDir::locate(data_dir)?,
         network,
         leave_running,
@@ -136,31 +152,52 @@ async fn operate(
             .await
             .context("cannot take back the instances")?,
     };
+    let directory = Directory::new(traffic.handle().clone());
     let controller = Controller::load(Parts {
         engine,
         store: Arc::new(store),
         poller: Arc::new(wakeline_triggers::Hub::default()),
+        trigger_types: wakeline_triggers::types(),
         gateway: Arc::clone(&gateway),
+        observer: Arc::clone(&directory) as _,
         routes_by_key: docker.is_some(),
     })
     .await?;
 
-    let token =
-        data_dir::given_token()?.map_or_else(|| data_dir::random_text().map(Into::into), Ok)?;
+    let token = data_dir::given_token()?.map_or_else(|| data_dir.own_token(), Ok)?;
     let (complaints, heard) = tokio::sync::watch::channel(Vec::new());
     let on_docker = docker.clone().map(|engine| admin::Docker::new(engine, heard));
-    let api = admin::Api::new(Arc::clone(&controller), token.clone(), listen, on_docker);
+    let api = admin::Api::new(
+        Arc::clone(&controller),
+        Arc::clone(&directory),
+        token.clone(),
+        listen,
+        on_docker,
+    );
     api.serve(admin_listener)?;
-    let (mut watchers, mut allow) = (Vec::new(), Vec::new());
+    let (mut watchers, mut allow, mut openfaas) = (Vec::new(), Vec::new(), None);
     match work {
-        Work::Files { paths, reading, .. } => {
+        Work::Files { paths, reading, engine, functions, .. } => {
             allow.clone_from(&reading.allow);
+            openfaas = Some(wakeline_openfaas::Settings {
+                always_on: functions.openfaas,
+                database: data_dir.0.join("openfaas.sqlite"),
+                logins: logins::find(token.clone(), functions.secret_mount_path)?,
+                listen,
+                callback_hosts: functions.callback_hosts,
+                backlog: functions.async_backlog,
+                allow: allow.clone(),
+                orchestration: engine
+                    .to_possible_value()
+                    .map(|it| it.get_name().to_owned())
+                    .unwrap_or_default(),
+            });
             watchers.push(tokio::spawn(Files::load(&controller, paths, reading).await?.watch()));
         }
         Work::Command(workload) => {
             controller
                 .admit(
-                    vec![Definition { origin: Origin::Api, workload: workload.into() }],
+                    vec![Definition { origin: Origin::Api, workload: workload.into(), text: None }],
                     Vec::new(),
                     Intent::default(),
                 )
@@ -174,6 +211,9 @@ async fn operate(
             Platform::load(&controller, &*docker, allow, complaints).await.watch(),
         ));
     }
+    if let Some(settings) = openfaas {
+        gateway.open_desk(OpenFaas::open(&controller, &directory, settings)?);
+    }
     // Until now, requests have waited in the listener's queue.
     traffic.spawn(Arc::clone(&gateway).serve(listener));
     api.set_ready(true);
@@ -185,7 +225,7 @@ async fn operate(
     watchers.iter().for_each(tokio::task::JoinHandle::abort);
     tracing::info!("shutting down; signal again to stop waiting");
     tokio::select! {
-        () = wind_down(&controller, leave_running) => {}
+        () = wind_down(&controller, &directory, leave_running) => {}
         () = signals.next() => {}
     }
     if !leave_running {
@@ -196,7 +236,7 @@ async fn operate(
 }
 
 /// Held requests are still woken for and served, so the controller outlives the gateway.
-async fn wind_down(controller: &Controller, leave_running: bool) {
+async fn wind_down(controller: &Controller, functions: &Directory, leave_running: bool) {
     let patience = controller.workers().into_iter().filter_map(|worker| {
         let route = worker.view().definition.workload.route.clone()?;
         Some(
@@ -205,7 +245,8 @@ async fn wind_down(controller: &Controller, leave_running: bool) {
         )
     });
     let patience = patience.fold(Duration::from_secs(1), Duration::max);
-    let overdue = tokio::time::timeout(patience, controller.gateway().drain()).await.is_err();
+    let drained = async { tokio::join!(controller.gateway().drain(), functions.drain()) };
+    let overdue = tokio::time::timeout(patience, drained).await.is_err();
     if overdue {
         tracing::warn!("some requests are still open after drainTimeout");
     }
@@ -271,7 +312,7 @@ async fn announce(
         }
         count => tracing::info!("{count} workloads; `wakeline status` lists them"),
     }
-    if let Some(Definition { workload, origin }) = controller.dormant().await.first() {
+    if let Some(Definition { workload, origin, .. }) = controller.dormant().await.first() {
         tracing::info!(
             "stored workloads whose files were not given are left alone, such as {} from {origin}",
             workload.id

@@ -5,13 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
-use wakeline_controller::{Accepted, Change, Controller, Intent};
+use wakeline_controller::{Accepted, Admission, Change, Controller, Intent};
 use wakeline_core::{Origin, Severity, WorkloadId};
 use wakeline_io::Documents;
 use wakeline_manifest::{Finding, Source, Surroundings};
-
-use crate::admin::admission::Admission;
-use crate::input::Input;
 
 /// `compose down` and then `up` should not cost a request its route.
 const GRACE: Duration = Duration::from_secs(5);
@@ -128,10 +125,9 @@ impl Platform {
     }
 
     async fn admit(&self, name: &Arc<str>, text: &str, all: &Documents) -> Reading {
-        let sources = vec![Source::new(name, "/".into(), text.to_owned())];
-        let input =
-            Input { sources, unreadable: Vec::new(), surroundings: Surroundings::default() };
-        let admission = Admission::read(&self.controller, &input, &self.allow);
+        let sources = [Source::new(name, "/".into(), text.to_owned())];
+        let admission =
+            Admission::read(&self.controller, &sources, &Surroundings::default(), &self.allow);
         let holds: BTreeSet<_> =
             admission.manifest.workloads.iter().map(|it| it.workload.id.clone()).collect();
         let leaving = self.running(|home, id| {
@@ -163,13 +159,12 @@ impl Platform {
 
 /// Nobody wrote the document, so the object's name stands in for the line.
 fn complaint(name: &str, text: &str, finding: &Finding) -> String {
-    let Finding { code, severity, place, message, help, .. } = finding;
+    let Finding { severity, place, .. } = finding;
     let line = text
         .lines()
         .nth(place.line.saturating_sub(1))
         .and_then(|line| line.strip_prefix('"')?.split('"').next());
     let object = line.map(|object| format!(" ({object})")).unwrap_or_default();
     let effect = if *severity == Severity::Error { " are not applied" } else { "" };
-    let help = help.as_ref().map(|help| format!("; {help}")).unwrap_or_default();
-    format!("{name}{effect}{object}: {message}{help} [{code}]")
+    format!("{name}{effect}{object}: {}", finding.unplaced())
 }

@@ -5,11 +5,12 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 use http::Method;
+use wakeline_controller::Vault;
 use wakeline_core::Name;
 
 use super::client::Client;
 use super::say;
-use crate::admin::{SECRET_LIMIT, wire};
+use crate::admin::wire;
 use crate::cli::SecretVerb;
 
 pub(super) async fn run(client: &Client, verb: SecretVerb, namespace: &Name) -> anyhow::Result<()> {
@@ -42,7 +43,7 @@ pub(super) async fn run(client: &Client, verb: SecretVerb, namespace: &Name) -> 
 }
 
 fn value(file: Option<&Path>) -> anyhow::Result<Vec<u8>> {
-    let (mut value, limit) = (Vec::new(), SECRET_LIMIT as u64 + 1);
+    let (mut value, limit) = (Vec::new(), Vault::LARGEST as u64 + 1);
     if let Some(path) = file {
         let read =
             std::fs::File::open(path).and_then(|file| file.take(limit).read_to_end(&mut value));
@@ -54,7 +55,7 @@ fn value(file: Option<&Path>) -> anyhow::Result<Vec<u8>> {
         );
         std::io::stdin().take(limit).read_to_end(&mut value)?;
     }
-    ensure!(value.len() <= SECRET_LIMIT, "a secret holds at most 1 MiB");
+    ensure!(value.len() <= Vault::LARGEST, "a secret holds at most 1 MiB");
     if file.is_none() && value.pop_if(|last| *last == b'\n').is_some() {
         value.pop_if(|last| *last == b'\r');
     }

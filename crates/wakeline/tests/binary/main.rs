@@ -9,6 +9,7 @@ mod faults;
 mod files;
 mod imported;
 mod needs;
+mod openfaas;
 mod proxying;
 mod quiet;
 mod restarts;

@@ -2,6 +2,7 @@
 
 mod adopted;
 mod behind_proxies;
+mod functions;
 mod owned;
 
 use wakeline_testkit::{Docker, Wakeline};

@@ -97,6 +97,18 @@ fn signal_while(process: u32, signal: Signal, meanwhile: impl FnOnce()) {
 
 #[test]
 #[ignore = "needs Docker"]
+fn a_network_that_was_made_twice_stops_no_start() {
+    let (docker, mut w) = rig();
+    for _ in 0..2 {
+        docker.try_send("POST /networks/create", r#"{"Name": "wakeline"}"#).unwrap();
+    }
+    w.write("wakeline.yaml", "app: {run: {image: app}}");
+    w.start("up");
+    assert_eq!(w.get("app", "/").status, 200);
+}
+
+#[test]
+#[ignore = "needs Docker"]
 fn a_kill_for_memory_is_named() {
     let (_docker, mut w) = rig();
     w.write("wakeline.yaml", "app: {run: {image: app, memory: 64Mi}}");

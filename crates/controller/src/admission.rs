@@ -1,23 +1,24 @@
-//! From documents to running workloads. Watched files and `apply` both come this way.
+//! From documents to running workloads. Files, labels and API calls all come this way.
 
 use std::sync::Arc;
 
-use wakeline_controller::{Accepted, Controller, Intent, Rejected};
 use wakeline_core::{Definition, Label, Name, Objection, Origin, Workload};
 use wakeline_io::{SecretId, StoreError};
-use wakeline_manifest::{Declared, Finding, Manifest, Options, Purpose, Runner, Secret};
+use wakeline_manifest::{
+    Declared, Finding, Manifest, Options, Purpose, Runner, Secret, Source, Surroundings,
+};
 
-use crate::input::Input;
+use crate::{Accepted, Controller, Intent, Rejected};
 
-pub(crate) struct Admission {
+pub struct Admission {
     controller: Arc<Controller>,
-    pub(crate) manifest: Manifest,
+    pub manifest: Manifest,
 }
 
-pub(crate) struct Outcome {
-    pub(crate) findings: Vec<Finding>,
+pub struct Outcome {
+    pub findings: Vec<Finding>,
     /// `None` if an error among the findings has kept everything out.
-    pub(crate) accepted: Option<Vec<Accepted>>,
+    pub accepted: Option<Vec<Accepted>>,
 }
 
 struct Here<'a>(&'a Controller);
@@ -33,22 +34,26 @@ impl Runner for Here<'_> {
 }
 
 impl Admission {
-    pub(crate) fn read(controller: &Arc<Controller>, input: &Input, allow: &[String]) -> Self {
-        let (trigger_types, surroundings) = (&wakeline_triggers::types(), &input.surroundings);
+    pub fn read(
+        controller: &Arc<Controller>,
+        sources: &[Source],
+        surroundings: &Surroundings,
+        allow: &[String],
+    ) -> Self {
         let options = Options {
-            trigger_types,
+            trigger_types: &controller.parts.trigger_types,
             allow,
             surroundings,
             purpose: Purpose::Run(&Here(controller)),
         };
         Self {
             controller: Arc::clone(controller),
-            manifest: wakeline_manifest::read(&input.sources, options),
+            manifest: wakeline_manifest::read(sources, options),
         }
     }
 
     /// `origin` gives the owner for the source at each index.
-    pub(crate) async fn admit(
+    pub async fn admit(
         self,
         origin: impl Fn(usize) -> Origin,
         intent: Intent<'_>,
@@ -58,8 +63,9 @@ impl Admission {
         if has_errors {
             return Ok(Outcome { findings, accepted: None });
         }
-        let split =
-            |d: Declared| (Definition { origin: origin(d.source), workload: d.workload }, d.place);
+        let split = |d: Declared| {
+            (Definition { origin: origin(d.source), workload: d.workload, text: d.text }, d.place)
+        };
         let (batch, places): (Vec<_>, Vec<_>) = workloads.into_iter().map(split).unzip();
         let secrets = secrets
             .into_iter()

@@ -1,0 +1,86 @@
+//! A service that can be called by its name: at once, from a queue, or on a schedule.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Cadence, Signal, Workload};
+
+/// However long an answer asks to be left alone.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_hours(1);
+/// Queued calls for one instance, where the workload names no number.
+const USUAL_CALLS_PER_INSTANCE: u32 = 10;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Function {
+    /// For queued calls.
+    pub retry: Retry,
+    pub schedules: Vec<Cadence>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Retry {
+    /// The first one included.
+    pub attempts: NonZeroU32,
+    /// The HTTP statuses that are worth another try.
+    pub codes: Vec<u16>,
+    pub min_wait: Duration,
+    pub max_wait: Duration,
+}
+
+/// How one try of a call ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tried {
+    Answered { status: u16, retry_after: Option<Duration> },
+    Unanswered,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sequel {
+    Done,
+    RetryIn(Duration),
+    GiveUp,
+}
+
+impl Default for Retry {
+    fn default() -> Self {
+        Self {
+            attempts: const { NonZeroU32::new(10).expect("it is not 0") },
+            codes: vec![408, 429, 500, 502, 504],
+            min_wait: Duration::from_secs(10),
+            max_wait: Duration::from_mins(2),
+        }
+    }
+}
+
+impl Retry {
+    /// `failures` is how many tries came before this one.
+    pub fn after(&self, tried: Tried, failures: u32) -> Sequel {
+        let asked = match tried {
+            Tried::Answered { status, .. } if !self.codes.contains(&status) => return Sequel::Done,
+            Tried::Answered { status: 429 | 503, retry_after } => retry_after,
+            Tried::Answered { .. } | Tried::Unanswered => None,
+        };
+        if failures >= self.attempts.get() - 1 {
+            return Sequel::GiveUp;
+        }
+        let doubled = self.min_wait.saturating_mul(2_u32.saturating_pow(failures));
+        let wait = asked.map_or(doubled.min(self.max_wait), |it| it.min(LONGEST_RETRY_AFTER));
+        Sequel::RetryIn(wait.max(self.min_wait))
+    }
+}
+
+impl Workload {
+    /// How many queued calls may be out at once. The rest wait on disk and not in the hold queue, where
+    /// they would be in the way of callers who are waiting. With no instance, one goes to wake it.
+    pub fn call_window(&self, ready: u32) -> u32 {
+        let targets = self.triggers.iter().filter_map(|trigger| match trigger.signal {
+            Signal::Http { concurrency, .. } => Some(concurrency?.ceil() as u32),
+            _ => None,
+        });
+        let limit = self.route.as_ref().and_then(|route| route.max_in_flight).map(u32::from);
+        let each = limit.or(targets.min()).unwrap_or(USUAL_CALLS_PER_INSTANCE);
+        each.saturating_mul(ready).max(1)
+    }
+}

@@ -1,0 +1,102 @@
+//! Scale calls, queued calls, retries and cadences.
+
+use wakeline_core::*;
+
+use crate::workloads::{seconds, service, time};
+use crate::world::World;
+
+fn world(min: u32) -> World {
+    let mut workload = service(8, [Signal::Http { concurrency: Some(2.0), rate: None }]);
+    (workload.scale.min, workload.scale.idle, workload.scale.down_window) =
+        (min, seconds(20.0), seconds(5.0));
+    let mut world = World::new(workload);
+    world.run(5.0);
+    world
+}
+
+#[test]
+fn a_scale_call_stands_through_a_restart_until_a_trigger_wants_more() {
+    let mut world = world(1);
+    world.command(Command::Scale(3));
+    assert_eq!(world.counts(60.0), [3]);
+    world.restart();
+    assert_eq!(world.counts(60.0), [3]);
+    world.request(10, 3.0);
+    assert_eq!(world.counts(60.0).last(), Some(&1));
+}
+
+#[test]
+fn a_scale_call_takes_effect_at_once_and_does_not_outlast_a_sleep() {
+    let mut world = world(0);
+    world.command(Command::Scale(5));
+    assert_eq!(world.counts(10.0), [5]);
+    world.command(Command::Scale(2));
+    assert_eq!(world.counts(60.0), [2, 0]);
+    world.request(1, 0.1);
+    assert_eq!(world.counts(5.0), [1]);
+}
+
+#[test]
+fn a_scale_call_to_zero_spares_open_requests_and_ends_with_a_request_a_wake_or_a_deployment() {
+    let endings: [fn(&mut World); 3] = [
+        |it| it.request(1, 0.1),
+        |it| it.command(Command::Wake),
+        |it| it.command(Command::Restart),
+    ];
+    for end in endings {
+        let mut world = world(2);
+        world.request(1, 2.0);
+        world.run(0.5).command(Command::Scale(0));
+        assert_eq!(
+            (world.counts(60.0), world.answered, world.engine.alive().count()),
+            (vec![0], 1, 0)
+        );
+        end(&mut world);
+        assert_eq!((world.counts(60.0), world.unanswered), (vec![2], 0));
+    }
+}
+
+#[test]
+fn queued_calls_vote_as_held_requests_do() {
+    let mut world = world(0);
+    world.inputs.demand.queued = 9;
+    world.request(1, 10.0);
+    assert_eq!(world.run(3.0).desired(), 5);
+}
+
+#[test]
+fn the_wait_doubles_within_its_bounds_unless_the_answer_names_one() {
+    let retry = Retry { codes: vec![429, 500], ..Retry::default() };
+    let answered =
+        |status, asked: Option<f64>| Tried::Answered { status, retry_after: asked.map(seconds) };
+    for (tried, failures, expected) in [
+        (answered(500, None), 0, Sequel::RetryIn(seconds(10.0))),
+        (Tried::Unanswered, 2, Sequel::RetryIn(seconds(40.0))),
+        (answered(500, Some(1.0)), 8, Sequel::RetryIn(seconds(120.0))),
+        (answered(429, Some(1.0)), 8, Sequel::RetryIn(seconds(10.0))),
+        (answered(429, Some(1e9)), 0, Sequel::RetryIn(seconds(3600.0))),
+        (answered(500, None), 9, Sequel::GiveUp),
+        (Tried::Unanswered, u32::MAX, Sequel::GiveUp),
+        (answered(503, Some(1.0)), 9, Sequel::Done),
+    ] {
+        assert_eq!(retry.after(tried, failures), expected, "{tried:?} {failures}");
+    }
+}
+
+#[test]
+fn a_cadence_names_its_next_moment_and_reads_back_as_itself() {
+    for (text, next) in [
+        ("*/5 * * * *", "2026-03-28T10:05:00Z"),
+        ("@hourly", "2026-03-28T11:00:00Z"),
+        ("@weekly", "2026-03-29T00:00:00Z"),
+        ("@every 1m30s", "2026-03-28T10:01:30Z"),
+        ("CRON_TZ=Europe/Paris 0 9 * * *", "2026-03-29T07:00:00Z"),
+    ] {
+        let cadence: Cadence = text.parse().unwrap();
+        assert_eq!(cadence.next(time("2026-03-28T10:00:00Z")), Some(time(next)), "{text}");
+        assert_eq!(cadence.to_string().parse::<Cadence>().unwrap(), cadence);
+    }
+    for text in ["", "@often", "@every 0s", "@every", "* * * *", "TZ=Paris @daily", "CRON_TZ=UTC"] {
+        assert!(text.parse::<Cadence>().is_err(), "{text}");
+    }
+}

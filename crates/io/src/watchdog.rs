@@ -1,0 +1,44 @@
+//! What a function's image expects of any platform, because OpenFaaS's watchdog runs in it.
+
+use http::{HeaderMap, StatusCode, Uri};
+use wakeline_core::WorkloadId;
+
+pub const SECRETS: &str = "/var/openfaas/secrets";
+
+/// After SIGTERM the watchdog serves on for `healthcheck_interval`, 30 s by default, until a load
+/// balancer has noticed. Here it has been drained by then. The second is for its child to end in.
+pub fn variables(id: &WorkloadId) -> [(String, String); 2] {
+    [("OPENFAAS_NAME".into(), id.name.to_string()), ("healthcheck_interval".into(), "1s".into())]
+}
+
+/// In `http` mode the watchdog is healthy at once, and answers 500 until its child listens on this port.
+pub fn child_port<'e>(variable: impl Fn(&str) -> Option<&'e str>) -> Option<u16> {
+    variable("mode").filter(|mode| *mode == "http")?;
+    let url: Uri = variable("http_upstream_url").or(variable("upstream_url"))?.parse().ok()?;
+    let is_local = ["127.0.0.1", "localhost", "0.0.0.0", "[::1]"].contains(&url.host()?);
+    is_local.then(|| url.port_u16().unwrap_or(80))
+}
+
+/// Whether the answer is from the `max_inflight` limiter, which proves that the function has not run.
+pub fn is_turned_away(status: StatusCode, headers: &HeaderMap) -> bool {
+    status == StatusCode::TOO_MANY_REQUESTS
+        && headers.get("x-openfaas-internal").is_some_and(|part| part == "faas-middleware")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_a_child_in_the_same_container_is_waited_for() {
+        let port = |mode, url| {
+            super::child_port(|name| match name {
+                "mode" => Some(mode),
+                "upstream_url" => Some(url),
+                _ => None,
+            })
+        };
+        assert_eq!(port("http", "http://127.0.0.1:3000"), Some(3000));
+        assert_eq!(port("http", "http://localhost"), Some(80));
+        assert_eq!(port("http", "http://backend:3000"), None);
+        assert_eq!(port("streaming", "http://127.0.0.1:3000"), None);
+    }
+}

@@ -1,0 +1,76 @@
+//! `function:`
+
+use std::sync::Arc;
+
+use wakeline_core::{Cadence, Function, Name, Objection};
+
+use super::keys;
+use crate::field::Field;
+use crate::tree::Value;
+use crate::values;
+
+pub(super) const KEYS: &[&str] = &["retry", "schedules"];
+pub(super) const RETRY: &[&str] = &["attempts", "codes", "minWait", "maxWait"];
+const MOST_SCHEDULES: usize = 64;
+
+pub(super) fn is_usual(namespace: &Name, is_routed: bool) -> bool {
+    is_routed && *namespace == Name::function_namespace()
+}
+
+pub(super) fn read(
+    workload: Field<'_>,
+    namespace: &Name,
+    is_routed: bool,
+) -> Option<Arc<Function>> {
+    let Some(field) = workload.get("function") else {
+        return is_usual(namespace, is_routed).then(Arc::default);
+    };
+    let function = match field.value() {
+        Value::Scalar(_) => {
+            let switch = field
+                .parse(|text| values::boolean(text).map_err(|_| "expected a map, true or false"));
+            switch?.then(Function::default)?
+        }
+        _ => settings(field.with_keys(keys(KEYS, &[]))),
+    };
+    if !is_routed {
+        field.object_to_key(Objection::error(
+            "not-applicable",
+            "",
+            "a function is a service with a route",
+        ));
+    }
+    is_routed.then(|| function.into())
+}
+
+fn settings(field: Field<'_>) -> Function {
+    let Function { mut retry, .. } = Function::default();
+    if let Some(field) = field.get("retry").map(|it| it.with_keys(keys(RETRY, &[]))) {
+        field.set(&mut retry.attempts, "attempts", values::positive);
+        field.set(&mut retry.min_wait, "minWait", values::retry_wait);
+        field.set(&mut retry.max_wait, "maxWait", values::retry_wait);
+        if let Some(codes) = field.get("codes") {
+            retry.codes =
+                codes.items().into_iter().filter_map(|it| it.parse(values::status)).collect();
+        }
+    }
+    let schedules = field
+        .list("schedules")
+        .into_iter()
+        .filter_map(|it| it.parse_as("bad-schedule", str::parse));
+    Function { retry, schedules: bounded_schedules(field.get("schedules"), schedules.collect()) }
+}
+
+pub(crate) fn bounded_schedules(
+    field: Option<Field<'_>>,
+    mut schedules: Vec<Cadence>,
+) -> Vec<Cadence> {
+    if let Some(field) = field.filter(|_| schedules.len() > MOST_SCHEDULES) {
+        field.cannot_honour(
+            "limit-exceeded",
+            format!("a function has at most {MOST_SCHEDULES} schedules"),
+        );
+        schedules.truncate(MOST_SCHEDULES);
+    }
+    schedules
+}

@@ -1,0 +1,185 @@
+//! One call of a function: its address, its headers, and its way through the gateway.
+
+use std::time::{Duration, Instant};
+
+use bytes::{Bytes, BytesMut};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, Uri, header};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use wakeline_gateway::{AnswerBody, ERROR_HEADER, Rejection, TurnedAway, Visitor};
+use wakeline_io::{clock, watchdog};
+
+use crate::directory::Callable;
+
+pub(crate) const CALL_ID: HeaderName = HeaderName::from_static("x-call-id");
+const START_TIME: HeaderName = HeaderName::from_static("x-start-time");
+const SERVED_BY: HeaderName = HeaderName::from_static("x-served-by");
+const INTERNAL: HeaderName = HeaderName::from_static("x-openfaas-internal");
+const TURNED_AWAY: TurnedAway = Some(watchdog::is_turned_away);
+/// For a call that no client waits for, unless the function's `drainTimeout` is longer.
+const LONGEST_CALL: Duration = Duration::from_hours(1);
+
+#[derive(Clone, Copy)]
+pub(crate) enum Manner {
+    AtOnce,
+    Queued,
+}
+
+impl Manner {
+    /// With the rest of the path.
+    pub(crate) fn of(path: &str) -> Option<(Self, &str)> {
+        let at_once = path.strip_prefix("/function/").map(|rest| (Self::AtOnce, rest));
+        at_once.or_else(|| Some((Self::Queued, path.strip_prefix("/async-function/")?)))
+    }
+}
+
+pub(crate) struct Address {
+    /// The function as the caller wrote it.
+    pub(crate) called: String,
+    /// The path and query that the function sees.
+    pub(crate) target: Uri,
+}
+
+impl Address {
+    pub(crate) fn of(uri: &Uri) -> Option<(Manner, Self)> {
+        let (manner, rest) = Manner::of(uri.path_and_query()?.as_str())?;
+        let (called, rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        let target = format!("/{}", rest.strip_prefix('/').unwrap_or(rest));
+        Some((manner, Self { called: called.to_owned(), target: target.try_into().ok()? }))
+    }
+}
+
+/// What marks a call and its answer.
+pub(crate) struct Stamp {
+    pub(crate) id: HeaderValue,
+    start: HeaderValue,
+}
+
+impl Stamp {
+    /// A caller's own id is kept.
+    pub(crate) fn on(request: &mut HeaderMap) -> Self {
+        let given = request.get(CALL_ID).filter(|id| !id.is_empty()).cloned();
+        let new =
+            || HeaderValue::try_from(uuid::Uuid::new_v4().to_string()).expect("a UUID is ASCII");
+        let stamp = Self {
+            id: given.unwrap_or_else(new),
+            start: (clock::wall().as_micros() * 1000).into(),
+        };
+        request.insert(CALL_ID, stamp.id.clone());
+        request.insert(START_TIME, stamp.start.clone());
+        stamp
+    }
+
+    pub(crate) fn mark(self, answer: &mut HeaderMap) {
+        answer.insert(CALL_ID, self.id);
+        answer.insert(START_TIME, self.start);
+        answer.insert(
+            SERVED_BY,
+            HeaderValue::from_static(concat!("wakeline/", env!("CARGO_PKG_VERSION"))),
+        );
+    }
+}
+
+pub(crate) async fn at_once(
+    function: &Callable,
+    address: Address,
+    mut request: Request<Incoming>,
+    visitor: Visitor<'_>,
+) -> Response<AnswerBody> {
+    *request.uri_mut() = address.target;
+    let (stamp, media_type) =
+        (Stamp::on(request.headers_mut()), request.headers().get(header::CONTENT_TYPE).cloned());
+    let forwarded =
+        function.counted(visitor.forward(&function.worker.lane, request, TURNED_AWAY)).await;
+    let mut response = forwarded.unwrap_or_else(|rejection| {
+        let mut response = rejection.response();
+        response.headers_mut().insert(INTERNAL, HeaderValue::from_static("proxy"));
+        response
+    });
+    let media_type = media_type.unwrap_or(HeaderValue::from_static("text/plain"));
+    response.headers_mut().entry(header::CONTENT_TYPE).or_insert(media_type);
+    stamp.mark(response.headers_mut());
+    response
+}
+
+/// A POST that is kept, to be sent later.
+#[derive(Clone, Default)]
+pub(crate) struct Message {
+    pub(crate) target: Uri,
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: Bytes,
+}
+
+impl Message {
+    pub(crate) fn into_request(self) -> Request<Bytes> {
+        let mut request = Request::new(self.body);
+        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
+            (Method::POST, self.target, self.headers);
+        let length = request.body().len().into();
+        request.headers_mut().insert(header::CONTENT_LENGTH, length);
+        request
+    }
+}
+
+impl Callable {
+    /// Reads the answer to its end, since a function may be at work until then. One of more than `kept`
+    /// bytes is given back with no body, and says so.
+    pub(crate) async fn deliver(
+        &self,
+        message: Message,
+        kept: usize,
+    ) -> Result<Response<Bytes>, Rejection> {
+        let mut request = message.into_request();
+        request.headers_mut().entry(header::HOST).or_insert(HeaderValue::from_static("localhost"));
+        let exchange = async {
+            let (mut head, mut body) =
+                self.worker.lane.deliver(request, TURNED_AWAY).await?.into_parts();
+            let mut whole = Some(BytesMut::new());
+            while let Some(frame) = body.frame().await {
+                let data =
+                    frame.map_err(|_| Rejection::InstanceBroke)?.into_data().unwrap_or_default();
+                whole = whole.filter(|whole| whole.len() + data.len() <= kept);
+                whole.iter_mut().for_each(|whole| whole.extend_from_slice(&data));
+            }
+            if whole.is_none() {
+                head.headers.remove(header::CONTENT_ENCODING);
+                head.headers.insert(ERROR_HEADER, HeaderValue::from_static("answer-too-large"));
+            }
+            Ok(Response::from_parts(head, whole.unwrap_or_default().freeze()))
+        };
+        let patience = LONGEST_CALL.max(self.workload().drain_timeout());
+        self.counted(async {
+            tokio::time::timeout(patience, exchange).await.unwrap_or(Err(Rejection::InstanceBroke))
+        })
+        .await
+    }
+
+    async fn counted<B>(
+        &self,
+        call: impl Future<Output = Result<Response<B>, Rejection>>,
+    ) -> Result<Response<B>, Rejection> {
+        let began = Instant::now();
+        self.tally.lock().begin();
+        let outcome = call.await;
+        let status = outcome.as_ref().map_or_else(|rejection| rejection.status(), Response::status);
+        self.tally.lock().end(status, began.elapsed());
+        outcome
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_function_sees_what_follows_its_name_unchanged() {
+        for (path, called, target) in [
+            ("/function/a", "a", "/"),
+            ("/function/a.b/", "a.b", "/"),
+            ("/function/a?x=/1", "a", "/?x=/1"),
+            ("/async-function/a//b%2F/../c?", "a", "//b%2F/../c?"),
+            ("/function/", "", "/"),
+        ] {
+            let (_, address) = super::Address::of(&path.parse().unwrap()).unwrap();
+            assert_eq!((&*address.called, &*address.target.to_string()), (called, target));
+        }
+    }
+}

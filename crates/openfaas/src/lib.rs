@@ -1,0 +1,112 @@
+//! OpenFaaS's gateway API, in terms of workloads: calls at once, from a queue and on a schedule, and `/system/`.
+//!
+//! This API is internal to Wakeline and may change in any release.
+
+mod call;
+mod callback;
+mod cron;
+mod directory;
+mod metrics;
+mod problem;
+mod queue;
+mod schema;
+mod system;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use axum::response::IntoResponse;
+use http::{Request, Response};
+use hyper::body::Incoming;
+use tokio::runtime::Handle;
+use tower::ServiceExt;
+use wakeline_controller::Controller;
+use wakeline_gateway::{AnswerBody, Claim, Desk, Visitor};
+use wakeline_io::StoreError;
+use wakeline_sqlite::Database;
+
+use self::call::{Address, Manner};
+pub use self::callback::ListedHost;
+pub use self::directory::Directory;
+use self::problem::Problem;
+use self::queue::Queue;
+pub use self::system::Login;
+
+pub struct Settings {
+    /// Otherwise the API is off until the first function is defined.
+    pub always_on: bool,
+    pub database: PathBuf,
+    pub logins: Vec<Login>,
+    /// Where the gateway listens.
+    pub listen: SocketAddr,
+    pub callback_hosts: Vec<ListedHost>,
+    /// How many async calls one function may have waiting.
+    pub backlog: u64,
+    /// Findings to pass over in a deployment.
+    pub allow: Vec<String>,
+    /// The engine's name, for `/system/info`.
+    pub orchestration: String,
+}
+
+pub struct OpenFaas {
+    always_on: bool,
+    directory: Arc<Directory>,
+    queue: Arc<Queue>,
+    system: axum::Router,
+    /// The controller's, where whatever changes workloads has to run.
+    control: Handle,
+}
+
+impl OpenFaas {
+    /// Takes up the calls that are on disk, so every function must have been defined by now.
+    pub fn open(
+        controller: &Arc<Controller>,
+        directory: &Arc<Directory>,
+        settings: Settings,
+    ) -> Result<Arc<Self>, StoreError> {
+        let database = Arc::new(Database::open(&settings.database, schema::MIGRATIONS)?);
+        Ok(Arc::new(Self {
+            always_on: settings.always_on,
+            directory: Arc::clone(directory),
+            queue: Queue::resume(controller, directory, Arc::clone(&database), &settings)?,
+            system: system::router(controller, directory, database, settings),
+            control: Handle::current(),
+        }))
+    }
+}
+
+#[async_trait]
+impl Desk for OpenFaas {
+    fn claim(&self, path: &str) -> Claim {
+        match path {
+            _ if !self.always_on && !self.directory.has_been_used() => Claim::None,
+            "/healthz" => Claim::IfUnrouted,
+            _ if path.starts_with("/system/") || Manner::of(path).is_some() => Claim::Firm,
+            _ => Claim::None,
+        }
+    }
+
+    async fn answer(
+        &self,
+        request: Request<Incoming>,
+        visitor: Visitor<'_>,
+    ) -> Response<AnswerBody> {
+        let answer = match Address::of(request.uri()) {
+            Some((Manner::AtOnce, address)) => match self.directory.find(&address.called) {
+                Ok(function) => return call::at_once(&function, address, request, visitor).await,
+                Err(unknown) => unknown.into_response(),
+            },
+            Some((Manner::Queued, address)) => {
+                self.queue.answer(address, request, visitor).await.into_response()
+            }
+            // In a task of its own, so that a client that hangs up cannot leave a change half made.
+            None => match self.control.spawn(self.system.clone().oneshot(request)).await {
+                Ok(Ok(answer)) => answer,
+                Err(error) => Problem::internal(error).into_response(),
+            },
+        };
+        answer.map(AnswerBody::streamed)
+    }
+}

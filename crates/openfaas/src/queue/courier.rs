@@ -1,0 +1,194 @@
+//! One try of a call or of a callback, and what follows from it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use http::{HeaderMap, Response, StatusCode, header};
+use wakeline_core::{Sequel, Time, Tried, WorkloadId};
+use wakeline_gateway::Rejection;
+use wakeline_io::clock;
+
+use super::Queue;
+use super::records::{Fate, Record, Slip, Stage};
+use crate::call::{Address, CALL_ID, Manner, Message};
+use crate::callback::{self, Report, Way};
+
+/// Of an answer that is passed on to a callback.
+const LARGEST_ANSWER: usize = 8 << 20;
+/// After a try that does not count, and while the store fails.
+const PAUSE: Duration = Duration::from_secs(1);
+
+impl Queue {
+    /// Returns what is left to do.
+    pub(super) async fn carry(self: &Arc<Self>, id: &WorkloadId, slip: Slip) -> Option<Slip> {
+        let closing = &self.directory.background.closing;
+        let _turn = closing.run_until_cancelled(self.out.acquire()).await?;
+        let fate = match (self.records.load(slip.row).await, slip.stage) {
+            (Ok(None), _) => return None,
+            (Ok(Some(Some(record))), Stage::Call) => self.call(id, record).await,
+            (Ok(Some(Some(record))), Stage::Callback) => self.call_back(id, record).await,
+            (Ok(Some(None)), _) => {
+                tracing::error!(
+                    "{id} has an async call whose record is damaged; it is left on disk"
+                );
+                return None;
+            }
+            (Err(_), _) => return Some(Slip { due: clock::wall() + PAUSE, ..slip }),
+        };
+        // The outcome is kept until it can be written, so that a full disk repeats no call.
+        let mut has_complained = false;
+        loop {
+            match self.records.settle(slip, fate.clone()).await {
+                Ok(rest) => return rest,
+                Err(_) if std::mem::replace(&mut has_complained, true) => {}
+                Err(error) => tracing::error!("{id}: {error}"),
+            }
+            closing.run_until_cancelled(tokio::time::sleep(PAUSE)).await?;
+        }
+    }
+
+    async fn call(&self, id: &WorkloadId, record: Record) -> Fate {
+        let Record { message, called, callback, failures } = record;
+        let (function, began) = (self.directory.get(id), Instant::now());
+        let kept = if callback.is_some() { LARGEST_ANSWER } else { 0 };
+        let outcome = match &function {
+            Some(function) => function.deliver(message.clone(), kept).await,
+            // It may be back in a moment, as after `faas-cli deploy --replace`.
+            None => Err(Rejection::NoRoute),
+        };
+        if matches!(outcome, Err(Rejection::Paused | Rejection::QueueFull)) {
+            return Fate::Again { failures, due: clock::wall() + PAUSE };
+        }
+        let settings = function.and_then(|it| it.workload().function.clone()).unwrap_or_default();
+        let failures =
+            match settings.retry.after(outcome.as_ref().map_or(Tried::Unanswered, tried), failures)
+            {
+                Sequel::RetryIn(wait) => {
+                    return Fate::Again { failures: failures + 1, due: clock::wall() + wait };
+                }
+                Sequel::Done => failures,
+                Sequel::GiveUp => {
+                    let cause = outcome
+                        .as_ref()
+                        .map_or_else(|it| it.code().to_owned(), |it| it.status().to_string());
+                    tracing::warn!(
+                        "{id} gives up on {} at try {}: {cause}",
+                        name(&message),
+                        failures + 1
+                    );
+                    failures + 1
+                }
+            };
+        let Some(target) = callback else { return Fate::Over };
+        let attempts = settings.retry.attempts.get();
+        let report = Report {
+            call: &message.headers,
+            called: &called,
+            took: began.elapsed(),
+            failures,
+            attempts,
+        };
+        Fate::CallBack(report.with(outcome.unwrap_or_else(unanswered), target))
+    }
+
+    async fn call_back(self: &Arc<Self>, id: &WorkloadId, record: Record) -> Fate {
+        let Record { message, failures, .. } = record;
+        // The rest of the URL may be a secret.
+        let (call, host) =
+            (name(&message), message.target.host().unwrap_or("this gateway").to_owned());
+        let outcome = match self.guard.way_to(&message.target).await {
+            Ok(Way::Here) => self.call_here(message).await,
+            Ok(Way::To(addresses)) => callback::send(message, addresses).await.map(|it| tried(&it)),
+            Ok(Way::Refused) => {
+                tracing::warn!(
+                    "{id} does not call {host} back for {call}, since that is not public; list it in --callback-hosts"
+                );
+                return Fate::Over;
+            }
+            Err(cause) => Err(cause),
+        };
+        if let Sequel::RetryIn(wait) =
+            callback::retry().after(*outcome.as_ref().unwrap_or(&Tried::Unanswered), failures)
+        {
+            return Fate::Again { failures: failures + 1, due: clock::wall() + wait };
+        }
+        match outcome {
+            Ok(Tried::Answered { status: 300..400, .. }) => tracing::warn!(
+                "{id}: {host} redirects the callback for {call}, which is not followed"
+            ),
+            Ok(Tried::Answered { status: status @ 400.., .. }) => {
+                tracing::warn!("{id}: {host} refuses the callback for {call} with {status}")
+            }
+            Ok(_) => {}
+            Err(cause) => tracing::warn!("{id} gives up calling {host} back for {call}: {cause}"),
+        }
+        Fate::Over
+    }
+
+    async fn call_here(self: &Arc<Self>, message: Message) -> Result<Tried, String> {
+        let answered =
+            |status: StatusCode| Tried::Answered { status: status.as_u16(), retry_after: None };
+        match Address::of(&message.target).ok_or("the URL names no function")? {
+            (Manner::Queued, address) => Ok(answered(
+                self.take_over(address, message)
+                    .await
+                    .map_or_else(|it| it.status, |()| StatusCode::ACCEPTED),
+            )),
+            (Manner::AtOnce, Address { called, target }) => {
+                let function = self.directory.find(&called).map_err(|it| it.text)?;
+                let answer = function.deliver(Message { target, ..message }, 0).await;
+                answer.map(|it| tried(&it)).map_err(|it| it.code().to_owned())
+            }
+        }
+    }
+}
+
+/// For the log. A caller may have chosen the id.
+fn name(message: &Message) -> String {
+    let id = message.headers.get(CALL_ID).and_then(|id| id.to_str().ok()).unwrap_or("?");
+    format!("the async call {id:.64}")
+}
+
+fn unanswered(rejection: Rejection) -> Response<Bytes> {
+    let mut answer = Response::<Bytes>::default();
+    *answer.status_mut() = if rejection == Rejection::NoRoute {
+        StatusCode::NOT_FOUND
+    } else {
+        StatusCode::SERVICE_UNAVAILABLE
+    };
+    answer
+        .headers_mut()
+        .insert(wakeline_gateway::ERROR_HEADER, http::HeaderValue::from_static(rejection.code()));
+    answer
+}
+
+fn tried<B>(answer: &Response<B>) -> Tried {
+    Tried::Answered {
+        status: answer.status().as_u16(),
+        retry_after: retry_after(answer.headers(), clock::wall()),
+    }
+}
+
+/// In seconds, or as a date.
+fn retry_after(headers: &HeaderMap, wall: Time) -> Option<Duration> {
+    let text = headers.get(header::RETRY_AFTER)?.to_str().ok()?.trim();
+    let date = || jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok();
+    text.parse().ok().map(Duration::from_secs).or_else(|| Some(Time::from(date()?).since(wall)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_read_in_both_of_its_forms() {
+        let read = |text: &str| {
+            let headers = HeaderMap::from_iter([(header::RETRY_AFTER, text.parse().unwrap())]);
+            retry_after(&headers, Time::from_micros(60_000_000)).map(|wait| wait.as_secs())
+        };
+        let texts =
+            ["7", "Thu, 01 Jan 1970 00:03:00 GMT", "Thu, 01 Jan 1970 00:00:00 GMT", "-1", "soon"];
+        assert_eq!(texts.map(read), [Some(7), Some(120), Some(0), None, None]);
+    }
+}

@@ -1,0 +1,221 @@
+//! Async calls: taken in once they are on disk, and delivered at least once.
+
+mod budget;
+mod courier;
+mod line;
+mod records;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use axum::response::{IntoResponse, Response};
+use bytes::BytesMut;
+use http::{Method, Request, StatusCode, header};
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use wakeline_controller::Controller;
+use wakeline_core::WorkloadId;
+use wakeline_gateway::Visitor;
+use wakeline_io::{StoreError, clock};
+use wakeline_sqlite::Database;
+
+use self::budget::{Budget, Charge};
+use self::line::{Inbox, Post};
+use self::records::{Record, Records};
+use crate::Settings;
+use crate::call::{Address, Message, Stamp};
+use crate::callback::Guard;
+use crate::directory::Directory;
+use crate::problem::{Answer, Problem};
+
+const LARGEST_PAYLOAD: usize = 1 << 20;
+/// Calls and callbacks that are out at once, of all functions. Each has its message in memory.
+const MOST_OUT: usize = 512;
+
+pub(crate) struct Queue {
+    controller: Arc<Controller>,
+    directory: Arc<Directory>,
+    records: Records,
+    guard: Guard,
+    /// For each function that has calls, the task that sends them out.
+    lines: Mutex<HashMap<WorkloadId, (Arc<Budget>, Inbox)>>,
+    most_calls: u64,
+    bytes_in_all: Arc<AtomicU64>,
+    out: Semaphore,
+}
+
+/// A call's place in its function's line, before it is on disk.
+struct Place {
+    id: WorkloadId,
+    charge: Charge,
+    inbox: Inbox,
+}
+
+impl Queue {
+    pub(crate) fn resume(
+        controller: &Arc<Controller>,
+        directory: &Arc<Directory>,
+        database: Arc<Database>,
+        settings: &Settings,
+    ) -> Result<Arc<Self>, StoreError> {
+        let queue = Arc::new(Self {
+            controller: Arc::clone(controller),
+            directory: Arc::clone(directory),
+            records: Records(database),
+            guard: Guard { listed: settings.callback_hosts.clone(), listen: settings.listen },
+            lines: Mutex::default(),
+            most_calls: settings.backlog,
+            bytes_in_all: Arc::default(),
+            out: Semaphore::new(MOST_OUT),
+        });
+        let slips = queue.records.slips()?;
+        if !slips.is_empty() {
+            tracing::info!("{} async calls are left from the last run", slips.len());
+        }
+        for (id, slip) in slips {
+            let (Place { charge, inbox, .. }, _) = queue.place(id);
+            let _ = inbox.send(Post::Add(slip, charge));
+        }
+        Ok(queue)
+    }
+
+    pub(crate) async fn answer(
+        self: &Arc<Self>,
+        address: Address,
+        request: Request<Incoming>,
+        visitor: Visitor<'_>,
+    ) -> Answer<Response> {
+        match *request.method() {
+            Method::POST => self.take_in(address, request, visitor).await,
+            Method::DELETE => self.cancel(address.called).await.map(IntoResponse::into_response),
+            _ => {
+                let problem =
+                    Problem::new(StatusCode::METHOD_NOT_ALLOWED, "An async call is a POST.");
+                Ok(([(header::ALLOW, "POST, DELETE")], problem).into_response())
+            }
+        }
+    }
+
+    async fn take_in(
+        self: &Arc<Self>,
+        address: Address,
+        request: Request<Incoming>,
+        visitor: Visitor<'_>,
+    ) -> Answer<Response> {
+        let (mut head, body) = request.into_parts();
+        let callback = self.guard.asked_for(&head.headers)?;
+        let mut place = self.reserve(&address.called, body.size_hint().lower())?;
+        let whole = tokio::time::timeout(Visitor::PATIENCE, read(body, &mut place.charge));
+        let body = whole.await.unwrap_or_else(|_| Err(broken_body()))?.freeze();
+        visitor.introduce(&mut head);
+        let message = Message { target: address.target, headers: head.headers, body };
+        let mut accepted = StatusCode::ACCEPTED.into_response();
+        self.commit(place, Record { message, called: address.called, callback, failures: 0 })
+            .await?
+            .mark(accepted.headers_mut());
+        Ok(accepted)
+    }
+
+    /// For the callback of another call.
+    async fn take_over(self: &Arc<Self>, address: Address, message: Message) -> Answer<()> {
+        let place = self.reserve(&address.called, message.body.len() as u64)?;
+        let message = Message { target: address.target, ..message };
+        self.commit(place, Record { message, called: address.called, callback: None, failures: 0 })
+            .await
+            .map(drop)
+    }
+
+    fn reserve(self: &Arc<Self>, called: &str, payload: u64) -> Answer<Place> {
+        let id = self.directory.find(called)?.workload().id.clone();
+        if payload > LARGEST_PAYLOAD as u64 {
+            return Err(too_large());
+        }
+        let (place, was_full) = self.place(id);
+        if was_full { Err(full()) } else { Ok(place) }
+    }
+
+    /// With whether the line was full without it.
+    fn place(self: &Arc<Self>, id: WorkloadId) -> (Place, bool) {
+        let mut lines = self.lines.lock();
+        let (budget, inbox) = lines.entry(id.clone()).or_insert_with(|| {
+            (Budget::new(self.most_calls, &self.bytes_in_all), line::start(self, id.clone()))
+        });
+        let was_full = budget.is_full();
+        (Place { id, charge: budget.charge(), inbox: inbox.clone() }, was_full)
+    }
+
+    /// Says whether the line has been given up, which it is only when no call has a place in it.
+    fn give_up_line(&self, id: &WorkloadId) -> bool {
+        let mut lines = self.lines.lock();
+        lines.get(id).is_some_and(|(budget, _)| budget.is_unused()) && lines.remove(id).is_some()
+    }
+
+    async fn commit(self: &Arc<Self>, place: Place, mut record: Record) -> Answer<Stamp> {
+        let (Place { id, mut charge, inbox }, stamp) =
+            (place, Stamp::on(&mut record.message.headers));
+        if !charge.resize(records::size(&record.message)) {
+            return Err(full());
+        }
+        let (queue, call_id) =
+            (Arc::clone(self), String::from_utf8_lossy(stamp.id.as_bytes()).into_owned());
+        // In a task of its own, so that a client that hangs up cannot leave a row that nobody knows of.
+        let stored = self.directory.background.spawn(async move {
+            let slip = queue.records.add(id, call_id, record, clock::wall()).await?;
+            // If the line has closed for a shutdown, the next run finds the row.
+            let _ = inbox.send(Post::Add(slip, charge));
+            Ok(())
+        });
+        stored.await.map_err(Problem::internal)?.map_err(unstored).map(|()| stamp)
+    }
+
+    async fn cancel(&self, call_id: String) -> Answer<StatusCode> {
+        let rows = self.records.cancel(call_id).await.map_err(unstored)?;
+        for (id, row) in &rows {
+            self.lines.lock().get(id).map(|(_, inbox)| inbox.send(Post::Cancel(*row)));
+        }
+        match rows.is_empty() {
+            true => {
+                Err(Problem::missing("No call with that id is queued or running.").coded("no-call"))
+            }
+            false => Ok(StatusCode::ACCEPTED),
+        }
+    }
+}
+
+/// The bytes are charged for as they come, so that uploads that never end are bounded too.
+async fn read(mut body: Incoming, charge: &mut Charge) -> Answer<BytesMut> {
+    let mut whole = BytesMut::new();
+    while let Some(frame) = body.frame().await {
+        whole.extend_from_slice(&frame.map_err(|_| broken_body())?.into_data().unwrap_or_default());
+        if whole.len() > LARGEST_PAYLOAD {
+            return Err(too_large());
+        }
+        if !charge.resize(whole.len() as u64) {
+            return Err(full());
+        }
+    }
+    Ok(whole)
+}
+
+fn broken_body() -> Problem {
+    Problem::bad("The body broke off.").coded("bad-request")
+}
+
+fn too_large() -> Problem {
+    Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "An async call's body is at most 1 MiB.")
+        .coded("too-large")
+}
+
+fn full() -> Problem {
+    Problem::new(StatusCode::TOO_MANY_REQUESTS, "Too many async calls are waiting.")
+        .coded("queue-full")
+}
+
+/// The cause names a path, which is not for strangers.
+fn unstored(error: StoreError) -> Problem {
+    tracing::error!("{error}");
+    Problem::internal("The queue cannot be written to.").coded("store-failed")
+}

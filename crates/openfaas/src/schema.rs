@@ -1,0 +1,24 @@
+//! The tables of the API's own file.
+
+pub(crate) const MIGRATIONS: &[&str] = &["
+    CREATE TABLE calls (
+        row INTEGER PRIMARY KEY AUTOINCREMENT,
+        namespace TEXT NOT NULL,
+        name TEXT NOT NULL,
+        call_id TEXT NOT NULL,
+        stage TEXT NOT NULL,
+        due INTEGER NOT NULL,
+        failures INTEGER NOT NULL,
+        size INTEGER NOT NULL,
+        called TEXT NOT NULL,
+        callback TEXT,
+        target TEXT NOT NULL,
+        headers BLOB NOT NULL,
+        body BLOB NOT NULL
+    ) STRICT;
+    CREATE INDEX calls_by_id ON calls (call_id);
+    CREATE TABLE namespaces (
+        name TEXT PRIMARY KEY,
+        description TEXT NOT NULL
+    ) STRICT;
+"];

@@ -1,0 +1,195 @@
+//! Deploying, listing and removing functions.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use http::StatusCode;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use wakeline_controller::{Admission, Change, Intent};
+use wakeline_core::{Command, Definition, Origin, Severity, Standing, WorkloadId};
+use wakeline_manifest::{Deployment, Finding, Surroundings};
+
+use super::{Scope, Sent, Shared, System, is_true};
+use crate::directory::Callable;
+use crate::problem::{Answer, Problem};
+
+/// What the use of CPU is averaged over.
+const USAGE_WINDOW: Duration = Duration::from_millis(200);
+const USAGE_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub(super) async fn list(
+    State(system): Shared,
+    Query(scope): Query<Scope>,
+) -> Answer<Json<Vec<Value>>> {
+    let namespace = scope.name()?;
+    let functions = system.directory.all().into_iter().filter(|(id, _)| id.namespace == namespace);
+    Ok(Json(functions.map(|(_, function)| status(&function)).collect()))
+}
+
+#[derive(Deserialize)]
+pub(super) struct Detail {
+    usage: Option<String>,
+}
+
+pub(super) async fn describe(
+    State(system): Shared,
+    Path(name): Path<String>,
+    Query(scope): Query<Scope>,
+    Query(detail): Query<Detail>,
+) -> Answer<Json<Value>> {
+    let function = system.directory.find_in(Some(scope.name()?), &name)?;
+    let mut status = status(&function);
+    if is_true(detail.usage.as_deref())
+        && let Ok(Some(usage)) =
+            tokio::time::timeout(USAGE_TIMEOUT, usage(&system, &function.workload().id)).await
+    {
+        status["usage"] = usage;
+    }
+    Ok(Json(status))
+}
+
+fn status(function: &Callable) -> Value {
+    let view = function.worker.view();
+    let (id, mut deployment) = (&view.definition.workload.id, deployment(&view.definition));
+    deployment.labels.insert("faas_function".into(), id.name.to_string());
+    let mut status = json!(deployment);
+    status.as_object_mut().map(|fields| fields.remove("service"));
+    for (key, value) in [
+        ("name", json!(id.name)),
+        ("namespace", json!(id.namespace)),
+        ("replicas", json!(view.status.desired)),
+        ("availableReplicas", json!(view.status.count(Standing::Ready))),
+        ("invocationCount", json!(function.tally.lock().invocations())),
+        ("createdAt", json!(view.created.timestamp())),
+    ] {
+        status[key] = value;
+    }
+    status
+}
+
+/// As it was submitted or, for a function of a native file, as much as faas-cli shows of one.
+fn deployment(Definition { workload, text, .. }: &Definition) -> Deployment {
+    text.as_deref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_else(|| {
+        let labels = [("min", workload.scale.floor()), ("max", workload.scale.max)];
+        Deployment {
+            image: workload.run.image.as_deref().unwrap_or_default().to_owned(),
+            secrets: workload.run.secrets.iter().map(ToString::to_string).collect(),
+            labels: BTreeMap::from(
+                labels.map(|(key, count)| (format!("com.openfaas.scale.{key}"), count.to_string())),
+            ),
+            ..Deployment::default()
+        }
+    })
+}
+
+async fn usage(system: &System, id: &WorkloadId) -> Option<Value> {
+    let engine = system.controller.engine();
+    let (before, began) =
+        (engine.measure(id).await.ok().filter(|it| !it.is_empty())?, Instant::now());
+    tokio::time::sleep(USAGE_WINDOW).await;
+    let after = engine.measure(id).await.ok()?;
+    let cpu: Duration =
+        after.iter().filter_map(|(id, now)| now.cpu.checked_sub(before.get(id)?.cpu)).sum();
+    Some(json!({
+        "cpu": cpu.div_duration_f64(began.elapsed()) * 1000.0,
+        "totalMemoryBytes": after.values().map(|it| it.memory_bytes).sum::<u64>(),
+    }))
+}
+
+pub(super) async fn create(
+    State(system): Shared,
+    Query(scope): Query<Scope>,
+    Sent(mut deployment): Sent<Deployment>,
+) -> Answer<(StatusCode, String)> {
+    let _changing = system.changing.lock().await;
+    let id = identify(&mut deployment, scope)?;
+    if system.controller.worker(&id).is_some_and(|it| !it.view().deleted) {
+        return Err(Problem::conflict(format!("{id} exists already.")));
+    }
+    deploy(&system, &id, &deployment).await
+}
+
+pub(super) async fn update(
+    State(system): Shared,
+    Query(scope): Query<Scope>,
+    Sent(mut deployment): Sent<Deployment>,
+) -> Answer<(StatusCode, String)> {
+    let _changing = system.changing.lock().await;
+    let id = identify(&mut deployment, scope)?;
+    system.directory.find_in(Some(id.namespace.clone()), id.name.as_str())?;
+    deploy(&system, &id, &deployment).await
+}
+
+fn identify(deployment: &mut Deployment, scope: Scope) -> Answer<WorkloadId> {
+    let namespace = Scope { namespace: Some(deployment.namespace.clone()) }.or(scope).name()?;
+    deployment.namespace = namespace.to_string();
+    let name = deployment
+        .service
+        .parse()
+        .map_err(|problem| Problem::bad(format!("The name of a function: {problem}.")))?;
+    Ok(WorkloadId { namespace, name })
+}
+
+/// The answer's body is the warnings. faas-cli shows it only on a failure, so they are logged too.
+async fn deploy(
+    system: &System,
+    id: &WorkloadId,
+    deployment: &Deployment,
+) -> Answer<(StatusCode, String)> {
+    let admission = Admission::read(
+        &system.controller,
+        &[deployment.to_source()],
+        &Surroundings::default(),
+        &system.settings.allow,
+    );
+    let outcome =
+        admission.admit(|_| Origin::Api, Intent { try_now: true, ..Intent::default() }).await?;
+    let mut lines: Vec<_> = outcome
+        .findings
+        .iter()
+        .filter(|it| it.severity > Severity::Note)
+        .map(Finding::unplaced)
+        .collect();
+    let Some(accepted) = outcome.accepted else { return Err(Problem::bad(lines.join("\n"))) };
+    lines.extend(
+        deployment
+            .registry_auth
+            .map(|_| "`registryAuth` is not used; log the engine in to the registry".to_owned()),
+    );
+    lines.iter().for_each(|line| tracing::warn!("{id}: {line}"));
+
+    // As in OpenFaaS, to deploy again is to start anew: the image's tag or a secret may have changed.
+    let is_same_run =
+        accepted.iter().all(|it| matches!(it.change, Change::Unchanged | Change::Reconfigured));
+    if let Some(worker) = system.controller.worker(id).filter(|_| is_same_run) {
+        worker.command(Command::Restart).await?;
+    }
+    tracing::info!("{id} is deployed");
+    Ok((StatusCode::ACCEPTED, lines.into_iter().map(|line| line + "\n").collect()))
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Removal {
+    function_name: String,
+    #[serde(flatten)]
+    scope: Scope,
+}
+
+pub(super) async fn delete(
+    State(system): Shared,
+    Query(scope): Query<Scope>,
+    Sent(removal): Sent<Removal>,
+) -> Answer<StatusCode> {
+    let _changing = system.changing.lock().await;
+    if removal.function_name.is_empty() {
+        return Err(Problem::bad("`functionName` is empty."));
+    }
+    let function =
+        system.directory.find_in(Some(removal.scope.or(scope).name()?), &removal.function_name)?;
+    system.controller.delete(&function.workload().id, &Origin::Api).await?;
+    Ok(StatusCode::ACCEPTED)
+}

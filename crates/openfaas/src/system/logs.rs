@@ -1,0 +1,97 @@
+//! A function's output, one JSON object on each line.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::future::ready;
+
+use axum::body::Body;
+use axum::extract::{Query, State};
+use axum::response::IntoResponse;
+use futures_util::{Stream, StreamExt, stream};
+use http::{StatusCode, header};
+use serde::Deserialize;
+use serde_json::json;
+use wakeline_controller::Logs;
+use wakeline_core::Time;
+use wakeline_io::LogLine;
+
+use super::{Scope, Shared, is_true};
+use crate::problem::{Answer, Problem};
+
+#[derive(Deserialize)]
+pub(super) struct Options {
+    #[serde(default)]
+    name: String,
+    instance: Option<String>,
+    since: Option<String>,
+    tail: Option<String>,
+    follow: Option<String>,
+}
+
+pub(super) async fn stream(
+    State(system): Shared,
+    Query(scope): Query<Scope>,
+    Query(options): Query<Options>,
+) -> Answer<impl IntoResponse> {
+    let Options { name, instance, since, tail, follow } = options;
+    let since =
+        parsed::<jiff::Timestamp>(since, "`since` is not an RFC 3339 time.")?.map(Time::from);
+    let tail = parsed::<i64>(tail, "`tail` is not a whole number.")?
+        .and_then(|it| usize::try_from(it).ok())
+        .filter(|it| *it > 0);
+    let (workload, follow) = (
+        system.directory.find_in(Some(scope.name()?), &name)?.workload(),
+        is_true(follow.as_deref()),
+    );
+    let instance = instance.filter(|it| !it.is_empty());
+    let read = |follow| {
+        let instance = instance.clone();
+        lines(system.controller.logs(&workload, follow)).filter(move |line| {
+            ready(
+                Some(line.at) >= since
+                    && instance.as_ref().is_none_or(|it| *it == line.instance.to_string()),
+            )
+        })
+    };
+
+    // An engine does not mark where the kept lines end and new ones begin, so a first reading finds that.
+    let (from, skipped) = match tail {
+        Some(count) => start_of_last(count, read(false)).await,
+        None => (None, 0),
+    };
+    let id = workload.id.clone();
+    let json = move |LogLine { at, instance, text }| {
+        let line = json!({"name": id.name, "namespace": id.namespace, "instance": instance.to_string(), "timestamp": at.timestamp(), "text": text});
+        Ok::<_, Infallible>(format!("{line}\n"))
+    };
+    let shown = read(follow)
+        .filter(move |line| ready(Some(line.at) >= from))
+        .skip(skipped)
+        .take(tail.filter(|_| !follow).unwrap_or(usize::MAX))
+        .take_until(system.directory.background.closing.clone().cancelled_owned());
+    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(shown.map(json))))
+}
+
+fn parsed<T: std::str::FromStr>(text: Option<String>, problem: &str) -> Answer<Option<T>> {
+    let parsed = text.filter(|it| !it.is_empty()).map(|it| it.parse()).transpose();
+    parsed.map_err(|_| Problem::new(StatusCode::UNPROCESSABLE_ENTITY, problem))
+}
+
+fn lines(logs: Logs) -> impl Stream<Item = LogLine> {
+    stream::unfold(logs, async |mut logs| Some((logs.next().await?, logs)))
+}
+
+/// The time of the first of the last `count` lines, and how many lines of that time come before it.
+async fn start_of_last(count: usize, lines: impl Stream<Item = LogLine>) -> (Option<Time>, usize) {
+    let keep = async |mut last: VecDeque<(Time, usize)>, line: LogLine| {
+        let place = last.back().filter(|(at, _)| *at == line.at).map_or(0, |(_, place)| place + 1);
+        last.push_back((line.at, place));
+        last.drain(..last.len().saturating_sub(count));
+        last
+    };
+    lines
+        .fold(VecDeque::new(), keep)
+        .await
+        .front()
+        .map_or((None, 0), |(at, place)| (Some(*at), *place))
+}

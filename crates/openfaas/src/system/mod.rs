@@ -1,0 +1,194 @@
+//! `/system/`: its routes, and who may call them.
+//!
+//! Whatever succeeds answers 200 or 202, since faas-cli takes any other status for a failure.
+
+mod functions;
+mod logs;
+mod namespaces;
+mod scaling;
+mod secrets;
+
+use std::sync::Arc;
+
+use axum::extract::{DefaultBodyLimit, FromRequest, Request, State};
+use axum::middleware::{self, Next};
+use axum::response::Response;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
+use http::{StatusCode, header};
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use subtle::ConstantTimeEq;
+use wakeline_controller::Controller;
+use wakeline_core::Name;
+use wakeline_sqlite::Database;
+
+use crate::Settings;
+use crate::directory::Directory;
+use crate::problem::{Answer, Problem};
+
+/// faas-cli sends a secret twice, once as Base64.
+const LARGEST_BODY: usize = 8 << 20;
+
+pub struct Login {
+    pub user: String,
+    pub password: SecretString,
+}
+
+struct System {
+    controller: Arc<Controller>,
+    directory: Arc<Directory>,
+    database: Arc<Database>,
+    settings: Settings,
+    /// Held for the whole of a change, so that "if it exists" is still true when the change is made.
+    changing: tokio::sync::Mutex<()>,
+}
+
+type Shared = State<Arc<System>>;
+
+pub(crate) fn router(
+    controller: &Arc<Controller>,
+    directory: &Arc<Directory>,
+    database: Arc<Database>,
+    settings: Settings,
+) -> Router {
+    let (controller, directory) = (Arc::clone(controller), Arc::clone(directory));
+    let system = Arc::new(System {
+        controller,
+        directory,
+        database,
+        settings,
+        changing: Default::default(),
+    });
+    Router::new()
+        .route(
+            "/system/functions",
+            get(functions::list)
+                .post(functions::create)
+                .put(functions::update)
+                .delete(functions::delete),
+        )
+        .route("/system/function/{name}", get(functions::describe))
+        .route("/system/scale-function/{name}", post(scaling::scale))
+        .route("/system/alert", post(scaling::alert))
+        .route("/system/info", get(info))
+        .route("/system/logs", get(logs::stream))
+        .route(
+            "/system/secrets",
+            get(secrets::list).post(secrets::create).put(secrets::update).delete(secrets::delete),
+        )
+        .route("/system/namespaces", get(namespaces::list))
+        .route("/system/namespace", post(namespaces::create))
+        .route("/system/namespace/", post(namespaces::create))
+        .route(
+            "/system/namespace/{name}",
+            get(namespaces::describe).put(namespaces::update).delete(namespaces::delete),
+        )
+        .fallback(async || Problem::missing("Wakeline does not have this part of OpenFaaS's API."))
+        .layer(DefaultBodyLimit::max(LARGEST_BODY))
+        .layer(middleware::from_fn_with_state(Arc::clone(&system), guard))
+        .route("/healthz", get(async || "OK"))
+        .with_state(system)
+}
+
+async fn guard(State(system): Shared, request: Request, next: Next) -> Answer<Response> {
+    let given = request.headers().get(header::AUTHORIZATION).and_then(|it| it.to_str().ok());
+    if !given.is_some_and(|given| system.settings.logins.iter().any(|login| login.admits(given))) {
+        return Err(Problem::new(
+            StatusCode::UNAUTHORIZED,
+            "The user or the password is missing or wrong.",
+        ));
+    }
+    // A browser that has been given the password once adds it by itself, for any page, a function's too.
+    if !request.method().is_safe() && request.headers().contains_key(header::ORIGIN) {
+        return Err(Problem::new(StatusCode::FORBIDDEN, "A web page may not make changes."));
+    }
+    Ok(next.run(request).await)
+}
+
+impl Login {
+    fn admits(&self, authorization: &str) -> bool {
+        let password = self.password.expose_secret();
+        match authorization.split_once(' ') {
+            Some((scheme, pair)) if scheme.eq_ignore_ascii_case("basic") => {
+                STANDARD.decode(pair.trim()).is_ok_and(|pair| {
+                    pair.ct_eq(format!("{}:{password}", self.user).as_bytes()).into()
+                })
+            }
+            Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => {
+                token.as_bytes().ct_eq(password.as_bytes()).into()
+            }
+            _ => false,
+        }
+    }
+}
+
+async fn info(State(system): Shared) -> Json<Value> {
+    let version = json!({"release": env!("CARGO_PKG_VERSION"), "sha": option_env!("WAKELINE_COMMIT").unwrap_or("unknown")});
+    Json(json!({
+        "provider": {"provider": "wakeline", "orchestration": system.settings.orchestration, "version": version},
+        "version": version,
+        "arch": std::env::consts::ARCH,
+    }))
+}
+
+/// JSON, whatever `Content-Type` says: faas-cli does not always set it.
+struct Sent<T>(T);
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Sent<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, state: &S) -> Answer<Self> {
+        let body = tokio::time::timeout(
+            wakeline_gateway::Visitor::PATIENCE,
+            Bytes::from_request(request, state),
+        )
+        .await;
+        let body = body.map_err(|_| Problem::bad("The body broke off."))?;
+        let body = body.map_err(|refusal| Problem::new(refusal.status(), refusal.body_text()))?;
+        serde_json::from_slice(&body).map(Self).map_err(|error| match error.to_string() {
+            text if text.starts_with("missing field") || !error.is_data() => {
+                Problem::bad(format!("The body cannot be read: {text}."))
+            }
+            // The parser's own message would quote the value, which may be a secret.
+            _ => Problem::bad(format!(
+                "The body has a value of the wrong type at line {} column {}.",
+                error.line(),
+                error.column()
+            )),
+        })
+    }
+}
+
+/// In a query or in a body.
+#[derive(Default, Deserialize)]
+struct Scope {
+    namespace: Option<String>,
+}
+
+impl Scope {
+    /// Old clients name the namespace in the query, and new ones in the body.
+    fn or(self, other: Self) -> Self {
+        Self { namespace: self.namespace.filter(|it| !it.is_empty()).or(other.namespace) }
+    }
+
+    fn name(&self) -> Answer<Name> {
+        self.namespace
+            .as_deref()
+            .filter(|it| !it.is_empty())
+            .map_or(Ok(Name::function_namespace()), namespace_name)
+    }
+}
+
+fn namespace_name(text: &str) -> Answer<Name> {
+    text.parse().map_err(|problem| Problem::bad(format!("The name of a namespace: {problem}.")))
+}
+
+fn is_true(text: Option<&str>) -> bool {
+    text.and_then(wakeline_core::parse_boolean) == Some(true)
+}
