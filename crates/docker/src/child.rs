@@ -29,7 +29,9 @@ struct Created {
 impl DockerEngine {
     /// Ends with the instance, which `startTimeout` sees to. If the table cannot be had, it does not wait.
     pub(crate) async fn await_child(&self, workload: &WorkloadId, id: InstanceId) {
-        let running = || self.container_if(workload, id, Status::Running);
+        let is_wanted =
+            || self.world.lock().life(workload, id).is_some_and(|life| !life.stop.is_cancelled());
+        let running = || self.container_if(workload, id, Status::Running).filter(|_| is_wanted());
         if let Some(container) = running()
             && let Some((process, port)) = self.watchdog_of(&container).await
         {
@@ -45,7 +47,8 @@ impl DockerEngine {
                     Some(true) => break,
                     Some(false) => tokio::time::sleep(pause).await,
                     None => {
-                        if running().is_some() {
+                        // It may just have ended.
+                        if self.refresh(&container).await.is_ok() && running().is_some() {
                             tracing::warn!(
                                 "{workload}: cannot see whether the watchdog's child listens, so early calls may \
                                  get 500; give it `ready_path` and the readiness path /_/ready"
