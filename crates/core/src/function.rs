@@ -9,6 +9,9 @@ use crate::{Cadence, Signal, Workload};
 
 /// However long an answer asks to be left alone.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_hours(1);
+/// How long a call waits for a function that cannot take it, and how often it asks.
+const LONGEST_UNDELIVERED: Duration = Duration::from_hours(24);
+const UNDELIVERED_PAUSE: Duration = Duration::from_secs(1);
 /// Queued calls for one instance, where the workload names no number.
 const USUAL_CALLS_PER_INSTANCE: u32 = 10;
 
@@ -32,14 +35,21 @@ pub struct Retry {
 /// How one try of a call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tried {
-    Answered { status: u16, retry_after: Option<Duration> },
+    Answered {
+        status: u16,
+        retry_after: Option<Duration>,
+    },
     Unanswered,
+    /// No instance got it, so it has used up no try.
+    Undelivered {
+        age: Duration,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sequel {
     Done,
-    RetryIn(Duration),
+    Again { wait: Duration, failures: u32 },
     GiveUp,
 }
 
@@ -58,6 +68,10 @@ impl Retry {
     /// `failures` is how many tries came before this one.
     pub fn after(&self, tried: Tried, failures: u32) -> Sequel {
         let asked = match tried {
+            Tried::Undelivered { age } if age >= LONGEST_UNDELIVERED => return Sequel::GiveUp,
+            Tried::Undelivered { .. } => {
+                return Sequel::Again { wait: UNDELIVERED_PAUSE, failures };
+            }
             Tried::Answered { status, .. } if !self.codes.contains(&status) => return Sequel::Done,
             Tried::Answered { status: 429 | 503, retry_after } => retry_after,
             Tried::Answered { .. } | Tried::Unanswered => None,
@@ -67,7 +81,7 @@ impl Retry {
         }
         let doubled = self.min_wait.saturating_mul(2_u32.saturating_pow(failures));
         let wait = asked.map_or(doubled.min(self.max_wait), |it| it.min(LONGEST_RETRY_AFTER));
-        Sequel::RetryIn(wait.max(self.min_wait))
+        Sequel::Again { wait: wait.max(self.min_wait), failures: failures + 1 }
     }
 }
 

@@ -165,6 +165,11 @@ impl Lane {
         }
     }
 
+    /// Requests at instances that are out of the routes.
+    pub fn in_flight_at_leavers(&self) -> u32 {
+        self.state.lock().backends.iter().filter(|it| !it.serving).map(|it| it.load.in_flight).sum()
+    }
+
     pub(crate) fn has_limit(&self) -> bool {
         self.state.lock().max_in_flight < u32::MAX
     }

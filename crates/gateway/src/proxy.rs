@@ -21,6 +21,8 @@ use crate::{Claim, Desk, Lane, ROUTE_HEADER, Rejection, Visitor, headers};
 /// A dying process closes its sockets one by one. A replay that came sooner could still be accepted
 /// by its listener, and break a second time.
 const REPLAY_PAUSE: Duration = Duration::from_millis(50);
+/// Between tries at an instance that says that it is full.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// How long one direction of an upgraded connection may outlast the other.
 const HALF_CLOSED_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -145,6 +147,8 @@ pub(crate) async fn dispatch(
         Arrival::Quiet(permit) => (None, Admission::Now(permit.ok_or(Rejection::InstanceBroke)?)),
     };
     let mut may_replay = request.body().is_end_stream() && request.method().is_idempotent();
+    // With no limit here, the answer is the function's own business.
+    let (turned_away, mut pause) = (turned_away.filter(|_| lane.has_limit()), REPLAY_PAUSE);
     let unread = socket.filter(|_| matches!(request.body(), RequestBody::Streamed { .. }));
 
     loop {
@@ -165,7 +169,8 @@ pub(crate) async fn dispatch(
                 if turned_away.is_some_and(|is| is(response.status(), response.headers())) =>
             {
                 // Its place there is kept meanwhile, since the instance is as full as if it had it.
-                Box::pin(tokio::time::sleep(REPLAY_PAUSE)).await;
+                Box::pin(tokio::time::sleep(pause)).await;
+                pause = LONGEST_PAUSE.min(pause * 2);
                 spare
             }
             (Attempt::Answered(response, exchange), _) => return Ok((response, exchange)),

@@ -6,6 +6,7 @@ use bytes::{Bytes, BytesMut};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, Uri, header};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use wakeline_core::Time;
 use wakeline_gateway::{AnswerBody, ERROR_HEADER, Rejection, TurnedAway, Visitor};
 use wakeline_io::{clock, watchdog};
 
@@ -70,6 +71,12 @@ impl Stamp {
         stamp
     }
 
+    /// How long ago a request was stamped.
+    pub(crate) fn age(request: &HeaderMap) -> Duration {
+        let nanos = request.get(START_TIME).and_then(|it| it.to_str().ok()?.parse::<i64>().ok());
+        clock::wall().since(Time::from_micros(nanos.unwrap_or_default() / 1000))
+    }
+
     pub(crate) fn mark(self, answer: &mut HeaderMap) {
         answer.insert(CALL_ID, self.id);
         answer.insert(START_TIME, self.start);
@@ -121,6 +128,12 @@ impl Message {
     }
 }
 
+/// For an answer that goes on without its body.
+pub(crate) fn mark_too_large(headers: &mut HeaderMap) {
+    headers.remove(header::CONTENT_ENCODING);
+    headers.insert(ERROR_HEADER, HeaderValue::from_static("answer-too-large"));
+}
+
 impl Callable {
     /// Reads the answer to its end, since a function may be at work until then. One of more than `kept`
     /// bytes is given back with no body, and says so.
@@ -139,11 +152,12 @@ impl Callable {
                 let data =
                     frame.map_err(|_| Rejection::InstanceBroke)?.into_data().unwrap_or_default();
                 whole = whole.filter(|whole| whole.len() + data.len() <= kept);
-                whole.iter_mut().for_each(|whole| whole.extend_from_slice(&data));
+                if let Some(whole) = &mut whole {
+                    whole.extend_from_slice(&data);
+                }
             }
             if whole.is_none() {
-                head.headers.remove(header::CONTENT_ENCODING);
-                head.headers.insert(ERROR_HEADER, HeaderValue::from_static("answer-too-large"));
+                mark_too_large(&mut head.headers);
             }
             Ok(Response::from_parts(head, whole.unwrap_or_default().freeze()))
         };

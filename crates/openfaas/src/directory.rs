@@ -135,14 +135,17 @@ impl Observer for Directory {
         });
         let schedules = (!settings.schedules.is_empty())
             .then(|| crate::cron::start(&function, settings, &self.background));
-        self.functions
-            .pin()
-            .insert(workload.id.clone(), Listing { function, schedules })
-            .inspect(|old| old.end());
+        if let Some(old) =
+            self.functions.pin().insert(workload.id.clone(), Listing { function, schedules })
+        {
+            old.end();
+        }
         self.has_been_used.store(true, Ordering::Relaxed);
     }
 
     fn deleted(&self, id: &WorkloadId) {
-        self.functions.pin().remove(id).inspect(|old| old.end());
+        if let Some(old) = self.functions.pin().remove(id) {
+            old.end();
+        }
     }
 }

@@ -60,7 +60,9 @@ impl IntoResponse for Problem {
         let mut set =
             |name, value| response.headers_mut().insert(name, HeaderValue::from_static(value));
         set(header::X_CONTENT_TYPE_OPTIONS, "nosniff");
-        self.code.map(|code| set(wakeline_gateway::ERROR_HEADER, code));
+        if let Some(code) = self.code {
+            set(wakeline_gateway::ERROR_HEADER, code);
+        }
         match self.status {
             StatusCode::TOO_MANY_REQUESTS => set(header::RETRY_AFTER, "2"),
             StatusCode::UNAUTHORIZED => {

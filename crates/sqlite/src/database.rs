@@ -49,7 +49,8 @@ impl Database {
         attempt().map_err(|error| failure("read", &self.path, &*error))
     }
 
-    /// Returns once all that `work` changed is on disk, or none of it.
+    /// Returns once all that `work` changed is on disk, or none of it. An error fails all that share its commit,
+    /// so `work` fails only for faults of the store.
     pub async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Connection) -> Fallible<T> + Send + 'static,

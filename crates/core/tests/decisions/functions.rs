@@ -69,12 +69,15 @@ fn the_wait_doubles_within_its_bounds_unless_the_answer_names_one() {
     let retry = Retry { codes: vec![429, 500], ..Retry::default() };
     let answered =
         |status, asked: Option<f64>| Tried::Answered { status, retry_after: asked.map(seconds) };
+    let again = |wait, failures| Sequel::Again { wait: seconds(wait), failures };
     for (tried, failures, expected) in [
-        (answered(500, None), 0, Sequel::RetryIn(seconds(10.0))),
-        (Tried::Unanswered, 2, Sequel::RetryIn(seconds(40.0))),
-        (answered(500, Some(1.0)), 8, Sequel::RetryIn(seconds(120.0))),
-        (answered(429, Some(1.0)), 8, Sequel::RetryIn(seconds(10.0))),
-        (answered(429, Some(1e9)), 0, Sequel::RetryIn(seconds(3600.0))),
+        (Tried::Undelivered { age: seconds(86_399.0) }, 9, again(1.0, 9)),
+        (Tried::Undelivered { age: seconds(86_400.0) }, 0, Sequel::GiveUp),
+        (answered(500, None), 0, again(10.0, 1)),
+        (Tried::Unanswered, 2, again(40.0, 3)),
+        (answered(500, Some(1.0)), 8, again(120.0, 9)),
+        (answered(429, Some(1.0)), 8, again(10.0, 9)),
+        (answered(429, Some(1e9)), 0, again(3600.0, 1)),
         (answered(500, None), 9, Sequel::GiveUp),
         (Tried::Unanswered, u32::MAX, Sequel::GiveUp),
         (answered(503, Some(1.0)), 9, Sequel::Done),

@@ -20,7 +20,7 @@ const CALLBACK_URL: HeaderName = HeaderName::from_static("x-callback-url");
 const TIMEOUT: Duration = Duration::from_secs(30);
 pub(crate) const RULE: &str = "A callback may reach only this gateway's functions, public addresses and the hosts that its operator lists.";
 
-/// About a quarter of an hour in all.
+/// About 20 minutes in all.
 pub(crate) fn retry() -> Retry {
     Retry {
         codes: vec![408, 429, 500, 502, 503, 504],

@@ -3,61 +3,96 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use parking_lot::Mutex;
+
+use super::records::Stage;
+
 const BYTES_IN_ALL: u64 = 1 << 30;
 /// So that one function cannot crowd out the others.
 const BYTES_FOR_ONE: u64 = 256 << 20;
 
+/// One function's.
 pub(super) struct Budget {
     most_calls: u64,
-    calls: AtomicU64,
-    bytes: AtomicU64,
+    /// By stage.
+    used: Mutex<[Share; 2]>,
     bytes_in_all: Arc<AtomicU64>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Share {
+    rows: u64,
+    bytes: u64,
 }
 
 pub(super) struct Charge {
     budget: Arc<Budget>,
+    stage: Stage,
     bytes: u64,
+}
+
+/// Who brings a call.
+#[derive(Clone, Copy)]
+pub(super) enum Sender {
+    Client,
+    /// It is on disk already, and other callbacks must not keep it out: they may be waiting for it to go.
+    Callback,
 }
 
 impl Budget {
     pub(super) fn new(most_calls: u64, bytes_in_all: &Arc<AtomicU64>) -> Arc<Self> {
         Arc::new(Self {
             most_calls,
-            calls: 0.into(),
-            bytes: 0.into(),
+            used: Mutex::default(),
             bytes_in_all: Arc::clone(bytes_in_all),
         })
     }
 
     pub(super) fn is_unused(&self) -> bool {
-        self.calls.load(Ordering::SeqCst) == 0
+        self.used.lock().iter().all(|share| share.rows == 0)
     }
 
-    pub(super) fn is_full(&self) -> bool {
-        self.calls.load(Ordering::SeqCst) >= self.most_calls
+    /// An answer cannot be refused once it is there, so the bound on answers has to hold calls back.
+    pub(super) fn has_room_for_answers(&self) -> bool {
+        self.used.lock()[Stage::Callback as usize].bytes < BYTES_FOR_ONE
     }
 
     pub(super) fn charge(self: &Arc<Self>) -> Charge {
-        self.calls.fetch_add(1, Ordering::SeqCst);
-        Charge { budget: Arc::clone(self), bytes: 0 }
+        self.used.lock()[Stage::Call as usize].rows += 1;
+        Charge { budget: Arc::clone(self), stage: Stage::Call, bytes: 0 }
     }
 }
 
 impl Charge {
-    /// Says whether that is within the bounds. What has been accepted stays even if it is not.
-    pub(super) fn resize(&mut self, bytes: u64) -> bool {
-        let change = bytes.wrapping_sub(std::mem::replace(&mut self.bytes, bytes));
-        let changed =
-            |total: &AtomicU64| total.fetch_add(change, Ordering::SeqCst).wrapping_add(change);
-        let (own, in_all) = (changed(&self.budget.bytes), changed(&self.budget.bytes_in_all));
-        own <= BYTES_FOR_ONE && in_all <= BYTES_IN_ALL
+    pub(super) fn set(&mut self, stage: Stage, bytes: u64) {
+        let mut used = self.budget.used.lock();
+        used[self.stage as usize].rows -= 1;
+        used[self.stage as usize].bytes -= self.bytes;
+        used[stage as usize].rows += 1;
+        used[stage as usize].bytes += bytes;
+        self.budget.bytes_in_all.fetch_add(bytes.wrapping_sub(self.bytes), Ordering::SeqCst);
+        (self.stage, self.bytes) = (stage, bytes);
+    }
+
+    /// Makes this a call of `bytes`, and says whether that is within the bounds.
+    #[must_use]
+    pub(super) fn fits(&mut self, bytes: u64, sender: Sender) -> bool {
+        self.set(Stage::Call, bytes);
+        let [calls, callbacks] = *self.budget.used.lock();
+        let (others, in_all) = match sender {
+            Sender::Client => (callbacks, self.budget.bytes_in_all.load(Ordering::SeqCst)),
+            Sender::Callback => (Share::default(), 0),
+        };
+        calls.rows + others.rows <= self.budget.most_calls
+            && calls.bytes + others.bytes <= BYTES_FOR_ONE
+            && in_all <= BYTES_IN_ALL
     }
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.resize(0);
-        self.budget.calls.fetch_sub(1, Ordering::SeqCst);
+        self.set(self.stage, 0);
+        self.budget.used.lock()[self.stage as usize].rows -= 1;
     }
 }
 
@@ -70,10 +105,22 @@ mod tests {
         let in_all = Arc::default();
         let budgets: Vec<_> = (0..5).map(|_| Budget::new(2, &in_all)).collect();
         let mut charges: Vec<_> = budgets.iter().map(Budget::charge).collect();
-        assert!(!charges[0].resize(BYTES_FOR_ONE + 1));
-        let fits: Vec<_> = charges.iter_mut().map(|charge| charge.resize(BYTES_FOR_ONE)).collect();
+        assert!(!charges[0].fits(BYTES_FOR_ONE + 1, Sender::Client));
+        let fits: Vec<_> =
+            charges.iter_mut().map(|charge| charge.fits(BYTES_FOR_ONE, Sender::Client)).collect();
         assert_eq!(fits, [true, true, true, true, false]);
         drop(charges);
-        assert!(budgets[4].is_unused() && budgets[4].charge().resize(BYTES_FOR_ONE));
+        assert!(budgets[4].is_unused() && budgets[4].charge().fits(BYTES_FOR_ONE, Sender::Client));
+    }
+
+    #[test]
+    fn answers_that_fill_the_budget_keep_out_clients_and_more_answers_but_not_each_other() {
+        let budget = Budget::new(1, &Arc::default());
+        let mut answer = budget.charge();
+        answer.set(Stage::Callback, BYTES_FOR_ONE);
+        assert!(!budget.has_room_for_answers() && !budget.charge().fits(1, Sender::Client));
+        assert!(budget.charge().fits(1, Sender::Callback));
+        drop(answer);
+        assert!(budget.has_room_for_answers());
     }
 }

@@ -10,31 +10,34 @@ use wakeline_gateway::Rejection;
 use wakeline_io::clock;
 
 use super::Queue;
-use super::records::{Fate, Record, Slip, Stage};
-use crate::call::{Address, CALL_ID, Manner, Message};
+use super::records::{Fate, Loaded, Record, Slip, Stage};
+use crate::call::{Address, CALL_ID, Manner, Message, Stamp};
 use crate::callback::{self, Report, Way};
 
 /// Of an answer that is passed on to a callback.
 const LARGEST_ANSWER: usize = 8 << 20;
-/// After a try that does not count, and while the store fails.
+/// While the store cannot be written to.
 const PAUSE: Duration = Duration::from_secs(1);
+const UNREADABLE_PAUSE: Duration = Duration::from_secs(30);
 
 impl Queue {
     /// Returns what is left to do.
     pub(super) async fn carry(self: &Arc<Self>, id: &WorkloadId, slip: Slip) -> Option<Slip> {
         let closing = &self.directory.background.closing;
-        let _turn = closing.run_until_cancelled(self.out.acquire()).await?;
         let fate = match (self.records.load(slip.row).await, slip.stage) {
-            (Ok(None), _) => return None,
-            (Ok(Some(Some(record))), Stage::Call) => self.call(id, record).await,
-            (Ok(Some(Some(record))), Stage::Callback) => self.call_back(id, record).await,
-            (Ok(Some(None)), _) => {
+            (Ok(Loaded::Cancelled), _) => return None,
+            (Ok(Loaded::Whole(record)), Stage::Call) => self.call(id, *record).await?,
+            (Ok(Loaded::Whole(record)), Stage::Callback) => self.call_back(id, *record).await,
+            (Ok(Loaded::Damaged), _) => {
                 tracing::error!(
                     "{id} has an async call whose record is damaged; it is left on disk"
                 );
                 return None;
             }
-            (Err(_), _) => return Some(Slip { due: clock::wall() + PAUSE, ..slip }),
+            (Err(error), _) => {
+                tracing::error!("{id}: {error}");
+                return Some(Slip { due: clock::wall() + UNREADABLE_PAUSE, ..slip });
+            }
         };
         // The outcome is kept until it can be written, so that a full disk repeats no call.
         let mut has_complained = false;
@@ -48,7 +51,8 @@ impl Queue {
         }
     }
 
-    async fn call(&self, id: &WorkloadId, record: Record) -> Fate {
+    /// `None` leaves the call as it is, for the next run.
+    async fn call(&self, id: &WorkloadId, record: Record) -> Option<Fate> {
         let Record { message, called, callback, failures } = record;
         let (function, began) = (self.directory.get(id), Instant::now());
         let kept = if callback.is_some() { LARGEST_ANSWER } else { 0 };
@@ -57,30 +61,35 @@ impl Queue {
             // It may be back in a moment, as after `faas-cli deploy --replace`.
             None => Err(Rejection::NoRoute),
         };
-        if matches!(outcome, Err(Rejection::Paused | Rejection::QueueFull)) {
-            return Fate::Again { failures, due: clock::wall() + PAUSE };
-        }
+        let tried = match &outcome {
+            Ok(answer) => tried(answer),
+            // The shutdown itself may have stopped the instance.
+            Err(_) if self.directory.background.closing.is_cancelled() => return None,
+            Err(Rejection::Paused) => Tried::Undelivered { age: Duration::ZERO },
+            Err(Rejection::QueueFull | Rejection::CannotStart | Rejection::HoldTimeout) => {
+                Tried::Undelivered { age: Stamp::age(&message.headers) }
+            }
+            Err(_) => Tried::Unanswered,
+        };
         let settings = function.and_then(|it| it.workload().function.clone()).unwrap_or_default();
-        let failures =
-            match settings.retry.after(outcome.as_ref().map_or(Tried::Unanswered, tried), failures)
-            {
-                Sequel::RetryIn(wait) => {
-                    return Fate::Again { failures: failures + 1, due: clock::wall() + wait };
-                }
-                Sequel::Done => failures,
-                Sequel::GiveUp => {
-                    let cause = outcome
-                        .as_ref()
-                        .map_or_else(|it| it.code().to_owned(), |it| it.status().to_string());
-                    tracing::warn!(
-                        "{id} gives up on {} at try {}: {cause}",
-                        name(&message),
-                        failures + 1
-                    );
+        let failures = match settings.retry.after(tried, failures) {
+            Sequel::Again { wait, failures } => {
+                return Some(Fate::Again { failures, due: clock::wall() + wait });
+            }
+            Sequel::Done => failures,
+            Sequel::GiveUp => {
+                let cause = outcome
+                    .as_ref()
+                    .map_or_else(|it| it.code().to_owned(), |it| it.status().to_string());
+                tracing::warn!(
+                    "{id} gives up on {} at try {}: {cause}",
+                    name(&message),
                     failures + 1
-                }
-            };
-        let Some(target) = callback else { return Fate::Over };
+                );
+                failures + 1
+            }
+        };
+        let Some(target) = callback else { return Some(Fate::Over) };
         let attempts = settings.retry.attempts.get();
         let report = Report {
             call: &message.headers,
@@ -89,7 +98,7 @@ impl Queue {
             failures,
             attempts,
         };
-        Fate::CallBack(report.with(outcome.unwrap_or_else(unanswered), target))
+        Some(Fate::CallBack(report.with(outcome.unwrap_or_else(unanswered), target)))
     }
 
     async fn call_back(self: &Arc<Self>, id: &WorkloadId, record: Record) -> Fate {
@@ -108,10 +117,12 @@ impl Queue {
             }
             Err(cause) => Err(cause),
         };
-        if let Sequel::RetryIn(wait) =
-            callback::retry().after(*outcome.as_ref().unwrap_or(&Tried::Unanswered), failures)
+        let retry = callback::retry();
+        if let Sequel::Again { wait, failures } =
+            retry.after(*outcome.as_ref().unwrap_or(&Tried::Unanswered), failures)
         {
-            return Fate::Again { failures: failures + 1, due: clock::wall() + wait };
+            // A stranger's `Retry-After` must not keep its answer on this disk for hours.
+            return Fate::Again { failures, due: clock::wall() + wait.min(retry.max_wait) };
         }
         match outcome {
             Ok(Tried::Answered { status: 300..400, .. }) => tracing::warn!(

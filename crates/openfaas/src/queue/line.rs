@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
-use tokio::task::JoinSet;
+use tokio::task::{self, JoinSet};
 use tokio_util::sync::CancellationToken;
 use wakeline_core::{Standing, State, Time, WorkloadId};
 use wakeline_io::clock;
 
 use super::Queue;
-use super::budget::Charge;
+use super::budget::{Budget, Charge};
 use super::records::{Row, Slip, Stage};
 use crate::directory::Callable;
 
@@ -19,6 +19,8 @@ const MOST_CALLS_OUT: usize = 256;
 const MOST_CALLBACKS_OUT: usize = 32;
 /// While calls wait for room, which grows with the instances that are ready.
 const LOOK_FOR_ROOM: Duration = Duration::from_millis(100);
+/// While no call may go at all.
+const LOOK_FOR_LEAVE: Duration = Duration::from_secs(1);
 /// The calendar can jump. An empty line is given up after this long, too.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 
@@ -35,18 +37,21 @@ struct Line {
     id: WorkloadId,
     calls: Track,
     callbacks: Track,
-    /// Each ends with the slip that it began with, and what is left to do.
-    tries: JoinSet<(Slip, Option<(Slip, Charge)>)>,
+    /// Each ends with what is left to do.
+    tries: JoinSet<Option<(Slip, Charge)>>,
+    budget: Arc<Budget>,
+    /// Whose lane has been told how many calls wait.
+    told: Option<Arc<Callable>>,
 }
 
 #[derive(Default)]
 struct Track {
     later: BTreeMap<(Time, Row), (Slip, Charge)>,
     due: VecDeque<(Slip, Charge)>,
-    out: HashMap<Row, CancellationToken>,
+    out: HashMap<task::Id, (Row, CancellationToken)>,
 }
 
-pub(super) fn start(queue: &Arc<Queue>, id: WorkloadId) -> Inbox {
+pub(super) fn start(queue: &Arc<Queue>, id: WorkloadId, budget: Arc<Budget>) -> Inbox {
     let (inbox, posts) = mpsc::unbounded_channel();
     let line = Line {
         queue: Arc::clone(queue),
@@ -54,6 +59,8 @@ pub(super) fn start(queue: &Arc<Queue>, id: WorkloadId) -> Inbox {
         calls: Track::default(),
         callbacks: Track::default(),
         tries: JoinSet::new(),
+        budget,
+        told: None,
     };
     queue.directory.background.spawn(line.run(posts));
     inbox
@@ -67,15 +74,15 @@ impl Line {
             let room = self.room_for_calls(function.as_deref()).await;
             self.send_out(Stage::Call, room);
             self.send_out(Stage::Callback, MOST_CALLBACKS_OUT);
-            function.inspect(|it| {
-                it.worker.lane.set_queued(self.calls.due.len().try_into().unwrap_or(u32::MAX))
-            });
+            self.tell(function);
 
-            let pause = self.until_next_look();
+            let pause = self.until_next_look(room);
             tokio::select! {
                 Some(post) = posts.recv() => self.take(post),
-                Some(Ok((slip, rest))) = self.tries.join_next() => {
-                    self.track(slip.stage).out.remove(&slip.row);
+                Some(ended) = self.tries.join_next_with_id() => {
+                    let (task, rest) = ended.unwrap_or_else(|error| (error.id(), None));
+                    self.calls.out.remove(&task);
+                    self.callbacks.out.remove(&task);
                     if let Some((slip, charge)) = rest {
                         self.take(Post::Add(slip, charge));
                     }
@@ -86,9 +93,21 @@ impl Line {
                 () = closing.cancelled() => {}
             }
         }
-        self.queue.directory.get(&self.id).inspect(|it| it.worker.lane.set_queued(0));
+        self.tell(None);
         // Each of these that is cut short would be made again by the next run.
         while self.tries.join_next().await.is_some() {}
+    }
+
+    /// A workload that has stopped being a function is told that nothing waits for it.
+    fn tell(&mut self, function: Option<Arc<Callable>>) {
+        let is_same = self.told.as_ref().map(Arc::as_ptr) == function.as_ref().map(Arc::as_ptr);
+        if let Some(former) = std::mem::replace(&mut self.told, function).filter(|_| !is_same) {
+            former.worker.lane.set_queued(0);
+        }
+        if let Some(function) = &self.told {
+            let waiting = if self.budget.has_room_for_answers() { self.calls.due.len() } else { 0 };
+            function.worker.lane.set_queued(waiting.try_into().unwrap_or(u32::MAX));
+        }
     }
 
     fn track(&mut self, stage: Stage) -> &mut Track {
@@ -101,14 +120,16 @@ impl Line {
     fn take(&mut self, post: Post) {
         match post {
             Post::Add(slip, mut charge) => {
-                charge.resize(slip.size);
+                charge.set(slip.stage, slip.size);
                 self.track(slip.stage).later.insert((slip.due, slip.row), (slip, charge));
             }
             Post::Cancel(row) => {
                 for track in [&mut self.calls, &mut self.callbacks] {
                     track.later.retain(|(_, other), _| *other != row);
                     track.due.retain(|(slip, _)| slip.row != row);
-                    track.out.get(&row).inspect(|token| token.cancel());
+                    for (_, token) in track.out.values().filter(|(other, _)| *other == row) {
+                        token.cancel();
+                    }
                 }
             }
         }
@@ -116,11 +137,18 @@ impl Line {
 
     /// Calls use up no tries while their function is paused, or its file has not been given.
     async fn room_for_calls(&self, function: Option<&Callable>) -> usize {
-        match function.map(|it| it.worker.view()) {
-            Some(view) if view.status.state == State::Paused && view.status.desired == 0 => 0,
-            Some(view) => {
+        match function.map(|it| (it.worker.view(), &it.worker.lane)) {
+            _ if !self.budget.has_room_for_answers() => 0,
+            Some((view, _)) if view.status.state == State::Paused && view.status.desired == 0 => 0,
+            Some((view, lane)) => {
                 let ready = view.status.count(Standing::Ready).try_into().unwrap_or(u32::MAX);
-                MOST_CALLS_OUT.min(view.definition.workload.call_window(ready) as usize)
+                // A long call at an instance that is leaving takes no room at the others.
+                let window = view
+                    .definition
+                    .workload
+                    .call_window(ready)
+                    .saturating_add(lane.in_flight_at_leavers());
+                MOST_CALLS_OUT.min(window as usize)
             }
             None if self.queue.controller.is_dormant(&self.id).await => 0,
             None => MOST_CALLS_OUT,
@@ -132,22 +160,32 @@ impl Line {
         while let Some(first) = track.later.first_entry().filter(|it| it.key().0 <= now) {
             track.due.push_back(first.remove());
         }
-        while self.track(stage).out.len() < room
-            && let Some((slip, charge)) = self.track(stage).due.pop_front()
-        {
-            let cancelled = self.track(stage).out.entry(slip.row).or_default().clone();
-            let (queue, id) = (Arc::clone(&self.queue), self.id.clone());
-            self.tries.spawn(async move {
-                let rest = cancelled.run_until_cancelled(queue.carry(&id, slip)).await.flatten();
-                (slip, rest.map(|rest| (rest, charge)))
+        while self.track(stage).out.len() < room {
+            let turn = Arc::clone(&self.queue.out).try_acquire_owned().ok();
+            // One may always be out, so that other functions' long calls cannot stop this line.
+            let may_go = turn.is_some() || self.track(stage).out.is_empty();
+            let Some((slip, charge)) = self.track(stage).due.pop_front_if(|_| may_go) else {
+                break;
+            };
+            let (queue, id, token) =
+                (Arc::clone(&self.queue), self.id.clone(), CancellationToken::new());
+            let carry = token.clone().run_until_cancelled_owned(async move {
+                let _turn = turn;
+                Some((queue.carry(&id, slip).await?, charge))
             });
+            let task = self.tries.spawn(async { carry.await.flatten() }).id();
+            self.track(stage).out.insert(task, (slip.row, token));
         }
     }
 
-    fn until_next_look(&self) -> Duration {
+    fn until_next_look(&self, room: usize) -> Duration {
         let firsts =
             [&self.calls, &self.callbacks].into_iter().filter_map(|it| it.later.keys().next());
-        let longest = if self.calls.due.is_empty() { LONGEST_SLEEP } else { LOOK_FOR_ROOM };
+        let longest = match room {
+            _ if self.calls.due.is_empty() => LONGEST_SLEEP,
+            0 => LOOK_FOR_LEAVE,
+            _ => LOOK_FOR_ROOM,
+        };
         firsts.map(|(due, _)| due.since(clock::wall())).fold(longest, Duration::min)
     }
 }

@@ -22,17 +22,17 @@ use wakeline_gateway::Visitor;
 use wakeline_io::{StoreError, clock};
 use wakeline_sqlite::Database;
 
-use self::budget::{Budget, Charge};
+use self::budget::{Budget, Charge, Sender};
 use self::line::{Inbox, Post};
 use self::records::{Record, Records};
 use crate::Settings;
-use crate::call::{Address, Message, Stamp};
+use crate::call::{self, Address, Message, Stamp};
 use crate::callback::Guard;
 use crate::directory::Directory;
 use crate::problem::{Answer, Problem};
 
 const LARGEST_PAYLOAD: usize = 1 << 20;
-/// Calls and callbacks that are out at once, of all functions. Each has its message in memory.
+/// Calls and callbacks that are out at once, besides each function's first. Each has its message in memory.
 const MOST_OUT: usize = 512;
 
 pub(crate) struct Queue {
@@ -44,7 +44,7 @@ pub(crate) struct Queue {
     lines: Mutex<HashMap<WorkloadId, (Arc<Budget>, Inbox)>>,
     most_calls: u64,
     bytes_in_all: Arc<AtomicU64>,
-    out: Semaphore,
+    out: Arc<Semaphore>,
 }
 
 /// A call's place in its function's line, before it is on disk.
@@ -69,14 +69,14 @@ impl Queue {
             lines: Mutex::default(),
             most_calls: settings.backlog,
             bytes_in_all: Arc::default(),
-            out: Semaphore::new(MOST_OUT),
+            out: Arc::new(Semaphore::new(MOST_OUT)),
         });
         let slips = queue.records.slips()?;
         if !slips.is_empty() {
             tracing::info!("{} async calls are left from the last run", slips.len());
         }
         for (id, slip) in slips {
-            let (Place { charge, inbox, .. }, _) = queue.place(id);
+            let Place { charge, inbox, .. } = queue.place(id);
             let _ = inbox.send(Post::Add(slip, charge));
         }
         Ok(queue)
@@ -90,7 +90,7 @@ impl Queue {
     ) -> Answer<Response> {
         match *request.method() {
             Method::POST => self.take_in(address, request, visitor).await,
-            Method::DELETE => self.cancel(address.called).await.map(IntoResponse::into_response),
+            Method::DELETE => self.cancel(&address.called).await.map(IntoResponse::into_response),
             _ => {
                 let problem =
                     Problem::new(StatusCode::METHOD_NOT_ALLOWED, "An async call is a POST.");
@@ -107,44 +107,54 @@ impl Queue {
     ) -> Answer<Response> {
         let (mut head, body) = request.into_parts();
         let callback = self.guard.asked_for(&head.headers)?;
-        let mut place = self.reserve(&address.called, body.size_hint().lower())?;
+        let mut place = self.reserve(&address.called, body.size_hint().lower(), Sender::Client)?;
         let whole = tokio::time::timeout(Visitor::PATIENCE, read(body, &mut place.charge));
         let body = whole.await.unwrap_or_else(|_| Err(broken_body()))?.freeze();
         visitor.introduce(&mut head);
         let message = Message { target: address.target, headers: head.headers, body };
         let mut accepted = StatusCode::ACCEPTED.into_response();
-        self.commit(place, Record { message, called: address.called, callback, failures: 0 })
-            .await?
-            .mark(accepted.headers_mut());
+        self.commit(
+            place,
+            Record { message, called: address.called, callback, failures: 0 },
+            Sender::Client,
+        )
+        .await?
+        .mark(accepted.headers_mut());
         Ok(accepted)
     }
 
     /// For the callback of another call.
-    async fn take_over(self: &Arc<Self>, address: Address, message: Message) -> Answer<()> {
-        let place = self.reserve(&address.called, message.body.len() as u64)?;
-        let message = Message { target: address.target, ..message };
-        self.commit(place, Record { message, called: address.called, callback: None, failures: 0 })
-            .await
-            .map(drop)
+    async fn take_over(
+        self: &Arc<Self>,
+        Address { called, target }: Address,
+        mut message: Message,
+    ) -> Answer<()> {
+        if message.body.len() > LARGEST_PAYLOAD {
+            message.body.clear();
+            call::mark_too_large(&mut message.headers);
+        }
+        let place = self.reserve(&called, 0, Sender::Callback)?;
+        let record =
+            Record { message: Message { target, ..message }, called, callback: None, failures: 0 };
+        self.commit(place, record, Sender::Callback).await.map(drop)
     }
 
-    fn reserve(self: &Arc<Self>, called: &str, payload: u64) -> Answer<Place> {
+    fn reserve(self: &Arc<Self>, called: &str, announced: u64, sender: Sender) -> Answer<Place> {
         let id = self.directory.find(called)?.workload().id.clone();
-        if payload > LARGEST_PAYLOAD as u64 {
+        if announced > LARGEST_PAYLOAD as u64 {
             return Err(too_large());
         }
-        let (place, was_full) = self.place(id);
-        if was_full { Err(full()) } else { Ok(place) }
+        let mut place = self.place(id);
+        if place.charge.fits(0, sender) { Ok(place) } else { Err(full()) }
     }
 
-    /// With whether the line was full without it.
-    fn place(self: &Arc<Self>, id: WorkloadId) -> (Place, bool) {
+    fn place(self: &Arc<Self>, id: WorkloadId) -> Place {
         let mut lines = self.lines.lock();
         let (budget, inbox) = lines.entry(id.clone()).or_insert_with(|| {
-            (Budget::new(self.most_calls, &self.bytes_in_all), line::start(self, id.clone()))
+            let budget = Budget::new(self.most_calls, &self.bytes_in_all);
+            (Arc::clone(&budget), line::start(self, id.clone(), budget))
         });
-        let was_full = budget.is_full();
-        (Place { id, charge: budget.charge(), inbox: inbox.clone() }, was_full)
+        Place { id, charge: budget.charge(), inbox: inbox.clone() }
     }
 
     /// Says whether the line has been given up, which it is only when no call has a place in it.
@@ -153,10 +163,15 @@ impl Queue {
         lines.get(id).is_some_and(|(budget, _)| budget.is_unused()) && lines.remove(id).is_some()
     }
 
-    async fn commit(self: &Arc<Self>, place: Place, mut record: Record) -> Answer<Stamp> {
+    async fn commit(
+        self: &Arc<Self>,
+        place: Place,
+        mut record: Record,
+        sender: Sender,
+    ) -> Answer<Stamp> {
         let (Place { id, mut charge, inbox }, stamp) =
             (place, Stamp::on(&mut record.message.headers));
-        if !charge.resize(records::size(&record.message)) {
+        if !charge.fits(records::size(&record.message), sender) {
             return Err(full());
         }
         let (queue, call_id) =
@@ -171,10 +186,14 @@ impl Queue {
         stored.await.map_err(Problem::internal)?.map_err(unstored).map(|()| stamp)
     }
 
-    async fn cancel(&self, call_id: String) -> Answer<StatusCode> {
+    async fn cancel(&self, call_id: &str) -> Answer<StatusCode> {
+        let call_id =
+            percent_encoding::percent_decode_str(call_id).decode_utf8_lossy().into_owned();
         let rows = self.records.cancel(call_id).await.map_err(unstored)?;
         for (id, row) in &rows {
-            self.lines.lock().get(id).map(|(_, inbox)| inbox.send(Post::Cancel(*row)));
+            if let Some((_, inbox)) = self.lines.lock().get(id) {
+                let _ = inbox.send(Post::Cancel(*row));
+            }
         }
         match rows.is_empty() {
             true => {
@@ -193,7 +212,7 @@ async fn read(mut body: Incoming, charge: &mut Charge) -> Answer<BytesMut> {
         if whole.len() > LARGEST_PAYLOAD {
             return Err(too_large());
         }
-        if !charge.resize(whole.len() as u64) {
+        if !charge.fits(whole.len() as u64, Sender::Client) {
             return Err(full());
         }
     }

@@ -50,6 +50,12 @@ pub(super) struct Record {
     pub(super) failures: u32,
 }
 
+pub(super) enum Loaded {
+    Whole(Box<Record>),
+    Damaged,
+    Cancelled,
+}
+
 /// What a try leaves to be done.
 #[derive(Clone)]
 pub(super) enum Fate {
@@ -114,22 +120,25 @@ impl Records {
             ];
             Ok(connection
                 .prepare_cached(
-                    "INSERT INTO calls VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                    "INSERT INTO calls (namespace, name, call_id, stage, due, failures, size, called, callback, target, headers, body)
+                     VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 )?
                 .insert(values)?)
         });
         Ok(Slip { row: Row(add.await?), stage, due, size })
     }
 
-    /// `None` if it has been cancelled, and `Some(None)` if it is damaged.
-    pub(super) async fn load(&self, Row(row): Row) -> Result<Option<Option<Record>>, StoreError> {
+    pub(super) async fn load(&self, Row(row): Row) -> Result<Loaded, StoreError> {
         let load = move |connection: &rusqlite::Connection| {
             let sql =
                 "SELECT target, headers, body, called, callback, failures FROM calls WHERE row = ?";
             Ok(connection
                 .prepare_cached(sql)?
-                .query_row([row], |row| Ok(record(row).ok()))
-                .optional()?)
+                .query_row([row], |row| {
+                    Ok(record(row).map_or(Loaded::Damaged, |it| Loaded::Whole(it.into())))
+                })
+                .optional()?
+                .unwrap_or(Loaded::Cancelled))
         };
         self.0.run(load).await
     }

@@ -148,8 +148,7 @@ fn waiting_calls_raise_the_count_and_leave_the_hold_queue_to_callers_who_wait() 
 fn a_call_is_tried_again_as_its_function_says_and_then_called_back() {
     let retry = "function: {retry: {attempts: 3, codes: [500], minWait: 10ms}}";
     let functions = format!(
-        "flaky: {{FN, {retry}, run: {{command: [APP], env: {{fprocess: sh flaky.sh}}}}}}, plain: {{FN, {retry}, run: {{command: [APP]}}}},
-         broken: {{FN, function: {{retry: {{attempts: 1}}}}, run: {{command: 'false'}}}}"
+        "flaky: {{FN, {retry}, run: {{command: [APP], env: {{fprocess: sh flaky.sh}}}}}}, plain: {{FN, {retry}, run: {{command: [APP]}}}}"
     );
     let (w, receiver) = (up(LOOPBACK, &functions), accepting());
     std::fs::write(w.path("flaky.sh"), "[ -e tried ] || { touch tried; exit 1; }").unwrap();
@@ -158,7 +157,6 @@ fn a_call_is_tried_again_as_its_function_says_and_then_called_back() {
         ("plain?status=500", ["500", "3", "3"], 3),
         ("plain?status=502", ["502", "0", "3"], 1),
         ("plain/crash", ["503", "3", "3"], 3),
-        ("broken", ["503", "1", "1"], 0),
     ]
     .into_iter()
     .enumerate()
@@ -306,4 +304,61 @@ fn calls_wait_for_a_function_whose_file_was_not_given() {
     w.start(&format!("up {LOOPBACK}"));
     w.cli("resume work").assert(0, "");
     assert_eq!(receiver.wait(1)[0].header("x-function-status"), Some("200"));
+}
+
+#[test]
+fn a_call_uses_up_no_try_while_its_function_cannot_start() {
+    let function = "work: {FN, function: {retry: {attempts: 1}}, run: {command: 'test -e mended && exec wakeline sample'}}";
+    let (w, receiver) = (up(LOOPBACK, function), accepting());
+    queue(&w, "work", &format!("http://{}/", receiver.address), b"");
+    let metrics =
+        || Connection::open(w.admin).send("admin", "GET /metrics", "", b"").answer().text();
+    wait_for(metrics, |text| text.contains("cannot-start"));
+    std::fs::write(w.path("mended"), "").unwrap();
+    assert_eq!(headers(&receiver.wait(1)[0], ["x-function-status", "x-retry"]), ["200", "0"]);
+}
+
+#[test]
+fn a_call_that_a_shutdown_cuts_short_is_made_again_by_the_next_run() {
+    let function = "work: {FN, function: {retry: {attempts: 1}}, run: {command: [APP]}, route: {drainTimeout: 1s}}";
+    let mut w = up("", function);
+    w.call("POST /async-function/work?delay=1h", "");
+    wait_for(|| w.journal("call").len(), |calls| *calls == 1);
+    w.stop(Signal::TERM);
+    w.start("up");
+    wait_for(|| w.journal("call").len(), |calls| *calls == 2);
+}
+
+#[test]
+fn a_full_backlog_takes_its_own_callbacks() {
+    let w = up("--async-backlog 1", "work: {FN, run: {command: [APP]}}");
+    assert_eq!(queue(&w, "work", "http://gateway:8080/async-function/work", b"").status, 202);
+    wait_for(|| w.journal("call").len(), |calls| *calls == 2);
+}
+
+#[test]
+fn other_functions_long_calls_do_not_stop_a_function() {
+    let wide = "{FN, run: {command: [APP]}, route: {maxInFlight: 300}}";
+    let w = up("", &format!("a: {wide}, b: {wide}, c: {wide}, last: {wide}"));
+    let mut connection = Connection::open(w.gateway);
+    for name in ["a", "b", "c"].repeat(172) {
+        connection.send("faas", &format!("POST /async-function/{name}?delay=1h"), "", b"").answer();
+    }
+    wait_for(|| w.journal("call").len(), |calls| *calls >= 512);
+    w.call("POST /async-function/last?delay=1h", "");
+    w.wait("openfaas-fn/last", r#"{"inFlight": 1}"#);
+}
+
+#[test]
+fn a_long_call_at_a_leaving_instance_leaves_its_replacement_free() {
+    let w = up(
+        "",
+        "work: {FN, run: {command: [APP]}, route: {maxInFlight: 1}, rollout: {surge: 1, settle: 0}}",
+    );
+    w.call("POST /async-function/work?delay=1h", "");
+    w.wait("openfaas-fn/work", r#"{"inFlight": 1}"#);
+    w.cli("restart work").assert(0, "");
+    w.wait("openfaas-fn/work", r#"{"ready": 1, "draining": 1}"#);
+    w.call("POST /async-function/work", "");
+    wait_for(|| w.journal("call").len(), |calls| *calls == 2);
 }
