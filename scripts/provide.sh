@@ -9,7 +9,8 @@ provide() {
   local program=$1
   command -v "$program" >/dev/null && return
   case $program in
-    docker-rig) provide_docker_rig ;;
+    docker-rig) provide_rig dockerd docker iptables docker-registry docker-compose traefik caddy ;;
+    nomad-rig) provide_rig nomad nsenter ;;
     nomad) from_conda_forge nomad 'nomad=1.11' ;;
     traefik) from_conda_forge traefik 'traefik=3' ;;
     caddy) from_conda_forge caddy 'caddy=2' ;;
@@ -20,11 +21,11 @@ provide() {
   esac
 }
 
-# Each Docker test starts a daemon in a network namespace of its own.
-provide_docker_rig() {
+# Each test of a platform starts it in a network namespace of its own.
+provide_rig() {
   unshare --net --mount true 2>/dev/null || { echo "making a network namespace takes root on Linux"; return 1; }
   local program
-  for program in dockerd docker ip iptables docker-registry docker-compose traefik caddy; do
+  for program in ip "$@"; do
     provide "$program" || return
   done
 }

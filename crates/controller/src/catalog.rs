@@ -36,6 +36,8 @@ pub struct Intent<'a> {
     pub dry_run: bool,
     /// Try an untried revision even of a new or sleeping workload.
     pub try_now: bool,
+    /// Have the platform run the job files, as `nomad job run` would.
+    pub submit: bool,
     /// Workloads that have left their files, whose names and routes the batch may take.
     pub departed: &'a [WorkloadId],
 }

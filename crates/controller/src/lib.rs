@@ -10,17 +10,19 @@ mod catalog;
 mod errands;
 mod logs;
 mod probe;
+mod shadow;
 mod ties;
 mod vault;
 mod worker;
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
 use wakeline_core::{Action, Definition, Origin, Phase, Refused, TriggerType, WorkloadId};
 use wakeline_gateway::Gateway;
-use wakeline_io::{Engine, Poller, Store, StoreError, Supplies};
+use wakeline_io::{Engine, EngineError, Poller, Registry, Store, StoreError, Supplies};
 
 pub use self::admission::{Admission, Outcome};
 pub use self::catalog::{Accepted, Change, Intent, Rejected};
@@ -38,6 +40,9 @@ pub struct Parts {
     pub observer: Arc<dyn Observer>,
     /// Whether a proxy in front may name any workload by its key.
     pub routes_by_key: bool,
+    /// Where instances reach this Wakeline.
+    pub advertised: IpAddr,
+    pub is_shadow: bool,
 }
 
 /// Hears of each change of definitions before whoever made it does.
@@ -65,6 +70,8 @@ pub enum Error {
     Watched(WorkloadId, Origin),
     #[error("{0}: {1}")]
     Refused(WorkloadId, Refused),
+    #[error("{0}: {1}")]
+    Engine(WorkloadId, EngineError),
     #[error(transparent)]
     Store(#[from] StoreError),
 }
@@ -73,7 +80,7 @@ impl Error {
     pub fn http_status(&self) -> http::StatusCode {
         match self {
             Self::Unknown(_) => http::StatusCode::NOT_FOUND,
-            Self::Watched(..) | Self::Refused(..) => http::StatusCode::CONFLICT,
+            Self::Watched(..) | Self::Refused(..) | Self::Engine(..) => http::StatusCode::CONFLICT,
             Self::Store(_) => http::StatusCode::INTERNAL_SERVER_ERROR,
         }
     }
@@ -81,7 +88,11 @@ impl Error {
 
 impl Controller {
     /// Reads the store. Nothing runs until it is admitted, or [`Controller::resume`] is called.
-    pub async fn load(parts: Parts) -> Result<Arc<Self>, StoreError> {
+    pub async fn load(mut parts: Parts) -> Result<Arc<Self>, StoreError> {
+        if parts.is_shadow {
+            parts.engine = Arc::new(shadow::ReadOnly(parts.engine));
+            parts.store = Arc::new(shadow::ReadOnly(parts.store));
+        }
         let contents = parts.store.load().await?;
         Ok(Arc::new(Self {
             vault: Vault::new(Arc::clone(&parts.store), contents.secrets),
@@ -95,6 +106,16 @@ impl Controller {
 
     pub fn engine(&self) -> &dyn Engine {
         &*self.parts.engine
+    }
+
+    pub fn is_shadow(&self) -> bool {
+        self.parts.is_shadow
+    }
+
+    /// The platform's own versions of `id`, if it is adopted and the platform keeps any.
+    pub fn registry_of(&self, id: &WorkloadId) -> Option<&dyn Registry> {
+        let workload = self.worker(id)?.view().definition.workload;
+        self.engine().registry().filter(|_| workload.run.adopt.is_some())
     }
 
     pub fn gateway(&self) -> &Gateway {

@@ -1,29 +1,50 @@
-//! What a workload's instances have written, with its secrets hidden.
+//! What a workload's instances have written, with secrets hidden.
 
-use tokio::sync::mpsc;
-use wakeline_core::Workload;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, watch};
+use wakeline_core::WorkloadId;
 use wakeline_io::{LogLine, hide_secrets};
 
 use crate::Controller;
 
+/// How soon a silent log ends after its workload has gone.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
 pub struct Logs {
+    controller: Arc<Controller>,
+    id: WorkloadId,
     lines: mpsc::Receiver<LogLine>,
     hidden: Vec<String>,
+    secrets: watch::Receiver<()>,
 }
 
 impl Controller {
     /// Oldest first, and with `follow` what they write later.
-    pub fn logs(&self, workload: &Workload, follow: bool) -> Logs {
+    pub fn logs(self: &Arc<Self>, id: &WorkloadId, follow: bool) -> Logs {
         Logs {
-            lines: self.engine().logs(&workload.id, follow),
-            hidden: self.vault.hidden(workload),
+            controller: Arc::clone(self),
+            id: id.clone(),
+            lines: self.engine().logs(id, follow),
+            secrets: self.vault.changes(),
+            hidden: self.vault.hidden(&id.namespace),
         }
     }
 }
 
 impl Logs {
     pub async fn next(&mut self) -> Option<LogLine> {
-        let line = self.lines.recv().await?;
+        let line = loop {
+            match tokio::time::timeout(LOOK_EVERY, self.lines.recv()).await {
+                Ok(line) => break line?,
+                Err(_) => drop(self.controller.worker(&self.id)?),
+            }
+        };
+        if self.secrets.has_changed().ok()? {
+            self.secrets.mark_unchanged();
+            self.hidden = self.controller.vault.hidden(&self.id.namespace);
+        }
         Some(LogLine { text: hide_secrets(line.text, &self.hidden), ..line })
     }
 }

@@ -34,7 +34,7 @@ pub(crate) async fn run(http: &Client, order: ProbeOrder, report: impl Fn(&dyn F
         let Some(path) = &order.busy else { return };
         loop {
             let asked = clock::now();
-            let busy = match status(http, order.address, path).await {
+            let busy = match status(http, order.address, path, &[]).await {
                 Ok(status) => status == StatusCode::OK,
                 // Nothing listens yet. Any other silence may be work that leaves no time to answer.
                 Err(error) => !matches!(error, Error::Connect(_)),
@@ -51,6 +51,7 @@ fn pause_after(waited: Duration) -> Duration {
 }
 
 async fn is_ready(http: &Client, address: SocketAddr, check: &ReadyCheck) -> bool {
+    let passes = |status: StatusCode| status.is_success() || status.is_redirection();
     match check {
         ReadyCheck::Connect => match timeout(TIMEOUT, TcpStream::connect(address)).await {
             // A socket that is given the very port it dials connects to itself.
@@ -58,9 +59,10 @@ async fn is_ready(http: &Client, address: SocketAddr, check: &ReadyCheck) -> boo
             _ => false,
         },
         ReadyCheck::Converse => converses(address).await.unwrap_or(false),
-        ReadyCheck::Http(path) => status(http, address, path)
-            .await
-            .is_ok_and(|status| status.is_success() || status.is_redirection()),
+        ReadyCheck::Http(path) => status(http, address, path, &[]).await.is_ok_and(passes),
+        ReadyCheck::Platforms(check) => {
+            status(http, check.address, &check.path, &check.headers).await.is_ok_and(passes)
+        }
     }
 }
 
@@ -71,9 +73,17 @@ async fn converses(address: SocketAddr) -> std::io::Result<bool> {
     timeout(STAYS_OPEN, stream.read(&mut [0])).await.map_or(Ok(true), |read| Ok(read? > 0))
 }
 
-async fn status(http: &Client, address: SocketAddr, path: &str) -> Result<StatusCode, Error> {
+async fn status(
+    http: &Client,
+    address: SocketAddr,
+    path: &str,
+    headers: &[(String, String)],
+) -> Result<StatusCode, Error> {
     // A kept connection would block a server that handles one at a time.
-    let request = Request::get(format!("http://{address}{path}"))
+    let request = Request::get(format!("http://{address}{path}"));
+    let request = headers
+        .iter()
+        .fold(request, |request, (name, value)| request.header(name, value))
         .header(header::CONNECTION, "close")
         .header(header::USER_AGENT, "wakeline-probe")
         .body(Default::default());

@@ -108,7 +108,10 @@ impl Controller {
             let through_gateway = || {
                 needed.route.as_ref()?;
                 self.parts.gateway.route_by_key(&id, &worker.lane);
-                Some(format!("http://{}", self.parts.gateway.side_door(&id)?))
+                Some(format!(
+                    "http://{}",
+                    self.parts.gateway.side_door(&id, self.parts.advertised)?
+                ))
             };
             let url = self.parts.engine.direct_url(&needed).or_else(through_gateway)?;
             Some((format!("{}_URL", id.name.as_str().to_uppercase().replace('-', "_")), url))

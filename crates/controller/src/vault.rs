@@ -1,16 +1,23 @@
 //! Secrets, kept in memory so that a wake never waits for the store.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::RwLock;
 use secrecy::{ExposeSecret, SecretSlice};
-use wakeline_core::{Label, Name, Workload};
+use tokio::sync::watch;
+use wakeline_core::{Label, Name};
 use wakeline_io::{Change, SecretId, Store, StoreError, secret_lines};
+
+/// How many values that were replaced or removed are still hidden in logs.
+const RETIRED_KEPT: usize = 100;
 
 pub struct Vault {
     store: Arc<dyn Store>,
     values: RwLock<BTreeMap<SecretId, SecretSlice<u8>>>,
+    /// Oldest first.
+    retired: RwLock<VecDeque<(Name, SecretSlice<u8>)>>,
+    changes: watch::Sender<()>,
     /// Keeps the store and the memory changing in the same order.
     writing: tokio::sync::Mutex<()>,
 }
@@ -23,6 +30,8 @@ impl Vault {
         Self {
             store,
             values: RwLock::new(values.into_iter().collect()),
+            retired: RwLock::default(),
+            changes: watch::Sender::default(),
             writing: tokio::sync::Mutex::default(),
         }
     }
@@ -31,11 +40,16 @@ impl Vault {
         self.values.read().keys().cloned().collect()
     }
 
-    /// The values that must not be shown in what `workload` writes.
-    pub(crate) fn hidden(&self, workload: &Workload) -> Vec<String> {
-        let value = |name| self.get(&workload.id.namespace, name).ok();
-        let values: Vec<_> = workload.run.secret_names().filter_map(value).collect();
-        secret_lines(values.iter().map(ExposeSecret::expose_secret))
+    /// What must not be shown in a log. An earlier revision may have had any secret of its namespace.
+    pub(crate) fn hidden(&self, namespace: &Name) -> Vec<String> {
+        let (values, retired) = (self.values.read(), self.retired.read());
+        let present = values.iter().map(|(id, value)| (&id.namespace, value));
+        let all = present.chain(retired.iter().map(|(namespace, value)| (namespace, value)));
+        secret_lines(all.filter(|(it, _)| *it == namespace).map(|(_, value)| value.expose_secret()))
+    }
+
+    pub(crate) fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
     }
 
     pub fn has(&self, id: &SecretId) -> bool {
@@ -64,7 +78,7 @@ impl Vault {
         if !changes.is_empty() {
             self.store.write(changes).await?;
         }
-        self.values.write().extend(secrets);
+        secrets.into_iter().for_each(|(id, value)| _ = self.replace(id, Some(value)));
         Ok(())
     }
 
@@ -72,7 +86,20 @@ impl Vault {
     pub async fn remove(&self, id: &SecretId) -> Result<bool, StoreError> {
         let _writing = self.writing.lock().await;
         self.store.write(vec![Change::RemoveSecret(id.clone())]).await?;
-        Ok(self.values.write().remove(id).is_some())
+        Ok(self.replace(id.clone(), None))
+    }
+
+    /// Says whether there was a value before.
+    fn replace(&self, id: SecretId, value: Option<SecretSlice<u8>>) -> bool {
+        let (mut values, mut retired) = (self.values.write(), self.retired.write());
+        let before = values.remove(&id);
+        let was_set = before.is_some();
+        retired.extend(before.map(|before| (id.namespace.clone(), before)));
+        let surplus = retired.len().saturating_sub(RETIRED_KEPT);
+        retired.drain(..surplus);
+        values.extend(value.map(|value| (id, value)));
+        self.changes.send_replace(());
+        was_set
     }
 
     pub(crate) fn get(&self, namespace: &Name, name: &Label) -> Result<SecretSlice<u8>, String> {

@@ -6,8 +6,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use wakeline_core::{
-    Action, Command, Definition, Durable, Event, Inputs, InstanceId, Memory, Presence,
-    RevisionNumber, Status, Submission, Time, Use, Workload, decide,
+    Action, Command, Definition, Deploy, Durable, Event, Inputs, InstanceId, Memory, Presence,
+    RevisionNumber, Start, Status, Submission, Time, Use, Workload, decide,
 };
 use wakeline_gateway::{Counters, Lane};
 use wakeline_io::{Bell, Change, StoreError, Supplies, clock, watchdog};
@@ -54,6 +54,7 @@ struct State {
     memory: Memory,
     errands: Errands,
     rejected: Vec<(InstanceId, Arc<str>)>,
+    refused: Option<(RevisionNumber, Arc<str>)>,
     /// The newest revision that the store knows of. No later one may start.
     saved: RevisionNumber,
     retry_save: Option<Time>,
@@ -74,6 +75,7 @@ impl Worker {
             memory: Memory::new(durable),
             errands: Errands::default(),
             rejected: Vec::new(),
+            refused: None,
             retry_save: None,
         };
         Arc::new(Self {
@@ -234,6 +236,8 @@ impl Worker {
             seen: self.controller.parts.engine.seen(&workload.id),
             demand: self.lane.demand(),
             rejected: std::mem::take(&mut state.rejected),
+            refused: state.refused.take(),
+            is_shadow: self.controller.parts.is_shadow,
             ..state.errands.inputs()
         };
         let now = clock::now();
@@ -289,14 +293,22 @@ impl Worker {
 
     async fn act(&self, state: &mut State, action: Action) {
         let id = &state.workload.id;
-        let started = if let Action::Start(start) = &action { Some(start.id) } else { None };
+        let (made_from, started) = match &action {
+            Action::Start(Start { id, revision, run, .. }) => {
+                (Some((*revision, Arc::clone(run))), Some(*id))
+            }
+            Action::Deploy(Deploy { revision, run, .. }) => {
+                (Some((*revision, Arc::clone(run))), None)
+            }
+            _ => (None, None),
+        };
         let attempt = async {
             let mut supplies = Supplies::default();
-            if let Action::Start(start) = &action {
-                if start.revision > state.saved {
+            if let Some((revision, run)) = &made_from {
+                if *revision > state.saved {
                     return Err("its revision could not be saved".to_owned());
                 }
-                for name in start.run.secret_names() {
+                for name in run.secret_names() {
                     supplies
                         .secrets
                         .insert(name.clone(), self.controller.vault.get(&id.namespace, name)?);
@@ -320,6 +332,10 @@ impl Worker {
             (Ok(()), _) => {}
             (Err(cause), Some(instance)) => {
                 state.rejected.push((instance, cause.into()));
+                self.bell.notify_one();
+            }
+            (Err(cause), None) if let Some((revision, _)) = made_from => {
+                state.refused = Some((revision, cause.into()));
                 self.bell.notify_one();
             }
             // `core` asks again for as long as it sees no effect.

@@ -27,7 +27,19 @@ pub(crate) struct Count {
     pub(crate) is_awake_itself: bool,
 }
 
+/// Where the count stands, and how it came there.
+pub(crate) struct Position(u32, Option<Box<Pacer>>);
+
 impl Count {
+    pub(crate) fn position(&self) -> Position {
+        Position(self.desired, self.pacer.clone())
+    }
+
+    /// Undoes a change that cannot be carried out. What was used and wanted is remembered.
+    pub(crate) fn go_back(&mut self, position: Position) {
+        Position(self.desired, self.pacer) = position;
+    }
+
     /// Treats `current` as just used and just wanted, for when the history is not to be trusted.
     pub(crate) fn start_afresh(&mut self, current: u32, scale: &Scale, now: Time) {
         self.desired = current;

@@ -131,6 +131,13 @@ impl Durable {
         number
     }
 
+    /// For a store with too little room. Says whether there was a revision that could be spared.
+    pub fn forget_oldest(&mut self) -> bool {
+        let good = self.last_good().map(|revision| revision.number);
+        let oldest = self.earlier.iter().position(|revision| Some(revision.number) != good);
+        oldest.map(|index| self.earlier.remove(index)).is_some()
+    }
+
     /// Starts a new history for a name that passes to another origin, whose rollouts must never
     /// fall back on the former owner's commands.
     #[must_use]

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{InstanceId, Label, RevisionNumber, Ties, Time};
+use crate::{Control, InstanceId, Label, RevisionNumber, Ties, Time};
 
 #[derive(Clone, Debug, Default)]
 pub struct Inputs {
@@ -24,6 +24,10 @@ pub struct Inputs {
     pub measured: Option<Measured>,
     /// Starts that the engine refused since the last decision, and why.
     pub rejected: Vec<(InstanceId, Arc<str>)>,
+    /// The same for a revision that was to be deployed.
+    pub refused: Option<(RevisionNumber, Arc<str>)>,
+    /// Decide the count, and order nothing.
+    pub is_shadow: bool,
 }
 
 impl Inputs {
@@ -39,6 +43,7 @@ pub struct Seen {
     pub instances: Vec<Instance>,
     /// They are someone else's: they have no revisions, and are let go rather than stopped for good.
     pub is_adopted: bool,
+    pub control: Control,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,9 +57,18 @@ pub struct Instance {
     pub is_forwarded: bool,
     /// Whether the platform's own check says that it is not ready.
     pub is_unhealthy: bool,
+    /// The platform's own check, to be run where `run.ready` names none.
+    pub check: Option<Arc<HttpCheck>>,
     /// By the calendar. `None` while the instance is still being placed.
     pub launched: Option<Time>,
     pub phase: Phase,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HttpCheck {
+    pub address: SocketAddr,
+    pub path: Arc<str>,
+    pub headers: Vec<(String, String)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,6 +76,8 @@ pub struct Instance {
 pub enum Phase {
     Live,
     Frozen,
+    /// The platform has chosen to stop it, and waits for its drain.
+    Leaving,
     /// It has had the stop signal.
     Stopping,
     Ended(Ending),

@@ -168,7 +168,8 @@ impl Jobs {
     ) -> (u32, Reason) {
         let Dispatch { workload, durable, inputs, pause, .. } = *dispatch;
         let (pool, pool_reason) = pool(dispatch);
-        let replacements = replace_idle(dispatch, pool, fleet, now);
+        let replacements =
+            if inputs.is_shadow { 0 } else { replace_idle(dispatch, pool, fleet, now) };
         let (scale, usable) = (&workload.scale, tally(fleet.staying()));
         let (in_pool, mut needs) = match pause {
             Some(_) => (usable, Vec::new()),
@@ -259,6 +260,7 @@ impl Jobs {
         // One reading, a moment away, will tell whether the last job was futile.
         let awaiting_proof = self.suspect && self.futile_rounds > 0;
         if awaiting_proof
+            || dispatch.inputs.is_shadow
             || dispatch.inputs.ties.unmet.is_some()
             || !now.passed(self.futile_at + backoff::delay(self.futile_rounds))
         {

@@ -7,6 +7,8 @@
 
 mod backoff;
 mod cadence;
+mod constraint;
+mod control;
 mod count;
 mod decide;
 mod durable;
@@ -28,6 +30,7 @@ mod rule;
 mod scale;
 mod schedule;
 mod status;
+mod steering;
 mod text;
 mod time;
 mod trigger;
@@ -35,6 +38,8 @@ mod votes;
 mod workload;
 
 pub use cadence::Cadence;
+pub use constraint::*;
+pub use control::*;
 pub use decide::decide;
 pub use durable::*;
 pub use formula::{Formula, InvalidFormula};

@@ -7,6 +7,7 @@ use crate::count::Count;
 use crate::fleet::{Fleet, Member};
 use crate::jobs::Jobs;
 use crate::rollout::Rollout;
+use crate::steering::Steering;
 use crate::votes::Voters;
 use crate::{Cause, Durable, Kind, Pause, RevisionNumber, Run, Shortfall, Time, Verdict, Workload};
 
@@ -22,6 +23,8 @@ pub struct Memory {
     pub(crate) count: Count,
     pub(crate) rollout: Rollout,
     pub(crate) jobs: Jobs,
+    /// Only where the platform places the instances.
+    pub(crate) steering: Option<Box<Steering>>,
     /// Whether the engine has been heard, whose instances said what the count was.
     pub(crate) has_count: bool,
     /// The count that a command or the definition paused it at, as of the last decision.
@@ -29,6 +32,8 @@ pub struct Memory {
     pub(crate) wake: Wake,
     pub(crate) closing: bool,
     pub(crate) is_adopted: bool,
+    /// In shadow, the actual count and the one that was wanted, at the last decision.
+    pub(crate) compared: Option<(u32, u32)>,
     /// The last failure of something that it needs, and how many requests had arrived by then.
     pub(crate) let_down: Option<(Shortfall, u64)>,
     /// The revision whose instances last began by answering 503.
@@ -102,11 +107,13 @@ impl Memory {
             count: Count::default(),
             rollout: Rollout::default(),
             jobs: Jobs::default(),
+            steering: None,
             has_count: false,
             paused_at: None,
             wake: Wake::Over,
             closing: false,
             is_adopted: false,
+            compared: None,
             let_down: None,
             unavailable_at_first: None,
         }
@@ -208,6 +215,10 @@ impl Memory {
             }
         }
         Ok(())
+    }
+
+    pub(crate) fn refused(&self) -> Option<&(RevisionNumber, Arc<str>)> {
+        self.steering.as_ref()?.refused.as_ref()
     }
 
     pub(crate) fn end_called_sleep(&mut self) {

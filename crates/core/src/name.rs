@@ -127,9 +127,18 @@ impl fmt::Display for WorkloadId {
 pub struct InstanceId(u64);
 
 impl InstanceId {
+    /// For an instance that a platform has made. `tag` tells apart those of one second.
+    pub fn born(at: Time, tag: u32) -> Self {
+        Self((at.as_micros() / 1_000_000).unsigned_abs() << 32 | u64::from(tag))
+    }
+
+    pub fn from_hex(text: &str) -> Option<Self> {
+        u64::from_str_radix(text, 16).ok().map(Self)
+    }
+
     /// Ids follow the clock, so that they stay unique across restarts with nothing saved.
     pub fn successor(self, now: Time) -> Self {
-        Self((self.0 + 1).max((now.as_micros() / 1000).unsigned_abs()))
+        Self(self.0.saturating_add(1).max((now.as_micros() / 1000).unsigned_abs()))
     }
 }
 

@@ -9,7 +9,7 @@ use crate::{Brake, Limit, Pace, Scale, Select, Step, Time};
 /// Older changes are merged into later ones, which errs toward moving slowly.
 const CHANGES_KEPT: usize = 256;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Pacer {
     /// Oldest first.
     changes: VecDeque<Change>,

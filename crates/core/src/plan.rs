@@ -3,7 +3,10 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use crate::{Durable, Event, InstanceId, Label, Presence, RevisionNumber, Run, Status, Time};
+use crate::{
+    Durable, Event, HttpCheck, InstanceId, Label, Presence, RevisionNumber, Run, Status, Time,
+    Version,
+};
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -35,6 +38,23 @@ pub enum Action {
     Stop(InstanceId),
     /// Forget an ended instance and its log.
     Discard(InstanceId),
+    SetCount(SetCount),
+    /// Have the platform roll out a revision.
+    Deploy(Deploy),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SetCount {
+    pub to: u32,
+    /// After any other write, the order is void.
+    pub if_version: Version,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Deploy {
+    pub revision: RevisionNumber,
+    pub run: Arc<Run>,
+    pub count: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,6 +77,8 @@ pub struct Routes {
 pub enum Refusal {
     /// Hold nothing.
     Paused,
+    /// Hold nothing: any instance that started would be of a version that has failed.
+    RolloutFailed,
     /// Refuse what is held of the first so many arrivals: a start was tried for them, and failed.
     /// Later ones wait for the next try, so the first request after a repair succeeds.
     CannotStart { arrivals: u64 },
@@ -84,6 +106,7 @@ pub enum ReadyCheck {
     /// An answer of any kind, or a connection that stays open.
     Converse,
     Http(Arc<str>),
+    Platforms(Arc<HttpCheck>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -175,6 +175,22 @@ pub enum Trouble {
         why: RolloutFailure,
     },
     UnavailableAtFirst,
+    /// For the end of something on the platform.
+    Waiting {
+        what: Arc<str>,
+        count: u32,
+    },
+    /// After the failure of a rollout that its owner ran.
+    Held {
+        why: Arc<str>,
+        count: u32,
+    },
+    /// The count is not what it would be, if this Wakeline were more than a shadow.
+    Differs {
+        actual: u32,
+        desired: u32,
+        is_routed: bool,
+    },
 }
 
 /// Why an instance does not count any more.
@@ -191,21 +207,45 @@ pub enum Failure {
 pub enum RolloutFailure {
     Deadline(Duration),
     Instances(Failure),
+    Platform(Arc<str>),
 }
 
 /// Something worth one line in the log.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
-    Scaled { from: u32, to: u32, reason: Reason },
-    JobsStarted { count: u32, reason: Reason },
-    InstanceFailed { id: InstanceId, failure: Failure },
+    Scaled {
+        from: u32,
+        to: u32,
+        reason: Reason,
+    },
+    JobsStarted {
+        count: u32,
+        reason: Reason,
+    },
+    InstanceFailed {
+        id: InstanceId,
+        failure: Failure,
+    },
     DrainTimedOut(InstanceId),
-    TriggerLost { trigger: Label, blindness: Blindness },
+    /// In shadow, either count has changed.
+    Compared {
+        actual: u32,
+        desired: u32,
+        reason: Reason,
+    },
+    TriggerLost {
+        trigger: Label,
+        blindness: Blindness,
+    },
     TriggerBack(Label),
     CountedAsZero(Label),
     RolloutBegan(RevisionNumber),
     RolloutComplete(RevisionNumber),
-    RolloutFailed { revision: RevisionNumber, why: RolloutFailure, back_to: Option<RevisionNumber> },
+    RolloutFailed {
+        revision: RevisionNumber,
+        why: RolloutFailure,
+        back_to: Option<RevisionNumber>,
+    },
 }
 
 impl Event {
@@ -390,6 +430,25 @@ impl fmt::Display for Trouble {
                 )
             }
             Self::RolledBack { failed, why } => write!(f, "revision {failed} failed: {why}"),
+            Self::Waiting { what, count } => {
+                write!(f, "waiting for {what}, and staying at {count}")
+            }
+            Self::Held { why, count } => write!(
+                f,
+                "{why}, and any change of count would launch that version again, so it stays at {count}: \
+                 deploy another, or run `wakeline rollback`"
+            ),
+            Self::Differs { actual, desired, is_routed } => {
+                let unseen = if *is_routed && actual > desired {
+                    ", but cannot see requests that go around it"
+                } else {
+                    ""
+                };
+                write!(
+                    f,
+                    "shadow: the count is {actual}, and Wakeline would make it {desired}{unseen}"
+                )
+            }
             Self::UnavailableAtFirst => f.write_str(
                 "its first answers after a wake were 503: \
                  set run.ready to a path that answers 200 once it can serve",
@@ -430,6 +489,7 @@ impl fmt::Display for RolloutFailure {
                 write!(f, "no progress within rollout.deadline ({})", Human(*limit))
             }
             Self::Instances(last) => write!(f, "its instances keep failing; the last {last}"),
+            Self::Platform(why) => f.write_str(why),
         }
     }
 }
@@ -444,6 +504,12 @@ impl fmt::Display for Event {
             Self::JobsStarted { count, reason } => write!(f, "starts {count} jobs: {reason}"),
             Self::InstanceFailed { id, failure } => write!(f, "instance {id} {failure}"),
             Self::DrainTimedOut(id) => write!(f, "stops instance {id}, still busy at drainTimeout"),
+            Self::Compared { actual, desired, .. } if actual == desired => {
+                write!(f, "has {actual}, as Wakeline would have it")
+            }
+            Self::Compared { actual, desired, reason } => {
+                write!(f, "has {actual}, and Wakeline would have {desired}: {reason}")
+            }
             Self::TriggerLost { trigger, blindness } => write!(f, "trigger {trigger} {blindness}"),
             Self::TriggerBack(trigger) => write!(f, "trigger {trigger} can be read again"),
             Self::CountedAsZero(trigger) => {

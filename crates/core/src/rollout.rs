@@ -44,6 +44,8 @@ pub(crate) struct Case<'a> {
     pub(crate) changes: &'a Changes,
     /// How many proven instances make the rollout complete. Zero puts it off.
     pub(crate) wanted: u32,
+    /// Why the platform has failed the revision, if it has.
+    pub(crate) platforms_verdict: Option<RolloutFailure>,
 }
 
 impl Rollout {
@@ -78,9 +80,12 @@ impl Rollout {
             && durable.has_earlier_good()
             && !fleet.staying().any(Member::is_ready);
         let streak = case.backoff.streak(revision).filter(|streak| {
-            streak.keeps_failing() || (is_outage && matches!(streak.last, Failure::StartTimeout(_)))
+            streak.keeps_failing()
+                || case.platforms_verdict.is_some()
+                || (is_outage && matches!(streak.last, Failure::StartTimeout(_)))
         });
-        let mut failure = streak.map(|streak| RolloutFailure::Instances(streak.last.clone()));
+        let failure = streak.map(|streak| RolloutFailure::Instances(streak.last.clone()));
+        let mut failure = failure.or(case.platforms_verdict.clone());
         if !unproven {
             // A job can outlast `settle` and still always fail, so its proof is only on loan.
             let on_loan = workload.kind == Kind::Job

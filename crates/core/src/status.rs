@@ -10,6 +10,8 @@ use crate::{InstanceId, Label, Reason, RevisionNumber, Time, Trouble, Use, Vote}
 pub struct Status {
     pub state: State,
     pub desired: u32,
+    /// In shadow, the count that someone else has set.
+    pub actual: Option<u32>,
     /// The revision that new instances are made from.
     pub revision: RevisionNumber,
     pub reason: Reason,
@@ -55,6 +57,7 @@ impl Status {
         Self {
             state: State::Asleep,
             desired: 0,
+            actual: None,
             revision,
             reason: Reason::EngineUnheard,
             troubles: Vec::new(),

@@ -11,7 +11,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Adoptee, Composite, Function, Label, Name, Scale, Signal, Trigger, WorkloadId};
+use crate::{
+    Adoptee, Composite, Constraint, Function, Label, Name, Scale, Signal, Trigger, WorkloadId,
+};
 
 /// A workload, and who may change it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -122,6 +124,9 @@ pub struct Run {
     pub memory_bytes: Option<NonZeroU64>,
     /// Whether a container may write only to `/tmp`.
     pub read_only: bool,
+    /// Where on a cluster it may run.
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub constraints: Box<[Constraint]>,
     pub secrets: Vec<Label>,
     pub ready: Option<Arc<str>>,
     pub busy: Option<Arc<str>>,
@@ -162,6 +167,7 @@ impl Default for Run {
             millicores: None,
             memory_bytes: None,
             read_only: false,
+            constraints: Box::default(),
             secrets: Vec::new(),
             ready: None,
             busy: None,

@@ -82,15 +82,6 @@ impl DockerEngine {
         engine
     }
 
-    /// Why the daemon is not being followed.
-    pub fn outage(&self) -> Option<Arc<str>> {
-        match &self.world.lock().link {
-            Link::Up => None,
-            Link::Untried => Some(format!("Docker at {} has not answered yet", self.api).into()),
-            Link::Down(cause) => Some(Arc::clone(cause)),
-        }
-    }
-
     fn shared(&self) -> Arc<Self> {
         self.me.upgrade().expect("a method is running, so the engine is alive")
     }
@@ -298,6 +289,14 @@ impl Engine for DockerEngine {
         self.world.lock().seen(workload)
     }
 
+    fn outage(&self) -> Option<Arc<str>> {
+        match &self.world.lock().link {
+            Link::Up => None,
+            Link::Untried => Some(format!("Docker at {} has not answered yet", self.api).into()),
+            Link::Down(cause) => Some(Arc::clone(cause)),
+        }
+    }
+
     fn remarks(&self, workload: &WorkloadId) -> Vec<Arc<str>> {
         self.outage()
             .map_or_else(|| fitness::remarks(&self.world.lock(), workload), |cause| vec![cause])
@@ -335,6 +334,7 @@ impl Engine for DockerEngine {
             Action::Start(start) => self.start(workload, start, supplies).await?,
             Action::Freeze(id) => self.freeze(workload, id).await?,
             Action::Stop(id) => self.order_stop(workload, id).await,
+            Action::SetCount(_) | Action::Deploy(_) => return Err(EngineError::keeps_no_count()),
             Action::Discard(id) => _ = self.discard(workload, id),
         }
         Ok(())

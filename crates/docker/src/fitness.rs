@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use wakeline_core::{Adoptee, Human, Kind, Objection, Run, Sleep, Workload, WorkloadId};
+use wakeline_core::{Adoptee, Human, Kind, Objection, Sleep, Workload, WorkloadId};
 use wakeline_io::environment;
 
 use crate::container::Container;
@@ -33,7 +33,10 @@ pub(crate) fn objections(world: &World, workload: &Workload) -> Vec<Objection> {
             "the docker engine needs an `image`, or a container to `adopt`".into(),
             "`command` alone is for the process engine",
         ),
-        (None, Some(_)) => Vec::from_iter(environment::objection(run)),
+        (None, Some(_)) => environment::objection(run)
+            .into_iter()
+            .chain(environment::ignored_constraints(run))
+            .collect(),
         (Some(adoptee), _)
             if !["container/", "service/"]
                 .iter()
@@ -49,7 +52,7 @@ pub(crate) fn objections(world: &World, workload: &Workload) -> Vec<Objection> {
             cannot_run("run.adopt", "a job cannot adopt a container".into(), "give it an `image`")
         }
         (Some(adoptee), _) => {
-            let mut objections = unchangeable(run);
+            let mut objections = environment::ignored_by_adoption(run, "container");
             objections.extend(
                 (world.link == Link::Up)
                     .then(|| of_adoption(world, workload, adoptee))
@@ -59,25 +62,6 @@ pub(crate) fn objections(world: &World, workload: &Workload) -> Vec<Objection> {
             objections
         }
     }
-}
-
-fn unchangeable(run: &Run) -> Vec<Objection> {
-    let settings = [
-        ("run.command", run.program.is_some()),
-        ("run.image", run.image.is_some()),
-        ("run.env", !run.env.is_empty() || !run.secret_env.is_empty()),
-        ("run.envFile", run.env_file.is_some()),
-        ("run.readOnly", run.read_only),
-        ("run.secrets", !run.secrets.is_empty()),
-    ];
-    let objection = |(key, _)| {
-        Objection::warning(
-            "not-applicable",
-            key,
-            format!("{key} does nothing for an adopted container"),
-        )
-    };
-    settings.into_iter().filter(|(_, is_set)| *is_set).map(objection).collect()
 }
 
 fn of_adoption(world: &World, workload: &Workload, adoptee: &Adoptee) -> Vec<Objection> {

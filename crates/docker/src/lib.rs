@@ -24,4 +24,3 @@ mod world;
 
 pub use self::api::Endpoint;
 pub use self::engine::{DockerEngine, Settings};
-pub use self::traefik::{Answer, Asker};

@@ -117,7 +117,11 @@ impl World {
         (self.link == Link::Up).then_some(())?;
         let Some(group) = self.groups.get(id) else { return Some(Seen::default()) };
         let instances = group.lives.iter().map(|(id, life)| self.instance(group, *id, life));
-        Some(Seen { instances: instances.collect(), is_adopted: group.adoptee().is_some() })
+        Some(Seen {
+            instances: instances.collect(),
+            is_adopted: group.adoptee().is_some(),
+            ..Seen::default()
+        })
     }
 
     fn instance(&self, group: &Group, id: InstanceId, life: &Life) -> Instance {
@@ -138,6 +142,7 @@ impl World {
             // The check in an image may run only twice a minute, and ours have `run.ready`.
             is_unhealthy: life.awaits_child
                 || container.is_some_and(|it| it.tag.is_none() && life.is_unhealthy(it)),
+            check: None,
             launched: life.started,
             phase: match (&life.stage, container.map(|it| it.state.status)) {
                 (Stage::Ended(ending), _) => Phase::Ended(ending.clone()),

@@ -23,6 +23,7 @@ pub enum Rejection {
     QueueFull,
     CannotStart,
     Paused,
+    RolloutFailed,
     HoldTimeout,
     InstanceBroke,
     /// The waiting page.
@@ -58,6 +59,11 @@ impl Rejection {
                 (S::SERVICE_UNAVAILABLE, "cannot-start", "This service cannot start.\n")
             }
             Self::Paused => (S::SERVICE_UNAVAILABLE, "paused", "This service is paused.\n"),
+            Self::RolloutFailed => (
+                S::SERVICE_UNAVAILABLE,
+                "rollout-failed",
+                "This service's latest version failed to deploy, and it needs a rollback.\n",
+            ),
             Self::Waking => (S::SERVICE_UNAVAILABLE, "waking", include_str!("waiting.html")),
             Self::HoldTimeout => (
                 S::GATEWAY_TIMEOUT,

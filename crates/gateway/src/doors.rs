@@ -1,7 +1,7 @@
 //! Ways to one workload that do not depend on its hosts.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -33,21 +33,21 @@ impl Gateway {
         self.side_doors.lock().contains_key(id)
     }
 
-    /// A loopback port on which every request is for `id`, for its neighbours on this machine. It
-    /// stays open, and is the same after a restart unless something else has taken it.
-    pub fn side_door(self: &Arc<Self>, id: &WorkloadId) -> Option<SocketAddr> {
+    /// A port at `host` on which every request is for `id`, for the instances that need it. It stays
+    /// open, and is the same after a restart unless something else has taken it.
+    pub fn side_door(self: &Arc<Self>, id: &WorkloadId, host: IpAddr) -> Option<SocketAddr> {
         let mut doors = self.side_doors.lock();
         if let Some(address) = doors.get(id) {
             return Some(*address);
         }
+        // On a cluster it has to be the same with a new data folder too. On one machine there may be two.
         let (key, mut hasher) = (self.key(id), DefaultHasher::new());
-        key.hash(&mut hasher);
+        (id, host.is_loopback().then_some(&self.secret)).hash(&mut hasher);
         let ports = SIDE_DOORS
             .cycle()
             .skip(hasher.finish() as usize % SIDE_DOORS.len())
             .take(SIDE_DOORS.len());
-        let listener =
-            ports.map(|port| bind((Ipv4Addr::LOCALHOST, port).into())).find_map(Result::ok)?;
+        let listener = ports.map(|port| bind((host, port).into())).find_map(Result::ok)?;
         let address = *doors.entry(id.clone()).or_insert(listener.local_addr().ok()?);
         let gateway = Arc::clone(self);
         self.runtime.spawn(async move { gateway.accept_side(listener, key.into()).await });

@@ -102,6 +102,15 @@ pub(crate) struct Waiting {
     grant: oneshot::Receiver<Grant>,
 }
 
+/// How many of the arrivals a refusal is for, and what they are told.
+fn terms(refusal: Refusal) -> (u64, Rejection) {
+    match refusal {
+        Refusal::Paused => (u64::MAX, Rejection::Paused),
+        Refusal::RolloutFailed => (u64::MAX, Rejection::RolloutFailed),
+        Refusal::CannotStart { arrivals } => (arrivals, Rejection::CannotStart),
+    }
+}
+
 impl Lane {
     pub fn new(bell: Bell) -> Arc<Self> {
         let state = State {
@@ -197,12 +206,8 @@ impl Lane {
         state.release_held();
 
         state.refusal = routes.refusal;
-        match routes.refusal {
-            Some(Refusal::Paused) => state.reject_held(u64::MAX, Rejection::Paused),
-            Some(Refusal::CannotStart { arrivals }) => {
-                state.reject_held(arrivals, Rejection::CannotStart)
-            }
-            None => {}
+        if let Some((arrivals, rejection)) = routes.refusal.map(terms) {
+            state.reject_held(arrivals, rejection);
         }
         state.alarm = routes.alarm;
         if state.drop_drained() | state.alarm_goes_off() {
@@ -236,8 +241,7 @@ impl Lane {
                 let upstream = Arc::clone(&backend.upstream);
                 Ok(Some(Permit { lane: Arc::clone(self), upstream, status: None, is_quiet: true }))
             }
-            (None, Some(Refusal::Paused)) => Err(Rejection::Paused),
-            (None, Some(Refusal::CannotStart { .. })) => Err(Rejection::CannotStart),
+            (None, Some(refusal)) => Err(terms(refusal).1),
             (None, None) => Ok(None),
         }
     }
@@ -270,7 +274,7 @@ impl Lane {
         // Whenever a backend has room the queue is empty, so this jumps no queue.
         let admission = match state.assign() {
             Some(upstream) => Ok(Admission::Now(Permit::new(self, upstream))),
-            None if state.refusal == Some(Refusal::Paused) => Err(Rejection::Paused),
+            None if let Some((u64::MAX, rejection)) = state.refusal.map(terms) => Err(rejection),
             None if state.held() >= limit => {
                 state.last_use = Some(state.summed_to);
                 Err(Rejection::QueueFull)

@@ -103,7 +103,8 @@ fn route<'g>(
     if let Some(lane) = gateway.router.by_host(key.unwrap_or(host), path) {
         return Ok(Destination::Lane(lane));
     }
-    let desk = gateway.desk.get().filter(|_| key.is_none()).map(|desk| (&**desk, desk.claim(path)));
+    let desk = gateway.desk.get().filter(|_| key.is_none() && !gateway.router.has_host(host));
+    let desk = desk.map(|desk| (&**desk, desk.claim(path)));
     match (desk, gateway.router.for_any_host(path)) {
         (Some((desk, Claim::Firm)), _) | (Some((desk, Claim::IfUnrouted)), None) => {
             Ok(Destination::Desk(desk))

@@ -21,11 +21,20 @@ pub(crate) struct Router {
 impl Router {
     /// `authority` is a host as a request gives it, with any letter case and port.
     pub(crate) fn by_host(&self, authority: &str, path: &str) -> Option<Arc<Lane>> {
+        self.find(authority, |paths| lane(paths, path))
+    }
+
+    /// Whether any workload has this host, on whichever paths.
+    pub(crate) fn has_host(&self, authority: &str) -> bool {
+        self.find(authority, |paths| paths.map(drop)).is_some()
+    }
+
+    fn find<T>(&self, authority: &str, pick: impl Fn(Option<&Paths>) -> Option<T>) -> Option<T> {
         let host = bare_host(authority);
-        lane(self.exact.pin().get(&*host), path).or_else(|| {
+        pick(self.exact.pin().get(&*host)).or_else(|| {
             let below = self.below.pin();
             let domains = host.match_indices('.').map(|(dot, _)| &host[dot + 1..]);
-            domains.filter(|it| !it.is_empty()).find_map(|domain| lane(below.get(domain), path))
+            domains.filter(|it| !it.is_empty()).find_map(|domain| pick(below.get(domain)))
         })
     }
 

@@ -7,7 +7,8 @@ use async_trait::async_trait;
 use secrecy::{SecretSlice, SecretString};
 use tokio::sync::{mpsc, watch};
 use wakeline_core::{
-    Action, Definition, InstanceId, Label, Objection, Run, Seen, Time, Usage, Workload, WorkloadId,
+    Action, Definition, InstanceId, Label, Objection, Run, Seen, Time, Usage, Verdict, Workload,
+    WorkloadId,
 };
 
 use crate::Bell;
@@ -32,8 +33,17 @@ pub trait Engine: Send + Sync {
         Vec::new()
     }
 
+    /// What is wrong with no one workload, such as that the platform does not answer.
+    fn outage(&self) -> Option<Arc<str>> {
+        None
+    }
+
     /// Where other instances reach `workload`, if they cannot reach the gateway's loopback.
     fn direct_url(&self, _workload: &Workload) -> Option<String> {
+        None
+    }
+
+    fn registry(&self) -> Option<&dyn Registry> {
         None
     }
 
@@ -49,6 +59,9 @@ pub trait Engine: Send + Sync {
     /// adopted is woken.
     async fn remove(&self, workload: &WorkloadId) -> Result<(), EngineError>;
 
+    /// Stops watching a workload, and leaves its instances as they are.
+    fn unwatch(&self, _workload: &WorkloadId) {}
+
     async fn measure(
         &self,
         workload: &WorkloadId,
@@ -61,6 +74,37 @@ pub trait Engine: Send + Sync {
     fn logs(&self, workload: &WorkloadId, follow: bool) -> mpsc::Receiver<LogLine>;
 }
 
+/// A platform that keeps the versions of adopted workloads. It is written to only at a user's word.
+#[async_trait]
+pub trait Registry: Send + Sync {
+    /// Returns when [`Engine::seen`] has everything that was done before the call.
+    async fn catch_up(&self, workload: &WorkloadId);
+
+    /// Oldest first, without those that changed only a count.
+    async fn versions(&self, workload: &WorkloadId) -> Result<Vec<PlatformVersion>, EngineError>;
+
+    /// Deploys the last good version again at the present count, and returns its number.
+    async fn revert(&self, workload: &WorkloadId) -> Result<u64, EngineError>;
+
+    /// Says whether the job has changed, or with `dry_run` would.
+    async fn submit(&self, file: &JobFile<'_>, dry_run: bool) -> Result<bool, EngineError>;
+}
+
+pub struct PlatformVersion {
+    pub number: u64,
+    /// By the calendar.
+    pub submitted: Time,
+    pub verdict: Verdict,
+}
+
+pub struct JobFile<'a> {
+    pub text: &'a str,
+    /// As a variables file.
+    pub variables: &'a SecretString,
+    /// These keep the counts that they have.
+    pub scaled_groups: &'a [String],
+}
+
 /// Definitions that are kept on a platform.
 pub trait Source: Send + Sync {
     /// The whole of them, from when the platform first answers.
@@ -71,7 +115,7 @@ pub trait Source: Send + Sync {
 /// the object of that name.
 pub type Documents = BTreeMap<Arc<str>, String>;
 
-/// What a start needs besides its `run`.
+/// What a start or a deployment needs besides its `run`.
 #[derive(Default)]
 pub struct Supplies {
     pub secrets: Secrets,
@@ -85,6 +129,12 @@ pub type Secrets = BTreeMap<Label, SecretSlice<u8>>;
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct EngineError(pub String);
+
+impl EngineError {
+    pub fn keeps_no_count() -> Self {
+        Self("this engine takes orders only for single instances".into())
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LogLine {

@@ -18,6 +18,35 @@ pub fn objection(run: &Run) -> Option<Objection> {
     Some(Objection::error("bad-env-file", "run.envFile", problem))
 }
 
+/// For an engine on one machine.
+pub fn ignored_constraints(run: &Run) -> Option<Objection> {
+    let message = "constraints apply only on a cluster";
+    run.constraints
+        .first()
+        .map(|_| Objection::warning("not-applicable", "run.constraints", message))
+}
+
+/// For a workload that adopts `what`, and so is not made from its `run`.
+pub fn ignored_by_adoption(run: &Run, what: &str) -> Vec<Objection> {
+    let settings = [
+        ("run.command", run.program.is_some()),
+        ("run.image", run.image.is_some()),
+        ("run.env", !run.env.is_empty() || !run.secret_env.is_empty()),
+        ("run.envFile", run.env_file.is_some()),
+        ("run.readOnly", run.read_only),
+        ("run.constraints", !run.constraints.is_empty()),
+        ("run.secrets", !run.secrets.is_empty()),
+    ];
+    let objection = |(key, _)| {
+        Objection::warning(
+            "not-applicable",
+            key,
+            format!("{key} does nothing for an adopted {what}"),
+        )
+    };
+    settings.into_iter().filter(|(_, is_set)| *is_set).map(objection).collect()
+}
+
 /// A secret's value need not be text.
 pub fn variables(
     start: &Start,
@@ -44,8 +73,9 @@ pub fn variables(
 }
 
 /// Fills in `$PORT` and `${PORT}`, and leaves `$PORTAL` and all else as typed.
-pub fn with_port(text: &str, port: u16) -> String {
-    let (port, text) = (port.to_string(), text.replace("${PORT}", &port.to_string()));
+pub fn with_port(text: &str, port: impl ToString) -> String {
+    let port = port.to_string();
+    let text = text.replace("${PORT}", &port);
     let mut pieces = text.split("$PORT");
     let first = pieces.next().unwrap_or_default().to_owned();
     pieces.fold(first, |filled, rest| {

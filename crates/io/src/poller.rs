@@ -17,3 +17,26 @@ pub struct Query {
     pub kind: Label,
     pub settings: BTreeMap<String, String>,
 }
+
+/// Nomad's own figures.
+#[async_trait]
+pub trait Allocations: Send + Sync {
+    /// Of each allocation that is running.
+    async fn usage(&self, group: &GroupPath) -> Result<Vec<AllocationUsage>, String>;
+}
+
+#[derive(Default, Hash)]
+pub struct GroupPath {
+    pub namespace: String,
+    pub job: String,
+    pub group: String,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct AllocationUsage {
+    pub cores: f64,
+    pub megahertz: f64,
+    pub reserved_megahertz: f64,
+    pub bytes: f64,
+    pub reserved_bytes: f64,
+}

@@ -37,6 +37,8 @@ pub(crate) struct Places<'a> {
     fields: Vec<(&'static str, Field<'a>)>,
     /// The values of environment variables, each known by the variable's name.
     pub(crate) variables: Vec<Field<'a>>,
+    /// Settings in the native shape, which win over the file's own.
+    pub(crate) overlay: Option<Field<'a>>,
 }
 
 impl<'a> Places<'a> {
@@ -82,6 +84,7 @@ impl<'a> Draft<'a> {
     pub(crate) fn place(&self, key: &str) -> Option<Field<'a>> {
         match self.format {
             Format::Native => self.home.follow(key).ok(),
+            _ if let Some(Ok(field)) = self.places.overlay.map(|it| it.follow(key)) => Some(field),
             _ => {
                 self.places.fields.iter().rfind(|(known, _)| *known == key).map(|(_, field)| *field)
             }

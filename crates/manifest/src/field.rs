@@ -98,6 +98,11 @@ impl<'a> Field<'a> {
         self.report.source
     }
 
+    /// Of the key, and of the value.
+    pub(crate) fn spans(self) -> (Span, Span) {
+        (self.key_span, self.node.span)
+    }
+
     pub(crate) fn key_place(self) -> Place {
         self.source().place(self.key_span.into())
     }

@@ -11,6 +11,7 @@ mod field;
 mod finding;
 mod hcl;
 mod keda;
+mod labels;
 mod lints;
 mod native;
 mod needs;
@@ -30,7 +31,7 @@ mod yaml;
 
 use std::sync::Arc;
 
-use secrecy::SecretSlice;
+use secrecy::{SecretSlice, SecretString};
 use wakeline_core::{Label, Name, Objection, Severity, TriggerType, Workload};
 
 use self::field::Field;
@@ -65,6 +66,11 @@ pub enum Purpose<'a> {
 pub trait Runner {
     fn objections(&self, workload: &Workload) -> Vec<Objection>;
     fn has_secret(&self, namespace: &Name, name: &Label) -> bool;
+
+    /// Whether a job runs on Nomad as it is written, so that nothing of it is left out.
+    fn is_nomad(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Debug, Default)]
@@ -75,6 +81,7 @@ pub struct Manifest {
     pub secrets: Vec<Secret>,
     /// The indexes of the sources that other sources may refer to, or that may refer to others.
     pub linked: Vec<usize>,
+    pub job_files: Vec<JobFile>,
     /// By file, and then by position.
     pub findings: Vec<Finding>,
 }
@@ -87,6 +94,17 @@ pub struct Declared {
     /// The index of its source.
     pub source: usize,
     pub place: Place,
+}
+
+/// A source that is a whole Nomad job.
+#[derive(Debug)]
+pub struct JobFile {
+    pub source: usize,
+    pub place: Place,
+    /// The values that were given for its variables, as a variables file.
+    pub variables: SecretString,
+    /// The groups whose counts are not fixed by the file.
+    pub scaled_groups: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -127,7 +145,10 @@ pub fn read(sources: &[Source], options: Options<'_>) -> Manifest {
     }
     linked.dedup();
     keda::read(&cluster, &mut drafts);
-    nomad::read(&jobs, &agents, &mut drafts);
+    let tagged: Vec<_> = jobs.iter().map(nomad::Tagged::of_groups).collect();
+    let job_files = nomad::read(&jobs, &tagged, &agents, &mut drafts);
+    // Nomad has accepted those that it runs.
+    jobs.retain(|job| job.adopted_groups.is_none());
     needs::lengthen_holds(&mut drafts);
     let secrets = cluster.take_secrets();
     lints::check(&lints::Whole {
@@ -141,5 +162,5 @@ pub fn read(sources: &[Source], options: Options<'_>) -> Manifest {
     let mut findings: Vec<_> = reports.iter().flat_map(Report::take_findings).collect();
     findings.sort_by(|a, b| (&a.place, &a.code, &a.message).cmp(&(&b.place, &b.code, &b.message)));
     findings.dedup();
-    Manifest { workloads, secrets, linked, findings }
+    Manifest { workloads, secrets, linked, job_files, findings }
 }

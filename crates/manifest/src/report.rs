@@ -18,6 +18,8 @@ pub(crate) struct Report<'a> {
     /// Among the sources that are read together.
     pub(crate) index: usize,
     pub(crate) options: Options<'a>,
+    /// Of a job file's variables, those that are not at their defaults, as `name = value` lines.
+    pub(crate) given_variables: RefCell<String>,
     file_wide: Vec<&'a str>,
     findings: RefCell<Vec<Finding>>,
 }
@@ -25,11 +27,22 @@ pub(crate) struct Report<'a> {
 impl<'a> Report<'a> {
     pub(crate) fn new(source: &'a Source, index: usize, options: Options<'a>) -> Self {
         let file_wide = silence::file_wide(source);
-        Self { source, index, options, file_wide, findings: RefCell::default() }
+        Self {
+            source,
+            index,
+            options,
+            given_variables: RefCell::default(),
+            file_wide,
+            findings: RefCell::default(),
+        }
     }
 
     pub(crate) fn is_for_running(&self) -> bool {
         matches!(self.options.purpose, Purpose::Run(_))
+    }
+
+    pub(crate) fn is_for_nomad(&self) -> bool {
+        matches!(self.options.purpose, Purpose::Run(runner) if runner.is_nomad())
     }
 
     pub(crate) fn add(&self, span: Span, objection: Objection) {

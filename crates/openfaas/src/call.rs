@@ -3,7 +3,9 @@
 use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, Uri, header};
+use http::{
+    HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri, header,
+};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use wakeline_core::Time;
@@ -85,6 +87,13 @@ impl Stamp {
             HeaderValue::from_static(concat!("wakeline/", env!("CARGO_PKG_VERSION"))),
         );
     }
+}
+
+/// Marks `answer` as the gateway's own, to a call that no function has seen.
+pub(crate) fn unserved<B>(request: &mut HeaderMap, mut answer: Response<B>) -> Response<B> {
+    answer.headers_mut().insert(INTERNAL, HeaderValue::from_static("proxy"));
+    Stamp::on(request).mark(answer.headers_mut());
+    answer
 }
 
 pub(crate) async fn at_once(
@@ -172,12 +181,30 @@ impl Callable {
         &self,
         call: impl Future<Output = Result<Response<B>, Rejection>>,
     ) -> Result<Response<B>, Rejection> {
-        let began = Instant::now();
         self.tally.lock().begin();
+        let mut counting = Counting { function: self, began: Instant::now(), status: HUNG_UP };
         let outcome = call.await;
-        let status = outcome.as_ref().map_or_else(|rejection| rejection.status(), Response::status);
-        self.tally.lock().end(status, began.elapsed());
+        counting.status = outcome.as_ref().map_or_else(|why| why.status(), Response::status);
         outcome
+    }
+}
+
+/// Counts the end of a call when it is dropped, which is all that a caller who hangs up causes.
+struct Counting<'f> {
+    function: &'f Callable,
+    began: Instant,
+    status: StatusCode,
+}
+
+/// As nginx has it.
+const HUNG_UP: StatusCode = match StatusCode::from_u16(499) {
+    Ok(status) => status,
+    Err(_) => unreachable!(),
+};
+
+impl Drop for Counting<'_> {
+    fn drop(&mut self) {
+        self.function.tally.lock().end(self.status, self.began.elapsed());
     }
 }
 

@@ -90,13 +90,13 @@ impl Desk for OpenFaas {
 
     async fn answer(
         &self,
-        request: Request<Incoming>,
+        mut request: Request<Incoming>,
         visitor: Visitor<'_>,
     ) -> Response<AnswerBody> {
         let answer = match Address::of(request.uri()) {
             Some((Manner::AtOnce, address)) => match self.directory.find(&address.called) {
                 Ok(function) => return call::at_once(&function, address, request, visitor).await,
-                Err(unknown) => unknown.into_response(),
+                Err(unknown) => call::unserved(request.headers_mut(), unknown.into_response()),
             },
             Some((Manner::Queued, address)) => {
                 self.queue.answer(address, request, visitor).await.into_response()

@@ -69,6 +69,7 @@ impl Process {
             address: Some((Ipv4Addr::LOCALHOST, self.tag.port).into()),
             is_forwarded: false,
             is_unhealthy: false,
+            check: None,
             launched: self.record.as_ref().map(|record| record.launched),
             phase: self.record.as_ref().map_or(Phase::Live, |record| record.phase.clone()),
         }
@@ -328,7 +329,7 @@ impl Engine for ProcessEngine {
     fn seen(&self, workload: &WorkloadId) -> Option<Seen> {
         Some(Seen {
             instances: self.inspect(workload, |process| Some(process.instance())),
-            is_adopted: false,
+            ..Seen::default()
         })
     }
 
@@ -352,6 +353,7 @@ impl Engine for ProcessEngine {
                 self.tell(workload, id, Order::Stop).await;
                 Ok(())
             }
+            Action::SetCount(_) | Action::Deploy(_) => Err(EngineError::keeps_no_count()),
             Action::Discard(id) => {
                 let process = self
                     .workloads

@@ -46,6 +46,7 @@ pub(crate) fn objections(Workload { run, scale, rollout, .. }: &Workload) -> Vec
         objections.push(Objection::error("missing-dir", "run.dir", message));
     }
     objections.extend(environment::objection(run));
+    objections.extend(environment::ignored_constraints(run));
     objections
 }
 

@@ -1,45 +1,28 @@
-//! A Docker daemon for one test, in a network namespace that the test's thread moves into. So its
-//! bridges, firewall rules and ports are its own, and go with it.
+//! A Docker daemon for one test, in a network namespace of its own.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{Read, Write};
-use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command};
 
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::network::Network;
 use crate::{Signal, Wakeline, wait_for};
 
 pub struct Docker {
     dir: TempDir,
     daemon: Option<Child>,
-    first_namespace: File,
+    _network: Network,
 }
 
 impl Docker {
     /// With the image `app`, which has `binary`, `sh`, `cat` and `sleep`, and runs the sample app on port 8080.
     pub fn start(binary: impl AsRef<Path>) -> Self {
-        let first_namespace = File::open("/proc/thread-self/ns/net").unwrap();
-        let mut holder = Command::new("unshare")
-            .args(["--net", "sh", "-c", "ip link set lo up && echo && read _"])
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        holder
-            .stdout
-            .take()
-            .unwrap()
-            .read_exact(&mut [0])
-            .expect("cannot make a network namespace");
-        enter(&File::open(format!("/proc/{}/ns/net", holder.id())).unwrap());
-        holder.wait().unwrap();
-
-        let mut docker = Self { dir: TempDir::new().unwrap(), daemon: None, first_namespace };
+        let mut docker =
+            Self { _network: Network::enter(), dir: TempDir::new().unwrap(), daemon: None };
         docker.start_daemon();
         let changes = [
             "ENV PORT=8080 WAKELINE_SAMPLE_HOST=0.0.0.0",
@@ -48,6 +31,10 @@ impl Docker {
         ];
         docker.import("app", &[binary.as_ref().to_str().unwrap(), "sh", "cat", "sleep"], &changes);
         docker
+    }
+
+    pub(crate) fn pid(&self) -> u32 {
+        self.daemon.as_ref().unwrap().id()
     }
 
     pub fn socket(&self) -> PathBuf {
@@ -60,6 +47,7 @@ impl Docker {
 
     /// Has `wakeline` use this daemon.
     pub fn serve(&self, wakeline: &mut Wakeline) {
+        wakeline.image = Some("app");
         wakeline.variables.extend([
             ("WAKELINE_ENGINE", "docker".into()),
             ("DOCKER_HOST", self.host()),
@@ -160,10 +148,6 @@ impl Docker {
     }
 }
 
-fn enter(namespace: &File) {
-    move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
-}
-
 /// Fails unless the command succeeds.
 #[track_caller]
 pub fn output_of(command: &mut Command) -> String {
@@ -190,6 +174,5 @@ impl Drop for Docker {
             output.iter().for_each(|output| eprint!("{}", String::from_utf8_lossy(&output.stdout)));
         }
         self.stop_daemon();
-        enter(&self.first_namespace);
     }
 }

@@ -5,6 +5,11 @@
 #[cfg(target_os = "linux")]
 mod docker;
 mod http;
+mod middleman;
+#[cfg(target_os = "linux")]
+mod network;
+#[cfg(target_os = "linux")]
+mod nomad;
 mod receiver;
 mod servers;
 mod wakeline;
@@ -15,6 +20,9 @@ use std::time::{Duration, Instant};
 #[cfg(target_os = "linux")]
 pub use self::docker::*;
 pub use self::http::*;
+pub use self::middleman::*;
+#[cfg(target_os = "linux")]
+pub use self::nomad::*;
 pub use self::receiver::*;
 pub use self::servers::*;
 pub use self::wakeline::*;

@@ -19,6 +19,8 @@ pub struct Wakeline {
     pub admin: SocketAddr,
     /// Added to the environment of every command.
     pub variables: Vec<(&'static str, String)>,
+    /// The sample app's, if the engine runs images.
+    pub image: Option<&'static str>,
 }
 
 #[derive(Debug)]
@@ -29,6 +31,11 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    pub fn of(output: std::process::Output) -> Self {
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        Self { code: output.status.code().unwrap(), text }
+    }
+
     #[track_caller]
     pub fn assert(self, code: i32, words: &str) -> Self {
         assert!(
@@ -59,6 +66,7 @@ impl Wakeline {
             gateway: unset,
             admin: unset,
             variables: Vec::new(),
+            image: None,
         }
     }
 
@@ -147,11 +155,7 @@ impl Wakeline {
             .spawn()
             .unwrap();
         child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
-        let output = child.wait_with_output().unwrap();
-        Outcome {
-            code: output.status.code().unwrap(),
-            text: String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
-        }
+        Outcome::of(child.wait_with_output().unwrap())
     }
 
     #[track_caller]

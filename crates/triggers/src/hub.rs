@@ -27,6 +27,13 @@ pub struct Hub {
 }
 
 impl Hub {
+    pub fn new(allocations: Option<Arc<dyn wakeline_io::Allocations>>) -> Self {
+        Self {
+            connections: Connections { allocations, ..Connections::default() },
+            ..Self::default()
+        }
+    }
+
     fn prepare(&self, query: &Query) -> Result<(Prepared, Duration), String> {
         let entry = TYPES.iter().find(|entry| entry.described.kind == query.kind.as_str());
         let entry =

@@ -3,6 +3,7 @@
 //! This API is internal to Wakeline and may change in any release.
 
 mod hub;
+mod nomad_apm;
 mod prometheus;
 mod redis_lists;
 mod redis_server;
@@ -17,6 +18,7 @@ use self::redis_server::Servers;
 use self::settings::Reader;
 
 const TYPES: &[Entry] = &[
+    entry::<nomad_apm::NomadApm>(),
     entry::<prometheus::Prometheus>(),
     entry::<redis_lists::RedisList>(),
     entry::<redis_streams::RedisStream>(),
@@ -54,6 +56,7 @@ type Answer = Result<Option<f64>, String>;
 struct Connections {
     http: wakeline_io::http::Client,
     redis: Servers,
+    allocations: Option<std::sync::Arc<dyn wakeline_io::Allocations>>,
 }
 
 /// A [`Question`] with its type erased.

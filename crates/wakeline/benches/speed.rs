@@ -1,6 +1,6 @@
-//! `cargo bench -p wakeline --bench speed [-- wake|docker|proxy|sleepers|check]`
+//! `cargo bench -p wakeline --bench speed [-- wake|docker|nomad|proxy|sleepers|check]`
 //!
-//! Linux only. `proxy` needs two cores, and haproxy, wrk and taskset on `PATH`. `docker` needs root.
+//! Linux only. `proxy` needs two cores, and haproxy, wrk and taskset on `PATH`. `docker` and `nomad` need root.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
 
@@ -9,8 +9,9 @@ use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use serde_json::json;
 use wakeline_process::Port;
-use wakeline_testkit::{Connection, Docker, Server, Signal, Wakeline};
+use wakeline_testkit::{Connection, Docker, Nomad, Server, Signal, Wakeline};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_wakeline");
 
@@ -19,6 +20,7 @@ fn main() {
     for (name, benchmark) in [
         ("wake", wake as fn()),
         ("docker", docker),
+        ("nomad", nomad),
         ("proxy", proxy),
         ("sleepers", sleepers),
         ("check", check),
@@ -112,6 +114,76 @@ fn docker() {
         println!(
             "docker, {verb}: direct {direct:.2} ms, woken {woken:.2} ms, added {:.2} ms",
             woken - direct
+        );
+    }
+}
+
+/// Two jobs of one make take turns: one gets a scale call, and one a request, and then a burst.
+fn nomad() {
+    for driver in ["raw_exec", "docker"] {
+        let nomad = if driver == "docker" {
+            Nomad::start_with_docker(BINARY)
+        } else {
+            Nomad::start(BINARY)
+        };
+        let mut w = Wakeline::new(BINARY);
+        nomad.serve(&mut w, include_str!("../../../deploy/nomad/full.policy.hcl"));
+        let config = match driver {
+            "docker" => json!({"image": "app:1", "ports": ["http"]}),
+            _ => json!({"command": "wakeline", "args": ["sample"]}),
+        };
+        for id in ["direct", "woken"] {
+            let task = json!({"Name": "app", "Driver": driver, "Config": config, "KillSignal": "SIGTERM", "Env": {"PORT": "${NOMAD_PORT_http}"}});
+            let group = json!({"Name": "app", "Count": 0, "Networks": [{"DynamicPorts": [{"Label": "http"}]}], "Tasks": [task]});
+            nomad.put("jobs", json!({"Job": {"ID": id, "TaskGroups": [group]}}));
+        }
+        w.write("wakeline.yaml", "woken: {run: {adopt: job/woken}, scale: {idle: 200ms, max: 3}, triggers: [{type: http, concurrency: 2}]}");
+        w.start("up");
+        let with_status = |job, status| {
+            nomad.allocations(job).iter().filter(|it| it["ClientStatus"] == status).count()
+        };
+        let at_rest = || {
+            w.wait("woken", r#"{"state": "asleep", "instances": []}"#);
+            wakeline_testkit::wait_for(|| with_status("direct", "running"), |count| *count == 0);
+            nomad.put("system/gc", json!({}));
+            sleep(Duration::from_millis(500));
+        };
+        let (mut direct, mut woken, mut burst) = (Vec::new(), Vec::new(), Vec::new());
+        for _ in 0..21 {
+            at_rest();
+            let began = Instant::now();
+            nomad.put("job/direct/scale", json!({"Count": 1, "Target": {"Group": "app"}}));
+            loop {
+                let index = nomad
+                    .allocations("direct")
+                    .iter()
+                    .filter_map(|it| it["ModifyIndex"].as_u64())
+                    .max();
+                if with_status("direct", "running") > 0 {
+                    break;
+                }
+                nomad
+                    .get(&format!("job/direct/allocations?wait=20ms&index={}", index.unwrap_or(1)));
+            }
+            direct.push(began.elapsed().as_secs_f64() * 1e3);
+            let mut job = nomad.get("job/direct");
+            job["TaskGroups"][0]["Count"] = 0.into();
+            nomad.put("jobs", json!({"Job": job}));
+
+            at_rest();
+            let began = Instant::now();
+            assert_eq!(w.get("woken", "/").status, 200);
+            woken.push(began.elapsed().as_secs_f64() * 1e3);
+            let (began, requests) =
+                (Instant::now(), [(); 12].map(|()| w.send("woken", "GET /?delay=1500ms", b"")));
+            wakeline_testkit::wait_for(|| nomad.counts("woken"), |counts| counts[0] > 1);
+            burst.push(began.elapsed().as_secs_f64() * 1e3);
+            assert!(requests.into_iter().all(|mut it| it.answer().status == 200));
+        }
+        let (direct, woken, burst) = (median(direct), median(woken), median(burst));
+        println!(
+            "nomad, {driver}: running {direct:.0} ms, first answer {woken:.0} ms, ratio {:.2}; burst scales out in {burst:.0} ms",
+            woken / direct
         );
     }
 }

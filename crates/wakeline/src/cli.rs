@@ -118,15 +118,37 @@ pub(crate) struct Up {
     /// On Docker, reach containers by their published ports, never by their own addresses
     #[arg(long, env = "WAKELINE_PUBLISHED_PORTS", value_parser = BoolishValueParser::new())]
     pub(crate) published_ports: bool,
-    /// At SIGINT or SIGTERM, leave the instances running for the next `up`
+    /// At SIGINT or SIGTERM, leave the instances running for the next `up`, as is always done on a cluster
     #[arg(long, env = "WAKELINE_LEAVE_RUNNING", value_parser = BoolishValueParser::new())]
     pub(crate) leave_running: bool,
+    /// Watch and decide, change nothing, and report where the counts differ
+    #[arg(long, env = "WAKELINE_SHADOW", value_parser = BoolishValueParser::new(), conflicts_with = "openfaas")]
+    pub(crate) shadow: bool,
+    /// On a cluster, where instances reach this Wakeline, for `needs` [default: the address of --listen]
+    #[arg(long, env = "WAKELINE_ADVERTISE", value_name = "IP")]
+    pub(crate) advertise: Option<IpAddr>,
     #[command(flatten)]
     pub(crate) reading: Reading,
     #[command(flatten)]
     pub(crate) network: Network,
     #[command(flatten)]
     pub(crate) functions: Functions,
+    #[command(flatten)]
+    pub(crate) nomad: Nomad,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Nomad")]
+pub(crate) struct Nomad {
+    /// The namespaces to follow, or *. The first keeps Wakeline's variables [default: $NOMAD_NAMESPACE, or default]
+    #[arg(long, env = "WAKELINE_NAMESPACES", value_name = "NAME", value_delimiter = ',')]
+    pub(crate) namespaces: Vec<String>,
+    /// Adopt every group that has an enabled `scaling` block, in place of nomad-autoscaler
+    #[arg(long, env = "WAKELINE_ADOPT_SCALING", value_parser = BoolishValueParser::new())]
+    pub(crate) adopt_scaling: bool,
+    /// Adopt the jobs that faas-nomad has made, as functions
+    #[arg(long, env = "WAKELINE_ADOPT_FAAS_NOMAD", value_parser = BoolishValueParser::new())]
+    pub(crate) adopt_faas_nomad: bool,
 }
 
 #[derive(Args)]
@@ -151,6 +173,8 @@ pub(crate) enum EngineName {
     Process,
     /// Or Podman. It is found by DOCKER_HOST, or at the usual sockets
     Docker,
+    /// It is found by the NOMAD_ variables, or from within a task by its identity
+    Nomad,
 }
 
 #[derive(Args)]
@@ -168,7 +192,7 @@ pub(crate) struct Run {
     pub(crate) command: Vec<String>,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct Network {
     /// Where the gateway listens
     #[arg(long, env = "WAKELINE_LISTEN", default_value = "127.0.0.1:8080", value_name = "ADDRESS", value_parser = address)]
@@ -270,7 +294,7 @@ pub(crate) struct Output {
     pub(crate) json: bool,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct Reading {
     /// Pass over a warning, or an error in a file that is risky but readable
     #[arg(long = "allow", env = "WAKELINE_ALLOW", value_name = "CODE", value_delimiter = ',')]

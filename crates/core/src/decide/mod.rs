@@ -1,5 +1,6 @@
 //! One decision, from inputs to plan: observe, vote, count, judge the rollout, place, order.
 
+mod counted;
 mod report;
 
 use std::time::Duration;
@@ -13,7 +14,7 @@ use crate::time::Now;
 use crate::votes::{Ballot, Situation};
 use crate::{
     Action, Event, Evidence, Exit, Inputs, Kind, Label, Memory, Phase, Plan, Progress, Reason,
-    Seen, Shortfall, Sleep, Ties, Time, Use, Vote, Workload,
+    RolloutFailure, Seen, Shortfall, Sleep, Ties, Time, Use, Verdict, Vote, Workload,
 };
 
 /// How many ended instances keep their exit codes and logs: so many failed ones, and as many others.
@@ -22,6 +23,7 @@ const ENDED_JOBS_KEPT: usize = 25;
 
 /// Decides what should happen to `workload`. `now` must never run backwards.
 pub fn decide(workload: &Workload, memory: &mut Memory, inputs: &Inputs, now: Time) -> Plan {
+    let workload = &*counted::bounded(workload, inputs.seen.as_ref());
     let mut decision =
         Decision { workload, inputs, memory, now: Now::new(now), events: Vec::new() };
     let is_adopted =
@@ -80,9 +82,11 @@ impl Decision<'_> {
         let situation = Situation { workload, inputs, fleet, count: count.desired };
         let mut ballot = voters.poll(&situation, &mut self.now, &mut self.events);
         self.heed_scale_call(&mut ballot.votes);
-        let ruling = match workload.kind {
-            Kind::Service => self.rule_on_service(&ballot, &changes),
-            Kind::Job => self.rule_on_jobs(&ballot.votes, &changes),
+        let (ruling, order) = match (workload.kind, self.counted()) {
+            (Kind::Job, _) => (self.rule_on_jobs(&ballot.votes, &changes), None),
+            _ if inputs.is_shadow => (self.rule_in_shadow(&ballot), None),
+            (_, Some(counted)) => self.rule_on_counted(counted, &ballot, &changes),
+            (_, None) => (self.rule_on_service(&ballot, &changes), None),
         };
         if self.memory.durable.newest().verdict != verdict {
             self.memory.unsaved = true;
@@ -103,7 +107,11 @@ impl Decision<'_> {
         };
         let mut actions =
             self.memory.fleet.orders(workload, inputs, keep, &mut self.now, &mut self.events);
-        actions.extend(discards(workload, seen));
+        actions.extend(order.into_iter().chain(discards(workload, seen)));
+        if inputs.is_shadow {
+            actions.clear();
+            self.compare(&ruling);
+        }
         let mut plan = self.finish(ruling, ballot, actions);
 
         let Memory { voters, fleet, jobs, closing, .. } = &*self.memory;
@@ -118,6 +126,8 @@ impl Decision<'_> {
     }
 
     fn observe(&mut self, seen: &Seen) -> Changes {
+        let counted = self.counted();
+        let has_risen = counted.map(|counted| self.observe_platform(counted));
         let Self { workload, inputs, ref mut now, .. } = *self;
         let Memory { fleet, backoff, durable, count, has_count, .. } = &mut *self.memory;
         let changes = fleet.observe(workload, durable, seen, inputs, now);
@@ -134,11 +144,13 @@ impl Decision<'_> {
         let (newest, good) = (durable.newest().number, durable.last_good().map(|good| good.number));
         backoff.review(fleet, |revision| revision == newest || Some(revision) == good, now);
 
-        let running = tally(fleet.staying());
+        let running = counted.map_or(tally(fleet.staying()), |counted| counted.current);
         let found = if std::mem::replace(has_count, true) {
-            (changes.found && count.desired == 0).then_some(running)
+            (has_risen.unwrap_or(changes.found) && count.desired == 0).then_some(running)
         } else {
             let initial = workload.scale.initial.filter(|_| running == 0 && durable.is_untried());
+            // On a cluster, that count was set when its owner deployed it.
+            let initial = initial.filter(|_| counted.is_none() || !seen.is_adopted);
             durable.count.or(initial).or(Some(running))
         };
         if let Some(current) = found {
@@ -180,24 +192,13 @@ impl Decision<'_> {
 
     fn rule_on_service(&mut self, ballot: &Ballot, changes: &Changes) -> Ruling {
         let Self { workload, inputs, .. } = *self;
-        let before = self.memory.count.desired;
-        let mut ruling = self.count_service(ballot);
+        let mut ruling = self.recount(ballot);
         let desired = ruling.desired;
-        if desired != before {
-            self.events.push(Event::Scaled {
-                from: before,
-                to: desired,
-                reason: ruling.reason.clone(),
-            });
-        }
-        ruling.rollout = self.judge_rollout(desired, changes);
+        ruling.rollout = self.judge_rollout(desired, changes, None);
+        self.forgive_if_it_served(desired);
 
         let Memory { fleet, backoff, durable, rollout, unsaved, .. } = &mut *self.memory;
         let target = durable.target().number;
-        if desired == 0 && fleet.staying_of(target).any(Member::is_ready) {
-            backoff.clear(target);
-        }
-
         let rollout_from_zero = rollout.began_from_zero();
         Placement { workload, durable, inputs, backoff, desired, rollout_from_zero }
             .arrange(fleet, &mut self.now);
@@ -209,6 +210,47 @@ impl Decision<'_> {
         let count = (overlapping || finishing).then_some(desired);
         *unsaved |= std::mem::replace(&mut durable.count, count) != count;
         ruling
+    }
+
+    /// No instance of its own will ever end a wake or prove a revision.
+    fn rule_in_shadow(&mut self, ballot: &Ballot) -> Ruling {
+        self.memory.durable.judge_newest(Verdict::Good);
+        let ruling = self.count_service(ballot);
+        self.memory.wake = Wake::Over;
+        ruling
+    }
+
+    fn compare(&mut self, ruling: &Ruling) {
+        let running = || tally(self.memory.fleet.staying());
+        let (actual, desired) =
+            (self.counted().map_or_else(running, |it| it.current), ruling.desired);
+        let before = self.memory.compared.replace((actual, desired));
+        if before != Some((actual, desired)) && (before.is_some() || actual != desired) {
+            self.events.push(Event::Compared { actual, desired, reason: ruling.reason.clone() });
+        }
+    }
+
+    /// Counts, and tells of a change.
+    fn recount(&mut self, ballot: &Ballot) -> Ruling {
+        let from = self.memory.count.desired;
+        let ruling = self.count_service(ballot);
+        if ruling.desired != from {
+            self.events.push(Event::Scaled {
+                from,
+                to: ruling.desired,
+                reason: ruling.reason.clone(),
+            });
+        }
+        ruling
+    }
+
+    /// A service that serves until it sleeps has got over its failures.
+    fn forgive_if_it_served(&mut self, desired: u32) {
+        let Memory { fleet, backoff, durable, .. } = &mut *self.memory;
+        let target = durable.target().number;
+        if desired == 0 && fleet.staying_of(target).any(Member::is_ready) {
+            backoff.clear(target);
+        }
     }
 
     fn count_service(&mut self, ballot: &Ballot) -> Ruling {
@@ -291,7 +333,7 @@ impl Decision<'_> {
         let newest = durable.newest().number;
         let under_way = jobs.are_missing
             || fleet.members().any(|job| job.revision == newest || jobs::is_idle(job));
-        let rollout = self.judge_rollout(u32::from(under_way), changes);
+        let rollout = self.judge_rollout(u32::from(under_way && !inputs.is_shadow), changes, None);
 
         let Memory { jobs, fleet, durable, backoff, paused_at, .. } = &mut *self.memory;
         let dispatch = Dispatch { workload, durable, inputs, backoff, votes, pause: *paused_at };
@@ -300,10 +342,22 @@ impl Decision<'_> {
         Ruling { rollout, ..Ruling::new(desired, reason) }
     }
 
-    fn judge_rollout(&mut self, wanted: u32, changes: &Changes) -> Option<Progress> {
+    fn judge_rollout(
+        &mut self,
+        wanted: u32,
+        changes: &Changes,
+        platforms_verdict: Option<RolloutFailure>,
+    ) -> Option<Progress> {
         let Memory { rollout, durable, fleet, backoff, .. } = &mut *self.memory;
-        let case =
-            Case { workload: self.workload, inputs: self.inputs, fleet, backoff, changes, wanted };
+        let case = Case {
+            workload: self.workload,
+            inputs: self.inputs,
+            fleet,
+            backoff,
+            changes,
+            wanted,
+            platforms_verdict,
+        };
         rollout.judge(&case, durable, &mut self.now, &mut self.events)
     }
 }

@@ -11,6 +11,9 @@ use crate::{
 impl Decision<'_> {
     /// Whether instances keep failing, with none left that is known to work.
     pub(super) fn is_failing(&mut self) -> bool {
+        if self.platforms_refusal().is_some() {
+            return true;
+        }
         let Memory { backoff, durable, fleet, .. } = &*self.memory;
         let settle = self.workload.rollout.settle;
         backoff.streak(durable.target().number).is_some_and(|streak| streak.keeps_failing())
@@ -25,6 +28,16 @@ impl Decision<'_> {
         let (target, newest) = (durable.target(), durable.newest());
         let mut troubles: Vec<_> =
             self.inputs.remarks.iter().cloned().map(Trouble::Engine).collect();
+        match self.memory.compared {
+            Some((actual, desired)) => {
+                troubles.extend((actual != desired).then_some(Trouble::Differs {
+                    actual,
+                    desired,
+                    is_routed: self.workload.route.is_some(),
+                }))
+            }
+            None => troubles.extend(self.platforms_troubles(desired)),
+        }
         let unmet = self
             .inputs
             .ties
@@ -97,6 +110,7 @@ impl Decision<'_> {
         let refusal = match backoff.streak(durable.target().number) {
             // With no route, whatever is still held was let in before the route was taken away.
             _ if cannot_wake || workload.route.is_none() => Some(Refusal::Paused),
+            _ if let Some(refusal) = self.platforms_refusal() => Some(refusal),
             Some(streak) if failing && streak.never_gets_ready() => {
                 Some(Refusal::CannotStart { arrivals: streak.arrivals })
             }
@@ -118,19 +132,21 @@ impl Decision<'_> {
         let routes = self.routes(desired, failing);
         let troubles = self.troubles(&ballot.votes, failing, desired);
 
-        let Memory { fleet, durable, backoff, unsaved, paused_at, count, let_down, .. } =
-            &mut *self.memory;
+        let Memory {
+            fleet, durable, backoff, unsaved, paused_at, count, let_down, compared, ..
+        } = &mut *self.memory;
         let revision = durable.target().number;
         let state = match desired {
             _ if paused_at.is_some() => State::Paused,
             _ if failing => State::Failing,
-            0 => State::Asleep,
+            0 if fleet.staying().next().is_none() => State::Asleep,
             _ if fleet.staying().any(Member::is_ready) => State::Awake,
             _ => State::Waking,
         };
         let status = Status {
             state,
             desired,
+            actual: compared.map(|(actual, _)| actual),
             revision,
             reason,
             troubles,

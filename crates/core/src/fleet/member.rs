@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use crate::time::Now;
 use crate::{
-    Action, Activity, Exit, Failure, Inputs, Instance, InstanceId, InstanceStatus, Label, Phase,
-    ProbeOrder, ReadyCheck, RevisionNumber, Run, Standing, Start, Time, Workload,
+    Action, Activity, Exit, Failure, HttpCheck, Inputs, Instance, InstanceId, InstanceStatus,
+    Label, Phase, ProbeOrder, ReadyCheck, RevisionNumber, Run, Standing, Start, Time, Workload,
 };
 
 #[derive(Clone, Debug)]
@@ -19,6 +19,9 @@ pub(crate) struct Member {
     pub(crate) address: Option<SocketAddr>,
     is_forwarded: bool,
     is_unhealthy: bool,
+    check: Option<Arc<HttpCheck>>,
+    /// Whether it is live, and not ours to stop.
+    pub(super) is_platforms: bool,
     pub(crate) launched: Option<Time>,
     pub(crate) health: Health,
     pub(crate) role: Role,
@@ -70,6 +73,8 @@ impl Member {
             address: None,
             is_forwarded: false,
             is_unhealthy: false,
+            check: None,
+            is_platforms: false,
             launched: None,
             health,
             role: Role::Staying,
@@ -108,8 +113,9 @@ impl Member {
     /// `None` where running is all that can be known.
     pub(crate) fn ready_check(&self, workload: &Workload) -> Option<ReadyCheck> {
         let connect = if self.is_forwarded { ReadyCheck::Converse } else { ReadyCheck::Connect };
-        let connect = workload.route.is_some().then_some(connect);
-        self.run.ready.clone().map(ReadyCheck::Http).or(connect)
+        let unwritten = self.check.clone().map_or(connect, ReadyCheck::Platforms);
+        let unwritten = workload.route.is_some().then_some(unwritten);
+        self.run.ready.clone().map(ReadyCheck::Http).or(unwritten)
     }
 
     pub(super) fn follow(
@@ -126,7 +132,13 @@ impl Member {
             is_unhealthy: self.is_unhealthy,
             ..
         } = *instance;
+        self.check.clone_from(&instance.check);
         match (&instance.phase, self.role) {
+            (Phase::Leaving, Role::Staying) => self.role = Role::Draining { since: now },
+            (Phase::Leaving, Role::Draining { .. }) => {}
+            (Phase::Leaving, Role::Signalled { .. }) => {
+                self.ordered.get_or_insert(now - super::REPEAT_AFTER);
+            }
             (Phase::Live, Role::Signalled { .. }) => {}
             (Phase::Live, _) | (_, Role::Signalled { .. }) => self.ordered = None,
             _ => (self.role, self.ordered) = (Role::Signalled { at: now }, None),
@@ -170,7 +182,7 @@ impl Member {
     }
 
     pub(super) fn overdue(&self, now: &mut Now) -> Option<Failure> {
-        let launched = self.launched.filter(|_| self.is_staying())?;
+        let launched = self.launched.filter(|_| self.is_staying() && !self.is_platforms)?;
         let start_timeout = self.run.start_timeout;
         if matches!(self.health, Health::Unready { since } if now.passed(since + start_timeout)) {
             return Some(Failure::StartTimeout(start_timeout));

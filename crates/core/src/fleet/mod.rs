@@ -2,6 +2,7 @@
 
 mod freezer;
 mod member;
+mod victims;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -78,12 +79,16 @@ impl Fleet {
         now: &mut Now,
     ) -> Changes {
         let mut changes = Changes::default();
+        let are_platforms = seen.control.counted().is_some() || inputs.is_shadow;
         self.freezer.frozen.clear();
         let mut exits: Vec<_> =
             inputs.rejected.iter().map(|(id, why)| (*id, Exit::NotLaunched(why.clone()))).collect();
         for instance in &seen.instances {
             self.newest_id = self.newest_id.max(instance.id);
             if let Phase::Ended(ending) = &instance.phase {
+                let stopped =
+                    self.members.get_mut(&instance.id).filter(|_| are_platforms && ending.stopped);
+                stopped.into_iter().for_each(|it| it.role = Role::Signalled { at: now.time });
                 exits.push((instance.id, ending.exit.clone()));
                 continue;
             }
@@ -102,12 +107,14 @@ impl Fleet {
                 changes.found |= instance.phase == Phase::Live;
                 let run = durable.revision(instance.revision).map_or(&workload.run, |r| &r.run);
                 let mut member = Member::new(instance.id, instance.revision, run, Health::Unknown);
-                member.trigger.clone_from(&instance.trigger);
+                (member.trigger, member.arrivals) =
+                    (instance.trigger.clone(), inputs.demand.arrivals);
                 member
             });
             if seen.is_adopted {
                 (member.revision, member.run) = (revision, Arc::clone(&durable.target().run));
             }
+            member.is_platforms = are_platforms && instance.phase == Phase::Live;
             member.follow(instance, workload, inputs, now.time);
         }
 
@@ -201,7 +208,7 @@ impl Fleet {
             }
             Kind::Service => u32::MAX,
         };
-        for member in self.members.values_mut() {
+        for member in self.members.values_mut().filter(|member| !member.is_platforms) {
             if member.is_staying() && !member.seen {
                 let Some(left) = room.checked_sub(1) else { continue };
                 room = left;

@@ -30,7 +30,7 @@ impl Process {
     }
 
     pub(crate) fn is_listening(&self, now: Time) -> bool {
-        self.instance.phase == Phase::Live
+        matches!(self.instance.phase, Phase::Live | Phase::Leaving)
             && now >= self.listens
             && !self.is("hang")
             && !self.is("crash")
@@ -47,6 +47,7 @@ impl Process {
 pub(crate) struct Engine {
     pub(crate) processes: BTreeMap<InstanceId, Process>,
     pub(crate) started: Vec<Start>,
+    pub(crate) cluster: Option<crate::cluster::Cluster>,
     pub(crate) placement_time: Duration,
     pub(crate) start_time: Duration,
     pub(crate) work_time: Duration,
@@ -71,6 +72,7 @@ impl Engine {
         Seen {
             instances: self.processes.values().map(|process| process.instance.clone()).collect(),
             is_adopted: self.is_adopted,
+            control: self.control(),
         }
     }
 
@@ -92,6 +94,7 @@ impl Engine {
                     address,
                     is_forwarded: false,
                     is_unhealthy: false,
+                    check: None,
                     launched: None,
                     phase: Phase::Live,
                 };
@@ -111,14 +114,13 @@ impl Engine {
                 );
                 self.started.push(start.clone());
             }
+            Action::SetCount(_) | Action::Deploy(_) => self.write(action),
             Action::Start(Start { id, .. }) => self.shift(id, Phase::Frozen, Phase::Live),
             Action::Freeze(id) => self.shift(id, Phase::Live, Phase::Frozen),
             Action::Stop(id) => {
-                if let Some(process) = self
-                    .processes
-                    .get_mut(id)
-                    .filter(|p| matches!(p.instance.phase, Phase::Live | Phase::Frozen))
-                {
+                if let Some(process) = self.processes.get_mut(id).filter(|p| {
+                    matches!(p.instance.phase, Phase::Live | Phase::Frozen | Phase::Leaving)
+                }) {
                     let patience =
                         if process.is("deaf") { process.run.stop_timeout } else { Duration::ZERO };
                     (process.instance.phase, process.killed_at) =
@@ -138,6 +140,7 @@ impl Engine {
     }
 
     pub(crate) fn advance(&mut self, kind: Kind, now: Time, step: Duration) {
+        self.schedule(now);
         for process in self.processes.values_mut().filter(|process| !process.has_ended()) {
             process.usage = Usage {
                 cpu: process.usage.cpu + step.mul_f64(self.cpu / 100.0),

@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod cluster;
+mod counted;
 mod engine;
 mod formulas;
 mod functions;

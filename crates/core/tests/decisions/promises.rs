@@ -44,15 +44,20 @@ impl Promises {
             match action {
                 Action::Start(start) => check_start(world, start),
                 Action::Stop(id) | Action::Freeze(id) => self.check_stop(world, *id),
+                Action::SetCount(_) | Action::Deploy(_) => self.check_write(world, seen, action),
                 Action::Discard(_) => {}
             }
         }
         self.last_routed.extend(world.plan.routes.serving.iter().map(|(id, _)| (*id, world.now)));
-        let before_restart =
-            self.before_restart.take().map(|count| count.min(world.engine.usable()));
+        let before_restart = self.before_restart.take().map(|count| {
+            count.min(seen.control.counted().map_or(world.engine.usable(), |it| it.current))
+        });
         let is_called_to_sleep =
             status.reason == Reason::CalledToSleep && world.inputs.demand.held == 0;
+        // A count that cannot be written is worked out afresh each time, from the last one that could.
+        let is_held = seen.control.counted().is_some_and(|it| !it.gate.is_open());
         if world.workload.kind == Kind::Service
+            && !is_held
             && status.state != State::Paused
             && !is_called_to_sleep
         {
@@ -70,7 +75,7 @@ impl Promises {
         } else {
             self.burning_since = None;
         }
-        self.desired = status.desired;
+        self.desired = if is_held { self.desired.min(status.desired) } else { status.desired };
     }
 
     fn check_votes(&mut self, world: &World) {
@@ -112,8 +117,9 @@ impl Promises {
                     }
                     _ => 0,
                 };
+            let allowed = world.engine.cluster.as_ref().map_or(u32::MAX, |it| *it.allowed.end());
             assert!(
-                desired >= owed.min(scale.max),
+                desired >= owed.min(scale.max).min(allowed),
                 "the vote of {name} for {owed} was lowered to {desired}"
             );
         }
@@ -149,13 +155,40 @@ impl Promises {
         known.is_some_and(|(_, since)| world.now.since(since) > seconds(3.0))
     }
 
+    fn check_write(&mut self, world: &World, seen: &Seen, action: &Action) {
+        let counted = seen.control.counted().expect("only a cluster keeps a count");
+        match action {
+            Action::SetCount(SetCount { to, .. }) => {
+                assert!(counted.gate.is_open(), "the count changed during {:?}", counted.gate);
+                counted
+                    .places
+                    .iter()
+                    .skip(*to as usize)
+                    .flatten()
+                    .for_each(|id| self.check_stop(world, *id));
+            }
+            Action::Deploy(Deploy { revision, count, .. }) => {
+                assert!(!seen.is_adopted && *count >= counted.current, "a deployment took over");
+                assert_eq!(
+                    *revision,
+                    world.saved.target().number,
+                    "a rollout that was over came back"
+                );
+            }
+            _ => {}
+        }
+    }
+
     fn check_stop(&mut self, world: &World, id: InstanceId) {
         // An order that was lost is repeated whatever has happened since.
         if !self.stopped.insert(id) {
             return;
         }
-        let Some(process) =
-            world.engine.processes.get(&id).filter(|p| p.instance.phase == Phase::Live)
+        let Some(process) = world
+            .engine
+            .processes
+            .get(&id)
+            .filter(|p| matches!(p.instance.phase, Phase::Live | Phase::Leaving))
         else {
             return;
         };

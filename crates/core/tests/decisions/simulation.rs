@@ -18,6 +18,26 @@ const TIME_TO_SETTLE: f64 = 1500.0;
 
 #[test]
 fn drawn_faults_break_no_promise_and_the_workload_settles() {
+    for_each_seed(|rng| simulate(World::new(draw_workload(rng)), rng));
+}
+
+#[test]
+fn drawn_faults_break_no_promise_on_a_cluster() {
+    for_each_seed(|rng| {
+        let mut workload = draw_workload(rng);
+        workload.scale.sleep = Sleep::Stop;
+        // The fake scheduler has no deadline of its own.
+        workload.rollout.deadline = Deadline::After(seconds(30.0));
+        if workload.kind == Kind::Service {
+            let (mut world, is_adopted) = (World::new(workload), rng.bool());
+            let count = if is_adopted { rng.u32(..=world.workload.scale.max) } else { 0 };
+            world.engine.become_cluster(is_adopted.then_some(&world.workload.run), count);
+            simulate(world, rng);
+        }
+    });
+}
+
+fn for_each_seed(simulate: fn(&mut Rng)) {
     let range = std::env::var("SEEDS").unwrap_or_else(|_| SEEDS.into());
     let (first, end) = range.split_once("..").unwrap();
     let fails = |&seed: &u64| {
@@ -29,8 +49,7 @@ fn drawn_faults_break_no_promise_and_the_workload_settles() {
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
 }
 
-fn simulate(rng: &mut Rng) {
-    let mut world = World::new(draw_workload(rng));
+fn simulate(mut world: World, rng: &mut Rng) {
     // Each seed leaves some kinds of trouble out, so that runs differ in kind and not only in luck.
     let rates = TROUBLE.map(|(rate, _)| if rng.u8(..3) == 0 { 0.0 } else { rate * rng.f64() });
     for _ in 0..1200 {
@@ -91,7 +110,7 @@ fn draw_run(rng: &mut Rng, kind: Kind, behaviour: &str) -> Arc<Run> {
 type Trouble = fn(&mut World, &mut Rng);
 
 /// Each with its highest chance in one tick.
-const TROUBLE: [(f64, Trouble); 13] = [
+const TROUBLE: [(f64, Trouble); 14] = [
     (0.1, |world, rng| {
         if world.workload.route.is_some() {
             world.request(rng.u32(1..12), rng.f64() * rng.f64() * 10.0);
@@ -148,6 +167,14 @@ const TROUBLE: [(f64, Trouble); 13] = [
         world.command(rng.choice(commands).unwrap());
     }),
     (0.01, |world, _| world.restart()),
+    (0.01, |world, rng| {
+        if let Some(cluster) = world.engine.cluster.as_mut().filter(|_| world.engine.is_adopted) {
+            let gates = [Gate::Settling, Gate::RollingOut, Gate::RolloutFailed, Gate::GaveUp];
+            cluster.gate =
+                if rng.bool() { Gate::Open } else { rng.choice(gates).unwrap()("trouble".into()) };
+            cluster.version += 1;
+        }
+    }),
 ];
 
 fn heal(world: &mut World, rng: &mut Rng) {
@@ -155,6 +182,7 @@ fn heal(world: &mut World, rng: &mut Rng) {
     (engine.placement_time, engine.start_time, engine.work_time) =
         (seconds(0.0), seconds(0.3), seconds(0.5));
     (engine.cpu, engine.queued) = (0.0, if kind == Kind::Job { engine.queued } else { 0 });
+    engine.cluster.iter_mut().for_each(|cluster| cluster.gate = Gate::Open);
     (world.outage, world.stale_until, world.orders_lost_until) = (None, world.now, world.now);
     world.command(Command::Resume);
     world.command(Command::Scale(1));
@@ -172,7 +200,9 @@ fn heal(world: &mut World, rng: &mut Rng) {
     let (newest, min) = (world.saved.newest().number, world.workload.scale.min);
     settle(world, |world| {
         let is_current = |process: &crate::engine::Process| {
-            (kind == Kind::Job && process.run.busy.is_none()) || process.instance.revision == newest
+            (kind == Kind::Job && process.run.busy.is_none())
+                || world.engine.is_adopted
+                || process.instance.revision == newest
         };
         let alive = world.engine.alive().count() as u32;
         let frozen =

@@ -199,7 +199,7 @@ impl World {
             self.in_flight.push((id, now + lasting));
         }
         let refused = match routes.refusal {
-            Some(Refusal::Paused) => u64::MAX,
+            Some(Refusal::Paused | Refusal::RolloutFailed) => u64::MAX,
             Some(Refusal::CannotStart { arrivals }) => arrivals,
             None => 0,
         };
@@ -225,6 +225,10 @@ impl World {
             }
             Action::Stop(id) => Some(format!("stop {id}")),
             Action::Freeze(id) => Some(format!("freeze {id}")),
+            Action::SetCount(order) => Some(format!("set the count to {}", order.to)),
+            Action::Deploy(order) => {
+                Some(format!("deploy revision {} at {}", order.revision, order.count))
+            }
             Action::Discard(_) => None,
         });
         let faults = [(self.stale_until, " (stale)"), (self.orders_lost_until, " (lost)")];

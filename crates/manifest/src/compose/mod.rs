@@ -5,23 +5,16 @@
 //! only it can know.
 
 mod dependencies;
-mod labels;
 mod route;
 mod sablier;
-mod settings;
 
 use wakeline_core::Objection;
 
-use self::labels::Labels;
-use self::settings::Settings;
 use crate::field::Field;
+use crate::labels::{self, Labels, Settings, settings};
 use crate::report::Report;
 use crate::tree::{Entry, Node, Value};
-use crate::{native, values};
-
-/// Of `run`, what describes a container without changing it.
-const RUN: &[&str] = &["port", "ready", "busy", "startTimeout", "stopTimeout", "cpu", "memory"];
-const LISTS: &[&str] = &["hosts", "paths", "userAgents", "groups"];
+use crate::values;
 
 struct Service<'n> {
     entry: &'n Entry<'n>,
@@ -102,7 +95,7 @@ impl<'n> Project<'n> {
 
     fn workload(&self, service: &Service<'_>) -> Settings {
         let Entry { key: name, key_span: home, node } = service.entry;
-        let mut settings = self.own_labels(&service.labels);
+        let mut settings = service.labels.own_settings(self.report);
         let zone = self.live.and_then(|live| live.get("timezone")?.as_str());
         sablier::read(&service.labels, zone.unwrap_or("UTC"), &mut settings, self.report);
         sablier::read_plugin(
@@ -137,63 +130,6 @@ impl<'n> Project<'n> {
         }
         if !settings.is_off("route") {
             self.route(service, &mut settings);
-        }
-        settings
-    }
-
-    /// `wakeline.scale.idle`, or just `wakeline.idle`.
-    fn own_labels(&self, labels: &Labels) -> Settings {
-        let mut settings = Settings::default();
-        for (rest, label) in labels.under("wakeline.").filter(|(rest, _)| *rest != "enable") {
-            let mut path: Vec<_> = rest.split('.').collect();
-            path.splice(0..0, native::heading_of(path[0]));
-            let node = match (&path[..], &label.value) {
-                (["route"], Some(text)) if values::boolean(text) == Ok(true) => continue,
-                (["needs"], Some(text)) => {
-                    settings::list(label.span, labels::items(text).map(values::nearest_name))
-                }
-                _ => label.node(path.last().is_some_and(|key| LISTS.contains(key))),
-            };
-            let problem = match path[..] {
-                ["run", key] if RUN.contains(&key) => None,
-                ["run", key, ..]
-                    if !RUN.contains(&key) && native::heading_of(key) != Some("run") =>
-                {
-                    None
-                }
-                ["namespace" | "kind" | "run" | "rollout", ..] => {
-                    let message = format!(
-                        "`{rest}` cannot be set by a label, since the container is not Wakeline's"
-                    );
-                    Some(Objection::error("not-applicable", "", message))
-                }
-                ["route" | "scale" | "triggers" | "needs" | "groups", ..] => None,
-                _ => {
-                    let objection = Objection::error(
-                        "unknown-key",
-                        "",
-                        format!("unknown label `wakeline.{}`", path[0]),
-                    );
-                    Some(match native::nearest_setting(path[0]) {
-                        Some(known) => objection.help(format!("did you mean `wakeline.{known}`?")),
-                        None => objection.help(
-                            "a label is a key of the native file, such as `wakeline.scale.idle`",
-                        ),
-                    })
-                }
-            };
-            let twice = || {
-                Objection::error(
-                    "duplicate-key",
-                    "",
-                    format!("another label has set `{}`", path.join(".")),
-                )
-            };
-            if let Some(objection) =
-                problem.or_else(|| (!settings.set(&path, label.key_span, node)).then(twice))
-            {
-                self.report.add(label.key_span, objection);
-            }
         }
         settings
     }

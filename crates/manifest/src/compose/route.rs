@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use wakeline_core::{Match, Objection};
 
-use super::settings::{self, Settings};
-use super::{Project, Service, labels};
+use super::{Project, Service};
+use crate::labels::{self, Settings, settings};
 use crate::traefik::{self, Pair};
 use crate::tree::{Entry, Node, Span, Value};
 use crate::values;

@@ -2,8 +2,7 @@
 
 use wakeline_core::Objection;
 
-use super::labels::{Label, Labels, items};
-use super::settings::Settings;
+use crate::labels::{Label, Labels, Settings, items};
 use crate::report::Report;
 
 const DAYS: [&str; 7] = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"];

@@ -1,6 +1,7 @@
 //! The values of HCL expressions.
 
 use std::collections::BTreeMap;
+use std::fmt::{self, Write};
 use std::rc::Rc;
 
 use super::Gap;
@@ -19,6 +20,35 @@ pub(crate) enum Value {
 impl From<String> for Value {
     fn from(text: String) -> Self {
         Self::Text(text.into())
+    }
+}
+
+/// As an expression, with no templates in its strings.
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Null => f.write_str("null"),
+            Self::Truth(truth) => truth.fmt(f),
+            Self::Number(number) => number.fmt(f),
+            Self::Text(text) => {
+                f.write_char('"')?;
+                for c in text.replace("${", "$${").replace("%{", "%%{").chars() {
+                    match c {
+                        '"' | '\\' => write!(f, "\\{c}")?,
+                        _ if c.is_control() => write!(f, "\\u{:04x}", u32::from(c))?,
+                        _ => f.write_char(c)?,
+                    }
+                }
+                f.write_char('"')
+            }
+            Self::List(items) => {
+                write!(f, "[{}]", Vec::from_iter(items.iter().map(Self::to_string)).join(", "))
+            }
+            Self::Map(entries) => {
+                let entry = |(key, value)| format!("{} = {value}", Self::Text(Rc::clone(key)));
+                write!(f, "{{{}}}", Vec::from_iter(entries.iter().map(entry)).join(", "))
+            }
+        }
     }
 }
 

@@ -10,10 +10,14 @@ use crate::Purpose;
 
 #[rustfmt::skip]
 pub(super) const CODES: &[(&str, Severity, &str)] = &[
-    ("cannot-run", Error, "The engine has nothing to run: the process engine needs a `command`, and Docker an `image` or a container to adopt"),
+    ("cannot-run", Error, "The engine has nothing to run: the process engine needs a `command`, and Docker an `image` or a container to adopt. Nomad adopts only jobs"),
     ("runs-on-host", Note, "The process engine runs a container's `command` on this machine"),
     ("no-shared-network", Warning, "Wakeline is on none of an adopted container's networks, and its port is not published"),
     ("missing-container", Warning, "There are fewer containers to adopt than `max`, or none"),
+    ("missing-job", Warning, "Nomad has no job or group to adopt by that name"),
+    ("out-of-reach", Warning, "A Nomad group has no port that the gateway can reach, as when its service is only in Connect's mesh"),
+    ("scaling-block-forbids", Warning, "A Nomad group's `scaling` block has a higher `min` or a lower `max` than the workload, and wins"),
+    ("refused-by-nomad", Error, "Nomad cannot parse or register a job file that is applied"),
     ("left-out", Allowable, "A setting of Kubernetes, Nomad or OpenFaaS has no native equivalent. An error for those that a program can hardly do without, such as volumes and templates. `convert` reports it too"),
     ("unknown-value", Allowable, "A value in a Nomad job is needed, and cannot be worked out offline. `convert` reports it too"),
     ("missing-dir", Error, "`run.dir` is not a folder"),

@@ -1,6 +1,7 @@
 //! Wakeline's own file.
 
 mod function;
+pub(crate) mod overlay;
 mod route;
 mod run;
 mod scale;
@@ -11,7 +12,7 @@ mod write;
 use std::fmt::Display;
 use std::str::FromStr;
 
-use wakeline_core::{Kind, Name, Objection, Workload, WorkloadId};
+use wakeline_core::{Kind, Name, Objection, Scale, Workload, WorkloadId};
 
 pub(crate) use self::function::bounded_schedules;
 pub use self::schema::schema;
@@ -19,6 +20,7 @@ pub use self::write::write;
 use crate::draft::{Draft, Format, Places};
 use crate::field::{Field, Keys, closest};
 use crate::tree::Value;
+use crate::triggers::Triggers;
 
 const WORKLOAD: &[&str] = &[
     "namespace",
@@ -104,9 +106,10 @@ fn workload(field: Field<'_>) -> Draft<'_> {
 
     let mut places = Places::default();
     let run = run::read(field, &mut places);
-    let route = route::read(field, &name, kind, &run);
-    let triggers = triggers::read(field);
-    let scale = scale::read(field, &triggers);
+    let route = route::read(field, route::usual(&name, &run), kind == Kind::Service);
+    let mut triggers = Triggers::default();
+    triggers::read(field, &mut triggers);
+    let scale = scale::read(field, Scale::default(), &triggers);
     let rollout = scale::read_rollout(field, scale.max);
     let (needs, groups) = (names(field, "needs"), names(field, "groups"));
     let function = function::read(field, &namespace, kind == Kind::Service && route.is_some());

@@ -1,6 +1,6 @@
 //! `route:`
 
-use wakeline_core::{HostPattern, Kind, Match, Name, Quiet, Route, Run};
+use wakeline_core::{HostPattern, Match, Name, Quiet, Route, Run};
 
 use super::keys;
 use crate::field::Field;
@@ -13,10 +13,14 @@ pub(super) const QUIET: &[&str] = &["paths", "userAgents", "connections"];
 pub(super) const MATCH: &[&str] = &["hosts", "paths"];
 pub(super) const HOLD: &[&str] = &["timeout", "max"];
 
-pub(super) fn read(workload: Field<'_>, name: &Name, kind: Kind, run: &Run) -> Option<Route> {
-    let mut route = Route::new(HostPattern::Exact(format!("{name}.localhost")), run);
+pub(super) fn usual(name: &Name, run: &Run) -> Route {
+    Route::new(HostPattern::Exact(format!("{name}.localhost")), run)
+}
+
+/// What is written changes `route`, whose first match `hosts` and `paths` are about.
+pub(super) fn read(workload: Field<'_>, mut route: Route, is_default: bool) -> Option<Route> {
     let Some(field) = workload.get("route") else {
-        return (kind == Kind::Service).then_some(route);
+        return is_default.then_some(route);
     };
     if let Value::Scalar(_) = field.value() {
         let routed = field.parse(|text| {

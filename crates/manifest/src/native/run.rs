@@ -22,6 +22,7 @@ pub(super) const KEYS: &[&str] = &[
     "cpu",
     "memory",
     "readOnly",
+    "constraints",
     "secrets",
     "ready",
     "busy",
@@ -57,17 +58,24 @@ pub(super) fn read<'a>(workload: Field<'a>, places: &mut Places<'a>) -> Run {
         variable(entry, &mut run);
         places.variables.push(entry);
     }
-    run.port = field.read("port", values::port);
-    run.millicores = field.read("cpu", values::millicores);
-    run.memory_bytes = field.read("memory", values::bytes);
     field.set(&mut run.read_only, "readOnly", values::boolean);
     run.secrets = super::names(field, "secrets");
-    run.ready = field.read("ready", values::request_path);
+    run.constraints =
+        field.list("constraints").into_iter().filter_map(|it| it.parse(str::parse)).collect();
+    run.timeout = field.read("timeout", values::positive_duration);
+    describe(field, &mut run);
+    run
+}
+
+/// The settings that can be said of an instance that is adopted.
+pub(super) fn describe(field: Field<'_>, run: &mut Run) {
+    run.port = field.read("port", values::port).or(run.port);
+    run.millicores = field.read("cpu", values::millicores).or(run.millicores);
+    run.memory_bytes = field.read("memory", values::bytes).or(run.memory_bytes);
+    run.ready = field.read("ready", values::request_path).or(run.ready.take());
     run.busy = field.read("busy", values::request_path);
     field.set(&mut run.start_timeout, "startTimeout", values::positive_duration);
     field.set(&mut run.stop_timeout, "stopTimeout", values::duration);
-    run.timeout = field.read("timeout", values::positive_duration);
-    run
 }
 
 fn program(field: Field<'_>) -> Program {

@@ -49,23 +49,28 @@ pub(super) const BEHAVIORS: &[(&str, Behavior)] = &[
     ("formula", Behavior::Formula),
 ];
 
-pub(super) fn read(workload: Field<'_>, triggers: &Triggers<'_>) -> Scale {
-    let mut scale = Scale::default();
+/// What is written changes `scale`.
+pub(super) fn read(workload: Field<'_>, mut scale: Scale, triggers: &Triggers<'_>) -> Scale {
     let field = workload.get("scale").map(|field| field.with_keys(keys(SCALE, &[])));
     if let Some(field) = field {
         field.set(&mut scale.min, "min", values::count);
         field.set(&mut scale.wake, "wake", values::positive_count);
-        scale.initial = field.read("initial", values::count);
+        scale.initial = field.read("initial", values::count).or(scale.initial);
         let here =
             field.read("paused", values::boolean).and_then(|paused| paused.then_some(Pause::Here));
-        scale.pause = field.read("pausedReplicas", values::count).map(Pause::At).or(here);
+        scale.pause =
+            field.read("pausedReplicas", values::count).map(Pause::At).or(here).or(scale.pause);
         field.set(&mut scale.always_awake, "alwaysAwake", values::boolean);
         field.set(&mut scale.idle, "idle", values::duration);
         field.set(&mut scale.initial_idle, "initialIdle", values::duration);
         field.set(&mut scale.sleep, "sleep", one_of(SLEEPS));
         field.set(&mut scale.up_window, "upWindow", values::duration);
         field.set(&mut scale.down_window, "downWindow", values::duration);
-        [scale.up, scale.down] = ["up", "down"].map(|key| pace(field.get(key)?).unless_free());
+        for (key, setting) in [("up", &mut scale.up), ("down", &mut scale.down)] {
+            if let Some(field) = field.get(key) {
+                *setting = pace(field).unless_free();
+            }
+        }
         field.set(&mut scale.poll, "poll", values::poll);
         field.set(&mut scale.claim_timeout, "claimTimeout", values::positive_duration);
         scale.fallback = field.get("fallback").and_then(fallback);
@@ -77,7 +82,7 @@ pub(super) fn read(workload: Field<'_>, triggers: &Triggers<'_>) -> Scale {
     let paused_at = if let Some(Pause::At(count)) = scale.pause { Some(count) } else { None };
     let written = [scale.fallback.map(|fallback| fallback.replicas), scale.initial, paused_at];
     let largest_written =
-        scheduled.chain(written.into_iter().flatten()).fold(scale.floor(), u32::max);
+        scheduled.chain(written.into_iter().flatten()).fold(scale.floor().max(scale.max), u32::max);
     scale.max = field
         .and_then(|field| field.read("max", values::positive_count))
         .unwrap_or(largest_written);

@@ -66,6 +66,7 @@ fn describe(heading: &str, key: &str) -> Value {
             (named("text"), "A container's limit, and what a memory percentage refers to")
         }
         (_, "readOnly") => (named("boolean"), "A container may write only to /tmp"),
+        (_, "constraints") => (texts(), "Where on a cluster it may run, as in `datacenter == dc1`"),
         (_, "secrets") => (texts(), "Each becomes a file in $WAKELINE_SECRETS_DIR"),
         (_, "ready") => {
             (named("text"), "A path that answers 2xx or 3xx once the instance can serve")

@@ -23,8 +23,7 @@ pub(super) const POLLED: &[&str] = &["includesInProgress", "rule", "group"];
 pub(super) const THRESHOLD: &[&str] = &["atLeast", "below", "readings", "add", "addPercent", "set"];
 const BUILT_IN: &[&str] = &["http", "http-steps", "cron", "cpu", "memory", "formula"];
 
-pub(super) fn read(workload: Field<'_>) -> Triggers<'_> {
-    let mut triggers = Triggers::default();
+pub(super) fn read<'a>(workload: Field<'a>, triggers: &mut Triggers<'a>) {
     let items = triggers.bounded(workload.get("triggers").map(Field::items).unwrap_or_default());
     let mut name = |item: &Field<'_>| {
         let field = item.get("name")?;
@@ -35,10 +34,9 @@ pub(super) fn read(workload: Field<'_>) -> Triggers<'_> {
     let has_formula = formulas.next().is_some();
     formulas.for_each(|second| second.invalid("a workload has at most one formula"));
     for (item, name) in items.into_iter().zip(names) {
-        let read = trigger(item, &triggers, has_formula);
+        let read = trigger(item, triggers, has_formula);
         triggers.add(name, read);
     }
-    triggers
 }
 
 fn trigger<'a>(

@@ -86,6 +86,7 @@ fn run(run: &Run) -> Map {
         millicores,
         memory_bytes,
         read_only,
+        constraints,
         secrets,
         ready,
         busy,
@@ -112,6 +113,7 @@ fn run(run: &Run) -> Map {
         .maybe("cpu", millicores.map(|millis| amount(Resource::Cpu, millis.get().into())))
         .maybe("memory", memory_bytes.map(|bytes| amount(Resource::Memory, bytes.get())))
         .changed("readOnly", *read_only, false, plain)
+        .with("constraints", list(constraints, text))
         .with("secrets", list(secrets, text))
         .maybe("ready", ready.as_ref().map(text))
         .maybe("busy", busy.as_ref().map(text))

@@ -32,7 +32,10 @@ const RENAMED: &[(&str, &str)] = &[
 pub(crate) fn from_json<'t>(document: &Node<'t>) -> Option<Node<'t>> {
     let api = document.get("Job").or(document.get("TaskGroups").and(Some(document)));
     let entries = match api.filter(|job| !job.entries().is_empty()) {
-        Some(job) => vec![api_block("job".into(), job, grammar::FILE.inner("job")?)],
+        Some(job) => {
+            let live = document.entries().iter().filter(|entry| entry.key == super::LIVE).cloned();
+            live.chain([api_block("job".into(), job, grammar::FILE.inner("job")?)]).collect()
+        }
         None => {
             let jobs = document.entries().iter().filter(|entry| entry.key == "job");
             let jobs: Vec<_> = jobs

@@ -17,6 +17,8 @@ pub(crate) struct Job<'a> {
     pub(crate) kind: Option<JobKind>,
     pub(crate) is_piece: bool,
     pub(crate) groups: Vec<Group<'a>>,
+    /// For a job as Nomad runs it, the groups that have opted in.
+    pub(crate) adopted_groups: Option<Field<'a>>,
     /// All but the groups, of which there may be too many to search through for each.
     settings: Vec<Field<'a>>,
 }
@@ -68,7 +70,9 @@ impl<'a> Job<'a> {
     pub(crate) fn all(file: Field<'a>) -> Vec<Self> {
         let file = file.foreign();
         let pieces = blocks(file, "group").chain(blocks(file, "task")).next();
-        let jobs: Vec<_> = blocks(file, "job").map(|block| Self::new(block, false)).collect();
+        let jobs: Vec<_> = blocks(file, "job")
+            .map(|block| Self { adopted_groups: file.get(super::LIVE), ..Self::new(block, false) })
+            .collect();
         match pieces {
             Some(piece) if jobs.is_empty() => {
                 let message = "this is a piece of a job, so what it would inherit is not checked";
@@ -105,6 +109,7 @@ impl<'a> Job<'a> {
             block,
             kind,
             is_piece,
+            adopted_groups: None,
             groups: alone.chain(groups).collect(),
             settings: settings.collect(),
         }

@@ -9,10 +9,10 @@ mod grammar;
 mod job;
 mod policy;
 mod run;
+mod tagged;
 mod tags;
 mod variables;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use wakeline_core::{
@@ -25,24 +25,60 @@ pub(crate) use self::from_json::from_json;
 pub(crate) use self::job::{Group, Job, JobKind, Merged, Nanos, Setting, blocks, label};
 use self::run::Names;
 pub(crate) use self::run::kill_timeout;
+pub(crate) use self::tagged::Tagged;
 use crate::draft::{Draft, Format, Places};
 use crate::field::Field;
 use crate::triggers::Triggers;
 use crate::values::{self, MOST_INSTANCES};
+use crate::{JobFile, native};
 
 /// The key under which a block has its label.
 const LABEL: &str = "";
+/// The Nomad engine describes a job in the API's form, with the groups that have opted in under this key.
+const LIVE: &str = "x-wakeline";
 
-pub(crate) fn read<'a>(jobs: &[Job<'a>], agents: &[Field<'a>], drafts: &mut Vec<Draft<'a>>) {
-    for job in jobs {
-        match job.block.find("type").filter(|_| job.kind != Some(JobKind::Service)) {
-            Some(kind) => kind.known_as("a job that is no service", kind).needs_platform(),
-            None => drafts.extend(job.groups.iter().filter_map(|group| draft(job, group, agents))),
+pub(crate) fn read<'a>(
+    jobs: &[Job<'a>],
+    tagged: &'a [Vec<Tagged>],
+    agents: &[Field<'a>],
+    drafts: &mut Vec<Draft<'a>>,
+) -> Vec<JobFile> {
+    let mut files = Vec::new();
+    for (job, tagged) in jobs.iter().zip(tagged) {
+        if let Some(kind) = job.block.find("type").filter(|_| job.kind != Some(JobKind::Service)) {
+            kind.known_as("a job that is no service", kind).needs_platform();
+            continue;
         }
+        let (report, mut scaled_groups) = (job.block.report(), Vec::new());
+        for (group, tagged) in job.groups.iter().zip(tagged) {
+            let name = label(group.block);
+            let is_listed = |all: Field<'_>| all.items().iter().any(|it| it.as_str() == name);
+            let settings = match tagged {
+                _ if !job.adopted_groups.is_none_or(is_listed) => continue,
+                Tagged::Declined => continue,
+                Tagged::No => None,
+                Tagged::Settings(node) => Some(Field::root(node, report)),
+            };
+            let is_scaled = settings.is_some() || group.own("scaling").is_some();
+            scaled_groups.extend(name.filter(|_| is_scaled).map(str::to_owned));
+            drafts.extend(draft(job, group, settings, agents));
+        }
+        files.extend((!job.is_piece).then(|| JobFile {
+            source: report.index,
+            place: job.block.key_place(),
+            variables: report.given_variables.borrow().clone().into(),
+            scaled_groups,
+        }));
     }
+    files
 }
 
-fn draft<'a>(job: &Job<'a>, group: &Group<'a>, agents: &[Field<'a>]) -> Option<Draft<'a>> {
+fn draft<'a>(
+    job: &Job<'a>,
+    group: &Group<'a>,
+    settings: Option<Field<'a>>,
+    agents: &[Field<'a>],
+) -> Option<Draft<'a>> {
     let home = group.block.lenient();
     let name = home.get(LABEL).unwrap_or(home);
     let group_name = if name.is_unknown() { name.text()? } else { name.as_str()? };
@@ -74,7 +110,9 @@ fn draft<'a>(job: &Job<'a>, group: &Group<'a>, agents: &[Field<'a>]) -> Option<D
             );
         }
     }
-    let service = routed.or(group.services().next());
+    let is_ours = |tag: &Field<'_>| tag.as_str().is_some_and(|it| it.starts_with(tagged::PREFIX));
+    let with_our_tags = group.services().find(|service| tagged::tags(*service).iter().any(is_ours));
+    let service = routed.or(with_our_tags).or(group.services().next());
     names.port =
         service.and_then(|it| it.str_at("port")).or_else(|| label(run::ports(group).next()?));
 
@@ -92,11 +130,6 @@ fn draft<'a>(job: &Job<'a>, group: &Group<'a>, agents: &[Field<'a>]) -> Option<D
         let others = ["restart", "shutdown_delay"].map(|key| group.own(key));
         update.into_iter().chain(others).flatten().for_each(Field::leave_to_platform);
     }
-    let mut triggers = Triggers::default();
-    let scale = scale(group, agents, !matches.is_empty(), &mut places, &mut triggers);
-    let rollout = rollout(&job.inherited(group, "update"), scale.max, &mut run);
-    let route =
-        (!matches.is_empty()).then(|| Route { matches, ..Route::new(HostPattern::Any, &run) });
     let id = WorkloadId {
         namespace: values::nearest_name(namespace),
         name: values::nearest_name(&if is_alone {
@@ -105,28 +138,44 @@ fn draft<'a>(job: &Job<'a>, group: &Group<'a>, agents: &[Field<'a>]) -> Option<D
             format!("{id}-{group_name}")
         }),
     };
-    let workload = Workload {
-        needs: Vec::new(),
-        groups: Vec::new(),
-        function: None,
-        id,
-        kind: Kind::Service,
-        run: Arc::new(run),
-        route,
-        scale,
-        triggers: Vec::new(),
-        rollout,
+    let mut rollout = rollout(&job.inherited(group, "update"), &mut run);
+    settings.inspect(|settings| native::overlay::run(*settings, &mut run));
+    let mut route = routed.map(|_| Route { matches, ..Route::new(HostPattern::Any, &run) });
+    if let Some(settings) = settings {
+        route = native::overlay::route(settings, &id.name, &run, route, names.port.is_some());
+    }
+
+    let mut triggers = Triggers::default();
+    let reading = Reading {
+        agents,
+        names: &names,
+        is_routed: route.is_some(),
+        is_tagged: settings.is_some(),
     };
+    let scale = scale(group, &reading, &mut places, &mut triggers);
+    let mut workload = Workload { route, ..Workload::new(id, Kind::Service, run, scale) };
+    settings.inspect(|settings| native::overlay::rest(*settings, &mut workload, &mut triggers));
+    rollout.surge = RolloutPolicy::for_max(workload.scale.max).surge;
+    (workload.rollout, places.overlay) = (rollout, settings);
     Some(Draft::new(Format::Nomad, home.known_as(home.key, name), places, triggers, workload))
+}
+
+/// What a group's `scaling` block is read with.
+struct Reading<'r, 'a> {
+    /// The autoscaler's configurations, which alone say where a source is.
+    agents: &'r [Field<'a>],
+    names: &'r Names<'a>,
+    is_routed: bool,
+    is_tagged: bool,
 }
 
 fn scale<'a>(
     group: &Group<'a>,
-    agents: &[Field<'a>],
-    is_routed: bool,
+    reading: &Reading<'_, 'a>,
     places: &mut Places<'a>,
     triggers: &mut Triggers<'a>,
 ) -> Scale {
+    let Reading { is_routed, is_tagged, .. } = *reading;
     let scaling = group.own("scaling").map(Field::lenient);
     // The lints report a value that is no count, so this only says when one is unknown or too large.
     let size = |field: Option<Field<'a>>| {
@@ -147,9 +196,9 @@ fn scale<'a>(
     let count = size(group.own("count")).or(least).unwrap_or(1);
     let Some(scaling) = scaling else {
         return Scale {
-            min: count,
+            min: if is_tagged { 0 } else { count },
             max: count.max(1),
-            pause: (count == 0).then_some(Pause::At(0)),
+            pause: (count == 0 && !is_tagged).then_some(Pause::At(0)),
             ..Scale::default()
         };
     };
@@ -158,14 +207,17 @@ fn scale<'a>(
     let mut scale = Scale { min, max: max.max(min).max(1), ..Scale::default() };
     scale.initial = Some(count.min(scale.max)).filter(|count| *count > min);
 
-    let policy = scaling.find("policy").filter(|policy| policy.entries().next().is_some());
+    // Tags take over from a policy that is switched off.
+    let is_off = scaling.pick("enabled", values::boolean) == Some(false);
+    let policy =
+        scaling.find("policy").filter(|it| it.entries().next().is_some() && !(is_off && is_tagged));
     match policy {
-        Some(policy) => policy::read(policy, agents, &mut scale, triggers),
+        Some(policy) => policy::read(policy, reading, &mut scale, triggers),
         // Someone scales it by hand.
-        None if !is_routed => scale.pause = Some(Pause::Here),
+        None if !is_routed && !is_tagged => scale.pause = Some(Pause::Here),
         None => {}
     }
-    if scaling.pick("enabled", values::boolean) == Some(false) || max == 0 {
+    if (is_off && !is_tagged) || max == 0 {
         scale.pause = Some(if max == 0 { Pause::At(0) } else { Pause::Here });
     }
     scale.always_awake = scale.min > 0 && policy.is_some();
@@ -179,9 +231,9 @@ fn scale<'a>(
     scale
 }
 
-fn rollout(update: &Merged<'_>, max: u32, run: &mut Run) -> RolloutPolicy {
+fn rollout(update: &Merged<'_>, run: &mut Run) -> RolloutPolicy {
     let duration = |key, default| update.duration(key, default).filter(|it| it.value >= Nanos(0));
-    let mut rollout = RolloutPolicy::for_max(max);
+    let mut rollout = RolloutPolicy::for_max(1);
     rollout.settle =
         duration("min_healthy_time", 10).map_or(rollout.settle, |it| it.value.to_duration());
     let healthy = duration("healthy_deadline", 300).map(|it| it.value.to_duration());

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use wakeline_core::{
     Adjustment, Level, Objection, Pace, Pause, Resource, Restraint, Rule, Scale, Schedule, Setting,
-    Settings, Signal, Threshold,
+    Settings, Signal, Threshold, TriggerType,
 };
 
-use super::LABEL;
 use super::job::{Nanos, blocks, label};
+use super::run::Names;
+use super::{LABEL, Reading};
 use crate::field::{Field, Keys};
 use crate::triggers::{self, TriggerPlace, Triggers};
 use crate::values;
@@ -21,10 +22,9 @@ const TOLERANCE: f64 = 0.01;
 const POINTS: u32 = 5;
 const OWN_SOURCE: &str = "nomad-apm";
 
-/// `agents` are the autoscaler's configurations, which alone say where a source is.
 pub(super) fn read<'a>(
     policy: Field<'a>,
-    agents: &[Field<'a>],
+    reading: &Reading<'_, 'a>,
     scale: &mut Scale,
     triggers: &mut Triggers<'a>,
 ) {
@@ -100,13 +100,15 @@ pub(super) fn read<'a>(
                 "a `schedule` is supported only with the strategy fixed-value",
             ),
             (_, None) => match check.find("source").map_or(Some(OWN_SOURCE), Field::text) {
-                Some(OWN_SOURCE) => resource(check, strategy),
-                source => {
-                    source.and_then(|source| query(check, strategy, source, agents, scale.poll))
-                }
+                Some(OWN_SOURCE) => resource(check, strategy, reading.names),
+                source => source
+                    .and_then(|source| query(check, strategy, source, reading.agents, scale.poll)),
             },
         };
-        triggers.add(name, signal.map(|signal| (signal, TriggerPlace::new(check, strategy))));
+        let works_at_zero =
+            !matches!(&signal, Some(Signal::Polled(it)) if it.kind.as_str() == OWN_SOURCE);
+        let place = TriggerPlace { works_at_zero, ..TriggerPlace::new(check, strategy) };
+        triggers.add(name, signal.map(|signal| (signal, place)));
     }
 }
 
@@ -126,7 +128,7 @@ fn window(schedule: Field<'_>, replicas: u32) -> Option<Signal> {
 }
 
 /// The autoscaler's own source, which measures the allocations.
-fn resource(check: Field<'_>, strategy: Field<'_>) -> Option<Signal> {
+fn resource(check: Field<'_>, strategy: Field<'_>, names: &Names<'_>) -> Option<Signal> {
     let query = check.require("query")?;
     let (rule, restraint) = rule(strategy, Duration::from_secs(1))?;
     if matches!(&rule, Rule::Threshold(threshold) if threshold.readings > 1) {
@@ -136,37 +138,33 @@ fn resource(check: Field<'_>, strategy: Field<'_>) -> Option<Signal> {
                 .help("write within_bounds_trigger = 1"),
         );
     }
-    let Rule::Ratio { target, .. } = rule else {
-        return unsupported(
-            strategy,
-            "for cpu and memory, only the strategy target-value is supported",
-        );
-    };
-    if restraint.max_rise.or(restraint.max_fall).is_some() {
-        unsupported::<()>(
-            strategy,
-            "for cpu and memory, max_scale_up and max_scale_down are not supported",
-        );
+    let query = query.text()?.trim();
+    let is_plain = restraint.max_rise.or(restraint.max_fall).is_none()
+        && check.str_at("group").is_none_or(str::is_empty);
+    if let Rule::Ratio { target, .. } = rule
+        && let Some(signal) = average(query, target).filter(|_| is_plain)
+    {
+        return Some(signal);
     }
-    let amount = |amount: f64| {
-        NonZeroU64::new((amount.round() as u64).min(u32::MAX.into())).map(Level::Amount)
+    let Names { job, group, namespace, .. } = names;
+    let query = match query.contains('/') {
+        true => query.to_owned(),
+        false => format!("taskgroup_{query}/{group}/{job}@{namespace}"),
     };
-    let (resource, target) =
-        match query.text()?.trim_start_matches("taskgroup_").split('/').next()? {
-            "avg_cpu-allocated" => (Resource::Cpu, Level::Percent(target)),
-            "avg_memory-allocated" => (Resource::Memory, Level::Percent(target)),
-            "avg_cpu" => (Resource::Cpu, amount((target * 10.0).max(1.0))?),
-            "avg_memory" => (
-                Resource::Memory,
-                Level::Amount(NonZeroU64::new((target as u64).clamp(1, 1 << 50))?),
-            ),
-            _ => {
-                return unsupported(
-                    query,
-                    "of nomad-apm's queries, only the averages of cpu and memory are supported",
-                );
-            }
-        };
+    let kind = check.report().options.trigger_types.iter().find(|it| it.kind == OWN_SOURCE)?;
+    polled(check, kind, vec![("query", query)], rule, restraint)
+}
+
+/// The mean of the group's own instances is what a `cpu` or `memory` trigger follows, on any engine.
+fn average(query: &str, target: f64) -> Option<Signal> {
+    let amount = |amount: f64, most| NonZeroU64::new((amount.round() as u64).clamp(1, most));
+    let (resource, target) = match query {
+        "avg_cpu-allocated" => (Resource::Cpu, Level::Percent(target)),
+        "avg_memory-allocated" => (Resource::Memory, Level::Percent(target)),
+        "avg_cpu" => (Resource::Cpu, Level::Amount(amount(target * 10.0, u32::MAX.into())?)),
+        "avg_memory" => (Resource::Memory, Level::Amount(amount(target, 1 << 50)?)),
+        _ => return None,
+    };
     Some(Signal::Resource { resource, target })
 }
 
@@ -207,19 +205,25 @@ fn query<'a>(
         written.lacks("unresolved-reference", "the job does not say where this source is", help);
         return None;
     };
-    let (rule, mut restraint) = judged?;
+    let (rule, restraint) = judged?;
+    let settings = vec![("serverAddress", address.to_owned()), ("query", query?.trim().to_owned())];
+    polled(check, kind, settings, rule, restraint)
+}
+
+fn polled(
+    check: Field<'_>,
+    kind: &TriggerType,
+    mut settings: Vec<(&str, String)>,
+    rule: Rule,
+    mut restraint: Restraint,
+) -> Option<Signal> {
     restraint.group =
         check.str_at("group").filter(|group| !group.is_empty()).map(values::nearest_label);
-    let target = if let Rule::Ratio { target, .. } = rule {
-        Some(("threshold", target.to_string()))
-    } else {
-        None
-    };
-    let settings = [("serverAddress", address.to_owned()), ("query", query?.trim().to_owned())]
-        .into_iter()
-        .chain(target);
-    let settings: Settings =
-        settings.map(|(key, text)| (key.to_owned(), Setting::Text(text))).collect();
+    if let Rule::Ratio { target, .. } = rule {
+        settings.push(("threshold", target.to_string()));
+    }
+    let setting = |(key, text): (&str, String)| (key.to_owned(), Setting::Text(text));
+    let settings: Settings = settings.into_iter().map(setting).collect();
     let checked = triggers::check(kind, &settings, check)?;
     Some(Signal::Polled(triggers::polled(kind, settings, &checked, rule, restraint).into()))
 }

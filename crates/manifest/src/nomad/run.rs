@@ -111,10 +111,19 @@ pub(super) fn read<'a>(
     let check = service
         .into_iter()
         .flat_map(|service| blocks(service, "check"))
-        .find(|check| check.str_at("type") == Some("http"));
+        .find(|check| check.str_at("type") == Some("http"))
+        // Any other is more than a path can say. The Nomad engine runs it as it is.
+        .filter(|check| {
+            check.str_at("port").is_none_or(|port| port.is_empty() || Some(port) == names.port)
+                && check.str_at("protocol") != Some("https")
+                && check.find("header").is_none()
+        });
     run.ready = check.and_then(|check| values::request_path(check.str_at("path")?).ok());
 
     let [task] = group.tasks[..] else { return };
+    if task.report().is_for_nomad() && !job.is_piece {
+        return;
+    }
     let task = task.lenient();
     let is_process = matches!(task.str_at("driver"), Some("raw_exec" | "exec"));
     match task.find("config.command").filter(|_| is_process) {

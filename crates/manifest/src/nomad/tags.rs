@@ -28,6 +28,9 @@ pub(super) fn matches<'a>(
         settings.clear();
     }
 
+    // On Nomad, Traefik applies its own rules and middlewares, and names the workload to the gateway.
+    let on_nomad = service.report().is_for_nomad();
+    let is_guarded = on_nomad && settings.iter().any(|(_, key, _)| key.ends_with(".middlewares"));
     let (mut pairs, mut first, mut has_router) = (Vec::new(), None, false);
     let mut add = |field: Field<'a>, read: Option<Vec<Pair>>| match read {
         Some(read) => {
@@ -42,7 +45,13 @@ pub(super) fn matches<'a>(
     };
     for (field, key, value) in &settings {
         match key.split('.').collect::<Vec<_>>()[..] {
-            ["http", "routers", _, "rule"] => add(*field, traefik::pairs(&names.fill(value))),
+            ["http", "routers", _, "rule"] => {
+                let pairs = traefik::pairs(&names.fill(value)).filter(|_| !is_guarded);
+                add(*field, pairs.or(on_nomad.then(Vec::new)));
+            }
+            ["http", "routers", _, "middlewares" | "entrypoints" | "tls", ..] if on_nomad => {
+                continue;
+            }
             ["http", "routers", _, "middlewares"] => {
                 field.lacks(
                     "unsupported",
@@ -77,7 +86,8 @@ pub(super) fn matches<'a>(
             Some(vec![(
                 Some(HostPattern::Exact(values::nearest_name(&names.fill(name)).to_string())),
                 None,
-            )]),
+            )])
+            .map(|pairs| if is_guarded { Vec::new() } else { pairs }),
         );
     }
     for (field, text) in &tags {

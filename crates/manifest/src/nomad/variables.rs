@@ -30,10 +30,13 @@ pub(super) fn scope<'b>(file: &'b Body, report: &Report<'b>) -> Scope<'b> {
             Kind::Other => scope.evaluate(&text.parse().map_err(|_| Gap::Unknown)?),
             _ => Ok(text.clone().into()),
         };
-        let value = (surroundings.vars.get(name).map(from_text))
+        let given = (surroundings.vars.get(name).map(from_text))
             .or_else(|| from_files.get(name).cloned())
-            .or_else(|| surroundings.environment.get(&format!("NOMAD_VAR_{name}")).map(from_text))
-            .or(default);
+            .or_else(|| surroundings.environment.get(&format!("NOMAD_VAR_{name}")).map(from_text));
+        if let Some(Ok(given)) = &given {
+            *report.given_variables.borrow_mut() += &format!("{name} = {given}\n");
+        }
+        let value = given.or(default);
         if value.is_none() {
             let message =
                 format!("the variable {name} has no value, so what depends on it is not checked");

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use wakeline_core::{
-    HostPattern, Kind, Name, Objection, RolloutPolicy, Route, Run, Workload, WorkloadId,
+    Constraint, HostPattern, Kind, Name, Objection, RolloutPolicy, Route, Run, Workload, WorkloadId,
 };
 
 pub use self::deployment::Deployment;
@@ -24,6 +24,8 @@ use crate::triggers::Triggers;
 use crate::values::{self, one_of};
 use crate::yaml;
 
+/// The annotation of a function that runs already, and whose count alone is ours.
+const ADOPT: &str = "io.wakeline.adopt";
 const WATCHDOG_PORT: u16 = 8080;
 const FUNCTION: &[&str] = &[
     "image",
@@ -127,6 +129,12 @@ fn function<'a>(field: Field<'a>, files: &mut EnvironmentFiles) -> Draft<'a> {
     let allowed = ["write_timeout", "exec_timeout"]
         .map(|name| values::duration(run.env.get(name)?.trim()).ok());
     route.drain_timeout = allowed.into_iter().flatten().fold(route.drain_timeout, Duration::max);
+    if let Some(adoptee) =
+        labels::entry(field, "annotations", ADOPT).and_then(|it| it.parse(str::parse))
+    {
+        let Run { port, ready, millicores, memory_bytes, .. } = run;
+        run = Run { adopt: Some(adoptee), port, ready, millicores, memory_bytes, ..Run::default() };
+    }
     let workload = Workload {
         route: Some(route),
         // OpenFaaS starts the new before it stops the old, however few there are.
@@ -177,11 +185,28 @@ fn run<'a>(function: Field<'a>, files: &mut EnvironmentFiles, places: &mut Place
     run.memory_bytes = size("memory")
         .and_then(|field| field.parse(|text| values::bytes(&in_unit(text, 1..1 << 16, "Mi"))));
     run.read_only = function.pick("readonly_root_filesystem", values::boolean) == Some(true);
-    for key in ["requests", "constraints", "registry_auth"] {
+    for key in ["requests", "registry_auth"] {
         function.find(key).into_iter().for_each(Field::leave_to_platform);
     }
+    run.constraints = constraints(function, places);
     labels::others(function, &mut run);
     run
+}
+
+/// With those of the label `datacenters`, which early versions of faas-nomad read.
+fn constraints<'a>(function: Field<'a>, places: &mut Places<'a>) -> Box<[Constraint]> {
+    let label = places.note("run.constraints", labels::entry(function, "labels", "datacenters"));
+    let names = crate::labels::items(label.and_then(Field::as_str).unwrap_or_default());
+    let datacenters = names.filter_map(|name| format!("datacenter == {name}").parse().ok());
+    places.note("run.constraints", function.find("constraints"));
+    let written = function.list("constraints").into_iter().filter_map(|field| {
+        field
+            .text()?
+            .parse()
+            .inspect_err(|_| field.known_as("this constraint", field).leave_to_platform())
+            .ok()
+    });
+    written.chain(datacenters).collect()
 }
 
 /// Adds `environment` to `variables`, and returns its entries.

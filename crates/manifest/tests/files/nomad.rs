@@ -132,7 +132,7 @@ fn what_nomad_accepts_is_an_error_only_when_it_is_run() {
         ),
         ("target = 70", "target = \"high\"", ["warning invalid-value", "error invalid-value"]),
         ("cooldown = \"1m\"", "cool_down = \"1m\"", ["warning unknown-key", "error unknown-key"]),
-        ("avg_cpu-allocated", "max_cpu", ["warning unsupported", "error unsupported"]),
+        ("avg_cpu-allocated", "max_disk", ["warning invalid-value", "error invalid-value"]),
         (
             "source = \"prometheus\"",
             "source = \"datadog\"",
@@ -185,4 +185,56 @@ fn expressions_that_grow_without_end_are_cut_short() {
         verdicts(&manifest(&format!("job \"j\" {{\na = {}\n}}", "[".repeat(100_000)))),
         ["error limit-exceeded"]
     );
+}
+
+fn tagged(count: u32, tags: &str, more: &str) -> String {
+    let tags = Vec::from_iter(tags.split_whitespace());
+    format!(
+        "job \"shop\" {{\nmeta = {{ \"wakeline.idle\" = \"1h\", \"wakeline.downWindow\" = \"7s\" }}\ngroup \"web\" {{\ncount = {count}\n{more}\n\
+         network {{\nport \"http\" {{}}\n}}\nservice {{\nport = \"http\"\ntags = {tags:?}\n}}\ntask \"app\" {{\ndriver = \"docker\"\n}}\n}}\n}}\n"
+    )
+}
+
+#[test]
+fn tags_win_over_meta_and_change_what_the_job_says() {
+    let text = tagged(
+        3,
+        "wakeline.idle=90s wakeline.hosts=a.test urlprefix-b.test/ wakeline.triggers.busy.type=cpu wakeline.triggers.busy.value=50",
+        "",
+    );
+    let read = manifest(&text);
+    let workload = &read.workloads[0].workload;
+    let (scale, hosts) = (&workload.scale, workload.route.iter().flat_map(|route| route.claims()));
+    assert_eq!(verdicts(&read), [""; 0]);
+    assert_eq!(
+        (scale.min, scale.max, scale.idle.as_secs(), scale.down_window.as_secs()),
+        (0, 3, 90, 7)
+    );
+    assert_eq!(Vec::from_iter(hosts.map(|(host, _)| host.to_string())), ["a.test", "b.test"]);
+    assert_eq!(
+        (workload.triggers[0].name.as_str(), &*read.job_files[0].scaled_groups),
+        ("busy", &["web".to_owned()][..])
+    );
+    assert_eq!(manifest(&converted(&read)).workloads[0].workload, *workload);
+}
+
+#[test]
+fn tags_take_over_from_a_policy_that_is_off_and_can_opt_out() {
+    let off = "scaling {\nmin = 1\nmax = 5\nenabled = false\npolicy {\ncooldown = \"1m\"\n}\n}";
+    let scale = manifest(&tagged(2, "", off)).workloads[0].workload.scale.clone();
+    assert_eq!((scale.min, scale.max, scale.pause, scale.up), (1, 5, None, None));
+    assert!(manifest(&tagged(2, "wakeline.enable=false", "")).workloads.is_empty());
+}
+
+#[test]
+fn a_mistake_in_a_tag_is_found_at_the_tag() {
+    for (tags, code) in [
+        ("wakeline.idel=1s", "unknown-key"),
+        ("wakeline.max=many", "invalid-value"),
+        ("wakeline.image=a", "not-applicable"),
+        ("wakeline.min=3 wakeline.max=2", "min-above-max"),
+    ] {
+        let found = manifest(&tagged(1, tags, "")).findings;
+        assert_eq!(Vec::from_iter(found.iter().map(|it| (&*it.code, it.place.line))), [(code, 11)]);
+    }
 }

@@ -66,9 +66,12 @@ impl Queue {
             // The shutdown itself may have stopped the instance.
             Err(_) if self.directory.background.closing.is_cancelled() => return None,
             Err(Rejection::Paused) => Tried::Undelivered { age: Duration::ZERO },
-            Err(Rejection::QueueFull | Rejection::CannotStart | Rejection::HoldTimeout) => {
-                Tried::Undelivered { age: Stamp::age(&message.headers) }
-            }
+            Err(
+                Rejection::QueueFull
+                | Rejection::CannotStart
+                | Rejection::RolloutFailed
+                | Rejection::HoldTimeout,
+            ) => Tried::Undelivered { age: Stamp::age(&message.headers) },
             Err(_) => Tried::Unanswered,
         };
         let settings = function.and_then(|it| it.workload().function.clone()).unwrap_or_default();

@@ -145,6 +145,11 @@ async fn deploy(
         &Surroundings::default(),
         &system.settings.allow,
     );
+    // Elsewhere a warning, since a file is read before any secret can be set.
+    if let Some(missing) = admission.manifest.findings.iter().find(|it| it.code == "missing-secret")
+    {
+        return Err(Problem::bad(format!("{}.", missing.message)));
+    }
     let outcome =
         admission.admit(|_| Origin::Api, Intent { try_now: true, ..Intent::default() }).await?;
     let mut lines: Vec<_> = outcome

@@ -46,7 +46,7 @@ pub(super) async fn stream(
     let instance = instance.filter(|it| !it.is_empty());
     let read = |follow| {
         let instance = instance.clone();
-        lines(system.controller.logs(&workload, follow)).filter(move |line| {
+        lines(system.controller.logs(&workload.id, follow)).filter(move |line| {
             ready(
                 Some(line.at) >= since
                     && instance.as_ref().is_none_or(|it| *it == line.instance.to_string()),

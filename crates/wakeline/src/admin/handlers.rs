@@ -42,17 +42,18 @@ pub(super) async fn list(
         (allows(&filter.namespace, namespace) && allows(&filter.name, name))
             .then(|| views::workload(&worker, &view, api.listen))
     });
-    let warnings = api.docker.as_ref().map(super::Docker::warnings).unwrap_or_default();
-    Json(wire::Workloads { workloads: workloads.collect(), warnings })
+    Json(wire::Workloads { workloads: workloads.collect(), warnings: api.warnings() })
 }
 
 pub(super) async fn explain(
     State(api): Shared,
     Path(id): Path<WorkloadId>,
 ) -> Answer<Json<wire::Explanation>> {
-    let worker = find(&api, id)?;
+    let worker = find(&api, id.clone())?;
     worker.catch_up().await;
-    Ok(Json(views::explanation(&worker, api.listen)))
+    let seen = api.controller.engine().seen(&id);
+    let deployment = seen.as_ref().and_then(|seen| seen.control.counted()).map(views::deployment);
+    Ok(Json(wire::Explanation { deployment, ..views::explanation(&worker, api.listen) }))
 }
 
 pub(super) async fn history(
@@ -60,7 +61,12 @@ pub(super) async fn history(
     Path(id): Path<WorkloadId>,
 ) -> Answer<Json<wire::History>> {
     let seen = api.controller.engine().seen(&id).unwrap_or_default();
-    Ok(Json(views::history(&find(&api, id)?.durable().await, &seen)))
+    let mut history = views::history(&find(&api, id.clone())?.durable().await, &seen);
+    if let Some(registry) = api.controller.registry_of(&id) {
+        let versions = registry.versions(&id).await.map_err(|error| Error::Engine(id, error))?;
+        history.versions = versions.iter().map(views::version).collect();
+    }
+    Ok(Json(history))
 }
 
 #[derive(Deserialize)]
@@ -74,7 +80,7 @@ pub(super) async fn logs(
     Path(id): Path<WorkloadId>,
     Query(options): Query<LogOptions>,
 ) -> Answer<impl IntoResponse> {
-    let logs = api.controller.logs(&find(&api, id)?.view().definition.workload, options.follow);
+    let logs = api.controller.logs(&find(&api, id)?.view().definition.workload.id, options.follow);
     let lines = futures_util::stream::unfold(logs, async |mut logs| {
         let LogLine { at, instance, text } = logs.next().await?;
         let line = wire::LogLine { time: at.timestamp(), instance: instance.to_string(), text };
@@ -115,8 +121,21 @@ pub(super) async fn steer(
         Verb::Restart => Command::Restart,
         Verb::Rollback => Command::Rollback,
     };
-    let revision = find(&api, WorkloadId { namespace, name })?.command(command).await?;
-    Ok(Json(wire::Steered { revision: revision.0 }))
+    let id = WorkloadId { namespace, name };
+    let worker = find(&api, id.clone())?;
+    match (api.controller.registry_of(&id), command) {
+        (Some(registry), Command::Rollback) => {
+            let version = registry.revert(&id).await.map_err(|error| Error::Engine(id, error))?;
+            return Ok(Json(wire::Steered {
+                revision: worker.view().status.revision.0,
+                reverted_to: Some(version),
+            }));
+        }
+        // Whoever has just deployed it means that version.
+        (Some(registry), Command::Wake) => registry.catch_up(&id).await,
+        _ => {}
+    }
+    Ok(Json(wire::Steered { revision: worker.command(command).await?.0, reverted_to: None }))
 }
 
 pub(super) async fn apply(
@@ -138,7 +157,7 @@ pub(super) async fn apply(
         Admission::read(&api.controller, &sources, &surroundings, &allow)
     });
     let outcome = admission
-        .admit(|_| Origin::Api, Intent { dry_run, try_now, departed: &[] })
+        .admit(|_| Origin::Api, Intent { dry_run, try_now, submit: true, departed: &[] })
         .await
         .map_err(Problem::internal)?;
     let status =

@@ -1,8 +1,8 @@
 //! The admin API: its routes, and who may call them.
 
-mod docker;
 mod handlers;
 mod metrics;
+mod platform;
 mod views;
 pub(crate) mod wire;
 
@@ -22,7 +22,10 @@ use subtle::ConstantTimeEq;
 use wakeline_controller::{Controller, Error, Vault};
 use wakeline_openfaas::Directory;
 
-pub(crate) use self::docker::Docker;
+pub(crate) use self::platform::Platform;
+
+pub(crate) const IN_SHADOW: &str =
+    "in shadow, Wakeline changes nothing, and cannot see HTTP requests that do not pass through it";
 
 pub(crate) struct Api {
     controller: Arc<Controller>,
@@ -31,7 +34,7 @@ pub(crate) struct Api {
     /// Where the gateway listens.
     listen: SocketAddr,
     ready: AtomicBool,
-    docker: Option<Docker>,
+    platform: Option<Platform>,
 }
 
 impl Api {
@@ -40,7 +43,7 @@ impl Api {
         functions: Arc<Directory>,
         token: SecretString,
         listen: SocketAddr,
-        docker: Option<Docker>,
+        platform: Option<Platform>,
     ) -> Arc<Self> {
         Arc::new(Self {
             controller,
@@ -48,13 +51,24 @@ impl Api {
             token,
             listen,
             ready: AtomicBool::new(false),
-            docker,
+            platform,
         })
     }
 
     /// Ready is from when every source has been read, until the shutdown begins.
     pub(crate) fn set_ready(&self, ready: bool) {
         self.ready.store(ready, Ordering::Release);
+    }
+
+    /// What is wrong with no one workload.
+    fn warnings(&self) -> Vec<String> {
+        let shadow = self.controller.is_shadow().then(|| IN_SHADOW.to_owned());
+        let outage = self.controller.engine().outage().map(|cause| cause.to_string());
+        shadow
+            .into_iter()
+            .chain(outage)
+            .chain(self.platform.iter().flat_map(Platform::warnings))
+            .collect()
     }
 
     fn readiness(&self) -> Result<(), Problem> {
@@ -80,7 +94,7 @@ impl Api {
                 post(handlers::apply)
                     .layer(DefaultBodyLimit::max(2 * wakeline_manifest::SIZE_LIMIT)),
             )
-            .route(docker::TRAEFIK_PATH, get(docker::traefik))
+            .route(platform::TRAEFIK_PATH, get(platform::traefik))
             .route("/v1/secrets", get(handlers::list_secrets))
             .route(
                 "/v1/secrets/{namespace}/{name}",
@@ -128,7 +142,7 @@ async fn guard(
 fn given_token(request: &Request) -> Option<Vec<u8>> {
     match request.headers().get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')? {
         ("Bearer", token) => Some(token.into()),
-        ("Basic", pair) if request.uri().path() == docker::TRAEFIK_PATH => {
+        ("Basic", pair) if request.uri().path() == platform::TRAEFIK_PATH => {
             let pair = base64::engine::general_purpose::STANDARD.decode(pair).ok()?;
             Some(pair.splitn(2, |byte| *byte == b':').nth(1)?.into())
         }

@@ -3,10 +3,13 @@
 use std::net::SocketAddr;
 
 use wakeline_controller::{View, Worker};
-use wakeline_core::{Cause, Durable, Exit, Failure, Instance, Phase, Seen, Standing, Verdict};
+use wakeline_core::{
+    Cause, Counted, Durable, Exit, Failure, Gate, Instance, Phase, Seen, Standing, Verdict,
+};
+use wakeline_io::PlatformVersion;
 use wakeline_io::clock;
 
-use super::wire;
+use super::wire::{self, DeploymentState};
 
 pub(super) fn workload(worker: &Worker, view: &View, listen: SocketAddr) -> wire::Workload {
     let (workload, status, traffic) = (&view.definition.workload, &view.status, worker.traffic());
@@ -15,6 +18,7 @@ pub(super) fn workload(worker: &Worker, view: &View, listen: SocketAddr) -> wire
         kind: workload.kind,
         state: status.state,
         desired: status.desired,
+        actual: status.actual,
         ready: status.count(Standing::Ready),
         starting: status.count(Standing::Starting),
         draining: status.count(Standing::Draining) + status.count(Standing::Stopping),
@@ -64,17 +68,47 @@ pub(super) fn explanation(worker: &Worker, listen: SocketAddr) -> wire::Explanat
             wanted: p.wanted,
             old: p.old,
         }),
+        deployment: None,
+    }
+}
+
+pub(super) fn deployment(Counted { current, spec, gate, .. }: &Counted) -> wire::Deployment {
+    let (state, detail) = match gate {
+        Gate::Open => (DeploymentState::Settled, None),
+        Gate::Settling(what) | Gate::GaveUp(what) => (DeploymentState::Settled, Some(what)),
+        Gate::RollingOut(what) => (DeploymentState::RollingOut, Some(what)),
+        Gate::RolloutFailed(why) | Gate::Absent(why) => (DeploymentState::Failed, Some(why)),
+    };
+    wire::Deployment {
+        count: *current,
+        spec: format!("{:016x}", spec.0),
+        state,
+        detail: detail.map(ToString::to_string),
+    }
+}
+
+fn verdict(verdict: &Verdict) -> (wire::Verdict, Option<String>) {
+    match verdict {
+        Verdict::Pending => (wire::Verdict::Pending, None),
+        Verdict::Good => (wire::Verdict::Good, None),
+        Verdict::Failed(why) => (wire::Verdict::Failed, Some(why.to_string())),
+        Verdict::Replaced => (wire::Verdict::Replaced, None),
+    }
+}
+
+pub(super) fn version(version: &PlatformVersion) -> wire::Version {
+    let (verdict, failure) = verdict(&version.verdict);
+    wire::Version {
+        version: version.number,
+        submitted: version.submitted.timestamp(),
+        verdict,
+        failure,
     }
 }
 
 pub(super) fn history(durable: &Durable, seen: &Seen) -> wire::History {
     let revisions = durable.revisions().map(|revision| {
-        let (verdict, failure) = match &revision.verdict {
-            Verdict::Pending => (wire::Verdict::Pending, None),
-            Verdict::Good => (wire::Verdict::Good, None),
-            Verdict::Failed(why) => (wire::Verdict::Failed, Some(why.to_string())),
-            Verdict::Replaced => (wire::Verdict::Replaced, None),
-        };
+        let (verdict, failure) = verdict(&revision.verdict);
         let cause = match revision.cause {
             Cause::File => "file".to_owned(),
             Cause::Apply => "apply".to_owned(),
@@ -92,7 +126,7 @@ pub(super) fn history(durable: &Durable, seen: &Seen) -> wire::History {
     let mut ended: Vec<_> =
         seen.instances.iter().filter_map(|instance| ended(instance, durable)).collect();
     ended.sort_by_key(|instance| instance.ended);
-    wire::History { revisions: revisions.collect(), ended }
+    wire::History { revisions: revisions.collect(), ended, versions: Vec::new() }
 }
 
 fn ended(instance: &Instance, durable: &Durable) -> Option<wire::Ended> {

@@ -33,6 +33,9 @@ json! {
         kind: Kind,
         state: State,
         desired: u32,
+        /// In shadow, the count that someone else has set.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        actual: Option<u32>,
         ready: usize,
         starting: usize,
         draining: usize,
@@ -57,6 +60,15 @@ json! {
         sleeps_in_seconds: Option<f64>,
         instances: Vec<Instance>,
         rollout: Option<Rollout>,
+        /// On a cluster.
+        deployment: Option<Deployment>,
+    }
+    struct Deployment {
+        count: u32,
+        /// The same for versions that differ only in their counts.
+        spec: String,
+        state: DeploymentState,
+        detail: Option<String>,
     }
     struct Vote {
         trigger: Label,
@@ -78,10 +90,19 @@ json! {
         wanted: u32,
         old: u32,
     }
-    /// Both lists are oldest first.
+    /// Each list is oldest first.
     struct History {
         revisions: Vec<Revision>,
         ended: Vec<Ended>,
+        /// Those that the platform keeps of an adopted workload.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        versions: Vec<Version>,
+    }
+    struct Version {
+        version: u64,
+        submitted: Timestamp,
+        verdict: Verdict,
+        failure: Option<String>,
     }
     struct Revision {
         revision: u32,
@@ -137,6 +158,9 @@ json! {
     struct Steered {
         /// The newest revision.
         revision: u32,
+        /// The platform's version that an adopted workload has gone back to.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        reverted_to: Option<u64>,
     }
     struct Secrets {
         secrets: Vec<Secret>,
@@ -157,6 +181,14 @@ pub(crate) enum Verdict {
     Good,
     Failed,
     Replaced,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum DeploymentState {
+    Settled,
+    RollingOut,
+    Failed,
 }
 
 /// An address at which `workload` answers, if it has a route.

@@ -13,9 +13,11 @@ const USUAL_FOLDER: &str = "/run/secrets";
 
 pub(super) fn find(token: SecretString, given: Option<PathBuf>) -> anyhow::Result<Vec<Login>> {
     let mut logins = vec![Login { user: "admin".into(), password: token }];
-    let usual =
-        || PathBuf::from(std::env::var_os("secret_mount_path").unwrap_or(USUAL_FOLDER.into()));
-    if let Some(folder) = given.or_else(|| Some(usual()).filter(|it| it.join(PASSWORD).exists())) {
+    let named = given.or(std::env::var_os("secret_mount_path").map(PathBuf::from));
+    // Nobody has said that the usual folder's files are meant for Wakeline.
+    let is_usable =
+        |folder: &PathBuf| [USER, PASSWORD].iter().all(|it| read(&folder.join(it)).is_ok());
+    if let Some(folder) = named.or(Some(USUAL_FOLDER.into()).filter(is_usable)) {
         logins.push(Login {
             user: read(&folder.join(USER))?,
             password: read(&folder.join(PASSWORD))?.into(),

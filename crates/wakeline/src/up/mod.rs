@@ -1,11 +1,12 @@
 //! `up` and `run`: wires the parts together, and takes them down in order.
 
+mod engines;
 mod files;
 mod log;
 mod logins;
 mod platform;
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,13 +21,10 @@ use wakeline_core::{
     Definition, HostPattern, Kind, Name, Origin, Program, Route, Scale, Trigger, Workload,
     WorkloadId,
 };
-use wakeline_docker::{DockerEngine, Endpoint};
 use wakeline_gateway::Gateway;
-use wakeline_io::Engine;
 use wakeline_openfaas::{Directory, OpenFaas};
-use wakeline_process::ProcessEngine;
-use wakeline_sqlite::SqliteStore;
 
+use self::engines::Opened;
 use self::files::Files;
 use self::platform::Platform;
 use crate::admin::{self, wire};
@@ -38,35 +36,16 @@ const DEFAULT_FILE: &str = "wakeline.yaml";
 const MOST_LISTED: usize = 20;
 
 enum Work {
-    Files {
-        paths: Vec<PathBuf>,
-        reading: cli::Reading,
-        engine: EngineName,
-        published_ports: bool,
-        functions: cli::Functions,
-    },
+    Files(Box<cli::Up>),
     Command(Box<Workload>),
 }
 
-pub(crate) fn up(up: cli::Up, data_dir: Option<PathBuf>) -> anyhow::Result<()> {
-    let cli::Up {
-        files: mut paths,
-        engine,
-        published_ports,
-        leave_running,
-        reading,
-        network,
-        functions,
-    } = up;
-    if paths.is_empty() && Path::new(DEFAULT_FILE).exists() {
-        paths.push(DEFAULT_FILE.into());
+pub(crate) fn up(mut up: cli::Up, data_dir: Option<PathBuf>) -> anyhow::Result<()> {
+    if up.files.is_empty() && Path::new(DEFAULT_FILE).exists() {
+        up.files.push(DEFAULT_FILE.into());
     }
-    serve(
-        Work::Files { paths, reading, engine, published_ports, functions },
-        &DataDir::locate(data_dir)?,
-        network,
-        leave_running,
-    )
+    let network = up.network.clone();
+    serve(Work::Files(up.into()), &DataDir::locate(data_dir)?, network)
 }
 
 pub(crate) fn run(run: cli::Run, data_dir: Option<PathBuf>) -> anyhow::Result<()> {
@@ -87,15 +66,10 @@ pub(crate) fn run(run: cli::Run, data_dir: Option<PathBuf>) -> anyhow::Result<()
     std::fs::create_dir_all(&parent)
         .with_context(|| format!("cannot create {}", parent.display()))?;
     let folder = tempfile::Builder::new().prefix("wakeline-").tempdir_in(parent)?;
-    serve(Work::Command(Box::new(workload)), &DataDir(folder.path().into()), network, false)
+    serve(Work::Command(Box::new(workload)), &DataDir(folder.path().into()), network)
 }
 
-fn serve(
-    work: Work,
-    data_dir: &DataDir,
-    network: Network,
-    leave_running: bool,
-) -> anyhow::Result<()> {
+fn serve(work: Work, data_dir: &DataDir, network: Network) -> anyhow::Result<()> {
     let _tenancy = data_dir.occupy()?;
     let _log = log::start()?;
     // The gateway has threads of its own, so that traffic and decisions cannot hold each other up.
@@ -105,7 +79,7 @@ fn serve(
         .worker_threads(2)
         .enable_all()
         .build()?;
-    let served = control.block_on(operate(work, data_dir, network, leave_running, &traffic));
+    let served = control.block_on(operate(work, data_dir, network, &traffic));
     // Neither waits for its tasks: whatever was worth waiting for is over.
     control.shutdown_timeout(Duration::ZERO);
     traffic.shutdown_timeout(Duration::ZERO);
@@ -116,7 +90,6 @@ async fn operate(
     work: Work,
     data_dir: &DataDir,
     network: Network,
-    leave_running: bool,
     traffic: &Runtime,
 ) -> anyhow::Result<()> {
     // Nothing could take back the instances of `run`, so they end with its terminal.
@@ -131,54 +104,51 @@ async fn operate(
         identity.secret,
         traffic.handle().clone(),
     );
-    let store = SqliteStore::open(&data_dir.0.join("store.sqlite"))?;
-    let docker = match work {
-        Work::Files { engine: EngineName::Docker, published_ports: published_only, .. } => {
-            let endpoint = Endpoint::from_environment().map_err(anyhow::Error::msg)?;
-            Some(
-                DockerEngine::open(wakeline_docker::Settings {
-                    endpoint,
-                    owner: identity.public,
-                    published_only,
-                })
-                .await,
-            )
+    let up = if let Work::Files(up) = &work { Some(&**up) } else { None };
+    let Opened { engine, store, platform, allocations, is_cluster } = match up
+        .map(|up| (up.engine, up))
+    {
+        None | Some((EngineName::Process, _)) => {
+            engines::processes(data_dir, inherited_limit).await?
         }
-        _ => None,
+        Some((EngineName::Docker, up)) => engines::docker(up, data_dir, identity.public).await?,
+        Some((EngineName::Nomad, up)) => engines::nomad(up).await?,
     };
-    let engine: Arc<dyn Engine> = match docker.clone() {
-        Some(docker) => docker,
-        None => ProcessEngine::open(&data_dir.0.join("instances"), inherited_limit)
-            .await
-            .context("cannot take back the instances")?,
-    };
+    let is_shadow = up.is_some_and(|up| up.shadow);
+    let leave_running = is_cluster || is_shadow || up.is_some_and(|up| up.leave_running);
+    let listening = Some(listen.ip()).filter(|ip| is_cluster && !ip.is_unspecified());
+    let advertised =
+        up.and_then(|up| up.advertise).or(listening).unwrap_or(Ipv4Addr::LOCALHOST.into());
     let directory = Directory::new(traffic.handle().clone());
     let controller = Controller::load(Parts {
         engine,
-        store: Arc::new(store),
-        poller: Arc::new(wakeline_triggers::Hub::default()),
+        store,
+        poller: Arc::new(wakeline_triggers::Hub::new(allocations)),
         trigger_types: wakeline_triggers::types(),
         gateway: Arc::clone(&gateway),
         observer: Arc::clone(&directory) as _,
-        routes_by_key: docker.is_some(),
+        routes_by_key: platform.is_some(),
+        advertised,
+        is_shadow,
     })
     .await?;
 
     let token = data_dir::given_token()?.map_or_else(|| data_dir.own_token(), Ok)?;
     let (complaints, heard) = tokio::sync::watch::channel(Vec::new());
-    let on_docker = docker.clone().map(|engine| admin::Docker::new(engine, heard));
+    let sites = platform.as_ref().map(|(_, sites)| admin::Platform::new(Arc::clone(sites), heard));
     let api = admin::Api::new(
         Arc::clone(&controller),
         Arc::clone(&directory),
         token.clone(),
         listen,
-        on_docker,
+        sites,
     );
     api.serve(admin_listener)?;
-    let (mut watchers, mut allow, mut openfaas) = (Vec::new(), Vec::new(), None);
+    let (mut watchers, mut reading, mut openfaas) = (Vec::new(), None, None);
     match work {
-        Work::Files { paths, reading, engine, functions, .. } => {
-            allow.clone_from(&reading.allow);
+        Work::Files(up) => {
+            let cli::Up { files, reading: given, engine, functions, .. } = *up;
+            // Its schedules and its queue would call the functions.
             openfaas = Some(wakeline_openfaas::Settings {
                 always_on: functions.openfaas,
                 database: data_dir.0.join("openfaas.sqlite"),
@@ -186,13 +156,15 @@ async fn operate(
                 listen,
                 callback_hosts: functions.callback_hosts,
                 backlog: functions.async_backlog,
-                allow: allow.clone(),
+                allow: given.allow.clone(),
                 orchestration: engine
                     .to_possible_value()
                     .map(|it| it.get_name().to_owned())
                     .unwrap_or_default(),
-            });
-            watchers.push(tokio::spawn(Files::load(&controller, paths, reading).await?.watch()));
+            })
+            .filter(|_| !is_shadow);
+            reading = Some(given.clone());
+            watchers.push(tokio::spawn(Files::load(&controller, files, given).await?.watch()));
         }
         Work::Command(workload) => {
             controller
@@ -204,11 +176,11 @@ async fn operate(
                 .await?;
         }
     }
-    controller.resume(docker.is_some()).await;
+    controller.resume(platform.is_some()).await;
     controller.clear_strays().await;
-    if let Some(docker) = docker {
+    if let Some(((source, _), reading)) = platform.zip(reading) {
         watchers.push(tokio::spawn(
-            Platform::load(&controller, &*docker, allow, complaints).await.watch(),
+            Platform::load(&controller, &*source, reading, complaints).await.watch(),
         ));
     }
     if let Some(settings) = openfaas {
@@ -299,6 +271,9 @@ async fn announce(
         "listening on http://{listen} (admin http://{admin}, data in {})",
         data_dir.0.display()
     );
+    if controller.is_shadow() {
+        tracing::info!("{}", admin::IN_SHADOW);
+    }
     let workers = controller.workers();
     match workers.len() {
         0 => tracing::info!("no workloads yet; add some with `wakeline apply FILE`"),

@@ -10,6 +10,8 @@ use wakeline_core::{Origin, Severity, WorkloadId};
 use wakeline_io::Documents;
 use wakeline_manifest::{Finding, Source, Surroundings};
 
+use crate::cli;
+
 /// `compose down` and then `up` should not cost a request its route.
 const GRACE: Duration = Duration::from_secs(5);
 /// While there is a finding, whose cause may lie outside its document, or a workload is about to go.
@@ -20,6 +22,7 @@ pub(super) struct Platform {
     controller: Arc<Controller>,
     documents: watch::Receiver<Option<Documents>>,
     allow: Vec<String>,
+    surroundings: Surroundings,
     read: BTreeMap<Arc<str>, Reading>,
     departed: BTreeMap<WorkloadId, Instant>,
     complaints: watch::Sender<Vec<String>>,
@@ -38,7 +41,7 @@ impl Platform {
     pub(super) async fn load(
         controller: &Arc<Controller>,
         source: &dyn wakeline_io::Source,
-        allow: Vec<String>,
+        cli::Reading { allow, prometheus, .. }: cli::Reading,
         complaints: watch::Sender<Vec<String>>,
     ) -> Self {
         let (controller, documents) = (Arc::clone(controller), source.documents());
@@ -46,6 +49,7 @@ impl Platform {
             controller,
             documents,
             allow,
+            surroundings: Surroundings { prometheus, ..Surroundings::default() },
             read: BTreeMap::new(),
             departed: BTreeMap::new(),
             complaints,
@@ -127,7 +131,7 @@ impl Platform {
     async fn admit(&self, name: &Arc<str>, text: &str, all: &Documents) -> Reading {
         let sources = [Source::new(name, "/".into(), text.to_owned())];
         let admission =
-            Admission::read(&self.controller, &sources, &Surroundings::default(), &self.allow);
+            Admission::read(&self.controller, &sources, &self.surroundings, &self.allow);
         let holds: BTreeSet<_> =
             admission.manifest.workloads.iter().map(|it| it.workload.id.clone()).collect();
         let leaving = self.running(|home, id| {

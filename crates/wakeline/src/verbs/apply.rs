@@ -8,7 +8,8 @@ use wakeline_core::{Kind, State};
 
 use super::client::{Client, Handle};
 use super::say;
-use crate::admin::wire::{self, Verdict};
+use super::steer::await_own_deployment;
+use crate::admin::wire::{self, DeploymentState, Verdict};
 use crate::cli::Apply;
 use crate::input::{self, Input};
 
@@ -58,9 +59,15 @@ pub(super) async fn await_rollout(handle: &Handle, number: u32) -> anyhow::Resul
     loop {
         // In this order, so that a rollout which ends in between is not taken for one never begun.
         let (now, history) = (handle.explain().await?, handle.history().await?);
+        if !history.versions.is_empty() && now.workload.kind == Kind::Service {
+            return await_own_deployment(handle).await;
+        }
+        let is_settled = now.deployment.is_none_or(|it| it.state != DeploymentState::RollingOut);
         let revision = history.revisions.into_iter().find(|revision| revision.revision == number);
         match revision.map(|revision| (revision.verdict, revision.failure)) {
-            Some((Verdict::Good, _)) => return Ok(say!("{id}: revision {number} is rolled out")?),
+            Some((Verdict::Good, _)) if is_settled => {
+                return Ok(say!("{id}: revision {number} is rolled out")?);
+            }
             Some((Verdict::Failed, why)) => {
                 bail!(
                     "{id}: revision {number} failed: {}; see `wakeline logs {id}`",
@@ -70,7 +77,7 @@ pub(super) async fn await_rollout(handle: &Handle, number: u32) -> anyhow::Resul
             Some((Verdict::Replaced, _)) | None => {
                 bail!("{id}: revision {number} was replaced by a newer one")
             }
-            Some((Verdict::Pending, _)) => {}
+            Some((Verdict::Pending | Verdict::Good, _)) => {}
         }
         let wire::Workload { state, kind, starting, desired, .. } = now.workload;
         match now.rollout {

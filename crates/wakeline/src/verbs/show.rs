@@ -120,13 +120,21 @@ pub(super) async fn history(handle: &Handle, output: Output) -> anyhow::Result<(
     if output.json {
         return print_json(&history);
     }
-    let rows = history.revisions.iter().map(|r| {
-        let verdict = format!("{:?}", r.verdict).to_lowercase();
-        let verdict =
-            r.failure.as_ref().map_or_else(|| verdict.clone(), |why| format!("{verdict}: {why}"));
-        row![r.revision, format!("{:.0}", r.created), r.cause, verdict]
-    });
-    say!("{}", table(["REVISION", "CREATED", "BY", "VERDICT"], rows))?;
+    let verdict = |verdict: wire::Verdict, failure: &Option<String>| {
+        let verdict = format!("{verdict:?}").to_lowercase();
+        failure.as_ref().map_or_else(|| verdict.clone(), |why| format!("{verdict}: {why}"))
+    };
+    if history.versions.is_empty() {
+        let rows = history.revisions.iter().map(|r| {
+            row![r.revision, format!("{:.0}", r.created), r.cause, verdict(r.verdict, &r.failure)]
+        });
+        say!("{}", table(["REVISION", "CREATED", "BY", "VERDICT"], rows))?;
+    } else {
+        let rows = history.versions.iter().map(|v| {
+            row![v.version, format!("{:.0}", v.submitted), verdict(v.verdict, &v.failure)]
+        });
+        say!("{}", table(["VERSION", "SUBMITTED", "VERDICT"], rows))?;
+    }
     if !history.ended.is_empty() {
         let rows = history.ended.iter().map(|e| {
             let ran =

@@ -1,12 +1,13 @@
 //! The verbs that change one workload.
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use http::Method;
 use wakeline_core::State;
 
 use super::apply::{ASK_EVERY, await_rollout};
 use super::client::Handle;
 use super::say;
+use crate::admin::wire::{Deployment, DeploymentState, Explanation, Steered};
 
 pub(super) async fn delete(handle: &Handle) -> anyhow::Result<()> {
     handle.client.call(Method::DELETE, &handle.path(""), Vec::new()).await?;
@@ -14,23 +15,47 @@ pub(super) async fn delete(handle: &Handle) -> anyhow::Result<()> {
 }
 
 pub(super) async fn wake(handle: &Handle, wait: bool) -> anyhow::Result<()> {
-    let id = &handle.id;
     handle.steer("wake").await?;
+    await_readiness(handle, wait).await
+}
+
+/// On a cluster it must be the version of this moment that gets ready, and so its rollout must end.
+pub(super) async fn await_readiness(handle: &Handle, wait: bool) -> anyhow::Result<()> {
+    let (id, mut first_spec, mut last_line) = (&handle.id, None, None);
     loop {
-        let workload = handle.explain().await?.workload;
-        match workload.state {
-            State::Waking if wait => tokio::time::sleep(ASK_EVERY).await,
-            State::Failing | State::Paused => bail!("{id}: {}", workload.reason),
-            State::Waking | State::Awake | State::Asleep => {
-                return Ok(say!("{id} is {}", workload.state.name())?);
+        let Explanation { workload, deployment, .. } = handle.explain().await?;
+        let mut is_settled = true;
+        if let Some(Deployment { spec, state, detail, .. }) = deployment.filter(|_| wait) {
+            ensure!(
+                *first_spec.get_or_insert(spec.clone()) == spec,
+                "{id}: its version was reverted or replaced before it was ready"
+            );
+            ensure!(state != DeploymentState::Failed, "{id}: {}", workload.reason);
+            is_settled = state == DeploymentState::Settled;
+            if let Some(what) = detail
+                .filter(|it| !is_settled && last_line.replace(it.clone()).as_ref() != Some(it))
+            {
+                say!("{id}: waiting for {what}")?;
             }
+        }
+        match workload.state {
+            State::Failing => bail!("{id}: {}", workload.reason),
+            State::Paused if workload.desired == 0 => bail!("{id}: {}", workload.reason),
+            state if wait && (state == State::Waking || !is_settled) => {
+                tokio::time::sleep(ASK_EVERY).await
+            }
+            state => return Ok(say!("{id} is {}", state.name())?),
         }
     }
 }
 
 /// For the verbs that make a revision.
 pub(super) async fn revise(handle: &Handle, verb: &str, wait: bool) -> anyhow::Result<()> {
-    let revision = handle.steer(verb).await?.revision;
+    let Steered { revision, reverted_to } = handle.steer(verb).await?;
+    if let Some(version) = reverted_to {
+        say!("{} goes back to version {version}, at its present count", handle.id)?;
+        return if wait { await_own_deployment(handle).await } else { Ok(()) };
+    }
     let made = handle.history().await?.revisions.into_iter().find(|made| made.revision == revision);
     say!(
         "{} is revised (revision {revision}, by {})",
@@ -38,6 +63,14 @@ pub(super) async fn revise(handle: &Handle, verb: &str, wait: bool) -> anyhow::R
         made.as_ref().map_or(verb, |made| &made.cause)
     )?;
     if wait { await_rollout(handle, revision).await } else { Ok(()) }
+}
+
+/// For an adopted workload on a cluster. One that sleeps is woken, to try it.
+pub(super) async fn await_own_deployment(handle: &Handle) -> anyhow::Result<()> {
+    if handle.explain().await?.workload.state != State::Paused {
+        handle.steer("wake").await?;
+    }
+    await_readiness(handle, true).await
 }
 
 pub(super) async fn pause(handle: &Handle, replicas: Option<u32>) -> anyhow::Result<()> {

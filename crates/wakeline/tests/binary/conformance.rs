@@ -2,36 +2,70 @@
 
 use wakeline_testkit::{Signal, Traffic, Wakeline, wait_for};
 
-macro_rules! on_every_engine {
-    ($($case:ident,)*) => {
-        mod on_processes {
-            $(#[test] fn $case() { super::$case(&mut crate::wakeline()); })*
-        }
-        #[cfg(target_os = "linux")]
-        mod with_docker {
-            $(#[test] #[ignore = "needs Docker"] fn $case() { super::$case(&mut crate::with_docker::rig().1); })*
+macro_rules! cases {
+    ($rig:expr, $(#[$ignore:meta])? [$($case:ident),* $(,)?]) => {
+        cases!(@each $rig, ($(#[$ignore])?), $($case)*);
+    };
+    (@each $rig:expr, $attributes:tt, $($case:ident)*) => { $(cases!(@one $rig, $attributes, $case);)* };
+    (@one $rig:expr, ($($attribute:tt)*), $case:ident) => {
+        #[test]
+        $($attribute)*
+        fn $case() {
+            let (_platform, mut wakeline) = $rig;
+            super::$case(&mut wakeline);
         }
     };
 }
 
-on_every_engine! {
-    a_held_body_arrives_whole_after_each_wake,
-    a_frozen_instance_is_the_one_that_answers_the_next_request,
-    a_rollout_loses_no_request_and_a_failed_one_is_undone,
-    instances_outlive_a_killed_wakeline_and_end_with_a_stopped_one,
-    a_crash_is_explained_and_replaced_and_a_stubborn_instance_is_killed,
-    jobs_get_their_variables_and_secrets_and_their_ends_are_kept,
-        cpu_and_memory_are_measured,
-    followed_logs_have_each_line_once_across_wakes,
-    what_is_needed_is_reached_by_its_variable,
+/// A cluster cannot freeze an instance, and keeps them all when Wakeline stops.
+macro_rules! suite {
+    (on one machine, $($rest:tt)*) => {
+        suite!(anywhere, $($rest)*);
+        cases!($($rest)* [
+            a_frozen_instance_is_the_one_that_answers_the_next_request,
+            instances_end_with_a_stopped_wakeline,
+        ]);
+    };
+    (anywhere, $($rest:tt)*) => {
+        cases!($($rest)* [
+            a_held_body_arrives_whole_after_each_wake,
+            a_rollout_loses_no_request_and_a_failed_one_is_undone,
+            instances_outlive_a_killed_wakeline,
+            a_crash_is_explained_and_replaced_and_a_stubborn_instance_is_killed,
+            jobs_get_their_variables_and_secrets_and_their_ends_are_kept,
+            cpu_and_memory_are_measured,
+            followed_logs_have_each_line_once_across_wakes,
+            what_is_needed_is_reached_by_its_variable,
+        ]);
+    };
+}
+
+mod on_processes {
+    suite!(on one machine, ((), crate::wakeline()),);
+}
+
+#[cfg(target_os = "linux")]
+mod with_docker {
+    suite!(on one machine, crate::with_docker::rig(), #[ignore = "needs Docker"]);
+}
+
+#[cfg(target_os = "linux")]
+mod with_nomad {
+    suite!(anywhere, crate::with_nomad::rig(), #[ignore = "needs Nomad"]);
+}
+
+#[cfg(target_os = "linux")]
+mod with_nomad_and_with_docker {
+    suite!(anywhere, crate::with_nomad::rig_with_docker(), #[ignore = "needs Nomad and Docker"]);
 }
 
 const ASLEEP: &str = r#"{"state": "asleep", "instances": []}"#;
 
 /// `RUN` is the start of a `run` that every engine can use, up to the sample app's arguments.
 fn apply(w: &Wakeline, workloads: &str, flags: &str) -> wakeline_testkit::Outcome {
-    w.write("app.yaml", &workloads.replace("RUN", "image: app, command: [wakeline, sample"))
-        .cli(&format!("apply app.yaml {flags}"))
+    let image = w.image.map(|image| format!("image: '{image}', ")).unwrap_or_default();
+    let workloads = workloads.replace("RUN", "IMAGE command: [wakeline, sample");
+    w.write("app.yaml", &workloads.replace("IMAGE", &image)).cli(&format!("apply app.yaml {flags}"))
 }
 
 fn start(w: &mut Wakeline, workloads: &str) {
@@ -46,7 +80,7 @@ fn a_held_body_arrives_whole_after_each_wake(w: &mut Wakeline) {
         w.wait("app", ASLEEP);
         assert_eq!(w.send("app", "POST /echo", &body).answer().body, body);
     }
-    assert_eq!(w.cli("logs app").text.matches("listening on port").count(), 3);
+    wait_for(|| w.cli("logs app").text, |log| log.matches("listening on port").count() == 3);
 }
 
 fn a_frozen_instance_is_the_one_that_answers_the_next_request(w: &mut Wakeline) {
@@ -86,12 +120,17 @@ fn a_rollout_loses_no_request_and_a_failed_one_is_undone(w: &mut Wakeline) {
     assert!(w.get("app", "/").text().contains("new"));
 }
 
-fn instances_outlive_a_killed_wakeline_and_end_with_a_stopped_one(w: &mut Wakeline) {
+fn instances_outlive_a_killed_wakeline(w: &mut Wakeline) {
     start(w, "app: {run: {RUN]}, scale: {min: 2}}");
     let before = w.wait("app", r#"{"ready": 2}"#)["instances"].take();
     w.stop(Signal::KILL);
     w.start("up");
     assert_eq!(w.wait("app", r#"{"ready": 2}"#)["instances"], before);
+}
+
+fn instances_end_with_a_stopped_wakeline(w: &mut Wakeline) {
+    start(w, "app: {run: {RUN]}, scale: {min: 2}}");
+    w.wait("app", r#"{"ready": 2}"#);
     assert!(w.stop(Signal::TERM).success());
     w.start("up");
     assert_eq!(w.cli("history app").text.matches("stopped when told to").count(), 2);
@@ -115,11 +154,12 @@ fn jobs_get_their_variables_and_secrets_and_their_ends_are_kept(w: &mut Wakeline
     let script =
         r#"'[ "$(cat $WAKELINE_SECRETS_DIR/word)" = "$WORD" ] && echo "$COLOUR $WORD"; exit 7'"#;
     let run = format!(
-        "{{image: app, command: {script}, env: {{COLOUR: red, WORD: {{secret: word}}}}, secrets: word}}"
+        "{{IMAGE command: {script}, env: {{COLOUR: red, WORD: {{secret: word}}}}, secrets: word}}"
     );
     apply(w, &format!("job: {{kind: job, run: {run}, scale: {{min: 1}}}}"), "")
         .assert(0, "is created");
     wait_for(|| w.json("history job")["ended"][1]["exitCode"].clone(), |code| code == 7);
+    w.cli_with_input("secret set word", "another").assert(0, "");
     assert!(!w.cli("logs job").assert(0, "red [secret]").text.contains("sesame"));
 }
 
@@ -137,7 +177,11 @@ fn followed_logs_have_each_line_once_across_wakes(w: &mut Wakeline) {
             || std::fs::read_to_string(w.path("followed")).unwrap(),
             |text| text.lines().count() >= 2 * wakes,
         );
-        assert_eq!(followed, w.cli("logs app").text);
+        // Not every platform keeps the time of a line.
+        let untimed = |log: &str| {
+            Vec::from_iter(log.lines().map(|it| it.split_once(' ').unwrap().1.to_owned()))
+        };
+        assert_eq!(untimed(&followed), untimed(&w.cli("logs app").text));
     }
     follower.kill().and_then(|()| follower.wait()).unwrap();
 }
@@ -147,20 +191,23 @@ fn cpu_and_memory_are_measured(w: &mut Wakeline) {
         w,
         "app: {run: {RUN], memory: 400Mi}, scale: {min: 1, poll: 200ms}, triggers: [{type: cpu, value: 5}, {type: memory, value: 20}]}",
     );
-    let is_active = |name: &str| {
+    let vote = |name: &str| {
         w.status("app")["votes"]
             .as_array()
             .unwrap()
             .iter()
-            .any(|vote| vote["trigger"] == name && vote["active"] == true)
+            .find(|it| it["trigger"] == name)
+            .unwrap()
+            .clone()
     };
+    let (cpu, memory) = (|| vote("cpu"), || vote("memory"));
     w.wait("app", r#"{"ready": 1}"#);
-    assert!(!is_active("memory"));
+    assert_eq!(memory()["active"], false);
     assert_eq!(w.get("app", "/hold?mib=100&for=60s").status, 200);
-    wait_for(|| is_active("memory"), |it| *it);
-    wait_for(|| is_active("cpu"), |it| !*it);
+    wait_for(memory, |vote| vote["active"] == true);
+    wait_for(cpu, |vote| vote["active"] == false);
     assert_eq!(w.get("app", "/burn?for=10s").status, 200);
-    wait_for(|| is_active("cpu"), |it| *it);
+    wait_for(cpu, |vote| vote["active"] == true);
 }
 
 fn what_is_needed_is_reached_by_its_variable(w: &mut Wakeline) {
@@ -169,9 +216,9 @@ fn what_is_needed_is_reached_by_its_variable(w: &mut Wakeline) {
     start(
         w,
         &format!(
-            "shop: {{run: {{image: app, command: {asks}}}, needs: store}}, store: {{run: {{RUN, --warm-up, 300ms], ready: /healthz}}}}"
+            "shop: {{run: {{IMAGE command: {asks}}}, needs: store}}, store: {{run: {{RUN, --warm-up, 300ms], ready: /healthz}}}}"
         ),
     );
     assert_eq!(w.get("shop", "/").status, 200);
-    w.cli("logs shop").assert(0, "expected value at line 1");
+    wait_for(|| w.cli("logs shop").text, |log| log.contains("expected value at line 1"));
 }

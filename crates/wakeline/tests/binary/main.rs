@@ -17,6 +17,8 @@ mod rollouts;
 mod scaling;
 #[cfg(target_os = "linux")]
 mod with_docker;
+#[cfg(target_os = "linux")]
+mod with_nomad;
 mod with_prometheus;
 mod with_redis;
 

@@ -164,3 +164,25 @@ fn a_schedule_calls_its_function_until_it_is_taken_away() {
     let most = calls() + 1;
     wakeline_testkit::stays(3.2, calls, |now| *now <= most);
 }
+
+#[test]
+fn a_call_whose_caller_hangs_up_is_counted() {
+    let w = up("", "slow: {FN, run: {command: [APP]}, scale: {min: 1}}");
+    let mut caller = Connection::open(w.gateway);
+    caller.send("gateway", "GET /function/slow?delay=60s", "", b"");
+    w.wait("openfaas-fn/slow", r#"{"inFlight": 1}"#);
+    drop(caller);
+    wait_for(|| w.describe("slow")["invocationCount"].clone(), |count| count == 1);
+}
+
+#[test]
+fn the_api_is_not_on_the_other_paths_of_a_workloads_host() {
+    let w = up(
+        "",
+        "greet: {FN, run: {command: [APP]}}, shop: {run: {command: [APP]}, route: {paths: [/api]}}",
+    );
+    for path in ["/system/info", "/function/greet", "/healthz"] {
+        assert_eq!(w.get("shop", path).verdict(), (404, Some("no-route")));
+    }
+    assert_eq!(w.call("GET /function/none", "").header("x-openfaas-internal"), Some("proxy"));
+}

@@ -21,7 +21,10 @@ fn deploy(w: &Wakeline, function: &Value) {
     if answer.status == 404 {
         answer = w.system("POST /system/functions", function.clone());
     }
-    assert_eq!((answer.status, &*answer.text()), (202, ""));
+    assert_eq!(
+        (answer.status, &*answer.text()),
+        (202, "constraints apply only on a cluster [not-applicable]\n")
+    );
 }
 
 fn wait_for_replicas(w: &Wakeline, name: &str, count: u32) {
@@ -132,9 +135,7 @@ fn a_deployment_is_given_back_as_it_was_sent_and_can_be_made_again_straight_afte
     });
     deploy(&w, &bare);
     let warned = w.system("POST /system/functions", full.clone());
-    assert!(
-        warned.status == 202 && warned.text().contains("`constraints` has no native equivalent")
-    );
+    assert!(warned.status == 202 && warned.text().contains("constraints apply only on a cluster"));
     let created = w.describe("full")["createdAt"].take();
     w.stop(Signal::KILL);
     w.start("up");

@@ -9,24 +9,24 @@ use crate::values;
 const DEEPEST: usize = 8;
 
 #[derive(Default)]
-pub(super) struct Settings(Vec<(String, Span, Setting)>);
+pub(crate) struct Settings(Vec<(String, Span, Setting)>);
 
 enum Setting {
     Value(Node<'static>),
     Map(Settings),
 }
 
-pub(super) fn scalar(span: Span, value: impl Display) -> Node<'static> {
+pub(crate) fn scalar(span: Span, value: impl Display) -> Node<'static> {
     Node { span, value: Value::Scalar(value.to_string().into()) }
 }
 
-pub(super) fn list(span: Span, items: impl IntoIterator<Item: Display>) -> Node<'static> {
+pub(crate) fn list(span: Span, items: impl IntoIterator<Item: Display>) -> Node<'static> {
     Node { span, value: Value::List(items.into_iter().map(|item| scalar(span, item)).collect()) }
 }
 
 impl Settings {
     /// Whether the path was free.
-    pub(super) fn set(&mut self, path: &[&str], key_span: Span, node: Node<'static>) -> bool {
+    pub(crate) fn set(&mut self, path: &[&str], key_span: Span, node: Node<'static>) -> bool {
         let Some((key, rest)) = path[..path.len().min(DEEPEST)].split_first() else { return false };
         let index = self.0.iter().position(|(known, ..)| known == key);
         if index.is_none() && rest.is_empty() {
@@ -44,11 +44,11 @@ impl Settings {
     }
 
     /// Sets what has not been set.
-    pub(super) fn suggest(&mut self, path: &str, span: Span, value: impl Display) {
+    pub(crate) fn suggest(&mut self, path: &str, span: Span, value: impl Display) {
         self.suggest_node(path, scalar(span, value));
     }
 
-    pub(super) fn suggest_node(&mut self, path: &str, node: Node<'static>) {
+    pub(crate) fn suggest_node(&mut self, path: &str, node: Node<'static>) {
         self.set(&path.split('.').collect::<Vec<_>>(), node.span, node);
     }
 
@@ -61,16 +61,16 @@ impl Settings {
         }
     }
 
-    pub(super) fn has(&self, path: &str) -> bool {
+    pub(crate) fn has(&self, path: &str) -> bool {
         self.get(path).is_some()
     }
 
-    pub(super) fn is_off(&self, path: &str) -> bool {
+    pub(crate) fn is_off(&self, path: &str) -> bool {
         matches!(self.get(path), Some(Setting::Value(node)) if node.as_str().map(values::boolean) == Some(Ok(false)))
     }
 
     /// Labels have no lists, so triggers come as a map, by name or by number.
-    pub(super) fn into_node(self, span: Span) -> Node<'static> {
+    pub(crate) fn into_node(self, span: Span) -> Node<'static> {
         let entry = |(key, key_span, setting): (String, Span, Setting)| {
             let node = match setting {
                 Setting::Map(Self(triggers)) if key == "triggers" => Node {

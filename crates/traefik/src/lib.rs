@@ -1,22 +1,21 @@
-//! A document for Traefik's HTTP provider. Traefik drops the routers and middlewares of a container
-//! that is stopped, so this has a copy of each, with Wakeline as the service.
+//! A document for Traefik's HTTP provider. Traefik drops the routers and middlewares of a container or an
+//! allocation that is stopped, so this has a copy of each, with Wakeline as the service.
 //!
 //! A copy must never let in a request that the original would not. In doubt, there is none.
+//!
+//! This API is internal to Wakeline and may change in any release.
 
 mod grammar;
 mod labels;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
 use wakeline_core::{WorkloadId, parse_boolean};
 
 use self::labels::Labels;
-use crate::DockerEngine;
-use crate::container::Container;
-use crate::world::{World, port};
 
 /// The Traefik that asks.
 pub struct Asker<'a> {
@@ -25,10 +24,8 @@ pub struct Asker<'a> {
     /// The header that names a workload, and its value for each.
     pub header: &'a str,
     pub key: &'a dyn Fn(&WorkloadId) -> String,
-    /// As its own Docker provider has it.
+    /// As its own provider has it.
     pub exposed_by_default: bool,
-    /// A label and a value that it insists on.
-    pub constraint: Option<(&'a str, &'a str)>,
 }
 
 pub struct Answer {
@@ -37,81 +34,67 @@ pub struct Answer {
     pub warnings: Vec<String>,
 }
 
-/// A container that Traefik may know.
-struct Site {
+/// A container or a service that Traefik may know.
+pub struct Site {
     /// With the port that the gateway sends its requests to.
     workload: Option<(WorkloadId, Option<u16>)>,
     labels: Labels,
+    /// The one of Traefik's that reads the labels.
+    provider: &'static str,
     /// What Traefik calls its service if no label does.
     implicit_service: String,
     is_enabled: Option<bool>,
 }
 
-impl DockerEngine {
-    /// `None` until the daemon has answered once, since an empty document would take the routes away.
-    pub fn for_traefik(&self, asker: &Asker<'_>) -> Option<Answer> {
-        self.documents.borrow().as_ref()?;
-        let sites = sites(&self.world.lock(), asker.constraint);
-        Some(answer(&sites, asker))
-    }
-
-    /// Those that a Traefik would need that document for.
-    pub fn behind_traefik(&self) -> Vec<WorkloadId> {
-        let sites = sites(&self.world.lock(), None);
-        sites
-            .into_iter()
-            .filter(|site| site.ours().next().is_some())
-            .filter_map(|site| Some(site.workload?.0))
-            .collect()
-    }
-}
-
-fn sites(world: &World, constraint: Option<(&str, &str)>) -> Vec<Site> {
-    let site = |container: &Container, workload| {
-        let name = container.service().map_or(container.name().to_owned(), |(project, service)| {
-            format!("{service}-{project}")
-        });
-        let is_enabled =
-            container.label("traefik.enable").map(|text| parse_boolean(text) == Some(true));
-        let is_seen = is_enabled != Some(false)
-            && constraint.is_none_or(|(key, value)| container.label(key) == Some(value));
-        let implicit_service = name.to_lowercase().replace(['_', '.'], "-");
-        is_seen.then(|| Site {
-            workload,
-            labels: Labels::read(&container.config.labels),
-            implicit_service,
-            is_enabled,
-        })
-    };
-    let (mut sites, mut managed) = (Vec::new(), BTreeSet::new());
-    let adopters = world
-        .groups
-        .values()
-        .filter(|group| group.adoptee().is_some())
-        .filter_map(|group| group.definition());
-    for workload in adopters.map(|definition| &definition.workload) {
-        managed.extend(world.members(&workload.id).map(|it| &it.id));
-        let Some(newest) = world.members(&workload.id).max_by_key(|it| it.created) else {
-            continue;
-        };
-        sites.extend(site(
-            newest,
-            Some((
-                workload.id.clone(),
-                port(newest, workload).filter(|_| workload.route.is_some()),
-            )),
-        ));
-    }
-    sites.extend(
-        world.containers().filter(|it| !managed.contains(&it.id)).filter_map(|it| site(it, None)),
-    );
-    sites.sort_by(|a, b| a.workload.cmp(&b.workload));
-    sites
+/// A platform that Traefik reads too.
+pub trait Sites: Send + Sync {
+    /// `None` until the platform has answered once, since an empty document would take the routes away.
+    /// `constraint` is a label and a value that Traefik insists on.
+    fn sites(&self, constraint: Option<(&str, &str)>) -> Option<Vec<Site>>;
 }
 
 impl Site {
+    /// `None` for one that Traefik passes over.
+    pub fn new(
+        provider: &'static str,
+        name: &str,
+        labels: &BTreeMap<String, String>,
+        workload: Option<(WorkloadId, Option<u16>)>,
+        constraint: Option<(&str, &str)>,
+    ) -> Option<Self> {
+        let label = |key: &str| labels.get(key).map(String::as_str);
+        let is_enabled = label("traefik.enable").map(|text| parse_boolean(text) == Some(true));
+        let is_seen = is_enabled != Some(false)
+            && constraint.is_none_or(|(key, value)| label(key) == Some(value));
+        let implicit_service = name.to_lowercase().replace(['_', '.'], "-");
+        is_seen.then(|| Self {
+            workload,
+            labels: Labels::read(labels),
+            provider,
+            implicit_service,
+            is_enabled,
+        })
+    }
+
+    /// Its workload, if Traefik needs the document to reach that.
+    pub fn fronted(&self) -> Option<&WorkloadId> {
+        self.ours().next().and(self.workload.as_ref()).map(|(id, _)| id)
+    }
+
+    /// A name of its provider's, as it is known here.
+    fn local(&self, name: &str) -> String {
+        name.strip_suffix(self.provider)
+            .and_then(|it| it.strip_suffix('@'))
+            .unwrap_or(name)
+            .to_lowercase()
+    }
+
+    fn qualified(&self, name: &str) -> String {
+        if name.contains('@') { name.to_owned() } else { format!("{name}@{}", self.provider) }
+    }
+
     fn has_service(&self, name: &str) -> bool {
-        let name = local(name);
+        let name = self.local(name);
         self.labels.services.contains_key(&name)
             || (self.labels.services.is_empty() && name == self.implicit_service)
     }
@@ -122,7 +105,7 @@ impl Site {
             return false;
         };
         let port = match router["service"].as_str() {
-            Some(name) if self.has_service(name) => services.get(&local(name)),
+            Some(name) if self.has_service(name) => services.get(&self.local(name)),
             None if services.len() <= 1 => services.values().next(),
             _ => return false,
         };
@@ -145,11 +128,6 @@ impl Site {
             }
         }
     }
-}
-
-/// A name of the Docker provider's, as it is known here.
-fn local(name: &str) -> String {
-    name.trim_end_matches("@docker").to_lowercase()
 }
 
 fn copy_name(id: &WorkloadId, name: &str) -> String {
@@ -198,11 +176,12 @@ impl Copier<'_> {
     /// `home`'s own definition comes first. One that others disagree on is left to Traefik, which refuses it.
     fn refer(&self, home: &Site, names: &Value) -> Vec<Value> {
         let one = |name: &str| {
-            let key = local(name);
+            let key = home.local(name);
             let own = home.labels.middlewares.get(&key).map(|middleware| (home, middleware));
             let all: Vec<_> = self
                 .sites
                 .iter()
+                .filter(|site| site.provider == home.provider)
                 .filter_map(|site| Some((site, site.labels.middlewares.get(&key)?)))
                 .collect();
             let agreed =
@@ -213,7 +192,7 @@ impl Copier<'_> {
             match (found, copy) {
                 (Some((_, middleware)), _) if self.is_dropped(middleware) => None,
                 (_, Some((id, _))) => Some(copy_name(id, &key)),
-                _ => Some(qualified(name)),
+                _ => Some(home.qualified(name)),
             }
         };
         names
@@ -229,7 +208,7 @@ impl Copier<'_> {
             *chained = self.refer(home, chained).into();
         }
         if let Some(Value::String(service)) = middleware.pointer_mut("/errors/service") {
-            *service = qualified(service);
+            *service = home.qualified(service);
         }
         middleware
     }
@@ -250,16 +229,12 @@ impl Copier<'_> {
     }
 }
 
-fn qualified(name: &str) -> String {
-    if name.contains('@') { name.to_owned() } else { format!("{name}@docker") }
-}
-
 /// To Traefik, 0 is no priority.
 fn above(priority: i64) -> i64 {
     if priority == -1 { 1 } else { priority.saturating_add(1) }
 }
 
-fn answer(sites: &[Site], asker: &Asker<'_>) -> Answer {
+pub fn answer(sites: &[Site], asker: &Asker<'_>) -> Answer {
     let (mut copied, mut warnings) = (Vec::new(), Vec::new());
     for (id, site) in sites.iter().filter_map(|site| Some((&site.workload.as_ref()?.0, site))) {
         match site.obstacle(asker) {

@@ -1,8 +1,12 @@
 //! The HTTP client for everything but proxying.
 
+mod tls;
+
 use std::convert::Infallible;
 use std::net::SocketAddr;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::path::PathBuf;
+use std::pin::Pin;
+use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,18 +14,44 @@ use http::uri::Scheme;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::Incoming;
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::{self, connect::Connect, connect::HttpConnector};
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio::net::UnixStream;
 use wakeline_core::Human;
 
+pub use self::tls::Tls;
+
 const IDLE_TIMEOUT: Duration = Duration::from_mins(1);
-const IDLE_PER_HOST: usize = 8;
+const IDLE_PER_HOST: usize = 6;
 
 /// Keeps connections for reuse, and follows no redirects.
 pub struct Client {
     plain: legacy::Client<HttpConnector, Full<Bytes>>,
     secure: OnceLock<legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>>,
+    socket: Option<legacy::Client<Socket, Full<Bytes>>>,
+}
+
+/// Connects to one Unix socket, whatever the URL.
+#[derive(Clone)]
+struct Socket(PathBuf);
+
+impl tower::Service<http::Uri> for Socket {
+    type Response = TokioIo<UnixStream>;
+    type Error = std::io::Error;
+    type Future = Pin<Box<dyn Future<Output = std::io::Result<Self::Response>> + Send>>;
+
+    fn poll_ready(
+        &mut self,
+        _: &mut std::task::Context<'_>,
+    ) -> std::task::Poll<std::io::Result<()>> {
+        Ok(()).into()
+    }
+
+    fn call(&mut self, _: http::Uri) -> Self::Future {
+        let path = self.0.clone();
+        Box::pin(async { UnixStream::connect(path).await.map(TokioIo::new) })
+    }
 }
 
 /// None of these repeats the URL, which may hold a password.
@@ -39,11 +69,28 @@ pub enum Error {
 
 impl Default for Client {
     fn default() -> Self {
-        Self { plain: pooled(connector(HttpConnector::new())), secure: OnceLock::new() }
+        Self {
+            plain: pooled(connector(HttpConnector::new())),
+            secure: OnceLock::new(),
+            socket: None,
+        }
     }
 }
 
 impl Client {
+    pub fn over_socket(path: PathBuf) -> Self {
+        Self { socket: Some(pooled(Socket(path))), ..Self::default() }
+    }
+
+    pub fn with_tls(tls: &Tls) -> Result<Self, String> {
+        let mut https = HttpsConnectorBuilder::new().with_tls_config(tls.config()?).https_only();
+        if let Some(name) = tls.name()? {
+            https = https.with_server_name_resolver(FixedServerNameResolver::new(name));
+        }
+        let https = https.enable_http1().wrap_connector(connector(HttpConnector::new()));
+        Ok(Self { secure: pooled(https).into(), ..Self::default() })
+    }
+
     /// Returns when the head of the answer has come.
     pub async fn send(
         &self,
@@ -51,7 +98,9 @@ impl Client {
         timeout: Duration,
     ) -> Result<Response<Incoming>, Error> {
         let request = request.map(Full::new);
-        let response = if request.uri().scheme() == Some(&Scheme::HTTPS) {
+        let response = if let Some(socket) = &self.socket {
+            socket.request(request)
+        } else if request.uri().scheme() == Some(&Scheme::HTTPS) {
             self.secure.get_or_init(|| pooled(secure(HttpConnector::new()))).request(request)
         } else {
             self.plain.request(request)
@@ -122,16 +171,7 @@ fn pooled<C: Connect + Clone>(connector: C) -> legacy::Client<C, Full<Bytes>> {
 }
 
 /// Made on first use, because loading the system's certificates is slow.
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, and is far less C to build")]
-static TLS: LazyLock<rustls::ClientConfig> = LazyLock::new(|| {
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
-        .with_safe_default_protocol_versions()
-        .expect("ring supports the default protocol versions")
-        .with_root_certificates(roots)
-        .with_no_client_auth()
-});
+static TLS: LazyLock<rustls::ClientConfig> = LazyLock::new(tls::usual);
 
 fn secure<R>(tcp: HttpConnector<R>) -> HttpsConnector<HttpConnector<R>> {
     let https = HttpsConnectorBuilder::new().with_tls_config(TLS.clone()).https_only();

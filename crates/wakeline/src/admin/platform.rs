@@ -1,4 +1,4 @@
-//! What the API has only on Docker: the document for Traefik, and warnings about the whole.
+//! What the API has only on a platform that defines workloads: the document for Traefik, and their findings.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,8 +10,8 @@ use http::{HeaderMap, StatusCode, header};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::sync::watch;
-use wakeline_docker::{Answer, Asker, DockerEngine};
 use wakeline_gateway::ROUTE_HEADER;
+use wakeline_traefik::{Answer, Asker, Site, Sites};
 
 use super::{Api, Problem};
 
@@ -19,34 +19,30 @@ pub(super) const TRAEFIK_PATH: &str = "/v1/traefik";
 /// Traefik asks every 5 s unless it is told otherwise.
 const OVERDUE: Duration = Duration::from_mins(2);
 
-pub(crate) struct Docker {
-    engine: Arc<DockerEngine>,
-    /// The findings in the containers' labels.
+pub(crate) struct Platform {
+    sites: Arc<dyn Sites>,
+    /// The findings in its documents.
     complaints: watch::Receiver<Vec<String>>,
     /// When Traefik last asked, and what it was not given.
     fetched: Mutex<Option<(Instant, Vec<String>)>>,
 }
 
-impl Docker {
-    pub(crate) fn new(engine: Arc<DockerEngine>, complaints: watch::Receiver<Vec<String>>) -> Self {
-        Self { engine, complaints, fetched: Mutex::default() }
+impl Platform {
+    pub(crate) fn new(sites: Arc<dyn Sites>, complaints: watch::Receiver<Vec<String>>) -> Self {
+        Self { sites, complaints, fetched: Mutex::default() }
     }
 
     pub(super) fn warnings(&self) -> Vec<String> {
         let left_out =
             self.fetched.lock().clone().filter(|(at, _)| at.elapsed() < OVERDUE).map(|(_, it)| it);
-        let stranded = if left_out.is_some() { Vec::new() } else { self.engine.behind_traefik() };
+        let sites = if left_out.is_some() { None } else { self.sites.sites(None) };
+        let stranded: Vec<_> = sites.iter().flatten().filter_map(Site::fronted).collect();
         let stranded = stranded.first().map(|id| {
             let others = if stranded.len() > 1 { format!(" and {} more have", stranded.len() - 1) } else { " has".to_owned() };
             format!("{id}{others} Traefik labels, but nobody fetches {TRAEFIK_PATH}, so requests through Traefik wake nothing")
         });
-        let outage = self.engine.outage().map(|cause| cause.to_string());
-        outage
-            .into_iter()
-            .chain(self.complaints.borrow().iter().cloned())
-            .chain(stranded)
-            .chain(left_out.unwrap_or_default())
-            .collect()
+        let complaints = self.complaints.borrow().clone();
+        complaints.into_iter().chain(stranded).chain(left_out.unwrap_or_default()).collect()
     }
 }
 
@@ -66,10 +62,10 @@ pub(super) async fn traefik(
     Query(options): Query<Options>,
     headers: HeaderMap,
 ) -> Result<Json<serde_json::Value>, Problem> {
-    let docker = api
-        .docker
-        .as_ref()
-        .ok_or(Problem(StatusCode::NOT_FOUND, "this is for `--engine docker`".into()))?;
+    let platform = api.platform.as_ref().ok_or(Problem(
+        StatusCode::NOT_FOUND,
+        "this is for `--engine docker` and `--engine nomad`".into(),
+    ))?;
     // On an error, Traefik keeps the document that it has.
     api.readiness()?;
     let asked =
@@ -84,13 +80,13 @@ pub(super) async fn traefik(
         header: header.as_str(),
         key: &|id| api.controller.gateway().key(id),
         exposed_by_default: options.exposed_by_default,
-        constraint: options
-            .label
-            .as_deref()
-            .map(|label| label.split_once('=').unwrap_or((label, ""))),
     };
-    let unheard = || Problem(StatusCode::SERVICE_UNAVAILABLE, "Docker has not answered yet".into());
-    let Answer { document, warnings } = docker.engine.for_traefik(&asker).ok_or_else(unheard)?;
-    *docker.fetched.lock() = Some((Instant::now(), warnings));
+    let constraint =
+        options.label.as_deref().map(|label| label.split_once('=').unwrap_or((label, "")));
+    let unheard =
+        || Problem(StatusCode::SERVICE_UNAVAILABLE, "the engine has not answered yet".into());
+    let sites = platform.sites.sites(constraint).ok_or_else(unheard)?;
+    let Answer { document, warnings } = wakeline_traefik::answer(&sites, &asker);
+    *platform.fetched.lock() = Some((Instant::now(), warnings));
     Ok(Json(document))
 }

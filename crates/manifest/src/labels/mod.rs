@@ -1,24 +1,34 @@
-//! A service's labels, from a map or from a list of `KEY=VALUE`.
+//! Flat pairs of key and value: a container's labels, or a Nomad job's tags and meta.
+
+mod own;
+pub(crate) mod settings;
 
 use wakeline_core::Objection;
 
-use super::settings;
+pub(crate) use self::settings::Settings;
 use crate::report::Report;
 use crate::tree::{Node, Span, Value};
 use crate::values;
 
-pub(super) struct Labels(Vec<Label>);
+pub(crate) struct Labels(Vec<Label>);
 
-pub(super) struct Label {
-    key: String,
-    pub(super) key_span: Span,
+pub(crate) struct Label {
+    pub(crate) key: String,
+    pub(crate) key_span: Span,
     /// `None` if it depends on a variable.
-    pub(super) value: Option<String>,
-    pub(super) span: Span,
+    pub(crate) value: Option<String>,
+    pub(crate) span: Span,
+}
+
+impl FromIterator<Label> for Labels {
+    fn from_iter<T: IntoIterator<Item = Label>>(labels: T) -> Self {
+        Self(labels.into_iter().collect())
+    }
 }
 
 impl Labels {
-    pub(super) fn of(service: &Node<'_>) -> Self {
+    /// A Compose service's, from a map or from a list of `KEY=VALUE`.
+    pub(crate) fn of(service: &Node<'_>) -> Self {
         let Some(labels) = service.get("labels") else { return Self(Vec::new()) };
         let label = |key: &str, key_span, value: &str, span| Label {
             key: key.trim().to_owned(),
@@ -38,21 +48,21 @@ impl Labels {
     }
 
     /// With the rest of each key.
-    pub(super) fn under(&self, prefix: &str) -> impl Iterator<Item = (&str, &Label)> {
+    pub(crate) fn under(&self, prefix: &str) -> impl Iterator<Item = (&str, &Label)> {
         self.0.iter().filter_map(move |label| Some((label.key.strip_prefix(prefix)?, label)))
     }
 
-    pub(super) fn get(&self, key: &str) -> Option<&Label> {
+    pub(crate) fn get(&self, key: &str) -> Option<&Label> {
         self.0.iter().rfind(|label| label.key == key)
     }
 
     /// The items of a label's list.
-    pub(super) fn list(&self, key: &str) -> impl Iterator<Item = &str> {
+    pub(crate) fn list(&self, key: &str) -> impl Iterator<Item = &str> {
         items(self.get(key).and_then(|label| label.value.as_deref()).unwrap_or_default())
     }
 
     /// The value of one setting of each of Traefik's `routers` or `services`.
-    pub(super) fn of_traefik(&self, heading: &str, setting: &str) -> impl Iterator<Item = &str> {
+    pub(crate) fn of_traefik(&self, heading: &str, setting: &str) -> impl Iterator<Item = &str> {
         let is_off = self.list("traefik.enable").any(|text| values::boolean(text) == Ok(false));
         self.under("traefik.http.").filter(move |_| !is_off).filter_map(move |(rest, label)| {
             let (own, rest) = rest.split_once('.')?;
@@ -63,7 +73,7 @@ impl Labels {
     }
 
     /// Our own label decides, where there are both. One that depends on a variable may be true.
-    pub(super) fn opt_in(&self, report: &Report<'_>) -> bool {
+    pub(crate) fn opt_in(&self, report: &Report<'_>) -> bool {
         let Some(switch) = self.get("wakeline.enable").or(self.get("sablier.enable")) else {
             if let Some((_, label)) = self.under("wakeline.").next() {
                 let objection = Objection::warning(
@@ -90,7 +100,7 @@ impl Labels {
 }
 
 impl Label {
-    pub(super) fn node(&self, is_list: bool) -> Node<'static> {
+    pub(crate) fn node(&self, is_list: bool) -> Node<'static> {
         match &self.value {
             Some(text) if is_list => settings::list(self.span, items(text)),
             Some(text) => settings::scalar(self.span, text),
@@ -99,12 +109,12 @@ impl Label {
     }
 }
 
-pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
+pub(crate) fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
 /// `None` if Compose would fill in a variable.
-pub(super) fn interpolated(text: &str) -> Option<String> {
+pub(crate) fn interpolated(text: &str) -> Option<String> {
     let starts_name =
         |rest: &str| rest.starts_with(|c: char| c.is_ascii_alphabetic() || "{_".contains(c));
     let has_variable = text.split("$$").any(|piece| piece.split('$').skip(1).any(starts_name));

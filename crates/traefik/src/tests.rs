@@ -14,6 +14,7 @@ fn site(name: &str, labels: &[&str]) -> Site {
     Site {
         workload: id.map(|id| (id, Some(80))),
         labels: Labels::read(&labels.iter().map(pair).collect()),
+        provider: "docker",
         implicit_service: name.into(),
         is_enabled: Some(true),
     }
@@ -25,7 +26,6 @@ fn ask(sites: &[Site]) -> (Value, String) {
         header: "route",
         key: &|id| id.to_string(),
         exposed_by_default: false,
-        constraint: None,
     };
     let Answer { mut document, warnings } = answer(sites, &asker);
     (document["http"].take(), warnings.join("\n"))

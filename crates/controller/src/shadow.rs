@@ -1,0 +1,105 @@
+//! An engine and a store that can only be read. `core` orders nothing in shadow, and this stops the rest.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use secrecy::SecretString;
+use tokio::sync::mpsc;
+use wakeline_core::{
+    Action, Definition, InstanceId, Objection, Run, Seen, Usage, Workload, WorkloadId,
+};
+use wakeline_io::{
+    Bell, Change, Contents, Engine, EngineError, JobFile, LogLine, PlatformVersion, Registry,
+    Store, StoreError, Supplies,
+};
+
+pub(crate) struct ReadOnly<T: ?Sized>(pub(crate) Arc<T>);
+
+fn refusal() -> EngineError {
+    EngineError("with --shadow, Wakeline changes nothing".into())
+}
+
+#[async_trait]
+impl Engine for ReadOnly<dyn Engine> {
+    fn accepts(&self, workload: &Workload) -> Vec<Objection> {
+        self.0.accepts(workload)
+    }
+
+    fn workloads(&self) -> Vec<WorkloadId> {
+        Vec::new()
+    }
+
+    fn watch(&self, definition: &Definition, bell: Bell) {
+        self.0.watch(definition, bell);
+    }
+
+    fn seen(&self, workload: &WorkloadId) -> Option<Seen> {
+        // All of them are someone else's.
+        self.0.seen(workload).map(|seen| Seen { is_adopted: true, ..seen })
+    }
+
+    fn remarks(&self, workload: &WorkloadId) -> Vec<Arc<str>> {
+        self.0.remarks(workload)
+    }
+
+    fn outage(&self) -> Option<Arc<str>> {
+        self.0.outage()
+    }
+
+    fn registry(&self) -> Option<&dyn Registry> {
+        self.0.registry().and(Some(self))
+    }
+
+    async fn act(&self, _: &WorkloadId, _: Action, _: Supplies) -> Result<(), EngineError> {
+        Err(refusal())
+    }
+
+    async fn remove(&self, workload: &WorkloadId) -> Result<(), EngineError> {
+        self.0.unwatch(workload);
+        Ok(())
+    }
+
+    async fn measure(
+        &self,
+        workload: &WorkloadId,
+    ) -> Result<BTreeMap<InstanceId, Usage>, EngineError> {
+        self.0.measure(workload).await
+    }
+
+    async fn variable(&self, run: &Run, name: &str) -> Result<Option<SecretString>, EngineError> {
+        self.0.variable(run, name).await
+    }
+
+    fn logs(&self, workload: &WorkloadId, follow: bool) -> mpsc::Receiver<LogLine> {
+        self.0.logs(workload, follow)
+    }
+}
+
+#[async_trait]
+impl Registry for ReadOnly<dyn Engine> {
+    async fn catch_up(&self, _: &WorkloadId) {}
+
+    async fn versions(&self, workload: &WorkloadId) -> Result<Vec<PlatformVersion>, EngineError> {
+        self.0.registry().ok_or_else(refusal)?.versions(workload).await
+    }
+
+    async fn revert(&self, _: &WorkloadId) -> Result<u64, EngineError> {
+        Err(refusal())
+    }
+
+    async fn submit(&self, _: &JobFile<'_>, _: bool) -> Result<bool, EngineError> {
+        Err(refusal())
+    }
+}
+
+#[async_trait]
+impl Store for ReadOnly<dyn Store> {
+    async fn load(&self) -> Result<Contents, StoreError> {
+        self.0.load().await
+    }
+
+    async fn write(&self, _: Vec<Change>) -> Result<(), StoreError> {
+        Ok(())
+    }
+}

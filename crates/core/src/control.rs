@@ -1,0 +1,70 @@
+//! What a cluster says of a workload whose instances it places and replaces itself.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use crate::{InstanceId, RevisionNumber};
+
+/// What Wakeline can order.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Control {
+    /// Each start and stop.
+    #[default]
+    Instances,
+    /// Only their number.
+    Count(Box<Counted>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Counted {
+    pub current: u32,
+    pub version: Version,
+    pub spec: Spec,
+    /// Of a workload that is Wakeline's own, the revision that the platform makes instances from.
+    pub deployed: Option<RevisionNumber>,
+    /// The platform refuses any other count.
+    pub allowed: RangeInclusive<u32>,
+    /// The instances in the platform's order: at a count of `n`, it keeps the first `n`. `None` is a
+    /// place whose instance has failed.
+    pub places: Vec<Option<InstanceId>>,
+    pub gate: Gate,
+}
+
+/// Changes with each write, by anyone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Version(pub u64);
+
+/// Changes with each write that is more than a change of count.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Spec(pub u64);
+
+/// Whether the count may change. Each text is fit for `status`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Gate {
+    Open,
+    /// It may, and until it does the platform replaces no instance.
+    GaveUp(Arc<str>),
+    /// Not until this has ended: the platform is busy with our own last change.
+    Settling(Arc<str>),
+    /// Not until this has ended: a rollout is never cancelled or hurried.
+    RollingOut(Arc<str>),
+    /// No, since that would launch the version that failed again.
+    RolloutFailed(Arc<str>),
+    /// There is nothing whose count could change.
+    Absent(Arc<str>),
+}
+
+impl Control {
+    pub fn counted(&self) -> Option<&Counted> {
+        match self {
+            Self::Instances => None,
+            Self::Count(counted) => Some(counted),
+        }
+    }
+}
+
+impl Gate {
+    pub fn is_open(&self) -> bool {
+        matches!(self, Self::Open | Self::GaveUp(_))
+    }
+}

@@ -1,0 +1,142 @@
+//! The decision for a service whose platform places, replaces and rolls out its instances.
+
+use std::borrow::Cow;
+
+use super::{Decision, Ruling};
+use crate::fleet::Changes;
+use crate::memory::Wake;
+use crate::steering::Course;
+use crate::votes::Ballot;
+use crate::{
+    Action, Counted, Gate, Memory, Pause, Refusal, RolloutFailure, Seen, Trouble, Verdict, Workload,
+};
+
+/// `workload`, with its `min` and `max` within what the platform allows.
+pub(super) fn bounded<'w>(workload: &'w Workload, seen: Option<&Seen>) -> Cow<'w, Workload> {
+    let mut workload = Cow::Borrowed(workload);
+    if let Some(Counted { allowed, .. }) = seen.and_then(|seen| seen.control.counted()) {
+        let within = |count: u32| count.min(*allowed.end()).max(*allowed.start());
+        let (min, max) = (within(workload.scale.min), within(workload.scale.max));
+        if (min, max) != (workload.scale.min, workload.scale.max) {
+            let scale = &mut workload.to_mut().scale;
+            (scale.min, scale.max) = (min, max);
+        }
+    }
+    workload
+}
+
+impl<'a> Decision<'a> {
+    pub(super) fn counted(&self) -> Option<&'a Counted> {
+        self.inputs.seen.as_ref()?.control.counted()
+    }
+
+    /// Says whether someone else has just woken the workload.
+    pub(super) fn observe_platform(&mut self, counted: &Counted) -> bool {
+        let Memory { steering, backoff, durable, count, is_adopted, .. } = &mut *self.memory;
+        let shift = steering.get_or_insert_default().observe(counted, self.inputs);
+        if shift.has_new_spec && *is_adopted {
+            backoff.clear(durable.target().number);
+        }
+        // Its owner scales it by hand.
+        if self.workload.scale.pause == Some(Pause::Here) && durable.pause.is_none() {
+            count.desired = counted.current;
+        }
+        shift.has_risen
+    }
+
+    pub(super) fn rule_on_counted(
+        &mut self,
+        counted: &Counted,
+        ballot: &Ballot,
+        changes: &Changes,
+    ) -> (Ruling, Option<Action>) {
+        let Self { workload, inputs, .. } = *self;
+        if self.memory.is_adopted {
+            self.leave_trial_to_owner();
+        }
+        let may_change = counted.gate.is_open() || self.memory.closing;
+        let mut ruling = match may_change {
+            true => self.recount(ballot),
+            // So that no cooldown begins, and no step builds on one that was never taken.
+            false => {
+                let before = self.memory.count.position();
+                let ruling = self.count_service(ballot);
+                self.memory.count.go_back(before);
+                ruling
+            }
+        };
+        if !self.memory.is_adopted {
+            let wanted = if may_change {
+                ruling.desired
+            } else {
+                counted.current.max(ruling.desired.min(1))
+            };
+            ruling.rollout = self.judge_rollout(wanted, changes, self.platforms_verdict(counted));
+        }
+        self.forgive_if_it_served(ruling.desired);
+
+        let Memory { steering, fleet, durable, is_adopted, closing, .. } = &mut *self.memory;
+        let revision = Some(durable.target()).filter(|_| !*is_adopted && !*closing);
+        let course =
+            Course { workload, inputs, counted, desired: ruling.desired, revision, may_change };
+        let action =
+            steering.get_or_insert_default().steer(&course, fleet, &mut self.now, &mut self.events);
+        (ruling, action)
+    }
+
+    /// An adopted workload's revisions say only how it is probed, so there is nothing to prove.
+    fn leave_trial_to_owner(&mut self) {
+        let Memory { durable, rollout, wake, .. } = &mut *self.memory;
+        if rollout.requested.take().is_some() && durable.is_untried() {
+            *wake = Wake::Requested;
+        }
+        durable.judge_newest(Verdict::Good);
+    }
+
+    /// Why the platform has failed the newest revision, if it has.
+    fn platforms_verdict(&self, counted: &Counted) -> Option<RolloutFailure> {
+        let newest = self.memory.durable.newest().number;
+        match (&counted.gate, self.memory.refused()) {
+            (_, Some((revision, why))) if *revision == newest => Some(why),
+            (Gate::GaveUp(why), _) if counted.deployed == Some(newest) => Some(why),
+            _ => None,
+        }
+        .cloned()
+        .map(RolloutFailure::Platform)
+    }
+
+    /// Why requests need not wait, where no instance is left and none can be had.
+    pub(super) fn platforms_refusal(&self) -> Option<Refusal> {
+        let Memory { fleet, durable, backoff, .. } = &*self.memory;
+        let (target, is_empty) = (durable.target().number, fleet.staying().next().is_none());
+        let is_hopeless =
+            backoff.streak(target).is_some() && !fleet.staying().any(|it| it.is_ready());
+        match &self.counted()?.gate {
+            Gate::RolloutFailed(_) if is_empty || is_hopeless => Some(Refusal::RolloutFailed),
+            Gate::Absent(_) if is_empty => Some(Refusal::CannotStart { arrivals: u64::MAX }),
+            Gate::GaveUp(_) if is_empty && is_hopeless => {
+                Some(Refusal::CannotStart { arrivals: u64::MAX })
+            }
+            _ if is_empty && self.memory.refused().is_some_and(|(it, _)| *it == target) => {
+                let tried = self.memory.steering.as_ref()?.refused_arrivals;
+                Some(Refusal::CannotStart { arrivals: tried })
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn platforms_troubles(&self, desired: u32) -> Vec<Trouble> {
+        let Some(Counted { gate, current, .. }) = self.counted() else { return Vec::new() };
+        let of_gate = match gate {
+            Gate::Open => None,
+            Gate::Settling(what) | Gate::RollingOut(what) => (desired != *current)
+                .then(|| Trouble::Waiting { what: what.clone(), count: *current }),
+            Gate::GaveUp(why) => (desired > 0).then(|| Trouble::Engine(why.clone())),
+            Gate::Absent(why) => Some(Trouble::Engine(why.clone())),
+            Gate::RolloutFailed(why) => Some(Trouble::Held { why: why.clone(), count: *current }),
+        };
+        let refused =
+            self.memory.refused().filter(|(it, _)| *it == self.memory.durable.target().number);
+        of_gate.into_iter().chain(refused.map(|(_, why)| Trouble::Engine(why.clone()))).collect()
+    }
+}

@@ -1,0 +1,56 @@
+//! The instances that a platform will stop when the count is lowered.
+
+use std::time::Duration;
+
+use super::{Fleet, Role};
+use crate::time::Now;
+use crate::{Event, Inputs, InstanceId, Workload};
+
+/// One that the platform has not begun to stop this long after the order is not going to be stopped.
+const REPRIEVE_AFTER: Duration = Duration::from_secs(2);
+
+impl Fleet {
+    /// Drains `victims`, and takes back any other that the platform still means to keep.
+    pub(crate) fn drain_only(&mut self, victims: &[InstanceId], now: &mut Now) {
+        for member in self.members.values_mut().filter(|member| member.is_platforms) {
+            member.role = match (member.role, victims.contains(&member.id)) {
+                (Role::Staying, true) => Role::Draining { since: now.time },
+                (Role::Draining { .. }, false) => Role::Staying,
+                (Role::Signalled { at }, false) if now.passed(at + REPRIEVE_AFTER) => Role::Staying,
+                (role, _) => role,
+            };
+        }
+    }
+
+    pub(crate) fn have_drained(
+        &self,
+        victims: &[InstanceId],
+        workload: &Workload,
+        inputs: &Inputs,
+        now: &mut Now,
+    ) -> bool {
+        victims.iter().filter_map(|id| self.members.get(id)).all(|member| match member.role {
+            Role::Draining { since } => {
+                member.is_drained(since, inputs) || now.passed(since + workload.drain_timeout())
+            }
+            Role::Staying | Role::Signalled { .. } => true,
+        })
+    }
+
+    /// For the order that lowers the count. From then on they may be stopped at any moment.
+    pub(crate) fn give_up(
+        &mut self,
+        victims: &[InstanceId],
+        inputs: &Inputs,
+        now: &Now,
+        events: &mut Vec<Event>,
+    ) {
+        for member in self.members.values_mut().filter(|member| victims.contains(&member.id)) {
+            if matches!(member.role, Role::Draining { since } if !member.is_drained(since, inputs))
+            {
+                events.push(Event::DrainTimedOut(member.id));
+            }
+            member.role = Role::Signalled { at: now.time };
+        }
+    }
+}

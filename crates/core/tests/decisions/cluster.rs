@@ -1,0 +1,126 @@
+//! A fake scheduler, which keeps a count of the fake platform's instances and rolls out revisions.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use wakeline_core::*;
+
+use crate::engine::Engine;
+
+pub(crate) struct Cluster {
+    pub(crate) count: u32,
+    pub(crate) version: u64,
+    pub(crate) allowed: RangeInclusive<u32>,
+    /// What its owner's doings make it.
+    pub(crate) gate: Gate,
+    deployed: Option<(RevisionNumber, Arc<Run>)>,
+    places: Vec<Option<InstanceId>>,
+}
+
+impl Engine {
+    /// With `adopted`, someone else has deployed that at `count`.
+    pub(crate) fn become_cluster(&mut self, adopted: Option<&Arc<Run>>, count: u32) {
+        self.is_adopted = adopted.is_some();
+        let deployed = adopted.map(|run| (RevisionNumber(0), Arc::clone(run)));
+        let (allowed, gate) = (0..=u32::MAX, Gate::Open);
+        self.cluster =
+            Some(Cluster { count, version: 0, allowed, gate, deployed, places: Vec::new() });
+    }
+
+    pub(crate) fn cluster(&mut self) -> &mut Cluster {
+        self.cluster.as_mut().unwrap()
+    }
+
+    pub(crate) fn control(&self) -> Control {
+        let Some(cluster) = &self.cluster else { return Control::Instances };
+        let deployed = cluster.deployed.as_ref().map(|(revision, _)| *revision);
+        let live =
+            |id: &InstanceId| self.processes.get(id).filter(|it| it.instance.phase == Phase::Live);
+        let is_replacing = cluster
+            .places
+            .iter()
+            .flatten()
+            .filter_map(live)
+            .any(|it| Some(it.instance.revision) != deployed);
+        Control::Count(Box::new(Counted {
+            current: cluster.count,
+            version: Version(cluster.version),
+            spec: Spec::default(),
+            deployed,
+            allowed: cluster.allowed.clone(),
+            places: cluster.places.iter().map(|id| id.filter(|id| live(id).is_some())).collect(),
+            gate: if is_replacing {
+                Gate::RollingOut("a deployment".into())
+            } else {
+                cluster.gate.clone()
+            },
+        }))
+    }
+
+    pub(crate) fn write(&mut self, action: &Action) {
+        let cluster = self.cluster();
+        match action {
+            Action::SetCount(order) if order.if_version == Version(cluster.version) => {
+                cluster.count = order.to
+            }
+            Action::Deploy(order) => {
+                (cluster.count, cluster.deployed) =
+                    (order.count, Some((order.revision, order.run.clone())))
+            }
+            _ => return,
+        }
+        cluster.version += 1;
+    }
+
+    /// Replaces one old instance at a time, for as long as the new ones listen.
+    pub(crate) fn schedule(&mut self, now: Time) {
+        let Some(mut cluster) = self.cluster.take() else { return };
+        let mut leaving: Vec<_> = cluster
+            .places
+            .drain((cluster.count as usize).min(cluster.places.len())..)
+            .flatten()
+            .collect();
+        cluster.places.resize(cluster.count as usize, None);
+        if let Some((revision, run)) = &cluster.deployed {
+            let process = |place: &Option<InstanceId>| {
+                self.processes.get(place.as_ref()?).filter(|it| !it.has_ended())
+            };
+            let is_old = |place: &Option<InstanceId>| {
+                process(place).is_some_and(|it| it.instance.revision != *revision)
+            };
+            let is_healthy = cluster
+                .places
+                .iter()
+                .all(|it| is_old(it) || process(it).is_some_and(|it| it.is_listening(now)));
+            cluster.places.iter_mut().filter(|it| process(it).is_none()).for_each(|it| *it = None);
+            leaving.extend(
+                cluster
+                    .places
+                    .iter_mut()
+                    .find(|it| is_healthy && is_old(it))
+                    .and_then(Option::take),
+            );
+            for place in cluster.places.iter_mut().filter(|place| place.is_none()) {
+                let id =
+                    self.started.last().map_or(InstanceId::default(), |it| it.id).successor(now);
+                self.act(
+                    &Action::Start(Start {
+                        id,
+                        revision: *revision,
+                        run: Arc::clone(run),
+                        trigger: None,
+                    }),
+                    now,
+                );
+                *place = Some(id);
+            }
+        }
+        for id in leaving {
+            match self.processes.get_mut(&id).filter(|it| !it.has_ended() && !self.is_adopted) {
+                Some(process) => process.instance.phase = Phase::Leaving,
+                None => self.act(&Action::Stop(id), now),
+            }
+        }
+        self.cluster = Some(cluster);
+    }
+}

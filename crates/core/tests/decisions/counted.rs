@@ -1,0 +1,97 @@
+//! Services whose platform keeps the count, and shadows.
+
+use wakeline_core::*;
+
+use crate::workloads::{queue, seconds, service};
+use crate::world::World;
+
+fn adopted(count: u32, change: impl FnOnce(&mut Workload)) -> World {
+    let mut workload = service(10, [queue(1.0, false)]);
+    (workload.scale.idle, workload.scale.down_window, workload.scale.poll) =
+        (seconds(3.0), seconds(0.0), seconds(0.5));
+    change(&mut workload);
+    let mut world = World::new(workload);
+    world.engine.become_cluster(Some(&world.workload.run), count);
+    world
+}
+
+fn count(world: &mut World) -> u32 {
+    world.engine.cluster().count
+}
+
+fn summary(world: &World) -> String {
+    world.plan.status.summary()
+}
+
+#[test]
+fn the_count_falls_only_when_those_that_the_platform_will_pick_have_drained() {
+    let mut world = adopted(3, |_| {});
+    world.feed(&[3.0]).run(3.0).request(3, 8.0);
+    world.feed(&[1.0]).run(7.0);
+    assert_eq!((count(&mut world), world.plan.status.count(Standing::Draining)), (3, 2));
+    world.run(2.0);
+    assert_eq!((count(&mut world), world.answered, world.unanswered), (1, 3, 0));
+}
+
+#[test]
+fn a_count_that_had_to_wait_is_set_at_once_and_has_begun_no_cooldown() {
+    let pace = || Pace { cooldown: seconds(300.0), ..Pace::default() }.unless_free();
+    let mut world = adopted(1, |it| it.scale.up = pace());
+    world.feed(&[1.0]).run(3.0).engine.cluster().gate = Gate::Settling("deployment 1".into());
+    world.feed(&[4.0]).run(2.0).feed(&[6.0]).run(2.0);
+    assert_eq!((count(&mut world), world.desired()), (1, 6));
+    assert!(summary(&world).starts_with("waiting for deployment 1, and staying at 1"));
+    world.engine.cluster().gate = Gate::Open;
+    assert_eq!(count(world.tick()), 6);
+    assert_eq!(count(world.feed(&[8.0]).run(10.0)), 6, "the cooldown begins with the change");
+}
+
+#[test]
+fn a_count_that_someone_resets_comes_back_after_their_rollout() {
+    let mut world = adopted(7, |_| {});
+    let cluster = world.feed(&[7.0]).run(3.0).engine.cluster();
+    (cluster.count, cluster.version, cluster.gate) =
+        (2, 9, Gate::RollingOut("deployment 2".into()));
+    assert_eq!(count(world.run(30.0)), 2);
+    world.engine.cluster().gate = Gate::Open;
+    assert_eq!(count(world.tick()), 7);
+}
+
+#[test]
+fn after_a_failed_rollout_the_count_stays_and_at_zero_requests_are_refused() {
+    for held in [2, 0] {
+        let mut world = adopted(held, |_| {});
+        world.engine.cluster().gate = Gate::RolloutFailed("deployment 3 failed".into());
+        world.feed(&[5.0]).run(2.0).request(1, 0.1);
+        assert_eq!(count(world.feed(&[0.0]).run(30.0)), held);
+        assert_eq!((world.answered, world.unanswered), (held / 2, 1 - held / 2));
+        assert!(summary(&world).contains("`wakeline rollback`"));
+    }
+}
+
+#[test]
+fn the_platforms_own_bounds_win() {
+    let mut world = adopted(2, |_| {});
+    world.engine.cluster().allowed = 1..=3;
+    assert_eq!(count(world.feed(&[9.0]).run(3.0)), 3);
+    assert_eq!(count(world.feed(&[0.0]).run(30.0)), 1);
+    assert_eq!(world.plan.status.state, State::Awake);
+}
+
+#[test]
+fn a_count_that_is_set_by_hand_is_followed() {
+    let mut world = adopted(2, |it| it.scale.pause = Some(Pause::Here));
+    world.run(3.0).engine.cluster().count = 5;
+    assert_eq!((count(world.run(30.0)), world.desired()), (5, 5));
+}
+
+#[test]
+fn a_shadow_orders_nothing_and_says_where_it_differs() {
+    let mut world = adopted(3, |_| {});
+    world.inputs.is_shadow = true;
+    world.feed(&[5.0]).run(3.0);
+    assert!(summary(&world).starts_with("shadow: the count is 3, and Wakeline would make it 5; "));
+    world.feed(&[0.0]).run(10.0);
+    assert!(summary(&world).contains("would make it 0, but cannot see requests"));
+    assert_eq!((world.engine.cluster().version, world.plan.status.actual), (0, Some(3)));
+}

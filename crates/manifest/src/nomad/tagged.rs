@@ -1,0 +1,71 @@
+//! A group's `wakeline.` service tags and meta.
+
+use super::job::{Group, Job};
+use crate::field::Field;
+use crate::labels::{Label, Labels};
+use crate::tree::Node;
+use crate::values;
+
+pub(super) const PREFIX: &str = "wakeline.";
+
+pub(crate) enum Tagged {
+    No,
+    /// By `wakeline.enable=false`.
+    Declined,
+    /// In the shape of a native file's workload.
+    Settings(Node<'static>),
+}
+
+impl Tagged {
+    pub(crate) fn of_groups(job: &Job<'_>) -> Vec<Self> {
+        job.groups.iter().map(|group| Self::of(job, group)).collect()
+    }
+
+    /// A tag wins over the group's meta, and that over the job's.
+    fn of(job: &Job<'_>, group: &Group<'_>) -> Self {
+        let label = |field: Field<'_>, key: &str, value: Option<&str>| {
+            let ((key_span, span), key) = (field.spans(), key.trim());
+            let value = value.map(|value| value.trim().to_owned());
+            key.starts_with(PREFIX).then(|| Label { key: key.to_owned(), key_span, value, span })
+        };
+        let tag = |field: Field<'_>| {
+            let text = field.as_str()?;
+            let (key, value) = text.split_once('=').unwrap_or((text, "true"));
+            label(field, key, Some(value))
+        };
+        let meta = |meta: Option<Field<'_>>| {
+            let entries = meta.into_iter().flat_map(Field::children);
+            entries.filter_map(|it| label(it, it.key, it.as_str())).collect::<Vec<_>>()
+        };
+        let tags = group.services().flat_map(tags).filter_map(tag).collect();
+        let mut all = Vec::<Label>::new();
+        for layer in [tags, meta(group.own("meta")), meta(job.find("meta"))] {
+            let inner: std::collections::HashSet<_> = all.iter().map(|it| it.key.clone()).collect();
+            all.extend(layer.into_iter().filter(|label| !inner.contains(&label.key)));
+        }
+        let Some(span) = all.first().map(|first| first.key_span) else { return Self::No };
+        let (labels, report) = (Labels::from_iter(all), group.block.report());
+        let is_on = labels.get("wakeline.enable").is_none_or(|switch| {
+            let problem = |problem| {
+                let message = format!("`{}`: {problem}", switch.key);
+                report.add(
+                    switch.span,
+                    wakeline_core::Objection::error("invalid-value", "", message),
+                );
+                false
+            };
+            switch.value.as_deref().map_or(Ok(true), values::boolean).unwrap_or_else(problem)
+        });
+        if is_on {
+            Self::Settings(labels.own_settings(report).into_node(span))
+        } else {
+            Self::Declined
+        }
+    }
+}
+
+/// With no finding for a list that is not known.
+pub(super) fn tags(service: Field<'_>) -> Vec<Field<'_>> {
+    let list = service.find("tags").filter(|it| matches!(it.value(), crate::tree::Value::List(_)));
+    list.map(Field::items).unwrap_or_default()
+}

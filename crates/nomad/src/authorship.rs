@@ -1,0 +1,97 @@
+//! Who set a job's counts. Each of our writes leaves a scaling event, so a restart forgets nothing.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::api::one_line;
+use crate::job::Job;
+
+const MARK: &str = "wakeline";
+
+pub(crate) type Counts = BTreeMap<String, u32>;
+
+/// The meta of one of our events.
+#[derive(Serialize, Deserialize)]
+struct Mark {
+    /// The one that the write made.
+    version: u64,
+    counts: Counts,
+    written: Counts,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub(crate) struct ScaleStatus {
+    task_groups: BTreeMap<String, GroupStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct GroupStatus {
+    events: Vec<Event>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Event {
+    count: Option<u32>,
+    message: String,
+    meta: Value,
+    create_index: u64,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Authorship {
+    /// Recent ones, in which we changed a count and nothing else.
+    own_versions: Vec<u64>,
+    /// What the job's owner last made them.
+    pub(crate) written: Counts,
+}
+
+impl ScaleStatus {
+    fn marks(&self) -> impl Iterator<Item = Mark> {
+        let events = self.task_groups.values().flat_map(|group| &group.events);
+        events.filter_map(|event| serde_json::from_str(event.meta[MARK].as_str()?).ok())
+    }
+
+    /// In words, who has made `group`'s count what it is in `job`.
+    pub(crate) fn writer(&self, job: &Job, group: &str) -> String {
+        let mut events = self.task_groups.get(group).into_iter().flat_map(|it| &it.events);
+        match events.find(|it| it.create_index > job.job_modify_index && it.count.is_some()) {
+            Some(event) if event.meta.get("nomad_policy_id").is_some() => {
+                "nomad-autoscaler, which must not scale this group too,".to_owned()
+            }
+            Some(event) => format!("a scale call (\"{}\")", one_line(&event.message)),
+            None => format!(
+                "version {} of the job, as by `nomad job run` without `-preserve-counts`,",
+                job.version
+            ),
+        }
+    }
+}
+
+impl Authorship {
+    pub(crate) fn of(job: &Job, status: &ScaleStatus) -> Self {
+        let (mut written, last) = (job.counts(), status.marks().max_by_key(|mark| mark.version));
+        for (group, count) in &mut written {
+            let still_ours = last.as_ref().filter(|mark| mark.counts.get(group) == Some(count));
+            *count = still_ours.and_then(|mark| mark.written.get(group).copied()).unwrap_or(*count);
+        }
+        Self { own_versions: status.marks().map(|mark| mark.version).collect(), written }
+    }
+
+    pub(crate) fn is_own(&self, version: u64) -> bool {
+        self.own_versions.contains(&version)
+    }
+
+    /// The meta for the event of a write that sets `group` of `job` to `count`.
+    pub(crate) fn mark(&self, job: &Job, group: &str, count: u32) -> Value {
+        let mut counts = job.counts();
+        counts.insert(group.to_owned(), count);
+        let mark = Mark { version: job.version + 1, counts, written: self.written.clone() };
+        // As text, since Nomad makes every number a float.
+        json!({MARK: json!(mark).to_string()})
+    }
+}

@@ -1,0 +1,152 @@
+//! Writes and removes the jobs of Wakeline's own workloads.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use secrecy::ExposeSecret;
+use serde_json::{Value, json};
+use wakeline_core::{Deploy, InstanceId, Kind, WorkloadId};
+use wakeline_io::{EngineError, Supplies};
+
+use crate::NomadEngine;
+use crate::api::{Error, IfFound, Lane};
+use crate::names::JobKey;
+use crate::recipe::{Recipe, secrets_path};
+use crate::scale::register;
+
+/// Digests of what was last written for a workload, so that a wake need not write it again.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Written {
+    secrets: Option<u64>,
+    /// With the job's index after the write.
+    job: Option<(u64, u64)>,
+}
+
+fn digest(value: &Value) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.to_string().hash(&mut hasher);
+    hasher.finish()
+}
+
+pub(crate) enum Failure {
+    /// It may succeed if it is tried again.
+    Passing(Error),
+    Lasting(EngineError),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        if error.is_passing() || error.is_outdated() {
+            Self::Passing(error)
+        } else {
+            Self::Lasting(error.into())
+        }
+    }
+}
+
+impl NomadEngine {
+    pub(crate) async fn deploy(
+        &self,
+        id: &WorkloadId,
+        deploy: &Deploy,
+        supplies: &Supplies,
+    ) -> Result<(), Failure> {
+        let Some(key) = self.key_of(id) else { return Ok(()) };
+        let mut turn = self.turn(&key).await;
+        let Some((workload, before)) =
+            self.with_watch(id, |it| (it.definition.workload.clone(), it.written))
+        else {
+            return Ok(());
+        };
+        let home = &self.namespaces.home;
+        let found = self.world.lock().jobs.get(&key).map(|it| it.job.clone());
+        if let Some(obstacle) = crate::fitness::obstacle(&workload, &key, found.as_deref(), home) {
+            return Err(Failure::Lasting(EngineError(obstacle.message)));
+        }
+        let recipe = Recipe {
+            key: &key,
+            home,
+            workload: &workload,
+            revision: deploy.revision,
+            run: &deploy.run,
+            supplies,
+        };
+        let job = recipe.job(deploy.count).map_err(Failure::Lasting)?;
+        let secrets = supplies.secrets.iter().map(|(name, it)| {
+            (name.to_string(), BASE64_STANDARD.encode(it.expose_secret()).into())
+        });
+        let secrets = Value::Object(secrets.collect());
+        let (index, digests) =
+            (found.as_ref().map_or(0, |it| it.job_modify_index), (digest(&secrets), digest(&job)));
+
+        if before.secrets != Some(digests.0) && !supplies.secrets.is_empty() {
+            self.write_secrets(&key, secrets).await?;
+        }
+        if before.job != Some((digests.1, index)) {
+            let nomad = self.api.on(Lane::Act, &key.namespace);
+            // A deleted namesake of the other kind, whose type cannot change.
+            let is_other_kind = found
+                .is_some_and(|it| it.parameterized_job.is_some() != (workload.kind == Kind::Job));
+            if is_other_kind {
+                nomad.delete(&key.path("?purge=true")).await?;
+            }
+            let registered =
+                register(nomad, job, None, if is_other_kind { 0 } else { index }).await;
+            turn.has_written = true;
+            self.refresh(&turn, Lane::Act).await;
+            registered?;
+        }
+        let index = self.world.lock().jobs.get(&key).map(|it| it.job.job_modify_index);
+        self.with_watch(id, |it| {
+            it.written =
+                Written { secrets: Some(digests.0), job: index.map(|index| (digests.1, index)) }
+        });
+        Ok(())
+    }
+
+    /// None is taken away, since allocations of an earlier revision may need it.
+    async fn write_secrets(&self, key: &JobKey, mut items: Value) -> Result<(), Error> {
+        let (nomad, path) =
+            (self.api.on(Lane::Act, &key.namespace), format!("var/{}", secrets_path(key)));
+        let before: Value = nomad.get(&path).await.if_found()?.unwrap_or_default();
+        for (name, value) in before["Items"].as_object().into_iter().flatten() {
+            if items.get(name).is_none() {
+                items[name] = value.clone();
+            }
+        }
+        nomad.put(&path, &json!({"Items": items})).await.map(drop)
+    }
+
+    /// Ends the `shutdown_delay` of an allocation that Nomad has chosen to stop.
+    pub(crate) async fn release(
+        &self,
+        id: &WorkloadId,
+        instance: InstanceId,
+    ) -> Result<(), EngineError> {
+        let find = || {
+            let world = self.world.lock();
+            let service = world.service(world.watches.get(id)?)?;
+            let allocation = service
+                .allocations()
+                .find(|it| !it.is_wanted() && it.life(service.task()).id == instance)?;
+            Some((service.watch.key.clone(), allocation.id.clone()))
+        };
+        let Some((key, allocation)) = find() else { return Ok(()) };
+        let path = format!("allocation/{allocation}/stop?no_shutdown_delay=true");
+        self.api.on(Lane::Act, &key.namespace).put(&path, &json!({})).await.if_found()?;
+        self.refresh_soon(key);
+        Ok(())
+    }
+
+    pub(crate) async fn purge(&self, key: &JobKey) -> Result<(), Error> {
+        let (turn, nomad) = (self.turn(key).await, self.api.on(Lane::Act, &key.namespace));
+        let children: Vec<_> =
+            self.world.lock().children_of(key).map(|(key, _)| key.clone()).collect();
+        for job in children.iter().chain([key]) {
+            nomad.delete(&job.path("?purge=true&no_shutdown_delay=true")).await?;
+            self.world.lock().children.remove(job);
+        }
+        self.refresh(&turn, Lane::Act).await;
+        nomad.delete(&format!("var/{}", secrets_path(key))).await
+    }
+}

@@ -1,0 +1,277 @@
+//! The engine, as the controller knows it.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use secrecy::SecretString;
+use tokio::sync::{Notify, Semaphore, mpsc, watch};
+use wakeline_core::{
+    Action, Definition, InstanceId, Kind, Objection, Run, Seen, SetCount, Usage, Version, Workload,
+    WorkloadId,
+};
+use wakeline_io::{Bell, Documents, Engine, EngineError, LogLine, Registry, Supplies, environment};
+
+use crate::api::Api;
+use crate::deploy::Failure;
+use crate::names::JobKey;
+use crate::refresh::Turns;
+use crate::world::{Link, Watch, World};
+use crate::{Adoption, Connection, Namespaces, fitness, logs};
+
+/// For a Nomad that is starting at the same time. Nothing can be served without its variables.
+const PATIENCE_AT_START: Duration = Duration::from_secs(30);
+const LOG_LINES_AHEAD: usize = 256;
+
+pub struct Settings {
+    pub connection: Connection,
+    pub namespaces: Namespaces,
+    pub adoption: Adoption,
+    pub is_read_only: bool,
+}
+
+pub struct NomadEngine {
+    pub(crate) this: Weak<Self>,
+    pub(crate) runtime: tokio::runtime::Handle,
+    pub(crate) api: Api,
+    pub(crate) namespaces: Namespaces,
+    pub(crate) adoption: Adoption,
+    pub(crate) world: Mutex<World>,
+    pub(crate) turns: Mutex<Turns>,
+    /// The namespaces whose event streams are down, and why.
+    pub(crate) streamless: Mutex<BTreeMap<String, String>>,
+    pub(crate) list_now: Notify,
+    /// Of anything that a document may depend on.
+    pub(crate) changes: watch::Sender<()>,
+    pub(crate) documents: watch::Sender<Option<Documents>>,
+    pub(crate) log_streams: Arc<Semaphore>,
+}
+
+impl NomadEngine {
+    /// Returns once every job has been read.
+    pub async fn open(settings: Settings) -> Result<Arc<Self>, EngineError> {
+        let Settings { connection, namespaces, adoption, is_read_only } = settings;
+        let engine = Arc::new_cyclic(|this| Self {
+            this: this.clone(),
+            runtime: tokio::runtime::Handle::current(),
+            api: Api::new(connection, is_read_only),
+            namespaces,
+            adoption,
+            world: Mutex::default(),
+            turns: Mutex::default(),
+            streamless: Mutex::default(),
+            list_now: Notify::new(),
+            changes: watch::Sender::default(),
+            documents: watch::Sender::default(),
+            log_streams: Semaphore::new(logs::MOST_STREAMS).into(),
+        });
+        let (began, mut has_said) = (tokio::time::Instant::now(), false);
+        while let Err(error) = engine.list().await {
+            if !error.is_passing() || began.elapsed() > PATIENCE_AT_START {
+                return Err(error.into());
+            }
+            if !std::mem::replace(&mut has_said, true) {
+                tracing::warn!("{error}; waiting for it");
+            }
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+        tokio::spawn(Arc::clone(&engine).keep_documents(engine.changes.subscribe()));
+        engine.publish_documents();
+        engine.follow();
+        Ok(engine)
+    }
+
+    pub(crate) fn key_of(&self, id: &WorkloadId) -> Option<JobKey> {
+        self.with_watch(id, |watch| watch.key.clone())
+    }
+
+    pub(crate) fn with_watch<T>(
+        &self,
+        id: &WorkloadId,
+        read: impl FnOnce(&mut Watch) -> T,
+    ) -> Option<T> {
+        self.world.lock().watches.get_mut(id).map(read)
+    }
+
+    /// Gives an adopted group that sleeps its owner's count back.
+    async fn wake_for_good(&self, id: &WorkloadId) {
+        let order = || {
+            let world = self.world.lock();
+            let service = world.service(world.watches.get(id)?)?;
+            let is_last =
+                world.adopters(&service.watch.key, service.job, service.group).count() == 1;
+            let written =
+                service.detail.authorship.written.get(&service.group.name).copied().unwrap_or(0);
+            let to = written.max(1).min(*service.group.allowed().end());
+            (is_last && service.group.count == 0 && to > 0)
+                .then_some(SetCount { to, if_version: Version(service.job.job_modify_index) })
+        };
+        if let Some(order) = order() {
+            self.set_count(id, order).await;
+        }
+    }
+}
+
+#[async_trait]
+impl Engine for NomadEngine {
+    fn accepts(&self, workload: &Workload) -> Vec<Objection> {
+        fitness::objections(&self.world.lock(), workload, &self.namespaces)
+    }
+
+    fn workloads(&self) -> Vec<WorkloadId> {
+        self.world
+            .lock()
+            .jobs
+            .values()
+            .filter_map(|entry| entry.job.owner(&self.namespaces.home))
+            .collect()
+    }
+
+    fn watch(&self, definition: &Definition, bell: Bell) {
+        let (mut world, id) = (self.world.lock(), definition.workload.id.clone());
+        let (key, definition) =
+            (world.locate(&definition.workload, &self.namespaces), definition.clone());
+        let watch = match world.watches.remove(&id).filter(|it| it.key == key) {
+            Some(before) => Watch { definition, bell, ..before },
+            None => Watch::new(definition, bell, key.clone()),
+        };
+        world.watches.insert(id, watch);
+        world.note_lives(&key);
+        if world.jobs.get(&key).is_some_and(|entry| entry.detail.is_none()) {
+            self.refresh_soon(key.clone());
+        }
+        let unpurged = world
+            .children_of(&key)
+            .filter(|(_, it)| it.ending.is_some() && it.last_lines.is_none());
+        unpurged.for_each(|(child, _)| self.refresh_soon(child.clone()));
+        self.changes.send_replace(());
+    }
+
+    fn seen(&self, workload: &WorkloadId) -> Option<Seen> {
+        let world = self.world.lock();
+        let watch = world
+            .watches
+            .get(workload)
+            .filter(|it| world.link == Link::Up && !world.unreadable.contains_key(&it.key))?;
+        match watch.workload().kind {
+            Kind::Service => world.seen_service(watch, &self.namespaces.home),
+            Kind::Job => world.seen_jobs(watch),
+        }
+    }
+
+    fn outage(&self) -> Option<Arc<str>> {
+        if let Link::Down(cause) = &self.world.lock().link {
+            return Some(Arc::clone(cause));
+        }
+        let cause = self.streamless.lock().values().next().cloned()?;
+        Some(format!("Nomad is asked every second, since there is no event stream: {cause}").into())
+    }
+
+    fn remarks(&self, workload: &WorkloadId) -> Vec<Arc<str>> {
+        let world = self.world.lock();
+        let Some(watch) = world.watches.get(workload) else { return Vec::new() };
+        match (&world.link, world.unreadable.get(&watch.key), watch.workload().kind) {
+            (Link::Down(cause), ..) | (_, Some(cause), _) => vec![Arc::clone(cause)],
+            (.., Kind::Service) => world.service(watch).map(|it| it.remarks()).unwrap_or_default(),
+            (.., Kind::Job) => world
+                .children_of(&watch.key)
+                .find_map(|(_, it)| it.remark())
+                .into_iter()
+                .map(Arc::from)
+                .collect(),
+        }
+    }
+
+    fn registry(&self) -> Option<&dyn Registry> {
+        Some(self)
+    }
+
+    async fn act(
+        &self,
+        id: &WorkloadId,
+        action: Action,
+        supplies: Supplies,
+    ) -> Result<(), EngineError> {
+        let Some(kind) = self.with_watch(id, |it| it.workload().kind) else { return Ok(()) };
+        let written = match (action, kind) {
+            (Action::SetCount(order), _) => {
+                self.set_count(id, order).await;
+                Ok(())
+            }
+            (Action::Deploy(deploy), _) => self.deploy(id, &deploy, &supplies).await,
+            (Action::Start(start), _) => self.dispatch(id, &start, &supplies).await,
+            (Action::Stop(instance) | Action::Freeze(instance), Kind::Service) => {
+                return self.release(id, instance).await;
+            }
+            (Action::Stop(instance) | Action::Freeze(instance), Kind::Job) => {
+                return self.stop_child(id, instance).await;
+            }
+            (Action::Discard(instance), Kind::Job) => {
+                return self.discard_child(id, instance).await;
+            }
+            (Action::Discard(instance), Kind::Service) => {
+                self.with_watch(id, |watch| {
+                    watch.past.retain(|it| it.id != instance);
+                    watch.discarded.insert(instance);
+                });
+                Ok(())
+            }
+        };
+        match written {
+            Ok(()) => Ok(()),
+            Err(Failure::Lasting(error)) => Err(error),
+            // `core` repeats an order that has had no effect.
+            Err(Failure::Passing(error)) => {
+                tracing::warn!("{id}: {error}");
+                Ok(())
+            }
+        }
+    }
+
+    async fn remove(&self, id: &WorkloadId) -> Result<(), EngineError> {
+        if self.with_watch(id, |it| it.is_adopted()) == Some(true) {
+            self.wake_for_good(id).await;
+        }
+        self.unwatch(id);
+        let is_own = |job: &crate::job::Job| job.owner(&self.namespaces.home).as_ref() == Some(id);
+        let own = self
+            .world
+            .lock()
+            .jobs
+            .iter()
+            .find(|(_, it)| is_own(&it.job))
+            .map(|(key, _)| key.clone());
+        match own {
+            Some(key) => Ok(self.purge(&key).await?),
+            None => Ok(()),
+        }
+    }
+
+    fn unwatch(&self, id: &WorkloadId) {
+        let mut world = self.world.lock();
+        if let Some(watch) = world.watches.remove(id) {
+            world
+                .children
+                .retain(|_, child| child.name.parent != watch.key || child.last_lines.is_none());
+        }
+        self.changes.send_replace(());
+    }
+
+    async fn measure(&self, id: &WorkloadId) -> Result<BTreeMap<InstanceId, Usage>, EngineError> {
+        self.measure_service(id).await
+    }
+
+    async fn variable(&self, run: &Run, name: &str) -> Result<Option<SecretString>, EngineError> {
+        Ok(environment::written(run).map_err(EngineError)?.remove(name).map(Into::into))
+    }
+
+    fn logs(&self, id: &WorkloadId, follow: bool) -> mpsc::Receiver<LogLine> {
+        let (sender, lines) = mpsc::channel(LOG_LINES_AHEAD);
+        if let Some(engine) = self.this.upgrade() {
+            self.runtime.spawn(engine.send_logs(id.clone(), follow, sender));
+        }
+        lines
+    }
+}

@@ -1,0 +1,232 @@
+//! Finds out which jobs have changed: from the event stream at once, and from listings for certain.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use http_body_util::BodyExt;
+use serde::Deserialize;
+use tokio::time::{sleep, timeout};
+use wakeline_io::clock;
+
+use crate::NomadEngine;
+use crate::api::{Error, Lane};
+use crate::names::{ChildName, JobKey, is_launch};
+use crate::world::Link;
+
+/// The stream leaves out events without saying so.
+const LIST_EVERY: Duration = Duration::from_secs(30);
+/// While there is no stream.
+const RETRY_EVERY: Duration = Duration::from_secs(1);
+/// Nomad sends a heartbeat every 30 s.
+const LONGEST_SILENCE: Duration = Duration::from_secs(65);
+const LONGEST_LINE: usize = 128 << 20;
+/// How long `status` tells of someone else's change of count.
+const INTRUSION_SHOWN: Duration = Duration::from_mins(10);
+const TOPICS: &str = "event/stream?topic=Job&topic=Allocation&topic=Deployment&topic=Evaluation";
+
+/// Any object in a list or an event.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Object {
+    #[serde(rename = "ID")]
+    id: String,
+    #[serde(rename = "JobID")]
+    job_id: Option<String>,
+    namespace: String,
+    #[serde(default)]
+    modify_index: u64,
+    #[serde(default)]
+    job_modify_index: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Batch {
+    events: Option<Vec<Event>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Event {
+    payload: Payload,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Payload {
+    #[serde(alias = "Allocation", alias = "Deployment", alias = "Evaluation")]
+    job: Option<Object>,
+}
+
+impl Object {
+    /// `None` for a launch that is not ours.
+    fn key(&self) -> Option<JobKey> {
+        let key = JobKey {
+            namespace: self.namespace.clone(),
+            id: self.job_id.as_ref().unwrap_or(&self.id).clone(),
+        };
+        (!is_launch(&key.id) || ChildName::of(&key).is_some()).then_some(key)
+    }
+}
+
+impl NomadEngine {
+    pub(crate) fn follow(self: &Arc<Self>) {
+        for namespace in self.namespaces.queried() {
+            tokio::spawn(Arc::clone(self).keep_stream(namespace.to_owned()));
+        }
+        let engine = Arc::clone(self);
+        tokio::spawn(async move {
+            loop {
+                let is_told =
+                    engine.streamless.lock().is_empty() && engine.world.lock().link == Link::Up;
+                let _ = timeout(
+                    if is_told { LIST_EVERY } else { RETRY_EVERY },
+                    engine.list_now.notified(),
+                )
+                .await;
+                let _ = engine.list().await;
+            }
+        });
+    }
+
+    /// Returns once every job that differs from the list has been read again.
+    pub(crate) async fn list(self: &Arc<Self>) -> Result<(), Error> {
+        let was_up = self.world.lock().link == Link::Up;
+        let listed = self.changed(!was_up).await;
+        if let Ok(keys) = &listed {
+            join_all(keys.iter().map(|key| self.refresh_or_retry(key))).await;
+        }
+        let link =
+            listed.as_ref().map_or_else(|error| Link::Down(error.to_string().into()), |_| Link::Up);
+        let (mut world, now) = (self.world.lock(), clock::now());
+        let mut has_news = world.link != link;
+        match (&world.link, &link) {
+            (Link::Up, Link::Down(cause)) => {
+                tracing::warn!("{cause}; no count changes until it does")
+            }
+            (Link::Down(_), Link::Up) => tracing::info!("Nomad answers again"),
+            _ => {}
+        }
+        world.link = link;
+        for entry in world.jobs.values_mut() {
+            has_news |= entry
+                .notes
+                .intrusions
+                .extract_if(.., |_, (at, _)| now.since(*at) > INTRUSION_SHOWN)
+                .count()
+                > 0;
+        }
+        if has_news {
+            world.watches.values().for_each(|watch| watch.bell.notify_one());
+            self.changes.send_replace(());
+        }
+        listed.map(drop)
+    }
+
+    async fn changed(&self, all: bool) -> Result<BTreeSet<JobKey>, Error> {
+        let (mut jobs, mut parts) = (Vec::new(), Vec::new());
+        for namespace in self.namespaces.queried() {
+            let list =
+                |path| self.api.on(Lane::Follow, namespace).get_verbatim::<Vec<Object>>(path);
+            jobs.extend(list("jobs").await?);
+            parts.extend(list("allocations?task_states=false").await?);
+            parts.extend(list("deployments").await?);
+        }
+        let world = self.world.lock();
+        let unpurged =
+            world.children.iter().filter(|(_, it)| it.last_lines.is_none()).map(|(key, _)| key);
+        let mut changed: BTreeSet<_> = world.jobs.keys().chain(unpurged).cloned().collect();
+        for (key, job) in jobs.iter().filter_map(|job| Some((job.key()?, job))) {
+            let is_same = match (world.jobs.get(&key), world.children.get(&key)) {
+                (Some(entry), _) => {
+                    entry.job.job_modify_index == job.job_modify_index
+                        && entry
+                            .detail
+                            .as_ref()
+                            .is_none_or(|it| !all && !it.scheduling.has_unplanned_version)
+                }
+                (_, Some(child)) => {
+                    !all && child.allocation.as_ref().is_some_and(|it| !it.has_ended())
+                }
+                _ => false,
+            };
+            _ = if is_same { changed.remove(&key) } else { changed.insert(key) };
+        }
+        for (key, part) in parts.iter().filter_map(|part| Some((part.key()?, part))) {
+            let of_job = world.jobs.get(&key).and_then(|entry| Some(entry.detail.as_ref()?.index));
+            let of_child = || {
+                Some(
+                    world
+                        .children
+                        .get(&key)
+                        .filter(|it| it.ending.is_none())?
+                        .allocation
+                        .as_ref()?
+                        .modify_index,
+                )
+            };
+            if of_job.or_else(of_child).is_some_and(|index| part.modify_index > index) {
+                changed.insert(key);
+            }
+        }
+        Ok(changed)
+    }
+
+    async fn keep_stream(self: Arc<Self>, namespace: String) {
+        loop {
+            let cause = self.read_stream(&namespace).await;
+            if self.streamless.lock().insert(namespace.clone(), cause).is_none() {
+                self.list_now.notify_one();
+            }
+            sleep(RETRY_EVERY).await;
+        }
+    }
+
+    /// Returns why it ended.
+    async fn read_stream(self: &Arc<Self>, namespace: &str) -> String {
+        let mut body = match self.api.on(Lane::Follow, namespace).stream(TOPICS).await {
+            Ok(body) => body,
+            Err(error) => return error.to_string(),
+        };
+        let (mut line, mut is_up) = (Vec::new(), false);
+        while let Ok(Some(Ok(frame))) = timeout(LONGEST_SILENCE, body.frame()).await {
+            for piece in
+                frame.into_data().unwrap_or_default().split_inclusive(|byte| *byte == b'\n')
+            {
+                line.extend_from_slice(piece);
+                if line.len() > LONGEST_LINE {
+                    return "an event is too large".into();
+                }
+                if !piece.ends_with(b"\n") {
+                    continue;
+                }
+                // A refusal can come after the 200.
+                let Ok(Batch { events }) = serde_json::from_slice(&std::mem::take(&mut line))
+                else {
+                    return "it cannot be read".into();
+                };
+                if !std::mem::replace(&mut is_up, true) {
+                    self.streamless.lock().remove(namespace);
+                    self.list_now.notify_one();
+                }
+                events
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|event| event.payload.job)
+                    .for_each(|it| self.hear_of(&it));
+            }
+        }
+        "it has ended, or the token may not read it".into()
+    }
+
+    fn hear_of(self: &Arc<Self>, object: &Object) {
+        let Some(key) = object.key() else { return };
+        let is_followed =
+            self.world.lock().jobs.get(&key).is_none_or(|entry| entry.detail.is_some());
+        if is_followed || object.job_id.is_none() {
+            self.refresh_soon(key);
+        }
+    }
+}

@@ -1,0 +1,260 @@
+//! What is kept of a job. Writes never start from this, so fields that it lacks survive them.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use serde::Deserialize;
+use serde_json::Value;
+use wakeline_core::{RevisionNumber, Spec, WorkloadId};
+
+use crate::api::drop_nulls;
+
+/// The meta of a job that is Wakeline's own.
+pub(crate) const WORKLOAD: &str = "wakeline_workload";
+pub(crate) const REVISION: &str = "wakeline_revision";
+/// The namespace that has its definition.
+pub(crate) const HOME: &str = "wakeline_home";
+
+/// What Nomad sets, and what is not part of what runs.
+const BOOKKEEPING: &[&str] = &[
+    "Version",
+    "VersionTag",
+    "Stable",
+    "Stop",
+    "Status",
+    "StatusDescription",
+    "SubmitTime",
+    "CreateIndex",
+    "ModifyIndex",
+    "JobModifyIndex",
+    "NomadTokenID",
+];
+
+pub(crate) type Texts = BTreeMap<String, String>;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub(crate) struct Job {
+    pub(crate) r#type: String,
+    pub(crate) version: u64,
+    pub(crate) job_modify_index: u64,
+    pub(crate) submit_time: i64,
+    pub(crate) stable: bool,
+    pub(crate) stop: bool,
+    pub(crate) parameterized_job: Option<Parameters>,
+    pub(crate) meta: Texts,
+    pub(crate) task_groups: Vec<Group>,
+    #[serde(skip)]
+    pub(crate) spec: Spec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub(crate) struct Parameters {
+    pub(crate) payload: String,
+    pub(crate) meta_required: Vec<String>,
+    pub(crate) meta_optional: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub(crate) struct Group {
+    pub(crate) name: String,
+    pub(crate) count: u32,
+    pub(crate) meta: Texts,
+    pub(crate) scaling: Option<Scaling>,
+    pub(crate) update: Update,
+    pub(crate) networks: Vec<Network>,
+    services: Vec<Service>,
+    pub(crate) tasks: Vec<Task>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub(crate) struct Scaling {
+    pub(crate) min: u32,
+    pub(crate) max: u64,
+    pub(crate) enabled: bool,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub(crate) struct Update {
+    pub(crate) canary: u32,
+    pub(crate) min_healthy_time: u64,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub(crate) struct Network {
+    pub(crate) mode: String,
+    #[serde(rename = "IP")]
+    pub(crate) ip: String,
+    dynamic_ports: Vec<Port>,
+    reserved_ports: Vec<Port>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub(crate) struct Port {
+    pub(crate) label: String,
+    #[serde(rename = "HostIP")]
+    pub(crate) host_ip: String,
+    pub(crate) value: u16,
+    pub(crate) to: i32,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub(crate) struct Service {
+    pub(crate) name: String,
+    pub(crate) provider: String,
+    pub(crate) port_label: String,
+    pub(crate) tags: Vec<String>,
+    pub(crate) checks: Vec<Check>,
+    pub(crate) connect: Option<serde::de::IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub(crate) struct Check {
+    pub(crate) r#type: String,
+    pub(crate) protocol: String,
+    pub(crate) method: String,
+    pub(crate) path: String,
+    pub(crate) port_label: String,
+    pub(crate) header: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub(crate) struct Task {
+    pub(crate) name: String,
+    pub(crate) driver: String,
+    pub(crate) leader: bool,
+    pub(crate) lifecycle: Option<serde::de::IgnoredAny>,
+    pub(crate) shutdown_delay: u64,
+    pub(crate) services: Vec<Service>,
+    pub(crate) resources: Resources,
+    pub(crate) config: Config,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub(crate) struct Resources {
+    pub(crate) networks: Vec<Network>,
+}
+
+/// Each driver has a shape of its own.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Config {
+    pub(crate) ports: Value,
+}
+
+impl Job {
+    pub(crate) fn read(mut json: Value) -> serde_json::Result<Self> {
+        drop_nulls(&mut json);
+        let job = Self::deserialize(&json)?;
+        let mut hasher = DefaultHasher::new();
+        without_counts(json).to_string().hash(&mut hasher);
+        Ok(Self { spec: Spec(hasher.finish()), ..job })
+    }
+
+    /// With no name, its only one.
+    pub(crate) fn group(&self, name: Option<&str>) -> Option<&Group> {
+        match (name, &self.task_groups[..]) {
+            (None, [only]) => Some(only),
+            (name, all) => all.iter().find(|group| Some(&*group.name) == name),
+        }
+    }
+
+    pub(crate) fn counts(&self) -> BTreeMap<String, u32> {
+        self.task_groups.iter().map(|group| (group.name.clone(), group.count)).collect()
+    }
+
+    /// The workload that it was made from, by a Wakeline that is at `home`.
+    pub(crate) fn owner(&self, home: &str) -> Option<WorkloadId> {
+        self.meta.get(HOME).filter(|it| *it == home)?;
+        let (namespace, name) = self.meta.get(WORKLOAD)?.split_once('/')?;
+        Some(WorkloadId { namespace: namespace.parse().ok()?, name: name.parse().ok()? })
+    }
+}
+
+pub(crate) fn revision(meta: &Texts) -> Option<RevisionNumber> {
+    meta.get(REVISION)?.parse().ok().map(RevisionNumber)
+}
+
+impl Group {
+    /// Its own, and its tasks'.
+    pub(crate) fn services(&self) -> impl Iterator<Item = &Service> + Clone {
+        self.services.iter().chain(self.tasks.iter().flat_map(|task| &task.services))
+    }
+
+    pub(crate) fn ports(&self) -> impl Iterator<Item = &Port> + Clone {
+        let of_tasks = self.tasks.iter().flat_map(|task| &task.resources.networks);
+        self.networks.iter().chain(of_tasks).flat_map(Network::ports)
+    }
+
+    pub(crate) fn allowed(&self) -> std::ops::RangeInclusive<u32> {
+        self.scaling.map_or(0..=u32::MAX, |it| it.min..=it.max.try_into().unwrap_or(u32::MAX))
+    }
+}
+
+impl Network {
+    pub(crate) fn ports(&self) -> impl Iterator<Item = &Port> + Clone {
+        self.reserved_ports.iter().chain(&self.dynamic_ports)
+    }
+}
+
+pub(crate) fn groups_mut(job: &mut Value) -> impl Iterator<Item = &mut Value> {
+    items_mut(job, "TaskGroups")
+}
+
+pub(crate) fn items_mut<'v>(
+    parent: &'v mut Value,
+    key: &str,
+) -> impl Iterator<Item = &'v mut Value> + use<'v> {
+    parent.get_mut(key).and_then(Value::as_array_mut).into_iter().flatten()
+}
+
+pub(crate) fn remove(object: &mut Value, keys: &[&str]) {
+    if let Some(entries) = object.as_object_mut() {
+        entries.retain(|key, _| !keys.contains(&key.as_str()));
+    }
+}
+
+/// The same for all versions that differ only in their counts.
+pub(crate) fn without_counts(mut job: Value) -> Value {
+    remove(&mut job, BOOKKEEPING);
+    for group in groups_mut(&mut job) {
+        remove(group, &["Count"]);
+        group
+            .get_mut("Scaling")
+            .into_iter()
+            .for_each(|it| remove(it, &["ID", "CreateIndex", "ModifyIndex"]));
+    }
+    drop_empty(&mut job);
+    job
+}
+
+/// Registering a job again turns some empty lists into none, and the reverse.
+fn drop_empty(value: &mut Value) {
+    match value {
+        Value::Object(entries) => {
+            // In a policy, an empty block says something.
+            entries
+                .iter_mut()
+                .filter(|(key, _)| *key != "Policy")
+                .for_each(|(_, it)| drop_empty(it));
+            entries.retain(|_, it| match it {
+                Value::Null => false,
+                Value::Array(items) => !items.is_empty(),
+                Value::Object(entries) => !entries.is_empty(),
+                _ => true,
+            });
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_empty),
+        _ => {}
+    }
+}

@@ -1,0 +1,239 @@
+//! The output of allocations. Nomad keeps no times, so a line has that of its allocation, or of when it came.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Method, StatusCode};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+use wakeline_core::{InstanceId, Kind, Time, WorkloadId};
+use wakeline_io::{LogLine, clock};
+
+use crate::NomadEngine;
+use crate::api::{Error, Lane, escaped};
+use crate::names::JobKey;
+use crate::world::Child;
+
+/// Of each of a task's two outputs, in bytes.
+const TAIL: usize = 256 << 10;
+/// The same, for a job that is purged.
+const KEPT_TAIL: usize = 32 << 10;
+const LONGEST_LINE: usize = 16 << 10;
+/// Each is a connection, of the 100 that Nomad allows.
+pub(crate) const MOST_STREAMS: usize = 40;
+/// Nomad sends what it has every 200 ms, so after this long the rest is new.
+const BACKLOG_PAUSE: Duration = Duration::from_millis(300);
+const LOOK_EVERY: Duration = Duration::from_millis(200);
+const OUTPUTS: [&str; 2] = ["stdout", "stderr"];
+
+pub(crate) struct Source {
+    namespace: String,
+    allocation: String,
+    task: String,
+    instance: InstanceId,
+    created: Time,
+    has_ended: bool,
+    kept: Option<Arc<[LogLine]>>,
+}
+
+impl Source {
+    pub(crate) fn of_child(key: &JobKey, child: &Child) -> Option<Self> {
+        let allocation = child.allocation.as_ref()?;
+        Some(Self {
+            namespace: key.namespace.clone(),
+            allocation: allocation.id.clone(),
+            task: child.task().to_owned(),
+            instance: child.name.id,
+            created: allocation.created(),
+            has_ended: allocation.has_ended(),
+            kept: child.last_lines.clone(),
+        })
+    }
+
+    fn path(&self, output: &str, tail: usize, follow: bool) -> String {
+        let Self { allocation, task, .. } = self;
+        format!(
+            "client/fs/logs/{allocation}?task={}&type={output}&plain=true&origin=end&offset={tail}&follow={follow}",
+            escaped(task)
+        )
+    }
+}
+
+/// Cuts bytes into lines.
+struct Lines {
+    instance: InstanceId,
+    unfinished: Vec<u8>,
+}
+
+impl Lines {
+    fn take(&mut self, bytes: &[u8], at: Time) -> Vec<LogLine> {
+        let pieces = bytes
+            .split_inclusive(|byte| *byte == b'\n')
+            .flat_map(|piece| piece.chunks(LONGEST_LINE));
+        let whole = |piece: &[u8]| {
+            self.unfinished.extend_from_slice(piece);
+            (piece.ends_with(b"\n") || self.unfinished.len() >= LONGEST_LINE)
+                .then(|| self.finish(at))?
+        };
+        pieces.filter_map(whole).collect()
+    }
+
+    fn finish(&mut self, at: Time) -> Option<LogLine> {
+        let bytes = Some(std::mem::take(&mut self.unfinished)).filter(|it| !it.is_empty())?;
+        let text = String::from_utf8_lossy(&bytes).trim_end_matches(['\r', '\n']).to_owned();
+        Some(LogLine { at, instance: self.instance, text })
+    }
+}
+
+impl NomadEngine {
+    /// Returns when there is no more, or nobody listens.
+    pub(crate) async fn send_logs(
+        self: Arc<Self>,
+        id: WorkloadId,
+        follow: bool,
+        to: mpsc::Sender<LogLine>,
+    ) -> Option<()> {
+        let (mut sent, mut is_backlog) = (BTreeSet::new(), true);
+        loop {
+            let sources = self.sources(&id)?;
+            sent.retain(|id| sources.iter().any(|it| it.allocation == *id));
+            for source in
+                sources.iter().filter(|it| !sent.contains(&it.allocation)).collect::<Vec<_>>()
+            {
+                let at = if is_backlog { source.created } else { clock::wall() };
+                let lines = match &source.kept {
+                    Some(kept) => kept.to_vec(),
+                    None if follow && !source.has_ended => match self.tap(source, at, &to).await {
+                        Some(lines) => lines,
+                        None => continue,
+                    },
+                    None => self.tail(source, TAIL).await,
+                };
+                sent.insert(source.allocation.clone());
+                for line in lines {
+                    to.send(LogLine { at, ..line }).await.ok()?;
+                }
+            }
+            is_backlog = false;
+            (follow && !to.is_closed()).then_some(())?;
+            sleep(LOOK_EVERY).await;
+        }
+    }
+
+    /// Oldest first.
+    fn sources(&self, id: &WorkloadId) -> Option<Vec<Source>> {
+        let world = self.world.lock();
+        let watch = world.watches.get(id)?;
+        let mut all: Vec<_> = match (watch.workload().kind, world.service(watch)) {
+            (Kind::Job, _) => world
+                .children_of(&watch.key)
+                .filter_map(|(key, child)| Source::of_child(key, child))
+                .collect(),
+            (_, None) => Vec::new(),
+            (_, Some(service)) => {
+                let started = service
+                    .allocations()
+                    .filter(|it| !it.has_ended() || it.has_started(service.task()));
+                let source = |it: &crate::allocation::Allocation| Source {
+                    namespace: watch.key.namespace.clone(),
+                    allocation: it.id.clone(),
+                    task: service.task().to_owned(),
+                    instance: it.life(service.task()).id,
+                    created: it.created(),
+                    has_ended: it.has_ended(),
+                    kept: None,
+                };
+                started.map(source).collect()
+            }
+        };
+        all.sort_by_key(|it| it.created);
+        Some(all)
+    }
+
+    pub(crate) async fn last_lines(&self, source: &Source) -> Vec<LogLine> {
+        self.tail(source, KEPT_TAIL).await
+    }
+
+    /// There is none before the task starts, nor once its node has cleared the allocation away.
+    async fn tail(&self, source: &Source, size: usize) -> Vec<LogLine> {
+        let (mut all, mut lines) =
+            (Vec::new(), Lines { instance: source.instance, unfinished: Vec::new() });
+        for output in OUTPUTS {
+            let nomad = self.api.on(Lane::Node, &source.namespace);
+            let bytes = match nomad
+                .call(Method::GET, &source.path(output, size, false), Default::default())
+                .await
+            {
+                Ok(bytes) => bytes,
+                Err(Error::Refused(status, _))
+                    if source.has_ended || status == StatusCode::NOT_FOUND =>
+                {
+                    continue;
+                }
+                Err(error) => {
+                    return lines.take(format!("wakeline: {error}\n").as_bytes(), source.created);
+                }
+            };
+            // The tail may begin within a line, and so within a secret.
+            let is_cut = bytes.len() >= size;
+            all.extend(lines.take(&bytes, source.created).into_iter().skip(is_cut.into()));
+            all.extend(lines.finish(source.created));
+        }
+        all
+    }
+
+    /// Returns what has been written so far, and goes on sending the rest. `None` if it cannot yet.
+    async fn tap(
+        &self,
+        source: &Source,
+        at: Time,
+        to: &mpsc::Sender<LogLine>,
+    ) -> Option<Vec<LogLine>> {
+        let turn = Arc::new(
+            Arc::clone(&self.log_streams).try_acquire_many_owned(OUTPUTS.len() as u32).ok()?,
+        );
+        let open = async |output| {
+            let mut body = self
+                .api
+                .on(Lane::Node, &source.namespace)
+                .stream(&source.path(output, TAIL, true))
+                .await
+                .ok()?;
+            let (mut lines, mut backlog, mut size) =
+                (Lines { instance: source.instance, unfinished: Vec::new() }, Vec::new(), 0);
+            while size < TAIL
+                && let Ok(Some(bytes)) = timeout(BACKLOG_PAUSE, next(&mut body)).await
+            {
+                size += bytes.len();
+                backlog.extend(lines.take(&bytes, at));
+            }
+            backlog.drain(..usize::from(size >= TAIL).min(backlog.len()));
+            Some((body, lines, backlog))
+        };
+        let (out, err) = tokio::join!(open(OUTPUTS[0]), open(OUTPUTS[1]));
+        let mut all = Vec::new();
+        for (mut body, mut lines, backlog) in [out?, err?] {
+            all.extend(backlog);
+            let (to, turn) = (to.clone(), Arc::clone(&turn));
+            tokio::spawn(async move {
+                let _turn = turn;
+                while let Some(bytes) =
+                    tokio::select! { bytes = next(&mut body) => bytes, () = to.closed() => None }
+                {
+                    for line in lines.take(&bytes, clock::wall()) {
+                        to.send(line).await.ok()?;
+                    }
+                }
+                to.send(lines.finish(clock::wall())?).await.ok()
+            });
+        }
+        Some(all)
+    }
+}
+
+async fn next(body: &mut Incoming) -> Option<bytes::Bytes> {
+    Some(body.frame().await?.ok()?.into_data().unwrap_or_default())
+}

@@ -1,0 +1,267 @@
+//! Reads one job again.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::sync::{Mutex, OwnedMutexGuard};
+use wakeline_io::clock;
+
+use crate::NomadEngine;
+use crate::allocation::{Allocation, Placement};
+use crate::api::{Caller, Error, IfFound, Lane, garbled};
+use crate::authorship::{Authorship, ScaleStatus};
+use crate::job::Job;
+use crate::names::{ChildName, JobKey};
+use crate::progress::{Deployment, Evaluation, Scheduling};
+use crate::world::{Detail, Entry, FailedRollout, Link, Notes};
+
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// Of each job, besides those that keep a place.
+const ENDED_KEPT: usize = 20;
+
+/// The right to read or write one job. So an older picture never replaces a newer one, and there is
+/// one writer, which Nomad's own guard does not ensure.
+pub(crate) struct Turn<'k> {
+    pub(crate) key: &'k JobKey,
+    /// Whether a count has been written in this turn.
+    pub(crate) has_written: bool,
+    _guard: OwnedMutexGuard<()>,
+}
+
+#[derive(Default)]
+pub(crate) struct Turns {
+    locks: BTreeMap<JobKey, Weak<Mutex<()>>>,
+    /// Those that a task is waiting to read.
+    due: std::collections::BTreeSet<JobKey>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub(crate) struct Versions {
+    /// Newest first.
+    pub(crate) versions: Vec<Value>,
+}
+
+impl NomadEngine {
+    pub(crate) async fn turn<'k>(&self, key: &'k JobKey) -> Turn<'k> {
+        let lock = {
+            let locks = &mut self.turns.lock().locks;
+            locks.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
+                locks.retain(|_, lock| lock.strong_count() > 0);
+                let lock = Arc::default();
+                locks.insert(key.clone(), Arc::downgrade(&lock));
+                lock
+            })
+        };
+        Turn { key, has_written: false, _guard: lock.lock_owned().await }
+    }
+
+    /// However many events there are, one reading is under way and one waits.
+    pub(crate) fn refresh_soon(&self, key: JobKey) {
+        self.refresh_after(Duration::ZERO, key);
+    }
+
+    fn refresh_after(&self, pause: Duration, key: JobKey) {
+        let Some(engine) =
+            self.this.upgrade().filter(|_| self.turns.lock().due.insert(key.clone()))
+        else {
+            return;
+        };
+        self.runtime.spawn(async move {
+            if !pause.is_zero() {
+                tokio::time::sleep(pause).await;
+            }
+            let turn = engine.turn(&key).await;
+            engine.turns.lock().due.remove(&key);
+            engine.refresh(&turn, Lane::Follow).await;
+        });
+    }
+
+    pub(crate) async fn refresh_or_retry(&self, key: &JobKey) {
+        self.refresh(&self.turn(key).await, Lane::Follow).await;
+    }
+
+    /// Until it has succeeded, the job's workloads are not seen.
+    pub(crate) async fn refresh(&self, turn: &Turn<'_>, lane: Lane) {
+        let (key, child) = (turn.key, ChildName::of(turn.key));
+        let (nomad, watched) = (
+            self.api.on(lane, &key.namespace),
+            child.as_ref().map_or(key, |it| &it.parent).clone(),
+        );
+        let read = match child {
+            Some(name) => self.read_child(nomad, key, name).await,
+            None => self.read_job(nomad, turn).await,
+        };
+        let mut world = self.world.lock();
+        match read {
+            Ok(()) => _ = world.unreadable.remove(key),
+            Err(error) => {
+                world.unreadable.insert(key.clone(), error.to_string().into());
+                if error.is_passing() && world.link == Link::Up {
+                    self.list_now.notify_one();
+                }
+                self.refresh_after(RETRY_AFTER, key.clone());
+            }
+        }
+        world.ring(&watched);
+    }
+
+    async fn read_job(&self, nomad: Caller<'_>, turn: &Turn<'_>) -> Result<(), Error> {
+        let (key, path) = (turn.key, turn.key.path(""));
+        let Some(json) = nomad.get::<Value>(&path).await.if_found()? else {
+            self.world.lock().jobs.remove(key);
+            self.changes.send_replace(());
+            return Ok(());
+        };
+        let job = Job::read(json.clone()).map_err(|error| garbled(&path, &error))?;
+        let description = self.adoption.describe(key, &job, json);
+        let (before, is_watched) = {
+            let world = self.world.lock();
+            let before = world.jobs.get(key).map(|it| (Arc::clone(&it.job), it.detail.clone()));
+            (before, world.watchers(key).next().is_some())
+        };
+        let (earlier, known) = before.map_or((None, None), |(job, detail)| (Some(job), detail));
+        let is_new = earlier.as_ref().is_none_or(|it| it.job_modify_index != job.job_modify_index)
+            || known.is_none();
+
+        let (mut detail, mut intrusions) = (None, Vec::new());
+        if job.r#type == "service"
+            && (is_watched || description.is_some() || job.owner(&self.namespaces.home).is_some())
+        {
+            let known = known.unwrap_or_default();
+            let detail = detail.insert(read_detail(nomad, key, &known).await?);
+            // The event of a write whose reply was lost may come after the job's own.
+            if is_new
+                || !known.authorship.is_own(job.version)
+                    && detail.deployment.as_ref().is_some_and(Deployment::is_active)
+            {
+                let status: ScaleStatus = nomad.get(&key.path("/scale")).await?;
+                detail.authorship = Authorship::of(&job, &status);
+                let earlier =
+                    earlier.filter(|_| !turn.has_written && !detail.authorship.is_own(job.version));
+                intrusions.extend(
+                    earlier.iter().flat_map(|earlier| count_changes(earlier, &job, &status)),
+                );
+            }
+            detail.failed_rollout =
+                failed_rollout(nomad, key, detail).await?.filter(|it| it.spec == job.spec);
+        }
+
+        let mut world = self.world.lock();
+        let mut notes = world.jobs.remove(key).map_or_else(Notes::default, |entry| entry.notes);
+        for (group, words) in intrusions {
+            if job.group(Some(&group)).is_some_and(|it| {
+                world
+                    .watchers(key)
+                    .any(|watch| watch.group(&job).is_some_and(|own| own.name == it.name))
+            }) {
+                tracing::warn!("{key}, group {}: {words}", group.escape_debug());
+                notes.intrusions.insert(group, (clock::now(), words.into()));
+            }
+        }
+        notes.failure.take_if(|_| is_new);
+        let was_watched_since =
+            detail.is_none() && job.r#type == "service" && world.watchers(key).next().is_some();
+        world.jobs.insert(
+            key.clone(),
+            Entry { job: job.into(), description, detail: detail.map(Arc::new), notes },
+        );
+        world.note_lives(key);
+        if is_new {
+            self.changes.send_replace(());
+        }
+        if was_watched_since {
+            self.refresh_soon(key.clone());
+        }
+        Ok(())
+    }
+}
+
+/// In this order, since a finished evaluation means that its deployment and its allocations are there.
+async fn read_detail(nomad: Caller<'_>, key: &JobKey, known: &Detail) -> Result<Detail, Error> {
+    let evaluations: Vec<Evaluation> = nomad.get(&key.path("/evaluations")).await?;
+    let deployment: Option<Deployment> = nomad.get(&key.path("/deployment")).await?;
+    let mut all: Vec<Allocation> = nomad.get(&key.path("/allocations")).await?;
+    let indexes =
+        all.iter().map(|it| it.modify_index).chain(deployment.iter().map(|it| it.modify_index));
+    let index = indexes.max().unwrap_or(0);
+
+    all.sort_by_key(|it| Reverse(it.modify_index));
+    let mut ended = 0;
+    all.retain(|it| {
+        ended += usize::from(it.has_ended());
+        !it.has_ended() || it.has_place() || ended <= ENDED_KEPT
+    });
+    all.sort_by(|a, b| (a.create_index, &a.id).cmp(&(b.create_index, &b.id)));
+    let known_by_id: BTreeMap<_, _> = known.allocations.iter().map(|it| (&*it.id, it)).collect();
+    let all = all.into_iter().map(|it| {
+        let known = known_by_id.get(&*it.id).map(|it| Arc::clone(&it.placement));
+        with_placement(nomad, it, known)
+    });
+    Ok(Detail {
+        allocations: try_join_all(all).await?,
+        deployment,
+        scheduling: Scheduling::of(&evaluations),
+        authorship: known.authorship.clone(),
+        failed_rollout: known.failed_rollout.clone(),
+        index,
+    })
+}
+
+pub(crate) async fn with_placement(
+    nomad: Caller<'_>,
+    mut allocation: Allocation,
+    known: Option<Arc<Placement>>,
+) -> Result<Allocation, Error> {
+    allocation.placement = match known {
+        Some(known) => known,
+        None => nomad
+            .get(&format!("allocation/{}", allocation.id))
+            .await
+            .if_found()?
+            .unwrap_or_default(),
+    };
+    Ok(allocation)
+}
+
+/// Nomad forgets a deployment after an hour, so one that was known to have failed is carried on.
+async fn failed_rollout(
+    nomad: Caller<'_>,
+    key: &JobKey,
+    detail: &Detail,
+) -> Result<Option<FailedRollout>, Error> {
+    let known = detail.failed_rollout.clone();
+    let Some(latest) = &detail.deployment else { return Ok(known) };
+    let version = latest.job_version;
+    if known.as_ref().is_some_and(|it| it.version >= version) {
+        return Ok(known);
+    }
+    if !latest.has_failed() || detail.authorship.is_own(version) {
+        return Ok(None);
+    }
+    let Versions { versions } = nomad.get(&key.path("/versions")).await?;
+    let job =
+        versions.into_iter().filter_map(|it| Job::read(it).ok()).find(|it| it.version == version);
+    // A scale call copies `stable`, so its failure is not that of a new version.
+    Ok(job.filter(|job| !job.stable).map(|job| FailedRollout {
+        version,
+        spec: job.spec,
+        why: latest.failure().into(),
+    }))
+}
+
+/// By group, in words.
+fn count_changes(earlier: &Job, job: &Job, status: &ScaleStatus) -> Vec<(String, String)> {
+    let changed = job.task_groups.iter().filter_map(|group| {
+        let (from, to) = (earlier.group(Some(&group.name))?.count, group.count);
+        let words =
+            || format!("{} changed the count from {from} to {to}", status.writer(job, &group.name));
+        (from != to).then(|| (group.name.clone(), words()))
+    });
+    changed.collect()
+}

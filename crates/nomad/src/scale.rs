@@ -1,0 +1,133 @@
+//! Changes a group's count, and nothing else.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use wakeline_core::{Gate, SetCount, WorkloadId};
+use wakeline_io::clock;
+
+use crate::NomadEngine;
+use crate::api::{Caller, Error, IfFound, Lane};
+use crate::job::{self, Job};
+use crate::names::JobKey;
+
+struct Change {
+    job: Arc<Job>,
+    group: String,
+    to: u32,
+    /// Whether a deployment that is not a rollout may be in the way, and whether one is known to be.
+    may_override: bool,
+    is_blocked: bool,
+    event: Value,
+}
+
+impl NomadEngine {
+    /// A failure shows in `status`, and `core` repeats the order.
+    pub(crate) async fn set_count(&self, id: &WorkloadId, order: SetCount) {
+        let Some(key) = self.key_of(id) else { return };
+        let mut turn = self.turn(&key).await;
+        let Some(change) = self.change(id, order) else { return };
+        let written = self.write_count(&key, &change).await;
+        turn.has_written = !matches!(&written, Err(error) if !error.is_passing());
+        self.refresh(&turn, Lane::Act).await;
+        if let Err(error) = written {
+            self.note_failure(&key, change.job.job_modify_index, &error);
+        }
+    }
+
+    /// `None` if the job has changed since the order was given.
+    fn change(&self, id: &WorkloadId, SetCount { to, if_version }: SetCount) -> Option<Change> {
+        let world = self.world.lock();
+        let service = world.service(world.watches.get(id)?)?;
+        let (job, group, detail) =
+            (Arc::clone(&service.entry.job), &service.group.name, service.detail);
+        let is_ours = !service.watch.is_adopted();
+        let is_open = is_ours || matches!(service.gate(), Gate::Open | Gate::GaveUp(_));
+        let event = json!({
+            "Target": {"Group": group},
+            "Message": format!("Wakeline: {} to {to}", service.group.count),
+            "Meta": detail.authorship.mark(&job, group, to),
+        });
+        (is_open && job.job_modify_index == if_version.0).then(|| Change {
+            group: group.clone(),
+            to,
+            may_override: is_ours || detail.authorship.is_own(job.version),
+            is_blocked: detail.deployment.as_ref().is_some_and(|it| it.is_active()),
+            event,
+            job,
+        })
+    }
+
+    async fn write_count(&self, key: &JobKey, change: &Change) -> Result<(), Error> {
+        let nomad = self.api.on(Lane::Act, &key.namespace);
+        if !change.is_blocked {
+            let mut call = change.event.clone();
+            (call["Count"], call["JobModifyIndex"]) =
+                (change.to.into(), change.job.job_modify_index.into());
+            match nomad.put(&key.path("/scale"), &call).await {
+                Err(error) if error.says("active deployment") && change.may_override => {}
+                Err(error) if error.says("active deployment") => return Ok(()),
+                other => return other.map(drop),
+            }
+        }
+        match register_with_count(nomad, key, change).await {
+            Err(Error::Denied(_)) if let Some(entry) = self.world.lock().jobs.get_mut(key) => {
+                entry.notes.denied = Some(clock::now());
+                Ok(())
+            }
+            other => other,
+        }
+    }
+
+    /// Unless the job has moved on from `index`, as it has when only the reply was lost.
+    pub(crate) fn note_failure(&self, key: &JobKey, index: u64, error: &Error) {
+        let mut world = self.world.lock();
+        let entry = world
+            .jobs
+            .get_mut(key)
+            .filter(|it| it.job.job_modify_index == index && !error.is_outdated());
+        let cause: Arc<str> = error.to_string().into();
+        if entry
+            .is_some_and(|it| it.notes.failure.replace(Arc::clone(&cause)).as_ref() != Some(&cause))
+        {
+            tracing::warn!("{key}: {cause}");
+            world.ring(key);
+        }
+    }
+}
+
+/// Nomad refuses a scale call during a deployment, and takes a whole job at any time.
+async fn register_with_count(
+    nomad: Caller<'_>,
+    key: &JobKey,
+    change: &Change,
+) -> Result<(), Error> {
+    let mut job: Value = nomad.get_verbatim(&key.path("")).await?;
+    for group in job::groups_mut(&mut job).filter(|group| group["Name"] == *change.group) {
+        group["Count"] = change.to.into();
+    }
+    let submission = submission(nomad, key, change.job.version).await?;
+    register(nomad, job, submission, change.job.job_modify_index).await?;
+    nomad.put(&key.path("/scale"), &change.event).await.map(drop)
+}
+
+/// The source that a version was made from. It is lost unless it is sent again.
+pub(crate) async fn submission(
+    nomad: Caller<'_>,
+    key: &JobKey,
+    version: u64,
+) -> Result<Option<Value>, Error> {
+    nomad.get_verbatim(&key.path(&format!("/submission?version={version}"))).await.if_found()
+}
+
+/// Only if the job is still at `index`, which is 0 for one that is new.
+pub(crate) async fn register(
+    nomad: Caller<'_>,
+    mut job: Value,
+    submission: Option<Value>,
+    index: u64,
+) -> Result<(), Error> {
+    job::remove(&mut job, &["VersionTag", "Stable"]);
+    let body = json!({"Job": job, "Submission": submission, "EnforceIndex": true, "JobModifyIndex": index});
+    nomad.put("jobs", &body).await.map(drop)
+}

@@ -1,0 +1,248 @@
+//! Definitions, revisions and secrets, as Nomad variables.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use async_trait::async_trait;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use futures_util::future::try_join_all;
+use parking_lot::Mutex;
+use secrecy::ExposeSecret;
+use serde::Deserialize;
+use serde_json::json;
+use wakeline_core::{Definition, Durable, Name, Origin};
+use wakeline_io::{Change, Contents, SecretId, Store, StoreError};
+
+use crate::NomadEngine;
+use crate::api::{Caller, Error, IfFound, Lane};
+use crate::job::Texts;
+
+const WORKLOADS: &str = "wakeline/workloads/";
+const SECRETS: &str = "wakeline/secrets/";
+const FORMAT: &str = "1";
+/// Nomad's limits.
+const LARGEST: usize = 64 << 10;
+const LONGEST_PATH: usize = 128;
+
+pub struct NomadStore {
+    engine: Arc<NomadEngine>,
+    /// By path, what each variable holds.
+    known: Mutex<BTreeMap<String, Texts>>,
+    has_warned: AtomicBool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Variable {
+    path: String,
+    items: Texts,
+}
+
+impl NomadStore {
+    pub fn new(engine: Arc<NomadEngine>) -> Self {
+        Self { engine, known: Mutex::default(), has_warned: AtomicBool::new(false) }
+    }
+
+    fn nomad(&self) -> Caller<'_> {
+        self.engine.api.on(Lane::Follow, &self.engine.namespaces.home)
+    }
+
+    /// The path that `change` writes, and what it is to hold.
+    fn prepare(&self, change: Change) -> Result<(String, Option<Texts>), StoreError> {
+        let (id, definition, durable) = match change {
+            Change::Create(definition, durable) => {
+                (definition.workload.id.clone(), Some(definition), Some(durable))
+            }
+            Change::Redefine(definition) => {
+                (definition.workload.id.clone(), Some(definition), None)
+            }
+            Change::Save(id, durable) => (id, None, Some(durable)),
+            Change::Remove(id) => {
+                return Ok((path(WORKLOADS, &id.namespace, id.name.as_str()), None));
+            }
+            Change::RemoveSecret(id) => {
+                return Ok((path(SECRETS, &id.namespace, id.name.as_str()), None));
+            }
+            Change::SetSecret(SecretId { namespace, name }, value) => {
+                let value = BASE64_STANDARD.encode(value.expose_secret());
+                let items = items([
+                    ("namespace", namespace.to_string()),
+                    ("name", name.to_string()),
+                    ("value", value),
+                ]);
+                return match size(&items) <= LARGEST {
+                    true => Ok((path(SECRETS, &namespace, name.as_str()), Some(items))),
+                    false => Err(StoreError(format!(
+                        "the secret {name} is larger than the 47 KiB that a Nomad variable has room for"
+                    ))),
+                };
+            }
+        };
+        let path = path(WORKLOADS, &id.namespace, id.name.as_str());
+        let before =
+            self.known.lock().get(&path).map(|items| workload(&path, items)).transpose()?.unzip();
+        // It has been deleted, and its instances are still leaving.
+        let (Some(definition), Some(mut durable)) = (definition.or(before.0), durable.or(before.1))
+        else {
+            return Ok((path, None));
+        };
+        loop {
+            let items = items([
+                ("definition", json!(definition).to_string()),
+                ("durable", json!(durable).to_string()),
+            ]);
+            if size(&items) <= LARGEST {
+                return Ok((path, Some(items)));
+            }
+            if !durable.forget_oldest() {
+                return Err(StoreError(format!(
+                    "{id} is too large for the 64 KiB of a Nomad variable"
+                )));
+            }
+        }
+    }
+
+    async fn put(&self, path: &str, items: Option<&Texts>) -> Result<(), Error> {
+        match items {
+            Some(items) => {
+                self.nomad().put(&format!("var/{path}"), &json!({"Items": items})).await.map(drop)
+            }
+            None => self.nomad().delete(&format!("var/{path}")).await,
+        }
+    }
+
+    /// What a file or a job says is read again at each start, so a token that may only scale will do.
+    fn can_do_without(&self, path: &str, items: Option<&Texts>) -> bool {
+        let stored =
+            items.or(self.known.lock().get(path)).and_then(|items| workload(path, items).ok());
+        let can = stored
+            .is_some_and(|(it, _)| it.origin != Origin::Api && it.workload.run.adopt.is_some());
+        if can && !self.has_warned.swap(true, Ordering::Relaxed) {
+            tracing::warn!(
+                "the token may not write Nomad's variables under wakeline/, so a pause will not outlive a restart"
+            );
+        }
+        can
+    }
+}
+
+#[async_trait]
+impl Store for NomadStore {
+    async fn load(&self) -> Result<Contents, StoreError> {
+        let unreadable =
+            |error: Error| StoreError(format!("cannot read Wakeline's variables: {error}"));
+        let listed: Vec<Variable> =
+            match self.nomad().get::<Option<_>>("vars?prefix=wakeline/").await {
+                Err(Error::Denied(_)) => Vec::new(),
+                listed => listed.map_err(unreadable)?.unwrap_or_default(),
+            };
+        let ours = listed
+            .iter()
+            .filter(|it| [WORKLOADS, SECRETS].iter().any(|prefix| it.path.starts_with(prefix)));
+        let read = ours.map(async |it| {
+            match self.nomad().get::<Variable>(&format!("var/{}", it.path)).await {
+                // A shadow has no need of them.
+                Err(Error::Denied(_)) if self.engine.api.is_read_only() => Ok(None),
+                read => read.if_found(),
+            }
+        });
+        let mut contents = Contents::default();
+        for Variable { path, items } in
+            try_join_all(read).await.map_err(unreadable)?.into_iter().flatten()
+        {
+            if path.starts_with(WORKLOADS) {
+                contents.workloads.push(workload(&path, &items)?);
+            } else {
+                let read = || {
+                    let id = SecretId {
+                        namespace: items.get("namespace")?.parse().ok()?,
+                        name: items.get("name")?.parse().ok()?,
+                    };
+                    Some((id, BASE64_STANDARD.decode(items.get("value")?).ok()?.into()))
+                };
+                contents.secrets.push(checked(&path, &items, read())?);
+            }
+            self.known.lock().insert(path, items);
+        }
+        Ok(contents)
+    }
+
+    /// Nomad has no transactions, so after a failure the earlier changes are undone one by one.
+    async fn write(&self, changes: Vec<Change>) -> Result<(), StoreError> {
+        let writes: Vec<_> =
+            changes.into_iter().map(|change| self.prepare(change)).collect::<Result<_, _>>()?;
+        for (done, (path, items)) in writes.iter().enumerate() {
+            match self.put(path, items.as_ref()).await {
+                Ok(()) => {}
+                Err(Error::Denied(_)) if self.can_do_without(path, items.as_ref()) => {}
+                Err(error) => {
+                    for (path, _) in &writes[..=done] {
+                        let before = self.known.lock().get(path).cloned();
+                        if self.put(path, before.as_ref()).await.is_err() {
+                            break;
+                        }
+                    }
+                    return Err(StoreError(format!("cannot write Wakeline's variables: {error}")));
+                }
+            }
+        }
+        let mut known = self.known.lock();
+        for (path, items) in writes {
+            _ = match items {
+                Some(items) => known.insert(path, items),
+                None => known.remove(&path),
+            };
+        }
+        Ok(())
+    }
+}
+
+/// A path has no dots, and one that would be too long ends in a digest.
+fn path(prefix: &str, namespace: &Name, name: &str) -> String {
+    let mut path = format!("{prefix}{namespace}/{}", name.replace('.', "~"));
+    if path.len() > LONGEST_PATH {
+        // FNV-1a, which no new compiler can change.
+        let digest = path.bytes().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
+            (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+        });
+        path.truncate(LONGEST_PATH - 17);
+        path += &format!("~{digest:016x}");
+    }
+    path
+}
+
+fn items<const N: usize>(items: [(&str, String); N]) -> Texts {
+    items
+        .into_iter()
+        .chain([("format", FORMAT.to_owned())])
+        .map(|(key, value)| (key.to_owned(), value))
+        .collect()
+}
+
+fn size(items: &Texts) -> usize {
+    items.iter().map(|(key, value)| key.len() + value.len()).sum()
+}
+
+fn workload(path: &str, items: &Texts) -> Result<(Definition, Durable), StoreError> {
+    let read = || {
+        let definition: Definition = serde_json::from_str(items.get("definition")?).ok()?;
+        let mut durable: Durable = serde_json::from_str(items.get("durable")?).ok()?;
+        durable.share(&definition.workload.run);
+        Some((definition, durable))
+    };
+    checked(path, items, read())
+}
+
+fn checked<T>(path: &str, items: &Texts, read: Option<T>) -> Result<T, StoreError> {
+    match items.get("format") {
+        Some(format) if format != FORMAT => {
+            Err(StoreError(format!("the Nomad variable {path} is from a newer Wakeline")))
+        }
+        _ => read.ok_or_else(|| {
+            StoreError(format!(
+                "the Nomad variable {path} is damaged; `nomad var purge` removes it"
+            ))
+        }),
+    }
+}

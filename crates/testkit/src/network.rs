@@ -1,0 +1,45 @@
+//! A network namespace that a test's thread moves into. So its bridges, firewall rules and ports are
+//! its own, and go with it.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::AsFd;
+use std::process::{Command, Stdio};
+
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+
+/// The thread goes back when this is dropped.
+pub(crate) struct Network {
+    before: File,
+}
+
+impl Network {
+    pub(crate) fn enter() -> Self {
+        let before = File::open("/proc/thread-self/ns/net").unwrap();
+        let mut holder = Command::new("unshare")
+            .args(["--net", "sh", "-c", "ip link set lo up && echo && read _"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        holder
+            .stdout
+            .take()
+            .unwrap()
+            .read_exact(&mut [0])
+            .expect("cannot make a network namespace");
+        enter(&File::open(format!("/proc/{}/ns/net", holder.id())).unwrap());
+        holder.wait().unwrap();
+        Self { before }
+    }
+}
+
+fn enter(namespace: &File) {
+    move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
+}
+
+impl Drop for Network {
+    fn drop(&mut self) {
+        enter(&self.before);
+    }
+}

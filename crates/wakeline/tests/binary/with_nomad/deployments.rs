@@ -1,0 +1,204 @@
+//! Scaling among the deployments of a job's owner, and among Wakeline's own.
+
+use serde_json::json;
+use wakeline_testkit::{Middleman, Nomad, Signal, Traffic, stays, wait_for};
+
+use super::{ASLEEP, ENDLESS, Group, SCALE_ONLY, WEB, job, rig, rig_with, vouch_for, want};
+
+/// Its deployment fails as soon as its first allocation does.
+const BROKEN: Group<'static> = Group {
+    arguments: "--no-such-flag",
+    update: "min_healthy_time = \"200ms\"\nprogress_deadline = \"0s\"",
+    ..WEB
+};
+
+#[test]
+#[ignore = "needs Nomad"]
+fn a_token_that_may_only_scale_waits_for_the_deployment_and_serves_meanwhile() {
+    let (nomad, mut w) = rig_with(SCALE_ONLY);
+    nomad.run_job(&Group { count: 0, update: ENDLESS, ..WEB }.job("shop"));
+    w.start("up");
+    want(&w, "shop", 1);
+    assert_eq!(w.get("shop", "/").status, 200);
+    for count in [4, 6] {
+        want(&w, "shop", count);
+        assert_eq!(w.wait_for_reason("shop", "waiting for deployment")["desired"], count);
+    }
+    w.cli("wake shop --wait").assert(0, "is awake");
+    assert_eq!(nomad.counts("shop"), [1]);
+    vouch_for(&nomad, "shop");
+    nomad.wait_for_counts("shop", &[6]);
+    assert!(!w.log().contains("warning"), "{}", w.log());
+}
+
+#[test]
+#[ignore = "needs Nomad"]
+fn an_owners_rollout_is_waited_for_its_canary_kept_out_and_the_count_restored() {
+    let (nomad, mut w) = rig();
+    let old = Group {
+        arguments: "--name old",
+        more: "shutdown_delay = \"500ms\"",
+        update: "canary = 1\nmin_healthy_time = \"200ms\"",
+        ..WEB
+    };
+    nomad.run_job(&old.job("shop"));
+    nomad.wait_for_deployment("shop", "successful");
+    w.start("up");
+    want(&w, "shop", 3);
+    w.wait("shop", r#"{"ready": 3}"#);
+    let traffic = Traffic::start(w.gateway, "shop.localhost", "/?delay=10ms", 4);
+
+    nomad.run_job(&Group { arguments: "--name new", ..old }.job("shop"));
+    w.wait_for_reason("shop", "without `-preserve-counts`, changed the count from 3 to 1");
+    w.wait_for_reason("shop", "waiting for deployment");
+    let deployment = wait_for(
+        || nomad.get("job/shop/deployment"),
+        |it| {
+            it["TaskGroups"]["web"]["HealthyAllocs"] == 1
+                && it["TaskGroups"]["web"]["DesiredCanaries"] == 1
+        },
+    );
+    // Another Wakeline must know whose deployment it is, too.
+    traffic.finish();
+    w.stop(Signal::KILL);
+    w.start("up");
+    stays(
+        1.0,
+        || (w.get("shop", "/").text(), nomad.counts("shop")),
+        |(text, counts)| text.contains("old") && *counts == [1],
+    );
+
+    let (id, traffic) = (
+        deployment["ID"].as_str().unwrap(),
+        Traffic::start(w.gateway, "shop.localhost", "/?delay=10ms", 4),
+    );
+    nomad.put(&format!("deployment/promote/{id}"), json!({"DeploymentID": id, "All": true}));
+    w.wait("shop", r#"{"ready": 3, "draining": 0}"#);
+    traffic.finish();
+    assert_eq!(nomad.get(&format!("deployment/{id}"))["Status"], "successful");
+    assert!(w.get("shop", "/").text().contains("new"));
+}
+
+#[test]
+#[ignore = "needs Nomad"]
+fn a_failed_version_is_not_launched_again_until_a_rollback() {
+    let (nomad, mut w) = rig();
+    let tags = "wakeline.idle=100ms";
+    nomad.run_job(&Group { tags, ..WEB }.job("shop"));
+    nomad.wait_for_deployment("shop", "successful");
+    w.start("up");
+    w.wait("shop", ASLEEP);
+
+    nomad.run_job(&Group { tags, ..BROKEN }.job("shop"));
+    w.cli("wake shop --wait").assert(1, "");
+    w.wait_for_reason("shop", "run `wakeline rollback`");
+    let answer = w.get("shop", "/");
+    assert!(
+        answer.verdict() == (503, Some("rollout-failed")) && answer.text().contains("rollback")
+    );
+    let launched = || (nomad.get("job/shop")["Version"].take(), nomad.allocations("shop").len());
+    let before = launched();
+    w.stop(Signal::KILL);
+    w.start("up");
+    assert_eq!(w.get("shop", "/").status, 503);
+    stays(2.5, launched, |now| *now == before);
+
+    w.cli("history shop").assert(0, "failed: deployment");
+    w.cli("rollback shop --wait").assert(0, "goes back to version");
+    assert_eq!(w.get("shop", "/").status, 200);
+    w.wait("shop", ASLEEP);
+}
+
+#[test]
+#[ignore = "needs Nomad"]
+fn a_pipeline_can_prove_a_job_that_it_deploys_asleep() {
+    let (nomad, mut w) = rig();
+    let tags = "wakeline.idle=100ms";
+    let deploy = |group: Group<'_>| {
+        nomad.cli("job run -detach -preserve-counts job.hcl", &group.job("shop")).assert(0, "")
+    };
+    deploy(Group { count: 0, tags, ..WEB });
+    w.start("up");
+    w.wait("shop", ASLEEP);
+    deploy(Group { tags, arguments: "--no-such-flag", ..WEB });
+    w.cli("wake shop --wait").assert(1, "exited with code 2");
+    nomad.wait_for_counts("shop", &[0]);
+    deploy(Group { tags, arguments: "--name mended", ..WEB });
+    w.cli("wake shop --wait").assert(0, "");
+    assert!(w.get("shop", "/").text().contains("mended"));
+
+    w.wait("shop", ASLEEP);
+    nomad.run_job(&Group { tags, count: 2, ..WEB }.job("shop"));
+    w.wait_for_log("without `-preserve-counts`, changed the count from 0 to 2");
+    let id = wait_for(
+        || nomad.get("job/shop/deployment"),
+        |it| it["TaskGroups"]["web"]["DesiredTotal"] == 2,
+    )["ID"]
+        .take();
+    nomad.wait_for_counts("shop", &[0]);
+    assert_eq!(nomad.get(&format!("deployment/{}", id.as_str().unwrap()))["Status"], "successful");
+}
+
+#[test]
+#[ignore = "needs Nomad"]
+fn apply_checks_a_job_file_has_nomad_run_it_and_keeps_the_scaled_count() {
+    let (nomad, mut w) = rig();
+    w.start("up");
+    let apply = |text: &str, flags: &str| {
+        std::fs::write(w.path("shop.nomad"), format!("variable \"name\" {{}}\n{text}")).unwrap();
+        w.cli(&format!("apply shop.nomad --var name=a\"${{b}} {flags}"))
+    };
+    let scaled = Group {
+        name: "a",
+        count: 2,
+        tags: "wakeline.enable",
+        more: "scaling {\nmin = 2\nmax = 10\n}",
+        ..WEB
+    };
+    let slow = job("shop", &[scaled]).replace("kill_timeout = \"1s\"", "kill_timeout = \"20m\"");
+    apply(&slow, "").assert(1, "kill-timeout-exceeds-deadline");
+    apply(&job("shop", &[scaled]).replace("\"${JOB}-a\"", "\"no spaces\""), "")
+        .assert(1, "refused-by-nomad");
+    apply(&job("shop", &[scaled]), "--dry-run").assert(0, "would be created");
+    assert_eq!(nomad.get("jobs"), json!([]));
+
+    apply(&job("shop", &[scaled, Group { name: "b", ..WEB }]), "--wait")
+        .assert(0, "shop-a is created");
+    w.cli("pause shop-a --replicas 7").assert(0, "");
+    w.wait("shop-a", r#"{"ready": 7}"#);
+    let update = "max_parallel = 7\nmin_healthy_time = \"200ms\"";
+    let text = job(
+        "shop",
+        &[
+            Group { arguments: "--name NAME", update, ..scaled },
+            Group { name: "b", count: 2, ..WEB },
+        ],
+    );
+    apply(&text.replace("\"NAME\"", "base64encode(var.name)"), "--wait")
+        .assert(0, "shop-a is revised");
+    assert!(w.get("shop-a", "/").text().contains("YSIke2J9"));
+    let versions = nomad.get("job/shop/versions")["Versions"].take();
+    let counts = versions
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| [0, 1].map(|group| it["TaskGroups"][group]["Count"].as_u64().unwrap()));
+    assert_eq!(Vec::from_iter(counts), [[7, 2], [7, 1], [2, 1]]);
+}
+
+#[test]
+#[ignore = "needs Nomad"]
+fn a_lost_reply_and_slow_starts_place_no_more_than_are_wanted() {
+    let ((nomad, mut w), middleman) = (rig(), Middleman::start(Nomad::ADDRESS));
+    nomad.run_job(&Group { count: 0, arguments: "--start-after 3s", ..WEB }.job("shop"));
+    w.variables.push(("NOMAD_ADDR", format!("http://{}", middleman.address)));
+    w.start("up");
+    middleman.lose_reply_to("PUT /v1/job/shop/scale");
+    want(&w, "shop", 4);
+    w.wait("shop", r#"{"ready": 4}"#);
+    assert!(middleman.has_lost_it());
+    assert_eq!(
+        (nomad.allocations("shop").len(), nomad.get("job/shop")["Version"].take()),
+        (4, json!(1))
+    );
+}

@@ -1,0 +1,140 @@
+//! Wakeline's own place in a cluster.
+
+use serde_json::json;
+use wakeline_testkit::{Connection, Nomad, Server, Traffic, output_of, stays, wait_for};
+
+use super::{ASLEEP, BINARY, FULL, Group, WEB, rig, rig_with, want};
+
+#[test]
+#[ignore = "needs Nomad"]
+fn traffic_flows_and_no_count_changes_while_nomad_restarts() {
+    let (mut nomad, mut w) = rig();
+    nomad.run_job(&Group { count: 2, ..WEB }.job("shop"));
+    nomad.run_job(&Group { count: 0, tags: "wakeline.enable", ..WEB }.job("sleeper"));
+    nomad.wait_for_deployment("shop", "successful");
+    w.start("up");
+    want(&w, "shop", 2);
+    let instances = w.wait("shop", r#"{"ready": 2}"#)["instances"].take();
+    let traffic = Traffic::start(w.gateway, "shop.localhost", "/?delay=10ms", 4);
+    nomad.kill_agents();
+    w.wait_for_reason("shop", "does not answer");
+    let mut held = w.send("sleeper", "POST /", b"order");
+    w.wait("sleeper", r#"{"held": 1}"#);
+    nomad.start_agents();
+    assert_eq!(held.answer().status, 200);
+    traffic.finish();
+    assert_eq!(
+        (w.status("shop")["instances"].take(), nomad.get("job/shop")["Version"].take()),
+        (instances, json!(0))
+    );
+}
+
+#[test]
+#[ignore = "needs Nomad"]
+fn two_hundred_jobs_take_fewer_than_ten_connections() {
+    let (nomad, mut w) = rig();
+    let mut job = nomad.put(
+        "jobs/parse",
+        json!({"JobHCL": Group { count: 0, tags: "wakeline.enable", ..WEB }.job("any")}),
+    );
+    for number in 0..200 {
+        (job["ID"], job["Name"]) = (format!("job-{number}").into(), format!("job-{number}").into());
+        nomad.put("jobs", json!({"Job": job}));
+    }
+    // The agent's side of each, in this thread's network namespace.
+    let connections = || {
+        let table = std::fs::read_to_string("/proc/thread-self/net/tcp").unwrap();
+        let rows = table.lines().map(|line| Vec::from_iter(line.split_whitespace()));
+        rows.filter(|row| row[2].ends_with(":1226") && row[3] == "01").count()
+    };
+    w.start("up");
+    assert_eq!(w.json("status")["workloads"].as_array().unwrap().len(), 200);
+    let mut held: Vec<_> =
+        (0..5).map(|number| w.send(&format!("job-{number}"), "GET /", b"")).collect();
+    stays(1.0, connections, |count| (1..10).contains(count));
+    assert!(held.iter_mut().all(|it| it.answer().status == 200));
+}
+
+#[test]
+#[ignore = "needs Nomad"]
+fn only_the_namespaces_given_are_followed() {
+    let (nomad, mut w) = rig_with(&FULL.replace("namespace \"default\"", "namespace \"*\""));
+    for namespace in ["Team-A", "b"] {
+        nomad.put("namespace", json!({"Name": namespace}));
+        let text = Group { count: 0, tags: &format!("wakeline.hosts={namespace}.test"), ..WEB }
+            .job("shop");
+        nomad.cli(&format!("job run -detach -namespace {namespace} job.hcl"), &text).assert(0, "");
+    }
+    let status = |w: &wakeline_testkit::Wakeline, host| {
+        Connection::open(w.gateway).send(host, "GET /", "", b"").answer().status
+    };
+    w.start("up --namespaces default,Team-A");
+    w.wait("team-a/shop", ASLEEP);
+    assert_eq!([status(&w, "team-a.test"), status(&w, "b.test")], [200, 404]);
+    w.stop(wakeline_testkit::Signal::TERM);
+    w.start("up --namespaces *");
+    assert_eq!([status(&w, "team-a.test"), status(&w, "b.test")], [200, 200]);
+}
+
+#[test]
+#[ignore = "needs Nomad"]
+fn the_shipped_job_runs_wakeline_with_its_tasks_identity() {
+    let (nomad, mut w) = (Nomad::start(BINARY), crate::wakeline());
+    let token = "0123456789abcdef0123456789abcdef";
+    nomad
+        .cli("acl policy apply -namespace default -job wakeline wakeline job.hcl", FULL)
+        .assert(0, "");
+    nomad.cli(&format!("var put nomad/jobs/wakeline token={token}"), "").assert(0, "");
+    let shipped = include_str!("../../../../../deploy/nomad/wakeline.nomad.hcl");
+    std::fs::write(w.path("own.hcl"), shipped).unwrap();
+    w.cli("check --strict own.hcl").assert(0, "");
+    nomad.cli(&format!("job run -detach -var program={BINARY} job.hcl"), shipped).assert(0, "");
+
+    w.variables
+        .extend([("WAKELINE_ADMIN", "127.0.0.1:9080".into()), ("WAKELINE_TOKEN", token.into())]);
+    w.gateway = ([127, 0, 0, 1], 8080).into();
+    std::fs::write(
+        w.path("shop.nomad"),
+        Group { count: 0, tags: "wakeline.enable", ..WEB }.job("shop"),
+    )
+    .unwrap();
+    wait_for(|| w.cli("apply shop.nomad"), |outcome| outcome.code == 0);
+    assert_eq!(w.get("shop", "/").status, 200);
+    assert_eq!(w.json("status")["warnings"], json!([]));
+}
+
+#[test]
+#[ignore = "needs Nomad and Caddy"]
+fn nomad_is_reached_by_mutual_tls_and_a_wrong_setting_is_named_with_docker() {
+    let (nomad, mut w) = rig();
+    for arguments in ["tls ca create", "tls cert create -server", "tls cert create -cli"] {
+        output_of(w.wrapped(&["nomad"]).args(arguments.split(' ')));
+    }
+    let files = |name: &str| w.path(name).display().to_string();
+    let (authority, server) = (files("nomad-agent-ca.pem"), files("global-server-nomad"));
+    let config = format!(
+        "{{\nadmin off\nauto_https off\npersist_config off\nstorage file_system .\nservers {{\nstrict_sni_host insecure_off\n}}\n}}\n:PORT {{\nbind 127.0.0.1\n\
+         tls {server}.pem {server}-key.pem {{\nclient_auth {{\ntrust_pool file {authority}\n}}\n}}\nreverse_proxy {}\n}}\n",
+        Nomad::ADDRESS
+    );
+    let caddy = Server::start("caddy run", &[("Caddyfile", &config)]);
+    w.variables.extend([
+        ("NOMAD_ADDR", format!("https://{}", caddy.address())),
+        ("NOMAD_CACERT", authority),
+        ("NOMAD_TLS_SERVER_NAME", "server.global.nomad".into()),
+        ("NOMAD_CLIENT_CERT", "global-cli-nomad.pem".into()),
+    ]);
+    let fail = |w: &wakeline_testkit::Wakeline, words| {
+        w.cli("up --listen 127.0.0.1:0 --admin 127.0.0.1:0").assert(1, words)
+    };
+    fail(&w, "NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY must be set together");
+    w.variables.extend([
+        ("NOMAD_CLIENT_KEY", "global-cli-nomad-key.pem".into()),
+        ("NOMAD_TOKEN", "wrong".into()),
+    ]);
+    fail(&w, "the token lacks that right, or is not valid");
+    w.variables.pop();
+    nomad.run_job(&Group { count: 0, tags: "wakeline.enable", ..WEB }.job("shop"));
+    w.start("up");
+    assert_eq!(w.get("shop", "/").status, 200);
+}

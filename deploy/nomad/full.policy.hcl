@@ -1,0 +1,19 @@
+# Also scales out during its own deployments, runs workloads and functions, dispatches, applies and rolls back.
+# Whoever may submit jobs can run anything on the namespace's nodes.
+namespace "default" {
+  capabilities = [
+    "list-jobs", "read-job", "scale-job", "read-logs",
+    "parse-job", "submit-job", "dispatch-job", "alloc-lifecycle",
+  ]
+
+  variables {
+    path "wakeline/*" {
+      capabilities = ["list", "read", "write", "destroy"]
+    }
+
+    # The secrets of the jobs that Wakeline makes.
+    path "nomad/jobs/*" {
+      capabilities = ["read", "write", "destroy"]
+    }
+  }
+}
