@@ -21,10 +21,10 @@ fn deploy(w: &Wakeline, function: &Value) {
     if answer.status == 404 {
         answer = w.system("POST /system/functions", function.clone());
     }
-    assert_eq!(
-        (answer.status, &*answer.text()),
-        (202, "constraints apply only on a cluster [not-applicable]\n")
-    );
+    let is_placed = function["labels"].get("datacenters").is_some();
+    let warning =
+        if is_placed { "constraints apply only on a cluster [not-applicable]\n" } else { "" };
+    assert_eq!((answer.status, &*answer.text()), (202, warning));
 }
 
 fn wait_for_replicas(w: &Wakeline, name: &str, count: u32) {
