@@ -1,14 +1,20 @@
 //! From documents to running workloads. Files, labels and API calls all come this way.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use secrecy::SecretSlice;
 use wakeline_core::{Definition, Label, Name, Objection, Origin, Workload};
-use wakeline_io::{JobFile, SecretId, StoreError};
+use wakeline_io::{SecretId, StoreError};
 use wakeline_manifest::{
     Declared, Finding, Manifest, Options, Purpose, Runner, Secret, Source, Surroundings,
 };
 
-use crate::{Accepted, Change, Controller, Intent, Rejected};
+use crate::job_files::JobFiles;
+use crate::{Accepted, Change, Controller, Intent, Rejected, View};
+
+/// For a job that has just been submitted to be adopted by its own tags.
+const ADOPTION_WITHIN: Duration = Duration::from_secs(3);
 
 pub struct Admission {
     controller: Arc<Controller>,
@@ -67,98 +73,119 @@ impl Admission {
         let Self { controller, manifest, job_texts } = self;
         let has_errors = manifest.has_errors();
         let Manifest { workloads, mut findings, secrets, job_files, .. } = manifest;
+        let files = JobFiles::new(job_files.into_iter().zip(job_texts).filter(|_| intent.submit));
         // Submitting it is what makes a job exist.
-        let is_submitted = |it: &Finding| {
-            intent.submit && job_files.iter().any(|file| file.place.file == it.place.file)
-        };
-        findings.retain(|it| it.code != "missing-job" || !is_submitted(it));
+        findings.retain(|it| it.code != "missing-job" || !files.has_named(&it.place.file));
         if has_errors {
             return Ok(Outcome { findings, accepted: None });
         }
-        let files: Vec<_> = job_files.iter().zip(&job_texts).filter(|_| intent.submit).collect();
-        // A job's tags, or a watched file, go on defining a workload whose job is submitted.
-        let (held, workloads): (Vec<_>, Vec<_>) = workloads.into_iter().partition(|it| {
-            let view = controller.worker(&it.workload.id).map(|worker| worker.view());
-            files.iter().any(|(file, _)| file.source == it.source)
-                && view.is_some_and(|view| {
-                    !view.deleted
-                        && view.definition.origin != Origin::Api
-                        && view.definition.workload.run.adopt == it.workload.run.adopt
-                })
-        });
-        let sources: Vec<_> = workloads.iter().chain(&held).map(|it| it.source).collect();
-        let split = |d: Declared| {
-            (Definition { origin: origin(d.source), workload: d.workload, text: d.text }, d.place)
+        let secret = |Secret { namespace, name, value }| (SecretId { namespace, name }, value);
+        let secrets: Vec<_> = secrets.into_iter().map(secret).collect();
+        let batch = Batch {
+            controller: &controller,
+            workloads: &workloads,
+            files: &files,
+            origin: &origin,
         };
-        let (batch, places): (Vec<_>, Vec<_>) = workloads.into_iter().map(split).unzip();
-        let secrets = secrets
-            .into_iter()
-            .map(|Secret { namespace, name, value }| (SecretId { namespace, name }, value));
-
-        let admit =
-            async |batch, secrets, intent| match controller.admit(batch, secrets, intent).await {
-                Ok(accepted) => Ok(Ok(accepted)),
-                Err(Rejected::Store(error)) => Err(error),
-                Err(Rejected::Conflicts(conflicts)) => {
-                    let finding = |(at, why): (usize, _)| Finding::new(places[at].clone(), why);
-                    Ok(Err(conflicts.into_iter().map(finding).collect::<Vec<_>>()))
-                }
-            };
-        let mut submitted = Ok(Vec::new());
-        if !files.is_empty() {
-            submitted =
-                match admit(batch.clone(), Vec::new(), Intent { dry_run: true, ..intent }).await? {
-                    Ok(_) => submit(&controller, &files, intent.dry_run).await,
-                    Err(conflicts) => Err(conflicts),
-                };
-        }
-        let admitted = match submitted {
-            Ok(changed) => admit(batch, secrets.collect(), intent).await?.map(|it| (it, changed)),
-            Err(refusals) => Err(refusals),
-        };
-        let accepted = admitted.map(|(mut accepted, changed)| {
-            accepted.extend(held.iter().filter_map(|it| {
-                let (id, change) = (it.workload.id.clone(), Change::Unchanged);
-                Some(Accepted {
-                    revision: controller.worker(&id)?.view().status.revision,
-                    id,
-                    change,
-                })
-            }));
-            for (it, source) in accepted.iter_mut().zip(sources) {
-                if changed.contains(&source) && it.change != Change::Created {
-                    it.change = Change::Revised;
-                }
+        match batch.submit_and_admit(secrets, intent).await {
+            Ok(accepted) => Ok(Outcome { findings, accepted: Some(accepted) }),
+            Err(Refusal::Findings(errors)) => {
+                findings.extend(errors);
+                Ok(Outcome { findings, accepted: None })
             }
-            accepted
-        });
-        let accepted = accepted.map_err(|errors| findings.extend(errors)).ok();
-        Ok(Outcome { findings, accepted })
+            Err(Refusal::Store(error)) => Err(error),
+        }
     }
 }
 
-/// The platform sees every file before it runs any. Returns the sources whose jobs have changed.
-async fn submit(
-    controller: &Controller,
-    files: &[(&wakeline_manifest::JobFile, &String)],
-    dry_run: bool,
-) -> Result<Vec<usize>, Vec<Finding>> {
-    let (mut changed, Some(registry)) = (Vec::new(), controller.engine().registry()) else {
-        return Ok(Vec::new());
-    };
-    for is_trial in [true].into_iter().chain((!dry_run).then_some(false)) {
-        changed.clear();
-        for (file, text) in files {
-            let job =
-                JobFile { text, variables: &file.variables, scaled_groups: &file.scaled_groups };
-            let has_changed = registry.submit(&job, is_trial).await.map_err(|error| {
-                vec![Finding::new(
-                    file.place.clone(),
-                    Objection::error("refused-by-nomad", "", error),
-                )]
-            })?;
-            changed.extend(has_changed.then_some(file.source));
+struct Batch<'a, O> {
+    controller: &'a Arc<Controller>,
+    workloads: &'a [Declared],
+    files: &'a JobFiles,
+    origin: &'a O,
+}
+
+enum Refusal {
+    Findings(Vec<Finding>),
+    Store(StoreError),
+}
+
+type Secrets = Vec<(SecretId, SecretSlice<u8>)>;
+
+impl<O: Fn(usize) -> Origin> Batch<'_, O> {
+    async fn submit_and_admit(
+        &self,
+        secrets: Secrets,
+        intent: Intent<'_>,
+    ) -> Result<Vec<Accepted>, Refusal> {
+        let Some(registry) = self.controller.engine().registry().filter(|_| !self.files.is_empty())
+        else {
+            return self.admit(secrets, intent).await;
+        };
+        let forecast = self.admit(Vec::new(), Intent { dry_run: true, ..intent }).await?;
+        let changed = self
+            .files
+            .submit(registry, intent.dry_run)
+            .await
+            .map_err(|it| Refusal::Findings(vec![*it]))?;
+        // Their jobs define them, so that a later change of a tag is followed whoever deploys it.
+        let (began, is_missing) = (Instant::now(), |id| self.controller.worker(id).is_none());
+        while !intent.dry_run
+            && self.files.tagged().any(is_missing)
+            && began.elapsed() < ADOPTION_WITHIN
+        {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        let mut accepted = self.admit(secrets, intent).await?;
+        for it in &mut accepted {
+            if forecast.iter().any(|before| before.id == it.id && before.change == Change::Created)
+            {
+                it.change = Change::Created;
+            } else if self
+                .workloads
+                .iter()
+                .any(|own| own.workload.id == it.id && changed.contains(&own.source))
+            {
+                it.change = Change::Revised;
+            }
+        }
+        Ok(accepted)
+    }
+
+    async fn admit(&self, secrets: Secrets, intent: Intent<'_>) -> Result<Vec<Accepted>, Refusal> {
+        let (mut free, mut held) = (Vec::new(), Vec::new());
+        for declared in self.workloads {
+            match self.held(declared) {
+                Some(accepted) => held.push(accepted),
+                None => free.push(declared),
+            }
+        }
+        let define = |it: &&Declared| Definition {
+            origin: (self.origin)(it.source),
+            workload: Arc::clone(&it.workload),
+            text: it.text.clone(),
+        };
+        match self.controller.admit(free.iter().map(define).collect(), secrets, intent).await {
+            Ok(accepted) => Ok(accepted.into_iter().chain(held).collect()),
+            Err(Rejected::Store(error)) => Err(Refusal::Store(error)),
+            Err(Rejected::Conflicts(conflicts)) => {
+                let finding = |(at, why): (usize, _)| Finding::new(free[at].place.clone(), why);
+                Err(Refusal::Findings(conflicts.into_iter().map(finding).collect()))
+            }
         }
     }
-    Ok(changed)
+
+    /// A job's tags, or a watched file, go on defining a workload whose job is submitted.
+    fn held(&self, Declared { workload, source, .. }: &Declared) -> Option<Accepted> {
+        self.files.has(*source).then_some(())?;
+        let View { definition, status, deleted, .. } = self.controller.worker(&workload.id)?.view();
+        let is_held = !deleted
+            && definition.origin != Origin::Api
+            && definition.workload.run.adopt == workload.run.adopt;
+        is_held.then(|| Accepted {
+            id: workload.id.clone(),
+            change: Change::Unchanged,
+            revision: status.revision,
+        })
+    }
 }

@@ -8,6 +8,7 @@
 mod admission;
 mod catalog;
 mod errands;
+mod job_files;
 mod logs;
 mod probe;
 mod shadow;

@@ -27,6 +27,10 @@ pub struct Counted {
     /// The instances in the platform's order: at a count of `n`, it keeps the first `n`. `None` is a
     /// place whose instance has failed.
     pub places: Vec<Option<InstanceId>>,
+    /// Those that the platform has judged not to have become healthy.
+    pub condemned: Vec<InstanceId>,
+    /// Whether the platform is finding out if a spec that it has never proven works.
+    pub is_on_trial: bool,
     pub gate: Gate,
 }
 
@@ -52,6 +56,24 @@ pub enum Gate {
     RolloutFailed(Arc<str>),
     /// There is nothing whose count could change.
     Absent(Arc<str>),
+}
+
+impl Counted {
+    /// For what the platform does not have.
+    pub fn nothing(gate: Gate) -> Self {
+        let (version, spec, places, condemned) = Default::default();
+        Self {
+            current: 0,
+            version,
+            spec,
+            deployed: None,
+            allowed: 0..=u32::MAX,
+            places,
+            condemned,
+            is_on_trial: false,
+            gate,
+        }
+    }
 }
 
 impl Control {

@@ -46,6 +46,8 @@ pub(crate) enum Wake {
     Requested,
     /// It has not yet ended in ready or in failing.
     UnderWay,
+    /// The same for one that was requested, which also lasts for the platform's trial of a new spec.
+    Proving,
 }
 
 /// How a definition was handed in.
@@ -91,6 +93,8 @@ pub enum Refused {
     Adopted,
     #[error("scale.max is {0}")]
     AboveMax(u32),
+    #[error("its platform allows only {0} to {1}, as by a job's scaling block")]
+    OutOfBounds(u32, u32),
     #[error("it has no earlier good revision")]
     NothingEarlier,
 }
@@ -192,6 +196,13 @@ impl Memory {
             }
             Command::Pause(Some(count)) if count > scale.max => {
                 return Err(Refused::AboveMax(scale.max));
+            }
+            Command::Pause(Some(count))
+                if let Some(allowed) =
+                    self.steering.as_ref().and_then(|it| it.allowed.as_ref())
+                    && !allowed.contains(&count) =>
+            {
+                return Err(Refused::OutOfBounds(*allowed.start(), *allowed.end()));
             }
             Command::Pause(count) => {
                 let count = count.unwrap_or(self.standstill(workload));

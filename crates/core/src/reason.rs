@@ -354,7 +354,7 @@ impl fmt::Display for Use {
             Self::Command => f.write_str("`wakeline wake` or a scale call"),
             Self::Rollout(revision) => write!(f, "the rollout of revision {revision}"),
             Self::Waking => f.write_str("its wake"),
-            Self::FreshStart => f.write_str("a restart, a resume or a trigger's outage"),
+            Self::FreshStart => f.write_str("adoption, a restart, a resume or a trigger's outage"),
         }
     }
 }

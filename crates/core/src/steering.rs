@@ -1,5 +1,6 @@
 //! Brings a platform that places instances itself to the count and the revision that are wanted.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(30);
 pub(crate) struct Steering {
     /// The platform's count and spec at the last decision.
     known: Option<(u32, Spec)>,
+    pub(crate) allowed: Option<RangeInclusive<u32>>,
     given: Option<Given>,
     /// The revision that the platform would not take, and why.
     pub(crate) refused: Option<(RevisionNumber, Arc<str>)>,
@@ -28,9 +30,16 @@ pub(crate) struct Steering {
 
 #[derive(Debug)]
 struct Given {
-    order: (u32, Option<RevisionNumber>, Version),
+    order: Order,
     at: Time,
     repeats: u32,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+struct Order {
+    count: u32,
+    revision: Option<RevisionNumber>,
+    version: Version,
 }
 
 /// How the platform has changed since the last decision.
@@ -52,12 +61,14 @@ pub(crate) struct Course<'a> {
 
 impl Steering {
     pub(crate) fn observe(&mut self, counted: &Counted, inputs: &Inputs) -> Shift {
-        let has_taken = self.given.as_ref().is_some_and(|given| given.order.2 != counted.version);
+        let has_taken =
+            self.given.as_ref().is_some_and(|given| given.order.version != counted.version);
         self.refused.take_if(|_| has_taken);
         if inputs.refused.is_some() {
             (self.refused, self.refused_arrivals) =
                 (inputs.refused.clone(), inputs.demand.arrivals);
         }
+        self.allowed = Some(counted.allowed.clone());
         let known = self.known.replace((counted.current, counted.spec));
         known.map_or_else(Shift::default, |(count, spec)| Shift {
             has_risen: counted.current > count,
@@ -91,7 +102,7 @@ impl Steering {
             let count = to.max(current);
             let deploy = Deploy { revision: *number, run: Arc::clone(run), count };
             return self
-                .is_new((count, Some(*number), version), now)
+                .is_new(Order { count, revision: Some(*number), version }, now)
                 .then_some(Action::Deploy(deploy));
         }
         let is_short = places.iter().flatten().count() < current as usize;
@@ -104,7 +115,7 @@ impl Steering {
                     && self.given.as_ref().is_none_or(|given| now.passed(given.at + RETRY_AFTER))
             }
         };
-        (is_wanted && self.is_new((to, None, version), now)).then(|| {
+        (is_wanted && self.is_new(Order { count: to, revision: None, version }, now)).then(|| {
             if to < current {
                 fleet.give_up(&victims, inputs, now, events);
             }
@@ -113,7 +124,7 @@ impl Steering {
     }
 
     /// Whether to give `order` now. One that has had no effect is repeated, less and less often.
-    fn is_new(&mut self, order: (u32, Option<RevisionNumber>, Version), now: &mut Now) -> bool {
+    fn is_new(&mut self, order: Order, now: &mut Now) -> bool {
         let pause = |repeats: u32| backoff::delay(repeats.saturating_add(2)).min(LONGEST_REPEAT);
         let repeats = match self.given.as_ref().filter(|given| given.order == order) {
             None => 0,

@@ -112,7 +112,7 @@ pub trait Source: Send + Sync {
 }
 
 /// Their texts, by words for what each was made from. A line that starts with a name in quotes is about
-/// the object of that name.
+/// the object of that name. An empty text is one that could not be read, and changes nothing.
 pub type Documents = BTreeMap<Arc<str>, String>;
 
 /// What a start or a deployment needs besides its `run`.

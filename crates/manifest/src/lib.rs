@@ -32,7 +32,7 @@ mod yaml;
 use std::sync::Arc;
 
 use secrecy::{SecretSlice, SecretString};
-use wakeline_core::{Label, Name, Objection, Severity, TriggerType, Workload};
+use wakeline_core::{Label, Name, Objection, Severity, TriggerType, Workload, WorkloadId};
 
 use self::field::Field;
 pub use self::finding::{Finding, Place};
@@ -105,6 +105,8 @@ pub struct JobFile {
     pub variables: SecretString,
     /// The groups whose counts are not fixed by the file.
     pub scaled_groups: Vec<String>,
+    /// Those that the job opts in by itself, with tags or meta.
+    pub tagged: Vec<WorkloadId>,
 }
 
 #[derive(Debug)]

@@ -51,6 +51,7 @@ pub(crate) struct Transition {
 #[serde(default, rename_all = "PascalCase")]
 struct DeploymentStatus {
     canary: bool,
+    healthy: Option<bool>,
 }
 
 #[derive(Default, Deserialize)]
@@ -166,6 +167,11 @@ impl Allocation {
 
     pub(crate) fn is_canary(&self) -> bool {
         self.deployment_status.canary
+    }
+
+    /// By its deployment, once and for all.
+    pub(crate) fn is_condemned(&self) -> bool {
+        self.deployment_status.healthy == Some(false)
     }
 
     /// Its node has stopped reporting.

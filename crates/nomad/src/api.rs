@@ -134,9 +134,9 @@ impl Caller<'_> {
     }
 
     /// It has a connection to itself for as long as the body is kept.
-    pub(crate) async fn stream(self, path: &str) -> Result<Incoming, Error> {
+    pub(crate) async fn stream(self, path: &str, patience: Duration) -> Result<Incoming, Error> {
         let request = self.request(Method::GET, path, Bytes::new())?;
-        let answer = self.api.connection.client.send(request, TIMEOUT).await;
+        let answer = self.api.connection.client.send(request, patience).await;
         let (head, body) = answer.map_err(|error| self.unanswered(error))?.into_parts();
         if head.status.is_success() {
             return Ok(body);

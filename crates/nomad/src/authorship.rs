@@ -13,10 +13,11 @@ const MARK: &str = "wakeline";
 pub(crate) type Counts = BTreeMap<String, u32>;
 
 /// The meta of one of our events.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Mark {
-    /// The one that the write made.
+    /// Of the job as the write left it.
     version: u64,
+    spec: u64,
     counts: Counts,
     written: Counts,
 }
@@ -44,8 +45,8 @@ struct Event {
 
 #[derive(Clone, Default)]
 pub(crate) struct Authorship {
-    /// Recent ones, in which we changed a count and nothing else.
-    own_versions: Vec<u64>,
+    /// Of our recent writes.
+    marks: Vec<Mark>,
     /// What the job's owner last made them.
     pub(crate) written: Counts,
 }
@@ -57,13 +58,17 @@ impl ScaleStatus {
     }
 
     /// In words, who has made `group`'s count what it is in `job`.
-    pub(crate) fn writer(&self, job: &Job, group: &str) -> String {
+    pub(crate) fn writer(&self, earlier: &Job, job: &Job, group: &str) -> String {
         let mut events = self.task_groups.get(group).into_iter().flat_map(|it| &it.events);
         match events.find(|it| it.create_index > job.job_modify_index && it.count.is_some()) {
             Some(event) if event.meta.get("nomad_policy_id").is_some() => {
                 "nomad-autoscaler, which must not scale this group too,".to_owned()
             }
             Some(event) => format!("a scale call (\"{}\")", one_line(&event.message)),
+            // A revert keeps the time of the version that it brings back.
+            None if job.submit_time < earlier.submit_time => {
+                "a revert to an earlier version".to_owned()
+            }
             None => format!(
                 "version {} of the job, as by `nomad job run` without `-preserve-counts`,",
                 job.version
@@ -79,18 +84,26 @@ impl Authorship {
             let still_ours = last.as_ref().filter(|mark| mark.counts.get(group) == Some(count));
             *count = still_ours.and_then(|mark| mark.written.get(group).copied()).unwrap_or(*count);
         }
-        Self { own_versions: status.marks().map(|mark| mark.version).collect(), written }
+        Self { marks: status.marks().collect(), written }
     }
 
-    pub(crate) fn is_own(&self, version: u64) -> bool {
-        self.own_versions.contains(&version)
+    /// Whether this version of the job is only our change of a count.
+    pub(crate) fn is_own(&self, job: &Job) -> bool {
+        self.marks.iter().any(|it| {
+            (it.version, it.spec) == (job.version, job.spec.0) && it.counts == job.counts()
+        })
     }
 
     /// The meta for the event of a write that sets `group` of `job` to `count`.
     pub(crate) fn mark(&self, job: &Job, group: &str, count: u32) -> Value {
         let mut counts = job.counts();
         counts.insert(group.to_owned(), count);
-        let mark = Mark { version: job.version + 1, counts, written: self.written.clone() };
+        let mark = Mark {
+            version: job.version + 1,
+            spec: job.spec.0,
+            counts,
+            written: self.written.clone(),
+        };
         // As text, since Nomad makes every number a float.
         json!({MARK: json!(mark).to_string()})
     }

@@ -14,12 +14,18 @@ use crate::names::JobKey;
 use crate::recipe::{Recipe, secrets_path};
 use crate::scale::register;
 
-/// Digests of what was last written for a workload, so that a wake need not write it again.
+/// Digests of what was last written for a workload, so that each dispatch need not write it again.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Written {
     secrets: Option<u64>,
     /// With the job's index after the write.
     job: Option<(u64, u64)>,
+}
+
+impl Written {
+    pub(crate) fn has_secrets(self) -> bool {
+        self.secrets.is_some()
+    }
 }
 
 fn digest(value: &Value) -> u64 {
@@ -79,8 +85,11 @@ impl NomadEngine {
         let (index, digests) =
             (found.as_ref().map_or(0, |it| it.job_modify_index), (digest(&secrets), digest(&job)));
 
-        if before.secrets != Some(digests.0) && !supplies.secrets.is_empty() {
-            self.write_secrets(&key, secrets).await?;
+        let is_in_use = self.world.lock().has_live_allocations(&key);
+        let is_current = is_in_use && before.secrets == Some(digests.0);
+        if !supplies.secrets.is_empty() && !is_current {
+            self.write_secrets(&key, secrets, is_in_use).await?;
+            self.with_watch(id, |it| it.written.secrets = Some(digests.0));
         }
         if before.job != Some((digests.1, index)) {
             let nomad = self.api.on(Lane::Act, &key.namespace);
@@ -97,18 +106,24 @@ impl NomadEngine {
             registered?;
         }
         let index = self.world.lock().jobs.get(&key).map(|it| it.job.job_modify_index);
-        self.with_watch(id, |it| {
-            it.written =
-                Written { secrets: Some(digests.0), job: index.map(|index| (digests.1, index)) }
-        });
+        self.with_watch(id, |it| it.written.job = index.map(|index| (digests.1, index)));
         Ok(())
     }
 
-    /// None is taken away, since allocations of an earlier revision may need it.
-    async fn write_secrets(&self, key: &JobKey, mut items: Value) -> Result<(), Error> {
+    /// While the variable `is_in_use`, allocations of an earlier revision may need its other items.
+    async fn write_secrets(
+        &self,
+        key: &JobKey,
+        mut items: Value,
+        is_in_use: bool,
+    ) -> Result<(), Error> {
         let (nomad, path) =
             (self.api.on(Lane::Act, &key.namespace), format!("var/{}", secrets_path(key)));
-        let before: Value = nomad.get(&path).await.if_found()?.unwrap_or_default();
+        let before: Value = if is_in_use {
+            nomad.get(&path).await.if_found()?.unwrap_or_default()
+        } else {
+            Value::Null
+        };
         for (name, value) in before["Items"].as_object().into_iter().flatten() {
             if items.get(name).is_none() {
                 items[name] = value.clone();
@@ -142,11 +157,13 @@ impl NomadEngine {
         let (turn, nomad) = (self.turn(key).await, self.api.on(Lane::Act, &key.namespace));
         let children: Vec<_> =
             self.world.lock().children_of(key).map(|(key, _)| key.clone()).collect();
+        // First, since only the job would tell a later Wakeline of it.
+        nomad.delete(&format!("var/{}", secrets_path(key))).await?;
         for job in children.iter().chain([key]) {
             nomad.delete(&job.path("?purge=true&no_shutdown_delay=true")).await?;
             self.world.lock().children.remove(job);
         }
         self.refresh(&turn, Lane::Act).await;
-        nomad.delete(&format!("var/{}", secrets_path(key))).await
+        Ok(())
     }
 }

@@ -15,6 +15,7 @@ use crate::world::{Entry, Link, World};
 
 const PREFIX: &str = "wakeline.";
 const FUNCTION_PREFIX: &str = "OpenFaaS-";
+const FUNCTION_VARIABLES: [&str; 3] = ["max_inflight", "write_timeout", "exec_timeout"];
 /// Changes come in bursts.
 const GATHER: Duration = Duration::from_millis(20);
 
@@ -62,14 +63,16 @@ fn function(key: &JobKey, name: &str, job: &Value) -> Value {
         .filter_map(Value::as_object);
     let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     let labels: Value = maps.flatten().map(|(key, value)| (key.clone(), text(value))).collect();
-    let (mut variables, mut annotations) = (task["Env"].clone(), job["Meta"].clone());
-    let process = variables.as_object_mut().and_then(|all| all.remove("fprocess"));
+    // The others may hold passwords.
+    let known =
+        FUNCTION_VARIABLES.iter().filter_map(|name| Some((*name, task["Env"].get(name)?.clone())));
+    let (variables, mut annotations): (Value, _) = (known.collect(), job["Meta"].clone());
     annotations["io.wakeline.adopt"] = format!("job/{}", key.id).into();
     let resources = &task["Resources"];
     json!({
         "service": name,
         "image": task["Config"]["image"].as_str().unwrap_or_default(),
-        "envProcess": process,
+        "envProcess": task["Env"]["fprocess"],
         "envVars": variables,
         "labels": labels,
         "annotations": annotations,
@@ -93,20 +96,14 @@ impl NomadEngine {
 
     pub(crate) fn publish_documents(&self) {
         let world = self.world.lock();
-        // A job that could not be read has not gone.
-        if world.link != Link::Up
-            || world
-                .unreadable
-                .keys()
-                .any(|key| !world.jobs.contains_key(key) && !crate::names::is_launch(&key.id))
-                && self.documents.borrow().is_none()
-        {
+        if world.link != Link::Up {
             return;
         }
-        let document = |(key, entry)| {
-            Some((format!("the Nomad {key}").into(), self.document(&world, key, entry)?))
-        };
-        let now = Some(world.jobs.iter().filter_map(document).collect());
+        let name = |key: &JobKey| Arc::from(format!("the settings of the Nomad {key}"));
+        let document = |(key, entry)| Some((name(key), self.document(&world, key, entry)?));
+        let unread = world.unreadable.keys().filter(|key| !world.jobs.contains_key(key));
+        let unread = unread.map(|key| (name(key), String::new()));
+        let now = Some(world.jobs.iter().filter_map(document).chain(unread).collect());
         self.documents.send_if_modified(|before| std::mem::replace(before, now.clone()) != now);
     }
 

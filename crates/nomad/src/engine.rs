@@ -16,13 +16,17 @@ use wakeline_io::{Bell, Documents, Engine, EngineError, LogLine, Registry, Suppl
 
 use crate::api::Api;
 use crate::deploy::Failure;
+use crate::job::Job;
 use crate::names::JobKey;
 use crate::refresh::Turns;
+use crate::seen::Service;
 use crate::world::{Link, Watch, World};
 use crate::{Adoption, Connection, Namespaces, fitness, logs};
 
 /// For a Nomad that is starting at the same time. Nothing can be served without its variables.
 const PATIENCE_AT_START: Duration = Duration::from_secs(30);
+/// For a deployment to end, so that a group which is let go can be woken.
+const PATIENCE_AT_PARTING: Duration = Duration::from_mins(30);
 const LOG_LINES_AHEAD: usize = 256;
 
 pub struct Settings {
@@ -95,22 +99,34 @@ impl NomadEngine {
         self.world.lock().watches.get_mut(id).map(read)
     }
 
-    /// Gives an adopted group that sleeps its owner's count back.
-    async fn wake_for_good(&self, id: &WorkloadId) {
-        let order = || {
-            let world = self.world.lock();
-            let service = world.service(world.watches.get(id)?)?;
-            let is_last =
-                world.adopters(&service.watch.key, service.job, service.group).count() == 1;
-            let written =
-                service.detail.authorship.written.get(&service.group.name).copied().unwrap_or(0);
-            let to = written.max(1).min(*service.group.allowed().end());
-            (is_last && service.group.count == 0 && to > 0)
-                .then_some(SetCount { to, if_version: Version(service.job.job_modify_index) })
-        };
-        if let Some(order) = order() {
-            self.set_count(id, order).await;
+    /// Gives an adopted group that sleeps its owner's count back, as soon as its count may change.
+    async fn let_go(self: Arc<Self>, id: WorkloadId) {
+        let began = tokio::time::Instant::now();
+        while let Some(order) = self.last_order(&id) {
+            if began.elapsed() > PATIENCE_AT_PARTING {
+                tracing::warn!("{id} is left at 0, since its count could not be changed");
+                break;
+            }
+            self.set_count(&id, order).await;
+            if self.last_order(&id).is_some() {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
         }
+        if self.with_watch(&id, |it| it.is_parting) == Some(true) {
+            self.unwatch(&id);
+        }
+    }
+
+    fn last_order(&self, id: &WorkloadId) -> Option<SetCount> {
+        let world = self.world.lock();
+        let service = world.service(world.watches.get(id).filter(|it| it.is_parting)?)?;
+        let Service { watch, job, group, detail, .. } = service;
+        let has_heir = world.adopters(&watch.key, job, group).next().is_some();
+        let written = detail.authorship.written.get(&group.name).copied().unwrap_or(0);
+        let to = written.max(1).min(*group.allowed().end());
+        let is_due =
+            !has_heir && !job.stop && detail.failed_rollout.is_none() && group.count == 0 && to > 0;
+        is_due.then_some(SetCount { to, if_version: Version(job.job_modify_index) })
     }
 }
 
@@ -134,7 +150,7 @@ impl Engine for NomadEngine {
         let (key, definition) =
             (world.locate(&definition.workload, &self.namespaces), definition.clone());
         let watch = match world.watches.remove(&id).filter(|it| it.key == key) {
-            Some(before) => Watch { definition, bell, ..before },
+            Some(before) => Watch { definition, bell, is_parting: false, ..before },
             None => Watch::new(definition, bell, key.clone()),
         };
         world.watches.insert(id, watch);
@@ -164,6 +180,9 @@ impl Engine for NomadEngine {
     fn outage(&self) -> Option<Arc<str>> {
         if let Link::Down(cause) = &self.world.lock().link {
             return Some(Arc::clone(cause));
+        }
+        if let Some((key, cause)) = self.world.lock().unreadable.first_key_value() {
+            return Some(format!("{key} cannot be read: {cause}").into());
         }
         let cause = self.streamless.lock().values().next().cloned()?;
         Some(format!("Nomad is asked every second, since there is no event stream: {cause}").into())
@@ -231,11 +250,17 @@ impl Engine for NomadEngine {
     }
 
     async fn remove(&self, id: &WorkloadId) -> Result<(), EngineError> {
-        if self.with_watch(id, |it| it.is_adopted()) == Some(true) {
-            self.wake_for_good(id).await;
+        let parting = |it: &mut Watch| {
+            it.is_parting = it.is_adopted();
+            (it.is_parting, it.written.has_secrets().then(|| it.key.clone()))
+        };
+        let (is_parting, with_secrets) = self.with_watch(id, parting).unwrap_or_default();
+        match self.this.upgrade().filter(|_| is_parting) {
+            Some(engine) => drop(self.runtime.spawn(engine.let_go(id.clone()))),
+            None => self.unwatch(id),
         }
-        self.unwatch(id);
-        let is_own = |job: &crate::job::Job| job.owner(&self.namespaces.home).as_ref() == Some(id);
+        self.changes.send_replace(());
+        let is_own = |job: &Job| job.owner(&self.namespaces.home).as_ref() == Some(id);
         let own = self
             .world
             .lock()
@@ -243,9 +268,16 @@ impl Engine for NomadEngine {
             .iter()
             .find(|(_, it)| is_own(&it.job))
             .map(|(key, _)| key.clone());
-        match own {
-            Some(key) => Ok(self.purge(&key).await?),
-            None => Ok(()),
+        // Nomad may have refused the job after it took its secrets.
+        let never_made = with_secrets.filter(|key| !self.world.lock().jobs.contains_key(key));
+        let Some(key) = own.or(never_made) else { return Ok(()) };
+        // To a token that may not list them, there seem to be no definitions at all.
+        match crate::store::has_workload(self, id).await {
+            Ok(false) => Ok(self.purge(&key).await?),
+            Ok(true) => Err(EngineError(format!(
+                "{key} is left as it is, since its definition is stored but was not listed"
+            ))),
+            Err(error) => Err(EngineError(format!("{key} is left as it is: {error}"))),
         }
     }
 

@@ -19,7 +19,11 @@ pub(crate) fn objections(
     namespaces: &Namespaces,
 ) -> Vec<Objection> {
     let Workload { id, run, scale, .. } = workload;
-    if world.watches.get(id).is_some_and(|before| before.workload().run.adopt != run.adopt) {
+    if world
+        .watches
+        .get(id)
+        .is_some_and(|before| !before.is_parting && before.workload().run.adopt != run.adopt)
+    {
         let message = format!("{id} is running, and what it adopts cannot change");
         return vec![
             Objection::error("kind-changed", "run.adopt", message)

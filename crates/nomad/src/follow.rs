@@ -17,7 +17,7 @@ use crate::world::Link;
 
 /// The stream leaves out events without saying so.
 const LIST_EVERY: Duration = Duration::from_secs(30);
-/// While there is no stream.
+/// While there is no stream, and at most.
 const RETRY_EVERY: Duration = Duration::from_secs(1);
 /// Nomad sends a heartbeat every 30 s.
 const LONGEST_SILENCE: Duration = Duration::from_secs(65);
@@ -81,12 +81,11 @@ impl NomadEngine {
             loop {
                 let is_told =
                     engine.streamless.lock().is_empty() && engine.world.lock().link == Link::Up;
-                let _ = timeout(
-                    if is_told { LIST_EVERY } else { RETRY_EVERY },
-                    engine.list_now.notified(),
-                )
-                .await;
+                if is_told {
+                    let _ = timeout(LIST_EVERY, engine.list_now.notified()).await;
+                }
                 let _ = engine.list().await;
+                sleep(RETRY_EVERY).await;
             }
         });
     }
@@ -186,10 +185,11 @@ impl NomadEngine {
 
     /// Returns why it ended.
     async fn read_stream(self: &Arc<Self>, namespace: &str) -> String {
-        let mut body = match self.api.on(Lane::Follow, namespace).stream(TOPICS).await {
-            Ok(body) => body,
-            Err(error) => return error.to_string(),
-        };
+        let mut body =
+            match self.api.on(Lane::Follow, namespace).stream(TOPICS, LONGEST_SILENCE).await {
+                Ok(body) => body,
+                Err(error) => return error.to_string(),
+            };
         let (mut line, mut is_up) = (Vec::new(), false);
         while let Ok(Some(Ok(frame))) = timeout(LONGEST_SILENCE, body.frame()).await {
             for piece in

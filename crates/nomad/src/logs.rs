@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use http::{Method, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::sync::mpsc;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout_at};
 use wakeline_core::{InstanceId, Kind, Time, WorkloadId};
 use wakeline_io::{LogLine, clock};
 
@@ -25,16 +26,18 @@ const LONGEST_LINE: usize = 16 << 10;
 /// Each is a connection, of the 100 that Nomad allows.
 pub(crate) const MOST_STREAMS: usize = 40;
 /// Nomad sends what it has every 200 ms, so after this long the rest is new.
-const BACKLOG_PAUSE: Duration = Duration::from_millis(300);
+const BACKLOG_WITHIN: Duration = Duration::from_millis(500);
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 const OUTPUTS: [&str; 2] = ["stdout", "stderr"];
 
+#[derive(Clone)]
 pub(crate) struct Source {
     namespace: String,
     allocation: String,
     task: String,
     instance: InstanceId,
     created: Time,
+    has_started: bool,
     has_ended: bool,
     kept: Option<Arc<[LogLine]>>,
 }
@@ -48,6 +51,7 @@ impl Source {
             task: child.task().to_owned(),
             instance: child.name.id,
             created: allocation.created(),
+            has_started: allocation.has_started(child.task()),
             has_ended: allocation.has_ended(),
             kept: child.last_lines.clone(),
         })
@@ -106,10 +110,20 @@ impl NomadEngine {
                 let at = if is_backlog { source.created } else { clock::wall() };
                 let lines = match &source.kept {
                     Some(kept) => kept.to_vec(),
-                    None if follow && !source.has_ended => match self.tap(source, at, &to).await {
-                        Some(lines) => lines,
-                        None => continue,
-                    },
+                    None if follow && !source.has_ended => {
+                        let turn = Arc::clone(&self.log_streams)
+                            .try_acquire_many_owned(OUTPUTS.len() as u32);
+                        let (true, Ok(turn)) = (source.has_started, turn) else { continue };
+                        let taps = OUTPUTS.map(|output| {
+                            Arc::clone(&self).tap(source.clone(), output, at, to.clone())
+                        });
+                        let to = to.clone();
+                        tokio::spawn(async move {
+                            let _turn = turn;
+                            tokio::select! { _ = join_all(taps) => {}, () = to.closed() => {} }
+                        });
+                        Vec::new()
+                    }
                     None => self.tail(source, TAIL).await,
                 };
                 sent.insert(source.allocation.clone());
@@ -143,6 +157,7 @@ impl NomadEngine {
                     task: service.task().to_owned(),
                     instance: it.life(service.task()).id,
                     created: it.created(),
+                    has_started: it.has_started(service.task()),
                     has_ended: it.has_ended(),
                     kept: None,
                 };
@@ -185,52 +200,39 @@ impl NomadEngine {
         all
     }
 
-    /// Returns what has been written so far, and goes on sending the rest. `None` if it cannot yet.
+    /// Sends what has been written so far with the time `at`, and then the rest as it comes.
     async fn tap(
-        &self,
-        source: &Source,
+        self: Arc<Self>,
+        source: Source,
+        output: &str,
         at: Time,
-        to: &mpsc::Sender<LogLine>,
-    ) -> Option<Vec<LogLine>> {
-        let turn = Arc::new(
-            Arc::clone(&self.log_streams).try_acquire_many_owned(OUTPUTS.len() as u32).ok()?,
-        );
-        let open = async |output| {
-            let mut body = self
-                .api
-                .on(Lane::Node, &source.namespace)
-                .stream(&source.path(output, TAIL, true))
-                .await
-                .ok()?;
-            let (mut lines, mut backlog, mut size) =
-                (Lines { instance: source.instance, unfinished: Vec::new() }, Vec::new(), 0);
-            while size < TAIL
-                && let Ok(Some(bytes)) = timeout(BACKLOG_PAUSE, next(&mut body)).await
-            {
-                size += bytes.len();
-                backlog.extend(lines.take(&bytes, at));
-            }
-            backlog.drain(..usize::from(size >= TAIL).min(backlog.len()));
-            Some((body, lines, backlog))
-        };
-        let (out, err) = tokio::join!(open(OUTPUTS[0]), open(OUTPUTS[1]));
-        let mut all = Vec::new();
-        for (mut body, mut lines, backlog) in [out?, err?] {
-            all.extend(backlog);
-            let (to, turn) = (to.clone(), Arc::clone(&turn));
-            tokio::spawn(async move {
-                let _turn = turn;
-                while let Some(bytes) =
-                    tokio::select! { bytes = next(&mut body) => bytes, () = to.closed() => None }
-                {
-                    for line in lines.take(&bytes, clock::wall()) {
-                        to.send(line).await.ok()?;
-                    }
-                }
-                to.send(lines.finish(clock::wall())?).await.ok()
-            });
+        to: mpsc::Sender<LogLine>,
+    ) -> Option<()> {
+        let (nomad, began) = (self.api.on(Lane::Node, &source.namespace), Instant::now());
+        // Nomad answers only when there is something to send.
+        let mut body = nomad.stream(&source.path(output, TAIL, true), Duration::MAX).await.ok()?;
+        let (mut lines, mut backlog, mut size) =
+            (Lines { instance: source.instance, unfinished: Vec::new() }, Vec::new(), 0);
+        while size < TAIL
+            && let Ok(Some(bytes)) = timeout_at(began + BACKLOG_WITHIN, next(&mut body)).await
+        {
+            size += bytes.len();
+            backlog.extend(
+                lines.take(
+                    &bytes,
+                    if began.elapsed() < BACKLOG_WITHIN { at } else { clock::wall() },
+                ),
+            );
         }
-        Some(all)
+        for line in backlog.into_iter().skip((size >= TAIL).into()) {
+            to.send(line).await.ok()?;
+        }
+        while let Some(bytes) = next(&mut body).await {
+            for line in lines.take(&bytes, clock::wall()) {
+                to.send(line).await.ok()?;
+            }
+        }
+        to.send(lines.finish(clock::wall())?).await.ok()
     }
 }
 

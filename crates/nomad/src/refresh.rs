@@ -99,9 +99,15 @@ impl NomadEngine {
         };
         let mut world = self.world.lock();
         match read {
-            Ok(()) => _ = world.unreadable.remove(key),
+            Ok(()) => {
+                if world.unreadable.remove(key).is_some() {
+                    self.changes.send_replace(());
+                }
+            }
             Err(error) => {
-                world.unreadable.insert(key.clone(), error.to_string().into());
+                if world.unreadable.insert(key.clone(), error.to_string().into()).is_none() {
+                    self.changes.send_replace(());
+                }
                 if error.is_passing() && world.link == Link::Up {
                     self.list_now.notify_one();
                 }
@@ -120,33 +126,36 @@ impl NomadEngine {
         };
         let job = Job::read(json.clone()).map_err(|error| garbled(&path, &error))?;
         let description = self.adoption.describe(key, &job, json);
-        let (before, is_watched) = {
+        let (earlier, known, is_watched) = {
             let world = self.world.lock();
-            let before = world.jobs.get(key).map(|it| (Arc::clone(&it.job), it.detail.clone()));
-            (before, world.watchers(key).next().is_some())
+            let entry = world.jobs.get(key);
+            (
+                entry.map(|it| Arc::clone(&it.job)),
+                entry.and_then(|it| it.detail.clone()),
+                world.watchers(key).next().is_some(),
+            )
         };
-        let (earlier, known) = before.map_or((None, None), |(job, detail)| (Some(job), detail));
-        let is_new = earlier.as_ref().is_none_or(|it| it.job_modify_index != job.job_modify_index)
-            || known.is_none();
+        let is_service = job.r#type == "service";
+        let is_followed =
+            is_watched || description.is_some() || job.owner(&self.namespaces.home).is_some();
+        let has_changed =
+            earlier.as_ref().is_none_or(|it| it.job_modify_index != job.job_modify_index);
+        let is_new = has_changed || (known.is_none() && is_service && is_followed);
 
         let (mut detail, mut intrusions) = (None, Vec::new());
-        if job.r#type == "service"
-            && (is_watched || description.is_some() || job.owner(&self.namespaces.home).is_some())
-        {
-            let known = known.unwrap_or_default();
-            let detail = detail.insert(read_detail(nomad, key, &known).await?);
+        if is_service && is_followed {
+            let detail = detail.insert(read_detail(nomad, key, &known.unwrap_or_default()).await?);
             // The event of a write whose reply was lost may come after the job's own.
-            if is_new
-                || !known.authorship.is_own(job.version)
-                    && detail.deployment.as_ref().is_some_and(Deployment::is_active)
-            {
+            let is_in_doubt = !detail.authorship.is_own(&job)
+                && detail.deployment.as_ref().is_some_and(Deployment::is_active);
+            if is_new || is_in_doubt {
                 let status: ScaleStatus = nomad.get(&key.path("/scale")).await?;
                 detail.authorship = Authorship::of(&job, &status);
-                let earlier =
-                    earlier.filter(|_| !turn.has_written && !detail.authorship.is_own(job.version));
-                intrusions.extend(
-                    earlier.iter().flat_map(|earlier| count_changes(earlier, &job, &status)),
-                );
+                if let Some(earlier) =
+                    earlier.filter(|_| !turn.has_written && !detail.authorship.is_own(&job))
+                {
+                    intrusions = count_changes(&earlier, &job, &status);
+                }
             }
             detail.failed_rollout =
                 failed_rollout(nomad, key, detail).await?.filter(|it| it.spec == job.spec);
@@ -154,29 +163,23 @@ impl NomadEngine {
 
         let mut world = self.world.lock();
         let mut notes = world.jobs.remove(key).map_or_else(Notes::default, |entry| entry.notes);
+        notes.failure.take_if(|_| has_changed);
         for (group, words) in intrusions {
-            if job.group(Some(&group)).is_some_and(|it| {
-                world
-                    .watchers(key)
-                    .any(|watch| watch.group(&job).is_some_and(|own| own.name == it.name))
-            }) {
+            if world.watchers(key).any(|watch| watch.group(&job).is_some_and(|it| it.name == group))
+            {
                 tracing::warn!("{key}, group {}: {words}", group.escape_debug());
                 notes.intrusions.insert(group, (clock::now(), words.into()));
             }
         }
-        notes.failure.take_if(|_| is_new);
-        let was_watched_since =
-            detail.is_none() && job.r#type == "service" && world.watchers(key).next().is_some();
-        world.jobs.insert(
-            key.clone(),
-            Entry { job: job.into(), description, detail: detail.map(Arc::new), notes },
-        );
+        // It has come to be watched while it was being read.
+        if is_service && detail.is_none() && world.watchers(key).next().is_some() {
+            self.refresh_soon(key.clone());
+        }
+        let entry = Entry { job: job.into(), description, detail: detail.map(Arc::new), notes };
+        world.jobs.insert(key.clone(), entry);
         world.note_lives(key);
         if is_new {
             self.changes.send_replace(());
-        }
-        if was_watched_since {
-            self.refresh_soon(key.clone());
         }
         Ok(())
     }
@@ -238,29 +241,40 @@ async fn failed_rollout(
     let known = detail.failed_rollout.clone();
     let Some(latest) = &detail.deployment else { return Ok(known) };
     let version = latest.job_version;
-    if known.as_ref().is_some_and(|it| it.version >= version) {
+    if known
+        .as_ref()
+        .is_some_and(|it| it.version > version || (it.version == version && latest.has_failed()))
+    {
         return Ok(known);
     }
-    if !latest.has_failed() || detail.authorship.is_own(version) {
+    if !latest.is_hopeless() {
         return Ok(None);
     }
     let Versions { versions } = nomad.get(&key.path("/versions")).await?;
-    let job =
-        versions.into_iter().filter_map(|it| Job::read(it).ok()).find(|it| it.version == version);
-    // A scale call copies `stable`, so its failure is not that of a new version.
-    Ok(job.filter(|job| !job.stable).map(|job| FailedRollout {
-        version,
-        spec: job.spec,
-        why: latest.failure().into(),
-    }))
+    let all: Vec<_> = versions.into_iter().filter_map(|it| Job::read(it).ok()).collect();
+    let is_bad = |job: &&Job| match detail.authorship.is_own(job) {
+        // A wake was the first try of a version that was deployed asleep, and there is a better one.
+        true => {
+            let mut stable = all.iter().filter(|it| it.stable).peekable();
+            stable.peek().is_some() && stable.all(|it| it.spec != job.spec)
+        }
+        // A scale call copies `stable`, so its failure is not that of a new version.
+        false => !job.stable,
+    };
+    let failed = all.iter().find(|it| it.version == version).filter(is_bad);
+    Ok(failed.map(|job| FailedRollout { version, spec: job.spec, why: latest.failure().into() }))
 }
 
 /// By group, in words.
 fn count_changes(earlier: &Job, job: &Job, status: &ScaleStatus) -> Vec<(String, String)> {
     let changed = job.task_groups.iter().filter_map(|group| {
         let (from, to) = (earlier.group(Some(&group.name))?.count, group.count);
-        let words =
-            || format!("{} changed the count from {from} to {to}", status.writer(job, &group.name));
+        let words = || {
+            format!(
+                "{} changed the count from {from} to {to}",
+                status.writer(earlier, job, &group.name)
+            )
+        };
         (from != to).then(|| (group.name.clone(), words()))
     });
     changed.collect()

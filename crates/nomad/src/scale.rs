@@ -51,7 +51,7 @@ impl NomadEngine {
         (is_open && job.job_modify_index == if_version.0).then(|| Change {
             group: group.clone(),
             to,
-            may_override: is_ours || detail.authorship.is_own(job.version),
+            may_override: is_ours || detail.authorship.is_own(&job),
             is_blocked: detail.deployment.as_ref().is_some_and(|it| it.is_active()),
             event,
             job,
@@ -69,6 +69,10 @@ impl NomadEngine {
                 Err(error) if error.says("active deployment") => return Ok(()),
                 other => return other.map(drop),
             }
+        }
+        // That would make no version.
+        if change.job.group(Some(&change.group)).is_some_and(|it| it.count == change.to) {
+            return Ok(());
         }
         match register_with_count(nomad, key, change).await {
             Err(Error::Denied(_)) if let Some(entry) = self.world.lock().jobs.get_mut(key) => {

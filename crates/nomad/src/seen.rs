@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use wakeline_core::{
-    Control, Counted, Gate, HttpCheck, Instance, Phase, RevisionNumber, Seen, Spec, Version,
-    Workload,
+    Control, Counted, Gate, HttpCheck, Instance, Phase, RevisionNumber, Seen, Version, Workload,
 };
 use wakeline_io::clock;
 
@@ -46,20 +45,10 @@ impl World {
             None if job.is_none() => Gate::Open,
             None => return self.service(watch).map(|service| service.seen()),
         };
-        let (version, spec, places) = (Version::default(), Spec::default(), Vec::new());
-        let counted = Counted {
-            current: 0,
-            version,
-            spec,
-            deployed: None,
-            allowed: 0..=u32::MAX,
-            places,
-            gate,
-        };
         Some(Seen {
             instances: Vec::new(),
             is_adopted: watch.is_adopted(),
-            control: Control::Count(counted.into()),
+            control: Control::Count(Counted::nothing(gate).into()),
         })
     }
 
@@ -120,6 +109,8 @@ impl<'w> Service<'w> {
         let mut placed: Vec<_> = self.allocations().filter(|it| it.has_place()).collect();
         placed.sort_by_key(|it| (it.index(), it.has_ended()));
         placed.dedup_by(|later, first| later.has_ended() && later.index() == first.index());
+        // Before 2.0.4, Nomad passes over one that has failed, and stops a live one in its stead.
+        placed.sort_by_key(|it| !it.has_ended());
         let is_current = !self.job.stop && recipe::is_current(self.watch.workload(), self.group);
         let counted = Counted {
             current: if self.job.stop { 0 } else { self.group.count },
@@ -131,6 +122,12 @@ impl<'w> Service<'w> {
                 .iter()
                 .map(|it| (!it.has_ended()).then(|| it.life(self.task()).id))
                 .collect(),
+            condemned: self
+                .allocations()
+                .filter(|it| it.is_condemned())
+                .map(|it| it.life(self.task()).id)
+                .collect(),
+            is_on_trial: self.watch.is_adopted() && !self.job.stable && self.under_way().is_some(),
             gate: self.gate(),
         };
         Seen {
@@ -176,40 +173,53 @@ impl<'w> Service<'w> {
     }
 
     pub(crate) fn gate(&self) -> Gate {
-        let Self { job, detail, .. } = *self;
-        let active = detail.deployment.as_ref().filter(|it| it.is_active());
-        let under_way = active.map(|it| it.name()).or_else(|| {
-            detail
-                .scheduling
-                .has_unplanned_version
-                .then(|| format!("the deployment of version {}", job.version))
-        });
-        let latest = detail.deployment.as_ref().filter(|it| it.job_version == job.version);
-        if !self.watch.is_adopted() {
-            let is_other = |it: &Allocation| {
-                it.is_canary() || it.placement.revision() != job::revision(&job.meta)
-            };
-            let is_replacing =
-                self.allocations().any(|it| it.is_wanted() && !it.has_ended() && is_other(it));
-            return match (latest, under_way) {
-                (Some(it), _) if it.is_hopeless() => Gate::GaveUp(it.failure().into()),
-                (_, Some(what)) if is_replacing => Gate::RollingOut(what.into()),
-                _ => Gate::Open,
-            };
+        if self.watch.is_adopted() { self.gate_of_adopted() } else { self.gate_of_own() }
+    }
+
+    fn gate_of_own(&self) -> Gate {
+        let revision = job::revision(&self.job.meta);
+        let is_in_transit = |it: &Allocation| it.is_canary() || it.placement.revision() != revision;
+        let is_replacing =
+            self.allocations().any(|it| it.is_wanted() && !it.has_ended() && is_in_transit(it));
+        let rolling_out = self.under_way().filter(|_| is_replacing).map(Gate::RollingOut);
+        self.gave_up().or(rolling_out).unwrap_or(Gate::Open)
+    }
+
+    fn gate_of_adopted(&self) -> Gate {
+        let Self { job, detail, entry, .. } = *self;
+        if job.stop {
+            return Gate::Absent(format!("{} is stopped", self.watch.key).into());
         }
-        let is_own =
-            detail.authorship.is_own(job.version) && active.is_none_or(|it| it.is_running());
+        let is_paused =
+            detail.deployment.as_ref().is_some_and(|it| it.is_active() && !it.is_running());
         let is_denied =
-            self.entry.notes.denied.is_some_and(|at| clock::now().since(at) < DENIAL_BELIEVED);
-        match (under_way, &detail.failed_rollout) {
-            _ if job.stop => Gate::Absent(format!("{} is stopped", self.watch.key).into()),
-            (Some(what), _) if !is_own => Gate::RollingOut(what.into()),
-            (Some(what), _) if is_denied => Gate::Settling(what.into()),
-            (None, Some(failed)) => Gate::RolloutFailed(Arc::clone(&failed.why)),
-            _ => latest
-                .filter(|it| it.is_hopeless())
-                .map_or(Gate::Open, |it| Gate::GaveUp(it.failure().into())),
+            entry.notes.denied.is_some_and(|at| clock::now().since(at) < DENIAL_BELIEVED);
+        match (self.under_way(), &detail.failed_rollout) {
+            (Some(what), _) if is_paused || !detail.authorship.is_own(job) => {
+                Gate::RollingOut(what)
+            }
+            (_, Some(failed)) => Gate::RolloutFailed(Arc::clone(&failed.why)),
+            (Some(what), _) if is_denied => Gate::Settling(what),
+            _ => self.gave_up().unwrap_or(Gate::Open),
         }
+    }
+
+    /// In words, the deployment that runs or is about to.
+    fn under_way(&self) -> Option<Arc<str>> {
+        let active =
+            self.detail.deployment.as_ref().filter(|it| it.is_active()).map(|it| it.name());
+        let coming = self
+            .detail
+            .scheduling
+            .has_unplanned_version
+            .then(|| format!("the deployment of version {}", self.job.version));
+        active.or(coming).map(Arc::from)
+    }
+
+    fn gave_up(&self) -> Option<Gate> {
+        let latest =
+            self.detail.deployment.as_ref().filter(|it| it.job_version == self.job.version);
+        latest.filter(|it| it.is_hopeless()).map(|it| Gate::GaveUp(it.failure().into()))
     }
 
     pub(crate) fn remarks(&self) -> Vec<Arc<str>> {

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::json;
-use wakeline_core::{Definition, Durable, Name, Origin};
+use wakeline_core::{Definition, Durable, Name, Origin, WorkloadId};
 use wakeline_io::{Change, Contents, SecretId, Store, StoreError};
 
 use crate::NomadEngine;
@@ -29,6 +29,8 @@ pub struct NomadStore {
     engine: Arc<NomadEngine>,
     /// By path, what each variable holds.
     known: Mutex<BTreeMap<String, Texts>>,
+    /// A change is made from what the last one left.
+    writing: tokio::sync::Mutex<()>,
     has_warned: AtomicBool,
 }
 
@@ -41,7 +43,12 @@ struct Variable {
 
 impl NomadStore {
     pub fn new(engine: Arc<NomadEngine>) -> Self {
-        Self { engine, known: Mutex::default(), has_warned: AtomicBool::new(false) }
+        Self {
+            engine,
+            known: Mutex::default(),
+            writing: Default::default(),
+            has_warned: AtomicBool::new(false),
+        }
     }
 
     fn nomad(&self) -> Caller<'_> {
@@ -59,7 +66,7 @@ impl NomadStore {
             }
             Change::Save(id, durable) => (id, None, Some(durable)),
             Change::Remove(id) => {
-                return Ok((path(WORKLOADS, &id.namespace, id.name.as_str()), None));
+                return Ok((workload_path(&id), None));
             }
             Change::RemoveSecret(id) => {
                 return Ok((path(SECRETS, &id.namespace, id.name.as_str()), None));
@@ -79,13 +86,12 @@ impl NomadStore {
                 };
             }
         };
-        let path = path(WORKLOADS, &id.namespace, id.name.as_str());
+        let path = workload_path(&id);
         let before =
             self.known.lock().get(&path).map(|items| workload(&path, items)).transpose()?.unzip();
-        // It has been deleted, and its instances are still leaving.
         let (Some(definition), Some(mut durable)) = (definition.or(before.0), durable.or(before.1))
         else {
-            return Ok((path, None));
+            return Err(StoreError(format!("{id} is not stored")));
         };
         loop {
             let items = items([
@@ -169,7 +175,10 @@ impl Store for NomadStore {
     }
 
     /// Nomad has no transactions, so after a failure the earlier changes are undone one by one.
-    async fn write(&self, changes: Vec<Change>) -> Result<(), StoreError> {
+    async fn write(&self, mut changes: Vec<Change>) -> Result<(), StoreError> {
+        let _writing = self.writing.lock().await;
+        // A workload that has been deleted goes on deciding while its instances leave.
+        changes.retain(|change| !matches!(change, Change::Save(id, _) if !self.known.lock().contains_key(&workload_path(id))));
         let writes: Vec<_> =
             changes.into_iter().map(|change| self.prepare(change)).collect::<Result<_, _>>()?;
         for (done, (path, items)) in writes.iter().enumerate() {
@@ -196,6 +205,15 @@ impl Store for NomadStore {
         }
         Ok(())
     }
+}
+
+pub(crate) async fn has_workload(engine: &NomadEngine, id: &WorkloadId) -> Result<bool, Error> {
+    let nomad = engine.api.on(Lane::Act, &engine.namespaces.home);
+    Ok(nomad.get::<Variable>(&format!("var/{}", workload_path(id))).await.if_found()?.is_some())
+}
+
+fn workload_path(id: &WorkloadId) -> String {
+    path(WORKLOADS, &id.namespace, id.name.as_str())
 }
 
 /// A path has no dots, and one that would be too long ends in a digest.

@@ -96,12 +96,14 @@ pub(crate) struct Watch {
     pub(crate) discarded: BTreeSet<InstanceId>,
     pub(crate) meters: BTreeMap<InstanceId, Meter>,
     pub(crate) written: Written,
+    /// It is deleted, and its group has yet to be woken.
+    pub(crate) is_parting: bool,
 }
 
 impl Watch {
     pub(crate) fn new(definition: Definition, bell: Bell, key: JobKey) -> Self {
-        let (lives, past, discarded, meters, written) = Default::default();
-        Self { definition, bell, key, lives, past, discarded, meters, written }
+        let (lives, past, discarded, meters, written, is_parting) = Default::default();
+        Self { definition, bell, key, lives, past, discarded, meters, written, is_parting }
     }
 
     pub(crate) fn workload(&self) -> &Workload {
@@ -154,7 +156,9 @@ impl World {
         group: &'w Group,
     ) -> impl Iterator<Item = &'w Watch> {
         self.watchers(key).filter(move |it| {
-            it.is_adopted() && it.group(job).is_some_and(|it| it.name == group.name)
+            it.is_adopted()
+                && !it.is_parting
+                && it.group(job).is_some_and(|it| it.name == group.name)
         })
     }
 
@@ -164,6 +168,12 @@ impl World {
         all.take_while(move |(key, _)| {
             key.namespace == first.namespace && key.id.starts_with(&first.id)
         })
+    }
+
+    pub(crate) fn has_live_allocations(&self, key: &JobKey) -> bool {
+        let detail = self.jobs.get(key).and_then(|entry| entry.detail.as_ref());
+        detail.is_some_and(|it| it.allocations.iter().any(|it| !it.has_ended()))
+            || self.children_of(key).any(|(_, child)| child.ending.is_none())
     }
 
     pub(crate) fn ring(&self, key: &JobKey) {

@@ -108,13 +108,13 @@ impl<'a> Decision<'a> {
     /// Why requests need not wait, where no instance is left and none can be had.
     pub(super) fn platforms_refusal(&self) -> Option<Refusal> {
         let Memory { fleet, durable, backoff, .. } = &*self.memory;
-        let (target, is_empty) = (durable.target().number, fleet.staying().next().is_none());
-        let is_hopeless =
+        let (target, Counted { gate, condemned, .. }) = (durable.target().number, self.counted()?);
+        let is_empty = fleet.staying().all(|it| condemned.contains(&it.id) && !it.is_ready());
+        let keeps_failing =
             backoff.streak(target).is_some() && !fleet.staying().any(|it| it.is_ready());
-        match &self.counted()?.gate {
-            Gate::RolloutFailed(_) if is_empty || is_hopeless => Some(Refusal::RolloutFailed),
-            Gate::Absent(_) if is_empty => Some(Refusal::CannotStart { arrivals: u64::MAX }),
-            Gate::GaveUp(_) if is_empty && is_hopeless => {
+        match gate {
+            Gate::RolloutFailed(_) if is_empty || keeps_failing => Some(Refusal::RolloutFailed),
+            Gate::Absent(_) | Gate::GaveUp(_) if is_empty => {
                 Some(Refusal::CannotStart { arrivals: u64::MAX })
             }
             _ if is_empty && self.memory.refused().is_some_and(|(it, _)| *it == target) => {

@@ -68,6 +68,8 @@ impl Decision<'_> {
     }
 
     fn wait_for_engine(&mut self) -> Plan {
+        // An order to lower the count may never have arrived.
+        self.memory.fleet.drain_only(&[], &mut self.now);
         self.memory.fleet.follow_probes(self.workload, self.inputs, self.now.time);
         let ruling = Ruling::new(self.memory.count.desired, Reason::EngineUnheard);
         self.finish(ruling, Ballot::default(), Vec::new())
@@ -287,7 +289,7 @@ impl Decision<'_> {
         let is_own_wake =
             before == 0 && count.desired > scale.min && (count.is_awake_itself || !is_tied);
         if *wake == Wake::Requested || is_own_wake {
-            *wake = Wake::UnderWay;
+            *wake = if *wake == Wake::Requested { Wake::Proving } else { Wake::UnderWay };
             // The next look finds the wake in use or over, and so starts the idle clock.
             self.now.look_again_in(Duration::from_millis(250));
         }
@@ -298,9 +300,13 @@ impl Decision<'_> {
         let is_stuck =
             self.inputs.ties.unmet.as_ref().is_some_and(|(_, why)| *why != Shortfall::Waking);
         let failing = self.is_failing() || is_stuck;
+        let is_on_trial = self.counted().is_some_and(|it| it.is_on_trial);
         let Memory { fleet, durable, rollout, count, wake, .. } = &mut *self.memory;
-        if *wake == Wake::UnderWay && (failing || fleet.staying().any(Member::is_ready)) {
-            *wake = Wake::Over;
+        let is_ready = fleet.staying().any(Member::is_ready);
+        match *wake {
+            Wake::Proving if is_on_trial && !failing => {}
+            Wake::UnderWay | Wake::Proving if failing || is_ready => *wake = Wake::Over,
+            _ => {}
         }
         let (held, in_flight) = (self.inputs.demand.held, self.inputs.demand.in_flight());
         let mut uses = Vec::new();
@@ -317,7 +323,7 @@ impl Decision<'_> {
         uses.extend(match wake {
             Wake::Over => None,
             Wake::Requested => Some(Use::Command),
-            Wake::UnderWay => Some(Use::Waking),
+            Wake::UnderWay | Wake::Proving => Some(Use::Waking),
         });
         uses
     }

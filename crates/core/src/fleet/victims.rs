@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Fleet, Role};
+use super::{Fleet, Health, Role};
 use crate::time::Now;
 use crate::{Event, Inputs, InstanceId, Workload};
 
@@ -16,7 +16,10 @@ impl Fleet {
             member.role = match (member.role, victims.contains(&member.id)) {
                 (Role::Staying, true) => Role::Draining { since: now.time },
                 (Role::Draining { .. }, false) => Role::Staying,
-                (Role::Signalled { at }, false) if now.passed(at + REPRIEVE_AFTER) => Role::Staying,
+                (Role::Signalled { at }, false) if now.passed(at + REPRIEVE_AFTER) => {
+                    member.health = Health::Unready { since: now.time };
+                    Role::Staying
+                }
                 (role, _) => role,
             };
         }

@@ -46,6 +46,8 @@ impl Engine {
             current: cluster.count,
             version: Version(cluster.version),
             spec: Spec::default(),
+            condemned: Vec::new(),
+            is_on_trial: false,
             deployed,
             allowed: cluster.allowed.clone(),
             places: cluster.places.iter().map(|id| id.filter(|id| live(id).is_some())).collect(),

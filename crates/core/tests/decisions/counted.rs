@@ -95,3 +95,14 @@ fn a_shadow_orders_nothing_and_says_where_it_differs() {
     assert!(summary(&world).contains("would make it 0, but cannot see requests"));
     assert_eq!((world.engine.cluster().version, world.plan.status.actual), (0, Some(3)));
 }
+
+#[test]
+fn an_instance_serves_again_if_the_order_to_stop_it_is_lost_with_the_engine() {
+    let mut world = adopted(1, |_| {});
+    world.orders_lost_until = world.now + seconds(60.0);
+    world.feed(&[0.0]);
+    assert_eq!(world.run(5.0).plan.status.count(Standing::Stopping), 1);
+    (world.inputs.seen, world.stale_until) = (None, world.now + seconds(60.0));
+    world.request(1, 0.1);
+    assert_eq!(world.run(3.0).answered, 1);
+}

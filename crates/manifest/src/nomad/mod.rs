@@ -49,7 +49,8 @@ pub(crate) fn read<'a>(
             kind.known_as("a job that is no service", kind).needs_platform();
             continue;
         }
-        let (report, mut scaled_groups) = (job.block.report(), Vec::new());
+        let (report, mut scaled_groups, mut with_tags) =
+            (job.block.report(), Vec::new(), Vec::new());
         for (group, tagged) in job.groups.iter().zip(tagged) {
             let name = label(group.block);
             let is_listed = |all: Field<'_>| all.items().iter().any(|it| it.as_str() == name);
@@ -61,13 +62,16 @@ pub(crate) fn read<'a>(
             };
             let is_scaled = settings.is_some() || group.own("scaling").is_some();
             scaled_groups.extend(name.filter(|_| is_scaled).map(str::to_owned));
-            drafts.extend(draft(job, group, settings, agents));
+            let draft = draft(job, group, settings, agents);
+            with_tags.extend(draft.as_ref().zip(settings).map(|(it, _)| it.workload.id.clone()));
+            drafts.extend(draft);
         }
         files.extend((!job.is_piece).then(|| JobFile {
             source: report.index,
             place: job.block.key_place(),
             variables: report.given_variables.borrow().clone().into(),
             scaled_groups,
+            tagged: with_tags,
         }));
     }
     files
@@ -151,6 +155,7 @@ fn draft<'a>(
         names: &names,
         is_routed: route.is_some(),
         is_tagged: settings.is_some(),
+        is_meant_to_sleep: settings.is_some_and(|it| it.find("scale.idle").is_some()),
     };
     let scale = scale(group, &reading, &mut places, &mut triggers);
     let mut workload = Workload { route, ..Workload::new(id, Kind::Service, run, scale) };
@@ -167,6 +172,7 @@ struct Reading<'r, 'a> {
     names: &'r Names<'a>,
     is_routed: bool,
     is_tagged: bool,
+    is_meant_to_sleep: bool,
 }
 
 fn scale<'a>(
@@ -194,7 +200,12 @@ fn scale<'a>(
     };
     let least = size(places.note("scale.min", scaling.and_then(|it| it.find("min"))));
     let count = size(group.own("count")).or(least).unwrap_or(1);
+    let on_nomad = group.block.report().is_for_nomad();
     let Some(scaling) = scaling else {
+        // Nothing asks for it to be scaled, so its count stays its owner's.
+        if on_nomad && !is_tagged {
+            return Scale { max: MOST_INSTANCES, pause: Some(Pause::Here), ..Scale::default() };
+        }
         return Scale {
             min: if is_tagged { 0 } else { count },
             max: count.max(1),
@@ -219,6 +230,10 @@ fn scale<'a>(
     }
     if (is_off && !is_tagged) || max == 0 {
         scale.pause = Some(if max == 0 { Pause::At(0) } else { Pause::Here });
+    }
+    // The block's `min` still binds it there, and `status` then says that it forbids sleep.
+    if on_nomad && reading.is_meant_to_sleep {
+        scale.min = 0;
     }
     scale.always_awake = scale.min > 0 && policy.is_some();
     // A policy has no idle time of its own, and what it does not measure needs one.

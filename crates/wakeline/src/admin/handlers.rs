@@ -53,7 +53,10 @@ pub(super) async fn explain(
     worker.catch_up().await;
     let seen = api.controller.engine().seen(&id);
     let deployment = seen.as_ref().and_then(|seen| seen.control.counted()).map(views::deployment);
-    Ok(Json(wire::Explanation { deployment, ..views::explanation(&worker, api.listen) }))
+    let explanation = views::explanation(&worker, api.listen);
+    // The last decision may be older than what has just been seen, or newer.
+    let is_unheard = explanation.is_unheard || seen.is_none();
+    Ok(Json(wire::Explanation { deployment, is_unheard, ..explanation }))
 }
 
 pub(super) async fn history(

@@ -133,6 +133,12 @@ async fn guard(
         return Ok(next.run(request).await);
     }
     api.readiness()?;
+    if api.controller.is_shadow() {
+        return Err(Problem(
+            StatusCode::CONFLICT,
+            "with --shadow, Wakeline changes nothing".into(),
+        ));
+    }
     // In a task of its own, so that a client that hangs up cannot leave a change half made.
     tokio::spawn(next.run(request)).await.map_err(Problem::internal)
 }

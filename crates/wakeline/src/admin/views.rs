@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use wakeline_controller::{View, Worker};
 use wakeline_core::{
-    Cause, Counted, Durable, Exit, Failure, Gate, Instance, Phase, Seen, Standing, Verdict,
+    Cause, Counted, Durable, Exit, Failure, Gate, Instance, Phase, Reason, Seen, Standing, Verdict,
 };
 use wakeline_io::PlatformVersion;
 use wakeline_io::clock;
@@ -68,12 +68,17 @@ pub(super) fn explanation(worker: &Worker, listen: SocketAddr) -> wire::Explanat
             wanted: p.wanted,
             old: p.old,
         }),
+        adopts: view.definition.workload.run.adopt.clone(),
         deployment: None,
+        is_unheard: status.reason == Reason::EngineUnheard,
     }
 }
 
-pub(super) fn deployment(Counted { current, spec, gate, .. }: &Counted) -> wire::Deployment {
+pub(super) fn deployment(
+    Counted { current, spec, gate, is_on_trial, .. }: &Counted,
+) -> wire::Deployment {
     let (state, detail) = match gate {
+        Gate::Open | Gate::Settling(_) if *is_on_trial => (DeploymentState::RollingOut, None),
         Gate::Open => (DeploymentState::Settled, None),
         Gate::Settling(what) | Gate::GaveUp(what) => (DeploymentState::Settled, Some(what)),
         Gate::RollingOut(what) => (DeploymentState::RollingOut, Some(what)),

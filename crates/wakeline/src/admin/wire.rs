@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use wakeline_controller::Change;
-use wakeline_core::{HostPattern, Kind, Label, Name, Standing, State, WorkloadId};
+use wakeline_core::{Adoptee, HostPattern, Kind, Label, Name, Standing, State, WorkloadId};
 use wakeline_manifest::{Finding, Surroundings};
 
 use crate::data_dir::reachable;
@@ -53,6 +53,7 @@ json! {
         #[serde(flatten)]
         workload: Workload,
         origin: String,
+        adopts: Option<Adoptee>,
         min: u32,
         max: u32,
         votes: Vec<Vote>,
@@ -62,6 +63,9 @@ json! {
         rollout: Option<Rollout>,
         /// On a cluster.
         deployment: Option<Deployment>,
+        /// Whether its engine cannot be read just now.
+        #[serde(default, rename = "unheard")]
+        is_unheard: bool,
     }
     struct Deployment {
         count: u32,

@@ -129,6 +129,9 @@ impl Platform {
     }
 
     async fn admit(&self, name: &Arc<str>, text: &str, all: &Documents) -> Reading {
+        if text.is_empty() {
+            return Reading::default();
+        }
         let sources = [Source::new(name, "/".into(), text.to_owned())];
         let admission =
             Admission::read(&self.controller, &sources, &self.surroundings, &self.allow);

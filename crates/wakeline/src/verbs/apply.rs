@@ -62,7 +62,8 @@ pub(super) async fn await_rollout(handle: &Handle, number: u32) -> anyhow::Resul
         if !history.versions.is_empty() && now.workload.kind == Kind::Service {
             return await_own_deployment(handle).await;
         }
-        let is_settled = now.deployment.is_none_or(|it| it.state != DeploymentState::RollingOut);
+        let is_settled = !now.is_unheard
+            && now.deployment.is_none_or(|it| it.state != DeploymentState::RollingOut);
         let revision = history.revisions.into_iter().find(|revision| revision.revision == number);
         match revision.map(|revision| (revision.verdict, revision.failure)) {
             Some((Verdict::Good, _)) if is_settled => {

@@ -19,6 +19,8 @@ use crate::data_dir::{self, DataDir};
 const TIMEOUT: Duration = Duration::from_mins(2);
 const ANSWER_LIMIT: usize = 256 << 20;
 
+const APPEARS_WITHIN: Duration = Duration::from_secs(2);
+
 #[derive(Clone)]
 pub(super) struct Client {
     http: Arc<wakeline_io::http::Client>,
@@ -139,6 +141,18 @@ impl Client {
             }
         };
         Ok(Handle { client: self, id: WorkloadId { namespace, name } })
+    }
+
+    /// For one that a platform may be about to tell Wakeline of.
+    pub(super) async fn find_soon(self, reference: Reference) -> anyhow::Result<Handle> {
+        let began = std::time::Instant::now();
+        loop {
+            let handle = self.clone().find(reference.clone()).await?;
+            if handle.explain().await.is_ok() || began.elapsed() > APPEARS_WITHIN {
+                return Ok(handle);
+            }
+            tokio::time::sleep(super::apply::ASK_EVERY).await;
+        }
     }
 }
 

@@ -48,7 +48,12 @@ pub(crate) async fn remote(verb: Remote, data_dir: Option<PathBuf>) -> anyhow::R
             show::history(&find(target).await?, output).await
         }
         Remote::Logs { target, follow } => show::logs(&find(target).await?, follow).await,
-        Remote::Wake(Steer { target, wait }) => steer::wake(&find(target).await?, wait).await,
+        Remote::Wake(Steer { target, wait: true }) => {
+            steer::wake(&connect(target.admin)?.find_soon(target.name).await?, true).await
+        }
+        Remote::Wake(Steer { target, wait: false }) => {
+            steer::wake(&find(target).await?, false).await
+        }
         Remote::Restart(Steer { target, wait }) => {
             steer::revise(&find(target).await?, "restart", wait).await
         }

@@ -141,7 +141,8 @@ pub(super) async fn history(handle: &Handle, output: Output) -> anyhow::Result<(
                 e.started.map(|started| Human(e.ended.duration_since(started).unsigned_abs()));
             row![
                 e.id,
-                e.revision,
+                // A cluster's adopted instances are of no revision.
+                or_dash(Some(e.revision).filter(|number| *number > 0)),
                 or_dash(e.trigger.as_ref()),
                 format!("{:.0}", e.ended),
                 or_dash(ran),

@@ -1,17 +1,28 @@
 //! The verbs that change one workload.
 
+use std::time::{Duration, Instant};
+
 use anyhow::{bail, ensure};
 use http::Method;
-use wakeline_core::State;
+use wakeline_core::{Kind, State};
 
 use super::apply::{ASK_EVERY, await_rollout};
 use super::client::Handle;
 use super::say;
 use crate::admin::wire::{Deployment, DeploymentState, Explanation, Steered};
 
+/// Of the engine, while `--wait` waits.
+const LONGEST_SILENCE: Duration = Duration::from_mins(1);
+
 pub(super) async fn delete(handle: &Handle) -> anyhow::Result<()> {
+    let is_adopted = handle
+        .explain()
+        .await
+        .is_ok_and(|it| it.adopts.is_some() && it.workload.kind == Kind::Service);
     handle.client.call(Method::DELETE, &handle.path(""), Vec::new()).await?;
-    Ok(say!("{} is deleted; its instances drain and stop", handle.id)?)
+    let effect =
+        if is_adopted { "what it adopted is left running" } else { "its instances drain and stop" };
+    Ok(say!("{} is deleted; {effect}", handle.id)?)
 }
 
 pub(super) async fn wake(handle: &Handle, wait: bool) -> anyhow::Result<()> {
@@ -22,9 +33,14 @@ pub(super) async fn wake(handle: &Handle, wait: bool) -> anyhow::Result<()> {
 /// On a cluster it must be the version of this moment that gets ready, and so its rollout must end.
 pub(super) async fn await_readiness(handle: &Handle, wait: bool) -> anyhow::Result<()> {
     let (id, mut first_spec, mut last_line) = (&handle.id, None, None);
+    let mut last_heard = Instant::now();
     loop {
-        let Explanation { workload, deployment, .. } = handle.explain().await?;
-        let mut is_settled = true;
+        let Explanation { workload, deployment, is_unheard, .. } = handle.explain().await?;
+        if !is_unheard {
+            last_heard = Instant::now();
+        }
+        ensure!(last_heard.elapsed() < LONGEST_SILENCE, "{id}: {}", workload.reason);
+        let mut is_settled = !is_unheard;
         if let Some(Deployment { spec, state, detail, .. }) = deployment.filter(|_| wait) {
             ensure!(
                 *first_spec.get_or_insert(spec.clone()) == spec,
@@ -40,6 +56,10 @@ pub(super) async fn await_readiness(handle: &Handle, wait: bool) -> anyhow::Resu
         }
         match workload.state {
             State::Failing => bail!("{id}: {}", workload.reason),
+            // It would have been forgiven its failures if it had served.
+            State::Asleep if wait && is_settled && workload.failed > 0 => {
+                bail!("{id} went back to sleep, and never got ready")
+            }
             State::Paused if workload.desired == 0 => bail!("{id}: {}", workload.reason),
             state if wait && (state == State::Waking || !is_settled) => {
                 tokio::time::sleep(ASK_EVERY).await

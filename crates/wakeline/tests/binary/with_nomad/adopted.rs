@@ -71,10 +71,7 @@ fn those_that_nomad_will_pick_finish_their_requests_first() {
 fn status_names_what_stands_in_the_way() {
     let (nomad, mut w) = rig_with(SCALE_ONLY);
     let tagged = Group { tags: "wakeline.idle=100ms", ..WEB };
-    nomad.run_job(
-        &Group { more: "scaling {\nmin = 1\nmax = 3\n}", tags: "wakeline.min=0", ..WEB }
-            .job("floor"),
-    );
+    nomad.run_job(&Group { more: "scaling {\nmin = 1\nmax = 3\n}", ..tagged }.job("floor"));
     nomad.run_job(
         &Group { count: 0, ..tagged }.job("huge").replace("memory = 100", "memory = 900000"),
     );

@@ -24,7 +24,6 @@ fn a_token_that_may_only_scale_waits_for_the_deployment_and_serves_meanwhile() {
         want(&w, "shop", count);
         assert_eq!(w.wait_for_reason("shop", "waiting for deployment")["desired"], count);
     }
-    w.cli("wake shop --wait").assert(0, "is awake");
     assert_eq!(nomad.counts("shop"), [1]);
     vouch_for(&nomad, "shop");
     nomad.wait_for_counts("shop", &[6]);
@@ -117,14 +116,21 @@ fn a_pipeline_can_prove_a_job_that_it_deploys_asleep() {
     let deploy = |group: Group<'_>| {
         nomad.cli("job run -detach -preserve-counts job.hcl", &group.job("shop")).assert(0, "")
     };
-    deploy(Group { count: 0, tags, ..WEB });
     w.start("up");
+    deploy(Group { count: 0, tags, ..WEB });
+    w.cli("wake shop --wait").assert(0, "");
+    w.wait("shop", ASLEEP);
+    let impatient = "min_healthy_time = \"200ms\"\nhealthy_deadline = \"2s\"";
+    deploy(Group { tags, arguments: "--warm-up 1h", update: impatient, ..WEB });
+    w.cli("wake shop --wait").assert(1, "has become healthy");
+    assert_eq!(w.get("shop", "/").verdict(), (503, Some("rollout-failed")));
+    w.cli("rollback shop --wait").assert(0, "");
     w.wait("shop", ASLEEP);
     deploy(Group { tags, arguments: "--no-such-flag", ..WEB });
     w.cli("wake shop --wait").assert(1, "exited with code 2");
-    nomad.wait_for_counts("shop", &[0]);
     deploy(Group { tags, arguments: "--name mended", ..WEB });
     w.cli("wake shop --wait").assert(0, "");
+    assert_eq!(nomad.get("job/shop")["Stable"], true);
     assert!(w.get("shop", "/").text().contains("mended"));
 
     w.wait("shop", ASLEEP);
@@ -184,6 +190,12 @@ fn apply_checks_a_job_file_has_nomad_run_it_and_keeps_the_scaled_count() {
         .iter()
         .map(|it| [0, 1].map(|group| it["TaskGroups"][group]["Count"].as_u64().unwrap()));
     assert_eq!(Vec::from_iter(counts), [[7, 2], [7, 1], [2, 1]]);
+
+    w.cli("pause shop-a --replicas 1").assert(1, "allows only 2 to 10");
+    w.cli("delete shop-a").assert(1, "belongs to the settings of the Nomad job shop");
+    nomad.put("job/shop/scale", json!({"Count": 3, "Target": {"Group": "b"}}));
+    w.wait("shop-b", r#"{"desired": 3, "ready": 3}"#);
+    w.cli("delete shop-b").assert(0, "what it adopted is left running");
 }
 
 #[test]
@@ -201,4 +213,33 @@ fn a_lost_reply_and_slow_starts_place_no_more_than_are_wanted() {
         (nomad.allocations("shop").len(), nomad.get("job/shop")["Version"].take()),
         (4, json!(1))
     );
+}
+
+#[test]
+#[ignore = "needs Nomad"]
+fn a_version_that_was_deployed_asleep_is_held_once_its_first_wake_has_failed() {
+    let (nomad, mut w) = rig();
+    nomad.run_job(&Group { tags: "wakeline.idle=1h", ..WEB }.job("shop"));
+    nomad.wait_for_deployment("shop", "successful");
+    nomad.run_job(&Group { count: 0, tags: "wakeline.idle=1h", ..BROKEN }.job("shop"));
+    w.start("up");
+    w.cli("wake shop --wait").assert(1, "");
+    w.wait_for_reason("shop", "run `wakeline rollback`");
+}
+
+#[test]
+#[ignore = "needs Nomad"]
+fn a_sleeping_group_that_is_let_go_during_a_deployment_is_woken_after_it() {
+    let (nomad, mut w) = rig();
+    nomad.run_job(&job(
+        "shop",
+        &[Group { count: 0, ..WEB }, Group { name: "other", update: ENDLESS, ..WEB }],
+    ));
+    w.start("up");
+    w.write("app.yaml", "shop: {run: {adopt: job/shop/web}}").cli("apply app.yaml").assert(0, "");
+    w.cli("delete shop").assert(0, "");
+    wait_for(|| w.cli("status shop").code, |code| *code == 1);
+    assert_eq!(nomad.counts("shop"), [0, 1]);
+    vouch_for(&nomad, "shop");
+    nomad.wait_for_counts("shop", &[1, 1]);
 }

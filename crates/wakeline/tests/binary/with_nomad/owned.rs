@@ -223,3 +223,34 @@ fn a_job_of_faas_nomad_is_a_function_as_it_is_with_docker() {
         (&json!("cat"), &json!("a"))
     );
 }
+
+#[test]
+#[ignore = "needs Nomad"]
+fn a_token_that_cannot_see_the_definitions_purges_no_job() {
+    let (nomad, mut w) = rig();
+    w.start("up");
+    w.write("app.yaml", "shop: {run: {command: [APP]}}").cli("apply app.yaml").assert(0, "");
+    w.stop(Signal::TERM);
+    nomad.serve(&mut w, &super::FULL.replace("wakeline/*", "other/*"));
+    w.start("up");
+    w.wait_for_log("job shop is left as it is");
+    assert_eq!(nomad.counts("shop"), [0]);
+}
+
+#[test]
+#[ignore = "needs Nomad"]
+fn a_log_is_followed_while_one_of_its_outputs_is_silent() {
+    let (_nomad, mut w) = rig();
+    w.write("wakeline.yaml", "clock: {run: {command: 'while echo tick; do sleep 0.2; done'}, route: false, scale: {min: 1}}");
+    w.start("up");
+    let mut follower = w
+        .command("logs clock -f")
+        .stdout(std::fs::File::create(w.path("followed")).unwrap())
+        .spawn()
+        .unwrap();
+    wait_for(
+        || std::fs::read_to_string(w.path("followed")).unwrap(),
+        |text| text.matches("tick").count() > 8,
+    );
+    follower.kill().and_then(|()| follower.wait()).unwrap();
+}

@@ -20,8 +20,12 @@ fn traffic_flows_and_no_count_changes_while_nomad_restarts() {
     w.wait_for_reason("shop", "does not answer");
     let mut held = w.send("sleeper", "POST /", b"order");
     w.wait("sleeper", r#"{"held": 1}"#);
+    let mut waiting =
+        w.command("wake sleeper --wait").stdout(std::process::Stdio::piped()).spawn().unwrap();
+    stays(0.5, || waiting.try_wait().unwrap(), Option::is_none);
     nomad.start_agents();
     assert_eq!(held.answer().status, 200);
+    wakeline_testkit::Outcome::of(waiting.wait_with_output().unwrap()).assert(0, "is awake");
     traffic.finish();
     assert_eq!(
         (w.status("shop")["instances"].take(), nomad.get("job/shop")["Version"].take()),

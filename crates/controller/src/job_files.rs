@@ -1,0 +1,57 @@
+//! The job files of one `apply`, which the platform itself is to run.
+
+use wakeline_core::{Objection, WorkloadId};
+use wakeline_io::Registry;
+use wakeline_manifest::{Finding, JobFile};
+
+/// Each with its text.
+pub(crate) struct JobFiles(Vec<(JobFile, String)>);
+
+impl JobFiles {
+    pub(crate) fn new(files: impl Iterator<Item = (JobFile, String)>) -> Self {
+        Self(files.collect())
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn has(&self, source: usize) -> bool {
+        self.0.iter().any(|(file, _)| file.source == source)
+    }
+
+    pub(crate) fn tagged(&self) -> impl Iterator<Item = &WorkloadId> {
+        self.0.iter().flat_map(|(file, _)| &file.tagged)
+    }
+
+    pub(crate) fn has_named(&self, name: &str) -> bool {
+        self.0.iter().any(|(file, _)| *file.place.file == *name)
+    }
+
+    /// The platform sees every file before it runs any. Returns the sources whose jobs have changed.
+    pub(crate) async fn submit(
+        &self,
+        registry: &dyn Registry,
+        dry_run: bool,
+    ) -> Result<Vec<usize>, Box<Finding>> {
+        let forecast = self.submit_each(registry, true).await?;
+        if dry_run { Ok(forecast) } else { self.submit_each(registry, false).await }
+    }
+
+    async fn submit_each(
+        &self,
+        registry: &dyn Registry,
+        dry_run: bool,
+    ) -> Result<Vec<usize>, Box<Finding>> {
+        let mut changed = Vec::new();
+        for (JobFile { source, place, variables, scaled_groups, .. }, text) in &self.0 {
+            let file = wakeline_io::JobFile { text, variables, scaled_groups };
+            let refusal = |error| {
+                Finding::new(place.clone(), Objection::error("refused-by-nomad", "", error))
+            };
+            changed
+                .extend(registry.submit(&file, dry_run).await.map_err(refusal)?.then_some(*source));
+        }
+        Ok(changed)
+    }
+}
