@@ -81,13 +81,8 @@ impl Admission {
         }
         let secret = |Secret { namespace, name, value }| (SecretId { namespace, name }, value);
         let secrets: Vec<_> = secrets.into_iter().map(secret).collect();
-        let batch = Batch {
-            controller: &controller,
-            workloads: &workloads,
-            files: &files,
-            origin: &origin,
-        };
-        match batch.submit_and_admit(secrets, intent).await {
+        let batch = Batch { controller: &controller, files: &files, origin: &origin };
+        match batch.submit_and_admit(workloads, secrets, intent).await {
             Ok(accepted) => Ok(Outcome { findings, accepted: Some(accepted) }),
             Err(Refusal::Findings(errors)) => {
                 findings.extend(errors);
@@ -100,7 +95,6 @@ impl Admission {
 
 struct Batch<'a, O> {
     controller: &'a Arc<Controller>,
-    workloads: &'a [Declared],
     files: &'a JobFiles,
     origin: &'a O,
 }
@@ -115,14 +109,16 @@ type Secrets = Vec<(SecretId, SecretSlice<u8>)>;
 impl<O: Fn(usize) -> Origin> Batch<'_, O> {
     async fn submit_and_admit(
         &self,
+        workloads: Vec<Declared>,
         secrets: Secrets,
         intent: Intent<'_>,
     ) -> Result<Vec<Accepted>, Refusal> {
         let Some(registry) = self.controller.engine().registry().filter(|_| !self.files.is_empty())
         else {
-            return self.admit(secrets, intent).await;
+            return self.admit(workloads, secrets, intent).await;
         };
-        let forecast = self.admit(Vec::new(), Intent { dry_run: true, ..intent }).await?;
+        let forecast =
+            self.admit(workloads.clone(), Vec::new(), Intent { dry_run: true, ..intent }).await?;
         let changed = self
             .files
             .submit(registry, intent.dry_run)
@@ -136,13 +132,12 @@ impl<O: Fn(usize) -> Origin> Batch<'_, O> {
         {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
-        let mut accepted = self.admit(secrets, intent).await?;
+        let mut accepted = self.admit(workloads.clone(), secrets, intent).await?;
         for it in &mut accepted {
             if forecast.iter().any(|before| before.id == it.id && before.change == Change::Created)
             {
                 it.change = Change::Created;
-            } else if self
-                .workloads
+            } else if workloads
                 .iter()
                 .any(|own| own.workload.id == it.id && changed.contains(&own.source))
             {
@@ -152,24 +147,27 @@ impl<O: Fn(usize) -> Origin> Batch<'_, O> {
         Ok(accepted)
     }
 
-    async fn admit(&self, secrets: Secrets, intent: Intent<'_>) -> Result<Vec<Accepted>, Refusal> {
-        let (mut free, mut held) = (Vec::new(), Vec::new());
-        for declared in self.workloads {
-            match self.held(declared) {
-                Some(accepted) => held.push(accepted),
-                None => free.push(declared),
+    async fn admit(
+        &self,
+        workloads: Vec<Declared>,
+        secrets: Secrets,
+        intent: Intent<'_>,
+    ) -> Result<Vec<Accepted>, Refusal> {
+        let (mut batch, mut places, mut held) = (Vec::new(), Vec::new(), Vec::new());
+        for declared in workloads {
+            match (self.held(&declared), declared) {
+                (Some(accepted), _) => held.push(accepted),
+                (None, Declared { workload, text, source, place }) => {
+                    batch.push(Definition { origin: (self.origin)(source), workload, text });
+                    places.push(place);
+                }
             }
         }
-        let define = |it: &&Declared| Definition {
-            origin: (self.origin)(it.source),
-            workload: Arc::clone(&it.workload),
-            text: it.text.clone(),
-        };
-        match self.controller.admit(free.iter().map(define).collect(), secrets, intent).await {
+        match self.controller.admit(batch, secrets, intent).await {
             Ok(accepted) => Ok(accepted.into_iter().chain(held).collect()),
             Err(Rejected::Store(error)) => Err(Refusal::Store(error)),
             Err(Rejected::Conflicts(conflicts)) => {
-                let finding = |(at, why): (usize, _)| Finding::new(free[at].place.clone(), why);
+                let finding = |(at, why): (usize, _)| Finding::new(places[at].clone(), why);
                 Err(Refusal::Findings(conflicts.into_iter().map(finding).collect()))
             }
         }

@@ -19,6 +19,7 @@ const ACT_TIMEOUT: Duration = Duration::from_secs(30);
 const CATCH_UP: Duration = Duration::from_millis(100);
 const SAVE_RETRY: Duration = Duration::from_secs(1);
 
+/// There may be ten thousand, so what is rare is boxed.
 pub struct Worker {
     controller: Arc<Controller>,
     bell: Bell,
@@ -54,7 +55,7 @@ struct State {
     memory: Memory,
     errands: Errands,
     rejected: Vec<(InstanceId, Arc<str>)>,
-    refused: Option<(RevisionNumber, Arc<str>)>,
+    refused: Option<Box<(RevisionNumber, Arc<str>)>>,
     /// The newest revision that the store knows of. No later one may start.
     saved: RevisionNumber,
     retry_save: Option<Time>,
@@ -236,7 +237,7 @@ impl Worker {
             seen: self.controller.parts.engine.seen(&workload.id),
             demand: self.lane.demand(),
             rejected: std::mem::take(&mut state.rejected),
-            refused: state.refused.take(),
+            refused: state.refused.take().map(|refused| *refused),
             is_shadow: self.controller.parts.is_shadow,
             ..state.errands.inputs()
         };
@@ -335,7 +336,7 @@ impl Worker {
                 self.bell.notify_one();
             }
             (Err(cause), None) if let Some((revision, _)) = made_from => {
-                state.refused = Some((revision, cause.into()));
+                state.refused = Some(Box::new((revision, cause.into())));
                 self.bell.notify_one();
             }
             // `core` asks again for as long as it sees no effect.

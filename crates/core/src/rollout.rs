@@ -16,7 +16,7 @@ const KILL_ALLOWANCE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default)]
 pub(crate) struct Rollout {
-    trial: Option<Trial>,
+    trial: Option<Box<Trial>>,
     /// A trial of jobs lapses whenever none is running, and is not news when it goes on.
     announced: Option<RevisionNumber>,
     /// A revision to try even though the workload sleeps.
@@ -123,14 +123,14 @@ impl Rollout {
             let trial = self.trial.insert(previous.unwrap_or_else(|| {
                 let is_news = replaces && self.announced.replace(revision) != Some(revision);
                 events.extend(is_news.then_some(Event::RolloutBegan(revision)));
-                Trial {
+                Box::new(Trial {
                     revision,
                     began: now.time,
                     from_zero: !fleet.staying().any(|member| is_old(&member)),
                     last_old: fleet.newest_id(),
                     most_proven: 0,
                     progressed: now.time,
-                }
+                })
             }));
             failure = trial.overdue(case, proven, now).map(RolloutFailure::Deadline);
         }

@@ -16,7 +16,7 @@ pub struct Status {
     pub revision: RevisionNumber,
     pub reason: Reason,
     pub troubles: Vec<Trouble>,
-    pub votes: Vec<Vote>,
+    pub votes: Box<[Vote]>,
     pub uses: Vec<Use>,
     /// Every instance that has not ended.
     pub instances: Vec<InstanceStatus>,
@@ -61,7 +61,7 @@ impl Status {
             revision,
             reason: Reason::EngineUnheard,
             troubles: Vec::new(),
-            votes: Vec::new(),
+            votes: Box::default(),
             uses: Vec::new(),
             instances: Vec::new(),
             failed: 0,

@@ -86,7 +86,7 @@ pub struct Manifest {
     pub findings: Vec<Finding>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Declared {
     pub workload: Arc<Workload>,
     /// For a function of a stack, its [`Deployment`] in JSON.

@@ -10,6 +10,7 @@ use wakeline_core::{Ending, Exit, InstanceId, RevisionNumber, Time};
 
 use crate::api::one_line;
 use crate::job::{self, Network, Port, Texts};
+use crate::launch::Launch;
 
 /// Events that say why a task was not launched.
 const NOT_LAUNCHED: [&str; 5] = [
@@ -82,6 +83,8 @@ struct Event {
 pub(crate) struct Placement {
     allocated_resources: Allocated,
     job: Tagged,
+    #[serde(skip)]
+    pub(crate) launch: Launch,
 }
 
 #[derive(Default, Deserialize)]

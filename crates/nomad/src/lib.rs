@@ -18,6 +18,7 @@ mod engine;
 mod fitness;
 mod follow;
 mod job;
+mod launch;
 mod logs;
 mod names;
 mod progress;

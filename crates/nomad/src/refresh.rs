@@ -178,6 +178,7 @@ impl NomadEngine {
         let entry = Entry { job: job.into(), description, detail: detail.map(Arc::new), notes };
         world.jobs.insert(key.clone(), entry);
         world.note_lives(key);
+        self.ask_for_launches(&world, key);
         if is_new {
             self.changes.send_replace(());
         }

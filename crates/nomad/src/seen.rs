@@ -151,6 +151,11 @@ impl<'w> Service<'w> {
                 headers: headers.collect(),
             }))
         });
+        // Its port opens well before Nomad says that it runs.
+        let is_first_life = life.began == allocation.created();
+        let has_network =
+            !self.reach.is_forwarded() || (is_first_life && placement.launch.has_happened());
+        let is_worth_probing = listens(self.watch.workload()) && has_network;
         let is_ours = !self.watch.is_adopted();
         let waits = is_ours && self.reach.task.is_some_and(|it| it.shutdown_delay > 0);
         Instance {
@@ -161,8 +166,7 @@ impl<'w> Service<'w> {
             is_forwarded: self.reach.is_forwarded(),
             is_unhealthy: allocation.is_cut_off() || (allocation.is_canary() && !is_ours),
             check,
-            // Its port opens well before Nomad says that it runs.
-            launched: if listens(self.watch.workload()) { Some(life.began) } else { life.started },
+            launched: if is_worth_probing { Some(life.began) } else { life.started },
             phase: match life.ending {
                 Some(ending) => Phase::Ended(ending),
                 None if allocation.is_wanted() => Phase::Live,

@@ -150,7 +150,7 @@ impl Decision<'_> {
             revision,
             reason,
             troubles,
-            votes: ballot.votes,
+            votes: ballot.votes.into(),
             uses,
             instances: fleet.statuses().collect(),
             failed: backoff.streak(revision).map_or(0, |streak| streak.failures),
