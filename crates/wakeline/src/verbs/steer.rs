@@ -47,7 +47,7 @@ pub(super) async fn await_readiness(handle: &Handle, wait: bool) -> anyhow::Resu
                 "{id}: its version was reverted or replaced before it was ready"
             );
             ensure!(state != DeploymentState::Failed, "{id}: {}", workload.reason);
-            is_settled = state == DeploymentState::Settled;
+            is_settled &= state == DeploymentState::Settled;
             if let Some(what) = detail
                 .filter(|it| !is_settled && last_line.replace(it.clone()).as_ref() != Some(it))
             {
