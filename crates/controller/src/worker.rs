@@ -121,6 +121,12 @@ impl Worker {
         }
     }
 
+    /// Returns once a decision has been made from the inputs as they are now.
+    pub async fn decide_now(&self) {
+        self.step(&mut *self.state.lock().await).await;
+        self.bell.notify_one();
+    }
+
     pub fn traffic(&self) -> Counters {
         self.lane.counters()
     }

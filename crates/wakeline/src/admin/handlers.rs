@@ -53,6 +53,10 @@ pub(super) async fn explain(
     worker.catch_up().await;
     let seen = api.controller.engine().seen(&id);
     let deployment = seen.as_ref().and_then(|seen| seen.control.counted()).map(views::deployment);
+    // Whoever waits for it stops here, and prints the reason.
+    if deployment.as_ref().is_some_and(|it| it.state == wire::DeploymentState::Failed) {
+        worker.decide_now().await;
+    }
     let explanation = views::explanation(&worker, api.listen);
     // The last decision may be older than what has just been seen, or newer.
     let is_unheard = explanation.is_unheard || seen.is_none();
