@@ -59,6 +59,10 @@ pub enum Gate {
 }
 
 impl Counted {
+    pub(crate) fn nearest_allowed(&self, count: u32) -> u32 {
+        count.min(*self.allowed.end()).max(*self.allowed.start())
+    }
+
     /// For what the platform does not have.
     pub fn nothing(gate: Gate) -> Self {
         let (version, spec, places, condemned) = Default::default();

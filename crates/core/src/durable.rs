@@ -125,13 +125,12 @@ impl Durable {
         let revision = Revision { number, run, cause, created: wall, verdict: Verdict::Pending };
         self.earlier.push(std::mem::replace(&mut self.newest, revision));
         if self.earlier.len() >= REVISIONS_KEPT {
-            let good = self.last_good().map(|revision| revision.number);
-            self.earlier.remove(usize::from(good == Some(self.earlier[0].number)));
+            self.forget_oldest();
         }
         number
     }
 
-    /// For a store with too little room. Says whether there was a revision that could be spared.
+    /// Never the last good one. Says whether there was a revision that could be spared.
     pub fn forget_oldest(&mut self) -> bool {
         let good = self.last_good().map(|revision| revision.number);
         let oldest = self.earlier.iter().position(|revision| Some(revision.number) != good);

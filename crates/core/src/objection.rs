@@ -49,6 +49,12 @@ impl Objection {
             .help("give one of them other hosts or paths")
     }
 
+    pub fn adoption_changed(id: &WorkloadId) -> Self {
+        let message = format!("{id} is running, and what it adopts cannot change");
+        Self::error("kind-changed", "run.adopt", message)
+            .help("delete it first, or choose another name")
+    }
+
     /// An error becomes a warning.
     #[must_use]
     pub fn softened(self) -> Self {

@@ -85,8 +85,8 @@ impl Steering {
         events: &mut Vec<Event>,
     ) -> Option<Action> {
         let Course { workload, inputs, counted, may_change, .. } = *course;
-        let Counted { current, version, ref allowed, ref places, .. } = *counted;
-        let to = match course.desired.min(*allowed.end()).max(*allowed.start()) {
+        let Counted { current, version, ref places, .. } = *counted;
+        let to = match counted.nearest_allowed(course.desired) {
             _ if !may_change => current,
             to if inputs.ties.unmet.is_some() => to.min(current),
             to => to,

@@ -20,12 +20,7 @@ pub(crate) fn objections(world: &World, workload: &Workload) -> Vec<Objection> {
         .and_then(Group::definition)
         .is_some_and(|before| before.workload.run.adopt != run.adopt)
     {
-        let objection = Objection::error(
-            "kind-changed",
-            "run.adopt",
-            format!("{id} is running, and what it adopts cannot change"),
-        );
-        return vec![objection.help("delete it first, or choose another name")];
+        return vec![Objection::adoption_changed(id)];
     }
     match (&run.adopt, &run.image) {
         (None, None) => cannot_run(

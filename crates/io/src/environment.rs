@@ -26,6 +26,12 @@ pub fn ignored_constraints(run: &Run) -> Option<Objection> {
         .map(|_| Objection::warning("not-applicable", "run.constraints", message))
 }
 
+/// For a workload that does not run in a container.
+pub fn ignored_read_only(run: &Run) -> Option<Objection> {
+    let message = "only a container can be read-only";
+    run.read_only.then(|| Objection::warning("not-applicable", "run.readOnly", message))
+}
+
 /// For a workload that adopts `what`, and so is not made from its `run`.
 pub fn ignored_by_adoption(run: &Run, what: &str) -> Vec<Objection> {
     let settings = [

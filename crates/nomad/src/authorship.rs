@@ -79,12 +79,13 @@ impl ScaleStatus {
 
 impl Authorship {
     pub(crate) fn of(job: &Job, status: &ScaleStatus) -> Self {
-        let (mut written, last) = (job.counts(), status.marks().max_by_key(|mark| mark.version));
+        let marks: Vec<_> = status.marks().collect();
+        let (mut written, last) = (job.counts(), marks.iter().max_by_key(|mark| mark.version));
         for (group, count) in &mut written {
-            let still_ours = last.as_ref().filter(|mark| mark.counts.get(group) == Some(count));
+            let still_ours = last.filter(|mark| mark.counts.get(group) == Some(count));
             *count = still_ours.and_then(|mark| mark.written.get(group).copied()).unwrap_or(*count);
         }
-        Self { marks: status.marks().collect(), written }
+        Self { marks, written }
     }
 
     /// Whether this version of the job is only our change of a count.

@@ -1,7 +1,5 @@
 //! Writes and removes the jobs of Wakeline's own workloads.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
@@ -10,6 +8,7 @@ use wakeline_io::{EngineError, Supplies};
 
 use crate::NomadEngine;
 use crate::api::{Error, IfFound, Lane};
+use crate::job::digest;
 use crate::names::JobKey;
 use crate::recipe::{Recipe, secrets_path};
 use crate::scale::register;
@@ -26,12 +25,6 @@ impl Written {
     pub(crate) fn has_secrets(self) -> bool {
         self.secrets.is_some()
     }
-}
-
-fn digest(value: &Value) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.to_string().hash(&mut hasher);
-    hasher.finish()
 }
 
 pub(crate) enum Failure {

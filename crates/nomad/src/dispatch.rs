@@ -90,7 +90,7 @@ impl NomadEngine {
         else {
             return Ok(());
         };
-        if self.world.lock().children_of(&key).any(|(_, child)| child.name.id == start.id) {
+        if self.child_key(id, start.id).is_some() {
             return Ok(());
         }
         if !is_adopted {
@@ -217,13 +217,11 @@ impl NomadEngine {
             None => Vec::new(),
         };
         match self.api.on(Lane::Follow, &key.namespace).delete(&key.path("?purge=true")).await {
-            Ok(()) => self
-                .world
-                .lock()
-                .children
-                .get_mut(key)
-                .into_iter()
-                .for_each(|it| it.last_lines = Some(lines.clone().into())),
+            Ok(()) => {
+                if let Some(child) = self.world.lock().children.get_mut(key) {
+                    child.last_lines = Some(lines.into());
+                }
+            }
             Err(error) => tracing::warn!("{key} cannot be purged: {error}"),
         }
     }

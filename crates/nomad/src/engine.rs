@@ -16,7 +16,6 @@ use wakeline_io::{Bell, Documents, Engine, EngineError, LogLine, Registry, Suppl
 
 use crate::api::Api;
 use crate::deploy::Failure;
-use crate::job::Job;
 use crate::names::JobKey;
 use crate::refresh::Turns;
 use crate::seen::Service;
@@ -260,14 +259,7 @@ impl Engine for NomadEngine {
             None => self.unwatch(id),
         }
         self.changes.send_replace(());
-        let is_own = |job: &Job| job.owner(&self.namespaces.home).as_ref() == Some(id);
-        let own = self
-            .world
-            .lock()
-            .jobs
-            .iter()
-            .find(|(_, it)| is_own(&it.job))
-            .map(|(key, _)| key.clone());
+        let own = self.world.lock().job_made_from(id, &self.namespaces.home);
         // Nomad may have refused the job after it took its secrets.
         let never_made = with_secrets.filter(|key| !self.world.lock().jobs.contains_key(key));
         let Some(key) = own.or(never_made) else { return Ok(()) };

@@ -24,11 +24,7 @@ pub(crate) fn objections(
         .get(id)
         .is_some_and(|before| !before.is_parting && before.workload().run.adopt != run.adopt)
     {
-        let message = format!("{id} is running, and what it adopts cannot change");
-        return vec![
-            Objection::error("kind-changed", "run.adopt", message)
-                .help("delete it first, or choose another name"),
-        ];
+        return vec![Objection::adoption_changed(id)];
     }
     if let (Some(adoptee), None) = (&run.adopt, names::adopted(workload)) {
         let objection = Objection::error(
@@ -50,12 +46,8 @@ pub(crate) fn objections(
     }
     if run.adopt.is_none() {
         all.extend(environment::objection(run));
-        if run.read_only && run.image.is_none() {
-            all.push(Objection::warning(
-                "not-applicable",
-                "run.readOnly",
-                "only a container can be read-only",
-            ));
+        if run.image.is_none() {
+            all.extend(environment::ignored_read_only(run));
         }
         if run.stop_timeout > USUAL_LONGEST_STOP {
             let message = format!(

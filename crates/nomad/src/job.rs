@@ -87,7 +87,6 @@ pub(crate) struct Update {
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 pub(crate) struct Network {
-    pub(crate) mode: String,
     #[serde(rename = "IP")]
     pub(crate) ip: String,
     dynamic_ports: Vec<Port>,
@@ -156,9 +155,7 @@ impl Job {
     pub(crate) fn read(mut json: Value) -> serde_json::Result<Self> {
         drop_nulls(&mut json);
         let job = Self::deserialize(&json)?;
-        let mut hasher = DefaultHasher::new();
-        without_counts(json).to_string().hash(&mut hasher);
-        Ok(Self { spec: Spec(hasher.finish()), ..job })
+        Ok(Self { spec: Spec(digest(&without_counts(json))), ..job })
     }
 
     /// With no name, its only one.
@@ -179,6 +176,12 @@ impl Job {
         let (namespace, name) = self.meta.get(WORKLOAD)?.split_once('/')?;
         Some(WorkloadId { namespace: namespace.parse().ok()?, name: name.parse().ok()? })
     }
+}
+
+pub(crate) fn digest(value: &Value) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.to_string().hash(&mut hasher);
+    hasher.finish()
 }
 
 pub(crate) fn revision(meta: &Texts) -> Option<RevisionNumber> {

@@ -14,6 +14,7 @@ use wakeline_core::{InstanceId, Kind, Time, WorkloadId};
 use wakeline_io::{LogLine, clock};
 
 use crate::NomadEngine;
+use crate::allocation::Allocation;
 use crate::api::{Error, Lane, escaped};
 use crate::names::JobKey;
 use crate::world::Child;
@@ -43,18 +44,22 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    pub(crate) fn of_child(key: &JobKey, child: &Child) -> Option<Self> {
-        let allocation = child.allocation.as_ref()?;
-        Some(Self {
-            namespace: key.namespace.clone(),
+    fn new(job: &JobKey, allocation: &Allocation, task: &str, instance: InstanceId) -> Self {
+        Self {
+            namespace: job.namespace.clone(),
             allocation: allocation.id.clone(),
-            task: child.task().to_owned(),
-            instance: child.name.id,
+            task: task.to_owned(),
+            instance,
             created: allocation.created(),
-            has_started: allocation.has_started(child.task()),
+            has_started: allocation.has_started(task),
             has_ended: allocation.has_ended(),
-            kept: child.last_lines.clone(),
-        })
+            kept: None,
+        }
+    }
+
+    pub(crate) fn of_child(key: &JobKey, child: &Child) -> Option<Self> {
+        let source = Self::new(key, child.allocation.as_ref()?, child.task(), child.name.id);
+        Some(Self { kept: child.last_lines.clone(), ..source })
     }
 
     fn path(&self, output: &str, tail: usize, follow: bool) -> String {
@@ -148,20 +153,10 @@ impl NomadEngine {
                 .collect(),
             (_, None) => Vec::new(),
             (_, Some(service)) => {
-                let started = service
-                    .allocations()
-                    .filter(|it| !it.has_ended() || it.has_started(service.task()));
-                let source = |it: &crate::allocation::Allocation| Source {
-                    namespace: watch.key.namespace.clone(),
-                    allocation: it.id.clone(),
-                    task: service.task().to_owned(),
-                    instance: it.life(service.task()).id,
-                    created: it.created(),
-                    has_started: it.has_started(service.task()),
-                    has_ended: it.has_ended(),
-                    kept: None,
-                };
-                started.map(source).collect()
+                let task = service.task();
+                let started =
+                    service.allocations().filter(|it| !it.has_ended() || it.has_started(task));
+                started.map(|it| Source::new(&watch.key, it, task, it.life(task).id)).collect()
             }
         };
         all.sort_by_key(|it| it.created);

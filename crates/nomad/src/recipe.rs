@@ -10,6 +10,7 @@ use wakeline_io::{EngineError, Supplies, watchdog};
 
 use crate::job::{self, Group, Update};
 use crate::names::JobKey;
+use crate::seen::listens;
 
 pub(crate) const TRIGGER: &str = "wakeline_trigger";
 const PORT: &str = "http";
@@ -127,7 +128,7 @@ impl Recipe<'_> {
         let seconds = |count| nanos(Duration::from_secs(count));
         group["RestartPolicy"] = json!({"Attempts": 5, "Interval": seconds(15), "Delay": seconds(1) / 4, "Mode": "delay"});
         group["ReschedulePolicy"] = json!({"Unlimited": true, "Delay": seconds(5), "DelayFunction": "exponential", "MaxDelay": seconds(60)});
-        if workload.route.is_some() || run.ready.is_some() {
+        if listens(workload) {
             let kind = if run.ready.is_some() { "http" } else { "tcp" };
             let check = json!({"Type": kind, "Path": run.ready, "Interval": nanos(CHECK_EVERY), "Timeout": nanos(CHECK_EVERY)});
             let name: String = key.id.replace('_', "-").chars().take(63).collect();

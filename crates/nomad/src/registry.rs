@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
-use wakeline_core::{RolloutFailure, Spec, Verdict, WorkloadId};
+use wakeline_core::{RolloutFailure, Verdict, WorkloadId};
 use wakeline_io::{EngineError, JobFile, PlatformVersion, Registry};
 
 use crate::NomadEngine;
@@ -57,8 +57,7 @@ impl Registry for NomadEngine {
         let (mut turn, nomad) = (self.turn(&key).await, self.api.on(Lane::Act, &key.namespace));
         let mut all = versions(nomad, &key).await?.into_iter();
         let (current, _) = all.next().ok_or_else(|| EngineError(format!("Nomad has no {key}")))?;
-        let is_earlier_good = |spec: Spec, is_stable: bool| is_stable && spec != current.spec;
-        let good = all.find(|(job, _)| is_earlier_good(job.spec, job.stable));
+        let good = all.find(|(job, _)| job.stable && job.spec != current.spec);
         let (good, mut json) =
             good.ok_or(EngineError("Nomad keeps no earlier version of it that was stable".into()))?;
         keep_counts(&mut json, &current, |_| true);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use wakeline_core::{Gate, SetCount, WorkloadId};
+use wakeline_core::{SetCount, WorkloadId};
 use wakeline_io::clock;
 
 use crate::NomadEngine;
@@ -42,7 +42,7 @@ impl NomadEngine {
         let (job, group, detail) =
             (Arc::clone(&service.entry.job), &service.group.name, service.detail);
         let is_ours = !service.watch.is_adopted();
-        let is_open = is_ours || matches!(service.gate(), Gate::Open | Gate::GaveUp(_));
+        let is_open = is_ours || service.gate().is_open();
         let event = json!({
             "Target": {"Group": group},
             "Message": format!("Wakeline: {} to {to}", service.group.count),
@@ -84,7 +84,7 @@ impl NomadEngine {
     }
 
     /// Unless the job has moved on from `index`, as it has when only the reply was lost.
-    pub(crate) fn note_failure(&self, key: &JobKey, index: u64, error: &Error) {
+    fn note_failure(&self, key: &JobKey, index: u64, error: &Error) {
         let mut world = self.world.lock();
         let entry = world
             .jobs

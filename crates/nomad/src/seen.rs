@@ -82,7 +82,7 @@ impl World {
 }
 
 /// Whether anything is ever asked of its instances.
-fn listens(Workload { route, run, .. }: &Workload) -> bool {
+pub(crate) fn listens(Workload { route, run, .. }: &Workload) -> bool {
     route.is_some() || run.ready.is_some()
 }
 

@@ -126,11 +126,8 @@ pub(crate) fn group_of<'j>(workload: &Workload, job: &'j Job) -> Option<&'j Grou
 impl World {
     pub(crate) fn locate(&self, workload: &Workload, namespaces: &Namespaces) -> JobKey {
         let Some((id, _)) = names::adopted(workload) else {
-            let own = self
-                .jobs
-                .iter()
-                .find(|(_, it)| it.job.owner(&namespaces.home).as_ref() == Some(&workload.id));
-            return own.map_or_else(|| namespaces.own_job(&workload.id), |(key, _)| key.clone());
+            let own = self.job_made_from(&workload.id, &namespaces.home);
+            return own.unwrap_or_else(|| namespaces.own_job(&workload.id));
         };
         let (written, known) =
             (&workload.id.namespace, self.jobs.keys().filter(|key| key.id == id));
@@ -142,6 +139,11 @@ impl World {
             None => &namespaces.home,
         };
         JobKey { namespace: namespace.to_owned(), id: id.to_owned() }
+    }
+
+    pub(crate) fn job_made_from(&self, id: &WorkloadId, home: &str) -> Option<JobKey> {
+        let own = self.jobs.iter().find(|(_, it)| it.job.owner(home).as_ref() == Some(id));
+        own.map(|(key, _)| key.clone())
     }
 
     pub(crate) fn watchers(&self, key: &JobKey) -> impl Iterator<Item = &Watch> {

@@ -34,13 +34,7 @@ pub(crate) fn objections(Workload { run, scale, rollout, .. }: &Workload) -> Vec
         objections
             .push(Objection::error("fixed-port-with-copies", "run.command", message).help(help));
     }
-    if run.read_only {
-        objections.push(Objection::warning(
-            "not-applicable",
-            "run.readOnly",
-            "only a container can be read-only",
-        ));
-    }
+    objections.extend(environment::ignored_read_only(run));
     if !run.dir.is_dir() {
         let message = format!("{} is not a folder", run.dir.display());
         objections.push(Objection::error("missing-dir", "run.dir", message));

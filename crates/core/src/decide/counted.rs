@@ -14,9 +14,9 @@ use crate::{
 /// `workload`, with its `min` and `max` within what the platform allows.
 pub(super) fn bounded<'w>(workload: &'w Workload, seen: Option<&Seen>) -> Cow<'w, Workload> {
     let mut workload = Cow::Borrowed(workload);
-    if let Some(Counted { allowed, .. }) = seen.and_then(|seen| seen.control.counted()) {
-        let within = |count: u32| count.min(*allowed.end()).max(*allowed.start());
-        let (min, max) = (within(workload.scale.min), within(workload.scale.max));
+    if let Some(counted) = seen.and_then(|seen| seen.control.counted()) {
+        let min = counted.nearest_allowed(workload.scale.min);
+        let max = counted.nearest_allowed(workload.scale.max);
         if (min, max) != (workload.scale.min, workload.scale.max) {
             let scale = &mut workload.to_mut().scale;
             (scale.min, scale.max) = (min, max);

@@ -72,7 +72,7 @@ impl Labels {
         })
     }
 
-    /// Our own label decides, where there are both. One that depends on a variable may be true.
+    /// Our own label decides, where there are both.
     pub(crate) fn opt_in(&self, report: &Report<'_>) -> bool {
         let Some(switch) = self.get("wakeline.enable").or(self.get("sablier.enable")) else {
             if let Some((_, label)) = self.under("wakeline.").next() {
@@ -85,21 +85,21 @@ impl Labels {
             }
             return false;
         };
-        switch
-            .value
-            .as_deref()
-            .map_or(Ok(true), |text| values::boolean(text.trim()))
-            .unwrap_or_else(|problem| {
-                report.add(
-                    switch.span,
-                    Objection::error("invalid-value", "", format!("`{}`: {problem}", switch.key)),
-                );
-                false
-            })
+        switch.is_on(report)
     }
 }
 
 impl Label {
+    /// One that depends on a variable may be true.
+    pub(crate) fn is_on(&self, report: &Report<'_>) -> bool {
+        let value = self.value.as_deref().map_or(Ok(true), |text| values::boolean(text.trim()));
+        value.unwrap_or_else(|problem| {
+            let message = format!("`{}`: {problem}", self.key);
+            report.add(self.span, Objection::error("invalid-value", "", message));
+            false
+        })
+    }
+
     pub(crate) fn node(&self, is_list: bool) -> Node<'static> {
         match &self.value {
             Some(text) if is_list => settings::list(self.span, items(text)),

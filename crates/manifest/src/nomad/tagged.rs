@@ -4,7 +4,6 @@ use super::job::{Group, Job};
 use crate::field::Field;
 use crate::labels::{Label, Labels};
 use crate::tree::Node;
-use crate::values;
 
 pub(super) const PREFIX: &str = "wakeline.";
 
@@ -45,18 +44,7 @@ impl Tagged {
         }
         let Some(span) = all.first().map(|first| first.key_span) else { return Self::No };
         let (labels, report) = (Labels::from_iter(all), group.block.report());
-        let is_on = labels.get("wakeline.enable").is_none_or(|switch| {
-            let problem = |problem| {
-                let message = format!("`{}`: {problem}", switch.key);
-                report.add(
-                    switch.span,
-                    wakeline_core::Objection::error("invalid-value", "", message),
-                );
-                false
-            };
-            switch.value.as_deref().map_or(Ok(true), values::boolean).unwrap_or_else(problem)
-        });
-        if is_on {
+        if labels.get("wakeline.enable").is_none_or(|switch| switch.is_on(report)) {
             Self::Settings(labels.own_settings(report).into_node(span))
         } else {
             Self::Declined
