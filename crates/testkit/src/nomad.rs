@@ -164,6 +164,7 @@ impl Nomad {
     /// Has `wakeline` use this agent, with the rights of `policy`.
     pub fn serve(&self, wakeline: &mut Wakeline, policy: &str) {
         wakeline.image = self.docker.as_ref().map(|_| "app:1");
+        wakeline.logs_keep_times = false;
         wakeline
             .variables
             .extend([("WAKELINE_ENGINE", "nomad".into()), ("NOMAD_TOKEN", self.token(policy))]);

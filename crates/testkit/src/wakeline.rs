@@ -21,6 +21,8 @@ pub struct Wakeline {
     pub variables: Vec<(&'static str, String)>,
     /// The sample app's, if the engine runs images.
     pub image: Option<&'static str>,
+    /// Whether the engine stores the time of each line.
+    pub logs_keep_times: bool,
 }
 
 #[derive(Debug)]
@@ -67,6 +69,7 @@ impl Wakeline {
             admin: unset,
             variables: Vec::new(),
             image: None,
+            logs_keep_times: true,
         }
     }
 

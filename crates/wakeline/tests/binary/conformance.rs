@@ -177,11 +177,14 @@ fn followed_logs_have_each_line_once_across_wakes(w: &mut Wakeline) {
             || std::fs::read_to_string(w.path("followed")).unwrap(),
             |text| text.lines().count() >= 2 * wakes,
         );
-        // Not every platform keeps the time of a line.
+        let whole = w.cli("logs app").text;
+        if w.logs_keep_times {
+            assert_eq!(followed, whole);
+        }
         let untimed = |log: &str| {
             Vec::from_iter(log.lines().map(|it| it.split_once(' ').unwrap().1.to_owned()))
         };
-        assert_eq!(untimed(&followed), untimed(&w.cli("logs app").text));
+        assert_eq!(untimed(&followed), untimed(&whole));
     }
     follower.kill().and_then(|()| follower.wait()).unwrap();
 }
