@@ -14,15 +14,17 @@ use wakeline_io::EngineError;
 
 use crate::Connection;
 
-const TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
 const LARGEST_ANSWER: usize = 256 << 20;
 const LONGEST_MESSAGE: usize = 1000;
+const LANES: usize = 3;
 const CONNECTIONS_PER_LANE: usize = 2;
+pub(crate) const CONNECTIONS: usize = LANES * CONNECTIONS_PER_LANE;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
 pub(crate) struct Api {
     connection: Connection,
-    lanes: [Semaphore; 3],
+    lanes: [Semaphore; LANES],
     is_read_only: bool,
 }
 
@@ -136,7 +138,7 @@ impl Caller<'_> {
     /// It has a connection to itself for as long as the body is kept.
     pub(crate) async fn stream(self, path: &str, patience: Duration) -> Result<Incoming, Error> {
         let request = self.request(Method::GET, path, Bytes::new())?;
-        let answer = self.api.connection.client.send(request, patience).await;
+        let answer = self.api.connection.streams.send(request, patience).await;
         let (head, body) = answer.map_err(|error| self.unanswered(error))?.into_parts();
         if head.status.is_success() {
             return Ok(body);

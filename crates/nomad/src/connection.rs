@@ -5,13 +5,18 @@ use std::path::PathBuf;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
 use wakeline_core::parse_boolean;
-use wakeline_io::http::{Client, Tls};
+use wakeline_io::http::{Cap, Client, Tls};
+
+use crate::api::{CONNECTIONS, TIMEOUT};
 
 const USUAL_ADDRESS: &str = "http://127.0.0.1:4646";
 const TOKEN: HeaderName = HeaderName::from_static("x-nomad-token");
 
 pub struct Connection {
+    /// For calls, on a few connections.
     pub(crate) client: Client,
+    /// Each stream has a connection to itself.
+    pub(crate) streams: Client,
     /// With no final slash.
     pub(crate) base: String,
     /// For messages.
@@ -33,16 +38,23 @@ impl Connection {
         let address = address.trim_end_matches('/').to_owned();
         let is_url =
             address.parse::<Uri>().is_ok_and(|url| url.query().is_none() && !address.contains('@'));
-        let (client, base) = match address.split_once("://") {
-            Some(("unix", path)) => (Client::over_socket(path.into()), "http://localhost".into()),
-            Some(("http", _)) if is_url => (Client::default(), address.clone()),
-            Some(("https", _)) if is_url => (Client::with_tls(&tls()?)?, address.clone()),
-            _ => {
-                return Err(
-                    "NOMAD_ADDR must be http://HOST:PORT, https://HOST:PORT or unix:///PATH".into(),
-                );
-            }
+        let connect = |cap| {
+            Ok::<_, String>(match address.split_once("://") {
+                Some(("unix", path)) => {
+                    (Client::over_socket(path.into(), cap), "http://localhost".into())
+                }
+                Some(("http", _)) if is_url => (Client::plain(cap), address.clone()),
+                Some(("https", _)) if is_url => (Client::with_tls(&tls()?, cap)?, address.clone()),
+                _ => {
+                    return Err(
+                        "NOMAD_ADDR must be http://HOST:PORT, https://HOST:PORT or unix:///PATH"
+                            .into(),
+                    );
+                }
+            })
         };
+        let (client, base) = connect(Some(Cap::new(CONNECTIONS, TIMEOUT)))?;
+        let (streams, _) = connect(None)?;
 
         let mut headers = HeaderMap::new();
         if let Some(token) = variable("NOMAD_TOKEN") {
@@ -54,7 +66,15 @@ impl Connection {
             headers.extend(value.map(|value| (header::AUTHORIZATION, value)));
         }
         let token_file = in_task("nomad_token").filter(|_| !headers.contains_key(TOKEN));
-        Ok(Self { client, base, address, region: variable("NOMAD_REGION"), headers, token_file })
+        Ok(Self {
+            client,
+            streams,
+            base,
+            address,
+            region: variable("NOMAD_REGION"),
+            headers,
+            token_file,
+        })
     }
 
     pub(crate) fn headers(&self) -> HeaderMap {

@@ -1,5 +1,6 @@
 //! The HTTP client for everything but proxying.
 
+mod cap;
 mod tls;
 
 use std::convert::Infallible;
@@ -20,16 +21,21 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::net::UnixStream;
 use wakeline_core::Human;
 
+pub use self::cap::Cap;
+use self::cap::Capped;
 pub use self::tls::Tls;
 
 const IDLE_TIMEOUT: Duration = Duration::from_mins(1);
 const IDLE_PER_HOST: usize = 6;
 
+type Pool<C> = legacy::Client<Capped<C>, Full<Bytes>>;
+
 /// Keeps connections for reuse, and follows no redirects.
 pub struct Client {
-    plain: legacy::Client<HttpConnector, Full<Bytes>>,
-    secure: OnceLock<legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>>,
-    socket: Option<legacy::Client<Socket, Full<Bytes>>>,
+    plain: Pool<HttpConnector>,
+    secure: OnceLock<Pool<HttpsConnector<HttpConnector>>>,
+    socket: Option<Pool<Socket>>,
+    cap: Option<Cap>,
 }
 
 /// Connects to one Unix socket, whatever the URL.
@@ -69,26 +75,27 @@ pub enum Error {
 
 impl Default for Client {
     fn default() -> Self {
-        Self {
-            plain: pooled(connector(HttpConnector::new())),
-            secure: OnceLock::new(),
-            socket: None,
-        }
+        Self::plain(None)
     }
 }
 
 impl Client {
-    pub fn over_socket(path: PathBuf) -> Self {
-        Self { socket: Some(pooled(Socket(path))), ..Self::default() }
+    pub fn plain(cap: Option<Cap>) -> Self {
+        let plain = pooled(Capped(connector(HttpConnector::new()), cap.clone()));
+        Self { plain, secure: OnceLock::new(), socket: None, cap }
     }
 
-    pub fn with_tls(tls: &Tls) -> Result<Self, String> {
+    pub fn over_socket(path: PathBuf, cap: Option<Cap>) -> Self {
+        Self { socket: Some(pooled(Capped(Socket(path), cap.clone()))), ..Self::plain(cap) }
+    }
+
+    pub fn with_tls(tls: &Tls, cap: Option<Cap>) -> Result<Self, String> {
         let mut https = HttpsConnectorBuilder::new().with_tls_config(tls.config()?).https_only();
         if let Some(name) = tls.name()? {
             https = https.with_server_name_resolver(FixedServerNameResolver::new(name));
         }
         let https = https.enable_http1().wrap_connector(connector(HttpConnector::new()));
-        Ok(Self { secure: pooled(https).into(), ..Self::default() })
+        Ok(Self { secure: pooled(Capped(https, cap.clone())).into(), ..Self::plain(cap) })
     }
 
     /// Returns when the head of the answer has come.
@@ -101,7 +108,9 @@ impl Client {
         let response = if let Some(socket) = &self.socket {
             socket.request(request)
         } else if request.uri().scheme() == Some(&Scheme::HTTPS) {
-            self.secure.get_or_init(|| pooled(secure(HttpConnector::new()))).request(request)
+            self.secure
+                .get_or_init(|| pooled(Capped(secure(HttpConnector::new()), self.cap.clone())))
+                .request(request)
         } else {
             self.plain.request(request)
         };
