@@ -7,7 +7,7 @@ use wakeline_testkit::measure::cpu_seconds;
 
 /// It has core 0 to itself in its turn. The app and the load share core 1.
 pub(crate) struct Proxy {
-    pub(crate) name: &'static str,
+    pub(crate) name: String,
     pub(crate) pid: u32,
     pub(crate) plain: SocketAddr,
     pub(crate) secure: SocketAddr,

@@ -1,5 +1,5 @@
 //! Other proxies, each set up for speed, and to do what Wakeline does: route by host, keep connections to the
-//! app, and add three forwarded headers.
+//! app, and add three forwarded headers. No one tuning suits every load, so each proxy runs in several.
 
 use std::net::{SocketAddr, TcpStream};
 
@@ -7,16 +7,33 @@ use wakeline_testkit::{Connection, Port, Server, Wakeline, wait_for};
 
 use crate::load::Proxy;
 
-const HAPROXY: &str = "
+/// A tuning has a name, and the text that takes the place of each of `PLACES` in the configuration.
+type Tuning = (&'static str, [&'static str; 2]);
+
+const PLACES: [&str; 2] = ["TUNING_1", "TUNING_2"];
+
+struct Program {
+    name: &'static str,
+    command: &'static str,
+    config: &'static str,
+    tunings: &'static [Tuning],
+}
+
+const HAPROXY: Program = Program {
+    name: "HAProxy",
+    command: "haproxy -db -f config.yaml",
+    config: "
 global
   nbthread 1
   maxconn 1000
-  tune.bufsize 131072
+  ssl-default-bind-ciphersuites TLS_AES_128_GCM_SHA256
+  TUNING_1
 defaults
   mode http
   timeout connect 5s
   timeout client 2m
   timeout server 2m
+  TUNING_2
 frontend all
   bind 127.0.0.1:PORT
   bind SECURE ssl crt both.pem alpn h2,http/1.1
@@ -27,11 +44,21 @@ frontend all
 backend app
   http-reuse always
   server app UPSTREAM
-";
+",
+    tunings: &[
+        ("default buffers", ["", ""]),
+        ("smart accept", ["", "option tcp-smart-accept"]),
+        ("128k buffers", ["tune.bufsize 131072", ""]),
+        ("splice", ["tune.pipesize 1048576", "option splice-response"]),
+    ],
+};
 
-const NGINX: &str = "
+const NGINX: Program = Program {
+    name: "nginx",
+    command: "nginx -e stderr -p . -c config.yaml",
+    config: "
 daemon off; master_process off; pid pid;
-events { worker_connections 2000; }
+events { worker_connections 2000; TUNING_1 }
 http {
   access_log off; keepalive_requests 100000000;
   client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
@@ -39,21 +66,41 @@ http {
   server {
     listen 127.0.0.1:PORT; listen SECURE ssl http2; server_name app.localhost;
     ssl_certificate both.pem; ssl_certificate_key both.pem; ssl_protocols TLSv1.3;
+    ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256;
     location / {
-      proxy_pass http://app; proxy_http_version 1.1; proxy_buffering off; proxy_buffer_size 128k;
-      proxy_buffers 4 128k; proxy_set_header Connection ''; proxy_set_header Host $http_host;
+      proxy_pass http://app; proxy_http_version 1.1; TUNING_2
+      proxy_set_header Connection ''; proxy_set_header Host $http_host;
       proxy_set_header X-Forwarded-For $remote_addr; proxy_set_header X-Forwarded-Proto $scheme;
       proxy_set_header X-Forwarded-Host $http_host;
     }
   }
 }
-";
+",
+    tunings: &[
+        ("default buffers", ["", "proxy_max_temp_file_size 0;"]),
+        ("multi_accept", ["multi_accept on;", "proxy_max_temp_file_size 0;"]),
+        ("unbuffered", ["", "proxy_buffering off;"]),
+        (
+            "unbuffered, 128k",
+            ["", "proxy_buffering off; proxy_buffer_size 128k; proxy_buffers 4 128k;"],
+        ),
+    ],
+};
 
-const TRAEFIK: &str = "
+const TRAEFIK: Program = Program {
+    name: "Traefik",
+    command: "env TUNING_1 traefik --configFile config.yaml",
+    config: "
 global: {checkNewVersion: false, sendAnonymousUsage: false}
 entryPoints: {plain: {address: '127.0.0.1:PORT'}, secure: {address: 'SECURE'}}
 providers: {file: {filename: routes.yaml}}
-";
+TUNING_2
+",
+    tunings: &[
+        ("GOGC=800", ["GOGC=800", ""]),
+        ("GOGC=800, fastProxy", ["GOGC=800", "experimental: {fastProxy: {}}"]),
+    ],
+};
 
 const TRAEFIK_ROUTES: &str = "
 http:
@@ -64,26 +111,32 @@ http:
 tls: {stores: {default: {defaultCertificate: {certFile: both.pem, keyFile: both.pem}}}}
 ";
 
+/// One program in one tuning.
 pub(crate) struct Peer {
     pub(crate) proxy: Proxy,
     _running: (Server, Port),
 }
 
-/// They serve the app and the certificate that `w` does.
-pub(crate) fn start(w: &Wakeline, app: SocketAddr) -> [Peer; 3] {
-    let both = w.shell("cat app.crt app.key").assert(0, "").text;
-    [
-        ("HAProxy", "haproxy -db -f config.yaml", HAPROXY),
-        ("nginx", "nginx -e stderr -p . -c config.yaml", NGINX),
-        ("Traefik", "traefik --configFile config.yaml", TRAEFIK),
-    ]
-    .map(|(name, command, config)| {
+/// Each program in all its tunings. They serve the app and the certificate that `w` does.
+pub(crate) fn start(w: &Wakeline, app: SocketAddr) -> [Vec<Peer>; 3] {
+    let certificate = w.shell("cat app.crt app.key").assert(0, "").text;
+    [HAPROXY, NGINX, TRAEFIK].map(|program| {
+        program.tunings.iter().map(|tuning| program.start(tuning, app, &certificate)).collect()
+    })
+}
+
+impl Program {
+    fn start(&self, (tuning, settings): &Tuning, app: SocketAddr, certificate: &str) -> Peer {
         let port = Port::free().unwrap();
         let secure = SocketAddr::from(([127, 0, 0, 1], port.number));
-        let [config, routes] = [config, TRAEFIK_ROUTES].map(|text| {
-            text.replace("SECURE", &secure.to_string()).replace("UPSTREAM", &app.to_string())
+        let [command, config, routes] = [self.command, self.config, TRAEFIK_ROUTES].map(|text| {
+            text.replace(PLACES[0], settings[0])
+                .replace(PLACES[1], settings[1])
+                .replace("SECURE", &secure.to_string())
+                .replace("UPSTREAM", &app.to_string())
         });
-        let files = [("config.yaml", &*config), ("routes.yaml", &routes), ("both.pem", &both)];
+        let files =
+            [("config.yaml", &*config), ("routes.yaml", &routes), ("both.pem", certificate)];
         let server = Server::start(&format!("taskset -c 0 {command}"), &files);
         let status = || {
             Connection::open(server.address())
@@ -93,9 +146,10 @@ pub(crate) fn start(w: &Wakeline, app: SocketAddr) -> [Peer; 3] {
         };
         wait_for(status, |status| *status == 200);
         wait_for(|| TcpStream::connect(secure), Result::is_ok).unwrap();
+        let name = format!("{} ({tuning})", self.name);
         Peer {
             proxy: Proxy { name, pid: server.pid(), plain: server.address(), secure },
             _running: (server, port),
         }
-    })
+    }
 }

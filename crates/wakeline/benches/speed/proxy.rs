@@ -5,16 +5,30 @@ use std::net::SocketAddr;
 use wakeline_testkit::Wakeline;
 use wakeline_testkit::measure::median;
 
+use crate::BINARY;
 use crate::load::{Load, Proxy, Round};
-use crate::{BINARY, peers};
+use crate::peers::{self, Peer};
+
+/// How many rounds the tunings of a peer get to show which of them suits a load.
+const TRIAL_ROUNDS: usize = 5;
 
 pub(crate) fn proxy() {
     let (w, ours, app) = wakeline("Wakeline", "");
     let peers = peers::start(&w, app);
-    let all: Vec<_> = [&ours].into_iter().chain(peers.iter().map(|it| &it.proxy)).collect();
     for load in Load::ALL {
-        compare(&all, load, if matches!(load, Load::Small) { 21 } else { 9 });
+        let best = peers.iter().map(|tunings| best_for(load, tunings));
+        let all: Vec<_> = [&ours].into_iter().chain(best).collect();
+        compare(&all, load, if matches!(load, Load::Small) { 21 } else { 11 });
     }
+}
+
+/// The trial's rounds are not reported, so that a lucky one does not count twice.
+fn best_for(load: Load, tunings: &[Peer]) -> &Proxy {
+    let all: Vec<_> = tunings.iter().map(|peer| &peer.proxy).collect();
+    let rates = take_turns(&all, load, TRIAL_ROUNDS)
+        .into_iter()
+        .map(|rounds| median(rounds.iter().map(|round| round.per_cpu_second).collect()));
+    all.into_iter().zip(rates).max_by(|(_, one), (_, other)| one.total_cmp(other)).unwrap().0
 }
 
 pub(crate) fn routes() {
@@ -31,7 +45,7 @@ pub(crate) fn routes() {
 }
 
 /// With the app's own address.
-fn wakeline(name: &'static str, others: &str) -> (Wakeline, Proxy, SocketAddr) {
+fn wakeline(name: &str, others: &str) -> (Wakeline, Proxy, SocketAddr) {
     let mut w = Wakeline::new(BINARY);
     w.certify("app", &["app.localhost"]);
     let app = "app: {run: {command: [taskset, -c, 1, wakeline, sample]}, scale: {min: 1}}";
@@ -39,18 +53,25 @@ fn wakeline(name: &'static str, others: &str) -> (Wakeline, Proxy, SocketAddr) {
     let line = "taskset -c 0 wakeline up --listen-tls 127.0.0.1:0 --certificate app.crt";
     w.launch(w.wrapped(&Vec::from_iter(line.split(' '))));
     let status = w.wait("app", r#"{"ready": 1}"#);
-    let proxy = Proxy { name, pid: w.pid(), plain: w.gateway, secure: w.secure_gateway() };
+    let proxy =
+        Proxy { name: name.to_owned(), pid: w.pid(), plain: w.gateway, secure: w.secure_gateway() };
     (w, proxy, status["instances"][0]["address"].as_str().unwrap().parse().unwrap())
 }
 
-/// The machine's speed drifts, so they take short turns, and each ratio is from one round.
-fn compare(all: &[&Proxy], load: Load, rounds: usize) {
+/// The machine's speed drifts, so the proxies take short turns. Returns the rounds of each.
+fn take_turns(all: &[&Proxy], load: Load, rounds: usize) -> Vec<Vec<Round>> {
     let mut results: Vec<Vec<Round>> = all.iter().map(|_| Vec::new()).collect();
     for round in 0..rounds {
         for turn in (0..all.len()).map(|turn| (turn + round) % all.len()) {
             results[turn].push(load.put_on(all[turn]));
         }
     }
+    results
+}
+
+/// Each ratio is from one round.
+fn compare(all: &[&Proxy], load: Load, rounds: usize) {
+    let results = take_turns(all, load, rounds);
     for (proxy, own) in all.iter().zip(&results) {
         let of = |pick: fn(&Round) -> f64| Vec::from_iter(own.iter().map(pick));
         let ratios = results[0]
@@ -60,9 +81,9 @@ fn compare(all: &[&Proxy], load: Load, rounds: usize) {
         println!(
             "{load:?}, {}: {:.0} requests per CPU-second, p99 {:.1} ms, {} lost; {} does {:.2} times that",
             proxy.name,
-            median(of(|it| it.per_cpu_second)),
-            median(of(|it| it.p99_millis)),
-            of(|it| it.lost).iter().sum::<f64>(),
+            median(of(|round| round.per_cpu_second)),
+            median(of(|round| round.p99_millis)),
+            of(|round| round.lost).iter().sum::<f64>(),
             all[0].name,
             median(ratios.collect()),
         );
