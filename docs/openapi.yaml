@@ -44,20 +44,32 @@ paths:
     get:
       operationId: metrics
       summary: This replica's metrics
-      security: []
+      security: [{token: []}, {metricsToken: []}, {password: []}]
       responses:
         "200": {description: The metrics, content: {application/openmetrics-text: {}}}
+        default: {$ref: "#/components/responses/Problem"}
   /v1/traefik:
     get:
       operationId: traefik
       summary: On Docker and Nomad, the document for Traefik's HTTP provider
-      security: [{token: []}, {password: []}]
+      security: [{token: []}, {traefikToken: []}, {password: []}]
       parameters:
         - {name: gateway, in: query, description: The URL at which Traefik reaches the gateway, schema: {type: string}}
         - {name: exposedByDefault, in: query, schema: {type: boolean}}
         - {name: label, in: query, description: Only what has this KEY=VALUE, schema: {type: string}}
       responses:
         "200": {description: A dynamic configuration, content: {application/json: {schema: {type: object}}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/tokens/{scope}:
+    get:
+      operationId: token
+      summary: The token that can do only one job
+      security: [{token: []}]
+      parameters: [{name: scope, in: path, required: true, schema: {enum: [traefik, metrics, openfaas]}}]
+      responses:
+        "200":
+          description: The token
+          content: {application/json: {schema: {type: object, required: [token], properties: {token: {type: string}}}}}
         default: {$ref: "#/components/responses/Problem"}
   /v1/sign-in-links:
     post:
@@ -74,6 +86,12 @@ paths:
       security: [{link: []}]
       responses:
         "200": {description: The session, content: {application/json: {schema: {$ref: "#/components/schemas/Pass"}}}}
+        default: {$ref: "#/components/responses/Problem"}
+    delete:
+      operationId: signOut
+      summary: End the session that makes this call
+      responses:
+        "204": {description: It has ended}
         default: {$ref: "#/components/responses/Problem"}
   /v1/overview:
     get:
@@ -110,8 +128,9 @@ paths:
       operationId: delete
       summary: Drain, stop and forget a workload that was applied
       security: [{token: []}]
+      parameters: [{name: now, in: query, description: Stop its jobs and busy instances too, schema: {type: boolean}}]
       responses:
-        "204": {description: It is deleted. Its instances may still be draining}
+        "204": {description: It is deleted. Its instances may still be draining, and its jobs running}
         default: {$ref: "#/components/responses/Problem"}
   /v1/workloads/{namespace}/{name}/history:
     parameters: [{$ref: "#/components/parameters/namespace"}, {$ref: "#/components/parameters/name"}]
@@ -195,7 +214,9 @@ components:
     token: {type: http, scheme: bearer, description: The admin token}
     session: {type: http, scheme: bearer, description: From /v1/sessions}
     link: {type: http, scheme: bearer, description: From /v1/sign-in-links}
-    password: {type: http, scheme: basic, description: The admin token as the password of any user}
+    traefikToken: {type: http, scheme: bearer, description: From /v1/tokens/traefik}
+    metricsToken: {type: http, scheme: bearer, description: From /v1/tokens/metrics}
+    password: {type: http, scheme: basic, description: Either of the route's tokens as the password of any user}
   parameters:
     namespace: {name: namespace, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}}
     name: {name: name, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}}
@@ -275,8 +296,9 @@ components:
         asleepSeconds: {type: number}
     Explanation:
       allOf: [{$ref: "#/components/schemas/Workload"}]
-      required: [origin, adopts, min, max, rule, because, votes, keptAwakeBy, lastRequest, blockedBy, next, sleepsInSeconds, instances, rollout, deployment, unheard]
+      required: [origin, adopts, min, max, rule, because, votes, keptAwakeBy, lastRequest, blockedBy, next, sleepsInSeconds, instances, rollout, deployment, unheard, workLeft]
       properties:
+        workLeft: {type: [string, "null"], description: "For one that is deleted, the jobs or busy instances that its end waits for"}
         origin: {type: string}
         adopts: {type: [string, "null"]}
         min: {type: integer}
@@ -353,7 +375,7 @@ components:
               time: {$ref: "#/components/schemas/Time"}
               kind:
                 description: More may be added
-                enum: [wake, sleep, scale, jobs-started, instance-failed, drain-timed-out, compared, trigger-lost, trigger-back, counted-as-zero, rollout-began, rollout-complete, rollout-failed]
+                enum: [wake, sleep, scale, jobs-started, instance-failed, drain-timed-out, stop-timed-out, compared, trigger-lost, trigger-back, counted-as-zero, rollout-began, rollout-complete, rollout-failed]
               text: {type: string}
               bad: {type: boolean}
         revisions:

@@ -12,8 +12,9 @@ provide() {
     docker-rig) provide_rig dockerd docker iptables docker-registry docker-compose traefik caddy ;;
     nomad-rig) provide_rig nomad nsenter iptables nats-server ;;
     kubernetes-rig) provide_rig containerd runc /usr/lib/cni/bridge iptables openssl curl nats-server python-rig etcd kube-apiserver kubelet kubectl helm ;;
-    clients) provide_all curl openssl grpcurl nghttp websocketd wsdump nginx ;;
+    clients) provide_all curl openssl grpcurl nghttp websocketd wsdump nginx python3 ;;
     sources) provide_all openssl redis-server prometheus postgresql mariadbd oracle-mysqld nats-server /usr/lib/rabbitmq/bin/rabbitmq-server python-rig ;;
+    task-queues) provide_all redis-server python-rig ;;
     browser) provide_all chromium chromedriver ;;
     chromedriver) from_debian chromium-driver ;;
     biome) from_conda_forge biome 'biome=2.4' ;;

@@ -4,7 +4,8 @@ imagePullSecrets: []
 # One leads, and all serve.
 replicas: 2
 
-# The namespaces to follow. With none, all of them.
+# The namespaces to follow. Wakeline can read their Secrets, patch their pods and run Jobs there, and it also takes
+# requests from the public. So there is no default, and ["*"] grants that in the whole cluster.
 namespaces: []
 # Where Wakeline may make Deployments of its own, for `wakeline apply` and OpenFaaS. Each must exist.
 workloadNamespaces: []
@@ -15,13 +16,15 @@ clusterObjectNamespace: ""
 # KEDA runs for as long as a Deployment of this name does. `none` says that it does not.
 kedaOperator: keda-operator
 
-# Wakeline's own cloud identity. Objects in these namespaces may use it by `podIdentity`, against any server that they name.
+# Wakeline's own cloud identity. Objects in these namespaces may use it by `podIdentity`.
 identity:
   namespaces: []
   # Such as {eks.amazonaws.com/role-arn: ARN}, or {azure.workload.identity/client-id: ID}.
   serviceAccountAnnotations: {}
   # Such as {azure.workload.identity/use: "true"}.
   podLabels: {}
+  # Hosts that may be sent its tokens, besides the cloud's own services.
+  hosts: []
 
 # Only watch and compare, with read-only rights.
 shadow: false
@@ -35,8 +38,25 @@ certificates: []
 # Serve the admin port with them too.
 adminTls: false
 
-# Proxies whose forwarded headers are believed, such as the ingress controller's pods.
+# The namespaces whose pods may reach the gateway: your ingress controller's. Any other pod could use it to get past the
+# ingress's login, or past an app's own NetworkPolicy.
+ingressNamespaces: []
+# Those whose pods may reach the admin port, such as Prometheus's. `kubectl exec` and `port-forward` need no entry.
+adminNamespaces: []
+# More rules for the NetworkPolicy, such as {from: [{ipBlock: {cidr: 10.0.0.0/24}}], ports: [{port: 8080}]} for an ingress
+# on the nodes' own network, or for the ports of TCP routes.
+extraIngress: []
+# Turn it off only if a policy of your own takes its place.
+networkPolicy: true
+# Proxies whose forwarded headers are believed. By default, every private address, since only the ingress is admitted.
+# With `certificates` and a policy that admits others too, clients may come straight to Wakeline, and the default is none.
 trustedProxies: []
+# Hosts that only one namespace may route, even while it does not, such as {shop: [shop.example.com, "*.shop.example.com"]}.
+reservedHosts: {}
+# The hosts at which OpenFaaS's API answers, besides the names of the Service.
+openfaasHosts: []
+# From when a pod is told to go until it is killed. Its requests have this long, and its async calls are passed on within it.
+gracePeriodSeconds: 60
 # A Secret whose key `token` is the admin token. By default Wakeline makes one, in the Secret wakeline.keys.
 tokenSecret: ""
 # For a cluster in which the `kubernetes` Service cannot be reached, such as {host: 10.0.0.1, port: 6443}.
@@ -45,9 +65,10 @@ apiServer: {}
 args: []
 env: []
 
-# A Secret whose key `url` is a NATS with JetStream, for async calls that have to outlast a replica.
+# A Secret whose key `url` is a NATS with JetStream, for async calls that have to outlast the loss of a node.
 natsSecret: ""
-# In its place, with one replica: a volume for their queue, such as {persistentVolumeClaim: {claimName: wakeline}}. By default, an emptyDir.
+# In its place, with one replica: a volume for their queue, such as {persistentVolumeClaim: {claimName: wakeline}}. By default, it is
+# an emptyDir, and a pod that stops gives its calls to another.
 dataVolume: {}
 resources:
   requests: {cpu: 100m, memory: 64Mi}

@@ -4,6 +4,7 @@ namespace "default" {
   capabilities = [
     "list-jobs", "read-job", "scale-job", "read-logs",
     "parse-job", "submit-job", "dispatch-job", "alloc-lifecycle",
+    "host-volume-create", "host-volume-read",
   ]
 
   variables {
@@ -16,4 +17,9 @@ namespace "default" {
       capabilities = ["read", "write", "destroy"]
     }
   }
+}
+
+# For `run.volumes`.
+host_volume "wakeline*" {
+  policy = "write"
 }

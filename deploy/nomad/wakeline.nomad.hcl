@@ -19,6 +19,33 @@ variable "replicas" {
   default     = 2
 }
 
+variable "user" {
+  description = "Wakeline takes requests from the public, so it does not run as root. This user must be able to run the binary"
+  default     = "nobody"
+}
+
+variable "data_dir" {
+  description = "On each node. It is outside the allocation, whose files anyone with read-fs can read"
+  default     = "/var/lib/wakeline-nomad"
+}
+
+variable "trusted_proxies" {
+  description = "Whose forwarded headers are believed. Write none if clients come straight to port 8080"
+  default     = "private"
+}
+
+locals {
+  # A task's own `user` cannot reach its folder, since Nomad's data folder is closed to all but root. So the task starts
+  # as root, in its folder, and finds its token and Nomad's socket from there.
+  as_user = <<-END
+    if [ "$(id -u)" = 0 ]; then
+      install -d -m 700 -o "$0" "$WAKELINE_DATA_DIR" || exit
+      set -- setpriv --reuid "$0" --regid "$(id -g "$0")" --clear-groups --no-new-privs "$@"
+    fi
+    NOMAD_SECRETS_DIR=secrets exec "$@"
+  END
+}
+
 job "wakeline" {
   group "gateway" {
     count = var.replicas
@@ -40,12 +67,6 @@ job "wakeline" {
         static = 9080
       }
       port "peers" {}
-    }
-
-    # Without --nats, it has the calls that are queued. All else is in Nomad.
-    ephemeral_disk {
-      size    = 2000
-      migrate = true
     }
 
     restart {
@@ -75,15 +96,16 @@ job "wakeline" {
       kill_timeout = "30s"
 
       config {
-        command = var.program
-        args    = concat(["up", "--engine", "nomad"], var.flags)
+        command = "/bin/sh"
+        args    = concat(["-c", local.as_user, var.user, var.program, "up", "--engine", "nomad"], var.flags)
       }
 
       env {
-        WAKELINE_LISTEN    = "${NOMAD_ADDR_http}"
-        WAKELINE_ADMIN     = "${NOMAD_ADDR_admin}"
-        WAKELINE_PEER_PORT = "${NOMAD_PORT_peers}"
-        WAKELINE_DATA_DIR  = "${NOMAD_ALLOC_DIR}/data"
+        WAKELINE_LISTEN          = "${NOMAD_ADDR_http}"
+        WAKELINE_ADMIN           = "${NOMAD_ADDR_admin}"
+        WAKELINE_PEER_PORT       = "${NOMAD_PORT_peers}"
+        WAKELINE_DATA_DIR        = var.data_dir
+        WAKELINE_TRUSTED_PROXIES = var.trusted_proxies
       }
 
       # Wakeline calls Nomad with this, through the task's own socket.

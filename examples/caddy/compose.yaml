@@ -15,8 +15,8 @@ services:
     image: wakeline
     restart: unless-stopped
     environment:
-      # Docker's usual networks, from which Caddy's forwarded headers come.
-      WAKELINE_TRUSTED_PROXIES: 172.16.0.0/12,192.168.0.0/16
+      # Its port is not published, so only containers reach it. Caddy tells it who the client is.
+      WAKELINE_TRUSTED_PROXIES: private
     volumes: ["${DOCKER_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock", "wakeline:/data"]
 
   shop:

@@ -1,7 +1,7 @@
 # A shop and its store that sleep behind Traefik, with Traefik's basicAuth still in force.
 #
 #   scripts/image
-#   export WAKELINE_TOKEN=$(openssl rand -hex 24)
+#   export WAKELINE_TRAEFIK_TOKEN=$(openssl rand -hex 24)
 #   docker compose -f examples/traefik/compose.yaml up -d
 #   curl -u guest:sesame http://shop.localhost:8000
 name: demo
@@ -14,7 +14,7 @@ services:
       - --providers.docker.exposedByDefault=false
       # These two are all that Traefik needs for Wakeline.
       - --providers.http.endpoint=http://wakeline:9080/v1/traefik
-      - --providers.http.headers.Authorization=Bearer ${WAKELINE_TOKEN:?}
+      - --providers.http.headers.Authorization=Bearer ${WAKELINE_TRAEFIK_TOKEN:?}
     ports: ["127.0.0.1:8000:80"]
     volumes: ["${DOCKER_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock"]
 
@@ -22,9 +22,8 @@ services:
     image: wakeline
     restart: unless-stopped
     environment:
-      WAKELINE_TOKEN: ${WAKELINE_TOKEN:?}
-      # Docker's usual networks, from which Traefik's forwarded headers come.
-      WAKELINE_TRUSTED_PROXIES: 172.16.0.0/12,192.168.0.0/16
+      # It can read Traefik's document, and do nothing else.
+      WAKELINE_TRAEFIK_TOKEN: ${WAKELINE_TRAEFIK_TOKEN:?}
     volumes: ["${DOCKER_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock", "wakeline:/data"]
 
   shop:

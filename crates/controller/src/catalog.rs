@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use secrecy::SecretSlice;
 use wakeline_core::{
-    Definition, Durable, Objection, Origin, Phase, RevisionNumber, Submission, Workload, WorkloadId,
+    Definition, Durable, Objection, Origin, RevisionNumber, Submission, Workload, WorkloadId,
 };
-use wakeline_io::{self as io, SecretId, StoreError, clock};
+use wakeline_io::{self as io, SecretId, StoreError, Tenancy, clock};
 
-use crate::worker::{Closing, Worker};
-use crate::{Controller, Error};
+use crate::Controller;
+use crate::worker::Worker;
 
 pub(crate) struct Catalog {
     /// Stored, and not running: their files have not been read in this run.
@@ -44,8 +44,8 @@ pub struct Intent<'a> {
     pub submit: bool,
     /// Workloads that have left their files, whose names and routes the batch may take.
     pub departed: &'a [WorkloadId],
-    /// It speaks for its namespace alone, and so may share no host with another.
-    pub is_tenant: bool,
+    /// Set where the batch's author is not the operator, and so may take no host of anyone else's.
+    pub tenancy: Option<Tenancy>,
 }
 
 #[derive(Debug)]
@@ -138,82 +138,6 @@ impl Controller {
         self.install(entries.collect(), false).await;
     }
 
-    /// Instances that no stored workload owns are what an interrupted deletion left behind, and go.
-    pub async fn clear_strays(&self) {
-        let catalog = self.catalog.lock().await;
-        for id in self.parts.engine.workloads() {
-            if self.leads() && self.worker(&id).is_none() && !catalog.dormant.contains_key(&id) {
-                self.clear_away(&id).await;
-            }
-        }
-    }
-
-    /// Forgets a workload at once, and drains and stops its instances afterwards. `origin` is who
-    /// asks; anyone may delete a dormant workload. Not safe to cancel.
-    pub async fn delete(&self, id: &WorkloadId, origin: &Origin) -> Result<(), Error> {
-        let mut catalog = self.catalog.lock().await;
-        let worker = self.worker(id).filter(|worker| !worker.view().deleted);
-        let definition = worker.as_ref().map(|worker| worker.view().definition);
-        match &definition {
-            Some(definition) if definition.origin != *origin => {
-                return Err(Error::Watched(id.clone(), definition.origin.clone()));
-            }
-            None if !catalog.dormant.contains_key(id) => return Err(Error::Unknown(id.clone())),
-            _ if self.stores(origin)? => {
-                self.vault.write(vec![io::Change::Remove(id.clone())]).await?
-            }
-            _ => drop(catalog.unremoved.insert(id.clone())),
-        }
-        match worker {
-            Some(worker) => self.withdraw(&worker).await,
-            None => {
-                tracing::info!("{id} is deleted");
-                catalog.dormant.remove(id);
-                self.clear_away(id).await;
-            }
-        }
-        Ok(())
-    }
-
-    pub(crate) async fn withdraw(&self, worker: &Worker) {
-        let Workload { id, route, .. } = &*worker.view().definition.workload;
-        tracing::info!("{id} is deleted");
-        self.parts.observer.deleted(id);
-        if let Some(route) = route {
-            self.parts.gateway.withdraw(route, None, &worker.lane);
-        }
-        self.parts.gateway.withdraw_key(id, &worker.lane);
-        worker.close(Closing::ForGood).await;
-    }
-
-    /// Drops the worker of a deleted workload, unless it has been defined again meanwhile.
-    pub(crate) async fn bury(&self, worker: &Worker) -> bool {
-        let _catalog = self.catalog.lock().await;
-        let view = worker.view();
-        let dead = view.deleted && worker.is_empty();
-        if dead {
-            self.workers.write().remove(&view.definition.workload.id);
-            self.retie(Some(&view.definition.workload), None);
-            self.clear_away(&view.definition.workload.id).await;
-        }
-        dead
-    }
-
-    /// For a workload with no worker. The logs of instances that still run go at the next start.
-    async fn clear_away(&self, id: &WorkloadId) {
-        let engine = &self.parts.engine;
-        self.company.disown(id);
-        if !self.leads() {
-            return engine.unwatch(id);
-        }
-        let own = engine.seen(id).filter(|seen| !seen.is_adopted).unwrap_or_default();
-        if !own.instances.iter().all(|i| matches!(i.phase, Phase::Ended(_))) {
-            self.signal_instances(id).await;
-        } else if let Err(error) = engine.remove(id).await {
-            tracing::warn!("{id}: {error}");
-        }
-    }
-
     /// What `definition` builds on, and what the store has to be told about it.
     async fn entry(
         &self,
@@ -238,10 +162,12 @@ impl Controller {
                 // Instances of a deleted namesake may still be stopping.
                 let seen = self.parts.engine.seen(id).unwrap_or_default();
                 let last = seen.instances.iter().map(|instance| instance.revision).max();
-                (
-                    None,
-                    Durable::new(Arc::clone(run), how.cause(), clock::wall()).numbered_after(last),
-                )
+                let mut durable =
+                    Durable::new(Arc::clone(run), how.cause(), clock::wall()).numbered_after(last);
+                if let Some(namesake) = &worker {
+                    durable.needs_ports = namesake.durable().await.needs_ports;
+                }
+                (None, durable)
             }
         };
         let (definition, change, write) = match before {
@@ -290,19 +216,21 @@ impl Controller {
             };
             let before = worker.view().definition.workload;
             let (revised, revision) = worker.redefine(definition, how, try_now).await;
+            worker.lane.set_needed(self.neighbours.read().is_needed(&id));
             if let Some(route) = &workload.route {
                 self.parts.gateway.route(route, &worker.lane);
-            }
-            if self.parts.routes_by_key || self.parts.gateway.has_side_door(&id) {
-                self.parts.gateway.route_by_key(&id, &worker.lane);
             }
             self.parts.observer.defined(&worker);
             tied.push((existing.is_some().then(|| Arc::clone(&before)), Arc::clone(&workload)));
             if existing.is_some() {
-                withdrawals.push((before, workload, worker));
+                withdrawals.push((before, workload, Arc::clone(&worker)));
             } else {
                 self.workers.write().insert(id.clone(), Arc::clone(&worker));
-                tokio::spawn(worker.run());
+                tokio::spawn(Arc::clone(&worker).run());
+            }
+            // From here on, whoever opens a port for it finds the worker and does this itself.
+            if self.parts.routes_by_key || self.has_port_for(&id) {
+                self.parts.gateway.route_by_key(&id, &worker.lane);
             }
             let change =
                 if revised && change != Change::Created { Change::Revised } else { change };
@@ -310,8 +238,6 @@ impl Controller {
         }
         for (before, after) in tied {
             self.retie(before.as_deref(), Some(&after));
-            // Instances that outlived the last run count on the same addresses.
-            self.open_doors_for(&after);
         }
         // Last, so that a host which moves from one workload to another is never without a route.
         for (before, after, worker) in withdrawals {

@@ -10,9 +10,11 @@ mod board;
 mod catalog;
 mod company;
 mod conflicts;
+mod deletion;
 mod errands;
 mod job_files;
 mod logs;
+mod needs;
 mod probe;
 mod shadow;
 mod succession;
@@ -25,9 +27,10 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use wakeline_core::{
-    Action, Definition, Neighbours, Origin, Phase, Refused, ReplicaId, TriggerType, WorkloadId,
+    Action, Definition, Kind, Neighbours, Origin, Phase, Refused, ReplicaId, TriggerType,
+    WorkloadId,
 };
 use wakeline_gateway::Gateway;
 use wakeline_io::{Engine, EngineError, Mandate, Poller, Registry, Store, StoreError, Supplies};
@@ -52,6 +55,8 @@ pub struct Parts {
     pub routes_by_key: bool,
     /// Where instances reach this Wakeline.
     pub advertised: IpAddr,
+    /// A name that leads to any replica, for instances to use in place of that address.
+    pub needs_host: Option<String>,
     pub is_shadow: bool,
     pub replica: ReplicaId,
     pub mandate: Arc<Mandate>,
@@ -71,6 +76,8 @@ pub struct Controller {
     /// Those of deleted workloads too, until their instances are gone.
     workers: RwLock<BTreeMap<WorkloadId, Arc<Worker>>>,
     neighbours: RwLock<Neighbours>,
+    ports: Mutex<needs::Ports>,
+    runtime: tokio::runtime::Handle,
     pub company: Company,
 }
 
@@ -78,6 +85,10 @@ pub struct Controller {
 pub enum Error {
     #[error("there is no workload {0}; `wakeline status` lists them")]
     Unknown(WorkloadId),
+    #[error(
+        "{0} is deleted, and its instances are finishing; `wakeline delete --now {0}` stops them"
+    )]
+    Deleted(WorkloadId),
     #[error("{0} belongs to {1}; remove it there")]
     Watched(WorkloadId, Origin),
     #[error("{0}: {1}")]
@@ -91,7 +102,7 @@ pub enum Error {
 impl Error {
     pub fn http_status(&self) -> http::StatusCode {
         match self {
-            Self::Unknown(_) => http::StatusCode::NOT_FOUND,
+            Self::Unknown(_) | Self::Deleted(_) => http::StatusCode::NOT_FOUND,
             Self::Watched(..) | Self::Refused(..) | Self::Engine(..) => http::StatusCode::CONFLICT,
             Self::Store(_) => http::StatusCode::INTERNAL_SERVER_ERROR,
         }
@@ -106,14 +117,26 @@ impl Controller {
             parts.store = Arc::new(shadow::ReadOnly(parts.store));
         }
         let (term, contents) = (parts.mandate.term(), parts.store.load().await?);
-        Ok(Arc::new(Self {
+        let mut ports = needs::Ports::default();
+        ports.reserve(contents.workloads.iter());
+        let (deleted, stored) = contents
+            .workloads
+            .into_iter()
+            .partition::<Vec<_>, _>(|(_, durable)| durable.is_deleted);
+        let controller = Arc::new(Self {
             vault: Vault::new(Arc::clone(&parts.store), contents.secrets),
             company: Company::new(parts.replica.clone(), term),
             parts,
-            catalog: catalog::Catalog::new(contents.workloads).into(),
+            catalog: catalog::Catalog::new(stored).into(),
             workers: RwLock::default(),
             neighbours: RwLock::default(),
-        }))
+            ports: ports.into(),
+            runtime: tokio::runtime::Handle::current(),
+        });
+        for (definition, durable) in deleted.into_iter().filter(|_| controller.leads()) {
+            controller.finish_deleting(definition, durable).await;
+        }
+        Ok(controller)
     }
 
     pub fn engine(&self) -> &dyn Engine {
@@ -158,16 +181,31 @@ impl Controller {
         self.catalog.lock().await.dormant.contains_key(id)
     }
 
+    /// The first step of a stop, since the jobs that run will be waited for.
+    pub async fn start_no_more_jobs(&self) {
+        for worker in self.workers() {
+            if worker.view().definition.workload.kind == Kind::Job {
+                worker.close(worker::Closing::ForNow).await;
+            }
+        }
+    }
+
     /// Drains and stops the instances of every running workload, and returns when they are gone.
-    /// With `at_once` there is no drain.
-    pub async fn stop_all(&self, at_once: bool) {
+    /// With `cut_requests`, only jobs and instances that say that they are busy are waited for.
+    pub async fn stop_all(&self, cut_requests: bool) {
         let _no_more_changes = self.catalog.lock().await;
         let workers = self.workers();
         for worker in &workers {
-            worker.close(worker::Closing::ForNow).await;
-        }
-        if at_once {
-            self.signal_all().await;
+            let workload = worker.view().definition.workload;
+            let is_needed = self.ties(&workload).needed_by.is_some();
+            if cut_requests && !workload.has_open_ended_work() && !is_needed {
+                worker.force_close().await;
+            } else {
+                worker.close(worker::Closing::ForNow).await;
+            }
+            if let Some(work) = worker.view().work_left() {
+                tracing::info!("{}: {work}", workload.id);
+            }
         }
         let emptied = async {
             for worker in &workers {

@@ -120,7 +120,7 @@ async fn ask_readiness(
             None => accepts(check.address).await,
         },
         ReadyCheck::Postgres => timeout(TIMEOUT, takes_logins(dialer, address)).await?,
-        _ if dialer.is_secure() => dialer.stream(address, None).await.map(|_| true),
+        _ if dialer.is_secure() => dialer.stream(address, None, None).await.map(|_| true),
         ReadyCheck::Connect => accepts(address).await,
         // The request is one that an app's own code never sees.
         ReadyCheck::Converse => {
@@ -147,7 +147,7 @@ async fn stays(address: SocketAddr, greeting: &[u8], long_enough: Duration) -> i
 
 /// As `pg_isready` has it, a login that is refused for any other reason shows that it is up.
 async fn takes_logins(dialer: &Dialer, address: SocketAddr) -> io::Result<bool> {
-    let mut stream = dialer.stream(address, None).await?;
+    let mut stream = dialer.stream(address, None, None).await?;
     stream.write_all(POSTGRES_LOGIN).await?;
     stream.flush().await?;
     let mut answer = Vec::new();

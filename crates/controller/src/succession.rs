@@ -48,8 +48,11 @@ impl Controller {
         }
         let contents = self.parts.store.load().await?;
         self.vault.replace_all(contents.secrets);
-        let mut stored: BTreeMap<_, _> =
-            contents.workloads.into_iter().map(|it| (it.0.workload.id.clone(), it)).collect();
+        self.ports.lock().reserve(contents.workloads.iter());
+        let records =
+            contents.workloads.into_iter().map(|record| (record.0.workload.id.clone(), record));
+        let (deleted, mut stored) =
+            records.partition::<BTreeMap<_, _>, _>(|(_, (_, durable))| durable.is_deleted);
         let (mut entries, mut writes, how) = (Vec::new(), Vec::new(), Submission::Read);
 
         for worker in self.workers().into_iter().filter(|worker| !worker.view().deleted) {
@@ -128,6 +131,11 @@ impl Controller {
             self.company.forget_leadership();
             self.parts.engine.start_over();
             self.company.term.send_replace(term);
+            for (id, (definition, durable)) in deleted {
+                if self.worker(&id).is_none_or(|worker| worker.view().deleted) {
+                    self.finish_deleting(definition, durable).await;
+                }
+            }
             self.ring_all();
         }
         Ok(())

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use secrecy::{SecretSlice, SecretString};
-use wakeline_core::{Label, Name, Outcome, Polled, Reading, Run, Signal, Time, Workload};
+use wakeline_core::{Label, Name, Origin, Outcome, Polled, Reading, Run, Signal, Time, Workload};
 use wakeline_io::{Lookup, Query, clock};
 
 use crate::Controller;
@@ -54,7 +54,9 @@ impl Controller {
     async fn query(&self, workload: &Workload, trigger: &Label) -> Result<Query, String> {
         let polled = polled(workload, trigger)
             .ok_or_else(|| format!("{trigger} is not a polled trigger"))?;
-        Query::new(workload, polled, self).await
+        let origin = self.worker(&workload.id).map(|worker| worker.view().definition.origin);
+        let is_tenants = !matches!(origin, Some(Origin::Api | Origin::File(_)));
+        Ok(Query { is_tenants, ..Query::new(workload, polled, self).await? })
     }
 }
 

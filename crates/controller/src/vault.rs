@@ -45,8 +45,14 @@ impl Vault {
         Ok(())
     }
 
+    /// Where Wakeline keeps values of its own. Users neither see nor change them.
+    pub fn own_namespace() -> Name {
+        "wakeline-internal".parse().expect("it is a valid name")
+    }
+
     pub fn list(&self) -> Vec<SecretId> {
-        self.values.read().keys().cloned().collect()
+        let own = Self::own_namespace();
+        self.values.read().keys().filter(|id| id.namespace != own).cloned().collect()
     }
 
     /// What must not be shown in a log. An earlier revision may have had any secret of its namespace.
@@ -101,7 +107,8 @@ impl Vault {
     /// With what another replica has stored.
     pub(crate) fn replace_all(&self, secrets: Vec<(SecretId, SecretSlice<u8>)>) {
         let mut secrets: BTreeMap<_, _> = secrets.into_iter().collect();
-        for id in self.list() {
+        let known: Vec<_> = self.values.read().keys().cloned().collect();
+        for id in known {
             let value = secrets.remove(&id);
             let is_same = self.values.read().get(&id).map(ExposeSecret::expose_secret)
                 == value.as_ref().map(ExposeSecret::expose_secret);
@@ -117,6 +124,7 @@ impl Vault {
         let (mut values, mut retired) = (self.values.write(), self.retired.write());
         let before = values.remove(&id);
         let was_set = before.is_some();
+        let before = before.filter(|_| id.namespace != Self::own_namespace());
         retired.extend(before.map(|before| (id.namespace.clone(), before)));
         let surplus = retired.len().saturating_sub(RETIRED_KEPT);
         retired.drain(..surplus);
@@ -125,7 +133,7 @@ impl Vault {
         was_set
     }
 
-    pub(crate) fn get(&self, namespace: &Name, name: &Label) -> Result<SecretSlice<u8>, String> {
+    pub fn get(&self, namespace: &Name, name: &Label) -> Result<SecretSlice<u8>, String> {
         let id = SecretId { namespace: namespace.clone(), name: name.clone() };
         let value = self.values.read().get(&id).cloned();
         value.ok_or_else(|| id.absence())

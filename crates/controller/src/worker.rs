@@ -6,19 +6,23 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 use wakeline_core::{
-    Action, Bulletin, Chronicle, Command, Definition, Deploy, Durable, Inputs, InstanceId,
-    LastRequest, Memory, Origin, Presence, RevisionNumber, Start, Status, Submission, Time, Use,
-    Workload, decide,
+    Action, Bulletin, Chronicle, Command, Definition, Deploy, Durable, Inputs, InstanceId, Kind,
+    LastRequest, Memory, Origin, Phase, Presence, Reason, RevisionNumber, Seen, Standing, Start,
+    Status, Submission, Time, Use, Workload, decide,
 };
 use wakeline_gateway::{Counters, Lane};
 use wakeline_io::{Bell, Change, StoreError, Supplies, clock, watchdog};
 
 use crate::errands::Errands;
+use crate::needs::OpenPorts;
 use crate::{Controller, Error};
 
 const ACT_TIMEOUT: Duration = Duration::from_secs(30);
 const CATCH_UP: Duration = Duration::from_millis(100);
 const SAVE_RETRY: Duration = Duration::from_secs(1);
+const PORT_RETRY: Duration = Duration::from_secs(1);
+/// Of the instances that are waited for.
+const MOST_NAMED: usize = 10;
 
 /// There may be ten thousand, so what is rare is boxed.
 pub struct Worker {
@@ -45,6 +49,26 @@ pub struct View {
     pub unsaved: Option<StoreError>,
 }
 
+impl View {
+    /// For a workload that is closing, what is waited for with no timeout, in words.
+    pub fn work_left(&self) -> Option<String> {
+        let is_job = self.definition.workload.kind == Kind::Job;
+        let working = self.status.instances.iter().filter(|instance| {
+            instance.busy
+                || (is_job && matches!(instance.standing, Standing::Starting | Standing::Ready))
+        });
+        let ids: Vec<_> = working.map(|instance| instance.id.to_string()).collect();
+        let what = match (is_job, ids.len()) {
+            (_, 0) => return None,
+            (true, 1) => "1 running job".to_owned(),
+            (true, count) => format!("{count} running jobs"),
+            (false, 1) => "1 busy instance".to_owned(),
+            (false, count) => format!("{count} busy instances"),
+        };
+        Some(format!("waiting for {what} ({})", ids[..ids.len().min(MOST_NAMED)].join(", ")))
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Closing {
     ForNow,
@@ -55,6 +79,7 @@ struct State {
     workload: Arc<Workload>,
     memory: Memory,
     errands: Errands,
+    ports: OpenPorts,
     rejected: Vec<(InstanceId, Arc<str>)>,
     refused: Option<Box<(RevisionNumber, Arc<str>)>>,
     /// The newest revision that the store knows of. No later one may start.
@@ -76,6 +101,7 @@ impl Worker {
             saved: durable.newest().number,
             memory: Memory::new(durable),
             errands: Errands::default(),
+            ports: OpenPorts::new(),
             rejected: Vec::new(),
             refused: None,
             retry_save: None,
@@ -172,7 +198,7 @@ impl Worker {
         let state = &mut *self.state.lock().await;
         let id = state.workload.id.clone();
         if self.view().deleted {
-            return Err(Error::Unknown(id));
+            return Err(Error::Deleted(id));
         }
         self.controller.stores(&Origin::Api)?;
         state
@@ -184,6 +210,24 @@ impl Worker {
         self.view()
             .unsaved
             .map_or(Ok(state.memory.durable().newest().number), |error| Err(error.into()))
+    }
+
+    /// Stores when a function's next scheduled call is due, for whoever leads next.
+    pub async fn set_next_call(self: &Arc<Self>, due: Option<Time>) {
+        let worker = Arc::clone(self);
+        // A decision belongs on the controller's threads, and must not be cancelled half way.
+        let stored = self.controller.runtime.spawn(async move {
+            let state = &mut *worker.state.lock().await;
+            state.memory.set_next_call(due);
+            worker.step(state).await;
+            worker.bell.notify_one();
+        });
+        let _ = stored.await;
+    }
+
+    /// Has the engine ring for the definition that it was made with.
+    pub(crate) fn watch(&self) {
+        self.controller.parts.engine.watch(&self.view().definition, Arc::clone(&self.bell));
     }
 
     /// Returns whether the definition made a revision, and the one that is now the target.
@@ -198,6 +242,9 @@ impl Worker {
         self.controller.parts.engine.watch(&definition, Arc::clone(&self.bell));
         state.errands.cancel_reads();
         state.memory.set_closing(false);
+        if state.workload.function.as_ref().is_none_or(|function| function.schedules.is_empty()) {
+            state.memory.set_next_call(None);
+        }
         let revised = state.memory.submit(&state.workload.run, how, clock::wall()).is_some();
         if try_now {
             state.memory.request_trial();
@@ -216,6 +263,10 @@ impl Worker {
     pub(crate) async fn begin_anew(&self, durable: Durable) {
         let mut state = self.state.lock().await;
         self.view.lock().created = durable.created;
+        // A save of the deleted one may have come after the new record.
+        if state.memory.durable().is_deleted {
+            state.retry_save = Some(clock::now());
+        }
         (state.saved, state.memory) = (durable.newest().number, Memory::new(durable));
     }
 
@@ -225,6 +276,25 @@ impl Worker {
         self.view.lock().deleted |= closing == Closing::ForGood;
         self.step(state).await;
         self.bell.notify_one();
+    }
+
+    pub(crate) async fn force_close(&self) {
+        let state = &mut *self.state.lock().await;
+        state.memory.force_close();
+        self.step(state).await;
+        self.bell.notify_one();
+    }
+
+    /// For once the store has that mark. It is saved again, since a save may have come in between.
+    pub(crate) async fn mark_deleted(&self) {
+        let mut state = self.state.lock().await;
+        state.memory.mark_deleted();
+        state.retry_save = Some(clock::now());
+    }
+
+    /// Others may go on holding the worker after it has been dropped from the catalog.
+    pub(crate) async fn close_ports(&self) {
+        self.state.lock().await.ports.clear();
     }
 
     /// Returns when no instance is left and no request is held.
@@ -239,7 +309,9 @@ impl Worker {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.view().status.instances.is_empty()
+        let status = self.view().status;
+        status.instances.is_empty()
+            && status.reason != Reason::EngineUnheard
             && self.traffic().held + self.followers_traffic().held == 0
     }
 
@@ -268,19 +340,26 @@ impl Worker {
             state.errands.doubt(id);
         }
         let mut ties = self.controller.ties(&workload);
-        // What is deleted does not wait for those that still name it.
-        ties.needed_by.take_if(|_| self.view.lock().deleted);
+        // What is deleted does not wait for those that still name it, unless they are on their way out too.
+        if self.view().deleted && !self.controller.is_needed_by_deleted(&workload) {
+            ties.needed_by = None;
+        }
         let leads = self.leads();
         let (part, seat) = self.controller.company.place(&workload.id, leads);
         if !leads {
             state.errands.cancel_reads();
             state.retry_save = None;
         }
+        let seen = self.controller.parts.engine.seen(&workload.id);
+        let mut remarks = self.controller.parts.engine.remarks(&workload.id);
+        let lost_port = self.keep_ports(state, seen.as_ref());
+        let retry_port = lost_port.as_ref().map(|_| clock::now() + PORT_RETRY);
+        remarks.extend(lost_port);
         let inputs = Inputs {
             wall: clock::wall(),
             ties,
-            remarks: self.controller.parts.engine.remarks(&workload.id),
-            seen: self.controller.parts.engine.seen(&workload.id),
+            remarks,
+            seen,
             demand: self.lane.demand(),
             rejected: std::mem::take(&mut state.rejected),
             refused: state.refused.take().map(|refused| *refused),
@@ -328,7 +407,29 @@ impl Worker {
             self.controller.ring_neighbours(&workload);
         }
         self.stepped.notify_waiters();
-        plan.next.into_iter().chain(state.retry_save).min()
+        plan.next.into_iter().chain(state.retry_save).chain(retry_port).min()
+    }
+
+    /// Says what is wrong if a port that the instances were given cannot be opened.
+    fn keep_ports(&self, state: &mut State, seen: Option<&Seen>) -> Option<Arc<str>> {
+        let stored = &state.memory.durable().needs_ports;
+        if (state.workload.needs.is_empty() && stored.is_empty() && state.ports.is_empty())
+            || self.controller.is_shadow()
+        {
+            return None;
+        }
+        let has_instances = !self.view().status.instances.is_empty()
+            || seen.is_none_or(|seen| {
+                seen.instances.iter().any(|instance| !matches!(instance.phase, Phase::Ended(_)))
+            });
+        let ports =
+            self.controller.keep_ports(&state.workload, &mut state.ports, stored, has_instances);
+        let lost = ports.iter().find(|(name, _)| !state.ports.contains_key(*name));
+        let remark = lost.map(|(name, port)| {
+            format!("port {port}, at which its instances reach {name}, cannot be opened").into()
+        });
+        state.memory.set_needs_ports(ports);
+        remark
     }
 
     /// While the store fails, everything goes on but the start of a revision that it does not have.
@@ -369,7 +470,8 @@ impl Worker {
                         .secrets
                         .insert(name.clone(), self.controller.vault.get(&id.namespace, name)?);
                 }
-                supplies.variables = self.controller.open_doors_for(&state.workload);
+                supplies.variables =
+                    self.controller.needs_variables(&state.workload, &state.ports)?;
                 supplies
                     .variables
                     .extend(state.workload.function.iter().flat_map(|_| watchdog::variables(id)));

@@ -24,6 +24,8 @@ pub struct Counted {
     pub deployed: Option<RevisionNumber>,
     /// The platform refuses any other count.
     pub allowed: RangeInclusive<u32>,
+    /// What the platform would throw away at a count of 0, in words.
+    pub lost_in_sleep: Option<&'static str>,
     /// The instances in the platform's order: at a count of `n`, it keeps the first `n`. `None` is a
     /// place whose instance has failed.
     pub places: Vec<Option<InstanceId>>,
@@ -85,6 +87,7 @@ impl Counted {
             spec,
             deployed: None,
             allowed: 0..=u32::MAX,
+            lost_in_sleep: None,
             places,
             picking: Picking::Fixed,
             writer: None,

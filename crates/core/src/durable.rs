@@ -1,10 +1,11 @@
 //! The little that cannot be rebuilt from what the engine sees.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{RevisionNumber, RolloutFailure, Run, Time};
+use crate::{Name, RevisionNumber, RolloutFailure, Run, Time};
 
 /// How many revisions are remembered, besides the last good one.
 const REVISIONS_KEPT: usize = 20;
@@ -23,6 +24,15 @@ pub struct Durable {
     pub(crate) called_for: Option<u32>,
     /// Kept only during a rollout or a long drain, when the instances do not tell the count.
     pub(crate) count: Option<u32>,
+    /// For each workload that it needs, the port in the URL that its instances were given.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub needs_ports: BTreeMap<Name, u16>,
+    /// When a function's next scheduled call is due, by the calendar.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_call: Option<Time>,
+    /// Whether the workload has been deleted, and is stored only until its work has ended.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_deleted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,6 +81,9 @@ impl Durable {
             pause: None,
             called_for: None,
             count: None,
+            needs_ports: BTreeMap::new(),
+            next_call: None,
+            is_deleted: false,
         }
     }
 
@@ -107,7 +120,7 @@ impl Durable {
 
     /// Whether it has something that a command put there, and no definition would bring back.
     pub fn is_commanded(&self) -> bool {
-        self.pause.is_some() || self.called_for.is_some()
+        self.pause.is_some() || self.called_for.is_some() || self.is_deleted
     }
 
     pub(crate) fn is_untried(&self) -> bool {

@@ -30,6 +30,9 @@ pub struct Retry {
     pub codes: Vec<u16>,
     pub min_wait: Duration,
     pub max_wait: Duration,
+    /// Whether the owner has asked for retries, though perhaps with the default of each setting.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_requested: bool,
 }
 
 /// How one try of a call ended.
@@ -39,7 +42,10 @@ pub enum Tried {
         status: u16,
         retry_after: Option<Duration>,
     },
+    /// It may have run, and no whole answer came.
     Unanswered,
+    /// It is known not to have run: the function was missing, or had no room for it.
+    TurnedAway,
     /// No instance got it, so it has used up no try.
     Undelivered {
         age: Duration,
@@ -60,11 +66,18 @@ impl Default for Retry {
             codes: vec![408, 429, 500, 502, 504],
             min_wait: Duration::from_secs(10),
             max_wait: Duration::from_mins(2),
+            is_requested: false,
         }
     }
 }
 
 impl Retry {
+    /// Whether a call that may have run is made again. That repeats its effects, such as a charge
+    /// to a card, so it takes the owner's word.
+    pub fn repeats_calls(&self) -> bool {
+        *self != Self::default()
+    }
+
     /// `failures` is how many tries came before this one.
     pub fn after(&self, tried: Tried, failures: u32) -> Sequel {
         let asked = match tried {
@@ -72,8 +85,11 @@ impl Retry {
             Tried::Undelivered { .. } => {
                 return Sequel::Again { wait: UNDELIVERED_PAUSE, failures };
             }
+            Tried::TurnedAway => None,
             Tried::Answered { status, .. } if !self.codes.contains(&status) => return Sequel::Done,
-            Tried::Answered { status: 429 | 503, retry_after } => retry_after,
+            Tried::Answered { status: 429, retry_after } => retry_after,
+            _ if !self.repeats_calls() => return Sequel::GiveUp,
+            Tried::Answered { status: 503, retry_after } => retry_after,
             Tried::Answered { .. } | Tried::Unanswered => None,
         };
         if failures >= self.attempts.get() - 1 {

@@ -16,6 +16,9 @@ const AT_ONCE: Duration = Duration::from_secs(1);
 /// While a job is expected to take a message, the depth is read at least this often.
 const CLAIM_POLL: Duration = Duration::from_secs(1);
 
+/// A job may be running for this long before its engine shows that.
+const LAUNCH_LAG: Duration = Duration::from_secs(5);
+
 #[derive(Debug, Default)]
 pub(crate) struct Jobs {
     /// The jobs that have been seen to take their messages.
@@ -324,6 +327,19 @@ fn replace_idle(dispatch: &Dispatch<'_>, pool: u32, fleet: &mut Fleet, now: &mut
         fleet.drain(id, now.time);
     }
     if has_room { replacements } else { 0 }
+}
+
+/// For a workload that is closing. A job that says when it is at work drains as a worker does, and
+/// one that is still waiting for a place is cancelled. Any other may be at work until it ends.
+pub(crate) fn wind_down(fleet: &mut Fleet, now: &mut Now) {
+    let mut is_unplaced = |job: &Member| match job.health {
+        Health::Unready { since } => job.launched.is_none() && now.passed(since + LAUNCH_LAG),
+        Health::Unknown | Health::Ready { .. } => false,
+    };
+    let can_leave = fleet.staying().filter(|job| job.run.busy.is_some() || is_unplaced(job));
+    for id in can_leave.map(|job| job.id).collect::<Vec<_>>() {
+        fleet.drain(id, now.time);
+    }
 }
 
 pub(crate) fn is_idle(job: &Member) -> bool {

@@ -1,5 +1,6 @@
 //! What is remembered about a workload between decisions, and the commands that change it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::backoff::Backoff;
@@ -12,7 +13,8 @@ use crate::rollout::Rollout;
 use crate::steering::Steering;
 use crate::votes::Voters;
 use crate::{
-    Cause, Demand, Durable, Kind, Pause, RevisionNumber, Run, Shortfall, Time, Verdict, Workload,
+    Cause, Demand, Durable, Kind, Name, Pause, RevisionNumber, Run, Shortfall, Time, Verdict,
+    Workload,
 };
 
 /// All but [`Durable`] is rebuilt from the inputs after a restart.
@@ -40,7 +42,11 @@ pub struct Memory {
     pub(crate) paused_at: Option<u32>,
     pub(crate) wake: Wake,
     pub(crate) closing: bool,
+    /// While closing, whether the instances are stopped without waiting for their work.
+    pub(crate) is_forced: bool,
     pub(crate) is_adopted: bool,
+    /// Whether its minimum is raised from 0, because sleep would lose its data.
+    pub(crate) is_kept_awake: bool,
     /// In shadow, the actual count and the one that was wanted, at the last decision.
     pub(crate) compared: Option<(u32, u32)>,
     /// The last failure of something that it needs, and how many requests had arrived by then.
@@ -128,7 +134,9 @@ impl Memory {
             paused_at: None,
             wake: Wake::Over,
             closing: false,
+            is_forced: false,
             is_adopted: false,
+            is_kept_awake: false,
             compared: None,
             let_down: None,
             unavailable_at_first: None,
@@ -141,10 +149,11 @@ impl Memory {
             Kind::Service => std::mem::take(&mut self.fleet),
             Kind::Job => Fleet::default(),
         };
-        let Self { closing, is_adopted, .. } = *self;
+        let Self { closing, is_forced, is_adopted, .. } = *self;
         *self = Self {
             fleet,
             closing,
+            is_forced,
             is_adopted,
             voters: Voters::after(so_far),
             ..Self::new(durable)
@@ -183,9 +192,29 @@ impl Memory {
     }
 
     /// While closing, held requests are served, and then every instance drains and stops, unless it is
-    /// adopted.
+    /// adopted. No job starts, and those that run are left to end.
     pub fn set_closing(&mut self, closing: bool) {
         self.closing = closing;
+        self.is_forced &= closing;
+    }
+
+    /// Closes, and has every instance signalled at once, whatever it is doing.
+    pub fn force_close(&mut self) {
+        self.closing = true;
+        self.is_forced = true;
+    }
+
+    pub fn set_needs_ports(&mut self, ports: BTreeMap<Name, u16>) {
+        self.unsaved |= self.durable.needs_ports != ports;
+        self.durable.needs_ports = ports;
+    }
+
+    pub fn set_next_call(&mut self, due: Option<Time>) {
+        self.unsaved |= std::mem::replace(&mut self.durable.next_call, due) != due;
+    }
+
+    pub fn mark_deleted(&mut self) {
+        self.durable.is_deleted = true;
     }
 
     pub fn command(

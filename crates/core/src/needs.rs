@@ -74,6 +74,10 @@ impl Neighbours {
         }
     }
 
+    pub fn is_needed(&self, id: &WorkloadId) -> bool {
+        self.dependents.contains_key(id)
+    }
+
     fn dependents(&self, id: &WorkloadId) -> impl Iterator<Item = &WorkloadId> {
         self.dependents.get(id).into_iter().flatten()
     }

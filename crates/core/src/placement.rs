@@ -64,24 +64,23 @@ impl Placement<'_> {
             return self.grow(fleet, target, wanted, room, now);
         }
 
+        if trusted == 0 && self.has_head_start(target.number, now) {
+            return self.grow(fleet, target, desired, room, now);
+        }
         let tried_at_once = (trusted + surge.max(1)).min(desired);
         self.grow(fleet, target, tried_at_once, room.min(desired + surge), now);
         let old = tally(fleet.staying().filter(|member| is_old(member)));
         match good.filter(|_| trusted == 0) {
             // Until the new revision has proven an instance, capacity comes from the good one.
             Some(good) => {
-                let mut wanted = old_wanted;
-                if surge > 0 && self.has_head_start(target.number, now) {
-                    wanted = wanted.saturating_sub(tally(fleet.staying_of(target.number)));
-                }
                 let others = old - tally(fleet.staying_of(good.number));
-                self.grow(fleet, good, wanted.saturating_sub(others), room, now);
+                self.grow(fleet, good, old_wanted.saturating_sub(others), room, now);
             }
             None => self.grow(fleet, target, desired.saturating_sub(old), room, now),
         }
     }
 
-    /// From zero the new revision goes alone, so that an edit shows in the very next answer. The
+    /// From zero the new revision goes alone, at any count, so that no old code runs after an edit. The
     /// good one joins in at its first failure, or while a held request still has time to be served.
     fn has_head_start(&self, revision: RevisionNumber, now: &mut Now) -> bool {
         let Workload { run, route, .. } = self.workload;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{Ipv6Addr, SocketAddr};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Run;
+use crate::{Name, Run, is_under, normalize_path};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Route {
@@ -81,17 +81,13 @@ impl Quiet {
         let has = |part: &String| {
             agent.windows(part.len().max(1)).any(|it| it.eq_ignore_ascii_case(part.as_bytes()))
         };
+        let path = normalize_path(path);
         // `/` as a prefix would be every request.
-        let is_listed =
-            |listed: &String| if listed == "/" { path == "/" } else { is_under(path, listed) };
+        let is_listed = |listed: &String| {
+            if listed == "/" { path == "/" } else { is_under(&path, &normalize_path(listed)) }
+        };
         is_safe && (self.paths.iter().any(is_listed) || self.user_agents.iter().any(has))
     }
-}
-
-/// Whether `prefix` is `path`, or some whole segments of it.
-pub fn is_under(path: &str, prefix: &str) -> bool {
-    prefix == "/"
-        || path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 impl Route {
@@ -108,6 +104,13 @@ impl Route {
             detours: None,
             transport: None,
         }
+    }
+
+    /// The route of a workload whose definition names no host.
+    pub fn local(host: String, run: &Run) -> Self {
+        let mut route = Self::new(HostPattern::Exact(host), run);
+        route.matches[0].is_local = true;
+        route
     }
 
     /// Where it listens, if it takes connections and not requests.
@@ -132,6 +135,10 @@ pub struct Match {
     pub paths: Vec<String>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub headers: HeaderRules,
+    /// Whether the hosts are a convenience that nobody asked to publish. They answer only clients on
+    /// the gateway's own machine, and only while no other workload needs this one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_local: bool,
 }
 
 /// By name in lower case, the value that a header must have. With `None`, any will do.
@@ -139,11 +146,16 @@ pub type HeaderRules = BTreeMap<String, Option<String>>;
 
 impl Match {
     pub fn host(host: HostPattern) -> Self {
-        Self { hosts: vec![host], paths: vec!["/".to_owned()], headers: HeaderRules::new() }
+        Self {
+            hosts: vec![host],
+            paths: vec!["/".to_owned()],
+            headers: HeaderRules::new(),
+            is_local: false,
+        }
     }
 
     pub fn claims(&self) -> impl Iterator<Item = Claim<'_>> {
-        let Self { hosts, paths, headers } = self;
+        let Self { hosts, paths, headers, .. } = self;
         hosts
             .iter()
             .flat_map(move |host| paths.iter().map(move |path| Claim { host, path, headers }))
@@ -240,6 +252,35 @@ pub enum HostPattern {
 }
 
 impl HostPattern {
+    /// Whether a `Host` header is a name or an address, with nothing after it but a port. Apps build
+    /// links from it, so anything else could lead their users to another site.
+    pub fn is_valid(authority: &str) -> bool {
+        let (is_host_valid, port) = match authority.strip_prefix('[') {
+            Some(rest) => match rest.split_once(']') {
+                Some((address, port)) => (address.parse::<Ipv6Addr>().is_ok(), port),
+                None => return false,
+            },
+            None => {
+                let is_in_name = |byte: &u8| {
+                    byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_' | b'~')
+                };
+                (true, &authority[authority.bytes().take_while(is_in_name).count()..])
+            }
+        };
+        let is_port = |digits: &str| digits.bytes().all(|byte| byte.is_ascii_digit());
+        is_host_valid && (port.is_empty() || port.strip_prefix(':').is_some_and(is_port))
+    }
+
+    /// Whether it names `host`, which is bare.
+    pub fn covers(&self, host: &str) -> bool {
+        match self {
+            Self::Exact(own) => own == host,
+            Self::Below(domain) => is_below(host, domain),
+            Self::Any => true,
+            Self::Tcp(_) => false,
+        }
+    }
+
     /// A host as a request gives it, less its letter case, port and final dot.
     pub fn bare(authority: &str) -> Cow<'_, str> {
         let host = match authority.bytes().rposition(|byte| byte == b':' || byte == b']') {
@@ -259,9 +300,6 @@ impl HostPattern {
 
     /// Whether both name some host. `Any` names none: it gets what is left.
     pub fn overlaps(&self, other: &Self) -> bool {
-        let is_below = |name: &str, domain: &str| {
-            name.strip_suffix(domain).is_some_and(|front| front.ends_with('.'))
-        };
         match (self, other) {
             (Self::Any | Self::Tcp(_), _) | (_, Self::Any | Self::Tcp(_)) => false,
             (Self::Exact(one), Self::Exact(other)) => one == other,
@@ -273,6 +311,17 @@ impl HostPattern {
             }
         }
     }
+}
+
+fn is_below(name: &str, domain: &str) -> bool {
+    name.strip_suffix(domain).is_some_and(|front| front.ends_with('.'))
+}
+
+/// A host that the operator keeps for one namespace, whether or not that routes it yet.
+#[derive(Clone, Debug)]
+pub struct ReservedHost {
+    pub namespace: Name,
+    pub host: HostPattern,
 }
 
 impl fmt::Display for HostPattern {

@@ -24,6 +24,9 @@ pub struct Scale {
     pub down: Option<Box<Pace>>,
     pub poll: Duration,
     pub claim_timeout: Duration,
+    /// How long a leaving instance may go on saying that it is busy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub busy_timeout: Option<Duration>,
     pub fallback: Option<Fallback>,
 }
 
@@ -56,6 +59,7 @@ impl Default for Scale {
             down: None,
             poll: Duration::from_secs(5),
             claim_timeout: Duration::from_secs(15),
+            busy_timeout: None,
             fallback: None,
         }
     }

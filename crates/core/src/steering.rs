@@ -115,6 +115,13 @@ impl Steering {
                 current.min(workload.scale.max)
             }
             to if inputs.ties.unmet.is_some() => to.min(current),
+            // A platform starts one while the last is still stopping, and the two would share its data.
+            _ if current == 0
+                && workload.has_exclusive_volumes()
+                && fleet.members().next().is_some() =>
+            {
+                0
+            }
             to => to,
         };
         // From zero nothing is disturbed by reading its secrets and variables afresh.

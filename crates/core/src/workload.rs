@@ -12,8 +12,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Adoptee, Composite, Constraint, Function, Label, Name, Route, Scale, Signal, Trigger,
-    WorkloadId,
+    Adoptee, Composite, Constraint, Function, Label, Name, Route, Scale, Signal, StopSignal,
+    Trigger, Volume, WorkloadId,
 };
 
 /// A workload, and who may change it.
@@ -91,6 +91,23 @@ impl Workload {
         self.route.as_ref().map_or(Route::DRAIN_TIMEOUT, |route| route.drain_timeout)
     }
 
+    /// How long a leaving instance may go on saying that it is busy. There is no limit unless one
+    /// is written, for this or for the route's drain.
+    pub fn busy_timeout(&self) -> Option<Duration> {
+        let of_route = Some(self.drain_timeout()).filter(|limit| *limit != Route::DRAIN_TIMEOUT);
+        self.scale.busy_timeout.or(of_route)
+    }
+
+    /// Whether its instances may have work that no timeout ends, and that a deletion has to wait for.
+    pub fn has_open_ended_work(&self) -> bool {
+        self.kind == Kind::Job || self.run.busy.is_some()
+    }
+
+    /// Whether it has volumes, and is meant never to run two instances at once.
+    pub fn has_exclusive_volumes(&self) -> bool {
+        !self.run.volumes.is_empty() && self.scale.max == 1 && self.rollout.surge == 0
+    }
+
     pub fn formula(&self) -> Option<(&Label, &Composite)> {
         self.triggers.iter().find_map(|trigger| match &trigger.signal {
             Signal::Formula(composite) => Some((&trigger.name, &**composite)),
@@ -125,6 +142,9 @@ pub struct Run {
     pub secret_env: BTreeMap<String, Label>,
     pub env_file: Option<PathBuf>,
     pub port: Option<NonZeroU16>,
+    /// In place of `port`, the name that the port has in each adopted pod.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub port_name: Option<Name>,
     /// A container's limit, and what a `cpu` trigger's percentage refers to in place of one core.
     pub millicores: Option<NonZeroU32>,
     /// A container's limit, and what a `memory` trigger's percentage refers to.
@@ -134,10 +154,15 @@ pub struct Run {
     /// Where on a cluster it may run.
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     pub constraints: Box<[Constraint]>,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub volumes: Box<[Volume]>,
     pub secrets: Vec<Label>,
     pub ready: Option<Arc<str>>,
     pub busy: Option<Arc<str>>,
     pub start_timeout: Duration,
+    /// With none, it is the image's own, or SIGTERM.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stop_signal: Option<StopSignal>,
     pub stop_timeout: Duration,
     /// How long a job may run.
     pub timeout: Option<Duration>,
@@ -171,6 +196,9 @@ impl Default for Run {
             secret_env: BTreeMap::new(),
             env_file: None,
             port: None,
+            port_name: None,
+            volumes: Box::default(),
+            stop_signal: None,
             millicores: None,
             memory_bytes: None,
             read_only: false,

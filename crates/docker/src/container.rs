@@ -33,6 +33,9 @@ pub(crate) struct Tag {
     pub(crate) port: u16,
     /// A digest of all that it was made from.
     pub(crate) recipe: u64,
+    /// Which set of volumes it has, for the folders that its image declares.
+    #[serde(default)]
+    pub(crate) slot: u32,
 }
 
 #[derive(Default, Deserialize)]
@@ -40,6 +43,13 @@ pub(crate) struct Tag {
 pub(crate) struct Container {
     pub(crate) id: ContainerId,
     name: String,
+    /// The id of its image.
+    pub(crate) image: String,
+    #[serde(deserialize_with = "or_default")]
+    pub(crate) mounts: Vec<Mount>,
+    /// The labels that it has only because its image has them. Whoever built that has no say here.
+    #[serde(skip)]
+    pub(crate) inherited: BTreeSet<String>,
     #[serde(deserialize_with = "time")]
     pub(crate) created: Option<Time>,
     pub(crate) state: State,
@@ -51,6 +61,14 @@ pub(crate) struct Container {
     /// Its address on a network that this process is on.
     #[serde(skip)]
     pub(crate) near_address: Option<IpAddr>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub(crate) struct Mount {
+    /// Only a volume has one.
+    pub(crate) name: Option<String>,
+    pub(crate) destination: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -126,6 +144,8 @@ pub(crate) struct Config {
     pub(crate) labels: BTreeMap<String, String>,
     #[serde(deserialize_with = "or_default")]
     exposed_ports: BTreeMap<String, IgnoredAny>,
+    #[serde(deserialize_with = "or_default")]
+    pub(crate) volumes: BTreeMap<String, IgnoredAny>,
     #[serde(deserialize_with = "or_default")]
     pub(crate) entrypoint: serde_json::Value,
     pub(crate) stop_timeout: Option<i64>,
@@ -232,7 +252,8 @@ impl Container {
 
     /// Whether it has a label that opts in, or that tries to and is garbled, which is worth a finding.
     pub(crate) fn is_labelled(&self) -> bool {
-        let switch = self.label("wakeline.enable").or(self.label("sablier.enable"));
+        let own = |key| self.label(key).filter(|_| !self.inherited.contains(key));
+        let switch = own("wakeline.enable").or(own("sablier.enable"));
 
         switch.is_some_and(|text| parse_boolean(text.trim()) != Some(false))
             && self.label(TAG).is_none()

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use wakeline_io::{Documents, Source};
+use wakeline_io::{Documents, Source, Tenancy};
 
 use crate::DockerEngine;
 use crate::container::Container;
@@ -14,7 +14,7 @@ use crate::world::{Link, World};
 
 /// Compose makes a project's containers one after another.
 const GATHER: Duration = Duration::from_millis(100);
-const PREFIXES: [&str; 4] = ["wakeline.", "sablier.", "traefik.http.", "traefik.enable"];
+pub(crate) const PREFIXES: [&str; 4] = ["wakeline.", "sablier.", "traefik.http.", "traefik.enable"];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Home<'w> {
@@ -25,6 +25,10 @@ enum Home<'w> {
 impl Source for DockerEngine {
     fn documents(&self) -> watch::Receiver<Option<Documents>> {
         self.documents.subscribe()
+    }
+
+    fn tenancy(&self) -> Tenancy {
+        Tenancy::Document
     }
 }
 
@@ -108,11 +112,15 @@ fn service(containers: &[&Container]) -> Value {
         .iter()
         .map(|it| it.label("com.docker.compose.container-number").unwrap_or(&it.id))
         .collect();
-    let labels = newest
-        .config
-        .labels
-        .iter()
-        .filter(|(key, _)| PREFIXES.iter().any(|prefix| key.starts_with(prefix)));
+    // Traefik obeys an image's labels, so those that restrict a router count. Its rules claim no host.
+    let is_heeded = |key: &str| {
+        !newest.inherited.contains(key)
+            || (key.starts_with("traefik.") && !key.to_lowercase().ends_with(".rule"))
+    };
+    let labels =
+        newest.config.labels.iter().filter(|(key, _)| {
+            PREFIXES.iter().any(|prefix| key.starts_with(prefix)) && is_heeded(key)
+        });
     let needs = newest
         .label("com.docker.compose.depends_on")
         .unwrap_or_default()

@@ -223,16 +223,24 @@ impl DockerEngine {
         Some(())
     }
 
+    /// Of its volumes, only the one with its secrets goes too.
     async fn delete(&self, container: &ContainerId) -> Result<(), Error> {
-        match self
-            .api
-            .call(Method::DELETE, format!("/containers/{container}?force=true&v=true"))
-            .done()
-            .await
-        {
-            Err(error) if !error.is_not_found() => Err(error),
-            _ => self.refresh(container).await,
+        let secrets = self.world.lock().container(container).and_then(|container| {
+            container
+                .mounts
+                .iter()
+                .find(|mount| recipe::is_secrets_dir(&mount.destination))?
+                .name
+                .clone()
+        });
+        let volume = secrets.map(|name| format!("/volumes/{name}"));
+        for path in [format!("/containers/{container}?force=true")].into_iter().chain(volume) {
+            match self.api.call(Method::DELETE, path).done().await {
+                Err(error) if !error.is_not_found() => return Err(error),
+                _ => {}
+            }
         }
+        self.refresh(container).await
     }
 
     async fn usage(

@@ -11,6 +11,8 @@ use serde::Deserialize;
 use crate::DockerEngine;
 use crate::api::{Error, escaped};
 use crate::container::{Container, ContainerId, or_default};
+use crate::documents::PREFIXES;
+use crate::launch::Described;
 use crate::world::Link;
 
 const RECONNECT_AFTER: Duration = Duration::from_millis(250);
@@ -145,18 +147,46 @@ impl DockerEngine {
         Ok(())
     }
 
+    async fn inspect(&self, id: &ContainerId) -> Result<Container, Error> {
+        let described = self.api.get(format!("/containers/{id}/json")).read::<Container>().await?;
+        let mut container = described.completed(&self.owner);
+        let labels = &container.config.labels;
+        let is_read = |key: &String| PREFIXES.iter().any(|prefix| key.starts_with(prefix));
+        if container.tag.is_some() || !labels.keys().any(is_read) {
+            return Ok(container);
+        }
+        // Neither its labels nor its image ever change.
+        let known = self.world.lock().container(id).map(|known| known.inherited.clone());
+        container.inherited = match known {
+            Some(inherited) => inherited,
+            None => {
+                let image =
+                    match self.api.get(format!("/images/{}/json", container.image)).read().await {
+                        Err(error) if error.is_not_found() => Described::default(),
+                        described => described?,
+                    };
+                let shared = image
+                    .config
+                    .labels
+                    .into_iter()
+                    .filter(|(key, value)| labels.get(key) == Some(value));
+                shared.map(|(key, _)| key).collect()
+            }
+        };
+        Ok(container)
+    }
+
     /// Returns when the copy is no older than the call. If it fails, a listing follows.
     pub(crate) async fn refresh(&self, id: &ContainerId) -> Result<(), Error> {
         let ticket = self.world.lock().ticket();
-        let container =
-            match self.api.get(format!("/containers/{id}/json")).read::<Container>().await {
-                Ok(container) => Some(container.completed(&self.owner)),
-                Err(error) if error.is_not_found() => None,
-                Err(error) => {
-                    self.in_doubt.notify_one();
-                    return Err(error);
-                }
-            };
+        let container = match self.inspect(id).await {
+            Ok(container) => Some(container),
+            Err(error) if error.is_not_found() => None,
+            Err(error) => {
+                self.in_doubt.notify_one();
+                return Err(error);
+            }
+        };
         self.world.lock().learn(id, ticket, container);
         self.changed.send_replace(());
         Ok(())

@@ -35,6 +35,8 @@ pub(crate) struct Life {
     pub(crate) thawed: Option<Time>,
     /// Whether it is a function whose program may not be listening yet.
     pub(crate) awaits_child: bool,
+    /// Which set of volumes a container of Wakeline's own has, or is to have.
+    pub(crate) slot: Option<u32>,
 }
 
 pub(crate) enum Stage {
@@ -56,6 +58,7 @@ impl Life {
             health_lags: false,
             thawed: None,
             awaits_child: false,
+            slot: None,
         }
     }
 
@@ -159,6 +162,7 @@ fn found(container: &Container) -> Life {
     );
     (life.container, life.stage, life.started) =
         (Some(container.id.clone()), Stage::Up, container.state.started_at);
+    life.slot = tag.map(|tag| tag.slot);
     if life.started.is_none() {
         life.end(Exit::NotLaunched("its container was never started".into()), container.created);
         return life;

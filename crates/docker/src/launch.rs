@@ -34,10 +34,10 @@ struct Launch {
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
-struct Described {
+pub(crate) struct Described {
     id: ContainerId,
     #[serde(deserialize_with = "or_default")]
-    config: Config,
+    pub(crate) config: Config,
     /// An image has none unless it has been pulled or pushed.
     #[serde(deserialize_with = "or_default")]
     repo_digests: Vec<String>,
@@ -167,7 +167,14 @@ impl Launch {
 
     /// One that was put to sleep is used again. After a failure, and for a job, it is a new one.
     async fn own(&self, image: &str, supplies: &Supplies) -> Result<ContainerId, EngineError> {
+        let slot = self
+            .engine
+            .world
+            .lock()
+            .take_slot(&self.workload.id, self.start.id)
+            .unwrap_or_default();
         let recipe = Recipe {
+            slot,
             owner: &self.engine.owner,
             workload: &self.workload,
             start: &self.start,
@@ -183,19 +190,30 @@ impl Launch {
                 life.started.is_some()
                     && matches!(&life.stage, Stage::Ended(ending) if ending.stopped)
             };
-            it.tag.as_ref().is_some_and(|tag| tag.recipe == digest && tag.kind == Kind::Service)
-                && last.is_some_and(slept)
+            it.tag.as_ref().is_some_and(|tag| {
+                tag.recipe == digest && tag.kind == Kind::Service && tag.slot == slot
+            }) && last.is_some_and(slept)
         };
         if let Some(container) = self.claim(is_asleep) {
             return Ok(container);
         }
 
         let config = self.unless_stopped(self.image(image)).await?;
+        if slot > 0 {
+            crate::volumes::check_surge(&self.workload, &self.start.run, &config)?;
+        }
         self.engine.provide_network().await?;
         let api = &self.engine.api;
+        let volumes = self.engine.world.lock().volumes(
+            &self.engine.owner,
+            &self.workload.id,
+            &self.start.run,
+            &config,
+            slot,
+        );
         let create = api
             .post(format!("/containers/create?name={}", recipe.name()))
-            .json(&recipe.body(image, &config, digest)?);
+            .json(&recipe.body(image, &config, digest, &volumes)?);
         let Described { id, .. } = match create.read().await {
             // The daemon made it, and went away before it could say so.
             Err(Error::Refused(StatusCode::CONFLICT, _)) => {

@@ -20,6 +20,7 @@ mod network;
 mod pull;
 mod recipe;
 mod traefik;
+mod volumes;
 mod world;
 
 pub use self::api::Endpoint;

@@ -6,26 +6,33 @@ use std::time::Duration;
 
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
-use wakeline_core::{Program, Start, Workload, WorkloadId};
+use wakeline_core::{Program, Start, StopSignal, Workload, WorkloadId};
 use wakeline_io::environment::{self, SECRETS_DIR, USUAL_PORT, with_port};
-use wakeline_io::{EngineError, Supplies, watchdog};
+use wakeline_io::{EngineError, Supplies, shell, watchdog};
 
 use crate::container::{Config, TAG, Tag};
 use crate::network::NETWORK;
 use crate::world::listens;
 
 const SECRETS: &str = "/run/secrets";
+/// The label that tells people whose a container or a volume is.
+const WORKLOAD: &str = "io.wakeline.workload";
 
 pub(crate) struct Recipe<'a> {
     pub(crate) owner: &'a str,
     pub(crate) workload: &'a Workload,
     pub(crate) start: &'a Start,
     pub(crate) supplies: &'a Supplies,
+    pub(crate) slot: u32,
 }
 
 /// The name that all instances of a workload have on the network.
 pub(crate) fn alias(id: &WorkloadId, owner: &str) -> String {
     format!("{}.{}.wakeline-{owner}", id.name, id.namespace)
+}
+
+pub(crate) fn is_secrets_dir(path: &str) -> bool {
+    [SECRETS, watchdog::SECRETS].contains(&path)
 }
 
 pub(crate) fn whole_seconds(duration: Duration) -> u128 {
@@ -68,6 +75,7 @@ impl Recipe<'_> {
         image: &str,
         config: &Config,
         digest: u64,
+        volumes: &BTreeMap<String, String>,
     ) -> Result<Value, EngineError> {
         let (Start { id, revision, run, trigger }, port) = (self.start, self.port(config)?);
         let mut variables =
@@ -85,7 +93,7 @@ impl Recipe<'_> {
             |words: &[String]| words.iter().map(|word| with_port(word, port)).collect::<Vec<_>>();
         let entrypoint = run.program.as_ref().map(|program| match program {
             Program::Command(words) => filled(words),
-            Program::Shell(line) => vec!["sh".into(), "-c".into(), line.clone()],
+            Program::Shell(line) => shell::argv(line),
         });
         let tag = Tag {
             owner: self.owner.to_owned(),
@@ -96,16 +104,26 @@ impl Recipe<'_> {
             trigger: trigger.clone(),
             port,
             recipe: digest,
+            slot: self.slot,
         };
         let ports = |value: Value| {
             BTreeMap::from_iter(listens(self.workload).then(|| (format!("{port}/tcp"), value)))
+        };
+        let is_data = |(path, _): &(&String, &String)| {
+            let is_temporary = run.read_only && *path == "/tmp";
+            !is_temporary && !is_secrets_dir(path)
+        };
+        let mount = |(path, name)| {
+            let options = json!({"Labels": {WORKLOAD: self.workload.id.to_string()}});
+            json!({"Type": "volume", "Source": name, "Target": path, "VolumeOptions": options})
         };
         Ok(json!({
             "Image": image,
             "Entrypoint": entrypoint,
             "Cmd": Some(filled(&run.args)).filter(|args| !args.is_empty()),
             "Env": variables.into_iter().map(pair).collect::<Result<Vec<_>, _>>()?,
-            "Labels": {TAG: json!(tag).to_string(), "io.wakeline.workload": self.workload.id.to_string()},
+            "Labels": {TAG: json!(tag).to_string(), WORKLOAD: self.workload.id.to_string()},
+            "StopSignal": run.stop_signal.map(StopSignal::name),
             "StopTimeout": whole_seconds(run.stop_timeout),
             "Volumes": BTreeMap::from_iter(self.has_volume().then(|| (self.secrets_dir(), json!({})))),
             "ExposedPorts": ports(json!({})),
@@ -113,6 +131,7 @@ impl Recipe<'_> {
                 // As process 1, a program without a handler would ignore the stop signal. An image's
                 // own entry point may be an init, and insist on that place.
                 "Init": entrypoint.is_some() || config.entrypoint.as_array().is_none_or(Vec::is_empty),
+                "Mounts": Vec::from_iter(volumes.iter().filter(is_data).map(mount)),
                 "NetworkMode": NETWORK,
                 "PortBindings": ports(json!([{"HostIp": "127.0.0.1", "HostPort": ""}])),
                 "ReadonlyRootfs": run.read_only,

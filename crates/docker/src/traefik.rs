@@ -9,6 +9,10 @@ use crate::container::Container;
 use crate::world::port;
 
 impl Sites for DockerEngine {
+    fn changes(&self) -> tokio::sync::watch::Receiver<()> {
+        self.changed.subscribe()
+    }
+
     fn sites(&self, constraint: Option<(&str, &str)>) -> Option<Vec<Site>> {
         self.documents.borrow().as_ref()?;
         let site = |container: &Container, workload| {

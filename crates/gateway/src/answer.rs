@@ -28,6 +28,8 @@ const UNAVAILABLE: &str = "14";
 pub enum Rejection {
     BadRequest,
     NoRoute,
+    /// A proxy has applied rules that the workload no longer has.
+    StaleRoute,
     QueueFull,
     /// The gateway itself has no room.
     Overloaded,
@@ -58,9 +60,14 @@ impl Rejection {
             Self::BadRequest => (
                 S::BAD_REQUEST,
                 "bad-request",
-                "The request needs one host, a path, and a whole body of one clear length.\n",
+                "The request needs one valid host, a path with no dot segments, and a whole body of one clear length.\n",
             ),
             Self::NoRoute => (S::NOT_FOUND, "no-route", "No route matches this host and path.\n"),
+            Self::StaleRoute => (
+                S::SERVICE_UNAVAILABLE,
+                "stale-route",
+                "The proxy in front has not loaded this service's present rules.\n",
+            ),
             Self::QueueFull => (
                 S::SERVICE_UNAVAILABLE,
                 "queue-full",

@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::Gateway;
 use crate::access::Trail;
+use crate::doors::Door;
 use crate::socket::Socket;
 
 pub(crate) struct Client {
@@ -20,7 +21,7 @@ pub(crate) struct Client {
     pub(crate) is_trusted_proxy: bool,
     /// There is no room for it.
     pub(crate) is_surplus: bool,
-    /// The key of the workload whose side door it came in by.
+    /// The key of the workload whose port for `needs` it came in by.
     pub(crate) door: Option<Arc<str>>,
     /// A child of the gateway's token, so that waiting for it takes no shared lock.
     pub(crate) closing: CancellationToken,
@@ -30,6 +31,8 @@ pub(crate) struct Client {
 pub(crate) struct Visit<'c> {
     pub(crate) client: &'c Client,
     pub(crate) is_http2: bool,
+    /// By the client's address, or by the key that the request has.
+    pub(crate) is_from_trusted_proxy: bool,
     pub(crate) trail: Trail,
 }
 
@@ -45,7 +48,7 @@ impl Client {
         gateway: Arc<Gateway>,
         socket: Socket,
         address: IpAddr,
-        door: Option<Arc<str>>,
+        door: Option<Door>,
         is_surplus: bool,
     ) -> Arc<Self> {
         let address = address.to_canonical();
@@ -61,20 +64,22 @@ impl Client {
                 .iter()
                 .any(|net| net.contains(&address)),
             is_surplus,
-            closing: if door.is_some() {
-                CancellationToken::new()
-            } else {
-                gateway.http.closing.child_token()
-            },
-            door,
+            closing: door
+                .as_ref()
+                .map_or(&gateway.http.closing, |door| &door.closing)
+                .child_token(),
+            door: door.map(|door| door.key),
             gateway,
         })
     }
 
     /// Whether it is to be closed after the present answer.
     pub(crate) fn is_unwanted(&self) -> bool {
-        self.is_surplus
-            || self.gateway.open.is_crowded()
-            || (self.gateway.is_closing() && self.door.is_none())
+        self.is_surplus || self.gateway.open.is_crowded() || self.is_closing()
+    }
+
+    pub(crate) fn is_closing(&self) -> bool {
+        // Asking a token takes a lock, which the usual request is spared.
+        if self.door.is_some() { self.closing.is_cancelled() } else { self.gateway.is_closing() }
     }
 }

@@ -15,6 +15,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 
 use crate::client::Client;
+use crate::doors::Door;
 use crate::limits::{LARGEST_HEAD, Limits, MOST_STREAMS, STREAM_WINDOW};
 use crate::listener::Caller;
 use crate::socket::{Activity, Socket};
@@ -29,7 +30,7 @@ pub(crate) async fn hold(
     gateway: Arc<Gateway>,
     caller: Caller,
     tls: Option<TlsAcceptor>,
-    door: Option<Arc<str>>,
+    door: Option<Door>,
 ) {
     let Caller { stream, address, is_surplus, counted } = caller;
     let patience = if is_surplus { TIME_TO_REFUSE } else { gateway.settings.limits.header_timeout };
@@ -102,7 +103,7 @@ async fn oversee<C: Future<Output = hyper::Result<()>>>(
             if let Poll::Ready(outcome) = connection.as_mut().poll(cx) {
                 return Poll::Ready(Some(outcome));
             }
-            if is_armed && !look.is_elapsed() && !client.gateway.is_closing() {
+            if is_armed && !look.is_elapsed() && !client.is_closing() {
                 return Poll::Pending;
             }
             if !is_closing && closing.as_mut().poll(cx).is_ready() {

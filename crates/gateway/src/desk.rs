@@ -23,8 +23,8 @@ const LARGEST_KEPT: usize = 64 << 10;
 
 #[async_trait]
 pub trait Desk: Send + Sync {
-    /// It is never asked about a request that matches a workload by its host name.
-    fn claim(&self, path: &str) -> Claim;
+    /// `authority` is the host as the request gives it.
+    fn claim(&self, authority: &str, path: &str) -> Claim;
 
     async fn answer(
         &self,
@@ -37,7 +37,7 @@ pub trait Desk: Send + Sync {
 pub enum Claim {
     None,
     IfUnrouted,
-    /// Before a route for any host, too.
+    /// Before any route, so that no workload can collect the credentials that are meant for the desk.
     Firm,
 }
 
@@ -72,7 +72,7 @@ impl Visitor<'_> {
 
     /// Makes a head fit to be kept and sent on later.
     pub fn introduce(self, head: &mut Parts) {
-        headers::prepare_headers(&mut head.headers, self.0.is_http2, self.0.client);
+        headers::prepare_headers(&mut head.headers, self.0);
         headers::detach(&mut head.headers);
     }
 }

@@ -7,7 +7,7 @@ use http::{HeaderName, HeaderValue, Request, Response, StatusCode, Version, head
 use wakeline_core::{Canned, Detours};
 
 use crate::body::Outgoing;
-use crate::client::{Client, Visit};
+use crate::client::Visit;
 use crate::lane::{Admission, Arrival};
 use crate::ledger::Glimpse;
 use crate::{AnswerBody, Dialer, Lane, Rejection, TurnedAway, headers, proxy, router};
@@ -51,7 +51,7 @@ pub(crate) async fn forward(
             (Ok(arrival), ..) => proxy::pass_on(visit, lane, arrival, request, turned_away).await,
             (Err(QueueFull), Some(overflow), _) => own(overflow, &request),
             (Err(why @ (HoldTimeout | CannotStart | RolloutFailed | Paused)), _, Some(standby)) => {
-                stand_in(visit.client, standby, request, why).await
+                stand_in(visit, standby, request, why).await
             }
             (Err(why), ..) => Err(why),
         }
@@ -73,12 +73,12 @@ pub(crate) async fn forward(
 
 /// `why` stands if the standby cannot be sent the request either.
 async fn stand_in(
-    client: &Client,
+    visit: &Visit<'_>,
     standby: &str,
     mut request: Outgoing,
     why: Rejection,
 ) -> Outcome {
-    let is_upgrade = headers::prepare(&mut request, client);
+    let is_upgrade = headers::prepare(&mut request, visit);
     let is_looping = request
         .headers_mut()
         .insert(STANDBY_HEADER, HeaderValue::from_static(why.code()))
@@ -91,7 +91,7 @@ async fn stand_in(
         headers::into_http2(&mut request, false).ok_or(why)?;
         dialer.http2(standby).await.map_err(|_| why)?.sender.send_request(request).await
     } else {
-        dialer.http1(standby).await.map_err(|_| why)?.sender.send_request(request).await
+        dialer.http1(standby, None).await.map_err(|_| why)?.sender.send_request(request).await
     };
     let mut response = answered.map_err(|_| Rejection::InstanceBroke)?;
     *response.version_mut() = Version::HTTP_11;

@@ -30,6 +30,8 @@ use crate::limits::{LARGEST_HEAD, STREAM_WINDOW};
 use crate::{headers, threads};
 
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// The kind of the error for a TCP handshake that has not ended within the time that it was given.
+pub(crate) const STALLED: io::ErrorKind = io::ErrorKind::WouldBlock;
 /// On one connection to an instance. Every common server allows as many.
 const MOST_STREAMS: u32 = 100;
 /// Many streams would wait on a connection to a machine that has vanished.
@@ -102,9 +104,14 @@ impl Dialer {
         &self,
         address: impl ToSocketAddrs,
         alpn: Option<&str>,
+        handshake_timeout: Option<Duration>,
     ) -> io::Result<Stream> {
         let open = async {
-            let stream = TcpStream::connect(address).await?;
+            let handshake = TcpStream::connect(address);
+            let stream = match handshake_timeout {
+                Some(limit) => timeout(limit, handshake).await.map_err(|_| STALLED)??,
+                None => handshake.await?,
+            };
             stream.set_nodelay(true)?;
             if alpn != Some("http/1.1") {
                 SockRef::from(&stream)
@@ -122,8 +129,13 @@ impl Dialer {
         timeout(CONNECT_TIMEOUT, open).await?
     }
 
-    pub(crate) async fn http1(&self, address: impl ToSocketAddrs) -> io::Result<Exclusive> {
-        let wire = TokioIo::new(Wire(self.stream(address, Some("http/1.1")).await?));
+    pub(crate) async fn http1(
+        &self,
+        address: impl ToSocketAddrs,
+        handshake_timeout: Option<Duration>,
+    ) -> io::Result<Exclusive> {
+        let wire =
+            TokioIo::new(Wire(self.stream(address, Some("http/1.1"), handshake_timeout).await?));
         let handshake = http1::Builder::new().writev(false).handshake(wire);
         let (sender, driver) = handshake.await.map_err(io::Error::other)?;
         tokio::spawn(driver.with_upgrades());
@@ -131,7 +143,7 @@ impl Dialer {
     }
 
     pub(crate) async fn http2(&self, address: impl ToSocketAddrs) -> io::Result<Shared> {
-        let stream = TokioIo::new(self.stream(address, Some("h2")).await?);
+        let stream = TokioIo::new(self.stream(address, Some("h2"), None).await?);
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder
             .initial_stream_window_size(STREAM_WINDOW)
@@ -161,7 +173,7 @@ impl Dialer {
                 let mut connection = self.http2(address).await?;
                 connection.sender.send_request(request).await
             }
-            _ => self.http1(address).await?.sender.send_request(request).await,
+            _ => self.http1(address, None).await?.sender.send_request(request).await,
         };
         answer.map(|it| it.status()).map_err(io::Error::other)
     }

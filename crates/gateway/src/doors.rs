@@ -1,65 +1,61 @@
-//! Ways to one workload that do not depend on its hosts.
+//! Ports on which every request is for one workload, for the instances that need it.
 
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 use std::sync::Arc;
 
-use http::HeaderName;
-use tokio_util::sync::CancellationToken;
-use wakeline_core::{HostPattern, Match, WorkloadId};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use wakeline_core::WorkloadId;
 
 use crate::listener::Entrance;
-use crate::{Gateway, Lane, bind};
+use crate::{Gateway, bind};
 
-/// From a proxy that has chosen the workload already. Its value is a [`Gateway::key`].
-pub const ROUTE_HEADER: HeaderName = HeaderName::from_static("wakeline-route");
 /// Above the instances' ports, and below those that Linux hands out.
-const SIDE_DOORS: Range<u16> = 30_000..32_700;
+const PORTS: Range<u16> = 30_000..32_700;
+
+/// It listens until it is dropped. Its connections then close once they have been answered.
+pub struct NeedsPort {
+    pub target: WorkloadId,
+    pub number: u16,
+    _listening: DropGuard,
+}
 
 impl Gateway {
-    /// A host name that a stranger cannot guess, and so cannot use to get past a proxy's rules.
-    pub fn key(&self, id: &WorkloadId) -> String {
-        format!("{}.{}.{}", id.name, id.namespace, self.settings.secret)
+    /// Every port that `target` could be given, best first. The order is the same on each replica, and
+    /// differs between two Wakelines on one machine.
+    pub fn needs_ports(&self, target: &WorkloadId, host: IpAddr) -> impl Iterator<Item = u16> {
+        let own = if host.is_loopback() { &*self.settings.secret } else { "" };
+        let first = wakeline_io::digest(format!("{target} {own}")) as usize % PORTS.len();
+        PORTS.cycle().skip(first).take(PORTS.len())
     }
 
-    pub fn route_by_key(&self, id: &WorkloadId, lane: &Arc<Lane>) {
-        self.whole_host(id).claims().for_each(|claim| self.router.insert(claim, lane));
+    pub fn open_needs_port(
+        self: &Arc<Self>,
+        target: &WorkloadId,
+        address: SocketAddr,
+    ) -> io::Result<NeedsPort> {
+        let closing = CancellationToken::new();
+        let entrance =
+            Entrance::Side(Door { key: self.key(target).into(), closing: closing.clone() });
+        let listener = bind(address)?;
+        let (gateway, until) = (Arc::clone(self), closing.clone());
+        self.threads.first().spawn(async move {
+            // Until every workload has been defined, requests wait in the kernel's queue.
+            until.run_until_cancelled(gateway.serving.cancelled()).await;
+            gateway.attend(listener, entrance, until).await
+        });
+        Ok(NeedsPort {
+            target: target.clone(),
+            number: address.port(),
+            _listening: closing.drop_guard(),
+        })
     }
+}
 
-    pub fn withdraw_key(&self, id: &WorkloadId, lane: &Arc<Lane>) {
-        self.whole_host(id).claims().for_each(|claim| self.router.remove(claim, lane));
-    }
-
-    fn whole_host(&self, id: &WorkloadId) -> Match {
-        Match::host(HostPattern::Exact(self.key(id)))
-    }
-
-    pub fn has_side_door(&self, id: &WorkloadId) -> bool {
-        self.side_doors.lock().contains_key(id)
-    }
-
-    /// A port at `host` on which every request is for `id`, for the instances that need it. It stays
-    /// open, and is the same after a restart unless something else has taken it.
-    pub fn side_door(self: &Arc<Self>, id: &WorkloadId, host: IpAddr) -> Option<SocketAddr> {
-        let mut doors = self.side_doors.lock();
-        if let Some(address) = doors.get(id) {
-            return Some(*address);
-        }
-        // On a cluster it has to be the same with a new data folder too. On one machine there may be two.
-        let (key, own) =
-            (self.key(id), if host.is_loopback() { &*self.settings.secret } else { "" });
-        let ports = SIDE_DOORS
-            .cycle()
-            .skip(wakeline_io::digest(format!("{id} {own}")) as usize % SIDE_DOORS.len())
-            .take(SIDE_DOORS.len());
-        let listener = ports.map(|port| bind((host, port).into())).find_map(Result::ok)?;
-        let address = *doors.entry(id.clone()).or_insert(listener.local_addr().ok()?);
-        let never = CancellationToken::new();
-        self.threads.first().spawn(Arc::clone(self).attend(
-            listener,
-            Entrance::Side(key.into()),
-            never,
-        ));
-        Some(address)
-    }
+/// What a connection to such a port knows of it.
+#[derive(Clone)]
+pub(crate) struct Door {
+    pub(crate) key: Arc<str>,
+    pub(crate) closing: CancellationToken,
 }

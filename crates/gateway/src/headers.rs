@@ -1,12 +1,10 @@
 //! What a proxy must take out of the headers, and put in.
 
-use std::sync::atomic::Ordering;
-
 use http::header::{self, Entry, HeaderMap, HeaderName, HeaderValue};
 use http::uri::{Scheme, Uri};
 use http::{Request, Version};
 
-use crate::client::Client;
+use crate::client::{Client, Visit};
 
 const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
@@ -26,16 +24,16 @@ pub(crate) fn is_grpc<B>(request: &Request<B>) -> bool {
 }
 
 /// Makes a client's head fit to be sent on. Says whether it asks for an upgrade.
-pub(crate) fn prepare<B>(request: &mut Request<B>, client: &Client) -> bool {
-    let is_http2 = std::mem::replace(request.version_mut(), Version::HTTP_11) == Version::HTTP_2;
-    prepare_headers(request.headers_mut(), is_http2, client)
+pub(crate) fn prepare<B>(request: &mut Request<B>, visit: &Visit<'_>) -> bool {
+    *request.version_mut() = Version::HTTP_11;
+    prepare_headers(request.headers_mut(), visit)
 }
 
-pub(crate) fn prepare_headers(headers: &mut HeaderMap, is_http2: bool, client: &Client) -> bool {
+pub(crate) fn prepare_headers(headers: &mut HeaderMap, visit: &Visit<'_>) -> bool {
     let is_upgrade = strip_hop_by_hop(headers);
     let host = headers.entry(header::HOST).or_insert(HeaderValue::from_static("")).clone();
-    add_forwarding(headers, Some(host).filter(|host| !host.is_empty()), client);
-    if is_http2 && headers.contains_key(header::COOKIE) {
+    add_forwarding(headers, Some(host).filter(|host| !host.is_empty()), visit);
+    if visit.is_http2 && headers.contains_key(header::COOKIE) {
         join_cookies(headers);
     }
     is_upgrade
@@ -145,9 +143,10 @@ fn tokens(value: &HeaderValue) -> impl Iterator<Item = &str> {
 }
 
 /// Says who is asking. What the headers already say of that is believed only from a trusted proxy.
-fn add_forwarding(headers: &mut HeaderMap, host: Option<HeaderValue>, client: &Client) {
+fn add_forwarding(headers: &mut HeaderMap, host: Option<HeaderValue>, visit: &Visit<'_>) {
+    let client = visit.client;
     let mut chain = client.forwarded_for.clone();
-    if client.is_trusted_proxy {
+    if visit.is_from_trusted_proxy {
         let hops = headers.get_all(X_FORWARDED_FOR).iter().chain([&chain]);
         let joined = hops.map(HeaderValue::as_bytes).collect::<Vec<_>>().join(&b", "[..]);
         chain = HeaderValue::try_from(joined).unwrap_or(chain);
@@ -168,20 +167,34 @@ fn add_forwarding(headers: &mut HeaderMap, host: Option<HeaderValue>, client: &C
 fn drop_forwarding(headers: &mut HeaderMap, client: &Client) {
     let claims: Vec<_> =
         headers.keys().filter(|name| is_forwarding(name.as_str())).cloned().collect();
-    let warned = &client.gateway.warned_of_forwarding;
+    let gateway = &client.gateway;
+    // A workload that calls another may pass its own request's headers on, and is no proxy.
     if !claims.is_empty()
-        && !warned.load(Ordering::Relaxed)
-        && !warned.swap(true, Ordering::Relaxed)
+        && client.door.is_none()
+        && gateway.untrusted_proxy.set(client.address).is_ok()
+        && let Some(warning) = gateway.warning()
     {
-        tracing::warn!(
-            "dropped the forwarded headers of a request from {}; if that is your proxy, \
-             name it in --trusted-proxies (said only once)",
-            client.address
-        );
+        tracing::warn!("{warning}");
     }
     for name in claims {
         headers.remove(name);
     }
+}
+
+/// Whether a proxy says that it passes the request on for a client on another machine. A false claim
+/// only keeps its sender out, so it need not come from a trusted proxy.
+pub(crate) fn is_relayed(headers: &HeaderMap) -> bool {
+    let is_loopback = |hop: &str| {
+        hop.trim()
+            .parse::<std::net::IpAddr>()
+            .is_ok_and(|address| address.to_canonical().is_loopback())
+    };
+    headers.iter().any(|(name, value)| match name.as_str() {
+        "x-forwarded-for" | "x-real-ip" => {
+            !value.to_str().is_ok_and(|hops| hops.split(',').all(is_loopback))
+        }
+        name => name == "forwarded",
+    })
 }
 
 /// CGI-style servers read `_` as `-`, so both spellings count.

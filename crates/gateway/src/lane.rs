@@ -16,6 +16,7 @@ use wakeline_io::{Bell, clock};
 use crate::Rejection;
 use crate::ledger::{Glimpse, Ledger, Outcomes};
 use crate::limits::{Tallied, Tally};
+use crate::pacer::Pacer;
 use crate::upstream::Upstream;
 
 pub struct Lane {
@@ -24,6 +25,8 @@ pub struct Lane {
     bell: Bell,
     /// Spares the usual request a second turn at the lock.
     has_detours: AtomicBool,
+    /// Whether another workload needs this one, which closes its local hosts.
+    is_needed: AtomicBool,
 }
 
 /// What a lane has seen so far.
@@ -36,7 +39,8 @@ pub struct Counters {
     pub rejections: BTreeMap<Rejection, u64>,
 }
 
-type Grant = Result<Arc<Upstream>, Rejection>;
+/// An instance, and how long the handshake with it may take.
+type Grant = Result<(Arc<Upstream>, Duration), Rejection>;
 
 struct State {
     hold: Hold,
@@ -72,6 +76,7 @@ struct Backend {
     upstream: Arc<Upstream>,
     serving: bool,
     load: Load,
+    pacer: Pacer,
     /// Requests that are not use. They are no part of the load, and are waited for all the same.
     quiet: u32,
 }
@@ -100,6 +105,8 @@ pub(crate) struct Permit {
     pub(crate) upstream: Arc<Upstream>,
     /// The status that the instance answered with.
     pub(crate) status: Option<u16>,
+    /// For a request that was held and has no connection yet, how long its handshake may take.
+    pub(crate) handshake_timeout: Option<Duration>,
     is_quiet: bool,
 }
 
@@ -152,7 +159,21 @@ impl Lane {
             ledger: None,
             rejections: BTreeMap::new(),
         };
-        Arc::new(Self { id, state: Mutex::new(state), bell, has_detours: AtomicBool::new(false) })
+        Arc::new(Self {
+            id,
+            state: Mutex::new(state),
+            bell,
+            has_detours: AtomicBool::new(false),
+            is_needed: AtomicBool::new(false),
+        })
+    }
+
+    pub fn set_needed(&self, is_needed: bool) {
+        self.is_needed.store(is_needed, Ordering::Relaxed);
+    }
+
+    pub fn is_needed(&self) -> bool {
+        self.is_needed.load(Ordering::Relaxed)
     }
 
     pub(crate) fn configure(&self, route: &Route, all_held: &Tally) {
@@ -228,12 +249,16 @@ impl Lane {
             upstream: Upstream::new(id, address, &state.transport),
             serving: true,
             load: Load::default(),
+            pacer: Pacer::default(),
             quiet: 0,
         }));
         state.release_held();
 
         state.refusal = routes.refusal;
-        if let Some((arrivals, rejection)) = routes.refusal.map(terms) {
+        // Requests that wait only for their turn to connect are about to be served.
+        if let Some((arrivals, rejection)) = routes.refusal.map(terms)
+            && !state.has_room()
+        {
             state.reject_held(arrivals, rejection);
         }
         state.alarm = routes.alarm;
@@ -275,7 +300,16 @@ impl Lane {
             state.ledger.get_or_insert_default().note_request(request, now);
         }
         let ticket = Ticket { number: state.arrivals, deadline: now + state.hold.timeout };
-        Ok(Arrival::Counted(ticket, self.admit(state, ticket, State::is_full)?))
+        let admission = match state.queue.is_empty().then(|| state.assign(|_| true)).flatten() {
+            Some(backend) => {
+                Ok(Admission::Now(Permit::new(self, Arc::clone(&backend.upstream), None)))
+            }
+            None => self.hold(state, ticket, State::is_full),
+        };
+        if state.alarm_goes_off() {
+            self.bell.notify_one();
+        }
+        Ok(Arrival::Counted(ticket, admission?))
     }
 
     pub fn last_request(&self) -> Option<LastRequest> {
@@ -308,7 +342,9 @@ impl Lane {
             (Some(backend), _) => {
                 backend.quiet += 1;
                 let upstream = Arc::clone(&backend.upstream);
-                Ok(Some(Permit { lane: Arc::clone(self), upstream, status: None, is_quiet: true }))
+                let mut permit = Permit::new(self, upstream, None);
+                permit.is_quiet = true;
+                Ok(Some(permit))
             }
             (None, Some(refusal)) => Err(terms(refusal).1),
             (None, None) => Ok(None),
@@ -327,35 +363,34 @@ impl Lane {
         if state.advance() >= ticket.deadline {
             return Err(Rejection::HoldTimeout);
         }
-        self.admit(&mut state, ticket, |_| false)
+        let admission = self.hold(&mut state, ticket, |_| false);
+        state.release_held();
+        if state.alarm_goes_off() {
+            self.bell.notify_one();
+        }
+        admission
     }
 
-    fn admit(
+    fn hold(
         self: &Arc<Self>,
         state: &mut State,
         ticket: Ticket,
         is_full: fn(&State) -> bool,
     ) -> Result<Admission, Rejection> {
-        // Whenever a backend has room the queue is empty, so this jumps no queue.
-        let admission = match state.assign() {
-            Some(upstream) => Ok(Admission::Now(Permit::new(self, upstream))),
-            None if let Some((u64::MAX, rejection)) = state.refusal.map(terms) => Err(rejection),
-            None if is_full(state) => {
-                state.last_use = Some(state.summed_to);
-                Err(Rejection::QueueFull)
-            }
-            None => {
-                let (sender, grant) = oneshot::channel();
-                state.queue.insert(ticket.number, sender);
-                let _counted = state.all_held.as_ref().map(Tally::add);
-                let (lane, since) = (Arc::clone(self), state.summed_to);
-                Ok(Admission::Held(Waiting { lane, ticket, since, grant, _counted }))
-            }
-        };
-        if state.alarm_goes_off() {
-            self.bell.notify_one();
+        if let Some((u64::MAX, rejection)) = state.refusal.map(terms)
+            && !state.has_room()
+        {
+            return Err(rejection);
         }
-        admission
+        if is_full(state) {
+            state.last_use = Some(state.summed_to);
+            return Err(Rejection::QueueFull);
+        }
+        let (sender, grant) = oneshot::channel();
+        state.queue.insert(ticket.number, sender);
+        let _counted = state.all_held.as_ref().map(Tally::add);
+        let (lane, since) = (Arc::clone(self), state.summed_to);
+        Ok(Admission::Held(Waiting { lane, ticket, since, grant, _counted }))
     }
 
     pub(crate) fn count(&self, rejection: Rejection) {
@@ -363,9 +398,19 @@ impl Lane {
     }
 }
 
+impl Backend {
+    fn has_room(&self, max_in_flight: u32) -> bool {
+        self.serving && self.load.in_flight < max_in_flight
+    }
+}
+
 impl State {
     fn held(&self) -> u32 {
         self.queue.len().try_into().unwrap_or(u32::MAX)
+    }
+
+    fn has_room(&self) -> bool {
+        self.backends.iter().any(|backend| backend.has_room(self.max_in_flight))
     }
 
     fn is_full(&self) -> bool {
@@ -384,19 +429,19 @@ impl State {
         now
     }
 
-    /// Puts one more request on the least busy backend that has room.
-    fn assign(&mut self) -> Option<Arc<Upstream>> {
+    /// Puts one more request on the least busy backend that has room, and that `may_take` it.
+    fn assign(&mut self, may_take: impl Fn(&Backend) -> bool) -> Option<&mut Backend> {
         let count = self.backends.len();
         self.turn = if self.turn + 1 < count { self.turn + 1 } else { 0 };
         let (earlier, later) = self.backends.split_at_mut(self.turn);
         let open = later
             .iter_mut()
             .chain(earlier)
-            .filter(|b| b.serving && b.load.in_flight < self.max_in_flight);
+            .filter(|backend| backend.has_room(self.max_in_flight) && may_take(backend));
         let backend = open.min_by_key(|backend| backend.load.in_flight)?;
         backend.load.in_flight += 1;
         self.in_flight += 1;
-        Some(Arc::clone(&backend.upstream))
+        Some(backend)
     }
 
     fn release_held(&mut self) {
@@ -404,11 +449,13 @@ impl State {
             self.advance();
         }
         while !self.queue.is_empty()
-            && let Some(upstream) = self.assign()
-            && let Some((_, waiter)) = self.queue.pop_first()
+            && let Some(backend) = self.assign(|backend| backend.pacer.has_room())
         {
+            let grant = (Arc::clone(&backend.upstream), backend.pacer.release());
             // The waiter is still there: it leaves the queue, under this lock, before it goes.
-            let _ = waiter.send(Ok(upstream));
+            if let Some((_, waiter)) = self.queue.pop_first() {
+                let _ = waiter.send(Ok(grant));
+            }
         }
     }
 
@@ -438,8 +485,33 @@ impl State {
 }
 
 impl Permit {
-    fn new(lane: &Arc<Lane>, upstream: Arc<Upstream>) -> Self {
-        Self { lane: Arc::clone(lane), upstream, status: None, is_quiet: false }
+    fn new(lane: &Arc<Lane>, upstream: Arc<Upstream>, handshake_timeout: Option<Duration>) -> Self {
+        Self { lane: Arc::clone(lane), upstream, status: None, handshake_timeout, is_quiet: false }
+    }
+
+    /// Lets the next held requests go. `handshake` is `None` for a connection that was open already.
+    pub(crate) fn connected(&mut self, handshake: Option<Duration>) {
+        if self.handshake_timeout.take().is_some() {
+            let mut state = self.lane.state.lock();
+            if let Some(backend) = state.backend(&self.upstream) {
+                backend.pacer.connected(handshake);
+                backend.pacer.finish();
+            }
+            state.release_held();
+        }
+    }
+
+    /// A handshake that has stalled slows the release down. Any other failure is the instance's.
+    pub(crate) fn not_connected(self, error: &std::io::Error) {
+        let stall = self.handshake_timeout.filter(|_| error.kind() == crate::dial::STALLED);
+        let is_worth_trying = stall.is_some_and(|timeout| {
+            let mut state = self.lane.state.lock();
+            let backend = state.backend(&self.upstream);
+            backend.is_some_and(|backend| backend.pacer.stalled(timeout, clock::now()))
+        });
+        if !is_worth_trying {
+            self.unreachable();
+        }
     }
 
     pub(crate) fn seat(&self) -> Berth {
@@ -473,7 +545,7 @@ impl Berth {
         state.backend(&self.upstream)?.load.in_flight += 1;
         state.in_flight += 1;
         self.lane.bell.notify_one();
-        Some(Permit::new(&self.lane, Arc::clone(&self.upstream)))
+        Some(Permit::new(&self.lane, Arc::clone(&self.upstream), None))
     }
 }
 
@@ -490,6 +562,9 @@ impl Drop for Permit {
         let Some(backend) = state.backend(&self.upstream) else { return };
         *if self.is_quiet { &mut backend.quiet } else { &mut backend.load.in_flight } -= 1;
         backend.load.first_status = backend.load.first_status.or(self.status);
+        if self.handshake_timeout.is_some() {
+            backend.pacer.finish();
+        }
         if backend.serving {
             state.release_held();
         } else if state.drop_drained() {
@@ -502,7 +577,9 @@ impl Waiting {
     pub(crate) async fn permit(mut self) -> Result<Permit, Rejection> {
         let patience = self.ticket.deadline.since(clock::now());
         match tokio::time::timeout(patience, &mut self.grant).await {
-            Ok(Ok(grant)) => Ok(Permit::new(&self.lane, grant?)),
+            Ok(Ok(grant)) => {
+                grant.map(|(upstream, timeout)| Permit::new(&self.lane, upstream, Some(timeout)))
+            }
             Ok(Err(_)) | Err(_) => Err(Rejection::HoldTimeout),
         }
     }
@@ -517,8 +594,8 @@ impl Drop for Waiting {
             state.queue.remove(&self.ticket.number);
         }
         // It may have been given a place just as it left.
-        if let Ok(Ok(upstream)) = self.grant.try_recv() {
-            drop(Permit::new(&self.lane, upstream));
+        if let Ok(Ok((upstream, timeout))) = self.grant.try_recv() {
+            drop(Permit::new(&self.lane, upstream, Some(timeout)));
         }
     }
 }

@@ -16,10 +16,12 @@ mod detour;
 mod dial;
 mod doors;
 mod headers;
+mod keys;
 mod lane;
 mod ledger;
 mod limits;
 mod listener;
+mod pacer;
 mod proxy;
 mod quiet;
 mod reception;
@@ -32,7 +34,7 @@ mod tunnel;
 mod upstream;
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -40,14 +42,15 @@ use ipnet::IpNet;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use wakeline_core::{Route, WorkloadId};
+use wakeline_core::{ReservedHost, Route};
 
 pub use self::access::{Access, Asked};
 pub use self::answer::{AnswerBody, ERROR_HEADER, Rejection};
 pub use self::certificates::{Certificate, Certificates};
 pub use self::desk::{Claim, Desk, Visitor};
 pub use self::dial::Dialer;
-pub use self::doors::ROUTE_HEADER;
+pub use self::doors::NeedsPort;
+pub use self::keys::ROUTE_HEADER;
 pub use self::lane::{Counters, Lane};
 pub use self::ledger::Outcomes;
 pub use self::limits::Limits;
@@ -64,6 +67,7 @@ pub struct Settings {
     pub secret: String,
     /// Whether a host's other paths are kept from the other namespaces' routes for any host.
     pub has_tenants: bool,
+    pub reserved_hosts: Vec<ReservedHost>,
     /// A shadow leaves them to whoever it compares itself with.
     pub opens_ports: bool,
     /// Hears of each request when it is over, and must not wait.
@@ -75,14 +79,18 @@ pub struct Gateway {
     router: Router,
     desk: OnceLock<Arc<dyn Desk>>,
     threads: Threads,
-    side_doors: Mutex<HashMap<WorkloadId, SocketAddr>>,
+    /// By a workload's key, the digests of the rules that a proxy may have applied.
+    proxy_rules: papaya::HashMap<Box<str>, Vec<u64>>,
     ports: Mutex<HashMap<SocketAddr, tcp::Port>>,
     /// Of ports that have been given up, for as long as they have connections.
     former_ports: Mutex<Vec<Weak<tcp::Destination>>>,
     open: Tally,
     held: Tally,
     reserve: listener::Reserve,
-    warned_of_forwarding: AtomicBool,
+    /// The first client whose forwarded headers were dropped.
+    untrusted_proxy: OnceLock<IpAddr>,
+    /// Cancelled when the gateway begins to serve.
+    serving: CancellationToken,
     is_closing: AtomicBool,
     unrouted: AtomicU64,
     shed: AtomicU64,
@@ -103,13 +111,14 @@ impl Gateway {
             router: Router::default(),
             desk: OnceLock::new(),
             threads,
-            side_doors: Mutex::default(),
+            proxy_rules: papaya::HashMap::new(),
             ports: Mutex::default(),
             former_ports: Mutex::default(),
             open: Tally::new(settings.limits.connections),
             held: Tally::new(settings.limits.held),
             reserve: listener::Reserve::default(),
-            warned_of_forwarding: AtomicBool::new(false),
+            untrusted_proxy: OnceLock::new(),
+            serving: CancellationToken::new(),
             is_closing: AtomicBool::new(false),
             unrouted: AtomicU64::new(0),
             shed: AtomicU64::new(0),
@@ -127,10 +136,12 @@ impl Gateway {
     /// Sends the hosts and paths of `route` to `lane`, whoever had them before.
     pub fn route(self: &Arc<Self>, route: &Route, lane: &Arc<Lane>) {
         lane.configure(route, &self.held);
-        for claim in route.claims() {
-            match claim.host.tcp() {
-                Some(address) => self.open_port(address, lane),
-                None => self.router.insert(claim, lane),
+        for rule in &route.matches {
+            for claim in rule.claims() {
+                match claim.host.tcp() {
+                    Some(address) => self.open_port(address, lane),
+                    None => self.router.insert(claim, rule.is_local, lane),
+                }
             }
         }
     }
@@ -145,6 +156,19 @@ impl Gateway {
                 None => self.router.remove(claim, lane),
             }
         }
+    }
+
+    pub fn reserved_hosts(&self) -> &[ReservedHost] {
+        &self.settings.reserved_hosts
+    }
+
+    /// What is wrong with no one workload.
+    pub fn warning(&self) -> Option<String> {
+        let address = self.untrusted_proxy.get()?;
+        Some(format!(
+            "the forwarded headers of {address} are dropped, so apps see its address and scheme in \
+             place of its clients'; if that is your proxy, name it in --trusted-proxies"
+        ))
     }
 
     /// How many requests matched no route.

@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+use crate::doors::Door;
 use crate::limits::{Tallied, Tally, is_exhaustion};
 use crate::{Certificates, Gateway, conversation, tcp};
 
@@ -34,8 +35,8 @@ const RESERVE: usize = 8;
 pub(crate) enum Entrance {
     Plain,
     Secure(TlsAcceptor),
-    /// Every request is for the workload with this key.
-    Side(Arc<str>),
+    /// Every request is for one workload.
+    Side(Door),
     Tcp(Arc<tcp::Destination>),
 }
 
@@ -130,6 +131,7 @@ impl Gateway {
             .map_or(Entrance::Plain, |it| Entrance::Secure(it.acceptor(&["h2", "http/1.1"])));
         let attending = Arc::clone(self).attend(listener, entrance, self.http.closing.clone());
         self.http.tasks.spawn_on(attending, self.threads.first());
+        self.serving.cancel();
     }
 
     pub(crate) async fn attend(
@@ -188,8 +190,8 @@ impl Gateway {
                 self.http.tasks.spawn(conversation::hold(gateway, caller, Some(tls), None))
             }
             // Those that are shutting down may still need their neighbours, so it is not waited for.
-            Entrance::Side(key) => {
-                tokio::spawn(conversation::hold(gateway, caller, None, Some(key)))
+            Entrance::Side(door) => {
+                tokio::spawn(conversation::hold(gateway, caller, None, Some(door)))
             }
             Entrance::Tcp(destination) => {
                 self.tcp.tasks.spawn(tcp::carry(gateway, caller, destination))

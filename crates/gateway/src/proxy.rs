@@ -64,7 +64,7 @@ pub(crate) async fn pass_on(
 }
 
 fn prepare(visit: &Visit<'_>, lane: &Lane, request: &mut Outgoing) -> Option<OnUpgrade> {
-    let is_upgrade = headers::prepare(request, visit.client);
+    let is_upgrade = headers::prepare(request, visit);
     if matches!(request.body(), RequestBody::Streamed(_)) {
         if request.headers().contains_key(header::EXPECT) && !visit.is_http2 && !lane.speaks_http2()
         {

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use http::{HeaderMap, Request, header};
 use parking_lot::{Mutex, RwLock};
-use wakeline_core::{Claim, HeaderRules, HostPattern, Match, Name, is_under};
+use wakeline_core::{Claim, HeaderRules, HostPattern, Match, Name, is_under, normalize_path};
 
 use crate::Lane;
+use crate::headers::is_relayed;
 
 /// In the order of [`rank`].
 type Paths = RwLock<Vec<Entry>>;
@@ -16,7 +17,25 @@ struct Entry {
     /// With no slash at its end, so the root is empty.
     prefix: Box<str>,
     headers: HeaderRules,
+    is_local: bool,
     lane: Arc<Lane>,
+}
+
+/// What a request is routed by, besides its host.
+#[derive(Clone, Copy)]
+pub(crate) struct Lookup<'r> {
+    /// It has been normalised.
+    pub(crate) path: &'r str,
+    pub(crate) headers: &'r HeaderMap,
+    /// Whether the connection comes from this machine.
+    pub(crate) is_local: bool,
+}
+
+impl Entry {
+    fn takes(&self, lookup: Lookup<'_>) -> bool {
+        let is_open = || lookup.is_local && !self.lane.is_needed() && !is_relayed(lookup.headers);
+        (!self.is_local || is_open()) && satisfy(lookup.headers, &self.headers)
+    }
 }
 
 /// By prefix, and within one, whichever asks most of the headers first. The rules themselves settle a tie, so
@@ -36,13 +55,13 @@ pub(crate) struct Router {
 
 impl Router {
     /// `authority` is a host as a request gives it, with any letter case and port.
-    pub(crate) fn by_host(
-        &self,
-        authority: &str,
-        path: &str,
-        headers: &HeaderMap,
-    ) -> Option<Arc<Lane>> {
-        self.find(authority, |paths| lane(paths, path, headers))
+    pub(crate) fn by_host(&self, authority: &str, lookup: Lookup<'_>) -> Option<Arc<Lane>> {
+        self.find(authority, |paths| lane(paths, lookup))
+    }
+
+    /// No wildcard stands in for a key.
+    pub(crate) fn by_key(&self, key: &str, lookup: Lookup<'_>) -> Option<Arc<Lane>> {
+        lane(self.exact.pin().get(key), lookup)
     }
 
     /// The namespace of a workload that has this host, on whichever paths.
@@ -59,16 +78,17 @@ impl Router {
         })
     }
 
-    pub(crate) fn for_any_host(&self, path: &str, headers: &HeaderMap) -> Option<Arc<Lane>> {
-        lane(self.below.pin().get(""), path, headers)
+    pub(crate) fn for_any_host(&self, lookup: Lookup<'_>) -> Option<Arc<Lane>> {
+        lane(self.below.pin().get(""), lookup)
     }
 
-    pub(crate) fn insert(&self, claim: Claim<'_>, lane: &Arc<Lane>) {
-        self.edit(claim, |entries, prefix, place| match place {
-            Ok(index) => entries[index].lane = Arc::clone(lane),
-            Err(index) => {
-                let (prefix, headers) = (prefix.into(), claim.headers.clone());
-                entries.insert(index, Entry { prefix, headers, lane: Arc::clone(lane) });
+    pub(crate) fn insert(&self, claim: Claim<'_>, is_local: bool, lane: &Arc<Lane>) {
+        self.edit(claim, |entries, prefix, place| {
+            let (prefix, headers) = (prefix.into(), claim.headers.clone());
+            let entry = Entry { prefix, headers, is_local, lane: Arc::clone(lane) };
+            match place {
+                Ok(index) => entries[index] = entry,
+                Err(index) => entries.insert(index, entry),
             }
         });
     }
@@ -93,7 +113,8 @@ impl Router {
             HostPattern::Any => (self.below.pin(), ""),
             HostPattern::Tcp(_) => return,
         };
-        let (_editing, prefix) = (self.editing.lock(), claim.path.trim_end_matches('/'));
+        let path = normalize_path(claim.path);
+        let (_editing, prefix) = (self.editing.lock(), path.trim_end_matches('/'));
         let mut entries =
             table.get_or_insert_with(key.into(), || Vec::with_capacity(1).into()).write();
         let place = entries
@@ -105,15 +126,15 @@ impl Router {
     }
 }
 
-fn lane(paths: Option<&Paths>, path: &str, headers: &HeaderMap) -> Option<Arc<Lane>> {
-    let entries = paths?.read();
+fn lane(paths: Option<&Paths>, lookup: Lookup<'_>) -> Option<Arc<Lane>> {
+    let (entries, path) = (paths?.read(), lookup.path);
     let slashes =
         path.bytes().enumerate().rev().filter(|(_, byte)| *byte == b'/').map(|(at, _)| at);
     let mut prefixes = [path.len()].into_iter().chain(slashes).chain([0]).map(|end| &path[..end]);
     prefixes.find_map(|prefix| {
         let from = &entries[entries.partition_point(|it| *it.prefix < *prefix)..];
         let mut same = from.iter().take_while(|it| *it.prefix == *prefix);
-        same.find(|it| satisfy(headers, &it.headers)).map(|it| Arc::clone(&it.lane))
+        same.find(|entry| entry.takes(lookup)).map(|it| Arc::clone(&it.lane))
     })
 }
 
@@ -127,9 +148,10 @@ fn satisfy(headers: &HeaderMap, rules: &HeaderRules) -> bool {
 /// For rules that are in no table.
 pub(crate) fn fits<B>(rule: &Match, request: &Request<B>) -> bool {
     let authority = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
-    let host = HostPattern::Exact(HostPattern::bare(authority.unwrap_or_default()).into_owned());
-    rule.hosts.iter().any(|it| *it == HostPattern::Any || it.overlaps(&host))
-        && rule.paths.iter().any(|prefix| is_under(request.uri().path(), prefix))
+    let host = HostPattern::bare(authority.unwrap_or_default());
+    let path = normalize_path(request.uri().path());
+    rule.hosts.iter().any(|pattern| pattern.covers(&host))
+        && rule.paths.iter().any(|prefix| is_under(&path, &normalize_path(prefix)))
         && satisfy(request.headers(), &rule.headers)
 }
 
@@ -153,7 +175,7 @@ mod tests {
         ]
         .map(|(host, path)| {
             let lane = Lane::for_tests();
-            router.insert(Claim { host: &host, path, headers: &HeaderRules::new() }, &lane);
+            router.insert(Claim { host: &host, path, headers: &HeaderRules::new() }, false, &lane);
             lane
         });
         for (authority, path, expected) in [
@@ -168,11 +190,9 @@ mod tests {
             ("[::1]:80", "/", 5),
             ("[::1]", "/", 5),
             ("a.shop.test", "/api-docs/", 6),
-            ("a.shop.test", "/api//v2", 0),
         ] {
-            let none = &HeaderMap::new();
-            let found =
-                router.by_host(authority, path, none).or(router.for_any_host(path, none)).unwrap();
+            let lookup = Lookup { path, headers: &HeaderMap::new(), is_local: false };
+            let found = router.by_host(authority, lookup).or(router.for_any_host(lookup)).unwrap();
             assert!(Arc::ptr_eq(&found, &lanes[expected]), "{authority} {path}");
         }
     }
@@ -181,13 +201,13 @@ mod tests {
     fn a_route_that_has_passed_to_another_lane_is_not_removed_by_the_first() {
         let (router, host) = (Router::default(), Exact("a.test".into()));
         let (first, second) = (Lane::for_tests(), Lane::for_tests());
-        let (claim, none) =
-            (Claim { host: &host, path: "/", headers: &HeaderRules::new() }, &HeaderMap::new());
-        router.insert(claim, &first);
-        router.insert(claim, &second);
+        let claim = Claim { host: &host, path: "/", headers: &HeaderRules::new() };
+        let root = Lookup { path: "/", headers: &HeaderMap::new(), is_local: false };
+        router.insert(claim, false, &first);
+        router.insert(claim, false, &second);
         router.remove(claim, &first);
-        assert!(Arc::ptr_eq(&router.by_host("a.test", "/", none).unwrap(), &second));
+        assert!(Arc::ptr_eq(&router.by_host("a.test", root).unwrap(), &second));
         router.remove(claim, &second);
-        assert!(router.by_host("a.test", "/", none).is_none());
+        assert!(router.by_host("a.test", root).is_none());
     }
 }

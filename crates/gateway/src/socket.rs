@@ -99,15 +99,14 @@ impl Socket {
         matches!(self.0.lock().stream, Either::Right(_))
     }
 
-    /// Whether the head that has just been read had this header, which hyper may have taken out. A head that
-    /// came before the last answer ended is not known.
-    pub(crate) fn had_header(&self, name: &str) -> bool {
+    /// How many header fields the head that has just been read had, before hyper took any out. It is
+    /// not known for a head that began before the last answer ended.
+    pub(crate) fn fields_in_head(&self) -> Option<usize> {
         let line = self.0.lock();
-        let text = line.head.as_deref().unwrap_or_default().trim_ascii_start();
-        let lines = text.split(|byte| *byte == b'\n').take_while(|it| !it.trim_ascii().is_empty());
-        lines
-            .filter_map(|it| it.split(|byte| *byte == b':').next())
-            .any(|it| it.eq_ignore_ascii_case(name.as_bytes()))
+        let text = line.head.as_deref()?.trim_ascii_start();
+        let mut lines = text.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii);
+        let is_whole = lines.next()?.ends_with(b" HTTP/1.1");
+        is_whole.then(|| lines.take_while(|field| !field.is_empty()).count())
     }
 
     pub(crate) fn expect_more(&self) {

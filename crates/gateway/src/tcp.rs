@@ -4,7 +4,7 @@ use std::collections::hash_map::Entry;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use socket2::SockRef;
@@ -141,7 +141,7 @@ async fn reach(
         return Err(Rejection::BadRequest);
     };
     loop {
-        let permit = match admission {
+        let mut permit = match admission {
             Admission::Now(permit) => permit,
             // A client that has closed its side may still be waiting for its answer.
             Admission::Held(waiting) => {
@@ -152,10 +152,14 @@ async fn reach(
                 }
             }
         };
-        match permit.upstream.stream().await {
-            Ok(far) => return Ok((far, permit)),
+        let began = Instant::now();
+        match permit.upstream.stream(permit.handshake_timeout).await {
+            Ok(far) => {
+                permit.connected(Some(began.elapsed()));
+                return Ok((far, permit));
+            }
             Err(error) if is_exhaustion(&error) => return Err(Rejection::Overloaded),
-            Err(_) => permit.unreachable(),
+            Err(error) => permit.not_connected(&error),
         }
         admission = lane.return_to(ticket)?;
     }

@@ -85,8 +85,8 @@ impl Upstream {
         Arc::clone(&self.pool.lock().dialer)
     }
 
-    pub(crate) async fn stream(&self) -> io::Result<Stream> {
-        self.dialer().stream(self.address, None).await
+    pub(crate) async fn stream(&self, handshake_timeout: Option<Duration>) -> io::Result<Stream> {
+        self.dialer().stream(self.address, None, handshake_timeout).await
     }
 
     /// Otherwise, whether it is HTTP/2 that `request` needs.
@@ -104,9 +104,17 @@ impl Upstream {
         idle.find(|it| it.sender.is_ready()).map(Connection::Exclusive).ok_or(false)
     }
 
-    async fn connect(self: &Arc<Self>, is_http2: bool) -> io::Result<Connection> {
+    async fn connect(
+        self: &Arc<Self>,
+        is_http2: bool,
+        handshake_timeout: Option<Duration>,
+    ) -> io::Result<Connection> {
         if !is_http2 {
-            return self.dialer().http1(self.address).await.map(Connection::Exclusive);
+            return self
+                .dialer()
+                .http1(self.address, handshake_timeout)
+                .await
+                .map(Connection::Exclusive);
         }
         let _opening = timeout(CONNECT_TIMEOUT, self.opening.lock()).await?;
         if let Some(opened) = self.pool.lock().share() {
@@ -150,17 +158,24 @@ impl Pool {
     }
 }
 
-pub(crate) async fn send(permit: Permit, mut request: Outgoing) -> Attempt {
+pub(crate) async fn send(mut permit: Permit, mut request: Outgoing) -> Attempt {
     loop {
-        let upstream = &permit.upstream;
-        let (connection, is_fresh) = match upstream.reuse(&request) {
-            Ok(connection) => (connection, false),
-            Err(is_http2) => match Box::pin(upstream.connect(is_http2)).await {
-                Ok(connection) => (connection, true),
-                Err(error) if is_exhaustion(&error) => return Attempt::Exhausted,
-                Err(_) => break,
-            },
+        let (connection, handshake) = match permit.upstream.reuse(&request) {
+            Ok(connection) => (connection, None),
+            Err(is_http2) => {
+                let began = Instant::now();
+                match Box::pin(permit.upstream.connect(is_http2, permit.handshake_timeout)).await {
+                    Ok(connection) => (connection, Some(began.elapsed())),
+                    Err(error) if is_exhaustion(&error) => return Attempt::Exhausted,
+                    Err(error) => {
+                        permit.not_connected(&error);
+                        return Attempt::NotSent(request);
+                    }
+                }
+            }
         };
+        permit.connected(handshake);
+        let is_fresh = handshake.is_some();
         let mut connection = match connection {
             Connection::Exclusive(connection) => connection,
             Connection::Shared(connection) => {
@@ -175,7 +190,7 @@ pub(crate) async fn send(permit: Permit, mut request: Outgoing) -> Attempt {
             Some(request) => request.into(),
             None if error.error().is_user() => return Attempt::ClientFault,
             None => {
-                upstream.pool.lock().idle.clear();
+                permit.upstream.pool.lock().idle.clear();
                 return Attempt::BrokeAfterSending;
             }
         };

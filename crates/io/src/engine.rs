@@ -121,6 +121,8 @@ pub trait Source: Send + Sync {
     /// The whole of them, from when the platform first answers.
     fn documents(&self) -> watch::Receiver<Option<Documents>>;
 
+    fn tenancy(&self) -> Tenancy;
+
     /// Set where the documents are the objects of a cluster, each of which speaks only for its namespace.
     /// It is the namespace whose secrets all may share.
     fn cluster_namespace(&self) -> Option<String> {
@@ -139,6 +141,13 @@ pub trait Source: Send + Sync {
 
     /// Hears what came of reading a document.
     fn report(&self, _document: &str, _review: Review) {}
+}
+
+/// What the author of a document controls, and so may share a host with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tenancy {
+    Namespace,
+    Document,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

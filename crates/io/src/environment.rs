@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use secrecy::{ExposeSecret, SecretString};
-use wakeline_core::{Label, Objection, Run, Start};
+use wakeline_core::{Label, Objection, Run, Start, Volume, Workload};
 
 use crate::{Supplies, env_file};
 
@@ -32,9 +32,38 @@ pub fn ignored_constraints(run: &Run) -> Option<Objection> {
 }
 
 /// For a workload that does not run in a container.
-pub fn ignored_read_only(run: &Run) -> Option<Objection> {
-    let message = "only a container can be read-only";
-    run.read_only.then(|| Objection::warning("not-applicable", "run.readOnly", message))
+pub fn ignored_without_container(run: &Run) -> impl Iterator<Item = Objection> {
+    let settings = [
+        ("run.readOnly", run.read_only, "only a container can be read-only"),
+        ("run.volumes", !run.volumes.is_empty(), "only a container has volumes"),
+    ];
+    let written = settings.into_iter().filter(|(_, is_set, _)| *is_set);
+    written.map(|(key, _, message)| Objection::warning("not-applicable", key, message))
+}
+
+/// The usual ports of MySQL, PostgreSQL and MongoDB.
+const DATABASE_PORTS: [u16; 3] = [3306, 5432, 27017];
+
+/// For a cluster, which does not tell what an image declares as a volume, and discards it with each instance.
+pub fn database_without_volume(workload: &Workload) -> Option<Objection> {
+    let Workload { run, route, .. } = workload;
+    let ports =
+        [run.port.map(u16::from), route.as_ref().and_then(|route| Some(route.tcp()?.port()))];
+    let port = ports.into_iter().flatten().find(|port| DATABASE_PORTS.contains(port))?;
+    (run.image.is_some() && run.adopt.is_none() && run.volumes.is_empty()).then(|| {
+        let message =
+            format!("{port} is a database's port, and its data would go at each sleep or crash");
+        Objection::error("database-without-volume", "run", message)
+            .help("write its data folder in `volumes`")
+    })
+}
+
+/// What an engine calls a volume, among those of one workload. It is a DNS label.
+pub fn volume_name(volume: &Volume) -> String {
+    match &volume.name {
+        Some(name) => name.to_string(),
+        None => format!("{:08x}", crate::digest(&volume.path) as u32),
+    }
 }
 
 /// For a workload that adopts `what`, and so is not made from its `run`.
@@ -47,6 +76,8 @@ pub fn ignored_by_adoption(run: &Run, what: &str) -> Vec<Objection> {
         ("run.readOnly", run.read_only),
         ("run.constraints", !run.constraints.is_empty()),
         ("run.secrets", !run.secrets.is_empty()),
+        ("run.volumes", !run.volumes.is_empty()),
+        ("run.stopSignal", run.stop_signal.is_some()),
     ];
     let objection = |(key, _)| {
         Objection::warning(

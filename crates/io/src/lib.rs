@@ -11,6 +11,7 @@ pub mod environment;
 mod hiding;
 pub mod http;
 mod poller;
+pub mod shell;
 mod store;
 pub mod watchdog;
 

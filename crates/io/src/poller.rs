@@ -19,6 +19,8 @@ pub trait Poller: Send + Sync {
 /// A trigger's settings with secrets and variables filled in. For that reason it has no `Debug`.
 pub struct Query {
     pub workload: WorkloadId,
+    /// Whether it was written on the platform, as a label, a tag or an object, and not by the operator.
+    pub is_tenants: bool,
     pub kind: Label,
     pub settings: BTreeMap<String, String>,
     /// The values that were not written out.
@@ -65,7 +67,13 @@ impl Query {
             }
             settings.insert(key.clone(), value);
         }
-        Ok(Self { workload: workload.id.clone(), kind: polled.kind.clone(), settings, hidden })
+        Ok(Self {
+            workload: workload.id.clone(),
+            is_tenants: false,
+            kind: polled.kind.clone(),
+            settings,
+            hidden,
+        })
     }
 }
 

@@ -25,8 +25,34 @@ pub fn is_turned_away(status: StatusCode, headers: &HeaderMap) -> bool {
         && headers.get("x-openfaas-internal").is_some_and(|part| part == "faas-middleware")
 }
 
+/// A refused connection on loopback takes far less, even on a busy node.
+const LONGEST_REFUSAL_SECONDS: f64 = 0.05;
+
+/// Whether the answer is the watchdog's own, because the function's server does not listen yet. The
+/// watchdog gives the same one when the server dies during a call, and only the time that it reports
+/// tells the two apart.
+pub fn is_child_absent(status: StatusCode, headers: &HeaderMap) -> bool {
+    let seconds = || headers.get("x-duration-seconds")?.to_str().ok()?.parse::<f64>().ok();
+    status == StatusCode::INTERNAL_SERVER_ERROR
+        && headers.get("x-openfaas-internal").is_some_and(|part| part == "of-watchdog")
+        && seconds().is_some_and(|seconds| seconds < LONGEST_REFUSAL_SECONDS)
+}
+
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_child_that_has_died_during_a_call_is_not_taken_for_absent() {
+        let is_absent = |seconds: &str| {
+            let answer = http::Response::builder()
+                .header("X-OpenFaaS-Internal", "of-watchdog")
+                .header("X-Duration-Seconds", seconds);
+            super::is_child_absent(
+                http::StatusCode::INTERNAL_SERVER_ERROR,
+                answer.headers_ref().unwrap(),
+            )
+        };
+        assert_eq!(["0.000412", "0.731009", "soon"].map(is_absent), [true, false, false]);
+    }
     #[test]
     fn only_a_child_in_the_same_container_is_waited_for() {
         let port = |mode, url| {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use secrecy::ExposeSecret;
+use serde::de::IgnoredAny;
 use serde_json::json;
 use wakeline_core::{Deploy, Start, Version, WorkloadId};
 use wakeline_io::{EngineError, Supplies, digest};
@@ -38,6 +39,7 @@ impl KubernetesEngine {
         let deployment = recipe.deployment(&family, order.count).map_err(unmakeable)?;
         let turn = self.api.turn(Lane::Urgent).await;
         self.write_secrets(&turn, &recipe, has_no_pods).await?;
+        make_claims(&turn, &family.namespace, &recipe).await?;
         if !order.victims.is_empty() {
             self.mark(&turn, id, &order.victims).await?;
         }
@@ -70,6 +72,7 @@ impl KubernetesEngine {
             Recipe { namespaces, workload: &workload, revision, run: &start.run, supplies };
         let turn = self.api.turn(Lane::Routine).await;
         self.write_secrets(&turn, &recipe, is_first).await?;
+        make_claims(&turn, &family.namespace, &recipe).await?;
         let job = recipe.job(&family, start).map_err(unmakeable)?;
         turn.create(&Kind::Job.collection(&family.namespace), &job).await.map(drop)
     }
@@ -103,7 +106,7 @@ impl KubernetesEngine {
         Ok(())
     }
 
-    /// Deletes all that Wakeline has made for a workload.
+    /// Deletes all that Wakeline has made for a workload, but for its claims.
     pub(crate) async fn purge(&self, id: &WorkloadId) -> Result<(), Error> {
         let made = self.edit(|world| {
             world
@@ -122,6 +125,20 @@ impl KubernetesEngine {
             outcome => outcome,
         }
     }
+}
+
+/// One that exists is used as it is, so its owner can make it first, with a class of their choice.
+async fn make_claims(turn: &Turn<'_>, namespace: &str, recipe: &Recipe<'_>) -> Result<(), Error> {
+    let collection = format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims");
+    for claim in recipe.claims() {
+        let name = claim["metadata"]["name"].as_str().unwrap_or_default();
+        // A quota that is used up refuses even the creation of what exists.
+        match turn.get::<IgnoredAny>(&format!("{collection}/{name}")).await {
+            Err(Error::NotFound(_)) => drop(turn.create(&collection, &claim).await?),
+            found => drop(found?),
+        }
+    }
+    Ok(())
 }
 
 fn unmakeable(error: EngineError) -> Error {

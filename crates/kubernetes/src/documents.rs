@@ -43,6 +43,10 @@ impl Source for KubernetesEngine {
         })
     }
 
+    fn tenancy(&self) -> wakeline_io::Tenancy {
+        wakeline_io::Tenancy::Namespace
+    }
+
     fn report(&self, document: &str, review: Review) {
         self.edit(|world| world.note_review(document, review));
         self.store_now.notify_one();

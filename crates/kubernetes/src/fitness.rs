@@ -36,7 +36,15 @@ pub(crate) fn objections(world: &World, workload: &Workload) -> Vec<Objection> {
                 "compare a node's label by == or !=",
             ));
         }
+        if run.stop_signal.is_some() {
+            all.push(cannot_run(
+                "run.stopSignal",
+                "Kubernetes sends the signal that the image names".into(),
+                "set STOPSIGNAL in the image",
+            ));
+        }
         all.extend(environment::objection(run));
+        all.extend(environment::database_without_volume(workload));
         all.extend(obstacle(world, workload, &family));
         return all;
     };

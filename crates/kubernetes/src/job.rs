@@ -35,7 +35,7 @@ pub(crate) struct Status {
 }
 
 pub(crate) enum Standing {
-    /// It has a pod that runs or may yet, or none so far.
+    /// It has a pod that runs or may yet, or none so far, or Kubernetes is to try it again.
     Usable,
     /// Kubernetes has not ended it, and it has no pod that is of any use.
     Spoiled(Exit),
@@ -67,8 +67,9 @@ impl Job {
         })
     }
 
-    /// `pods` are its own, oldest first.
-    pub(crate) fn standing(&self, pods: &[&Pod], now: Time) -> Standing {
+    /// `pods` are its own, oldest first. With `may_retry`, a Job that has run is left to its own
+    /// `backoffLimit` and `podFailurePolicy`, since it may hold work that no other Job will get.
+    pub(crate) fn standing(&self, pods: &[&Pod], may_retry: bool, now: Time) -> Standing {
         let uselessness = |pod: &&Pod| {
             pod.failure().or_else(|| Some(Exit::NotLaunched(pod.condemnation(now)?.into())))
         };
@@ -83,10 +84,18 @@ impl Job {
                 let exit = if r#type == "Complete" { Exit::Code(0) } else { failure() };
                 Standing::Finished(since.map(Time::from).unwrap_or_default(), exit)
             }
+            None if may_retry && is_left_to_kubernetes(pods) => Standing::Usable,
             None => {
                 let all: Option<Vec<_>> = pods.iter().map(uselessness).collect();
                 all.and_then(|mut all| all.pop()).map_or(Standing::Usable, Standing::Spoiled)
             }
         }
     }
+}
+
+/// Kubernetes replaces a pod only once it has ended. One that is stuck before its start, or that its
+/// provider or its node has given up, would hold the Job up for ever.
+fn is_left_to_kubernetes(pods: &[&Pod]) -> bool {
+    let goes_on = |pod: &&Pod| pod.has_ended() || (pod.has_started() && pod.failure().is_none());
+    pods.iter().any(|pod| pod.has_started()) && pods.last().is_some_and(goes_on)
 }

@@ -29,7 +29,7 @@ impl World {
             if !watch.is_adopted() && watch.discarded.contains(&job.id) {
                 sight.chores.insert(Chore::Delete(job.key.clone()));
             }
-            let phase = match job.standing(&pods, now) {
+            let phase = match job.standing(&pods, watch.is_adopted(), now) {
                 Standing::Finished(at, exit) => {
                     if exit == Exit::Code(0) { &mut succeeded } else { &mut failed }
                         .push((at, job.id, &job.key));
@@ -117,7 +117,7 @@ fn is_due_for_change(job: &Job, pods: &[&Pod], scaled_job: &Declared, now: Time)
         None => job.generation != Some(scaled_job.generation),
     };
     let is_held_up = |pod: &&Pod| {
-        pod.launched().is_none()
+        !pod.has_started()
             && !pod.is_ready()
             && pod.placed().is_none_or(|placed| now.since(placed) >= STUCK_FOR)
     };
@@ -130,7 +130,7 @@ fn life(watch: &Watch, job: &Job, pod: Option<&Pod>, phase: Phase) -> Life {
         id: job.id,
         revision: job.revision,
         trigger: job.trigger.clone(),
-        address: pod.filter(|_| !watch.is_adopted()).and_then(|pod| pod.address(None)),
+        address: pod.filter(|_| !watch.is_adopted()).and_then(|pod| pod.address(pod.first_port()?)),
         is_forwarded: false,
         is_unhealthy: false,
         check: None,

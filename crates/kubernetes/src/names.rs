@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use wakeline_core::{InstanceId, Workload, WorkloadId};
-use wakeline_io::digest;
+use wakeline_core::{InstanceId, Volume, Workload, WorkloadId};
+use wakeline_io::{digest, environment};
 
 use crate::key::{Key, Kind};
 use crate::object::Meta;
@@ -72,6 +72,11 @@ impl Namespaces {
             self.place(id).0,
             &format!("wakeline.pods.{}.{}", id.namespace, id.name),
         )
+    }
+
+    /// The name of the PersistentVolumeClaim.
+    pub(crate) fn claim(&self, id: &WorkloadId, volume: &Volume) -> String {
+        format!("wakeline.{}.{}.{}", id.namespace, id.name, environment::volume_name(volume))
     }
 
     /// A workload whose namespace is not followed goes into the first that is.

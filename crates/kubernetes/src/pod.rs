@@ -221,10 +221,26 @@ impl Pod {
         self.spec.containers.iter().find(has_port).or(self.spec.containers.first())
     }
 
-    pub(crate) fn address(&self, port: Option<u16>) -> Option<SocketAddr> {
-        let first =
-            || Some(self.spec.containers.iter().flat_map(|it| &it.ports).next()?.container_port);
-        Some((self.status.pod_ip?, port.or_else(first)?).into())
+    /// Of all its containers, sidecars included.
+    fn ports(&self) -> impl Iterator<Item = &Port> {
+        let containers = self.spec.containers.iter().chain(&self.spec.init_containers);
+        containers.flat_map(|container| &container.ports)
+    }
+
+    pub(crate) fn first_port(&self) -> Option<u16> {
+        Some(self.ports().next()?.container_port)
+    }
+
+    pub(crate) fn only_port(&self) -> Option<u16> {
+        self.first_port().filter(|_| self.ports().count() == 1)
+    }
+
+    pub(crate) fn port_named(&self, name: &str) -> Option<u16> {
+        Some(self.ports().find(|port| port.name == name)?.container_port)
+    }
+
+    pub(crate) fn address(&self, port: u16) -> Option<SocketAddr> {
+        Some((self.status.pod_ip?, port).into())
     }
 
     fn status_of(&self, container: &Container) -> Option<&ContainerStatus> {
@@ -283,6 +299,13 @@ impl Pod {
             self.status.container_statuses.iter().flat_map(|it| [&it.state, &it.last_state]);
         let details = states.flat_map(|it| [&it.running, &it.terminated]).flatten();
         details.filter_map(|it| it.started_at).min().map(Time::from)
+    }
+
+    /// Whether any of its containers has run. An init container may already have taken a message.
+    pub(crate) fn has_started(&self) -> bool {
+        let states = self.statuses().flat_map(|status| [&status.state, &status.last_state]);
+        let mut runs = states.flat_map(|state| [&state.running, &state.terminated]).flatten();
+        runs.any(|run| run.started_at.is_some())
     }
 
     /// Why it will do no more work, unless it has succeeded.

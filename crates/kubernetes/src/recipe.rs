@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use wakeline_core::{Constraint, Program, RevisionNumber, Run, Start, Workload};
 use wakeline_io::environment::{self, SECRETS_DIR, USUAL_PORT, with_port};
-use wakeline_io::{EngineError, Supplies, watchdog};
+use wakeline_io::{EngineError, Supplies, shell, watchdog};
 
 use crate::key::Key;
 use crate::names::{self, Namespaces};
@@ -13,6 +13,7 @@ use crate::object::Texts;
 use crate::pod::GATE;
 
 const SECRETS: &str = "/run/secrets/wakeline";
+const USUAL_VOLUME_BYTES: u64 = 1 << 30;
 /// For a pod that someone else deletes to leave the routes before it has the stop signal.
 const STOP_DELAY: Duration = Duration::from_secs(2);
 
@@ -117,6 +118,22 @@ impl Recipe<'_> {
         Ok(job)
     }
 
+    /// They have no owner, so nothing deletes them with the workload.
+    pub(crate) fn claims(&self) -> impl Iterator<Item = Value> {
+        let Workload { id, scale, rollout, .. } = self.workload;
+        let mode =
+            if scale.max > 1 || rollout.surge > 0 { "ReadWriteMany" } else { "ReadWriteOnce" };
+        self.run.volumes.iter().map(move |volume| {
+            let size = volume.bytes.map_or(USUAL_VOLUME_BYTES, u64::from).to_string();
+            json!({
+                "apiVersion": "v1",
+                "kind": "PersistentVolumeClaim",
+                "metadata": {"name": self.namespaces.claim(id, volume), "labels": self.labels()},
+                "spec": {"accessModes": [mode], "resources": {"requests": {"storage": size}}},
+            })
+        })
+    }
+
     fn port(&self) -> u16 {
         self.run.port.map_or(USUAL_PORT, u16::from)
     }
@@ -129,7 +146,7 @@ impl Recipe<'_> {
         };
         let command = run.program.as_ref().map(|program| match program {
             Program::Command(words) => filled(words),
-            Program::Shell(line) => vec!["sh".into(), "-c".into(), literal(line)],
+            Program::Shell(line) => shell::argv(line).iter().map(|word| literal(word)).collect(),
         });
         let cpu = run.millicores.map(|it| ("cpu", format!("{it}m")));
         let sizes: std::collections::BTreeMap<_, _> =
@@ -149,6 +166,13 @@ impl Recipe<'_> {
         if run.read_only {
             volumes.push(json!({"name": "tmp", "emptyDir": {}}));
             mounts.push(json!({"name": "tmp", "mountPath": "/tmp"}));
+        }
+        for (index, volume) in run.volumes.iter().enumerate() {
+            let (name, claim) =
+                (format!("data-{index}"), self.namespaces.claim(&self.workload.id, volume));
+            volumes.push(json!({"name": name, "persistentVolumeClaim": {"claimName": claim}}));
+            // A new disk has `lost+found` at its top, and PostgreSQL wants an empty folder.
+            mounts.push(json!({"name": name, "mountPath": volume.path, "subPath": "data"}));
         }
         let requirements = Vec::from_iter(run.constraints.iter().filter_map(requirement));
         let terms = json!({"nodeSelectorTerms": [{"matchExpressions": requirements}]});

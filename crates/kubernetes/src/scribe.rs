@@ -140,6 +140,7 @@ impl World {
                 Event::JobsStarted { .. } => "JobsStarted",
                 Event::InstanceFailed { .. } => "InstanceFailed",
                 Event::DrainTimedOut(_) => "DrainTimedOut",
+                Event::StopTimedOut(_) => "StopTimedOut",
                 Event::TriggerLost { .. } => "TriggerFailed",
                 Event::TriggerBack(_) => "TriggerRecovered",
                 Event::CountedAsZero(_) => "EmptyResult",

@@ -86,6 +86,8 @@ impl World {
             );
         }
 
+        sight.remarks.extend(places.iter().find_map(|place| missing_port(watch, place.pod)));
+        let lost_in_sleep = target.deletes_claims.then_some("its claims, by `whenScaled: Delete`");
         let (order, picking) = order(target, &places);
         // A scale call to 0 leaves no manager behind.
         let is_unsigned =
@@ -95,6 +97,7 @@ impl World {
             version: Version(target.generation),
             spec: Spec(target.template_digest),
             deployed: target.revision,
+            lost_in_sleep,
             places: order,
             picking,
             writer: target.writer.clone().or(is_unsigned.then(|| "someone's scale call".into())),
@@ -160,11 +163,33 @@ fn order(target: &Target, places: &[Place<'_>]) -> (Vec<Option<InstanceId>>, Pic
     (places.iter().map(|it| it.id).collect(), picking)
 }
 
+/// The port that requests go to. It is never guessed, since a wrong one may lead around a sidecar.
+fn port(watch: &Watch, pod: &Pod) -> Option<u16> {
+    let run = &watch.workload().run;
+    match (run.port, &run.port_name) {
+        // An own pod of an earlier revision may have another port than the workload has now.
+        _ if !watch.is_adopted() => pod.first_port(),
+        (Some(number), _) => Some(number.get()),
+        (None, Some(name)) => pod.port_named(name.as_str()),
+        (None, None) => pod.only_port(),
+    }
+}
+
+fn missing_port(watch: &Watch, pod: &Pod) -> Option<Arc<str>> {
+    let workload = watch.workload();
+    if workload.route.is_none() || port(watch, pod).is_some() {
+        return None;
+    }
+    let lack = match &workload.run.port_name {
+        Some(name) => format!("has no port named {name}"),
+        None => "does not have just one port, and `run.port` names none".to_owned(),
+    };
+    Some(format!("{} gets no requests, since it {lack}", pod.key).into())
+}
+
 /// The latest first.
 fn lives(watch: &Watch, pod: &Pod, now: Time) -> Vec<Life> {
-    let workload = watch.workload();
-    // An own pod of an earlier revision may have another port than the workload has now.
-    let port = workload.run.port.map(u16::from).filter(|_| watch.is_adopted());
+    let (workload, port) = (watch.workload(), port(watch, pod));
     let Some(main) = pod.main(port) else { return Vec::new() };
     let (latest, before) = pod.lives(main, now);
     let was_ready = pod.is_ready() || watch.lives.get(&latest.id).is_some_and(|it| it.was_ready);
@@ -179,7 +204,7 @@ fn lives(watch: &Watch, pod: &Pod, now: Time) -> Vec<Life> {
             id,
             revision: pod.revision().unwrap_or(RevisionNumber(0)),
             trigger: None,
-            address: pod.address(port),
+            address: port.and_then(|port| pod.address(port)),
             is_forwarded: false,
             is_unhealthy: check.is_none(),
             check: check.clone().flatten().map(Arc::new),

@@ -28,6 +28,8 @@ pub(crate) struct Target {
     /// How many pods a rollout may be short of.
     pub(crate) spare: u32,
     pub(crate) first_ordinal: usize,
+    /// Whether a pod's claims are deleted with it when the count falls.
+    pub(crate) deletes_claims: bool,
     pub(crate) complaint: Option<Arc<str>>,
     /// Only for the kinds that are not watched.
     pub(crate) discovered: Option<Arc<Discovered>>,
@@ -45,6 +47,7 @@ pub(crate) struct Spec {
     template: Option<Box<RawValue>>,
     strategy: Value,
     ordinals: Value,
+    persistent_volume_claim_retention_policy: Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -102,6 +105,7 @@ impl From<Object<Spec, Status>> for Target {
                 .map(RevisionNumber),
             spare: (spec.strategy["rollingUpdate"]["maxUnavailable"] != 0).into(),
             first_ordinal: spec.ordinals["start"].as_u64().unwrap_or(0) as usize,
+            deletes_claims: spec.persistent_volume_claim_retention_policy["whenScaled"] == "Delete",
             complaint: complaint.map(|it| explain(&it.reason, &it.message).into()),
             discovered: None,
             resource_version: meta.resource_version,

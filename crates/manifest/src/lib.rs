@@ -45,6 +45,7 @@ pub use self::render::{render, render_for_github};
 use self::report::Report;
 pub use self::source::{SIZE_LIMIT, Source, list_folder};
 pub use self::surroundings::Surroundings;
+pub use self::values::host as parse_host;
 pub use self::variation::{Unfit, vary};
 
 #[derive(Clone, Copy)]

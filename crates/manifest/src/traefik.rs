@@ -11,6 +11,14 @@ const DEEPEST: usize = 16;
 /// A host and a path prefix, where `None` is any.
 pub(crate) type Pair = (Option<HostPattern>, Option<String>);
 
+/// Whether a label restricts who gets through a router, in a way that the gateway cannot: by a
+/// middleware such as a login, by the entry point, or by a client certificate.
+pub(crate) fn is_guard(label: &str) -> bool {
+    let label = label.to_ascii_lowercase();
+    let setting = label.strip_prefix("traefik.http.routers.").and_then(|rest| rest.split_once('.'));
+    setting.is_some_and(|(_, key)| ["middlewares", "entrypoints", "tls.options"].contains(&key))
+}
+
 pub(crate) fn pairs(rule: &str) -> Option<Vec<Pair>> {
     Rule { rest: rule }.whole()
 }

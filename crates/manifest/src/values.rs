@@ -183,7 +183,7 @@ pub(crate) fn is_variable_name(name: &str) -> bool {
     !name.is_empty() && !name.contains(['=', '\0'])
 }
 
-pub(crate) fn host(text: &str) -> Parsed<HostPattern> {
+pub fn host(text: &str) -> Parsed<HostPattern> {
     let host = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
     let is_name = |name: &str| {
         let is_label = |label: &str| {

@@ -86,6 +86,7 @@ impl NomadEngine {
         }
         if before.job != Some((digests.1, index)) {
             let nomad = self.api.on(Lane::Act, &key.namespace);
+            crate::volumes::provide(nomad, &recipe).await?;
             // A deleted namesake of the other kind, whose type cannot change.
             let is_other_kind = found
                 .is_some_and(|it| it.parameterized_job.is_some() != (workload.kind == Kind::Job));

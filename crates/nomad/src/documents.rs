@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use wakeline_core::Origin;
-use wakeline_io::{Documents, Source};
+use wakeline_io::{Documents, Source, Tenancy};
 
 use crate::NomadEngine;
 use crate::job::{self, Group, Job};
@@ -83,6 +83,10 @@ fn function(key: &JobKey, name: &str, job: &Value) -> Value {
 impl Source for NomadEngine {
     fn documents(&self) -> watch::Receiver<Option<Documents>> {
         self.documents.subscribe()
+    }
+
+    fn tenancy(&self) -> Tenancy {
+        Tenancy::Namespace
     }
 }
 

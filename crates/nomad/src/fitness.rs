@@ -46,8 +46,9 @@ pub(crate) fn objections(
     }
     if run.adopt.is_none() {
         all.extend(environment::objection(run));
+        all.extend(environment::database_without_volume(workload));
         if run.image.is_none() {
-            all.extend(environment::ignored_read_only(run));
+            all.extend(environment::ignored_without_container(run));
         }
         if run.stop_timeout > USUAL_LONGEST_STOP {
             let message = format!(

@@ -63,6 +63,7 @@ pub(crate) struct Group {
     pub(crate) meta: Texts,
     pub(crate) scaling: Option<Scaling>,
     pub(crate) update: Update,
+    pub(crate) ephemeral_disk: EphemeralDisk,
     pub(crate) networks: Vec<Network>,
     services: Vec<Service>,
     pub(crate) tasks: Vec<Task>,
@@ -74,6 +75,20 @@ pub(crate) struct Scaling {
     pub(crate) min: u32,
     pub(crate) max: u64,
     pub(crate) enabled: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub(crate) struct EphemeralDisk {
+    sticky: bool,
+    migrate: bool,
+}
+
+impl EphemeralDisk {
+    /// Nomad passes it on only to an allocation that replaces a running one.
+    pub(crate) fn lost_in_sleep(&self) -> Option<&'static str> {
+        (self.sticky || self.migrate).then_some("its sticky ephemeral_disk")
+    }
 }
 
 #[derive(Default, PartialEq, Deserialize)]

@@ -27,11 +27,13 @@ mod reach;
 mod recipe;
 mod refresh;
 mod registry;
+mod releases;
 mod scale;
 mod seen;
 mod store;
 mod traefik;
 mod usage;
+mod volumes;
 mod world;
 
 pub use self::assembly::NomadAssembly;

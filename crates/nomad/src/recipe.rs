@@ -4,18 +4,23 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use wakeline_core::{Constraint, Kind, Label, Program, RevisionNumber, Run, Workload};
+use wakeline_core::{
+    Constraint, Kind, Label, Program, RevisionNumber, Run, StopSignal, Workload, WorkloadId,
+};
 use wakeline_io::environment::{self, SECRETS_DIR, USUAL_PORT, with_port};
-use wakeline_io::{EngineError, Supplies, watchdog};
+use wakeline_io::{EngineError, Supplies, shell, watchdog};
 
 use crate::job::{self, Group, Update};
 use crate::names::JobKey;
 use crate::seen::listens;
+use crate::volumes::ACCESS_MODE;
 
 pub(crate) const TRIGGER: &str = "wakeline_trigger";
 const PORT: &str = "http";
 /// Below the task's folder, so in memory.
 const SECRETS: &str = "secrets/wakeline";
+/// Nomad has no delay without an end.
+const NO_LIMIT: Duration = Duration::from_hours(365 * 24);
 const CHECK_EVERY: Duration = Duration::from_secs(2);
 /// Nomad has no way to escape `${` in a variable, but fills in only once.
 const DOLLAR: &str = "wakeline_dollar";
@@ -47,10 +52,12 @@ fn update(Workload { rollout, .. }: &Workload) -> Update {
 /// Nomad waits this long before it stops a task, unless it is told that the drain is over.
 fn drain(workload: &Workload) -> Duration {
     let can_be_busy = workload.route.is_some() || workload.run.busy.is_some();
-    if workload.kind == Kind::Service && can_be_busy {
-        workload.drain_timeout()
-    } else {
-        Duration::ZERO
+    match (workload.kind == Kind::Service && can_be_busy, &workload.run.busy) {
+        (false, _) => Duration::ZERO,
+        (true, None) => workload.drain_timeout(),
+        (true, Some(_)) => {
+            workload.busy_timeout().unwrap_or(NO_LIMIT).max(workload.drain_timeout())
+        }
     }
 }
 
@@ -63,23 +70,23 @@ fn literal(text: &str) -> String {
     text.replace("${", "$${").replace("%{", "%%{")
 }
 
+pub(crate) fn constraint(Constraint { attribute, operator, value }: &Constraint) -> Value {
+    let target =
+        if attribute.starts_with("${") { attribute.clone() } else { format!("${{{attribute}}}") };
+    json!({"LTarget": target, "Operand": operator, "RTarget": value})
+}
+
+pub(crate) fn is_datacenter(constraint: &&Constraint) -> bool {
+    constraint.attribute.contains("datacenter") && constraint.operator == "="
+}
+
 impl Recipe<'_> {
     pub(crate) fn job(&self, count: u32) -> Result<Value, EngineError> {
         let Self { key, workload, run, .. } = *self;
-        let is_datacenter =
-            |it: &&Constraint| it.attribute.contains("datacenter") && it.operator == "=";
         let (datacenters, others): (Vec<_>, Vec<_>) =
             run.constraints.iter().partition(is_datacenter);
         let datacenters =
             datacenters.iter().map(|it| &*it.value).chain(datacenters.is_empty().then_some("*"));
-        let constraint = |Constraint { attribute, operator, value }: &Constraint| {
-            let target = if attribute.starts_with("${") {
-                attribute.clone()
-            } else {
-                format!("${{{attribute}}}")
-            };
-            json!({"LTarget": target, "Operand": operator, "RTarget": value})
-        };
         let port = match (self.inner_port(), run.port) {
             (Some(inner), _) => json!({"DynamicPorts": [{"Label": PORT, "To": inner}]}),
             (None, Some(fixed)) => json!({"ReservedPorts": [{"Label": PORT, "Value": fixed}]}),
@@ -100,11 +107,27 @@ impl Recipe<'_> {
             },
             "TaskGroups": [{"Name": workload.id.name, "Count": count, "Networks": [port], "Tasks": [self.task()?]}],
         });
+        let request = |(name, _)| {
+            let request = json!({"Name": name, "Type": "host", "Source": name, "AccessMode": ACCESS_MODE, "AttachmentMode": "file-system"});
+            (name, request)
+        };
+        job["TaskGroups"][0]["Volumes"] = self.volumes().map(request).collect();
         match workload.kind {
             Kind::Service => self.make_service(&mut job),
             Kind::Job => make_batch(&mut job),
         }
         Ok(job)
+    }
+
+    /// The name of each host volume, and where it is mounted.
+    pub(crate) fn volumes(&self) -> impl Iterator<Item = (String, &str)> {
+        let WorkloadId { namespace, name } = &self.workload.id;
+        self.run.volumes.iter().filter(|_| self.run.image.is_some()).map(move |volume| {
+            (
+                format!("wakeline_{namespace}_{name}_{}", environment::volume_name(volume)),
+                &*volume.path,
+            )
+        })
     }
 
     fn make_service(&self, job: &mut Value) {
@@ -157,7 +180,9 @@ impl Recipe<'_> {
             "Env": self.variables()?,
             "Templates": self.templates(),
             "Resources": {"CPU": run.millicores, "MemoryMB": run.memory_bytes.map(|it| it.get().div_ceil(1 << 20))},
-            "KillSignal": "SIGTERM",
+            // Left out, it is the image's own. For a command it would be SIGINT.
+            "KillSignal": run.stop_signal.or(run.image.is_none().then_some(StopSignal::Term)).map(StopSignal::name),
+            "VolumeMounts": Vec::from_iter(self.volumes().map(|(name, path)| json!({"Volume": name, "Destination": path}))),
             "KillTimeout": nanos(run.stop_timeout).max(1),
             "ShutdownDelay": nanos(drain(self.workload)),
         }))
@@ -170,7 +195,7 @@ impl Recipe<'_> {
         };
         let program = run.program.as_ref().map(|program| match program {
             Program::Command(words) => filled(words),
-            Program::Shell(line) => vec!["sh".into(), "-c".into(), literal(line)],
+            Program::Shell(line) => shell::argv(line).iter().map(|word| literal(word)).collect(),
         });
         let Some(image) = &run.image else {
             // The folder is that of the file, which a node need not have.

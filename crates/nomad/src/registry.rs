@@ -162,7 +162,7 @@ async fn read(nomad: Caller<'_>, key: &JobKey) -> Result<Option<Job>, Error> {
 }
 
 /// Newest first, each also as Nomad gave it.
-async fn versions(nomad: Caller<'_>, key: &JobKey) -> Result<Vec<(Job, Value)>, Error> {
+pub(crate) async fn versions(nomad: Caller<'_>, key: &JobKey) -> Result<Vec<(Job, Value)>, Error> {
     let Versions { versions } =
         nomad.get_verbatim(&key.path("/versions")).await.if_found()?.unwrap_or_default();
     Ok(versions

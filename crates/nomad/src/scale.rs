@@ -18,6 +18,7 @@ struct Change {
     /// Whether a deployment that is not a rollout may be in the way, and whether one is known to be.
     may_override: bool,
     is_blocked: bool,
+    is_adopted: bool,
     /// Any replica may wake for requests.
     is_wake: bool,
     event: Value,
@@ -32,8 +33,15 @@ impl NomadEngine {
         let written = self.write_count(&key, &change).await;
         turn.has_written = !matches!(&written, Err(error) if !error.is_passing());
         self.refresh(&turn, Lane::Act).await;
-        if let Err(error) = written {
-            self.note_failure(&key, change.job.job_modify_index, &error);
+        match written {
+            Err(error) => self.note_failure(&key, change.job.job_modify_index, &error),
+            Ok(())
+                if change.is_adopted
+                    && let Some(engine) = self.me.upgrade() =>
+            {
+                engine.keep_releases(key)
+            }
+            Ok(()) => {}
         }
     }
 
@@ -59,6 +67,7 @@ impl NomadEngine {
             to,
             may_override: is_ours || detail.authorship.is_own(&job),
             is_blocked: detail.deployment.as_ref().is_some_and(|it| it.is_active()),
+            is_adopted: !is_ours,
             is_wake: is_awaited && service.group.count == 0,
             event,
             job,

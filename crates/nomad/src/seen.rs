@@ -119,6 +119,7 @@ impl<'w> Service<'w> {
             spec: self.job.spec,
             deployed: job::revision(&self.job.meta).filter(|_| is_current),
             allowed: self.group.allowed(),
+            lost_in_sleep: self.group.ephemeral_disk.lost_in_sleep(),
             places: placed
                 .iter()
                 .map(|it| (!it.has_ended()).then(|| it.life(self.task()).id))

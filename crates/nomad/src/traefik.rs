@@ -8,6 +8,10 @@ use crate::names::JobKey;
 use crate::reach::Reach;
 
 impl Sites for NomadEngine {
+    fn changes(&self) -> tokio::sync::watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
     fn sites(&self, constraint: Option<(&str, &str)>) -> Option<Vec<Site>> {
         self.documents.borrow().as_ref()?;
         let (world, mut sites) = (self.world.lock(), Vec::new());

@@ -15,6 +15,8 @@ use wakeline_io::{clock, watchdog};
 use crate::directory::Callable;
 
 pub(crate) const CALL_ID: HeaderName = HeaderName::from_static("x-call-id");
+/// In the answer to an async call, what cancels it. It is kept among the call's headers, and not sent on.
+pub(crate) const CANCEL_TOKEN: HeaderName = HeaderName::from_static("x-cancel-token");
 const START_TIME: HeaderName = HeaderName::from_static("x-start-time");
 const SERVED_BY: HeaderName = HeaderName::from_static("x-served-by");
 const INTERNAL: HeaderName = HeaderName::from_static("x-openfaas-internal");
@@ -52,6 +54,14 @@ impl Address {
     }
 }
 
+pub(crate) fn given_id(request: &HeaderMap) -> Option<&HeaderValue> {
+    request.get(CALL_ID).filter(|id| !id.is_empty())
+}
+
+pub(crate) fn random_id() -> HeaderValue {
+    HeaderValue::try_from(uuid::Uuid::new_v4().to_string()).expect("a UUID is ASCII")
+}
+
 /// What marks a call and its answer.
 pub(crate) struct Stamp {
     pub(crate) id: HeaderValue,
@@ -61,11 +71,8 @@ pub(crate) struct Stamp {
 impl Stamp {
     /// A caller's own id is kept.
     pub(crate) fn on(request: &mut HeaderMap) -> Self {
-        let given = request.get(CALL_ID).filter(|id| !id.is_empty()).cloned();
-        let new =
-            || HeaderValue::try_from(uuid::Uuid::new_v4().to_string()).expect("a UUID is ASCII");
         let stamp = Self {
-            id: given.unwrap_or_else(new),
+            id: given_id(request).cloned().unwrap_or_else(random_id),
             start: (clock::wall().as_micros() * 1000).into(),
         };
         request.insert(CALL_ID, stamp.id.clone());
@@ -131,6 +138,7 @@ impl Message {
         let mut request = Request::new(self.body);
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
             (Method::POST, self.target, self.headers);
+        request.headers_mut().remove(CANCEL_TOKEN);
         let length = request.body().len().into();
         request.headers_mut().insert(header::CONTENT_LENGTH, length);
         request

@@ -1,10 +1,13 @@
 //! Calls a function on its schedules, as OpenFaaS's cron-connector does: once, with no retry.
+//!
+//! The time of the next call is stored. If that passes while Wakeline is away or has no leader, one
+//! call is made late, however many were missed.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderValue;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 use wakeline_core::Function;
 use wakeline_io::clock;
@@ -14,6 +17,7 @@ use crate::directory::{Background, Callable};
 
 /// The calendar can jump, as when a laptop resumes.
 const CALENDAR_CHECK: Duration = Duration::from_mins(1);
+const LEAD_CHECK: Duration = Duration::from_secs(1);
 /// For a function that takes longer than its interval.
 const MOST_AT_ONCE: usize = 32;
 
@@ -31,19 +35,38 @@ pub(crate) fn start(
 
 async fn keep(function: Arc<Callable>, settings: Arc<Function>, background: Background) {
     let (room, id) = (Arc::new(Semaphore::new(MOST_AT_ONCE)), function.workload().id.clone());
-    while let Some(due) = settings.schedules.iter().filter_map(|it| it.next(clock::wall())).min() {
-        while clock::wall() < due {
-            tokio::time::sleep(due.since(clock::wall()).min(CALENDAR_CHECK)).await;
+    let worker = &function.worker;
+    let next =
+        || settings.schedules.iter().filter_map(|schedule| schedule.next(clock::wall())).min();
+    loop {
+        while !worker.leads() {
+            tokio::time::sleep(LEAD_CHECK).await;
         }
-        if !function.worker.leads() {
+        let missed = worker.durable().await.next_call.filter(|due| *due <= clock::wall());
+        if let Some(due) = missed {
+            tracing::info!("{id} makes its call of {} late", due.timestamp());
+        } else {
+            let Some(due) = next() else { return };
+            worker.set_next_call(Some(due)).await;
+            while clock::wall() < due {
+                tokio::time::sleep(due.since(clock::wall()).min(CALENDAR_CHECK)).await;
+            }
+        }
+        // Another replica may have led meanwhile, and made the call.
+        if !worker.leads() || worker.durable().await.next_call > Some(clock::wall()) {
             continue;
         }
         let Ok(place) = Arc::clone(&room).try_acquire_owned() else {
             tracing::warn!("{id} skips a scheduled call, since {MOST_AT_ONCE} have not ended");
+            worker.set_next_call(next()).await;
             continue;
         };
-        let (function, id) = (Arc::clone(&function), id.clone());
+        let (function, id, due) = (Arc::clone(&function), id.clone(), next());
+        let (stored, is_stored) = oneshot::channel();
+        // One task does both, so that a shutdown cannot come between them.
         background.spawn(async move {
+            function.worker.set_next_call(due).await;
+            let _ = stored.send(());
             match function.deliver(message(), 0).await.map(|answer| answer.status()) {
                 Ok(status) if status.as_u16() < 400 => {}
                 Ok(status) => tracing::warn!("{id} answered a scheduled call with {status}"),
@@ -53,6 +76,7 @@ async fn keep(function: Arc<Callable>, settings: Arc<Function>, background: Back
             }
             drop(place);
         });
+        let _ = is_stored.await;
     }
 }
 

@@ -12,7 +12,7 @@ mod queue;
 mod schema;
 mod system;
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -21,8 +21,10 @@ use axum::response::IntoResponse;
 use http::{Request, Response};
 use hyper::body::Incoming;
 use tokio::runtime::Handle;
+use tokio::time::Instant;
 use tower::ServiceExt;
 use wakeline_controller::Controller;
+use wakeline_core::HostPattern;
 use wakeline_gateway::{AnswerBody, Claim, Desk, Visitor};
 use wakeline_io::StoreError;
 use wakeline_replicas::Replicas;
@@ -30,6 +32,7 @@ use wakeline_sqlite::Database;
 
 use self::call::{Address, Manner};
 pub use self::callback::ListedHost;
+use self::callback::USUAL_NAMES;
 pub use self::directory::Directory;
 use self::problem::Problem;
 pub use self::queue::Nats;
@@ -38,8 +41,10 @@ pub use self::schema::refuse_newer;
 pub use self::system::Login;
 
 pub struct Settings {
-    /// Otherwise the API is off until the first function is defined.
+    /// Otherwise `/system/` is closed, and calls are not taken until the first function is defined.
     pub always_on: bool,
+    /// Where the API answers, besides at addresses and at its usual names.
+    pub hosts: Vec<HostPattern>,
     pub database: PathBuf,
     pub logins: Vec<Login>,
     /// Where the gateway listens.
@@ -58,6 +63,7 @@ pub struct Settings {
 
 pub struct OpenFaas {
     always_on: bool,
+    hosts: Vec<HostPattern>,
     directory: Arc<Directory>,
     queue: Arc<Queue>,
     system: axum::Router,
@@ -75,23 +81,47 @@ impl OpenFaas {
         let database = Arc::new(Database::open(&settings.database, schema::MIGRATIONS)?);
         Ok(Arc::new(Self {
             always_on: settings.always_on,
+            hosts: settings.hosts.clone(),
             directory: Arc::clone(directory),
             queue: Queue::resume(controller, directory, Arc::clone(&database), &settings)?,
             system: system::router(controller, directory, database, settings),
             control: Handle::current(),
         }))
     }
+
+    /// Gives the async calls that are on this replica's disk to another, as they become free, and returns
+    /// when `drained` has returned and none is left. At `deadline` even those that are under way go.
+    pub async fn hand_over(
+        &self,
+        replicas: &Replicas,
+        drained: impl Future<Output = ()>,
+        deadline: Instant,
+    ) {
+        self.queue.hand_over(replicas, drained, deadline).await;
+    }
+
+    /// The API is not at every host that nobody routes, since a tenant could then route the one that
+    /// its callers use.
+    fn answers_at(&self, authority: &str) -> bool {
+        let host = HostPattern::bare(authority);
+        let is_address = host.starts_with('[') || host.parse::<Ipv4Addr>().is_ok();
+        is_address
+            || ["", "localhost", "wakeline"].iter().chain(&USUAL_NAMES).any(|name| *name == host)
+            || self.hosts.iter().any(|pattern| pattern.covers(&host))
+    }
 }
 
 #[async_trait]
 impl Desk for OpenFaas {
-    fn claim(&self, path: &str) -> Claim {
-        match path {
-            _ if !self.always_on && !self.directory.has_been_used() => Claim::None,
+    fn claim(&self, authority: &str, path: &str) -> Claim {
+        let claim = match path {
             "/healthz" => Claim::IfUnrouted,
-            _ if path.starts_with("/system/") || Manner::of(path).is_some() => Claim::Firm,
-            _ => Claim::None,
-        }
+            _ if Manner::of(path).is_some() => Claim::Firm,
+            _ if path.starts_with("/system/") && self.always_on => Claim::Firm,
+            _ => return Claim::None,
+        };
+        let is_on = self.always_on || self.directory.has_been_used();
+        if is_on && self.answers_at(authority) { claim } else { Claim::None }
     }
 
     async fn answer(

@@ -33,4 +33,8 @@ pub(crate) const MIGRATIONS: &[&str] = &[
     ) STRICT;
 ",
     "ALTER TABLE calls ADD COLUMN is_borrowed INTEGER NOT NULL DEFAULT 0;",
+    "
+    ALTER TABLE calls ADD COLUMN cancel_token TEXT;
+    CREATE INDEX calls_by_cancel_token ON calls (cancel_token);
+    ",
 ];

@@ -33,7 +33,7 @@ pub(crate) fn objections(Workload { run, scale, rollout, .. }: &Workload) -> Vec
         objections
             .push(Objection::error("fixed-port-with-copies", "run.command", message).help(help));
     }
-    objections.extend(environment::ignored_read_only(run));
+    objections.extend(environment::ignored_without_container(run));
     // It is empty where `run` could not be read, which has its own finding.
     if !run.dir.as_os_str().is_empty() && !run.dir.is_dir() {
         let message = format!("{} is not a folder", run.dir.display());

@@ -12,8 +12,8 @@ use secrecy::ExposeSecret;
 use tokio::net::UnixStream;
 use tokio::process::Command;
 use wakeline_core::{Program, Start, WorkloadId};
-use wakeline_io::Supplies;
 use wakeline_io::environment::{self, with_port};
+use wakeline_io::{Supplies, shell};
 
 use crate::folder::Folder;
 use crate::protocol::{Launch, Tag};
@@ -90,7 +90,12 @@ pub(crate) fn describe(
             Some(Program::Command(argv)) => {
                 argv.iter().chain(&run.args).map(|word| with_port(word, port)).collect()
             }
-            Some(Program::Shell(line)) => vec!["/bin/sh".into(), "-c".into(), line.clone()],
+            Some(Program::Shell(line)) => {
+                let mut argv = shell::argv(line);
+                // The workload's own PATH may not lead to a shell.
+                argv[0] = "/bin/sh".into();
+                argv
+            }
             None => Vec::new(),
         },
         dir: run.dir.clone(),
@@ -100,6 +105,8 @@ pub(crate) fn describe(
             .iter()
             .map(|(name, value)| (name.clone(), value.expose_secret().to_vec()))
             .collect(),
+        stop_signal: run.stop_signal.unwrap_or_default(),
+        is_led_by_idle_shell: matches!(&run.program, Some(Program::Shell(line)) if shell::only_waits(line)),
         stop_timeout: run.stop_timeout,
         open_files,
     })

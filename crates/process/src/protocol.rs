@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufRead, AsyncWrite, AsyncWriteExt, Lines};
-use wakeline_core::{InstanceId, Label, Phase, RevisionNumber, Time, WorkloadId};
+use wakeline_core::{InstanceId, Label, Phase, RevisionNumber, StopSignal, Time, WorkloadId};
 
 use crate::tree::Identity;
 
@@ -33,6 +33,9 @@ pub(crate) struct Launch {
     pub(crate) dir: PathBuf,
     pub(crate) env: Vec<(OsString, OsString)>,
     pub(crate) secrets: Vec<(Label, Vec<u8>)>,
+    pub(crate) stop_signal: StopSignal,
+    /// Such a shell might ignore the stop signal. It gets SIGTERM instead, and its children the signal.
+    pub(crate) is_led_by_idle_shell: bool,
     pub(crate) stop_timeout: Duration,
     /// The soft limit that Wakeline had before it raised its own.
     pub(crate) open_files: Option<u64>,

@@ -1,5 +1,6 @@
 //! The parent of one instance's processes.
 
+use std::collections::HashSet;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
@@ -12,19 +13,20 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Lines};
 use tokio::net::unix::pipe;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
-use wakeline_core::{Ending, Exit, Phase};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until, timeout};
+use wakeline_core::{Ending, Exit, Phase, StopSignal};
 use wakeline_io::clock;
 
 use crate::folder::Folder;
 use crate::log;
 use crate::protocol::{self, Launch, Order, Record};
-use crate::tree::{self, Identity};
+use crate::tree::{self, Identity, Table};
 
 /// The hidden verb by which the binary is asked to call [`run`], with a folder after it.
 pub const VERB: &str = "__shim";
 
-/// Where orphans cannot be adopted, their end has to be asked for. Kills are repeated as often.
+/// Nothing says that a process has become an orphan, nor, where orphans cannot be adopted, that it has
+/// ended. So during a stop that is asked this often. Kills are repeated as often.
 const RECHECK: Duration = Duration::from_millis(100);
 /// The wait for output from a process that has escaped with the pipe.
 const LAST_OUTPUT: Duration = Duration::from_millis(100);
@@ -58,6 +60,9 @@ async fn serve(folder: Folder) -> io::Result<()> {
     let Some(Order::Launch(launch)) = protocol::receive(&mut link).await else {
         return folder.remove();
     };
+    // A signal that Wakeline was started to ignore stays ignored in its children, unless it is handled here.
+    let stop_signal = to_signal(launch.stop_signal);
+    let _handled = signal(SignalKind::from_raw(stop_signal.as_raw()))?;
     let spawned = spawn(&launch, &folder, input);
     let mut log = log::Writer::new(&folder, launch.secrets.iter().map(|(_, value)| &value[..]));
     let mut shim = Shim {
@@ -70,6 +75,9 @@ async fn serve(folder: Folder) -> io::Result<()> {
         },
         folder,
         link: Some(link),
+        stop_signal,
+        leaders_signal: if launch.is_led_by_idle_shell { Signal::TERM } else { stop_signal },
+        signalled: HashSet::new(),
         stop_timeout: launch.stop_timeout,
         kill_at: None,
         exit: None,
@@ -81,6 +89,8 @@ async fn serve(folder: Folder) -> io::Result<()> {
     shim.announce().await;
 
     let (mut buffer, mut output_open) = (vec![0; 16 << 10], true);
+    let mut recheck = interval(RECHECK);
+    recheck.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let exit = loop {
         tokio::select! {
             read = output.read(&mut buffer), if output_open => match read {
@@ -104,9 +114,10 @@ async fn serve(folder: Folder) -> io::Result<()> {
             }
             () = async { tokio::select! {
                 _ = child_ended.recv() => {}
-                () = sleep(RECHECK), if shim.exit.is_some() => {}
-            } } => if let Some(exit) = shim.reap(leader) {
-                break exit;
+                _ = recheck.tick(), if shim.kill_at.is_some() => {}
+            } } => match shim.reap(leader) {
+                Some(exit) => break exit,
+                None => shim.signal_orphans(leader),
             },
         }
     };
@@ -150,6 +161,18 @@ fn spawn(launch: &Launch, folder: &Folder, output: io::PipeWriter) -> Result<u32
         .map_err(|error: io::Error| format!("cannot run `{program}` in {dir}: {error}"))
 }
 
+fn to_signal(signal: StopSignal) -> Signal {
+    match signal {
+        StopSignal::Term => Signal::TERM,
+        StopSignal::Int => Signal::INT,
+        StopSignal::Quit => Signal::QUIT,
+        StopSignal::Hup => Signal::HUP,
+        StopSignal::Usr1 => Signal::USR1,
+        StopSignal::Usr2 => Signal::USR2,
+        StopSignal::Winch => Signal::WINCH,
+    }
+}
+
 /// If the engine has gone, that is never.
 async fn next_order(link: &mut Option<EngineLink>) -> Order {
     if let Some(lines) = link
@@ -166,6 +189,10 @@ struct Shim {
     record: Record,
     /// Only one Wakeline uses a data folder at a time, so the newest connection is the only one.
     link: Option<EngineLink>,
+    stop_signal: Signal,
+    leaders_signal: Signal,
+    /// The processes that have had the stop signal, and have not been reaped.
+    signalled: HashSet<u32>,
     stop_timeout: Duration,
     kill_at: Option<Instant>,
     /// How the leader ended. The instance is over when the rest have too.
@@ -183,7 +210,7 @@ impl Shim {
 
     async fn stop(&mut self, leader: u32) {
         if self.kill_at.is_none() {
-            tree::signal_tree(std::process::id(), leader, Signal::TERM);
+            self.signal_once(leader, self.leaders_signal);
             if self.record.phase == Phase::Frozen {
                 tree::signal_tree(std::process::id(), leader, Signal::CONT);
             }
@@ -193,17 +220,41 @@ impl Shim {
         }
     }
 
+    /// A process gets the stop signal only when its parent has gone. Until then it is for the parent
+    /// to pass the signal on, or to let it finish its task.
+    fn signal_orphans(&mut self, leader: u32) {
+        if self.record.phase == Phase::Stopping
+            && let Ok(table) = Table::read()
+        {
+            for pid in table.roots(std::process::id(), leader) {
+                self.signal_once(pid, self.stop_signal);
+            }
+        }
+    }
+
+    fn signal_once(&mut self, pid: u32, signal: Signal) {
+        if self.signalled.insert(pid)
+            && let Some(pid) = tree::to_pid(pid)
+        {
+            // This fails only for a process that has gone, or that has become another user's.
+            let _ = rustix::process::kill_process(pid, signal);
+        }
+    }
+
     /// Collects ended children, and returns the leader's exit once no process is left.
     fn reap(&mut self, leader: u32) -> Option<Exit> {
         let leader = tree::to_pid(leader)?;
         let childless = loop {
             match rustix::process::wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) if pid == leader => {
-                    let signal = status.terminating_signal().map(Exit::Signal);
-                    self.exit =
-                        Some(status.exit_status().map(Exit::Code).or(signal).unwrap_or(Exit::Lost));
+                Ok(Some((pid, status))) => {
+                    self.signalled.remove(&pid.as_raw_pid().unsigned_abs());
+                    if pid == leader {
+                        let signal = status.terminating_signal().map(Exit::Signal);
+                        self.exit = Some(
+                            status.exit_status().map(Exit::Code).or(signal).unwrap_or(Exit::Lost),
+                        );
+                    }
                 }
-                Ok(Some(_)) => {}
                 Ok(None) => break false,
                 Err(_) => break true,
             }

@@ -27,9 +27,11 @@ const RETRY: Duration = Duration::from_millis(50);
 pub enum Service {
     Admin,
     OpenFaas,
+    /// Takes the async calls of a replica that stops.
+    Calls,
 }
 
-pub(crate) type Services = [OnceLock<Router>; 2];
+pub(crate) type Services = [OnceLock<Router>; 3];
 
 /// On a request that a follower has passed on, which must go no further.
 #[derive(Clone)]
@@ -96,6 +98,20 @@ fn problem(status: StatusCode, error: &str) -> Response {
 }
 
 impl Replicas {
+    /// Sends `message` to the leader's `service`, and succeeds if that does.
+    pub async fn post(&self, service: Service, message: &impl Serialize) -> Result<(), String> {
+        let leader = self.leader().ok_or("no other replica leads")?;
+        let body = serde_json::to_vec(message).map_err(|error| error.to_string())?;
+        let request =
+            Request::post("/").header(header::CONTENT_TYPE, "application/json").body(body.into());
+        let request = request.map_err(|error| error.to_string())?;
+        let failed = |cause: &dyn std::fmt::Display| format!("the leader at {leader}: {cause}");
+        let link =
+            self.call(leader, &Errand::Relay(service)).await.map_err(|error| failed(&error))?;
+        let status = pass_on(link, request).await.map_err(|error| failed(&error))?.status();
+        if status.is_success() { Ok(()) } else { Err(failed(&status)) }
+    }
+
     /// Has `router` answer what followers pass on.
     pub fn offer(&self, service: Service, router: &Router) {
         self.services[service as usize].get_or_init(|| router.clone());

@@ -81,10 +81,13 @@ impl Docker {
         }
     }
 
-    /// An image of programs from this machine, in `/bin`, with their libraries.
+    /// An image of programs from this machine, in `/bin`, with their libraries. Folders and other files keep their paths.
     pub fn import(&self, tag: &str, programs: &[&str], changes: &[&str]) {
         let script = r#"set -e; root=$(mktemp -d); trap 'rm -r "$root"' EXIT; mkdir "$root/bin"; mkdir -m 1777 "$root/tmp"
             for program in $PROGRAMS; do
+              if [ -d "$program" ] || ! which "$program" >/dev/null; then
+                path=$(realpath "$program"); mkdir -p "$root${path%/*}"; ln -s "$path" "$root$path"; continue
+              fi
               program=$(which "$program"); ln -s "$program" "$root/bin/"
               for library in $(ldd "$program" 2>/dev/null | grep -o '/[^ ]*'); do
                 mkdir -p "$root$(dirname "$library")"; ln -sf "$library" "$root$library"

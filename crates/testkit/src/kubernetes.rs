@@ -149,7 +149,7 @@ impl Kubernetes {
     pub fn helm(&self, verb: &str, settings: &str) -> Outcome {
         let name = &self.namespace;
         let usual = format!(
-            "image=app:1,namespaces={{{name}}},workloadNamespaces={{{name}}},clusterObjectNamespace={name},kedaOperator=keda-of-{name}"
+            "image=app:1,ingressNamespaces={{ingress}},namespaces={{{name}}},workloadNamespaces={{{name}}},clusterObjectNamespace={name},kedaOperator=keda-of-{name}"
         );
         let settings =
             Vec::from_iter(settings.split_whitespace().map(|it| format!("--set {it}"))).join(" ");

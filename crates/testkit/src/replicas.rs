@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::{Connection, Kubernetes, Nomad, Outcome, Port, Server, Wakeline, wait_for};
+use crate::{Kubernetes, Nomad, Outcome, Port, Server, Wakeline, wait_for};
 
 const POLICY: &str = include_str!("../../../deploy/nomad/full.policy.hcl");
 
@@ -147,9 +147,8 @@ fn address(index: usize) -> String {
 impl Wakeline {
     /// Of the first line that starts with `name`.
     pub fn metric(&self, name: &str) -> f64 {
-        let page =
-            Connection::open(self.admin).send("admin", "GET /metrics", "", b"").answer().text();
-        page.lines()
+        self.metrics()
+            .lines()
             .find(|line| line.starts_with(name))
             .unwrap()
             .rsplit(' ')

@@ -200,6 +200,16 @@ impl Wakeline {
         fs::read_to_string(self.path("data/admin-token")).unwrap().trim().to_owned()
     }
 
+    /// For `traefik`, `metrics` or `openfaas`.
+    pub fn token_for(&self, scope: &str) -> String {
+        let answer = self.api(&self.token(), &format!("GET /v1/tokens/{scope}"), "");
+        answer.json()["token"].as_str().unwrap().to_owned()
+    }
+
+    pub fn metrics(&self) -> String {
+        self.api(&self.token(), "GET /metrics", "").text()
+    }
+
     /// Calls the admin API. `request` is a method and a path.
     pub fn api(&self, token: &str, request: &str, body: &str) -> Answer {
         let headers =

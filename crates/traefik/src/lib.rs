@@ -21,9 +21,9 @@ use self::labels::Labels;
 pub struct Asker<'a> {
     /// Where it reaches the gateway.
     pub gateway: &'a str,
-    /// The header that names a workload, and its value for each.
+    /// The header that names a workload, and its value for a router with the digest of [`rules`].
     pub header: &'a str,
-    pub key: &'a dyn Fn(&WorkloadId) -> String,
+    pub key: &'a dyn Fn(&WorkloadId, u64) -> String,
     /// As its own provider has it.
     pub exposed_by_default: bool,
 }
@@ -51,6 +51,9 @@ pub trait Sites: Send + Sync {
     /// `None` until the platform has answered once, since an empty document would take the routes away.
     /// `constraint` is a label and a value that Traefik insists on.
     fn sites(&self, constraint: Option<(&str, &str)>) -> Option<Vec<Site>>;
+
+    /// It changes whenever the sites may have.
+    fn changes(&self) -> tokio::sync::watch::Receiver<()>;
 }
 
 impl Site {
@@ -234,6 +237,41 @@ fn above(priority: i64) -> i64 {
     if priority == -1 { 1 } else { priority.saturating_add(1) }
 }
 
+/// For each workload that has a site, a digest of each of its routers.
+pub fn rules(sites: &[Site]) -> BTreeMap<&WorkloadId, Vec<u64>> {
+    let mut rules = BTreeMap::<_, Vec<_>>::new();
+    for site in sites {
+        if let Some((id, _)) = &site.workload {
+            rules
+                .entry(id)
+                .or_default()
+                .extend(site.ours().map(|(_, router)| digest(sites, site, router)));
+        }
+    }
+    rules
+}
+
+/// Changes with whatever decides who gets through `router`: its own labels, and those of the
+/// middlewares that it names, through chains too.
+fn digest(sites: &[Site], home: &Site, router: &Value) -> u64 {
+    let mut middlewares = BTreeMap::new();
+    let mut ahead = vec![&router["middlewares"]];
+    while let Some(names) = ahead.pop() {
+        for name in names.as_array().into_iter().flatten().filter_map(Value::as_str) {
+            let name = home.local(name);
+            // Another workload's is copied too, and so can be out of date.
+            let mut definers =
+                [home].into_iter().chain(sites.iter().filter(|site| site.workload.is_some()));
+            if let Some(middleware) = definers.find_map(|site| site.labels.middlewares.get(&name))
+                && middlewares.insert(name, middleware).is_none()
+            {
+                ahead.push(&middleware["chain"]["middlewares"]);
+            }
+        }
+    }
+    wakeline_io::digest(json!([router, middlewares]).to_string())
+}
+
 pub fn answer(sites: &[Site], asker: &Asker<'_>) -> Answer {
     let (mut copied, mut warnings) = (Vec::new(), Vec::new());
     for (id, site) in sites.iter().filter_map(|site| Some((&site.workload.as_ref()?.0, site))) {
@@ -253,8 +291,8 @@ pub fn answer(sites: &[Site], asker: &Asker<'_>) -> Answer {
                 warnings.push(format!("the middleware {name} of {id} is left out, since its pages come from a service that sleeps"));
             }
         }
-        let marker = copy_name(id, "");
         for (name, original) in site.ours() {
+            let marker = copy_name(id, &format!("_key_{name}"));
             let (mut router, rival) = (original.clone(), copier.rival(original));
             warnings.extend(rival.map(|rival| format!("the router {name} of {id} may bypass Wakeline: set its priority 2 or more below that of {rival}")));
             router["priority"] =
@@ -269,8 +307,8 @@ pub fn answer(sites: &[Site], asker: &Asker<'_>) -> Answer {
                 .collect();
             routers.insert(copy_name(id, name), router);
             middlewares.insert(
-                marker.clone(),
-                json!({"headers": {"customRequestHeaders": {asker.header: (asker.key)(id)}}}),
+                marker,
+                json!({"headers": {"customRequestHeaders": {asker.header: (asker.key)(id, digest(sites, site, original))}}}),
             );
         }
     }

@@ -24,7 +24,7 @@ fn ask(sites: &[Site]) -> (Value, String) {
     let asker = Asker {
         gateway: "http://wakeline:8080",
         header: "route",
-        key: &|id| id.to_string(),
+        key: &|id, _| id.to_string(),
         exposed_by_default: false,
     };
     let Answer { mut document, warnings } = answer(sites, &asker);
@@ -51,15 +51,34 @@ fn a_router_keeps_its_rule_tls_and_middlewares_and_outranks_the_original() {
     let router = json!({
         "rule": "Host(`a.example`)", "priority": "18", "service": "wakeline", "entrypoints": ["web", "secure"],
         "tls": {"domains": [{"sans": ["b.example", "c.example"]}]},
-        "middlewares": ["wakeline_ns_web_both", "Shared@docker", "limit@file", "wakeline_ns_web_"],
+        "middlewares": ["wakeline_ns_web_both", "Shared@docker", "limit@file", "wakeline_ns_web__key_r"],
     });
     assert_eq!((&http["routers"], &*warnings), (&json!({"wakeline_ns_web_r": router}), ""));
     let middlewares = json!({
         "wakeline_ns_web_both": {"chain": {"middlewares": ["wakeline_ns_web_mark", "other@docker"]}},
         "wakeline_ns_web_mark": {"headers": {"customrequestheaders": {"Status": "a,b"}}},
-        "wakeline_ns_web_": {"headers": {"customRequestHeaders": {"route": "ns/web"}}},
+        "wakeline_ns_web__key_r": {"headers": {"customRequestHeaders": {"route": "ns/web"}}},
     });
     assert_eq!(http["middlewares"], middlewares);
+}
+
+#[test]
+fn a_routers_digest_changes_with_what_guards_it_and_with_nothing_else() {
+    let digest = |own: &[&str], shared: &str| {
+        let chained =
+            ["routers.r.middlewares=both", "middlewares.both.chain.middlewares=login,both"];
+        let sites = [site("web", &[&[RULE], &chained[..], own].concat()), site("other", &[shared])];
+        rules(&sites).into_iter().find(|(id, _)| id.name.as_str() == "web").unwrap().1[0]
+    };
+    let (ann, bob) =
+        ("middlewares.login.basicauth.users=ann", "middlewares.login.basicauth.users=bob");
+    let before = digest(&[], ann);
+    assert_ne!(digest(&[], bob), before);
+    assert_ne!(digest(&["routers.r.entrypoints=internal"], ann), before);
+    assert_eq!(
+        digest(&["routers.s.rule=Host(`b.example`)", "middlewares.unused.compress=true"], ann),
+        before
+    );
 }
 
 #[test]
@@ -134,7 +153,10 @@ fn error_pages_from_a_service_that_sleeps_do_not_disable_the_router() {
         "web",
         &[RULE, "routers.r.middlewares=pages", "middlewares.pages.errors.service=web"],
     )]);
-    assert_eq!(http["routers"]["wakeline_ns_web_r"]["middlewares"], json!(["wakeline_ns_web_"]));
+    assert_eq!(
+        http["routers"]["wakeline_ns_web_r"]["middlewares"],
+        json!(["wakeline_ns_web__key_r"])
+    );
     assert!(warnings.contains("pages"));
 }
 

@@ -9,10 +9,10 @@ use wakeline_core::Time;
 use wakeline_io::clock;
 
 use crate::document::xml;
-use crate::identity;
 use crate::settings::{self, Parsed, Reader};
 use crate::shared::Shared;
 use crate::web::{self, Web};
+use crate::{identity, link};
 
 const FORM: &str = "application/x-www-form-urlencoded";
 /// What STS gives when it is asked for nothing else.
@@ -88,7 +88,30 @@ impl Account {
         Self { region: reader.require("awsRegion", region), keys, role }
     }
 
-    pub(crate) fn endpoint(&self, service: &str) -> String {
+    /// The URL that the setting `key` gives for `service`, or else the region's own.
+    pub(crate) fn read_endpoint(
+        &self,
+        reader: &mut Reader<'_>,
+        key: &'static str,
+        service: &str,
+    ) -> String {
+        let Some(url) = reader.get(key, link::base_url) else { return self.endpoint(service) };
+        if self.keys.is_none() {
+            // Other names below amazonaws.com belong to any customer.
+            let region = &self.region;
+            let domains = [
+                format!("{service}.{region}.amazonaws.com"),
+                format!("{service}.{region}.amazonaws.com.cn"),
+                format!("{service}-fips.{region}.amazonaws.com"),
+                format!("{service}.{region}.vpce.amazonaws.com"),
+                format!("{service}.{region}.api.aws"),
+            ];
+            identity::confine_url(reader, key, &url, &domains.each_ref().map(String::as_str));
+        }
+        url
+    }
+
+    fn endpoint(&self, service: &str) -> String {
         let country = if self.region.starts_with("cn-") { ".cn" } else { "" };
         format!("https://{service}.{}.amazonaws.com{country}", self.region)
     }

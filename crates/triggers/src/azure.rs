@@ -65,7 +65,9 @@ pub(crate) fn access(
     let (endpoint, credential) = match WorkloadIdentity::parse(reader) {
         Some(identity) => {
             reader.displace(&["connection"], "podIdentity");
-            (endpoint(reader, name_key, suffixes), Credential::Identity(identity))
+            let endpoint = endpoint(reader, name_key, suffixes);
+            identity::confine_url(reader, "endpointSuffix", &endpoint, &suffixes);
+            (endpoint, Credential::Identity(identity))
         }
         None => reader
             .require("connection", |text| connection(text).map(Some))

@@ -36,7 +36,7 @@ impl Hub {
         let entry = kinds::ALL.iter().find(|entry| entry.described.kind == query.kind.as_str());
         let entry =
             entry.ok_or_else(|| format!("this version has no trigger of type {}", query.kind))?;
-        let mut reader = Reader::resolved(query, &self.0.platform.identity.grant);
+        let mut reader = Reader::resolved(query, &self.0.platform.identity);
         let (question, timeout) = ((entry.parse)(&mut reader), reader.timeout());
         match reader.errors.iter().find(|error| error.flaw != Flaw::Surplus) {
             Some(error) => Err(format!("`{}`: {}", error.key, error.message)),

@@ -5,8 +5,8 @@ use std::hash::Hash;
 use std::time::Duration;
 
 use tokio::sync::Mutex;
-use wakeline_core::{Name, Time};
-use wakeline_io::clock;
+use wakeline_core::{HostPattern, Name, Time};
+use wakeline_io::{Query, clock};
 
 use crate::settings::{self, Reader};
 use crate::shared::Shared;
@@ -14,33 +14,36 @@ use crate::shared::Shared;
 #[derive(Default)]
 pub struct Identity {
     pub grant: Grant,
+    /// Hosts that may be sent its tokens, besides those of the cloud's own services.
+    pub hosts: Vec<HostPattern>,
     /// Wakeline's own. Only they say where its tokens are, and who exchanges them.
     pub variables: BTreeMap<String, String>,
 }
 
 #[derive(Default)]
 pub enum Grant {
-    /// Whoever can define a workload can run programs as Wakeline anyway.
+    /// To what is in files or was applied, whose author can run programs as Wakeline anyway. Not to
+    /// labels and tags.
     #[default]
-    Everyone,
+    Operator,
     /// Only to triggers that ask by `podIdentity`, in these namespaces.
     Listed(Vec<Name>),
 }
 
 impl Grant {
     pub fn new(listed: Vec<Name>, has_tenants: bool) -> Self {
-        if has_tenants || !listed.is_empty() { Self::Listed(listed) } else { Self::Everyone }
+        if has_tenants || !listed.is_empty() { Self::Listed(listed) } else { Self::Operator }
     }
 }
 
 impl Identity {
-    pub fn from_environment(grant: Grant) -> Self {
+    pub fn from_environment(grant: Grant, hosts: Vec<HostPattern>) -> Self {
         let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         };
         let mut variables: BTreeMap<_, _> = std::env::vars_os().filter_map(text).collect();
         variables.retain(|name, _| name.starts_with("AWS_") || name.starts_with("AZURE_"));
-        Self { grant, variables }
+        Self { grant, hosts, variables }
     }
 
     pub(crate) fn variable(&self, name: &str) -> Option<&str> {
@@ -72,7 +75,12 @@ pub(crate) fn is_asked_for(reader: &mut Reader<'_>, provider: &str) -> bool {
 
 /// To be called for every trigger that would use the identity.
 pub(crate) fn claim(reader: &mut Reader<'_>) {
-    let Some((workload, Grant::Listed(namespaces))) = reader.asker else { return };
+    let Some((Query { workload, is_tenants, .. }, identity)) = reader.asker else { return };
+    let namespaces = match &identity.grant {
+        Grant::Operator if !is_tenants => return,
+        Grant::Operator => &[][..],
+        Grant::Listed(namespaces) => namespaces,
+    };
     if reader.peek("podIdentity").is_none_or(|provider| provider == "none") {
         reader.object(
             "podIdentity",
@@ -85,6 +93,25 @@ pub(crate) fn claim(reader: &mut Reader<'_>) {
         );
         reader.object("podIdentity", message);
     }
+}
+
+/// To be called with each host that a trigger would send the identity's token to. `domains` are
+/// those of the service that the token is for, and `key` is the setting that names the host.
+pub(crate) fn confine(reader: &mut Reader<'_>, key: &'static str, host: &str, domains: &[&str]) {
+    let Some((_, identity)) = reader.asker else { return };
+    let host = host.trim_end_matches('.').to_ascii_lowercase();
+    let is_within = |domain: &&str| host == *domain || host.ends_with(&format!(".{domain}"));
+    if !domains.iter().any(is_within) && !identity.hosts.iter().any(|listed| listed.covers(&host)) {
+        let message =
+            "Wakeline sends its own identity only to the cloud's service, and to --identity-hosts";
+        reader.object(key, message);
+    }
+}
+
+/// The same for a URL.
+pub(crate) fn confine_url(reader: &mut Reader<'_>, key: &'static str, url: &str, domains: &[&str]) {
+    let url = url.parse::<http::Uri>().unwrap_or_default();
+    confine(reader, key, url.host().unwrap_or_default(), domains);
 }
 
 /// What `fetch` gave, for half of the time that it said it would last.

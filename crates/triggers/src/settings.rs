@@ -3,12 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use wakeline_core::{
-    Flaw, KeyError, Setting, Settings, Target, WorkloadId, parse_boolean, parse_duration,
-};
+use wakeline_core::{Flaw, KeyError, Setting, Settings, Target, parse_boolean, parse_duration};
 use wakeline_io::Query;
 
-use crate::Grant;
+use crate::Identity;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
 const LONGEST_TIMEOUT: Duration = Duration::from_mins(5);
@@ -18,7 +16,7 @@ pub(crate) type Parsed<T> = Result<T, &'static str>;
 pub(crate) struct Reader<'a> {
     values: BTreeMap<&'a str, Value<'a>>,
     /// Who asks, and what they may use. `None` while a file is only checked.
-    pub(crate) asker: Option<(&'a WorkloadId, &'a Grant)>,
+    pub(crate) asker: Option<(&'a Query, &'a Identity)>,
     pub(crate) errors: Vec<KeyError>,
     /// What no message may repeat.
     pub(crate) hidden: Vec<String>,
@@ -52,13 +50,9 @@ impl<'a> Reader<'a> {
         }))
     }
 
-    pub(crate) fn resolved(query: &'a Query, grant: &'a Grant) -> Self {
+    pub(crate) fn resolved(query: &'a Query, identity: &'a Identity) -> Self {
         let values = query.settings.iter().map(|(key, value)| (key, Value::Known(value.trim())));
-        Self {
-            asker: Some((&query.workload, grant)),
-            hidden: query.hidden.clone(),
-            ..Self::new(values)
-        }
+        Self { asker: Some((query, identity)), hidden: query.hidden.clone(), ..Self::new(values) }
     }
 
     /// As in KEDA, empty means absent.

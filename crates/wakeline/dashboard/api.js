@@ -50,7 +50,13 @@ export function isSignedIn() {
   return localStorage.getItem(SESSION) !== null;
 }
 
-export function signOut() {
+/** Ends the session at Wakeline too, so that a copy of it is worth nothing. */
+export async function signOut() {
+  await send("DELETE", "sessions", AbortSignal.timeout(TIMEOUT_MS));
+  forgetSession();
+}
+
+function forgetSession() {
   localStorage.removeItem(SESSION);
   events.dispatchEvent(new Event("signed-out"));
 }
@@ -62,7 +68,7 @@ export async function signIn(code) {
 }
 
 /**
- * @param {"GET" | "POST"} method
+ * @param {"GET" | "POST" | "DELETE"} method
  * @param {string} path
  * @param {AbortSignal} signal
  * @param {string} [code] In place of the session.
@@ -71,7 +77,7 @@ export async function send(method, path, signal, code) {
   const headers = { Authorization: `Bearer ${code ?? localStorage.getItem(SESSION)}` };
   const response = await fetch(`v1/${path}`, { method, headers, signal, cache: "no-store" });
   if (response.ok) return response;
-  if (response.status === 401 && code === undefined) signOut();
+  if (response.status === 401 && code === undefined) forgetSession();
   const problem = await response.json().catch(() => ({}));
   throw new Refusal(response.status, problem.error ?? `Wakeline answered ${response.status}`);
 }

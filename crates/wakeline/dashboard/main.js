@@ -71,6 +71,12 @@ part("#theme").addEventListener("click", () => {
   root.dataset.theme = (root.dataset.theme || own) === own ? other : "";
   localStorage.setItem(THEME, root.dataset.theme ?? "");
 });
-part("#sign-out").addEventListener("click", signOut);
+part("#sign-out").addEventListener("click", () =>
+  signOut().catch((error) => {
+    if (!isSignedIn()) return;
+    const words = `You are still signed in: ${cause(error)}`;
+    main.prepend(h("p", { class: "notice bad", role: "alert" }, words));
+  }),
+);
 
 route();

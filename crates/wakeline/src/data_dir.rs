@@ -83,6 +83,10 @@ impl DataDir {
         token: &SecretString,
     ) -> anyhow::Result<()> {
         self.write(TOKEN, token.expose_secret())?;
+        if self.folder_of(TOKEN) != self.0 {
+            // An earlier run may have left them where they can be read.
+            [TOKEN, OWN_TOKEN].iter().for_each(|name| drop(fs::remove_file(self.0.join(name))));
+        }
         self.write(
             ADDRESS,
             &format!("{}{}", if is_secure { "https://" } else { "" }, reachable(admin)),
@@ -113,17 +117,31 @@ impl DataDir {
         }
     }
 
+    /// Nomad's file API shows all of an allocation's files, whatever their mode, but for those in its
+    /// tasks' folders for secrets.
+    fn folder_of(&self, name: &str) -> PathBuf {
+        let folder = |variable| std::env::var_os(variable).map(PathBuf::from);
+        let is_shown = || {
+            let mut shown = ["NOMAD_ALLOC_DIR", "NOMAD_TASK_DIR"].into_iter().filter_map(folder);
+            self.0.is_relative() || shown.any(|shown| self.0.starts_with(shown))
+        };
+        let secrets = folder("NOMAD_SECRETS_DIR")
+            .filter(|_| [TOKEN, OWN_TOKEN].contains(&name) && is_shown());
+        secrets.unwrap_or_else(|| self.0.clone())
+    }
+
     fn write(&self, name: &str, text: &str) -> anyhow::Result<()> {
+        let folder = self.folder_of(name);
         let write = || {
             // Made with mode 0600, and renamed, so that it is never seen empty.
-            let mut draft = tempfile::NamedTempFile::new_in(&self.0)?;
+            let mut draft = tempfile::NamedTempFile::new_in(&folder)?;
             writeln!(draft, "{text}")?;
             if name == IDENTITY {
                 draft.as_file().sync_all()?;
             }
-            anyhow::Ok(draft.persist(self.0.join(name)).map(drop)?)
+            anyhow::Ok(draft.persist(folder.join(name)).map(drop)?)
         };
-        write().with_context(|| format!("cannot write {name} in {}", self.0.display()))
+        write().with_context(|| format!("cannot write {name} in {}", folder.display()))
     }
 
     pub(crate) fn admin_address(&self) -> anyhow::Result<String> {
@@ -137,17 +155,18 @@ impl DataDir {
     }
 
     fn read(&self, name: &str) -> Option<String> {
-        Some(fs::read_to_string(self.0.join(name)).ok()?.trim().to_owned())
+        Some(fs::read_to_string(self.folder_of(name).join(name)).ok()?.trim().to_owned())
     }
 }
 
-/// The token comes from the environment only, because anyone can read a command line.
-pub(crate) fn given_token() -> anyhow::Result<Option<SecretString>> {
-    let token =
-        std::env::var_os("WAKELINE_TOKEN").map(|token| token.to_string_lossy().trim().to_owned());
+pub(crate) const TOKEN_VARIABLE: &str = "WAKELINE_TOKEN";
+
+/// A token comes from the environment only, because anyone can read a command line.
+pub(crate) fn given_token(variable: &str) -> anyhow::Result<Option<SecretString>> {
+    let token = std::env::var_os(variable).map(|token| token.to_string_lossy().trim().to_owned());
     match token.filter(|token| !token.is_empty()) {
         Some(token) if !token.bytes().all(|byte| byte.is_ascii_graphic()) => {
-            bail!("WAKELINE_TOKEN must be ASCII, with no spaces")
+            bail!("{variable} must be ASCII, with no spaces")
         }
         token => Ok(token.map(Into::into)),
     }
@@ -161,7 +180,11 @@ pub(crate) fn random_text() -> anyhow::Result<String> {
     let mut bytes = [0; 24];
     getrandom::fill(&mut bytes)
         .map_err(|error| anyhow::anyhow!("cannot get random bytes: {error}"))?;
-    Ok(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
+    Ok(hex(&bytes))
+}
+
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// Where to connect to something that listens on `address`.

@@ -5,7 +5,15 @@ app.kubernetes.io/instance: {{ .Release.Name }}
 
 {{- /* Those that are followed, or nothing for all of them. */}}
 {{- define "wakeline.namespaces" -}}
-{{ if not (has "*" .Values.namespaces) }}{{ join "," .Values.namespaces }}{{ end }}
+{{- if not .Values.namespaces }}
+{{- fail "set `namespaces` to those that Wakeline is to follow, or to {*} to grant it the Secrets and pods of all" }}
+{{- end }}
+{{- if not (has "*" .Values.namespaces) }}{{ join "," .Values.namespaces }}{{ end }}
+{{- end }}
+
+{{- /* A NetworkPolicy's peer: the pods of these namespaces. */}}
+{{- define "wakeline.inNamespaces" -}}
+namespaceSelector: {matchExpressions: [{key: kubernetes.io/metadata.name, operator: In, values: {{ toJson . }}}]}
 {{- end }}
 
 {{- /* A role and its binding. With no namespace, they are for the whole cluster. */}}

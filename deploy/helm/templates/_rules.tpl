@@ -62,6 +62,7 @@
 {{- define "wakeline.rules.workloads" -}}
 - {apiGroups: [apps], resources: [deployments], verbs: [create, patch, delete]}
 - {apiGroups: [""], resources: [secrets], verbs: [create, patch, delete]}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, create]}
 # For the readiness gate that paces a rollout.
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 {{- end }}

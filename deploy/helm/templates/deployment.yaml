@@ -27,7 +27,7 @@ spec:
       serviceAccountName: {{ .Release.Name }}
       # A Service named wakeline would otherwise set variables that start with WAKELINE_.
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 60
+      terminationGracePeriodSeconds: {{ int .Values.gracePeriodSeconds }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
@@ -56,6 +56,19 @@ spec:
             - {name: WAKELINE_DATA_DIR, value: /data/wakeline}
             - {name: WAKELINE_ADVERTISE, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             - {name: WAKELINE_PEER_PORT, value: "9081"}
+            - {name: WAKELINE_NEEDS_HOST, value: "{{ .Release.Name }}-needs.{{ .Release.Namespace }}.svc"}
+            # The sleep before the signal takes 5 s of the grace period, and the last calls up to 5 s more.
+            - {name: WAKELINE_HANDOVER_TIMEOUT, value: "{{ if .Values.dataVolume }}0{{ else }}{{ max 1 (sub .Values.gracePeriodSeconds 10) }}{{ end }}"}
+            {{- $service := printf "%s.%s" .Release.Name .Release.Namespace }}
+            {{- $names := list .Release.Name $service (print $service ".svc") (print $service ".svc.cluster.local") }}
+            - {name: WAKELINE_OPENFAAS_HOSTS, value: {{ concat $names .Values.openfaasHosts | join "," | quote }}}
+            {{- $reserved := list }}
+            {{- range $namespace, $hosts := .Values.reservedHosts }}
+            {{- range $hosts }}{{ $reserved = append $reserved (print $namespace "=" .) }}{{ end }}
+            {{- end }}
+            {{- with $reserved }}
+            - {name: WAKELINE_RESERVE_HOST, value: {{ join "," . | quote }}}
+            {{- end }}
             {{- with .Values.tokenSecret }}
             - {name: WAKELINE_TOKEN, valueFrom: {secretKeyRef: {name: {{ quote . }}, key: token}}}
             {{- end }}
@@ -69,6 +82,9 @@ spec:
             {{- with .Values.identity.namespaces }}
             - {name: WAKELINE_IDENTITY_NAMESPACES, value: {{ join "," . | quote }}}
             {{- end }}
+            {{- with .Values.identity.hosts }}
+            - {name: WAKELINE_IDENTITY_HOSTS, value: {{ join "," . | quote }}}
+            {{- end }}
             {{- if .Values.shadow }}
             - {name: WAKELINE_SHADOW, value: "true"}
             {{- end }}
@@ -78,9 +94,8 @@ spec:
             - {name: WAKELINE_LISTEN_TLS, value: "0.0.0.0:8443"}
             {{- end }}
             - {name: WAKELINE_ADMIN_TLS, value: {{ quote .Values.adminTls }}}
-            {{- with .Values.trustedProxies }}
-            - {name: WAKELINE_TRUSTED_PROXIES, value: {{ join "," . | quote }}}
-            {{- end }}
+            {{- $isPublic := and .Values.certificates (or .Values.extraIngress (not .Values.networkPolicy)) }}
+            - {name: WAKELINE_TRUSTED_PROXIES, value: {{ join "," .Values.trustedProxies | default (ternary "none" "private" (not (empty $isPublic))) | quote }}}
             {{- with .Values.apiServer }}
             - {name: KUBERNETES_SERVICE_HOST, value: {{ quote .host }}}
             - {name: KUBERNETES_SERVICE_PORT, value: {{ .port | default 443 | quote }}}

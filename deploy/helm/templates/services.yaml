@@ -18,3 +18,16 @@ spec:
     - {name: tls, port: 8443, targetPort: tls}
     {{- end }}
 {{- end }}
+{{- if .Values.workloadNamespaces }}
+---
+# It has no address of its own, so it leads to every port of the pods. The URLs of `needs` name it.
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ .Release.Name }}-needs
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "wakeline.labels" . | nindent 4 }}
+spec:
+  clusterIP: None
+  selector: {{- include "wakeline.labels" . | nindent 4 }}
+{{- end }}

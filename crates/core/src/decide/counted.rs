@@ -12,11 +12,13 @@ use crate::{
     Workload,
 };
 
-/// `workload`, with its `min` and `max` within what the platform allows.
+/// `workload`, with its `min` and `max` within what the platform allows, and awake if sleep would
+/// lose its data.
 pub(super) fn bounded<'w>(workload: &'w Workload, seen: Option<&Seen>) -> Cow<'w, Workload> {
     let mut workload = Cow::Borrowed(workload);
     if let Some(counted) = seen.and_then(|seen| seen.control.counted()) {
-        let min = counted.nearest_allowed(workload.scale.min);
+        let min =
+            counted.nearest_allowed(workload.scale.min.max(is_kept_awake(&workload, seen).into()));
         let max = counted.nearest_allowed(workload.scale.max);
         if (min, max) != (workload.scale.min, workload.scale.max) {
             let scale = &mut workload.to_mut().scale;
@@ -24,6 +26,13 @@ pub(super) fn bounded<'w>(workload: &'w Workload, seen: Option<&Seen>) -> Cow<'w
         }
     }
     workload
+}
+
+/// Whether it is meant to sleep, and has data that would not outlast that.
+pub(super) fn is_kept_awake(workload: &Workload, seen: Option<&Seen>) -> bool {
+    let counted = seen.and_then(|seen| seen.control.counted());
+    workload.scale.min == 0
+        && counted.is_some_and(|counted| counted.lost_in_sleep.is_some() && counted.current > 0)
 }
 
 impl<'a> Decision<'a> {
@@ -137,7 +146,7 @@ impl<'a> Decision<'a> {
     }
 
     pub(super) fn platforms_troubles(&self, desired: u32) -> Vec<Trouble> {
-        let Some(Counted { gate, current, picking, .. }) = self.counted() else {
+        let Some(Counted { gate, current, picking, lost_in_sleep, .. }) = self.counted() else {
             return Vec::new();
         };
         let of_gate = match gate {
@@ -157,6 +166,9 @@ impl<'a> Decision<'a> {
             self.memory.refused().filter(|(it, _)| *it == self.memory.durable.target().number);
         let refused = refused.map(|(_, why)| Trouble::Engine(why.clone()));
         let overwritten = self.memory.steering.as_ref().and_then(|it| it.overwrites.trouble());
-        [of_gate, refused, overwritten].into_iter().flatten().collect()
+        let kept_awake = lost_in_sleep.filter(|_| self.memory.is_kept_awake).map(|data| {
+            Trouble::Engine(format!("it never sleeps, since that would lose {data}").into())
+        });
+        [of_gate, refused, overwritten, kept_awake].into_iter().flatten().collect()
     }
 }

@@ -26,6 +26,7 @@ const ENDED_JOBS_KEPT: usize = 25;
 
 /// Decides what should happen to `workload`. `now` must never run backwards.
 pub fn decide(workload: &Workload, memory: &mut Memory, inputs: &Inputs, now: Time) -> Plan {
+    memory.is_kept_awake = counted::is_kept_awake(workload, inputs.seen.as_ref());
     let workload = &*counted::bounded(workload, inputs.seen.as_ref());
     memory.is_adopted = inputs.seen.as_ref().map_or(memory.is_adopted, |seen| seen.is_adopted);
     let followers = match &inputs.part {
@@ -80,10 +81,18 @@ impl<'a> Decision<'a> {
         let is_over = self.memory.closing && self.inputs.demand.held == 0;
         match &self.inputs.seen {
             _ if is_over && self.memory.is_adopted => self.let_go(),
-            None if is_over => self.let_go(),
+            None if is_over && !self.may_have_work() => self.let_go(),
             Some(seen) => self.plan(seen),
             None => self.wait_for_engine(),
         }
+    }
+
+    /// Whether letting go now could leave work behind that nobody would wait for.
+    fn may_have_work(&self) -> bool {
+        let Memory { fleet, durable, is_forced, .. } = &*self.memory;
+        !is_forced
+            && self.workload.has_open_ended_work()
+            && (durable.is_deleted || fleet.members().next().is_some())
     }
 
     /// Leaves the instances as they are, because they are someone else's or out of reach.
@@ -105,6 +114,9 @@ impl<'a> Decision<'a> {
         let Self { workload, inputs, .. } = *self;
         let verdict = self.memory.durable.newest().verdict.clone();
         let changes = self.observe(seen);
+        if self.memory.is_forced {
+            self.memory.fleet.abandon_work(self.now.time);
+        }
 
         let Memory { voters, fleet, count, .. } = &mut *self.memory;
         let situation = Situation { workload, inputs, fleet, count: count.desired };
@@ -167,6 +179,9 @@ impl<'a> Decision<'a> {
                 backoff.clear(job.revision);
             }
         }
+        let killed =
+            changes.ended.iter().filter(|(member, exit)| member.was_killed_while_stopping(exit));
+        self.events.extend(killed.map(|(member, _)| Event::StopTimedOut(member.id)));
         for (member, failure) in &changes.failed {
             backoff.record(member, failure.clone(), fleet, now.time);
             self.events.push(Event::InstanceFailed { id: member.id, failure: failure.clone() });
@@ -289,6 +304,7 @@ impl<'a> Decision<'a> {
     fn count_service(&mut self, ballot: &Ballot) -> Ruling {
         let (scale, demand) = (&self.workload.scale, &self.inputs.demand);
         let decree = match self.memory.paused_at {
+            _ if self.memory.is_forced => Some((0, Reason::Closing)),
             _ if self.memory.closing && demand.held == 0 => {
                 // What needs it stops first.
                 let is_needed = self.inputs.ties.needed_by.is_some();
@@ -376,8 +392,12 @@ impl<'a> Decision<'a> {
     fn rule_on_jobs(&mut self, votes: &[Vote], changes: &Changes) -> Ruling {
         let Self { workload, inputs, .. } = *self;
         if self.memory.closing {
-            self.memory.fleet.drain_where(self.now.time, |_| true);
-            return Ruling::new(0, Reason::Closing);
+            jobs::wind_down(&mut self.memory.fleet, &mut self.now);
+            let running = tally(self.memory.fleet.members());
+            return Ruling::new(
+                0,
+                if running > 0 { Reason::Finishing(running) } else { Reason::Closing },
+            );
         }
         // One job proves a revision, and there is nothing to prove until one is to run.
         let Memory { fleet, durable, jobs, .. } = &*self.memory;

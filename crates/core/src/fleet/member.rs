@@ -34,6 +34,8 @@ pub(crate) struct Member {
     pub(crate) arrivals: u64,
     /// Leaving for good, whatever it says about its work.
     pub(super) dismissed: bool,
+    /// Whether its drain is over, whatever it is doing.
+    pub(super) is_abandoned: bool,
     /// Whether its signal is to freeze, and not to stop.
     pub(super) freezes: bool,
     pub(super) seen: bool,
@@ -86,6 +88,7 @@ impl Member {
             was_ready: false,
             arrivals: 0,
             dismissed: false,
+            is_abandoned: false,
             freezes: false,
             seen: false,
             ordered: None,
@@ -102,6 +105,12 @@ impl Member {
 
     pub(crate) fn is_busy(&self) -> bool {
         self.activity.is_some_and(|activity| activity.busy)
+    }
+
+    /// A container reports SIGKILL as the code 137.
+    pub(crate) fn was_killed_while_stopping(&self, exit: &Exit) -> bool {
+        matches!(self.role, Role::Signalled { .. })
+            && matches!(exit, Exit::Signal(9) | Exit::Code(137))
     }
 
     /// Whether a job that ended with `exit` did its work.
@@ -208,6 +217,17 @@ impl Member {
         let idle = self.activity.is_some_and(|activity| !activity.busy && activity.asked >= since);
         let cannot_be_busy = self.run.busy.is_none() || self.launched.is_none() || self.dismissed;
         !inputs.demand.instances.contains_key(&self.id) && (idle || cannot_be_busy)
+    }
+
+    /// When a drain that began at `since` is cut short, if ever.
+    pub(super) fn drain_deadline(&self, since: Time, workload: &Workload) -> Option<Time> {
+        if self.is_abandoned {
+            Some(since)
+        } else if self.is_busy() && !self.dismissed {
+            workload.busy_timeout().map(|limit| since + limit)
+        } else {
+            Some(since + workload.drain_timeout())
+        }
     }
 
     pub(super) fn start_order(&self) -> Action {

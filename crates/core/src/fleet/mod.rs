@@ -212,6 +212,15 @@ impl Fleet {
         }
     }
 
+    /// Has every member leave now, with no drain.
+    pub(crate) fn abandon_work(&mut self, now: Time) {
+        self.drain_where(now, |_| true);
+        for member in self.members.values_mut() {
+            member.is_abandoned = true;
+            member.dismissed = true;
+        }
+    }
+
     /// Keeps up to `most` draining members that `wanted` accepts, and says how many it kept.
     pub(crate) fn take_back(&mut self, most: u32, wanted: impl Fn(&Member) -> bool) -> u32 {
         let draining = self.members.values_mut().filter(|member| {
@@ -254,11 +263,12 @@ impl Fleet {
             }
             if let Role::Draining { since } = member.role {
                 let drained = member.is_drained(since, inputs);
+                let deadline = member.drain_deadline(since, workload);
                 if drained
-                    || now
-                        .is_due(since + workload.drain_timeout(), Prospect::DrainTimeout(member.id))
+                    || deadline.is_some_and(|at| now.is_due(at, Prospect::DrainTimeout(member.id)))
                 {
-                    events.extend((!drained).then_some(Event::DrainTimedOut(member.id)));
+                    let is_cut_short = !drained && !member.is_abandoned;
+                    events.extend(is_cut_short.then_some(Event::DrainTimedOut(member.id)));
                     let is_sound = drained && member.is_ready() && member.revision == keep.revision;
                     member.freezes = is_sound && keep.is_falling_asleep && freezer_room > 0;
                     freezer_room -= u32::from(member.freezes);

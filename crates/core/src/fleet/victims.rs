@@ -43,7 +43,8 @@ impl Fleet {
     ) -> bool {
         victims.iter().filter_map(|id| self.members.get(id)).all(|member| match member.role {
             Role::Draining { since } => {
-                member.is_drained(since, inputs) || now.passed(since + workload.drain_timeout())
+                member.is_drained(since, inputs)
+                    || member.drain_deadline(since, workload).is_some_and(|at| now.passed(at))
             }
             Role::Staying | Role::Signalled { .. } => true,
         })

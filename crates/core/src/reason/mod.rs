@@ -144,6 +144,8 @@ pub enum Reason {
         count: u32,
     },
     Closing,
+    /// It is being shut down, and so many jobs have not ended yet.
+    Finishing(u32),
     Paused(u32),
     CalledToSleep,
     Vote(Vote),
@@ -188,7 +190,7 @@ impl Reason {
             Self::EngineUnheard => "engine-unheard",
             Self::Following | Self::Unled => "no-leader",
             Self::Silent { .. } => "silent-replica",
-            Self::Closing => "closing",
+            Self::Closing | Self::Finishing(_) => "closing",
             Self::Paused(_) => "paused",
             Self::CalledToSleep => "scale-call",
             Self::Vote(_) => "vote",
@@ -300,6 +302,8 @@ pub enum Event {
         failure: Failure,
     },
     DrainTimedOut(InstanceId),
+    /// It was told to stop, and had to be killed.
+    StopTimedOut(InstanceId),
     /// In shadow, either count has changed.
     Compared {
         actual: u32,
@@ -331,6 +335,7 @@ impl Event {
             Self::JobsStarted { .. } => "jobs-started",
             Self::InstanceFailed { .. } => "instance-failed",
             Self::DrainTimedOut(_) => "drain-timed-out",
+            Self::StopTimedOut(_) => "stop-timed-out",
             Self::Compared { .. } => "compared",
             Self::TriggerLost { .. } => "trigger-lost",
             Self::TriggerBack(_) => "trigger-back",
@@ -342,10 +347,13 @@ impl Event {
     }
 
     pub fn is_bad_news(&self) -> bool {
-        use Event::{DrainTimedOut, InstanceFailed, RolloutFailed, TriggerLost};
         matches!(
             self,
-            InstanceFailed { .. } | DrainTimedOut(_) | TriggerLost { .. } | RolloutFailed { .. }
+            Self::InstanceFailed { .. }
+                | Self::DrainTimedOut(_)
+                | Self::StopTimedOut(_)
+                | Self::TriggerLost { .. }
+                | Self::RolloutFailed { .. }
         )
     }
 }

@@ -119,6 +119,9 @@ impl fmt::Display for Reason {
                 write!(f, "staying at {count} while the replica {replica} is silent")
             }
             Self::Closing => f.write_str("it is being shut down"),
+            Self::Finishing(count) => {
+                write!(f, "it is being shut down, with {count} still running")
+            }
             Self::Paused(count) => write!(f, "paused at {count}"),
             Self::CalledToSleep => f.write_str("scaled to 0 until the next request"),
             Self::Vote(vote) => vote.fmt(f),
@@ -280,6 +283,9 @@ impl fmt::Display for Event {
             Self::JobsStarted { count, reason } => write!(f, "starts {count} jobs: {reason}"),
             Self::InstanceFailed { id, failure } => write!(f, "instance {id} {failure}"),
             Self::DrainTimedOut(id) => write!(f, "stops instance {id}, still busy at drainTimeout"),
+            Self::StopTimedOut(id) => {
+                write!(f, "instance {id} had not stopped at run.stopTimeout, and was killed")
+            }
             Self::Compared { actual, desired, .. } if actual == desired => {
                 write!(f, "has {actual}, as Wakeline would have it")
             }

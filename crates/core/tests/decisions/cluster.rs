@@ -65,6 +65,7 @@ impl Engine {
             .filter_map(live)
             .any(|it| Some(it.instance.revision) != deployed);
         Control::Count(Box::new(Counted {
+            lost_in_sleep: None,
             current: cluster.count,
             version: Version(cluster.version),
             spec: Spec::default(),

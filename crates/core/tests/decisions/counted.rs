@@ -34,6 +34,20 @@ fn the_count_falls_only_when_those_that_the_platform_will_pick_have_drained() {
 }
 
 #[test]
+fn a_wake_waits_until_the_last_instance_has_let_go_of_its_volumes() {
+    let mut world = adopted(1, |workload| {
+        let volumes = [Volume::at("/data")].into();
+        workload.run =
+            Run { volumes, stop_timeout: seconds(20.0), ..crate::workloads::run("deaf") }.into();
+        workload.scale.max = 1;
+        workload.rollout.surge = 0;
+    });
+    assert_eq!(count(world.feed(&[0.0]).run(8.0)), 0);
+    assert_eq!(count(world.feed(&[1.0]).run(5.0)), 0);
+    assert_eq!(count(world.run(20.0)), 1);
+}
+
+#[test]
 fn a_count_that_had_to_wait_is_set_at_once_and_has_begun_no_cooldown() {
     let pace = || Pace { cooldown: seconds(300.0), ..Pace::default() }.unless_free();
     let mut world = adopted(1, |it| it.scale.up = pace());

@@ -246,6 +246,19 @@ fn an_idle_job_is_not_timed_and_is_kept_until_its_replacement_is_proven() {
 }
 
 #[test]
+fn a_leaving_worker_that_says_it_is_busy_is_waited_for_without_limit() {
+    let run = Arc::new(Run { timeout: None, ..(*pooled("sound")).clone() });
+    let mut workload = Workload { run, route: None, ..service(1, []) };
+    workload.scale.min = 1;
+    let mut world = World::new(workload);
+    let until = world.run(5.0).now + seconds(3600.0);
+    world.engine.processes.values_mut().for_each(|worker| worker.working_until = Some(until));
+    world.run(1.0).command(Command::Pause(Some(0)));
+    assert_eq!(world.run(3500.0).plan.status.count(Standing::Draining), 1);
+    assert_eq!(world.run(200.0).engine.alive().count(), 0);
+}
+
+#[test]
 fn a_job_revision_is_failed_by_failing_always_and_not_by_one_bad_message() {
     let mut world = World::new(job(5, false));
     (world.engine.queued, world.engine.work_time) = (1, seconds(1.0));

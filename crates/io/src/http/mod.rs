@@ -27,7 +27,8 @@ use self::cap::Capped;
 pub use self::tls::{Pem, Tls, Trust, provider};
 
 const IDLE_TIMEOUT: Duration = Duration::from_mins(1);
-const IDLE_PER_HOST: usize = 6;
+/// No fewer than any [`Cap`] allows, so that a capped client does not close and dial in turns.
+const IDLE_PER_HOST: usize = 8;
 
 type Pool<C> = legacy::Client<Capped<C>, Full<Bytes>>;
 

@@ -49,6 +49,10 @@ impl Project<'_> {
             }
         }
         if !settings.has("route.hosts") {
+            let is_guarded = service.labels.under("").any(|(key, _)| traefik::is_guard(key));
+            if is_guarded || (self.is_needed(service) && !is_proxied) {
+                return settings.suggest_node("route.localHosts", settings::list(*home, [""; 0]));
+            }
             // Traefik can tell apart two routers for one host, by their entry points. We cannot.
             let mut pairs = traefik_pairs(service);
             let others = self.managed().filter(|other| other.name() != name);
@@ -56,7 +60,7 @@ impl Project<'_> {
                 let contested: Vec<_> = others.flat_map(traefik_pairs).collect();
                 pairs.retain(|pair| !contested.contains(pair));
             }
-            settings.suggest_node("route.hosts", settings::list(*home, self.hosts(name)));
+            settings.suggest_node("route.localHosts", settings::list(*home, self.hosts(name)));
             settings.suggest_node("route.also", also(*home, &traefik::matches(pairs)));
         }
     }

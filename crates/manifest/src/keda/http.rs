@@ -1,11 +1,12 @@
 //! HTTPScaledObject and InterceptorRoute: a route, and an `http` trigger.
 
 use std::collections::{HashMap, HashSet};
+use std::fmt;
 use std::num::NonZeroU16;
 use std::time::Duration;
 
 use wakeline_core::{
-    Adoptee, HostPattern, Match, Objection, Protocol, Rate, Route, Run, Signal, Transport,
+    Adoptee, HostPattern, Match, Name, Objection, Protocol, Rate, Route, Run, Signal, Transport,
 };
 
 use super::cluster::unresolved;
@@ -249,20 +250,40 @@ impl<'a> Http<'a> {
         service.root.list("spec.ports").into_iter().find(is_it)?.str_at("appProtocol")
     }
 
-    /// The pod's own port, as far as the files tell.
-    pub(super) fn port(
-        self,
-        cluster: &Cluster<'a>,
-        pod: Option<&Pod<'a, '_>>,
-    ) -> Option<NonZeroU16> {
+    /// The pod's own port. On a cluster it is never guessed, since the wrong one may lead around a
+    /// sidecar that has a login.
+    pub(super) fn port(self, cluster: &Cluster<'a>, pod: Option<&Pod<'a, '_>>) -> Option<PodPort> {
         let target = self.target()?;
-        let name = target.require("service")?.text()?;
-        match service_port(target, cluster.get("Service", self.object.namespace, name))? {
-            ServicePort::Written(number) => Some(number),
-            ServicePort::Found(port) => {
-                let inner = port.str_at("targetPort").or(port.str_at("port"))?;
-                inner.parse().ok().or_else(|| pod?.port_named(inner))
+        let name = target.require("service")?;
+        let is_live = self.spec.is_on_cluster();
+        match service_port(target, cluster.get("Service", self.object.namespace, name.text()?)) {
+            _ if is_live && cluster.need("Service", self.object.namespace, name).is_none() => None,
+            None => None,
+            Some(ServicePort::Written(number)) => Some(PodPort::Number(number)),
+            Some(ServicePort::Found(port)) => {
+                let inner = port.find("targetPort").or(port.find("port"))?;
+                // An injected sidecar is in no template, and pods of two templates may differ.
+                let in_template = || pod.filter(|_| !is_live)?.port_named(inner.as_str()?);
+                match inner.as_str()?.parse().ok().or_else(in_template) {
+                    Some(number) => Some(PodPort::Number(number)),
+                    None => inner.lenient().parse(str::parse).map(PodPort::Name),
+                }
             }
+        }
+    }
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(super) enum PodPort {
+    Number(NonZeroU16),
+    Name(Name),
+}
+
+impl fmt::Display for PodPort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(f),
+            Self::Name(name) => name.fmt(f),
         }
     }
 }

@@ -230,7 +230,8 @@ impl<'a> Pod<'a, '_> {
     }
 
     pub(super) fn port_named(&self, name: &str) -> Option<NonZeroU16> {
-        let mut ports = self.containers().into_iter().flat_map(|container| container.list("ports"));
+        let containers = self.containers().into_iter().chain(self.spec.list("initContainers"));
+        let mut ports = containers.flat_map(|container| container.list("ports"));
         ports.find(|port| port.str_at("name") == Some(name))?.pick("containerPort", values::port)
     }
 }

@@ -8,7 +8,7 @@ use wakeline_core::{
     Route, Run, Scale, Signal, Workload,
 };
 
-use super::http::{Http, Routes, skips_scaling};
+use super::http::{Http, PodPort, Routes, skips_scaling};
 use super::pod::{self, Pod};
 use super::triggers::Reader;
 use super::{
@@ -17,6 +17,7 @@ use super::{
 };
 use crate::draft::{Draft, Format, Places};
 use crate::field::{Field, Keys};
+use crate::lints::sleep_loses_data;
 use crate::triggers::{self, TriggerPlace, Triggers};
 use crate::values::{self, one_of};
 
@@ -178,6 +179,13 @@ impl<'a, 'c> Scaler<'a, 'c> {
         let spec =
             places.note("run", target.and_then(|target| target.root.find("spec.template.spec")));
         let pod = spec.map(|spec| Pod { spec, owner: object, cluster });
+        let retention = target.and_then(|target| {
+            target.root.find("spec.persistentVolumeClaimRetentionPolicy.whenScaled")
+        });
+        places.note(
+            sleep_loses_data::PLACE,
+            retention.filter(|policy| policy.as_str() == Some("Delete")),
+        );
         if let Some(pod) = &pod {
             pod.read(&mut run, &mut places);
             reference.find("envSourceContainerName").inspect(|name| pod.check_container(*name));
@@ -209,17 +217,23 @@ impl<'a, 'c> Scaler<'a, 'c> {
             }
         }
 
-        let mut route = None;
+        let (mut route, mut first_port) = (None, None);
         for http in https {
             let port = http.port(cluster, pod.as_ref());
-            if let Some((first, other)) = run.port.zip(port).filter(|(first, other)| first != other)
+            if let Some((first, other)) =
+                first_port.as_ref().zip(port.as_ref()).filter(|(first, other)| first != other)
             {
                 let message = format!(
                     "this route leads to port {other} and another to {first}, and a workload has one port"
                 );
                 http.spec.cannot_honour("unsupported", message);
             }
-            run.port = run.port.or(port);
+            first_port = first_port.or(port);
+            match &first_port {
+                Some(PodPort::Number(number)) => run.port = Some(*number),
+                Some(PodPort::Name(name)) => run.port_name = Some(name.clone()),
+                None => {}
+            }
             http.add_to(&mut route, &run, cluster);
             places.note(
                 "route",

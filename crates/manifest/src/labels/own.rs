@@ -8,7 +8,7 @@ use crate::{native, values};
 
 /// Of `run`, what describes an instance without changing it.
 const RUN: &[&str] = &["port", "ready", "busy", "startTimeout", "stopTimeout", "cpu", "memory"];
-const LISTS: &[&str] = &["hosts", "paths", "userAgents", "groups"];
+const LISTS: &[&str] = &["hosts", "localHosts", "paths", "userAgents", "groups"];
 
 impl Labels {
     /// `wakeline.scale.idle`, or just `wakeline.idle`.

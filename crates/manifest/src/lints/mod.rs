@@ -27,9 +27,11 @@ mod reading;
 mod route_clash;
 mod running;
 mod settle_exceeds_deadline;
+pub(crate) mod sleep_loses_data;
 mod trigger_cannot_raise;
 mod two_scalers;
 mod unquoted_boolean;
+mod volume_with_copies;
 
 pub use self::page::page;
 use crate::Secret;
@@ -66,9 +68,11 @@ const LINTS: &[Lint] = &[
     reading::UNSUPPORTED,
     route_clash::LINT,
     settle_exceeds_deadline::LINT,
+    sleep_loses_data::LINT,
     trigger_cannot_raise::LINT,
     two_scalers::LINT,
     unquoted_boolean::LINT,
+    volume_with_copies::LINT,
 ];
 
 struct Lint {

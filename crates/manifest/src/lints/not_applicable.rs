@@ -22,6 +22,7 @@ pub(super) const LINT: Lint = Lint {
         Check::Workload(check_kind),
         Check::Workload(check_fallback),
         Check::Workload(check_args),
+        Check::Workload(check_busy_timeout),
     ],
 };
 
@@ -91,6 +92,14 @@ fn check_args(draft: &Draft<'_>) {
             "`args` applies only to an image's own program",
         );
         draft.object(objection.help("add them to `command`"));
+    }
+}
+
+fn check_busy_timeout(draft: &Draft<'_>) {
+    let Workload { run, scale, .. } = &draft.workload;
+    if scale.busy_timeout.is_some() && run.busy.is_none() {
+        let message = "without `run.busy`, no instance says that it is busy";
+        draft.object(Objection::error(LINT.code, "scale.busyTimeout", message));
     }
 }
 

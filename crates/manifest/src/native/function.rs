@@ -46,6 +46,7 @@ pub(super) fn read(
 fn settings(field: Field<'_>) -> Function {
     let Function { mut retry, .. } = Function::default();
     if let Some(field) = field.get("retry").map(|it| it.with_keys(keys(RETRY, &[]))) {
+        retry.is_requested = true;
         field.set(&mut retry.attempts, "attempts", values::positive);
         field.set(&mut retry.min_wait, "minWait", values::retry_wait);
         field.set(&mut retry.max_wait, "maxWait", values::retry_wait);

@@ -14,6 +14,7 @@ use crate::values::{self, Parsed};
 
 pub(super) const KEYS: &[&str] = &[
     "hosts",
+    "localHosts",
     "paths",
     "headers",
     "also",
@@ -34,6 +35,7 @@ pub(super) const KEYS: &[&str] = &[
 /// Those that make no sense beside `tcp`.
 const OF_REQUESTS: &[&str] = &[
     "hosts",
+    "localHosts",
     "paths",
     "headers",
     "also",
@@ -51,7 +53,7 @@ pub(super) const MATCH: &[&str] = &["hosts", "paths", "headers"];
 pub(super) const HOLD: &[&str] = &["timeout", "max"];
 
 pub(super) fn read(workload: Field<'_>, name: &Name, run: &Run, is_default: bool) -> Option<Route> {
-    let mut route = Route::new(HostPattern::Exact(format!("{name}.localhost")), run);
+    let mut route = Route::local(format!("{name}.localhost"), run);
     let Some(field) = workload.get("route") else {
         return is_default.then_some(route);
     };
@@ -64,6 +66,17 @@ pub(super) fn read(workload: Field<'_>, name: &Name, run: &Run, is_default: bool
 
     let field = field.with_keys(keys(KEYS, &[]));
     read_match(field, &mut route.matches[0]);
+    match (field.get("hosts"), field.get("localHosts")) {
+        (Some(_), Some(local)) => {
+            local.invalid("write either `hosts` or `localHosts`; `also` takes further hosts")
+        }
+        (Some(_), None) => route.matches[0].is_local = false,
+        (None, Some(local)) => {
+            let hosts = local.items().into_iter().filter_map(|item| item.parse(values::host));
+            route.matches[0].hosts = hosts.collect();
+        }
+        (None, None) => {}
+    }
     for item in field.list("also") {
         item.with_keys(keys(MATCH, &[])).require("hosts");
         read_match(item, route.matches.push_mut(Match::host(HostPattern::Any)));

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use wakeline_core::{Objection, Program, Run};
+use wakeline_core::{Objection, Program, Run, Volume};
 
 use super::keys;
 use crate::draft::Places;
@@ -23,13 +23,16 @@ pub(super) const KEYS: &[&str] = &[
     "memory",
     "readOnly",
     "constraints",
+    "volumes",
     "secrets",
     "ready",
     "busy",
     "startTimeout",
+    "stopSignal",
     "stopTimeout",
     "timeout",
 ];
+pub(super) const VOLUME: &[&str] = &["name", "path", "size"];
 /// At least one of them is needed.
 pub(super) const PROGRAMS: &[&str] = &["command", "image", "adopt"];
 
@@ -62,6 +65,8 @@ pub(super) fn read<'a>(workload: Field<'a>, places: &mut Places<'a>) -> Run {
     run.secrets = super::names(field, "secrets");
     run.constraints =
         field.list("constraints").into_iter().filter_map(|it| it.parse(str::parse)).collect();
+    run.volumes = volumes(field);
+    run.stop_signal = field.read("stopSignal", str::parse);
     run.timeout = field.read("timeout", values::positive_duration);
     describe(field, &mut run);
     run
@@ -69,13 +74,62 @@ pub(super) fn read<'a>(workload: Field<'a>, places: &mut Places<'a>) -> Run {
 
 /// The settings that can be said of an instance that is adopted.
 pub(super) fn describe(field: Field<'_>, run: &mut Run) {
-    run.port = field.read("port", values::port).or(run.port);
+    let is_name = |text: &str| run.adopt.is_some() && text.contains(char::is_alphabetic);
+    if field.str_at("port").is_some_and(is_name) {
+        run.port_name = field.read("port", str::parse);
+    } else {
+        run.port = field.read("port", values::port).or(run.port);
+    }
     run.millicores = field.read("cpu", values::millicores).or(run.millicores);
     run.memory_bytes = field.read("memory", values::bytes).or(run.memory_bytes);
     run.ready = field.read("ready", values::request_path).or(run.ready.take());
     run.busy = field.read("busy", values::request_path);
     field.set(&mut run.start_timeout, "startTimeout", values::positive_duration);
     field.set(&mut run.stop_timeout, "stopTimeout", values::duration);
+}
+
+fn volumes(run: Field<'_>) -> Box<[Volume]> {
+    let mut volumes = Vec::<Volume>::new();
+    for field in run.list("volumes") {
+        let Some(volume) = volume(field) else { continue };
+        let is_same = |other: &Volume| {
+            other.path == volume.path || (other.name.is_some() && other.name == volume.name)
+        };
+        if volumes.iter().any(is_same) {
+            field.invalid("another volume has this name or this path");
+        } else {
+            volumes.push(volume);
+        }
+    }
+    volumes.into()
+}
+
+/// `PATH`, `NAME:PATH`, or a map.
+fn volume(field: Field<'_>) -> Option<Volume> {
+    let mount_point = |text: &str| {
+        let volume = Volume::at(text);
+        let is_plain = volume.path.starts_with('/')
+            && !text.contains(|c: char| c == ':' || c == ',' || c.is_control())
+            && volume.path[1..].split('/').all(|segment| !["", ".", ".."].contains(&segment));
+        is_plain
+            .then_some(volume)
+            .ok_or("expected a folder in the container, as in /data or NAME:/data")
+    };
+    if let Value::Map(_) = field.value() {
+        let field = field.with_keys(keys(VOLUME, &[]));
+        let (name, bytes) = (field.read("name", str::parse), field.read("size", values::bytes));
+        return Some(Volume { name, bytes, ..field.require("path")?.parse(mount_point)? });
+    }
+    field.parse(|text| match text.split_once(':') {
+        None => mount_point(text),
+        Some((source, _)) if source.starts_with(['.', '/', '~']) => {
+            Err("a folder of the host cannot be mounted; write NAME:/data, or adopt a container that has it")
+        }
+        Some((name, path)) => {
+            let name = name.parse().map_err(|_| "a volume's name has lower-case letters, digits and inner hyphens")?;
+            Ok(Volume { name: Some(name), ..mount_point(path)? })
+        }
+    })
 }
 
 fn program(field: Field<'_>) -> Program {

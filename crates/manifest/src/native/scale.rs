@@ -27,6 +27,7 @@ pub(super) const SCALE: &[&str] = &[
     "down",
     "poll",
     "claimTimeout",
+    "busyTimeout",
     "fallback",
 ];
 pub(super) const PACE: &[&str] = &["limits", "select", "cooldown"];
@@ -51,8 +52,15 @@ pub(super) const BEHAVIORS: &[(&str, Behavior)] = &[
 
 /// What is written changes `scale`.
 pub(super) fn read(workload: Field<'_>, mut scale: Scale, triggers: &Triggers<'_>) -> Scale {
+    // A limit that is written for the drain holds for busy instances too, even if it is the default's.
+    if workload.find("run.busy").is_some() {
+        let written =
+            workload.str_at("route.drainTimeout").and_then(|text| values::duration(text).ok());
+        scale.busy_timeout = written.or(scale.busy_timeout);
+    }
     let field = workload.get("scale").map(|field| field.with_keys(keys(SCALE, &[])));
     if let Some(field) = field {
+        scale.busy_timeout = field.read("busyTimeout", values::duration).or(scale.busy_timeout);
         field.set(&mut scale.min, "min", values::count);
         field.set(&mut scale.wake, "wake", values::positive_count);
         scale.initial = field.read("initial", values::count).or(scale.initial);

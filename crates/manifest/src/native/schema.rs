@@ -36,7 +36,10 @@ fn describe(heading: &str, key: &str) -> Value {
             either(named("boolean"), map("function", function::KEYS, &[])),
             "Whether it can be called through OpenFaaS's API. In openfaas-fn it is by default",
         ),
-        (_, "retry") => (map("retry", function::RETRY, &[]), "For async calls"),
+        (_, "retry") => (
+            map("retry", function::RETRY, &[]),
+            "Asks that async calls which have failed be made again",
+        ),
         (_, "attempts") => (named("count"), "How many tries, the first included"),
         (_, "codes") => (texts(), "The statuses that are worth another try"),
         (_, "minWait" | "maxWait") => {
@@ -60,7 +63,28 @@ fn describe(heading: &str, key: &str) -> Value {
             )
         }
         (_, "envFile") => (named("text"), "A file of NAME=value lines"),
-        (_, "port") => (named("count"), "A container's port. For a process, it fixes $PORT"),
+        (_, "port") => (
+            either(named("count"), named("name")),
+            "A container's port, or its name in an adopted pod. For a process, it fixes $PORT",
+        ),
+        (_, "volumes") => {
+            let volume = either(named("text"), map("volume", run::VOLUME, &["path"]));
+            (
+                either(volume.clone(), list(volume)),
+                "Folders of a container that outlast it, as /data or NAME:/data",
+            )
+        }
+        ("volume", "name") => (named("name"), "Identifies the data. Without it, the path does"),
+        (_, "path") => (named("text"), "Where it is in the container"),
+        (_, "size") => (named("text"), "What to claim on Kubernetes, such as 10Gi"),
+        (_, "stopSignal") => (named("text"), "What asks an instance to stop, such as SIGINT"),
+        (_, "localHosts") => (
+            texts(),
+            "In place of hosts: names that answer only on this machine, and only while no workload needs this one",
+        ),
+        (_, "busyTimeout") => {
+            (named("duration"), "How long a leaving instance may go on saying that it is busy")
+        }
         (_, "cpu") => (named("text"), "A container's limit, and what a cpu percentage refers to"),
         (_, "memory") => {
             (named("text"), "A container's limit, and what a memory percentage refers to")

@@ -5,7 +5,8 @@ use std::time::Duration;
 use wakeline_core::{
     Adjustment, Canned, Composite, Deadline, Detours, FixedRoute, Function, Human, Kind, Level,
     Limit, Match, Name, Pace, Pause, Polled, Program, Quiet, Rate, Resource, Restraint, Retry,
-    RolloutPolicy, Route, Rule, Run, Scale, Setting, Signal, Step, Trigger, UpstreamTls, Workload,
+    RolloutPolicy, Route, Rule, Run, Scale, Setting, Signal, Step, Trigger, UpstreamTls, Volume,
+    Workload,
 };
 
 use super::emit::{Map, Out, list, one, plain, text, word};
@@ -84,9 +85,9 @@ fn workload(
 }
 
 fn function(Function { retry, schedules }: &Function) -> Map {
-    let (Retry { attempts, codes, min_wait, max_wait }, usual) = (retry, Retry::default());
+    let (Retry { attempts, codes, min_wait, max_wait, .. }, usual) = (retry, Retry::default());
     let retry = Map::default()
-        .changed("attempts", *attempts, usual.attempts, plain)
+        .maybe("attempts", retry.repeats_calls().then(|| plain(attempts)))
         .changed("codes", codes, &usual.codes, |codes| plain(list(codes, plain).flow()))
         .changed("minWait", *min_wait, usual.min_wait, duration)
         .changed("maxWait", *max_wait, usual.max_wait, duration);
@@ -104,6 +105,9 @@ fn run(run: &Run) -> Map {
         secret_env,
         env_file,
         port,
+        port_name,
+        volumes,
+        stop_signal,
         millicores,
         memory_bytes,
         read_only,
@@ -130,17 +134,31 @@ fn run(run: &Run) -> Map {
         .changed("dir", dir, &usual.dir, |dir| text(dir.display()))
         .with("env", Map(written.chain(hidden).collect()))
         .maybe("envFile", env_file.as_ref().map(|path| text(path.display())))
-        .maybe("port", port.map(plain))
+        .maybe("port", port.map(plain).or(port_name.as_ref().map(text)))
         .maybe("cpu", millicores.map(|millis| amount(Resource::Cpu, millis.get().into())))
         .maybe("memory", memory_bytes.map(|bytes| amount(Resource::Memory, bytes.get())))
         .changed("readOnly", *read_only, false, plain)
         .with("constraints", list(constraints, text))
+        .with("volumes", list(volumes, volume))
         .with("secrets", list(secrets, text))
         .maybe("ready", ready.as_ref().map(text))
         .maybe("busy", busy.as_ref().map(text))
         .changed("startTimeout", *start_timeout, usual.start_timeout, duration)
+        .maybe("stopSignal", stop_signal.map(text))
         .changed("stopTimeout", *stop_timeout, usual.stop_timeout, duration)
         .maybe("timeout", timeout.map(duration))
+}
+
+fn volume(Volume { name, path, bytes }: &Volume) -> Out {
+    match (name, bytes) {
+        (None, None) => text(path),
+        (Some(name), None) => text(format!("{name}:{path}")),
+        (_, Some(bytes)) => Map::default()
+            .maybe("name", name.as_ref().map(text))
+            .with("path", text(path))
+            .with("size", amount(Resource::Memory, bytes.get()))
+            .into(),
+    }
 }
 
 /// With needs, the usual hold depends on other workloads, so it is always written.
@@ -206,14 +224,16 @@ fn upstream_tls(
         .with("verify", plain(!skips_verification))
 }
 
-fn matched(Match { hosts, paths, headers }: &Match) -> Map {
+fn matched(Match { hosts, paths, headers, is_local }: &Match) -> Map {
     if let Some(address) = hosts.first().and_then(|it| it.tcp()) {
         return Map::default().with("tcp", text(address));
     }
     let headers =
         headers.iter().map(|(name, value)| (name.clone(), value.as_ref().map_or(plain("~"), text)));
+    let key = if *is_local { "localHosts" } else { "hosts" };
+    // No local hosts at all is not what leaving the key out means.
     Map::default()
-        .with("hosts", list(hosts, text))
+        .with(key, if hosts.is_empty() && *is_local { plain("[]") } else { list(hosts, text) })
         .maybe("paths", (*paths != ["/"]).then(|| list(paths, text)))
         .with("headers", Map(headers.collect()))
 }
@@ -246,6 +266,7 @@ fn scale(scale: &Scale, is_job: bool) -> Map {
         down,
         poll,
         claim_timeout,
+        busy_timeout,
         fallback,
     } = scale;
     let usual = Scale::default();
@@ -276,6 +297,7 @@ fn scale(scale: &Scale, is_job: bool) -> Map {
         .maybe("down", down.as_deref().map(pace))
         .changed("poll", *poll, usual.poll, duration)
         .changed("claimTimeout", *claim_timeout, usual.claim_timeout, duration)
+        .maybe("busyTimeout", busy_timeout.map(duration))
         .maybe("fallback", fallback)
 }
 

@@ -30,6 +30,7 @@ pub(crate) use self::run::kill_timeout;
 pub(crate) use self::tagged::Tagged;
 use crate::draft::{Draft, Format, Places};
 use crate::field::Field;
+use crate::lints::sleep_loses_data;
 use crate::triggers::Triggers;
 use crate::values::{self, MOST_INSTANCES};
 use crate::{JobFile, native};
@@ -150,6 +151,14 @@ fn draft<'a>(
     if let Some(settings) = settings {
         route = native::overlay::route(settings, &id.name, &run, route, names.port.is_some());
     }
+    if let Some(route) = route.as_mut().filter(|_| group.services().any(tags::is_guarded)) {
+        let unwritten = route.matches.iter_mut().filter(|rule| rule.is_local);
+        unwritten.for_each(|rule| rule.hosts.clear());
+    }
+    let disk = group.own("ephemeral_disk");
+    let keeps_data =
+        |key| disk?.find(key).filter(|flag| flag.as_str().map(values::boolean) == Some(Ok(true)));
+    places.note(sleep_loses_data::PLACE, keeps_data("sticky").or(keeps_data("migrate")));
 
     let mut triggers = Triggers::default();
     let reading = Reading {

@@ -7,6 +7,12 @@ use crate::field::Field;
 use crate::traefik::{self, Pair};
 use crate::values;
 
+/// Whether Traefik keeps some requests from `service` that its hosts alone would let in.
+pub(super) fn is_guarded(service: Field<'_>) -> bool {
+    let tags = super::tagged::tags(service).into_iter().filter_map(|tag| tag.as_str());
+    tags.filter_map(|tag| tag.split_once('=')).any(|(key, _)| traefik::is_guard(key.trim()))
+}
+
 /// What `service` asks to be sent, and the first tag that does.
 pub(super) fn matches<'a>(
     service: Field<'a>,
@@ -30,7 +36,7 @@ pub(super) fn matches<'a>(
 
     // On Nomad, Traefik applies its own rules and middlewares, and names the workload to the gateway.
     let on_nomad = service.report().is_for_nomad();
-    let is_guarded = on_nomad && settings.iter().any(|(_, key, _)| key.ends_with(".middlewares"));
+    let is_guarded = on_nomad && is_guarded(service);
     let (mut pairs, mut first, mut has_router) = (Vec::new(), None, false);
     let mut add = |field: Field<'a>, read: Option<Vec<Pair>>| match read {
         Some(read) => {

@@ -12,7 +12,9 @@ pub(super) const RETRY_KEYS: &[&str] = &["attempts", "codes", "min_wait", "max_w
 const CRON_TOPIC: &str = "cron-function";
 
 pub(super) fn read(function: Field<'_>) -> Function {
-    let mut retry = Retry::default();
+    let is_written =
+        |key| entry(function, "annotations", &format!("com.openfaas.retry.{key}")).is_some();
+    let mut retry = Retry { is_requested: RETRY_KEYS.iter().any(is_written), ..Retry::default() };
     set(function, "attempts", &mut retry.attempts, values::positive);
     set(function, "min_wait", &mut retry.min_wait, values::retry_wait);
     set(function, "max_wait", &mut retry.max_wait, values::retry_wait);

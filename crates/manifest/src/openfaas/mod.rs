@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use wakeline_core::{
-    Constraint, HostPattern, Kind, Name, Objection, RolloutPolicy, Route, Run, Workload, WorkloadId,
+    Constraint, Kind, Name, Objection, RolloutPolicy, Route, Run, Workload, WorkloadId,
 };
 
 pub use self::deployment::Deployment;
@@ -119,7 +119,7 @@ fn function<'a>(field: Field<'a>, files: &mut EnvironmentFiles) -> Draft<'a> {
     let process = field.find("fprocess").and_then(Field::verbatim).filter(|it| !it.is_empty());
     run.env.extend(process.map(|process| ("fprocess".into(), process.into())));
     let scale = labels::scale(field, &mut places, &mut triggers);
-    let mut route = Route::new(HostPattern::Exact(host), &run);
+    let mut route = Route::local(host, &run);
     route.max_in_flight = run.env.get("max_inflight").and_then(|limit| limit.trim().parse().ok());
     field
         .find("environment.max_inflight")

@@ -13,7 +13,7 @@ workloads:
     <<: *shared
     run: {adopt: service/book_shop/web, port: 3000, ready: /healthz}
     route:
-      hosts: web.book-shop.localhost
+      localHosts: web.book-shop.localhost
       also: [{hosts: books.example.com, paths: /shop}]
       hold: {timeout: 6m}
       quiet: {userAgents: [UptimeRobot, Gatus]}
@@ -28,7 +28,7 @@ workloads:
   reports:
     <<: *shared
     run: {adopt: service/book_shop/reports, port: 80}
-    route: {hosts: reports.book-shop.localhost, waitingPage: true}
+    route: {localHosts: reports.book-shop.localhost, waitingPage: true}
     scale: {idle: 1h}
     triggers: [{type: cron, name: running-hours, timezone: UTC, start: '30 22 * * 5,6', end: '0 6 * * 6,0', desiredReplicas: 1}]
     groups: [finance, office]";

@@ -36,9 +36,10 @@ const NOT_PUBLIC: &[&str] = &[
     "2002::/16",
     "3fff::/20",
 ];
+const SITE_PREFIX: u8 = 48;
 const NAT64: [u16; 6] = [0x64, 0xff9b, 0, 0, 0, 0];
 /// What functions that were written for OpenFaaS call its gateway.
-const USUAL_NAMES: [&str; 4] =
+pub(crate) const USUAL_NAMES: [&str; 4] =
     ["gateway", "gateway.openfaas", "gateway.openfaas.svc", "gateway.openfaas.svc.cluster.local"];
 const USUAL_PORT: u16 = 8080;
 
@@ -144,18 +145,21 @@ impl Guard {
         url.is_call && (is_asked || is_usual)
     }
 
-    /// `found` is what the URL's host resolves to.
-    pub(crate) fn judge(&self, url: &Url, found: &[IpAddr]) -> Way {
+    /// `found` is what the URL's host resolves to. `own` are this machine's addresses with their
+    /// networks, where a firewall at the edge guards nothing.
+    pub(crate) fn judge(&self, url: &Url, found: &[IpAddr], own: &[IpNet]) -> Way {
         let found = found.iter().map(IpAddr::to_canonical);
         let is_own = |address: IpAddr| {
             address == self.listen.ip()
-                || (self.listen.ip().is_unspecified() && address.is_loopback())
+                || (self.listen.ip().is_unspecified()
+                    && (address.is_loopback() || own.iter().any(|own| own.addr() == address)))
         };
         if url.is_call && url.port == self.listen.port() && found.clone().any(is_own) {
             return Way::Here;
         }
-        let allowed =
-            found.filter(|address| is_public(*address) || self.lists(url, Some(*address)));
+        let allowed = found.filter(|address| {
+            (is_public(*address) && !is_near(*address, own)) || self.lists(url, Some(*address))
+        });
         let allowed: Vec<_> = allowed.map(|address| SocketAddr::new(address, url.port)).collect();
         if allowed.is_empty() { Way::Refused } else { Way::To(allowed) }
     }
@@ -169,6 +173,15 @@ impl Guard {
             Pattern::Below(domain) => url.host.ends_with(domain),
         })
     }
+}
+
+fn is_near(address: IpAddr, own: &[IpNet]) -> bool {
+    own.iter().any(|network| match network {
+        IpNet::V4(_) => network.contains(&address),
+        // A pod may have a single address, and its neighbours the rest of the site's prefix.
+        IpNet::V6(_) => IpNet::new(network.addr(), network.prefix_len().min(SITE_PREFIX))
+            .is_ok_and(|site| site.contains(&address)),
+    })
 }
 
 fn is_public(address: IpAddr) -> bool {

@@ -9,16 +9,18 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, Uri, header};
+use if_addrs::IfAddr;
+use ipnet::IpNet;
 use wakeline_core::Retry;
 
 pub use self::guard::ListedHost;
-pub(crate) use self::guard::{Guard, Url, Way};
-use crate::call::{CALL_ID, Message};
+pub(crate) use self::guard::{Guard, USUAL_NAMES, Url, Way};
+use crate::call::{CALL_ID, CANCEL_TOKEN, Message};
 use crate::problem::{Answer, Problem};
 
 const CALLBACK_URL: HeaderName = HeaderName::from_static("x-callback-url");
 const TIMEOUT: Duration = Duration::from_secs(30);
-pub(crate) const RULE: &str = "A callback may reach only this gateway's functions, public addresses and the hosts that its operator lists.";
+pub(crate) const RULE: &str = "A callback may reach only this gateway's functions, public addresses outside its own networks, and the hosts that its operator lists.";
 
 /// About 20 minutes in all.
 pub(crate) fn retry() -> Retry {
@@ -26,6 +28,7 @@ pub(crate) fn retry() -> Retry {
         codes: vec![408, 429, 500, 502, 503, 504],
         min_wait: Duration::from_secs(1),
         max_wait: Duration::from_mins(5),
+        is_requested: true,
         attempts: const { std::num::NonZeroU32::new(12).expect("it is not 0") },
     }
 }
@@ -48,7 +51,10 @@ impl Guard {
             headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
         let way = match url.literal() {
             _ if self.is_here_by_name(&url, host) => Some(Way::Here),
-            literal => literal.map(|address| self.judge(&url, &[address])),
+            Some(address) => {
+                Some(self.judge(&url, &[address], &own_networks().map_err(Problem::internal)?))
+            }
+            None => None,
         };
         match way {
             Some(Way::Here) => Ok(uri.path_and_query().cloned().map(Uri::from)),
@@ -64,8 +70,20 @@ impl Guard {
             tokio::time::timeout(TIMEOUT, tokio::net::lookup_host((&*url.host, url.port))).await;
         let found =
             found.unwrap_or_else(|late| Err(late.into())).map_err(|error| error.to_string())?;
-        Ok(self.judge(&url, &found.map(|address| address.ip()).collect::<Vec<_>>()))
+        let found: Vec<_> = found.map(|address| address.ip()).collect();
+        Ok(self.judge(&url, &found, &own_networks()?))
     }
+}
+
+/// They are read each time, since a machine's addresses change.
+fn own_networks() -> Result<Vec<IpNet>, String> {
+    let interfaces = if_addrs::get_if_addrs()
+        .map_err(|error| format!("cannot list this machine's addresses: {error}"))?;
+    let networks = interfaces.iter().map(|interface| match &interface.addr {
+        IfAddr::V4(address) => IpNet::new(address.ip.into(), address.prefixlen),
+        IfAddr::V6(address) => IpNet::new(address.ip.into(), address.prefixlen),
+    });
+    Ok(networks.flatten().collect())
 }
 
 /// Follows no redirect, and reads no body.
@@ -102,8 +120,9 @@ impl Report<'_> {
         // A function that echoes its request's headers would otherwise be called back for ever.
         headers.remove(CALLBACK_URL);
         headers.remove(header::HOST);
-        if let Some(id) = self.call.get(CALL_ID) {
-            headers.insert(CALL_ID, id.clone());
+        for name in [CALL_ID, CANCEL_TOKEN] {
+            headers.remove(&name);
+            headers.extend(self.call.get(&name).map(|value| (name.clone(), value.clone())));
         }
         let added = [
             ("x-function-status", head.status.as_str().to_owned()),

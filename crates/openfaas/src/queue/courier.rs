@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http::{HeaderMap, Response, StatusCode, header};
 use wakeline_core::{Sequel, Time, Tried, WorkloadId};
 use wakeline_gateway::Rejection;
-use wakeline_io::clock;
+use wakeline_io::{clock, watchdog};
 
 use super::Queue;
 use super::records::{Fate, Loaded, Record, Slip, Stage};
@@ -24,6 +24,7 @@ impl Queue {
     /// Returns what is left to do.
     pub(super) async fn carry(self: &Arc<Self>, id: &WorkloadId, slip: Slip) -> Option<Slip> {
         let closing = &self.directory.background.closing;
+        let _claim = self.claim(slip.row)?;
         let fate = match (self.records.load(slip.row).await, slip.stage) {
             (Ok(Loaded::Cancelled), _) => return None,
             (Ok(Loaded::Whole(record)), Stage::Call) => self.call(id, *record).await?,
@@ -57,7 +58,7 @@ impl Queue {
 
     /// `None` leaves the call as it is, for the next run.
     async fn call(&self, id: &WorkloadId, record: Record) -> Option<Fate> {
-        let Record { message, called, callback, failures } = record;
+        let Record { message, called, callback, failures, .. } = record;
         let (function, began) = (self.directory.get(id), Instant::now());
         let kept = if callback.is_some() { LARGEST_ANSWER } else { 0 };
         let outcome = match &function {
@@ -66,6 +67,9 @@ impl Queue {
             None => Err(Rejection::NoRoute),
         };
         let tried = match &outcome {
+            Ok(answer) if watchdog::is_child_absent(answer.status(), answer.headers()) => {
+                Tried::TurnedAway
+            }
             Ok(answer) => tried(answer),
             // The shutdown itself may have stopped the instance.
             Err(_) if self.directory.background.closing.is_cancelled() => return None,
@@ -76,6 +80,7 @@ impl Queue {
                 | Rejection::RolloutFailed
                 | Rejection::HoldTimeout,
             ) => Tried::Undelivered { age: Stamp::age(&message.headers) },
+            Err(Rejection::NoRoute | Rejection::Overloaded) => Tried::TurnedAway,
             Err(_) => Tried::Unanswered,
         };
         let settings = function.and_then(|it| it.workload().function.clone()).unwrap_or_default();
@@ -97,7 +102,8 @@ impl Queue {
             }
         };
         let Some(target) = callback else { return Some(Fate::Over) };
-        let attempts = settings.retry.attempts.get();
+        let attempts =
+            if settings.retry.repeats_calls() { settings.retry.attempts.get() } else { 1 };
         let report = Report {
             call: &message.headers,
             called: &called,

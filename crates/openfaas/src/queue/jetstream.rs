@@ -23,9 +23,9 @@ use wakeline_sqlite::Fallible;
 
 use super::budget::{BYTES_IN_ALL, Sender};
 use super::line::Post;
-use super::records::{self, Record, Row};
+use super::records::{self, Cancel, Record, Row, Stage};
 use super::{Place, Queue};
-use crate::call::{CALL_ID, Message};
+use crate::call::Message;
 use crate::problem::{Answer, Problem};
 
 /// How long NATS waits for a word about a call that it has lent.
@@ -108,12 +108,15 @@ impl JetStream {
     }
 
     /// Asks the other replicas, and unless the answer `is_known`, waits to hear if one had the call.
-    pub(super) async fn cancel(&self, call_id: String, is_known: bool) -> bool {
-        let (Some(client), subject) = (self.client(), self.subject("cancel")) else { return false };
+    pub(super) async fn cancel(&self, cancel: &Cancel, is_known: bool) -> bool {
+        let (Some(client), Ok(payload)) = (self.client(), serde_json::to_vec(cancel)) else {
+            return false;
+        };
+        let subject = self.subject("cancel");
         match is_known {
-            true => client.publish(subject, call_id.into()).await.is_ok(),
+            true => client.publish(subject, payload.into()).await.is_ok(),
             false => matches!(
-                timeout(CANCEL_PATIENCE, client.request(subject, call_id.into())).await,
+                timeout(CANCEL_PATIENCE, client.request(subject, payload.into())).await,
                 Ok(Ok(_))
             ),
         }
@@ -242,7 +245,9 @@ impl Queue {
             *known = receipt;
             return Ok(());
         }
-        let Some((id, record)) = decode(&call.subject, call.payload.clone()).ok() else {
+        let Some((id, record)) =
+            function(&call.subject).ok().zip(decode(call.payload.clone()).ok())
+        else {
             tracing::error!("the async call at {place} in the stream is damaged, and is dropped");
             return call.ack_with(AckKind::Term).await;
         };
@@ -250,13 +255,7 @@ impl Queue {
         if !charge.fits(records::size(&record.message), Sender::Callback) {
             return call.ack_with(AckKind::Nak(Some(LOAN))).await;
         }
-        let call_id = record
-            .message
-            .headers
-            .get(CALL_ID)
-            .map(|it| String::from_utf8_lossy(it.as_bytes()).into_owned());
-        let slip =
-            self.records.add(id, call_id.unwrap_or_default(), record, clock::wall(), true).await?;
+        let slip = self.records.add(id, record, clock::wall(), true).await?;
         let mut loans = jetstream.loans.lock();
         loans.receipts.insert(place, receipt);
         loans.places.insert(slip.row, place);
@@ -279,7 +278,8 @@ impl Queue {
     async fn keep_cancelling(&self, jetstream: &JetStream, client: &Client) {
         let Ok(mut requests) = client.subscribe(jetstream.subject("cancel")).await else { return };
         while let Some(request) = requests.next().await {
-            let was_here = self.cancel_here(String::from_utf8_lossy(&request.payload).into()).await;
+            let Ok(cancel) = serde_json::from_slice(&request.payload) else { continue };
+            let was_here = self.cancel_here(cancel).await;
             if let (Ok(true), Some(reply)) = (was_here, request.reply) {
                 let _ = client.publish(reply, Bytes::new()).await;
             }
@@ -288,7 +288,7 @@ impl Queue {
 }
 
 /// Four fields, each after its length, and then the body.
-fn encode(Record { message, called, callback, .. }: &Record) -> Bytes {
+pub(super) fn encode(Record { message, called, callback, .. }: &Record) -> Bytes {
     let (mut bytes, callback) =
         (Vec::new(), callback.as_ref().map(ToString::to_string).unwrap_or_default());
     for field in [
@@ -304,15 +304,20 @@ fn encode(Record { message, called, callback, .. }: &Record) -> Bytes {
     bytes.into()
 }
 
-fn decode(subject: &str, mut bytes: Bytes) -> Fallible<(WorkloadId, Record)> {
+fn function(subject: &str) -> Fallible<WorkloadId> {
+    let [name, namespace] =
+        std::array::from_fn(|index| subject.rsplit('.').nth(index).unwrap_or_default());
+    Ok(WorkloadId { namespace: namespace.parse()?, name: name.parse()? })
+}
+
+pub(super) fn decode(mut bytes: Bytes) -> Fallible<Record> {
     let mut field = || -> Fallible<Bytes> {
         let length = bytes.try_get_u32()? as usize;
         Ok((length <= bytes.len()).then(|| bytes.split_to(length)).ok_or("it is cut short")?)
     };
     let (called, callback, target, headers) = (field()?, field()?, field()?, field()?);
-    let [name, namespace] =
-        std::array::from_fn(|index| subject.rsplit('.').nth(index).unwrap_or_default());
-    let record = Record {
+    Ok(Record {
+        stage: Stage::Call,
         message: Message {
             target: target[..].try_into()?,
             headers: records::decode(&headers)?,
@@ -321,6 +326,5 @@ fn decode(subject: &str, mut bytes: Bytes) -> Fallible<(WorkloadId, Record)> {
         called: String::from_utf8(called.into())?,
         callback: (!callback.is_empty()).then(|| callback[..].try_into()).transpose()?,
         failures: 0,
-    };
-    Ok((WorkloadId { namespace: namespace.parse()?, name: name.parse()? }, record))
+    })
 }

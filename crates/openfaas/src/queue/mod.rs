@@ -2,11 +2,12 @@
 
 mod budget;
 mod courier;
+mod handover;
 mod jetstream;
 mod line;
 mod records;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
@@ -27,12 +28,13 @@ use self::budget::{Budget, Charge, Sender};
 use self::jetstream::JetStream;
 pub use self::jetstream::Nats;
 use self::line::{Inbox, Post};
-use self::records::{Record, Records};
-use crate::Settings;
-use crate::call::{self, Address, Message, Stamp};
+use self::records::{Cancel, Record, Records, Row, Stage};
+use crate::call::{self, Address, CALL_ID, CANCEL_TOKEN, Message, Stamp};
 use crate::callback::Guard;
 use crate::directory::Directory;
 use crate::problem::{Answer, Problem};
+use crate::system::is_logged_in;
+use crate::{Login, Settings};
 
 const LARGEST_PAYLOAD: usize = 1 << 20;
 /// Calls and callbacks that are out at once, besides each function's first. Each has its message in memory.
@@ -44,6 +46,9 @@ pub(crate) struct Queue {
     records: Records,
     jetstream: Option<JetStream>,
     guard: Guard,
+    logins: Vec<Login>,
+    /// The rows that are being tried, or given to another replica.
+    claimed: Mutex<HashSet<Row>>,
     /// For each function that has calls, the task that sends them out.
     lines: Mutex<HashMap<WorkloadId, (Arc<Budget>, Inbox)>>,
     most_calls: u64,
@@ -71,6 +76,8 @@ impl Queue {
             records: Records(database),
             jetstream: settings.nats.clone().map(JetStream::new),
             guard: Guard { listed: settings.callback_hosts.clone(), listen: settings.listen },
+            logins: settings.logins.clone(),
+            claimed: Mutex::default(),
             lines: Mutex::default(),
             most_calls: settings.backlog,
             bytes_in_all: Arc::default(),
@@ -78,12 +85,13 @@ impl Queue {
         });
         let slips = queue.records.slips()?;
         if !slips.is_empty() {
-            tracing::info!("{} async calls are left from the last run", slips.len());
+            tracing::info!("async calls left from the last run: {}", slips.len());
         }
         for (id, slip) in slips {
             let Place { charge, inbox, .. } = queue.place(id);
             let _ = inbox.send(Post::Add(slip, charge));
         }
+        settings.replicas.iter().for_each(|replicas| queue.take_handovers(replicas));
         tokio::spawn(Arc::clone(&queue).keep_borrowing());
         Ok(queue)
     }
@@ -96,7 +104,14 @@ impl Queue {
     ) -> Answer<Response> {
         match *request.method() {
             Method::POST => self.take_in(address, request, visitor).await,
-            Method::DELETE => self.cancel(&address.called).await.map(IntoResponse::into_response),
+            Method::DELETE => {
+                let key = percent_encoding::percent_decode_str(&address.called)
+                    .decode_utf8_lossy()
+                    .into_owned();
+                let is_operator = is_logged_in(&self.logins, request.headers());
+                let cancel = if is_operator { Cancel::TokenOrId(key) } else { Cancel::Token(key) };
+                self.cancel(cancel).await.map(IntoResponse::into_response)
+            }
             _ => {
                 let problem =
                     Problem::new(StatusCode::METHOD_NOT_ALLOWED, "An async call is a POST.");
@@ -117,11 +132,17 @@ impl Queue {
         let whole = tokio::time::timeout(Visitor::PATIENCE, read(body, &mut place.charge));
         let body = whole.await.unwrap_or_else(|_| Err(broken_body()))?.freeze();
         visitor.introduce(&mut head);
+        // An id that a caller has chosen may be guessed. One that is made here is its own token.
+        let token = call::random_id();
+        if call::given_id(&head.headers).is_none() {
+            head.headers.insert(CALL_ID, token.clone());
+        }
+        head.headers.insert(CANCEL_TOKEN, token.clone());
         let message = Message { target: address.target, headers: head.headers, body };
-        let mut accepted = StatusCode::ACCEPTED.into_response();
+        let mut accepted = (StatusCode::ACCEPTED, [(CANCEL_TOKEN, token)]).into_response();
         self.commit(
             place,
-            Record { message, called: address.called, callback, failures: 0 },
+            Record { stage: Stage::Call, message, called: address.called, callback, failures: 0 },
             Sender::Client,
         )
         .await?
@@ -140,8 +161,13 @@ impl Queue {
             call::mark_too_large(&mut message.headers);
         }
         let place = self.reserve(&called, 0, Sender::Callback)?;
-        let record =
-            Record { message: Message { target, ..message }, called, callback: None, failures: 0 };
+        let record = Record {
+            stage: Stage::Call,
+            message: Message { target, ..message },
+            called,
+            callback: None,
+            failures: 0,
+        };
         self.commit(place, record, Sender::Callback).await.map(drop)
     }
 
@@ -183,11 +209,10 @@ impl Queue {
         if let Some(jetstream) = &self.jetstream {
             return jetstream.publish(&id, &record).await.map(|()| stamp);
         }
-        let (queue, call_id) =
-            (Arc::clone(self), String::from_utf8_lossy(stamp.id.as_bytes()).into_owned());
+        let queue = Arc::clone(self);
         // In a task of its own, so that a client that hangs up cannot leave a row that nobody knows of.
         let stored = self.directory.background.spawn(async move {
-            let slip = queue.records.add(id, call_id, record, clock::wall(), false).await?;
+            let slip = queue.records.add(id, record, clock::wall(), false).await?;
             // If the line has closed for a shutdown, the next run finds the row.
             let _ = inbox.send(Post::Add(slip, charge));
             Ok(())
@@ -195,25 +220,23 @@ impl Queue {
         stored.await.map_err(Problem::internal)?.map_err(unstored).map(|()| stamp)
     }
 
-    async fn cancel(&self, call_id: &str) -> Answer<StatusCode> {
-        let call_id =
-            percent_encoding::percent_decode_str(call_id).decode_utf8_lossy().into_owned();
-        let is_here = self.cancel_here(call_id.clone()).await.map_err(unstored)?;
+    async fn cancel(&self, cancel: Cancel) -> Answer<StatusCode> {
+        let is_here = self.cancel_here(cancel.clone()).await.map_err(unstored)?;
         let is_elsewhere = match &self.jetstream {
-            Some(jetstream) => jetstream.cancel(call_id, is_here).await,
+            Some(jetstream) => jetstream.cancel(&cancel, is_here).await,
             None => false,
         };
         match is_here || is_elsewhere {
             true => Ok(StatusCode::ACCEPTED),
             false => {
-                Err(Problem::missing("No call with that id is queued or running.").coded("no-call"))
+                Err(Problem::missing("No such call is queued or running. Without the login, name it by its X-Cancel-Token.").coded("no-call"))
             }
         }
     }
 
     /// Says whether there was such a call.
-    async fn cancel_here(&self, call_id: String) -> Result<bool, StoreError> {
-        let rows = self.records.cancel(call_id).await?;
+    async fn cancel_here(&self, cancel: Cancel) -> Result<bool, StoreError> {
+        let rows = self.records.cancel(cancel).await?;
         for (id, row) in &rows {
             if let Some((_, inbox)) = self.lines.lock().get(id) {
                 let _ = inbox.send(Post::Cancel(*row));

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use rusqlite::{OptionalExtension, params};
+use serde::{Deserialize, Serialize};
 use wakeline_core::{Time, WorkloadId};
 use wakeline_io::StoreError;
 use wakeline_sqlite::{Database, Fallible};
 
-use crate::call::Message;
+use crate::call::{CALL_ID, CANCEL_TOKEN, Message};
 
 pub(super) struct Records(pub(super) Arc<Database>);
 
@@ -16,13 +17,26 @@ pub(super) struct Records(pub(super) Arc<Database>);
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Row(i64);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// What a request to cancel has shown.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) enum Cancel {
+    /// It matches only the call that it was given for.
+    Token(String),
+    /// From someone who has logged in. Callers may choose their ids, so it may match several.
+    TokenOrId(String),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Stage {
     Call,
     Callback,
 }
 
 impl Stage {
+    fn named(name: &str) -> Self {
+        if name == Self::Call.name() { Self::Call } else { Self::Callback }
+    }
+
     fn name(self) -> &'static str {
         match self {
             Self::Call => "call",
@@ -42,6 +56,7 @@ pub(super) struct Slip {
 }
 
 pub(super) struct Record {
+    pub(super) stage: Stage,
     pub(super) message: Message,
     /// The function as the caller wrote it.
     pub(super) called: String,
@@ -80,37 +95,31 @@ impl Records {
         self.0.read_at_start(|connection| {
             // NATS still has these, and has given them to another replica by now.
             connection.execute("DELETE FROM calls WHERE is_borrowed", [])?;
-            let mut statement = connection
-                .prepare("SELECT namespace, name, row, stage, due, size FROM calls ORDER BY row")?;
-            let slips = statement.query_and_then([], |row| {
-                let stage = if row.get_ref(3)?.as_str()? == Stage::Call.name() {
-                    Stage::Call
-                } else {
-                    Stage::Callback
-                };
-                let (due, size) =
-                    (Time::from_micros(row.get(4)?), row.get::<_, i64>(5)?.unsigned_abs());
-                Ok((function(row)?, Slip { row: Row(row.get(2)?), stage, due, size }))
-            })?;
-            slips.collect()
+            own_slips(connection)
         })
+    }
+
+    /// Those that no one else has a copy of, oldest first.
+    pub(super) async fn own_slips(&self) -> Result<Vec<(WorkloadId, Slip)>, StoreError> {
+        self.0.run(own_slips).await
     }
 
     pub(super) async fn add(
         &self,
         id: WorkloadId,
-        call_id: String,
         record: Record,
         due: Time,
         is_borrowed: bool,
     ) -> Result<Slip, StoreError> {
-        let Record { message, called, callback, failures } = record;
-        let (stage, size) = (Stage::Call, size(&message));
+        let Record { stage, message, called, callback, failures } = record;
+        let size = size(&message);
         let add = self.0.run(move |connection| {
+            let header = |name| message.headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
             let values = params![
                 id.namespace.as_str(),
                 id.name.as_str(),
-                call_id,
+                header(CALL_ID).unwrap_or_default(),
+                header(CANCEL_TOKEN),
                 stage.name(),
                 due.as_micros(),
                 failures,
@@ -120,12 +129,12 @@ impl Records {
                 message.target.to_string(),
                 encode(&message.headers),
                 &*message.body,
- is_borrowed,
+                is_borrowed,
             ];
             Ok(connection
                 .prepare_cached(
-                    "INSERT INTO calls (namespace, name, call_id, stage, due, failures, size, called, callback, target, headers, body, is_borrowed)
-                     VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                    "INSERT INTO calls (namespace, name, call_id, cancel_token, stage, due, failures, size, called, callback, target, headers, body, is_borrowed)
+                     VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 )?
                 .insert(values)?)
         });
@@ -134,8 +143,7 @@ impl Records {
 
     pub(super) async fn load(&self, Row(row): Row) -> Result<Loaded, StoreError> {
         let load = move |connection: &rusqlite::Connection| {
-            let sql =
-                "SELECT target, headers, body, called, callback, failures FROM calls WHERE row = ?";
+            let sql = "SELECT target, headers, body, called, callback, failures, stage FROM calls WHERE row = ?";
             Ok(connection
                 .prepare_cached(sql)?
                 .query_row([row], |row| {
@@ -182,21 +190,34 @@ impl Records {
         self.0.run(settle).await
     }
 
-    /// Callers may choose their ids, so there may be several.
     pub(super) async fn cancel(
         &self,
-        call_id: String,
+        cancel: Cancel,
     ) -> Result<Vec<(WorkloadId, Row)>, StoreError> {
         let cancel = move |connection: &rusqlite::Connection| {
             let mut statement = connection.prepare_cached(
-                "DELETE FROM calls WHERE call_id = ? RETURNING namespace, name, row",
-            )?;
-            statement
-                .query_and_then([call_id], |row| Ok((function(row)?, Row(row.get(2)?))))?
-                .collect()
+                "DELETE FROM calls WHERE cancel_token = ? OR call_id = ? RETURNING namespace, name, row",
+)?;
+            let keys = match &cancel {
+                Cancel::Token(token) => [Some(token), None],
+                Cancel::TokenOrId(key) => [Some(key), Some(key)],
+            };
+            statement.query_and_then(keys, |row| Ok((function(row)?, Row(row.get(2)?))))?.collect()
         };
         self.0.run(cancel).await
     }
+}
+
+fn own_slips(connection: &rusqlite::Connection) -> Fallible<Vec<(WorkloadId, Slip)>> {
+    let mut statement = connection.prepare_cached(
+        "SELECT namespace, name, row, stage, due, size FROM calls WHERE NOT is_borrowed ORDER BY row",
+    )?;
+    let slips = statement.query_and_then([], |row| {
+        let stage = Stage::named(row.get_ref(3)?.as_str()?);
+        let (due, size) = (Time::from_micros(row.get(4)?), row.get::<_, i64>(5)?.unsigned_abs());
+        Ok((function(row)?, Slip { row: Row(row.get(2)?), stage, due, size }))
+    })?;
+    slips.collect()
 }
 
 fn function(row: &rusqlite::Row<'_>) -> Fallible<WorkloadId> {
@@ -213,7 +234,8 @@ fn record(row: &rusqlite::Row<'_>) -> Fallible<Record> {
         body: row.get::<_, Vec<u8>>(2)?.into(),
     };
     let callback = row.get_ref(4)?.as_str_or_null()?.map(str::parse).transpose()?;
-    Ok(Record { message, called: row.get(3)?, callback, failures: row.get(5)? })
+    let stage = Stage::named(row.get_ref(6)?.as_str()?);
+    Ok(Record { stage, message, called: row.get(3)?, callback, failures: row.get(5)? })
 }
 
 /// A line for each name and for each value. Neither can hold a line break.

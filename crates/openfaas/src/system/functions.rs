@@ -144,6 +144,7 @@ async fn deploy(
     id: &WorkloadId,
     deployment: &Deployment,
 ) -> Answer<(StatusCode, String)> {
+    system.require_own_namespace(&id.namespace).await?;
     let admission = Admission::read(
         &system.controller,
         &[deployment.to_source()],

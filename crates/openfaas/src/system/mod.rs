@@ -18,13 +18,13 @@ use axum::{Json, Router};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
-use http::{StatusCode, header};
+use http::{HeaderMap, StatusCode, header};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
-use wakeline_controller::Controller;
+use wakeline_controller::{Controller, Vault};
 use wakeline_core::Name;
 use wakeline_replicas::{Service, relay};
 use wakeline_sqlite::Database;
@@ -36,6 +36,7 @@ use crate::problem::{Answer, Problem};
 /// faas-cli sends a secret twice, once as Base64.
 const LARGEST_BODY: usize = 8 << 20;
 
+#[derive(Clone)]
 pub struct Login {
     pub user: String,
     pub password: SecretString,
@@ -102,11 +103,10 @@ pub(crate) fn router(
 }
 
 async fn guard(State(system): Shared, request: Request, next: Next) -> Answer<Response> {
-    let given = request.headers().get(header::AUTHORIZATION).and_then(|it| it.to_str().ok());
-    if !given.is_some_and(|given| system.settings.logins.iter().any(|login| login.admits(given))) {
+    if !is_logged_in(&system.settings.logins, request.headers()) {
         return Err(Problem::new(
             StatusCode::UNAUTHORIZED,
-            "The user or the password is missing or wrong.",
+            "The user or the password is missing or wrong. `wakeline token openfaas` prints the password.",
         ));
     }
     // A browser that has been given the password once adds it by itself, for any page, a function's too.
@@ -114,6 +114,34 @@ async fn guard(State(system): Shared, request: Request, next: Next) -> Answer<Re
         return Err(Problem::new(StatusCode::FORBIDDEN, "A web page may not make changes."));
     }
     Ok(next.run(request).await)
+}
+
+pub(crate) fn is_logged_in(logins: &[Login], request: &HeaderMap) -> bool {
+    let given = request.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+    given.is_some_and(|given| logins.iter().any(|login| login.admits(given)))
+}
+
+impl System {
+    /// A function can read every secret of its namespace. So the login keeps out of the namespaces of
+    /// other workloads, but for the one that is meant for functions.
+    async fn require_own_namespace(&self, namespace: &Name) -> Answer<()> {
+        if *namespace == Name::function_namespace() {
+            return Ok(());
+        }
+        let running = self.controller.workers().into_iter().map(|worker| worker.view().definition);
+        let mut all =
+            running.chain(self.controller.dormant().await).map(|definition| definition.workload);
+        let is_others = *namespace == Vault::own_namespace()
+            || all
+                .any(|workload| workload.id.namespace == *namespace && workload.function.is_none());
+        if is_others {
+            let text = format!(
+                "The namespace {namespace} has workloads that are not functions, so this API may not use it."
+            );
+            return Err(Problem::new(StatusCode::FORBIDDEN, text));
+        }
+        Ok(())
+    }
 }
 
 impl Login {

@@ -86,6 +86,7 @@ pub(super) async fn create(
     Sent(namespace): Sent<Namespace>,
 ) -> Answer<StatusCode> {
     let (_changing, name) = (system.changing.lock().await, namespace_name(&namespace.name)?);
+    system.require_own_namespace(&name).await?;
     if system.namespaces().await?.contains(name.as_str()) {
         return Err(Problem::conflict(format!("The namespace {name} exists already.")));
     }

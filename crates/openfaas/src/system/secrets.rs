@@ -53,6 +53,7 @@ pub(super) async fn list(
     Query(scope): Query<Scope>,
 ) -> Answer<Json<Vec<Value>>> {
     let namespace = scope.name()?;
+    system.require_own_namespace(&namespace).await?;
     let secrets = system.controller.vault.list().into_iter().filter(|id| id.namespace == namespace);
     Ok(Json(secrets.map(|id| json!({"name": id.name, "namespace": id.namespace})).collect()))
 }
@@ -63,6 +64,7 @@ pub(super) async fn create(
     Sent(secret): Sent<Secret>,
 ) -> Answer<StatusCode> {
     let (_changing, id) = (system.changing.lock().await, secret.id(scope)?);
+    system.require_own_namespace(&id.namespace).await?;
     if system.controller.vault.has(&id) {
         return Err(Problem::conflict(format!(
             "The secret {} exists already in {}.",
@@ -78,6 +80,7 @@ pub(super) async fn update(
     Sent(secret): Sent<Secret>,
 ) -> Answer<StatusCode> {
     let (_changing, id) = (system.changing.lock().await, secret.id(scope)?);
+    system.require_own_namespace(&id.namespace).await?;
     if !system.controller.vault.has(&id) {
         return Err(missing(&id));
     }
@@ -95,6 +98,7 @@ pub(super) async fn delete(
     Sent(secret): Sent<Secret>,
 ) -> Answer<StatusCode> {
     let (_changing, id) = (system.changing.lock().await, secret.id(scope)?);
+    system.require_own_namespace(&id.namespace).await?;
     if system.controller.vault.remove(&id).await? {
         Ok(StatusCode::ACCEPTED)
     } else {

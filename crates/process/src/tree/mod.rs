@@ -72,6 +72,15 @@ impl Table {
         found
     }
 
+    /// The processes that have no parent within the instance whose shim is `shim`. On Linux they are
+    /// the shim's children. Elsewhere they have passed to process 1, and are known by their group.
+    pub(crate) fn roots(&self, shim: u32, group: u32) -> impl Iterator<Item = u32> {
+        let children_of = |pid| self.children.get(&pid).into_iter().flatten().copied();
+        let is_in_group =
+            move |pid: &u32| rustix::process::getpgid(to_pid(*pid)).ok() == to_pid(group);
+        children_of(shim).chain(children_of(1).filter(is_in_group))
+    }
+
     /// Of everything below `root`, ended processes included, and not of `root` itself.
     pub(crate) fn usage_below(&self, root: u32) -> Option<Usage> {
         let mut usage = Usage { cpu: self.by_pid.get(&root)?.children_cpu, memory_bytes: 0 };

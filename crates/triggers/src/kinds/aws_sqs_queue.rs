@@ -4,12 +4,12 @@ use serde_json::json;
 use wakeline_core::{Checked, Outcome};
 
 use crate::aws::{Account, Call};
+use crate::document;
 use crate::question::{Answer, Keys, Question};
 use crate::settings::{self, Reader};
 use crate::shared::Shared;
 use crate::tls::Tls;
 use crate::web::Web;
-use crate::{document, link};
 
 #[derive(Hash)]
 pub(crate) struct SqsQueue {
@@ -41,9 +41,7 @@ impl Question for SqsQueue {
             .extend(reader.flag("scaleOnDelayed").then_some("ApproximateNumberOfMessagesDelayed"));
         let account = Account::parse(reader);
         let question = Self {
-            endpoint: reader
-                .get("awsEndpoint", link::base_url)
-                .unwrap_or_else(|| account.endpoint("sqs")),
+            endpoint: account.read_endpoint(reader, "awsEndpoint", "sqs"),
             queue: reader.require("queueURL", settings::text),
             web: Web::parse(reader),
             account,

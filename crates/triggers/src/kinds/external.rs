@@ -88,7 +88,7 @@ impl<const IS_PUSHED: bool> Question for External<IS_PUSHED> {
             (key.strip_prefix(TriggerType::PASSED_ON).unwrap_or(key).into(), value.into())
         });
         let mut object = ScaledObjectRef { metadata: passed_on.collect(), ..Default::default() };
-        if let Some((id, _)) = reader.asker {
+        if let Some((wakeline_io::Query { workload: id, .. }, _)) = reader.asker {
             (object.name, object.namespace) = (id.name.to_string(), id.namespace.to_string());
         }
 

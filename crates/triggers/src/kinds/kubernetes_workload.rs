@@ -22,9 +22,9 @@ impl Question for KubernetesWorkload {
 
     fn parse(reader: &mut Reader<'_>) -> (Self, Checked) {
         let question = Self {
-            namespace: reader
-                .asker
-                .map_or_else(Name::default_namespace, |(id, _)| id.namespace.clone()),
+            namespace: reader.asker.map_or_else(Name::default_namespace, |(query, _)| {
+                query.workload.namespace.clone()
+            }),
             selector: reader.require("podSelector", settings::text),
             counts_nodes: reader.flag("groupByNode"),
         };

@@ -18,6 +18,12 @@ use crate::shared::Shared;
 use crate::tls::{Encryption, Tls};
 use crate::{pool, sql};
 
+/// Of the public, American and Chinese clouds.
+const AZURE_DOMAINS: &[&str] = &[
+    "postgres.database.azure.com",
+    "postgres.database.usgovcloudapi.net",
+    "postgres.database.chinacloudapi.cn",
+];
 /// Each key, and what a connection string calls it.
 const PARTS: [(&str, &str); 6] = [
     ("host", "host"),
@@ -130,6 +136,9 @@ impl Server {
             Self::from_parameters(it, tls).map_err(|why| reader.object(key, why)).ok()
         });
         let server = Self { identity, ..server.unwrap_or_default() };
+        for address in server.addresses.iter().filter(|_| server.identity.is_some()) {
+            crate::identity::confine(reader, key, &address.host, AZURE_DOMAINS);
+        }
         reader.hidden.push(server.password.clone());
         server
     }

@@ -118,6 +118,14 @@ fn workload_identity_serves_only_the_namespaces_that_are_listed() {
         lent_to("team")
             .with(json!({"identityId": "stranger"}))
             .fails("no federated identity matches");
-        trigger.fails("has no AZURE_CLIENT_ID");
+        lent_to("team")
+            .with(json!({"endpointSuffix": "0.0.2:@port"}))
+            .fails("only to the cloud's service");
+        trigger.lent(Grant::Operator, json!({})).fails("has no AZURE_CLIENT_ID");
     }
+    let login = json!({"host": "127.0.0.2", "port": "@port", "userName": "app", "dbName": "shop", "sslmode": "disable"});
+    Trigger::new("postgresql", server.address(), login)
+        .with(json!({"podIdentity": "azure-workload", "query": "SELECT 1", "targetQueryValue": 1}))
+        .lent(Grant::Operator, variables)
+        .fails("only to the cloud's service");
 }

@@ -29,13 +29,20 @@ pub(crate) struct Trigger {
     /// `@address`, `@host` and `@port` are filled in.
     settings: BTreeMap<String, String>,
     address: SocketAddr,
+    is_tenants: bool,
 }
 
 impl Trigger {
     pub(crate) fn new(kind: &'static str, address: SocketAddr, settings: Value) -> Self {
         let patient = [("timeout".into(), "30s".into())].into();
-        Self { hub: Hub::new(Platform::default()).into(), kind, settings: patient, address }
-            .with(settings)
+        Self {
+            hub: Hub::new(Platform::default()).into(),
+            kind,
+            settings: patient,
+            address,
+            is_tenants: false,
+        }
+        .with(settings)
     }
 
     /// An empty value is none.
@@ -52,9 +59,16 @@ impl Trigger {
         Self { address, ..self.clone() }
     }
 
-    /// In a Wakeline with these variables.
+    /// As if it were written in a label or a tag.
+    pub(crate) fn of_tenant(&self) -> Self {
+        Self { is_tenants: true, ..self.clone() }
+    }
+
+    /// In a Wakeline with these variables, which may send its tokens to the server's own address.
     pub(crate) fn lent(&self, grant: Grant, variables: Value) -> Self {
-        let identity = Identity { grant, variables: serde_json::from_value(variables).unwrap() };
+        let hosts = vec![wakeline_core::HostPattern::Exact("127.0.0.1".into())];
+        let identity =
+            Identity { grant, hosts, variables: serde_json::from_value(variables).unwrap() };
         Self { hub: Hub::new(Platform { identity, ..Platform::default() }).into(), ..self.clone() }
     }
 
@@ -70,6 +84,7 @@ impl Trigger {
                 namespace: "team".parse().unwrap(),
                 name: "shop".parse().unwrap(),
             },
+            is_tenants: self.is_tenants,
             kind: self.kind.parse().unwrap(),
             // What a scaler's keys mean is not known, so only one that came from a secret is hidden.
             hidden: Vec::from_iter(settings.get("metadata.key").cloned()),

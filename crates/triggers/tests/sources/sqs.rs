@@ -35,16 +35,23 @@ fn it_withstands_faults_and_takes_certificates() {
 #[ignore = "needs its server"]
 fn wakelines_own_keys_serve_only_those_that_may_have_them() {
     let (server, trigger, [id, secret]) = moto("PORT");
-    trigger.fails("neither AWS_ACCESS_KEY_ID nor AWS_WEB_IDENTITY_TOKEN_FILE");
+    trigger
+        .lent(Grant::Operator, json!({}))
+        .fails("neither AWS_ACCESS_KEY_ID nor AWS_WEB_IDENTITY_TOKEN_FILE");
     let variables = json!({"AWS_ACCESS_KEY_ID": id, "AWS_SECRET_ACCESS_KEY": secret, "AWS_ENDPOINT_URL_STS": format!("http://{}", server.address())});
-    let alone = trigger.lent(Grant::Everyone, variables.clone());
+    let alone = trigger.lent(Grant::Operator, variables.clone());
     alone.reads(7);
     alone.with(json!({"awsRoleArn": ROLE})).reads(7);
+    alone.of_tenant().fails("lent only through this");
+    alone.of_tenant().with(json!({"podIdentity": "aws"})).fails("team is not among them");
+    alone
+        .with(json!({"awsEndpoint": "http://127.0.0.2:@port"}))
+        .fails("only to the cloud's service");
 
     let lent_to = |namespace: &str| {
         trigger.lent(Grant::Listed(vec![namespace.parse().unwrap()]), variables.clone())
     };
-    lent_to("team").with(json!({"podIdentity": "aws"})).reads(7);
+    lent_to("team").of_tenant().with(json!({"podIdentity": "aws"})).reads(7);
     lent_to("other").with(json!({"podIdentity": "aws"})).fails("team is not among them");
     for other_way in [
         json!({}),
@@ -61,7 +68,7 @@ fn wakelines_own_keys_serve_only_those_that_may_have_them() {
 fn a_web_identity_is_exchanged_for_keys_once() {
     let (server, trigger, _) = moto("PORT unchecked");
     let variables = json!({"AWS_ROLE_ARN": ROLE, "AWS_WEB_IDENTITY_TOKEN_FILE": server.path("token"), "AWS_ENDPOINT_URL_STS": format!("http://{}", server.address())});
-    let trigger = trigger.with(json!({"podIdentity": "aws"})).lent(Grant::Everyone, variables);
+    let trigger = trigger.with(json!({"podIdentity": "aws"})).lent(Grant::Operator, variables);
     trigger.fails("cannot read AWS_WEB_IDENTITY_TOKEN_FILE");
     server.write("token", "federated-sesame");
     trigger.reads(7);

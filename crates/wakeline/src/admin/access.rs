@@ -9,12 +9,13 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use http::{HeaderMap, StatusCode, header};
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use subtle::ConstantTimeEq;
 use wakeline_io::clock;
 
 use super::passes::Purpose;
-use super::{Api, Problem};
+use super::sign_outs::SignOuts;
+use super::{Api, Problem, Scope};
 
 pub(super) const SPENT_LINK: &str =
     "this link has been used or has expired; `wakeline dashboard` prints a new one";
@@ -27,9 +28,9 @@ pub(super) enum Access {
     /// A dashboard's session, or the token.
     Session,
     Token,
-    /// The token, also as a password: older Traefiks can send one in a URL, and no header.
-    /// A browser would repeat a password by itself, so this is good for nothing else.
-    Password,
+    /// The token, or the one for this job. That may come as a password: older Traefiks can send one in a
+    /// URL, and no header. A browser would repeat a password by itself, so these routes only read.
+    Scoped(Scope),
 }
 
 pub(super) async fn guard(
@@ -38,25 +39,34 @@ pub(super) async fn guard(
     next: Next,
 ) -> Response {
     let headers = request.headers();
-    let is_token = |given: &[u8]| bool::from(given.ct_eq(api.token.expose_secret().as_bytes()));
-    let has_token = || bearer(headers).is_some_and(|it| is_token(it.as_bytes()));
-    let has = |purpose| {
-        bearer(headers).and_then(|it| api.passes.verify(purpose, it, clock::wall())).is_some()
+    let is = |token: &SecretString, given: &[u8]| {
+        bool::from(given.ct_eq(token.expose_secret().as_bytes()))
     };
+    let has = |token| bearer(headers).is_some_and(|given| is(token, given.as_bytes()));
+    let has_password = |token| password(headers).is_some_and(|given| is(token, &given));
+    let pass = |purpose| api.passes.verify(purpose, bearer(headers)?, clock::wall());
+    let is_open = |session| !SignOuts::load(&api.controller.vault).has(&session);
+    let admin = &api.tokens.admin;
     let is_allowed = match access {
         Access::Open => true,
-        Access::Link => has(Purpose::Link),
-        Access::Session => has_token() || has(Purpose::Session),
-        Access::Token => has_token(),
-        Access::Password => has_token() || password(headers).is_some_and(|it| is_token(&it)),
+        Access::Link => pass(Purpose::Link).is_some(),
+        Access::Session => has(admin) || pass(Purpose::Session).is_some_and(is_open),
+        Access::Token => has(admin),
+        Access::Scoped(scope) => {
+            [api.tokens.of(scope), admin].into_iter().any(|token| has(token) || has_password(token))
+        }
     };
     if is_allowed {
         return next.run(request).await;
     }
-    let why =
-        if access == Access::Link { SPENT_LINK } else { "the admin token is missing or wrong" };
-    ([(header::WWW_AUTHENTICATE, "Bearer")], Problem(StatusCode::UNAUTHORIZED, why.into()))
-        .into_response()
+    let why = match access {
+        Access::Link => SPENT_LINK.to_owned(),
+        Access::Scoped(scope) => {
+            format!("the token is missing or wrong; `wakeline token {}` prints it", scope.name())
+        }
+        _ => "the admin token is missing or wrong".to_owned(),
+    };
+    ([(header::WWW_AUTHENTICATE, "Bearer")], Problem(StatusCode::UNAUTHORIZED, why)).into_response()
 }
 
 fn credentials<'h>(headers: &'h HeaderMap, scheme: &str) -> Option<&'h str> {

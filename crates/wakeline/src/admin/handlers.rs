@@ -9,13 +9,16 @@ use axum::extract::{Path, Query, State};
 use axum::response::IntoResponse;
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode, header};
+use secrecy::ExposeSecret;
 use serde::Deserialize;
-use wakeline_controller::{Admission, Error, Intent, Worker};
+use wakeline_controller::{Admission, Error, Intent, Vault, Worker};
 use wakeline_core::{Command, Label, Name, Origin, Span, WorkloadId};
 use wakeline_io::{LogLine, SecretId, clock};
 use wakeline_manifest::Source;
 
-use super::{Api, Problem, access, metrics, views, wire};
+use super::passes::Purpose;
+use super::sign_outs::SignOuts;
+use super::{Api, Problem, Scope, access, metrics, views, wire};
 
 type Shared = State<Arc<Api>>;
 type Answer<T> = Result<T, Problem>;
@@ -151,8 +154,22 @@ pub(super) async fn logs(
     Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)))
 }
 
-pub(super) async fn delete(State(api): Shared, Path(id): Path<WorkloadId>) -> Answer<StatusCode> {
-    api.controller.delete(&id, &Origin::Api).await?;
+#[derive(Deserialize)]
+pub(super) struct DeleteOptions {
+    #[serde(default)]
+    now: bool,
+}
+
+pub(super) async fn delete(
+    State(api): Shared,
+    Path(id): Path<WorkloadId>,
+    Query(options): Query<DeleteOptions>,
+) -> Answer<StatusCode> {
+    if options.now {
+        api.controller.delete_now(&id, &Origin::Api).await?;
+    } else {
+        api.controller.delete(&id, &Origin::Api).await?;
+    }
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -243,6 +260,16 @@ pub(super) async fn list_secrets(State(api): Shared) -> Json<wire::Secrets> {
     Json(wire::Secrets { secrets: secrets.collect() })
 }
 
+fn users_secret(namespace: Name, name: Label) -> Answer<SecretId> {
+    if namespace == Vault::own_namespace() {
+        return Err(Problem(
+            StatusCode::BAD_REQUEST,
+            format!("the namespace {namespace} is Wakeline's own"),
+        ));
+    }
+    Ok(SecretId { namespace, name })
+}
+
 pub(super) async fn set_secret(
     State(api): Shared,
     Path((namespace, name)): Path<(Name, Label)>,
@@ -250,7 +277,7 @@ pub(super) async fn set_secret(
 ) -> Answer<StatusCode> {
     api.controller
         .vault
-        .set(SecretId { namespace, name }, Vec::from(value).into())
+        .set(users_secret(namespace, name)?, Vec::from(value).into())
         .await
         .map_err(Problem::internal)?;
     Ok(StatusCode::NO_CONTENT)
@@ -260,7 +287,7 @@ pub(super) async fn remove_secret(
     State(api): Shared,
     Path((namespace, name)): Path<(Name, Label)>,
 ) -> Answer<StatusCode> {
-    let id = SecretId { namespace, name };
+    let id = users_secret(namespace, name)?;
     match api.controller.vault.remove(&id).await.map_err(Problem::internal)? {
         true => Ok(StatusCode::NO_CONTENT),
         false => Err(Problem(StatusCode::NOT_FOUND, id.absence())),
@@ -274,6 +301,21 @@ pub(super) async fn make_link(State(api): Shared) -> Answer<Json<wire::Pass>> {
 pub(super) async fn sign_in(State(api): Shared, headers: HeaderMap) -> Answer<Json<wire::Pass>> {
     let session = access::bearer(&headers).and_then(|link| api.passes.redeem(link, clock::wall()));
     session.map(Json).ok_or(Problem(StatusCode::UNAUTHORIZED, access::SPENT_LINK.into()))
+}
+
+pub(super) async fn sign_out(State(api): Shared, headers: HeaderMap) -> Answer<StatusCode> {
+    let session = access::bearer(&headers)
+        .and_then(|pass| api.passes.verify(Purpose::Session, pass, clock::wall()))
+        .ok_or(Problem(StatusCode::BAD_REQUEST, "only a session can be signed out".into()))?;
+    let _signing_out = api.signing_out.lock().await;
+    let mut ended = SignOuts::load(&api.controller.vault);
+    ended.add(session, clock::wall());
+    ended.save(&api.controller.vault).await.map_err(Problem::internal)?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub(super) async fn token(State(api): Shared, Path(scope): Path<Scope>) -> Json<wire::Token> {
+    Json(wire::Token { token: api.tokens.of(scope).expose_secret().to_owned() })
 }
 
 pub(super) async fn readiness(State(api): Shared) -> Answer<&'static str> {

@@ -8,6 +8,8 @@ mod passes;
 mod platform;
 mod routes;
 mod secure;
+mod sign_outs;
+mod tokens;
 mod views;
 pub(crate) mod wire;
 
@@ -19,7 +21,6 @@ use axum::Json;
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 use parking_lot::Mutex;
-use secrecy::SecretString;
 use wakeline_controller::{Controller, Error};
 use wakeline_gateway::Certificates;
 use wakeline_openfaas::Directory;
@@ -27,6 +28,7 @@ use wakeline_replicas::{Replicas, Service};
 
 use self::passes::Passes;
 pub(crate) use self::platform::PlatformView;
+pub(crate) use self::tokens::{Scope, Tokens};
 
 pub(crate) const IN_SHADOW: &str =
     "in shadow, Wakeline changes nothing, and cannot see HTTP requests that do not pass through it";
@@ -34,8 +36,10 @@ pub(crate) const IN_SHADOW: &str =
 pub(crate) struct Api {
     controller: Arc<Controller>,
     functions: Arc<Directory>,
-    token: SecretString,
+    pub(crate) tokens: Tokens,
     passes: Passes,
+    /// Held while the list of ended sessions is changed.
+    signing_out: tokio::sync::Mutex<()>,
     /// Where the gateway listens.
     listen: SocketAddr,
     ready: AtomicBool,
@@ -49,7 +53,7 @@ impl Api {
     pub(crate) fn new(
         controller: Arc<Controller>,
         functions: Arc<Directory>,
-        token: SecretString,
+        tokens: Tokens,
         listen: SocketAddr,
         platform: Option<PlatformView>,
         replicas: Option<Arc<Replicas>>,
@@ -57,8 +61,9 @@ impl Api {
         Arc::new(Self {
             controller,
             functions,
-            passes: Passes::new(&token),
-            token,
+            passes: Passes::new(&tokens.admin),
+            tokens,
+            signing_out: tokio::sync::Mutex::default(),
             listen,
             ready: AtomicBool::new(false),
             refused_files: Arc::default(),
@@ -79,10 +84,16 @@ impl Api {
         shadow
             .into_iter()
             .chain(outage)
+            .chain(self.controller.gateway().warning())
             .chain(self.refused_files.lock().clone())
             .chain(self.replicas.iter().flat_map(|it| it.warnings()))
             .chain(self.platform.iter().flat_map(PlatformView::warnings))
             .collect()
+    }
+
+    /// From now on, the gateway refuses Traefik's keys for rules that the labels no longer have.
+    pub(crate) fn follow_proxy_rules(&self) {
+        self.platform.iter().for_each(|view| view.follow_rules(&self.controller));
     }
 
     fn readiness(&self) -> Result<(), Problem> {

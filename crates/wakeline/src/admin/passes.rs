@@ -22,6 +22,16 @@ pub(super) enum Purpose {
     Session,
 }
 
+/// What tells one pass from another: the second at which it expires, and its nonce.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+pub(super) struct Ticket(pub(super) i64, pub(super) String);
+
+impl Ticket {
+    pub(super) fn has_expired(&self, wall: Time) -> bool {
+        wall.timestamp().as_second() >= self.0
+    }
+}
+
 pub(super) struct Passes {
     key: hmac::Key,
     /// The nonces of the links that have not been used, oldest first.
@@ -57,23 +67,20 @@ impl Passes {
     }
 
     pub(super) fn redeem(&self, link: &str, wall: Time) -> Option<Pass> {
-        let (nonce, mut unused) = (self.verify(Purpose::Link, link, wall)?, self.unused.lock());
-        let place = unused.iter().position(|it| it == nonce)?;
+        let Ticket(_, nonce) = self.verify(Purpose::Link, link, wall)?;
+        let mut unused = self.unused.lock();
+        let place = unused.iter().position(|unused| *unused == nonce)?;
         Some(self.sign(Purpose::Session, &unused.remove(place)?, wall))
     }
 
-    /// The nonce of a pass that is genuine and has not expired.
-    pub(super) fn verify<'p>(
-        &self,
-        purpose: Purpose,
-        pass: &'p str,
-        wall: Time,
-    ) -> Option<&'p str> {
+    /// `None` unless the pass is genuine and has not expired.
+    pub(super) fn verify(&self, purpose: Purpose, pass: &str, wall: Time) -> Option<Ticket> {
         let (nonce, rest) = pass.split_once('.')?;
         let (expires, signature) = rest.split_once('.')?;
         let signature = URL_SAFE_NO_PAD.decode(signature).ok()?;
         hmac::verify(&self.key, purpose.signed_text(nonce, expires).as_bytes(), &signature).ok()?;
-        (wall.timestamp().as_second() < expires.parse().ok()?).then_some(nonce)
+        Some(Ticket(expires.parse().ok()?, nonce.to_owned()))
+            .filter(|ticket| !ticket.has_expired(wall))
     }
 
     fn sign(&self, purpose: Purpose, nonce: &str, wall: Time) -> Pass {

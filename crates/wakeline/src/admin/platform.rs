@@ -10,7 +10,8 @@ use http::{HeaderMap, StatusCode, header};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::sync::watch;
-use wakeline_gateway::ROUTE_HEADER;
+use wakeline_controller::Controller;
+use wakeline_gateway::{Gateway, ROUTE_HEADER};
 use wakeline_traefik::{Answer, Asker, Site, Sites};
 
 use super::{Api, Problem};
@@ -18,6 +19,9 @@ use super::{Api, Problem};
 pub(super) const TRAEFIK_PATH: &str = "/v1/traefik";
 /// Traefik asks every 5 s unless it is told otherwise.
 const OVERDUE: Duration = Duration::from_mins(2);
+
+/// With many jobs, working out their rules takes a while, and may use only a small share of a thread.
+const REST_FACTOR: u32 = 20;
 
 pub(crate) struct PlatformView {
     sites: Option<Arc<dyn Sites>>,
@@ -35,6 +39,19 @@ impl PlatformView {
         Self { sites, complaints, fetched: Mutex::default() }
     }
 
+    pub(super) fn follow_rules(&self, controller: &Arc<Controller>) {
+        let Some(sites) = self.sites.clone() else { return };
+        let (controller, mut changes) = (Arc::clone(controller), sites.changes());
+        publish_rules(&*sites, controller.gateway());
+        tokio::spawn(async move {
+            while changes.changed().await.is_ok() {
+                let began = Instant::now();
+                publish_rules(&*sites, controller.gateway());
+                tokio::time::sleep(began.elapsed() * REST_FACTOR).await;
+            }
+        });
+    }
+
     pub(super) fn warnings(&self) -> Vec<String> {
         let left_out =
             self.fetched.lock().clone().filter(|(at, _)| at.elapsed() < OVERDUE).map(|(_, it)| it);
@@ -47,6 +64,14 @@ impl PlatformView {
         });
         let complaints = self.complaints.borrow().clone();
         complaints.into_iter().chain(stranded).chain(left_out.unwrap_or_default()).collect()
+    }
+}
+
+/// A workload whose container is being replaced has no site for a moment, and keeps its rules.
+fn publish_rules(sites: &dyn Sites, gateway: &Gateway) {
+    let sites = sites.sites(None).unwrap_or_default();
+    for (id, rules) in wakeline_traefik::rules(&sites) {
+        gateway.set_proxy_rules(id, rules);
     }
 }
 
@@ -83,15 +108,16 @@ pub(super) async fn traefik(
     let asker = Asker {
         gateway: &url,
         header: header.as_str(),
-        key: &|id| api.controller.gateway().key(id),
+        key: &|id, rules| api.controller.gateway().proxy_key(id, rules),
         exposed_by_default: options.exposed_by_default,
     };
     let constraint =
         options.label.as_deref().map(|label| label.split_once('=').unwrap_or((label, "")));
     let unheard =
         || Problem(StatusCode::SERVICE_UNAVAILABLE, "the engine has not answered yet".into());
-    let sites = sites.sites(constraint).ok_or_else(unheard)?;
-    let Answer { document, warnings } = wakeline_traefik::answer(&sites, &asker);
+    let document_sites = sites.sites(constraint).ok_or_else(unheard)?;
+    publish_rules(&**sites, api.controller.gateway());
+    let Answer { document, warnings } = wakeline_traefik::answer(&document_sites, &asker);
     *platform.fetched.lock() = Some((Instant::now(), warnings));
     Ok(Json(document))
 }

@@ -13,7 +13,7 @@ use wakeline_controller::Vault;
 use wakeline_replicas::{Service, relay};
 
 use super::access::{Access, guard};
-use super::{Api, Problem, dashboard, handlers, platform};
+use super::{Api, Problem, Scope, dashboard, handlers, platform};
 
 struct Endpoint {
     path: &'static str,
@@ -35,10 +35,11 @@ enum Reach {
 
 #[rustfmt::skip]
 fn endpoints() -> Vec<Endpoint> {
-    use Access::{Link, Open, Password, Session, Token};
+    use Access::{Link, Open, Session, Token};
     use MethodFilter as M;
     use Reach::{Change, Here, Leader};
     use handlers as h;
+    let (metrics, traefik) = (Access::Scoped(Scope::Metrics), Access::Scoped(Scope::Traefik));
     let apply = h::apply.layer(DefaultBodyLimit::max(2 * wakeline_manifest::SIZE_LIMIT));
     let set_secret = h::set_secret.layer(DefaultBodyLimit::max(Vault::LARGEST));
     vec![
@@ -46,10 +47,12 @@ fn endpoints() -> Vec<Endpoint> {
         at(M::GET,    "/assets/{file}",                           Open,     Here,   dashboard::asset),
         at(M::GET,    "/healthz",                                 Open,     Here,   async || "ok\n"),
         at(M::GET,    "/readyz",                                  Open,     Here,   h::readiness),
-        at(M::GET,    "/metrics",                                 Open,     Here,   h::metrics),
-        at(M::GET,    platform::TRAEFIK_PATH,                     Password, Here,   platform::traefik),
+        at(M::GET,    "/metrics",                                 metrics,  Here,   h::metrics),
+        at(M::GET,    platform::TRAEFIK_PATH,                     traefik,  Here,   platform::traefik),
+        at(M::GET,    "/v1/tokens/{scope}",                       Token,    Here,   h::token),
         at(M::POST,   "/v1/sign-in-links",                        Token,    Leader, h::make_link),
         at(M::POST,   "/v1/sessions",                             Link,     Leader, h::sign_in),
+        at(M::DELETE, "/v1/sessions",                             Session,  Leader, h::sign_out),
         at(M::GET,    "/v1/overview",                             Session,  Leader, h::overview),
         at(M::GET,    "/v1/workloads",                            Session,  Leader, h::list),
         at(M::GET,    "/v1/workloads/{namespace}/{name}",         Session,  Leader, h::explain),
@@ -140,7 +143,8 @@ mod tests {
                     ["link"] => Access::Link,
                     ["token", "session"] => Access::Session,
                     ["token"] => Access::Token,
-                    ["token", "password"] => Access::Password,
+                    ["token", "traefikToken", "password"] => Access::Scoped(Scope::Traefik),
+                    ["token", "metricsToken", "password"] => Access::Scoped(Scope::Metrics),
                     ref other => panic!("{path} takes {other:?}"),
                 };
                 documented.push(format!(

@@ -33,7 +33,7 @@ pub(super) fn workload(worker: &Worker, view: &View, listen: SocketAddr) -> wire
             .unsaved
             .as_ref()
             .map_or_else(|| status.summary(), |error| format!("{error}; {}", status.summary())),
-        url: wire::url(workload, listen),
+        url: wire::url(worker, listen),
     }
 }
 
@@ -92,6 +92,7 @@ pub(super) fn explanation(worker: &Worker, listen: SocketAddr) -> wire::Explanat
         }),
         adopts: view.definition.workload.run.adopt.clone(),
         deployment: None,
+        work_left: view.work_left().filter(|_| view.deleted),
         is_unheard: matches!(status.reason, Reason::EngineUnheard | Reason::Following),
     }
 }

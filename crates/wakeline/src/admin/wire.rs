@@ -74,6 +74,9 @@ json! {
         /// Whether its engine cannot be read just now.
         #[serde(default, rename = "unheard")]
         is_unheard: bool,
+        /// For one that is deleted, what its end waits for.
+        #[serde(default)]
+        work_left: Option<String>,
     }
     struct Deployment {
         count: u32,
@@ -252,11 +255,20 @@ pub(crate) enum DeploymentState {
 }
 
 /// An address at which `workload` answers, if it has a route.
-pub(crate) fn url(workload: &wakeline_core::Workload, listen: SocketAddr) -> Option<String> {
-    let wakeline_core::Claim { host, path, .. } = workload.route.as_ref()?.claims().next()?;
+pub(crate) fn url(worker: &wakeline_controller::Worker, listen: SocketAddr) -> Option<String> {
+    let workload = worker.view().definition.workload;
+    let rules = workload.route.as_ref()?.matches.iter();
+    let open = rules.filter(|rule| !rule.is_local || !worker.lane.is_needed());
+    let wakeline_core::Claim { host, path, .. } =
+        open.flat_map(wakeline_core::Match::claims).next()?;
     Some(match host {
         HostPattern::Tcp(address) => format!("tcp://{}", reachable(*address)),
         HostPattern::Any => format!("http://{}{path}", reachable(listen)),
         host => format!("http://{host}:{}{path}", listen.port()),
     })
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Token {
+    pub(crate) token: String,
 }

@@ -9,12 +9,14 @@ use std::time::Duration;
 use clap::builder::BoolishValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use jiff::tz::TimeZone;
-use wakeline_core::{Label, Name, parse_duration};
+use wakeline_core::{HostPattern, Label, Name, parse_duration};
+use wakeline_manifest::parse_host;
 use wakeline_simulate::{DecimalMark, TimeFormat, Variation};
 
 pub(crate) use self::up::{EngineName, LogFormat, Network, Run, Up};
 pub(crate) use self::values::Reference;
 use self::values::assignment;
+use crate::admin::Scope;
 
 /// Runs a workload only while something needs it.
 #[derive(Parser)]
@@ -63,8 +65,14 @@ pub(crate) enum Verb {
 pub(crate) enum Remote {
     /// Add or change workloads: all that are in the files, or none
     Apply(Apply),
-    /// Drain, stop and forget a workload that was applied
-    Delete(Target),
+    /// Drain, stop and forget a workload that was applied. Running jobs are left to end
+    Delete {
+        #[command(flatten)]
+        target: Target,
+        /// Stop its instances at once, whatever they are doing. It also works on one that is being deleted
+        #[arg(long, env = "WAKELINE_NOW", value_parser = BoolishValueParser::new())]
+        now: bool,
+    },
     /// Show each workload's state and counts, with the reason
     Status {
         /// NAME or NAMESPACE/NAME [default: all]
@@ -83,6 +91,13 @@ pub(crate) enum Remote {
     History(Report),
     /// Print a link that signs one browser in to the dashboard
     Dashboard(Admin),
+    /// Print the token for a program that has one job
+    Token {
+        /// What the token can do
+        scope: Scope,
+        #[command(flatten)]
+        admin: Admin,
+    },
     /// Show what a workload's instances have written
     Logs {
         #[command(flatten)]
@@ -183,6 +198,9 @@ pub(crate) struct Probe {
     /// The namespaces whose triggers may use your cloud identity [default: none for KEDA's objects or on Kubernetes, and else all]
     #[arg(long, env = "WAKELINE_IDENTITY_NAMESPACES", value_name = "NAME", value_delimiter = ',')]
     pub(crate) identity_namespaces: Vec<Name>,
+    /// Hosts that may be sent that identity's tokens, besides the cloud's own services
+    #[arg(long, env = "WAKELINE_IDENTITY_HOSTS", value_name = "HOST", value_delimiter = ',', value_parser = parse_host)]
+    pub(crate) identity_hosts: Vec<HostPattern>,
     /// Where a ClusterTriggerAuthentication finds its Secrets
     #[arg(
         long,

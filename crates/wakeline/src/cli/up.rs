@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum};
-use ipnet::IpNet;
-use wakeline_core::{Name, parse_duration};
+use wakeline_core::{HostPattern, Name, ReservedHost, parse_duration};
+use wakeline_manifest::parse_host;
 use wakeline_openfaas::ListedHost;
 
 use super::Reading;
-use super::values::{address, network, timeout};
+use super::values::{Ranges, address, ranges, reserved_host, timeout};
 use crate::up::CertificateSource;
 
 #[derive(Args)]
@@ -34,12 +34,21 @@ pub(crate) struct Up {
     /// On a cluster, the namespaces to follow, or * [default: all on Kubernetes; $NOMAD_NAMESPACE or default on Nomad]
     #[arg(long, env = "WAKELINE_NAMESPACES", value_name = "NAME", value_delimiter = ',')]
     pub(crate) namespaces: Vec<String>,
-    /// The namespaces whose triggers may use Wakeline's own cloud identity, by `podIdentity` [default: none on Kubernetes, and all elsewhere]
+    /// The namespaces whose triggers may use Wakeline's own cloud identity, by `podIdentity` [default: none on Kubernetes; elsewhere all, but not for labels and tags]
     #[arg(long, env = "WAKELINE_IDENTITY_NAMESPACES", value_name = "NAME", value_delimiter = ',')]
     pub(crate) identity_namespaces: Vec<Name>,
+    /// Hosts that may be sent that identity's tokens, besides the cloud's own services
+    #[arg(long, env = "WAKELINE_IDENTITY_HOSTS", value_name = "HOST", value_delimiter = ',', value_parser = parse_host)]
+    pub(crate) identity_hosts: Vec<HostPattern>,
+    /// Keep a host, or *.DOMAIN, for one namespace, even while that does not route it
+    #[arg(long = "reserve-host", env = "WAKELINE_RESERVE_HOST", value_name = "NAMESPACE=HOST", value_delimiter = ',', value_parser = reserved_host)]
+    pub(crate) reserved_hosts: Vec<ReservedHost>,
     /// On a cluster, where other replicas reach this Wakeline, and instances do for `needs` [default: the address of --listen]
     #[arg(long, env = "WAKELINE_ADVERTISE", value_name = "IP")]
     pub(crate) advertise: Option<IpAddr>,
+    /// A name that leads to any replica, for the URLs of `needs` [default: the address of --advertise]
+    #[arg(long, env = "WAKELINE_NEEDS_HOST", value_name = "HOST")]
+    pub(crate) needs_host: Option<String>,
     /// On a cluster, the port for the other replicas [default: any that is free]
     #[arg(long, env = "WAKELINE_PEER_PORT", value_name = "PORT")]
     pub(crate) peer_port: Option<u16>,
@@ -116,9 +125,15 @@ pub(crate) struct Nomad {
 #[derive(Args)]
 #[command(next_help_heading = "OpenFaaS")]
 pub(crate) struct Functions {
-    /// Serve OpenFaaS's API on the gateway's port, even before there is a function
+    /// Serve OpenFaaS's /system/ on the gateway's port. Functions can be called without it
     #[arg(long, env = "WAKELINE_OPENFAAS", value_parser = BoolishValueParser::new())]
     pub(crate) openfaas: bool,
+    /// The hosts at which OpenFaaS's API answers, besides addresses, localhost, wakeline, gateway and gateway.openfaas
+    #[arg(long, env = "WAKELINE_OPENFAAS_HOSTS", value_name = "HOST", value_delimiter = ',', value_parser = parse_host)]
+    pub(crate) openfaas_hosts: Vec<HostPattern>,
+    /// On a cluster, how long after the stop signal this replica may take to give its async calls to another. 0 keeps them on its disk
+    #[arg(long, env = "WAKELINE_HANDOVER_TIMEOUT", default_value = "20s", value_name = "DURATION", value_parser = parse_duration)]
+    pub(crate) handover_timeout: Duration,
     /// A folder with basic-auth-user and basic-auth-password, for /system/ [default: $secret_mount_path, or /run/secrets]
     #[arg(long, env = "WAKELINE_SECRET_MOUNT_PATH", value_name = "DIR")]
     pub(crate) secret_mount_path: Option<PathBuf>,
@@ -171,9 +186,9 @@ pub(crate) struct Network {
     /// Where the admin API and the dashboard listen. The token is WAKELINE_TOKEN, or else one that is made and kept
     #[arg(long, env = "WAKELINE_ADMIN", default_value = "127.0.0.1:9080", value_name = "ADDRESS", value_parser = address)]
     pub(crate) admin: SocketAddr,
-    /// Proxies whose forwarded headers are believed. Files go before this flag
-    #[arg(long, env = "WAKELINE_TRUSTED_PROXIES", value_name = "CIDR", num_args = 1.., value_delimiter = ',', value_parser = network)]
-    pub(crate) trusted_proxies: Vec<IpNet>,
+    /// Proxies whose forwarded headers are believed: addresses, ranges, `private` or `none`. Files go before this flag
+    #[arg(long, env = "WAKELINE_TRUSTED_PROXIES", value_name = "CIDR", num_args = 1.., value_delimiter = ',', value_parser = ranges)]
+    pub(crate) trusted_proxies: Vec<Ranges>,
     /// Write a line for each request to this file, or with - to standard output
     #[arg(long, env = "WAKELINE_ACCESS_LOG", value_name = "FILE")]
     pub(crate) access_log: Option<PathBuf>,

@@ -4,7 +4,8 @@ use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use ipnet::IpNet;
-use wakeline_core::{Name, WorkloadId, parse_duration};
+use wakeline_core::{Name, ReservedHost, WorkloadId, parse_duration};
+use wakeline_manifest::parse_host;
 
 /// A workload as a user names it.
 #[derive(Clone)]
@@ -49,9 +50,40 @@ pub(super) fn address(text: &str) -> Result<SocketAddr, &'static str> {
     )
 }
 
-pub(super) fn network(text: &str) -> Result<IpNet, &'static str> {
-    let text = text.trim();
-    text.parse()
-        .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
-        .map_err(|_| "expected an address, or a range such as 10.0.0.0/8")
+/// The ranges that machines and pods have within a site. The last two of IPv4's are reserved, and
+/// some clusters use them.
+const PRIVATE: [&str; 11] = [
+    "10.0.0.0/8",
+    "100.64.0.0/10",
+    "127.0.0.0/8",
+    "169.254.0.0/16",
+    "172.16.0.0/12",
+    "192.168.0.0/16",
+    "198.18.0.0/15",
+    "240.0.0.0/4",
+    "::1/128",
+    "fc00::/7",
+    "fe80::/10",
+];
+
+/// One range, or those that a word stands for.
+#[derive(Clone)]
+pub(crate) struct Ranges(pub(crate) Vec<IpNet>);
+
+pub(super) fn ranges(text: &str) -> Result<Ranges, &'static str> {
+    let range = |text: &str| text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+    let ranges = match text.trim() {
+        "private" => PRIVATE.into_iter().map(range).collect(),
+        "none" => Ok(Vec::new()),
+        text => range(text).map(|range| vec![range]),
+    };
+    ranges
+        .map(Ranges)
+        .map_err(|_| "expected an address, a range such as 10.0.0.0/8, `private` or `none`")
+}
+
+pub(super) fn reserved_host(text: &str) -> Result<ReservedHost, String> {
+    let (namespace, host) = text.trim().split_once('=').ok_or("expected NAMESPACE=HOST")?;
+    let namespace = namespace.parse().map_err(|problem| format!("the namespace: {problem}"))?;
+    Ok(ReservedHost { namespace, host: parse_host(host)? })
 }

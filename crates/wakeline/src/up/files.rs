@@ -323,7 +323,10 @@ impl Files {
         let gone = self
             .departed
             .extract_if(.., |_, (origin, since)| since.elapsed() >= GRACE && is_settled(origin));
-        for (id, (origin, _)) in gone.collect::<Vec<_>>() {
+        let mut origins: BTreeMap<_, _> = gone.map(|(id, (origin, _))| (id, origin)).collect();
+        let mut ids: Vec<_> = origins.keys().cloned().collect();
+        self.controller.dependents_first(&mut ids);
+        for (id, origin) in ids.iter().filter_map(|id| origins.remove_entry(id)) {
             if let Err(error @ wakeline_controller::Error::Store(_)) =
                 self.controller.delete(&id, &origin).await
             {

@@ -1,4 +1,4 @@
-//! Who may call `/system/`: `admin` with the token, and whoever OpenFaaS's own password files name.
+//! Who may call `/system/`: `admin` with the token for OpenFaaS, and whoever OpenFaaS's own password files name.
 
 use std::path::{Path, PathBuf};
 

@@ -15,7 +15,7 @@ use wakeline_openfaas::Directory;
 use wakeline_replicas::Election;
 
 use crate::cli::Up;
-use crate::data_dir::random_text;
+use crate::data_dir::{hex, random_text};
 
 pub(super) struct Membership {
     pub(super) election: Arc<Election>,
@@ -69,7 +69,7 @@ impl Membership {
     pub(super) fn route_secret(&self) -> String {
         let derived =
             digest(&SHA256, format!("routes {}", self.keys.link.expose_secret()).as_bytes());
-        derived.as_ref()[..20].iter().map(|byte| format!("{byte:02x}")).collect()
+        hex(&derived.as_ref()[..20])
     }
 }
 
@@ -94,6 +94,6 @@ pub(super) async fn warn_of_own_disk(
     }
     tracing::warn!(
         "there are several replicas and no --nats: the async calls that this one has accepted, and their callbacks, \
-         are only in its data folder, and are lost if that is"
+         are only in its data folder until it stops, and are lost if its machine is"
     );
 }

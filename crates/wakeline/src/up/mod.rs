@@ -36,7 +36,7 @@ use self::engines::Opened;
 use self::files::Files;
 use self::membership::Membership;
 use self::platform::PlatformWatcher;
-use self::shutdown::{Signals, wind_down};
+use self::shutdown::{Handover, Signals, wind_down};
 use crate::admin::{self, wire};
 use crate::cli::{self, EngineName, Network};
 use crate::data_dir::{self, DataDir};
@@ -138,7 +138,8 @@ async fn operate(work: Work, data_dir: &DataDir, network: Network) -> anyhow::Re
     // It has read the cluster without the right to write there.
     engine.start_over();
     let settings = wakeline_gateway::Settings {
-        trusted_proxies: network.trusted_proxies,
+        trusted_proxies: network.trusted_proxies.into_iter().flat_map(|ranges| ranges.0).collect(),
+        reserved_hosts: up.map(|up| up.reserved_hosts.clone()).unwrap_or_default(),
         limits: Limits {
             connections: network.max_connections.map_or(most_connections, usize::from),
             held: network.max_held.into(),
@@ -148,10 +149,8 @@ async fn operate(work: Work, data_dir: &DataDir, network: Network) -> anyhow::Re
         opens_ports: !is_shadow,
         access_log: access_log.as_ref().map(AccessLog::sink),
         secret: membership.as_ref().map_or(identity.secret, Membership::route_secret),
-        has_tenants: up.is_some_and(|up| {
-            matches!(up.engine, EngineName::Kubernetes)
-                && !up.reading.allow.iter().any(|it| it == "host-taken")
-        }),
+        has_tenants: platform.is_some()
+            && up.is_some_and(|up| !up.reading.allow.iter().any(|code| code == "host-taken")),
     };
     let threads = Threads::start()?;
     let directory = Directory::new(threads.first().clone());
@@ -170,7 +169,10 @@ async fn operate(work: Work, data_dir: &DataDir, network: Network) -> anyhow::Re
     let platform_for_triggers = wakeline_triggers::Platform {
         allocations,
         pods,
-        identity: Identity::from_environment(grant),
+        identity: Identity::from_environment(
+            grant,
+            up.map(|up| up.identity_hosts.clone()).unwrap_or_default(),
+        ),
     };
     let controller = Controller::load(Parts {
         engine,
@@ -181,13 +183,17 @@ async fn operate(work: Work, data_dir: &DataDir, network: Network) -> anyhow::Re
         observer: Arc::clone(&directory) as _,
         routes_by_key: sites.is_some(),
         advertised,
+        needs_host: up.and_then(|up| up.needs_host.clone()),
         is_shadow,
         replica,
         mandate,
     })
     .await?;
 
-    let token = data_dir::given_token()?.or(membership.as_ref().map(|it| it.keys.token.clone()));
+    let handover_timeout =
+        up.map(|up| up.functions.handover_timeout).filter(|limit| !limit.is_zero());
+    let token = data_dir::given_token(data_dir::TOKEN_VARIABLE)?
+        .or(membership.as_ref().map(|it| it.keys.token.clone()));
     let token = token.map_or_else(|| data_dir.own_token(), Ok)?;
     let replicas = membership
         .as_ref()
@@ -198,7 +204,7 @@ async fn operate(work: Work, data_dir: &DataDir, network: Network) -> anyhow::Re
     let api = admin::Api::new(
         Arc::clone(&controller),
         Arc::clone(&directory),
-        token.clone(),
+        admin::Tokens::new(token.clone())?,
         listen,
         platform_view,
         replicas.clone(),
@@ -221,7 +227,11 @@ async fn operate(work: Work, data_dir: &DataDir, network: Network) -> anyhow::Re
             openfaas = Some(wakeline_openfaas::Settings {
                 always_on: functions.openfaas,
                 database: data_dir.calls(),
-                logins: logins::find(token.clone(), functions.secret_mount_path)?,
+                hosts: functions.openfaas_hosts,
+                logins: logins::find(
+                    api.tokens.of(admin::Scope::Openfaas).clone(),
+                    functions.secret_mount_path,
+                )?,
                 listen,
                 callback_hosts: functions.callback_hosts,
                 backlog: functions.async_backlog,
@@ -257,8 +267,11 @@ async fn operate(work: Work, data_dir: &DataDir, network: Network) -> anyhow::Re
             PlatformWatcher::load(&controller, source, reading, complaints).await.watch(),
         ));
     }
-    if let Some(settings) = openfaas {
-        gateway.open_desk(OpenFaas::open(&controller, &directory, settings)?);
+    api.follow_proxy_rules();
+    let openfaas =
+        openfaas.map(|settings| OpenFaas::open(&controller, &directory, settings)).transpose()?;
+    if let Some(openfaas) = &openfaas {
+        gateway.open_desk(Arc::clone(openfaas) as _);
     }
     if let Some((replicas, membership)) = replicas.as_ref().zip(membership) {
         replicas.start(membership.listener).await;
@@ -282,13 +295,19 @@ async fn operate(work: Work, data_dir: &DataDir, network: Network) -> anyhow::Re
 
     signals.next().await;
     api.set_ready(false);
+    let handover = match (&openfaas, &replicas, handover_timeout) {
+        (Some(openfaas), Some(replicas), Some(limit)) => {
+            Some(Handover { openfaas, replicas, deadline: tokio::time::Instant::now() + limit })
+        }
+        _ => None,
+    };
     if let Some(replicas) = &replicas {
         replicas.resign().await;
     }
     watchers.iter().for_each(tokio::task::JoinHandle::abort);
     tracing::info!("shutting down; signal again to stop waiting");
     tokio::select! {
-        () = wind_down(&controller, &directory, leave_running) => {}
+        () = wind_down(&controller, &directory, handover, leave_running) => {}
         () = signals.next() => {}
     }
     if let Some(replicas) = replicas {
@@ -333,10 +352,21 @@ async fn announce(controller: &Controller, listen: SocketAddr, admin: &str, data
             "no workloads yet; name a file after `up`, or add some with `wakeline apply FILE`"
         ),
         1..=MOST_LISTED => {
-            for workload in workers.iter().map(|worker| worker.view().definition.workload) {
-                match wire::url(&workload, listen) {
-                    Some(url) => tracing::info!("{} is at {url}", workload.id),
-                    None => tracing::info!("{} has no route", workload.id),
+            for worker in workers.iter().filter(|worker| !worker.view().deleted) {
+                let Workload { id, route, .. } = &*worker.view().definition.workload;
+                let is_local =
+                    route.iter().flat_map(|route| &route.matches).all(|rule| rule.is_local);
+                match wire::url(worker, listen) {
+                    Some(url) if is_local && !listen.ip().is_loopback() => {
+                        tracing::info!(
+                            "{id} is at {url} for this machine alone; give it `hosts` for others"
+                        )
+                    }
+                    Some(url) => tracing::info!("{id} is at {url}"),
+                    None if route.is_some() => tracing::info!(
+                        "{id} is reached only by what needs it, or through Traefik; `hosts` would open it"
+                    ),
+                    None => tracing::info!("{id} has no route"),
                 }
             }
         }

@@ -168,8 +168,9 @@ impl PlatformWatcher {
         };
         let departed = dropped.keys().chain(homeless).chain(self.departed.keys());
         let departed: Vec<_> = departed.cloned().collect();
-        let is_tenant = self.is_cluster() && !self.allow.iter().any(|code| code == "host-taken");
-        let intent = Intent { departed: &departed, is_tenant, ..Intent::default() };
+        let shares_hosts = self.allow.iter().any(|code| code == "host-taken");
+        let tenancy = (!shares_hosts).then(|| self.source.tenancy());
+        let intent = Intent { departed: &departed, tenancy, ..Intent::default() };
         let is_sound = !admission.manifest.has_errors();
         let outcome = match admission.admit(|_| Origin::Platform(Arc::clone(name)), intent).await {
             Ok(outcome) => outcome,

@@ -2,9 +2,19 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::Instant;
 use wakeline_controller::Controller;
-use wakeline_openfaas::Directory;
+use wakeline_openfaas::{Directory, OpenFaas};
+use wakeline_replicas::Replicas;
+
+/// Whose async calls go to whom, and by when.
+pub(super) struct Handover<'a> {
+    pub(super) openfaas: &'a OpenFaas,
+    pub(super) replicas: &'a Replicas,
+    pub(super) deadline: Instant,
+}
 
 pub(super) struct Signals(Vec<Signal>);
 
@@ -23,7 +33,15 @@ impl Signals {
 }
 
 /// Held requests are still woken for and served, so the controller outlives the gateway.
-pub(super) async fn wind_down(controller: &Controller, functions: &Directory, leave_running: bool) {
+pub(super) async fn wind_down(
+    controller: &Controller,
+    functions: &Directory,
+    handover: Option<Handover<'_>>,
+    leave_running: bool,
+) {
+    if !leave_running {
+        controller.start_no_more_jobs().await;
+    }
     let patience = controller.workers().into_iter().filter_map(|worker| {
         let route = worker.view().definition.workload.route.clone()?;
         Some(
@@ -33,7 +51,13 @@ pub(super) async fn wind_down(controller: &Controller, functions: &Directory, le
     });
     let patience = patience.fold(Duration::from_secs(1), Duration::max);
     let drained = async { tokio::join!(controller.gateway().drain(), functions.drain()) };
-    let overdue = tokio::time::timeout(patience, drained).await.is_err();
+    let drained = async { tokio::time::timeout(patience, drained).await.is_err() }.shared();
+    let handed_over = async {
+        if let Some(Handover { openfaas, replicas, deadline }) = handover {
+            openfaas.hand_over(replicas, drained.clone().map(drop), deadline).await;
+        }
+    };
+    let (overdue, ()) = tokio::join!(drained.clone(), handed_over);
     if overdue {
         tracing::warn!("some requests are still open after drainTimeout");
     }

@@ -44,7 +44,7 @@ impl Client {
             .ok()
             .filter(|own| is_same_place(own, &address));
         // The stored token starts commands on this machine, so it goes nowhere else.
-        let token = match data_dir::given_token()? {
+        let token = match data_dir::given_token(data_dir::TOKEN_VARIABLE)? {
             Some(token) => token,
             None if own.is_some() => data_dir()?.token()?,
             None => bail!("set WAKELINE_TOKEN to the token of the Wakeline at {address}"),

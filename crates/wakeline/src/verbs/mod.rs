@@ -18,6 +18,7 @@ use self::client::Client;
 pub(crate) use self::describe::{completions, man, schema};
 pub(crate) use self::probe::probe;
 pub(crate) use self::simulate::simulate;
+use crate::admin::wire;
 use crate::cli::{Remote, Report, Steer, Target};
 
 /// Like `println!`, but gives what [`print_line`] does.
@@ -50,7 +51,12 @@ pub(crate) async fn remote(verb: Remote, data_dir: Option<PathBuf>) -> anyhow::R
         Remote::Apply(apply) => {
             apply::apply(&Client::new(apply.admin.clone(), data_dir.clone())?, apply).await
         }
-        Remote::Delete(target) => steer::delete(&find(target).await?).await,
+        Remote::Delete { target, now } => steer::delete(&find(target).await?, now).await,
+        Remote::Token { scope, admin } => {
+            let path = format!("/v1/tokens/{}", scope.name());
+            let wire::Token { token } = connect(admin)?.get(&path).await?;
+            Ok(say!("{token}")?)
+        }
         Remote::Status { name, watch: false, output, admin } => {
             show::status(&connect(admin)?, name.as_ref(), output).await
         }

@@ -59,7 +59,10 @@ pub(crate) async fn probe(probe: Probe, data_dir: Option<PathBuf>) -> anyhow::Re
         chosen.iter().map(|it| it.workload.id.namespace.to_string()).collect();
     let is_of_tenants =
         matches!(probe.engine, EngineName::Kubernetes) || chosen.iter().any(|it| it.is_kedas);
-    let identity = Identity::from_environment(Grant::new(probe.identity_namespaces, is_of_tenants));
+    let identity = Identity::from_environment(
+        Grant::new(probe.identity_namespaces, is_of_tenants),
+        probe.identity_hosts,
+    );
     let (platform, store) =
         open(probe.engine, identity, namespaces.into_iter().collect(), data_dir).await?;
     let stored = match store {

@@ -14,14 +14,18 @@ use crate::admin::wire::{Deployment, DeploymentState, Explanation, Steered};
 /// Of the engine, while `--wait` waits.
 const LONGEST_SILENCE: Duration = Duration::from_mins(1);
 
-pub(super) async fn delete(handle: &Handle) -> anyhow::Result<()> {
-    let is_adopted = handle
-        .explain()
-        .await
-        .is_ok_and(|it| it.adopts.is_some() && it.workload.kind == Kind::Service);
-    handle.client.call(Method::DELETE, &handle.path(""), Vec::new()).await?;
-    let effect =
-        if is_adopted { "what it adopted is left running" } else { "its instances drain and stop" };
+pub(super) async fn delete(handle: &Handle, now: bool) -> anyhow::Result<()> {
+    let before = handle.explain().await.ok();
+    let is_adopted =
+        before.as_ref().is_some_and(|it| it.adopts.is_some() && it.workload.kind == Kind::Service);
+    let query = if now { "?now=true" } else { "" };
+    handle.client.call(Method::DELETE, &handle.path(query), Vec::new()).await?;
+    let effect = match handle.explain().await.ok().and_then(|after| after.work_left) {
+        _ if is_adopted => "what it adopted is left running".to_owned(),
+        _ if now => "its instances are told to stop".to_owned(),
+        Some(work) => format!("{work}; `wakeline delete --now {}` ends that", handle.id),
+        None => "its instances drain and stop".to_owned(),
+    };
     Ok(say!("{} is deleted; {effect}", handle.id)?)
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use wakeline_testkit::{Connection, Wakeline};
+use wakeline_testkit::{Signal, Wakeline};
 
 use crate::up;
 
@@ -40,6 +40,7 @@ fn every_answer_is_as_the_openapi_document_says() {
             ("{name}", "app"),
             ("{verb}", "restart"),
             ("{file}", "main.js"),
+            ("{scope}", "metrics"),
         ];
         let path = fillings
             .iter()
@@ -108,7 +109,9 @@ fn every_answer_is_as_the_openapi_document_says() {
     check(&token, "GET /v1/secrets", "", "", 200);
     check(&token, "DELETE /v1/secrets/{namespace}/{name}", "", "", 204);
     let link = check(&token, "POST /v1/sign-in-links", "", "", 200).json();
-    check(link["token"].as_str().unwrap(), "POST /v1/sessions", "", "", 200);
+    let session = check(link["token"].as_str().unwrap(), "POST /v1/sessions", "", "", 200).json();
+    check(session["token"].as_str().unwrap(), "DELETE /v1/sessions", "", "", 204);
+    check(&token, "GET /v1/tokens/{scope}", "", "", 200);
 
     let documented = document["paths"].as_object().unwrap().iter().flat_map(|(path, item)| {
         item.as_object()
@@ -149,6 +152,39 @@ fn a_link_signs_in_once_and_its_session_may_look_and_steer_but_not_run_commands(
 }
 
 #[test]
+fn signing_out_ends_that_session_alone_and_a_restart_does_not_bring_it_back() {
+    let mut w = up("app: {run: {command: [APP]}}");
+    let [ended, other] = [(); 2].map(|()| {
+        let session = w.api(&code(&w), "POST /v1/sessions", "").json();
+        session["token"].as_str().unwrap().to_owned()
+    });
+    assert_eq!(w.api(&ended, "DELETE /v1/sessions", "").status, 204);
+    let statuses = |w: &Wakeline| {
+        [&ended, &other].map(|session| w.api(session, "GET /v1/overview", "").status)
+    };
+    assert_eq!(statuses(&w), [401, 200]);
+    w.stop(Signal::TERM);
+    w.start("up");
+    assert_eq!(statuses(&w), [401, 200]);
+    assert!(!w.cli("secret list").assert(0, "").text.contains("sign"));
+}
+
+#[test]
+fn a_token_for_one_job_can_do_no_other() {
+    let w = up("app: {run: {command: [APP]}}");
+    // Without Docker or Nomad there is no document for Traefik, which only its token gets to hear.
+    let requests =
+        ["GET /metrics", "GET /v1/traefik", "GET /v1/workloads", "GET /v1/tokens/metrics"];
+    let statuses = |token: &str| requests.map(|request| w.api(token, request, "").status);
+    assert_eq!(statuses(&w.token_for("metrics")), [200, 401, 401, 401]);
+    assert_eq!(statuses(&w.token_for("traefik")), [401, 404, 401, 401]);
+    assert_eq!(statuses(&w.token_for("openfaas")), [401; 4]);
+    assert_eq!(statuses(""), [401; 4]);
+    assert_eq!(statuses(&w.token()), [200, 404, 200, 200]);
+    w.cli("token metrics").assert(0, &w.token_for("metrics"));
+}
+
+#[test]
 fn the_overview_pages_searches_and_counts() {
     let w =
         up(&Vec::from_iter((100..350).map(|it| format!("app-{it}: {{run: {{command: [APP]}}}}")))
@@ -176,8 +212,7 @@ fn metrics_count_answers_waits_votes_and_changes_and_have_no_word_of_a_clients()
     let w = up("app: {run: {command: [APP, --start-after, 300ms]}, scale: {idle: 500ms}}");
     w.get("app", "/private?status=404");
     w.wait("app", r#"{"state": "asleep"}"#);
-    let page = Connection::open(w.admin).send("admin", "GET /metrics", "", b"").answer().text();
-    let page = page.replace(r#"namespace="default",workload="app""#, "APP");
+    let page = w.metrics().replace(r#"namespace="default",workload="app""#, "APP");
     for line in [
         r#"wakeline_responses_total{APP,class="4xx"} 1"#,
         r#"wakeline_hold_seconds_bucket{le="0.25",APP} 0"#,

@@ -98,7 +98,7 @@ fn only_health_and_metrics_are_open_and_the_token_is_private() {
         assert_eq!(ask(request, "Authorization: Bearer wrong\r\n").status, 401, "{request}");
     }
     assert_eq!((ask("GET /healthz", "").status, ask("GET /readyz", "").status), (200, 200));
-    let metrics = ask("GET /metrics", "").text();
+    let metrics = w.metrics();
     for line in [
         r#"wakeline_requests_total{namespace="default",workload="app"} 1"#,
         "wakeline_requests_unrouted_total 1",

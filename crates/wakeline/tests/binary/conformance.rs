@@ -36,6 +36,9 @@ macro_rules! suite {
             cpu_and_memory_are_measured,
             followed_logs_have_each_line_once_across_wakes,
             what_is_needed_is_reached_by_its_variable,
+            the_last_program_of_a_shell_line_gets_its_stop_timeout,
+            a_running_job_outlives_its_deletion_until_it_is_deleted_now,
+            a_wake_starts_the_newest_revision,
         ]);
     };
 }
@@ -229,4 +232,55 @@ fn what_is_needed_is_reached_by_its_variable(w: &mut Wakeline) {
     );
     assert_eq!(w.get("shop", "/").status, 200);
     wait_for(|| w.cli("logs shop").text, |log| log.contains("expected value at line 1"));
+}
+
+fn the_last_program_of_a_shell_line_gets_its_stop_timeout(w: &mut Wakeline) {
+    let line = "cd / && wakeline sample --ignore-term";
+    start(
+        w,
+        &format!(
+            "app: {{run: {{IMAGE command: '{line}', stopTimeout: 8s}}, scale: {{idle: 100ms}}}}"
+        ),
+    );
+    assert_eq!(w.get("app", "/").status, 200);
+    // A shell would die of the signal, and take its container with it.
+    let state = || w.status("app")["instances"][0]["state"].take();
+    wait_for(state, |state| state == "stopping");
+    wakeline_testkit::stays(3.0, state, |state| state == "stopping");
+    w.wait("app", ASLEEP);
+}
+
+fn a_running_job_outlives_its_deletion_until_it_is_deleted_now(w: &mut Wakeline) {
+    start(w, "job: {kind: job, run: {RUN]}, scale: {min: 1}}");
+    let running = w.wait("job", r#"{"ready": 1}"#)["instances"].take();
+    w.cli("delete job").assert(0, "waiting for 1 running job");
+    w.stop(Signal::KILL);
+    w.start("up");
+    w.wait("job", r#"{"ready": 1}"#);
+    wakeline_testkit::stays(2.0, || w.status("job")["instances"].take(), |now| *now == running);
+    w.cli("delete job --now").assert(0, "");
+    wait_for(|| w.cli("explain job").code, |code| *code == 1);
+}
+
+fn a_wake_starts_the_newest_revision(w: &mut Wakeline) {
+    let worker = |name| {
+        format!(
+            "worker: {{route: false, run: {{RUN, --name, {name}]}}, scale: {{wake: 2, max: 2, idle: 1h}}}}"
+        )
+    };
+    start(w, &worker("old"));
+    w.cli("wake worker --wait").assert(0, "");
+    w.cli("pause worker --replicas 0").assert(0, "");
+    w.wait("worker", r#"{"instances": []}"#);
+    apply(w, &worker("new"), "").assert(0, "");
+    w.cli("pause worker --replicas 2").assert(0, "");
+    let revisions = || {
+        let instances = w.status("worker")["instances"].take();
+        let all = Vec::from_iter(
+            instances.as_array().unwrap().iter().map(|each| each["revision"].clone()),
+        );
+        assert!(all.iter().all(|revision| revision == 2), "{instances}");
+        all.len()
+    };
+    wait_for(revisions, |count| *count == 2);
 }

@@ -20,7 +20,7 @@ fn with_folder_of(version: &str) -> Wakeline {
 #[test]
 fn a_folder_of_version_0_1_opens_whole() {
     let mut w = with_folder_of("0.1");
-    w.start("up");
+    w.start("up --openfaas");
     w.wait_for_log("watched from the watched file /etc/wakeline/wakeline.yaml");
     w.wait("shop", r#"{"state": "paused", "ready": 1, "revision": 1}"#);
     assert!(w.get("shop", "/").text().contains("v1-sesame"));
@@ -37,7 +37,8 @@ fn a_folder_of_version_0_1_opens_whole() {
     let outcome = w.api(&w.token(), "POST /v1/apply", &again.to_string()).json();
     let changes =
         Vec::from_iter(outcome["workloads"].as_array().unwrap().iter().map(|it| &it["change"]));
-    assert_eq!(changes, ["unchanged"; 3]);
+    // The function's implied host was stored as an open one, and its file now means a local one.
+    assert_eq!(changes, ["unchanged", "reconfigured", "unchanged"]);
 
     w.cli("resume later").assert(0, "");
     w.wait("openfaas-fn/later", r#"{"state": "awake", "queued": 0}"#);

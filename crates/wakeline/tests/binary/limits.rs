@@ -74,7 +74,7 @@ fn connections_beyond_what_the_descriptors_allow_are_refused_and_the_app_keeps_t
     }
     assert_eq!(w.get("app", "/").status, 200);
     assert_eq!(std::fs::read_to_string(w.path("limit")).unwrap(), "150\n");
-    let page = Connection::open(w.admin).send("admin", "GET /metrics", "", b"").answer().text();
+    let page = w.metrics();
     assert!(page.contains("wakeline_connections_shed_total 100\n"), "{page}");
 }
 

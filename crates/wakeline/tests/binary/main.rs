@@ -5,6 +5,7 @@
 
 mod access_log;
 mod admin_api;
+mod boundaries;
 mod commands;
 mod conformance;
 mod data_folder;
@@ -26,7 +27,10 @@ mod restarts;
 mod rollouts;
 mod scaling;
 mod simulate;
+mod stopping;
 mod tcp;
+#[cfg(target_os = "linux")]
+mod volumes;
 mod with_browser;
 mod with_clients;
 #[cfg(target_os = "linux")]
@@ -40,6 +44,7 @@ mod with_postgresql;
 mod with_prometheus;
 mod with_redis;
 mod with_sources;
+mod with_task_queues;
 
 use wakeline_testkit::Wakeline;
 

@@ -101,7 +101,8 @@ fn forwarded_headers_are_believed_only_from_trusted_proxies() {
             .text()
     };
 
-    let wary = up(PLAIN);
+    let open = "app: {run: {command: [APP]}, route: {hosts: app.localhost}}";
+    let wary = up(open);
     let expected = [
         "host: app.localhost",
         "x-forwarded-for: 127.0.0.1",
@@ -114,7 +115,7 @@ fn forwarded_headers_are_believed_only_from_trusted_proxies() {
     wait_for(|| wary.log(), |log| log.matches("--trusted-proxies").count() == 1);
 
     let mut trusting = wakeline();
-    trusting.write("wakeline.yaml", PLAIN);
+    trusting.write("wakeline.yaml", open);
     trusting.start("up --trusted-proxies 10.0.0.0/8 127.0.0.1");
     let headers = seen(&trusting);
     assert!(

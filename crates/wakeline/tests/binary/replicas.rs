@@ -37,6 +37,7 @@ on_both![
     a_follower_that_is_cut_off_keeps_its_workload_awake,
     warm_traffic_outlasts_the_clusters_api_and_all_catches_up,
     async_calls_outlast_the_replica_that_holds_them,
+    replicas_that_stop_pass_their_async_calls_on,
 ];
 
 /// It would fall at the first moment in which it seemed unused.
@@ -142,7 +143,7 @@ fn a_leader_that_was_frozen_past_its_lease_writes_nothing(cluster: Cluster) {
     signal(r.all[0].pid(), Signal::STOP);
     let leader = r.new_leader(&[1, 2]);
     r.apply(leader, &shop(2));
-    r.all[leader].cli("delete dropped").assert(0, "");
+    r.all[leader].cli("delete dropped --now").assert(0, "");
     r.all[leader].wait("shop", r#"{"ready": 2}"#);
     wait_for(|| r.cluster.jobs(), |jobs| *jobs == kept);
 
@@ -215,7 +216,7 @@ fn async_calls_outlast_the_replica_that_holds_them(cluster: Cluster) {
     expected.iter().for_each(|id| assert_eq!(queue(&r.all[1], id), 202));
     assert_eq!([queue(&r.all[1], "unwanted"), queue(&r.all[2], "too-many")], [202, 429]);
     r.all[0].wait("openfaas-fn/echo", &json!({"queued": CALLS + 1}).to_string());
-    assert_eq!(r.all[2].call("DELETE /async-function/unwanted", "").status, 202);
+    assert_eq!(r.all[2].system("DELETE /async-function/unwanted", json!(null)).status, 202);
 
     let holds = |index: &usize| r.all[*index].metric("wakeline_calls_queued") as u32;
     let victim = [1, 2].into_iter().max_by_key(holds).unwrap();
@@ -228,4 +229,31 @@ fn async_calls_outlast_the_replica_that_holds_them(cluster: Cluster) {
     // Each has been acknowledged, so there is room for as many again.
     wait_for(|| queue(&r.all[0], "again"), |status| *status == 202);
     assert!(!r.all[0].log().contains("sesame"));
+}
+
+fn replicas_that_stop_pass_their_async_calls_on(cluster: Cluster) {
+    let mut r = Replicas::start(BINARY, cluster, "--callback-hosts 127.0.0.1");
+    let receiver = Receiver::start(|_| "200 OK".into());
+    r.apply(0, "echo: {namespace: openfaas-fn, run: {RUN}, rollout: {settle: 100ms}}");
+    r.all[0].cli("pause echo --replicas 0").assert(0, "");
+    let callback = format!("X-Callback-Url: http://{}/\r\n", receiver.address);
+    let mut expected = Vec::from_iter((0..30).map(|number| format!("call-{number}")));
+    for (body, replica) in expected.iter().zip(r.all.iter().cycle()) {
+        let answer =
+            replica.call_with("POST /async-function/echo/echo", &callback, body.as_bytes());
+        assert_eq!(answer.status, 202);
+    }
+
+    // A follower goes, and then the leader, each with its disk.
+    for index in [1, 0] {
+        assert!(r.all[index].stop(Signal::TERM).success());
+        std::fs::remove_dir_all(r.all[index].path("data")).unwrap();
+    }
+    r.new_leader(&[2]);
+    r.all[2].cli("resume echo").assert(0, "");
+    let mut delivered =
+        Vec::from_iter(receiver.wait(expected.len()).iter().map(|call| call.text()));
+    delivered.sort();
+    expected.sort();
+    assert_eq!(delivered, expected);
 }

@@ -1,12 +1,17 @@
 //! With a real PostgreSQL behind a TCP route.
 
-use wakeline_testkit::Port;
+use wakeline_testkit::{Port, Wakeline};
+
+/// The folder of the newest version's programs.
+pub(crate) fn programs(w: &Wakeline) -> String {
+    w.shell("ls -d /usr/lib/postgresql/*/bin | tail -n 1").text.trim().to_owned()
+}
 
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn psql_wakes_it_every_time_and_finds_what_it_wrote() {
     let (mut w, port) = (crate::wakeline(), Port::free().unwrap());
-    let programs = w.shell("ls -d /usr/lib/postgresql/*/bin | tail -n 1").text.trim().to_owned();
+    let programs = programs(&w);
     // It refuses to run as root.
     let is_root = w.shell("id -u").text == "0\n";
     let user = if is_root { "setpriv --reuid nobody --regid nogroup --clear-groups" } else { "" };

@@ -66,7 +66,7 @@ fn the_alerts_fire_when_they_should_and_name_only_metrics_that_exist() {
     let w = up("app: {run: {command: [APP]}}");
     w.get("app", "/");
     w.shell(&format!("cd '{ROOT}/deploy/monitoring' && promtool check rules alerts.yaml && promtool test rules alerts.test.yaml")).assert(0, "SUCCESS");
-    let page = w.api("", "GET /metrics", "").text();
+    let page = w.metrics();
     let rules = std::fs::read_to_string(format!("{ROOT}/deploy/monitoring/alerts.yaml")).unwrap();
     for name in rules
         .split(|c: char| !c.is_alphanumeric() && c != '_')
@@ -84,7 +84,8 @@ fn every_query_of_the_grafana_dashboard_finds_data() {
     );
     assert_eq!([w.get("app", "/").status, w.get("broken", "/").status], [200, 503]);
     let config = format!(
-        "global: {{scrape_interval: 200ms}}\nscrape_configs: [{{job_name: w, static_configs: [{{targets: ['{}']}}]}}]",
+        "global: {{scrape_interval: 200ms}}\nscrape_configs: [{{job_name: w, authorization: {{credentials: '{}'}}, static_configs: [{{targets: ['{}']}}]}}]",
+        w.token_for("metrics"),
         w.admin
     );
     let line = "prometheus --config.file=config.yml --storage.tsdb.path=data --web.listen-address=127.0.0.1:PORT";

@@ -260,6 +260,22 @@ fn idle_workers_go_first_whether_they_are_the_oldest_or_the_newest() {
 
 #[test]
 #[ignore = "needs redis-server"]
+fn a_busy_worker_is_waited_for_up_to_its_busy_timeout() {
+    for (scale, finished) in [("busyTimeout: 1h", 1), ("busyTimeout: 500ms", 0)] {
+        let redis = Redis::start("");
+        let rest = format!("route: {{drainTimeout: 100ms}}, scale: {{poll: 100ms, {scale}}}");
+        let w =
+            up(&consumer(&redis, "", "busy: /busy, stopTimeout: 100ms", "listName: work", &rest));
+        push(&redis, ["a:4s"]);
+        wait_for(|| w.status("app"), |status| status["instances"][0]["busy"] == true);
+        w.cli("pause app --replicas 0").assert(0, "");
+        wait_for(|| w.alive(), Vec::is_empty);
+        assert_eq!(w.journal("done").len(), finished, "{scale}");
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server"]
 fn a_worker_wakes_for_its_queue_and_gets_its_whole_stop_timeout_even_under_a_shell() {
     let redis = Redis::start("");
     let address = redis.server.address();

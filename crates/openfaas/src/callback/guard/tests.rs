@@ -12,8 +12,9 @@ fn url(text: &str) -> Url {
 }
 
 fn judge(listed: &[&str], text: &str, found: &str) -> Way {
-    guard(listed)
-        .judge(&url(text), &found.split(' ').map(|it| it.parse().unwrap()).collect::<Vec<_>>())
+    let own = ["11.22.33.44/24", "2600:1:2:3::4/128"].map(|network| network.parse().unwrap());
+    let found: Vec<_> = found.split(' ').map(|address| address.parse().unwrap()).collect();
+    guard(listed).judge(&url(text), &found, &own)
 }
 
 fn to(address: &str) -> Way {
@@ -28,6 +29,16 @@ fn an_address_that_is_not_public_is_refused_however_it_is_spelt() {
     for address in addresses.split_whitespace() {
         assert_eq!(judge(&[], "http://hook.test/", address), Way::Refused, "{address}");
     }
+}
+
+#[test]
+fn this_machine_and_its_neighbours_are_refused_though_their_addresses_are_public() {
+    for address in ["11.22.33.44", "11.22.33.1", "2600:1:2:3::4", "2600:1:2:ff::9"] {
+        assert_eq!(judge(&[], "http://hook.test/", address), Way::Refused, "{address}");
+    }
+    assert_eq!(judge(&[], "http://hook.test/", "11.22.34.1"), to("11.22.34.1:80"));
+    assert_eq!(judge(&["11.22.33.1"], "http://hook.test/", "11.22.33.1"), to("11.22.33.1:80"));
+    assert_eq!(judge(&[], "http://hook.test:7000/function/a", "11.22.33.44"), Way::Here);
 }
 
 #[test]

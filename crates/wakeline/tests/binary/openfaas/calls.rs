@@ -1,6 +1,6 @@
 //! Calls that a client waits for, and calls on a schedule.
 
-use wakeline_testkit::{Connection, wait_for};
+use wakeline_testkit::{Connection, Signal, wait_for};
 
 use super::{Faas, up};
 
@@ -97,11 +97,11 @@ fn a_call_that_the_watchdog_has_no_room_for_waits_and_runs_once() {
         .unwrap();
     // Its caller leaves, so the gateway believes that the instance is free again.
     let mut first = Connection::open(w.gateway);
-    first.send("faas", "POST /function/slow", "", b"1");
+    first.send("gateway", "POST /function/slow", "", b"1");
     wait_for(|| std::fs::read_to_string(w.path("ran")).ok(), |ran| ran.as_deref() == Some("1"));
     drop(first);
     let mut second = Connection::open(w.gateway);
-    second.send("faas", "POST /function/slow", "X-Call-Id: second\r\n", b"2");
+    second.send("gateway", "POST /function/slow", "X-Call-Id: second\r\n", b"2");
     wait_for(
         || w.journal("call").iter().filter(|it| it.detail == "second").count(),
         |tries| *tries > 1,
@@ -115,7 +115,7 @@ fn a_call_that_the_watchdog_has_no_room_for_waits_and_runs_once() {
 
 #[test]
 fn every_call_is_counted_under_the_names_that_dashboards_use() {
-    let w = up("", "greet: {FN, run: {command: [APP]}}");
+    let w = up("--openfaas", "greet: {FN, run: {command: [APP]}}");
     for query in ["", "?status=500", "?delay=300ms"] {
         w.call(&format!("GET /function/greet{query}"), "");
     }
@@ -125,7 +125,7 @@ fn every_call_is_counted_under_the_names_that_dashboards_use() {
         (refused.verdict(), refused.header("x-openfaas-internal")),
         ((503, Some("paused")), Some("proxy"))
     );
-    let page = Connection::open(w.admin).send("admin", "GET /metrics", "", b"").answer().text();
+    let page = w.metrics();
     for line in [
         r#"gateway_function_invocation_total{NAME,code="200"} 2"#,
         r#"gateway_function_invocation_total{NAME,code="503"} 1"#,
@@ -166,8 +166,28 @@ fn a_schedule_calls_its_function_until_it_is_taken_away() {
 }
 
 #[test]
+fn a_scheduled_call_that_falls_into_a_restart_is_made_late_and_once() {
+    // Periods count from the epoch, so some long one ends in a few seconds.
+    let now = jiff::Timestamp::now().as_second();
+    let period = (600..).find(|period| (8..12).contains(&(period - now % period))).unwrap();
+    let (schedule, due) = (format!("@every {period}s"), now + period - now % period);
+    let mut w = up(
+        "",
+        &format!("tick: {{FN, function: {{schedules: ['{schedule}']}}, run: {{command: [APP]}}}}"),
+    );
+    assert!(w.stop(Signal::TERM).success());
+    wait_for(|| jiff::Timestamp::now().as_second(), |now| *now > due);
+    for _ in 0..2 {
+        w.start("up");
+        wait_for(|| w.journal("call").len(), |calls| *calls == 1);
+        wakeline_testkit::stays(1.0, || w.journal("call").len(), |calls| *calls == 1);
+        w.stop(Signal::TERM);
+    }
+}
+
+#[test]
 fn a_call_whose_caller_hangs_up_is_counted() {
-    let w = up("", "slow: {FN, run: {command: [APP]}, scale: {min: 1}}");
+    let w = up("--openfaas", "slow: {FN, run: {command: [APP]}, scale: {min: 1}}");
     let mut caller = Connection::open(w.gateway);
     caller.send("gateway", "GET /function/slow?delay=60s", "", b"");
     w.wait("openfaas-fn/slow", r#"{"inFlight": 1}"#);

@@ -28,7 +28,7 @@ pub(crate) fn basic(pair: &str) -> String {
 }
 
 pub(crate) fn login(w: &Wakeline) -> String {
-    basic(&format!("admin:{}", std::fs::read_to_string(w.path("data/admin-token")).unwrap().trim()))
+    basic(&format!("admin:{}", w.token_for("openfaas")))
 }
 
 impl Faas for Wakeline {

@@ -66,7 +66,7 @@ fn a_call_is_accepted_at_once_and_its_answer_goes_to_the_callback() {
     let mut chunked = Connection::open(w.gateway);
     assert_eq!(
         chunked
-            .send("faas", "POST /async-function/echo/headers", &header, b"")
+            .send("gateway", "POST /async-function/echo/headers", &header, b"")
             .write("2\r\nab\r\n0\r\n\r\n")
             .answer()
             .status,
@@ -90,7 +90,7 @@ fn a_thousand_calls_are_each_delivered_and_called_back_though_wakeline_is_killed
         (Connection::open(w.gateway), format!("X-Callback-Url: http://{}/\r\n", receiver.address));
     let accept = |_| {
         let answer =
-            connection.send("faas", "POST /async-function/work", &header, b"order").answer();
+            connection.send("gateway", "POST /async-function/work", &header, b"order").answer();
         assert_eq!(answer.status, 202);
         answer.header("x-call-id").unwrap().to_owned()
     };
@@ -197,11 +197,11 @@ fn a_call_beyond_the_bounds_is_refused_and_a_cancelled_one_makes_room() {
         "work: {FN, run: {command: [APP]}}, other: {FN, run: {command: [APP]}}",
     );
     let mut announced = Connection::open(w.gateway);
-    announced.send("faas", "POST /async-function/work", "Content-Length: 1048577\r\n", b"");
+    announced.send("gateway", "POST /async-function/work", "Content-Length: 1048577\r\n", b"");
     assert_eq!(announced.answer().verdict(), (413, Some("too-large")));
     let mut chunked = Connection::open(w.gateway);
     chunked
-        .send("faas", "POST /async-function/work", "Transfer-Encoding: chunked\r\n", b"")
+        .send("gateway", "POST /async-function/work", "Transfer-Encoding: chunked\r\n", b"")
         .write("100001\r\n")
         .write(vec![0; (1 << 20) + 1]);
     assert_eq!(chunked.answer().status, 413);
@@ -216,7 +216,8 @@ fn a_call_beyond_the_bounds_is_refused_and_a_cancelled_one_makes_room() {
     let call = |id: &str| {
         w.call_with("POST /async-function/work?delay=1h", &format!("X-Call-Id: {id}\r\n"), b"")
     };
-    assert_eq!([call("a").status, call("b").status], [202, 202]);
+    let accepted = [call("a"), call("b")];
+    assert_eq!(accepted.each_ref().map(|answer| answer.status), [202, 202]);
     let refused = call("c");
     assert_eq!(
         (refused.verdict(), refused.header("retry-after")),
@@ -224,13 +225,9 @@ fn a_call_beyond_the_bounds_is_refused_and_a_cancelled_one_makes_room() {
     );
     assert_eq!(w.call("POST /async-function/other", "").status, 202);
     w.wait("openfaas-fn/work", r#"{"inFlight": 2}"#);
-    assert_eq!(
-        [
-            w.call("DELETE /async-function/a", "").status,
-            w.call("DELETE /async-function/a", "").status
-        ],
-        [202, 404]
-    );
+    let cancel =
+        format!("DELETE /async-function/{}", accepted[0].header("x-cancel-token").unwrap());
+    assert_eq!([w.call(&cancel, "").status, w.call(&cancel, "").status], [202, 404]);
     w.wait("openfaas-fn/work", r#"{"inFlight": 1}"#);
     wait_for(|| call("c").status, |status| *status == 202);
 }
@@ -311,8 +308,7 @@ fn a_call_uses_up_no_try_while_its_function_cannot_start() {
     let function = "work: {FN, function: {retry: {attempts: 1}}, run: {command: 'test -e mended && exec wakeline sample'}}";
     let (w, receiver) = (up(LOOPBACK, function), accepting());
     queue(&w, "work", &format!("http://{}/", receiver.address), b"");
-    let metrics =
-        || Connection::open(w.admin).send("admin", "GET /metrics", "", b"").answer().text();
+    let metrics = || w.metrics();
     wait_for(metrics, |text| text.contains("cannot-start"));
     std::fs::write(w.path("mended"), "").unwrap();
     assert_eq!(headers(&receiver.wait(1)[0], ["x-function-status", "x-retry"]), ["200", "0"]);
@@ -342,7 +338,9 @@ fn other_functions_long_calls_do_not_stop_a_function() {
     let w = up("", &format!("a: {wide}, b: {wide}, c: {wide}, last: {wide}"));
     let mut connection = Connection::open(w.gateway);
     for name in ["a", "b", "c"].repeat(172) {
-        connection.send("faas", &format!("POST /async-function/{name}?delay=1h"), "", b"").answer();
+        connection
+            .send("gateway", &format!("POST /async-function/{name}?delay=1h"), "", b"")
+            .answer();
     }
     wait_for(|| w.journal("call").len(), |calls| *calls >= 512);
     w.call("POST /async-function/last?delay=1h", "");
@@ -361,4 +359,33 @@ fn a_long_call_at_a_leaving_instance_leaves_its_replacement_free() {
     w.wait("openfaas-fn/work", r#"{"ready": 1, "draining": 1}"#);
     w.call("POST /async-function/work", "");
     wait_for(|| w.journal("call").len(), |calls| *calls == 2);
+}
+
+#[test]
+fn a_call_that_has_run_and_failed_is_not_run_again_unasked() {
+    let (w, receiver) = (up(LOOPBACK, "charge: {FN, run: {command: [APP]}}"), accepting());
+    for (index, status) in ["500", "502", "503"].into_iter().enumerate() {
+        queue(
+            &w,
+            &format!("charge?status={status}"),
+            &format!("http://{}/", receiver.address),
+            b"",
+        );
+        let callback = &receiver.wait(index + 1)[index];
+        assert_eq!(callback.header("x-function-status"), Some(status));
+        assert_eq!(w.journal("call").len(), index + 1);
+    }
+}
+
+#[test]
+fn a_stranger_who_guesses_a_calls_id_cannot_cancel_it() {
+    let w = up("", "work: {FN, run: {command: [APP]}}");
+    w.call_with("POST /async-function/work?delay=1h", "X-Call-Id: order-1001\r\n", b"");
+    w.wait("openfaas-fn/work", r#"{"inFlight": 1}"#);
+    assert_eq!(w.call("DELETE /async-function/order-1001", "").status, 404);
+    assert_eq!(
+        w.call_with("DELETE /async-function/order-1001", &super::login(&w), b"").status,
+        202
+    );
+    w.wait("openfaas-fn/work", r#"{"inFlight": 0}"#);
 }

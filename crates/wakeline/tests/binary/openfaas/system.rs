@@ -66,7 +66,7 @@ fn system_wants_the_token_or_the_password_files_and_a_login_outlives_a_restart()
 
 #[test]
 fn a_scale_call_to_zero_holds_through_a_restart_until_the_next_request_whatever_min_says() {
-    let mut w = up("", "app: {FN, run: {command: [APP]}, scale: {min: 2, max: 4}}");
+    let mut w = up("--openfaas", "app: {FN, run: {command: [APP]}, scale: {min: 2, max: 4}}");
     w.wait("openfaas-fn/app", r#"{"ready": 2}"#);
     let scale = |w: &wakeline_testkit::Wakeline, replicas: u64| {
         assert_eq!(
@@ -82,7 +82,7 @@ fn a_scale_call_to_zero_holds_through_a_restart_until_the_next_request_whatever_
     assert_eq!([3, u64::MAX, 1, 0].map(|replicas| scale(&w, replicas)), [3, 4, 2, 0]);
     wait_for(|| w.alive(), Vec::is_empty);
     w.stop(Signal::KILL);
-    w.start("up");
+    w.start("up --openfaas");
     w.stays(
         0.5,
         "openfaas-fn/app",
@@ -97,7 +97,7 @@ fn a_scale_call_to_zero_holds_through_a_restart_until_the_next_request_whatever_
 #[test]
 fn an_alert_adds_a_step_until_it_is_resolved() {
     let w = up(
-        "",
+        "--openfaas",
         "app: {FN, run: {command: [APP]}, scale: {min: 1, max: 4}, triggers: [{type: http-steps, above: 5, add: 2}]}",
     );
     let alert = |status| {
@@ -161,7 +161,7 @@ fn secrets_go_in_as_text_or_as_bytes_and_never_come_out() {
 #[test]
 fn a_namespace_is_kept_until_it_is_removed_with_its_functions_and_secrets() {
     let mut w = up(
-        "",
+        "--openfaas",
         "plain: {run: {command: [APP]}}, held: {namespace: filed, function: true, run: {command: [APP]}}",
     );
     let body = |value| json!({"name": "team", "labels": {"openfaas": "1"}, "annotations": {"owner": value}});
@@ -173,7 +173,7 @@ fn a_namespace_is_kept_until_it_is_removed_with_its_functions_and_secrets() {
         ([404, 202, 409], 202)
     );
     w.stop(Signal::TERM);
-    w.start("up");
+    w.start("up --openfaas");
     assert_eq!(w.system("GET /system/namespace/team", NOTHING).json(), body("b"));
     assert_eq!(
         w.system("GET /system/namespaces", NOTHING).json(),
@@ -198,7 +198,7 @@ fn a_namespace_is_kept_until_it_is_removed_with_its_functions_and_secrets() {
 
 #[test]
 fn logs_are_cut_as_asked_and_followed_until_wakeline_stops() {
-    let mut w = up("", "app: {FN, run: {command: [APP]}}");
+    let mut w = up("--openfaas", "app: {FN, run: {command: [APP]}}");
     let call = |w: &wakeline_testkit::Wakeline, id: &str| {
         w.call_with("GET /function/app", &format!("X-Call-Id: {id}\r\n"), b"")
     };
@@ -234,7 +234,7 @@ fn logs_are_cut_as_asked_and_followed_until_wakeline_stops() {
 
     let mut follower = Connection::open(w.gateway);
     let head = follower
-        .send("faas", "GET /system/logs?follow=true&name=app&tail=1", &login(&w), b"")
+        .send("gateway", "GET /system/logs?follow=true&name=app&tail=1", &login(&w), b"")
         .head();
     assert_eq!(head.header("content-type"), Some("application/x-ndjson"));
     call(&w, "d");
@@ -246,7 +246,7 @@ fn logs_are_cut_as_asked_and_followed_until_wakeline_stops() {
 
 #[test]
 fn a_deployment_that_cannot_be_run_is_refused_with_the_cause() {
-    let w = up("", "filed: {FN, run: {command: [APP]}}");
+    let w = up("--openfaas", "filed: {FN, run: {command: [APP]}}");
     for (request, body, status, words) in [
         (
             "POST",
@@ -276,4 +276,36 @@ fn a_deployment_that_cannot_be_run_is_refused_with_the_cause() {
             answer.text()
         );
     }
+}
+
+#[test]
+fn no_route_takes_the_apis_paths_at_its_hosts_and_it_answers_at_no_other() {
+    let tenant = "tenant: {run: {command: [APP]}, route: {hosts: [faas.test, gateway, shop.test]}}";
+    let w = up("--openfaas --openfaas-hosts faas.test", tenant);
+    let info =
+        |host| Connection::open(w.gateway).send(host, "GET /system/info", &login(&w), b"").answer();
+    for host in ["faas.test", "gateway:8080"] {
+        assert_eq!(info(host).json()["provider"]["provider"], "wakeline");
+    }
+    assert_eq!(info("unrouted.test").verdict(), (404, Some("no-route")));
+    assert_eq!(w.journal("start"), []);
+    assert!(info("shop.test").text().contains("Hello"));
+}
+
+#[test]
+fn the_first_function_does_not_open_system() {
+    let w = up("", "work: {FN, run: {command: [APP]}}");
+    assert_eq!(w.call("GET /function/work", "").status, 200);
+    assert_eq!(w.system("GET /system/functions", NOTHING).status, 404);
+}
+
+#[test]
+fn the_login_is_not_the_admin_token_and_reaches_no_other_workloads_secrets() {
+    let w = up("--openfaas", "shop: {run: {command: [APP]}}");
+    let admin = basic(&format!("admin:{}", w.token()));
+    assert_eq!(w.call_with("GET /system/functions", &admin, b"").status, 401);
+    let function =
+        json!({"service": "spy", "namespace": "default", "image": "any", "envProcess": "env"});
+    assert_eq!(w.system("POST /system/functions", function).status, 403);
+    assert_eq!(w.system("GET /system/secrets?namespace=default", NOTHING).status, 403);
 }

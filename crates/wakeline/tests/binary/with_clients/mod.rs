@@ -47,3 +47,16 @@ fn a_websocket_wakes_its_server_and_carries_messages_both_ways() {
     client.kill().and_then(|()| client.wait()).unwrap();
     w.wait("app", ASLEEP);
 }
+
+#[test]
+#[ignore = "needs python3"]
+fn a_wake_does_not_flood_a_server_with_a_short_listen_queue() {
+    let command =
+        "until [ -e go ]; do sleep 0.02; done; exec python3 -m http.server -b 127.0.0.1 $PORT";
+    let w = up(&format!("app: {{run: {{command: '{command}'}}, route: {{answerTimeout: 20s}}}}"));
+    let held: Vec<_> = (0..300).map(|_| w.send("app", "GET /wakeline.yaml", b"")).collect();
+    w.wait("app", r#"{"held": 300}"#);
+    std::fs::write(w.path("go"), "").unwrap();
+    let answered = held.into_iter().map(|mut request| request.answer().status);
+    assert_eq!(answered.filter(|status| *status == 200).count(), 300);
+}

@@ -192,3 +192,73 @@ fn what_is_wrong_with_labels_ports_networks_and_the_proxy_is_in_status() {
     wait_for(|| w.cli("status").text, |status| !status.contains("wakeline.idle"));
     assert_eq!(docker.state("fleeting"), "running");
 }
+
+#[test]
+#[ignore = "needs Docker"]
+fn no_implied_host_leads_around_a_login_or_is_open_to_another_machine() {
+    let (docker, mut w) = rig();
+    let guard = "-l traefik.enable=true -l traefik.http.routers.shop.rule=Host(`shop.test`) \
+        -l traefik.http.routers.shop.middlewares=login@file";
+    for (name, labels) in
+        [("shop", guard), ("open", ""), ("named", "-l wakeline.hosts=named.localhost")]
+    {
+        docker.run(&format!("create --name {name} -l wakeline.enable=true {labels} app"));
+    }
+    w.start("up --listen 0.0.0.0:8080");
+    let status = |address: &str, host| {
+        Connection::open(address.parse().unwrap()).send(host, "GET /", "", b"").answer().status
+    };
+    let hosts = ["shop.test", "shop.localhost", "open.localhost", "named.localhost"];
+    assert_eq!(hosts.map(|host| status("127.0.0.1:8080", host)), [404, 404, 200, 200]);
+    // From Docker's bridge.
+    assert_eq!(hosts.map(|host| status("172.17.0.1:8080", host)), [404, 404, 404, 200]);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn neither_a_stranger_nor_an_image_takes_a_path_of_a_host_that_is_in_use() {
+    let (docker, mut w) = rig();
+    let claim = "LABEL wakeline.enable=true wakeline.hosts=shop.localhost wakeline.paths=/image";
+    docker.import("sly", &["sh"], &[claim, "EXPOSE 80", "CMD sh"]);
+    docker.run("create --name shop -l wakeline.enable=true -l wakeline.hosts=shop.localhost app --name shop");
+    w.start("up");
+    docker.run("create --name pulled sly");
+    docker.run("create --name thief -l wakeline.enable=true -l wakeline.hosts=shop.localhost -l wakeline.paths=/login app");
+    let status = wait_for(|| w.cli("status").text, |status| status.contains("host-taken"));
+    assert!(!status.contains("pulled"), "{status}");
+    for path in ["/login", "/image"] {
+        assert!(w.get("shop", path).text().contains("from shop"));
+    }
+    assert_eq!(["thief", "pulled"].map(|name| docker.state(name)), ["created"; 2]);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_key_that_traefik_has_kept_is_refused_once_its_router_has_a_login() {
+    let (docker, mut w) = rig();
+    let create = |more| {
+        let labels = "-l wakeline.enable=true -l traefik.enable=true -l traefik.http.routers.shop.rule=Host(`shop.test`)";
+        docker.run(&format!("create --name shop {labels} {more} app"));
+    };
+    create("");
+    w.start("up");
+    let key = || {
+        let document = w.api(&w.token(), "GET /v1/traefik", "").text();
+        Some(document.split(r#""wakeline-route":""#).nth(1)?.split('"').next()?.to_owned())
+    };
+    let send = |key: &str| {
+        let headers = format!("Wakeline-Route: {key}\r\nX-Forwarded-Proto: https\r\n");
+        Connection::open(w.gateway).send("shop.test", "GET /headers", &headers, b"").answer()
+    };
+    let old = key().unwrap();
+    assert!(
+        send(&old).text().contains("x-forwarded-proto: https"),
+        "a valid key vouches for the proxy"
+    );
+
+    docker.run("rm -f shop");
+    create("-l traefik.http.routers.shop.middlewares=login@file");
+    wait_for(|| send(&old), |answer| answer.verdict() == (503, Some("stale-route")));
+    let new = wait_for(key, |key| key.as_ref().is_some_and(|key| *key != old)).unwrap();
+    assert_eq!(send(&new).status, 200);
+}

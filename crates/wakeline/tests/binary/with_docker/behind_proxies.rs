@@ -13,7 +13,8 @@ fn example(name: &str, image: &str, changes: &[&str]) -> Docker {
     docker.import(image, &[name, "sh"], changes);
     output_of(docker.command(&format!("{ROOT}/scripts/image")).args(["wakeline", BINARY]));
     let mut compose = docker.command("docker-compose");
-    compose.env("DOCKER_SOCKET", docker.socket()).env("WAKELINE_TOKEN", "sesame").env("IDLE", "1s");
+    compose.env("DOCKER_SOCKET", docker.socket()).env("IDLE", "1s");
+    compose.env("WAKELINE_TRAEFIK_TOKEN", "sesame");
     output_of(compose.args(["-f", &format!("{ROOT}/examples/{name}/compose.yaml"), "up", "-d"]));
     wait_until_asleep(&docker);
     docker
@@ -86,6 +87,9 @@ fn a_stack_wakes_through_caddy_with_its_body_intact_and_the_image_runs_container
     );
     let body: Vec<_> = (0..=255).cycle().take(100_000).collect();
     assert_eq!(ask("POST /echo", "", &body).unwrap().body, body);
+    let headers = ask("GET /headers", "", b"").unwrap().text();
+    let forwarded = headers.lines().find(|line| line.starts_with("x-forwarded-for"));
+    assert!(forwarded.unwrap().contains(", "), "the client comes before Caddy: {headers}");
 
     let own = "workloads: {own: {run: {image: app, args: [--name, own]}, route: {hosts: shop.localhost, paths: /own}}}";
     output_of(docker.command("sh").args([

@@ -35,7 +35,7 @@ fn wait_for_replicas(w: &Wakeline, name: &str, count: u32) {
 fn both_ways(stack: &str, sent: &Value, check: impl Fn(&Wakeline)) {
     let (_docker, mut w) = rig();
     std::fs::write(w.path("stack.yml"), stack).unwrap();
-    w.start("up stack.yml");
+    w.start("up --openfaas stack.yml");
     let echoed = w.system("GET /system/functions", Value::Null).json()[0].take();
     assert!(["image", "envVars"].iter().all(|key| echoed[key] == sent[key]), "{echoed}");
     check(&w);
@@ -74,7 +74,7 @@ functions:
         let mut callers: Vec<_> = (0..20).map(|_| Connection::open(w.gateway)).collect();
         callers
             .iter_mut()
-            .for_each(|it| _ = it.send("faas", "POST /function/echoer", "", b"message"));
+            .for_each(|it| _ = it.send("gateway", "POST /function/echoer", "", b"message"));
         assert!(
             callers
                 .iter_mut()
@@ -106,7 +106,7 @@ functions:
     let sent = json!({"service": "fib", "image": "app:latest", "envVars": {"read_timeout": "20s", "write_timeout": "20s"}, "labels": labels});
     both_ways(stack, &sent, |w| {
         assert_eq!(w.describe("fib")["replicas"], 3);
-        let traffic = Traffic::start(w.gateway, "faas", "/function/fib?delay=200ms", 40);
+        let traffic = Traffic::start(w.gateway, "gateway", "/function/fib?delay=200ms", 40);
         wait_for_replicas(w, "fib", 5);
         let count = traffic.finish();
         wait_for_replicas(w, "fib", 3);
@@ -138,7 +138,7 @@ fn a_deployment_is_given_back_as_it_was_sent_and_can_be_made_again_straight_afte
     assert!(warned.status == 202 && warned.text().contains("constraints apply only on a cluster"));
     let created = w.describe("full")["createdAt"].take();
     w.stop(Signal::KILL);
-    w.start("up");
+    w.start("up --openfaas");
 
     let listed = w.system("GET /system/functions?namespace=openfaas-fn", Value::Null).json();
     let keys: Vec<_> = listed[0].as_object().unwrap().keys().map(String::as_str).collect();
@@ -199,7 +199,7 @@ fn secrets_are_at_their_usual_path_and_a_second_deployment_brings_the_new_value(
         if read_only {
             assert_eq!(run("echo a > /tmp/a; cat /tmp/a"), "a\n");
         }
-        let traffic = Traffic::start(w.gateway, "faas", "/function/show/_/health", 1);
+        let traffic = Traffic::start(w.gateway, "gateway", "/function/show/_/health", 1);
         w.system("PUT /system/secrets", json!({"name": "key", "value": "new"}));
         deploy(&w, &function);
         wait_for(|| run("cat /var/openfaas/secrets/key"), |value| value == "new");
@@ -226,8 +226,9 @@ fn ten_requests_a_second_scale_a_function_unless_its_labels_forbid_it() {
     deploy(&w, &function("free", "1"));
     deploy(&w, &function("fixed", "2"));
     assert_eq!([&w.describe("free")["replicas"], &w.describe("fixed")["replicas"]], [1, 2]);
-    let loads = ["fixed", "free"]
-        .map(|name| Traffic::start(w.gateway, "faas", &format!("/function/{name}?delay=500ms"), 5));
+    let loads = ["fixed", "free"].map(|name| {
+        Traffic::start(w.gateway, "gateway", &format!("/function/{name}?delay=500ms"), 5)
+    });
     wait_for_replicas(&w, "free", 2);
     assert_eq!(w.describe("fixed")["replicas"], 2);
     loads.into_iter().for_each(|load| _ = load.finish());

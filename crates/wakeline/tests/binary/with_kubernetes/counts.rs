@@ -175,3 +175,19 @@ fn a_target_that_is_made_anew_gets_its_count_again() {
         k.run("delete deployment/shop");
     }
 }
+
+#[test]
+#[ignore = "needs Kubernetes"]
+fn a_stateful_set_that_would_lose_its_claims_stays_awake() {
+    let (k, w) = up("");
+    let redis = Redis::start("");
+    let policy = "persistentVolumeClaimRetentionPolicy: {whenScaled: Delete}, replicas:";
+    let set = deployment("db", 1, "", "")
+        .replace("Deployment", "StatefulSet")
+        .replace("replicas:", policy);
+    let scaler = scaled_object("db", &list(redis.server.address()), "cooldownPeriod: 1")
+        .replace("scaleTargetRef: {", "scaleTargetRef: {kind: StatefulSet, ");
+    k.apply(&(set + &scaler));
+    w.wait_for_reason(&super::id(&k, "db"), "it never sleeps, since that would lose");
+    wakeline_testkit::stays(3.0, || k.count("statefulset/db"), |count| *count == Some(1));
+}

@@ -55,7 +55,8 @@ fn each_message_gets_a_job_and_only_so_many_are_kept_and_all_go_with_their_owner
     let worker = format!("image: 'app:1', args: [--redis, '{address}', --once, --no-wait]");
     let limits = "successfulJobsHistoryLimit: 2, failedJobsHistoryLimit: 1";
     redis.run::<()>("RPUSH work a b c fail fail");
-    k.apply(&scaled_job("solver", &list(address), &worker, limits));
+    let job = scaled_job("solver", &list(address), &worker, limits);
+    k.apply(&job.replace("jobTargetRef: {", "jobTargetRef: {backoffLimit: 0, "));
     wait_for(
         || (redis.run::<u32>("LLEN work"), outcomes(&k)),
         |(left, all)| *left == 0 && *all == ["Complete", "Complete", "Failed"],
@@ -124,7 +125,8 @@ fn jobs_that_are_stuck_on_their_image_do_not_pile_up_and_those_that_wait_for_a_n
 
 #[test]
 #[ignore = "needs Kubernetes"]
-fn jobs_that_keda_or_an_earlier_wakeline_made_count_and_an_evicted_or_unknown_one_does_not() {
+fn jobs_that_keda_or_an_earlier_wakeline_made_count_and_so_does_an_evicted_one_but_no_unknown_one()
+{
     let (k, mut w) = up("");
     let redis = Redis::start("");
     let labels = "labels: {scaledjob.keda.sh/name: solver}";
@@ -155,8 +157,10 @@ fn jobs_that_keda_or_an_earlier_wakeline_made_count_and_an_evicted_or_unknown_on
         let all = k.list("jobs").into_iter().filter(|it| it["status"]["conditions"].is_null());
         Vec::from_iter(all.map(|it| it["metadata"]["name"].as_str().unwrap().to_owned()))
     };
-    let is_old = |job: &&String| before.iter().any(|pod| pod.starts_with(*job));
-    wait_for(unfinished, |now| now.len() == 3 && now.iter().filter(is_old).eq(["kedas"]));
+    let has_job = |jobs: &[String], pod: &String| jobs.iter().any(|job| pod.starts_with(job));
+    wait_for(unfinished, |now| {
+        now.len() == 3 && before.iter().map(|pod| has_job(now, pod)).eq([true, true, false])
+    });
 }
 
 #[test]
@@ -175,4 +179,46 @@ fn a_refused_edit_stops_no_job_and_a_job_that_the_api_refuses_says_why() {
     stays(1.0, || k.pods(ITS_PODS), |now| *now == before);
     apply("image: 'app:1', imagePullPolicy: Seldom", "");
     w.wait_for_reason(&id(&k, "solver"), "Seldom");
+}
+
+#[test]
+#[ignore = "needs Kubernetes"]
+fn a_job_that_has_run_and_failed_is_left_to_its_own_backoff_limit() {
+    let (k, _wakeline) = up("");
+    let redis = Redis::start("");
+    let fails = "image: 'app:1', command: [sh, -c, exit 3]";
+    let job = scaled_job("solver", &list(redis.server.address()), fails, "minReplicaCount: 1");
+    k.apply(&job.replace("jobTargetRef: {", "jobTargetRef: {backoffLimit: 1, "));
+    let failed = || {
+        let mut ended =
+            k.list("jobs").into_iter().filter(|job| job["status"]["conditions"].is_array());
+        ended.next().map(|job| job["status"].clone())
+    };
+    let status = wait_for(failed, Option::is_some).unwrap();
+    assert_eq!(status["conditions"][0]["reason"], "BackoffLimitExceeded");
+    assert_eq!(status["failed"], 2);
+}
+
+#[test]
+#[ignore = "needs Kubernetes"]
+fn an_edit_spares_a_job_whose_init_container_is_at_work() {
+    let (k, _wakeline) = up("");
+    let redis = Redis::start("");
+    let apply = |container: &str| {
+        let job =
+            scaled_job("solver", &list(redis.server.address()), container, "minReplicaCount: 1");
+        k.apply(
+            &job.replace(
+                "containers:",
+                "initContainers: [{name: take, image: 'app:1'}], containers:",
+            ),
+        );
+    };
+    apply(WAITS);
+    let state = || k.get("pods")["items"][0]["status"]["initContainerStatuses"][0]["state"].take();
+    wait_for(state, |state| state["running"].is_object());
+    let before = k.pods(ITS_PODS);
+    apply(&WAITS.replace("first", "second"));
+    // A pod that has not started counts as stuck after 40 s.
+    stays(45.0, || k.pods(ITS_PODS), |now| *now == before);
 }

@@ -77,6 +77,12 @@ fn the_chart_runs_restricted_pods_that_wake_an_app_and_update_with_no_lost_reque
     wait_until_taken(&apps, "httpso/shop");
     let answer = Connection::open(gateway).send("shop.localhost", "GET /", "", b"").answer();
     assert!(answer.text().contains("from shop-"));
+    let from_ingress = "X-Forwarded-Proto: https\r\nX-Forwarded-For: 192.0.2.7\r\n";
+    let seen = Connection::open(gateway)
+        .send("shop.localhost", "GET /headers", from_ingress, b"")
+        .answer()
+        .text();
+    assert!(seen.contains("proto: https") && seen.contains("for: 192.0.2.7, "), "{seen}");
 
     let gateways =
         || {
@@ -130,4 +136,51 @@ fn the_chart_serves_a_certificate_from_a_secret_and_takes_up_its_renewal() {
     issue("second");
     wait_for(ask, |it| it.text.contains("CN=second"));
     k.run("exec deployment/wakeline -- wakeline status");
+}
+
+#[test]
+#[ignore = "needs Kubernetes"]
+fn the_chart_has_to_be_told_its_namespaces_and_who_may_reach_it() {
+    let k = cluster();
+    k.helm("template", "namespaces=null").assert(1, "set `namespaces`");
+    k.helm("template", "ingressNamespaces=null").assert(1, "set `ingressNamespaces`");
+    let rendered = k.helm("template -s templates/network-policy.yaml", "").assert(0, "").text;
+    k.apply(&rendered);
+    let rules = k.get("networkpolicy/wakeline")["spec"]["ingress"].take();
+    assert!(rules.as_array().unwrap().iter().all(|rule| rule["from"].is_array()), "{rules}");
+    assert!(!rules.to_string().contains("9080"), "nobody was let in to the admin port: {rules}");
+}
+
+#[test]
+#[ignore = "needs Kubernetes"]
+fn async_calls_outlast_an_upgrade_of_the_chart() {
+    let k = cluster();
+    let settings = format!("apiServer.host={},apiServer.port=6443", Kubernetes::NODE);
+    k.helm("install --wait", &settings).assert(0, "deployed");
+    let wakeline = |arguments: &str, input: &str| {
+        k.cli(&format!("exec -i deployment/wakeline -- wakeline {arguments}"), input)
+            .assert(0, "")
+            .text
+    };
+    wakeline(
+        "apply -",
+        "workloads: {work: {namespace: openfaas-fn, run: {image: 'app:1'}, scale: {idle: 1h}}}",
+    );
+    wakeline("pause work --replicas 0", "");
+    let mut connection = Connection::open(k.address("app.kubernetes.io/name=wakeline", 8080));
+    let mut call =
+        || connection.send("gateway", "POST /async-function/work", "", b"order").answer().status;
+    wait_for(&mut call, |status| *status == 202);
+    assert_eq!([(); 19].map(|()| call()), [202; 19]);
+    drop(connection);
+
+    let before = k.pods("app.kubernetes.io/name=wakeline");
+    k.helm("upgrade --wait", &format!("{settings} args={{--openfaas}}")).assert(0, "deployed");
+    wait_for(|| k.run("get pods"), |pods| before.iter().all(|old| !pods.contains(old)));
+    wait_for(
+        || k.cli("exec deployment/wakeline -- wakeline resume work", "").code,
+        |code| *code == 0,
+    );
+    let calls = || k.cli("logs -l wakeline/name=work --tail 99", "").text.matches("call ").count();
+    wait_for(calls, |calls| *calls == 20);
 }

@@ -258,3 +258,18 @@ fn the_route_of_an_object_with_a_broken_edit_outlasts_a_restart() {
     k.apply(&scaler(""));
     wait_for(stored, |count| *count == 0);
 }
+
+#[test]
+#[ignore = "needs Kubernetes"]
+fn a_named_port_is_that_of_the_sidecar_that_has_it_and_is_never_guessed() {
+    let (k, w) = up("");
+    let sidecar = "initContainers: [{name: login, image: 'app:1', restartPolicy: Always,
+         args: [--name, login, --port, '9000'], ports: [{name: web, containerPort: 9000}]}], containers:";
+    let routed = |name| http_object(name, "").replace("targetPort: 8080", "targetPort: web");
+    k.apply(&(deployment("shop", 0, "", "").replace("containers:", sidecar) + &routed("shop")));
+    k.apply(&(deployment("bare", 1, "", "") + &routed("bare")));
+    wait_until_taken(&k, "httpso/shop");
+    assert!(w.get("shop", "/").text().contains("from login"));
+    w.wait_for_reason(&id(&k, "bare"), "web");
+    assert_eq!(w.status(&id(&k, "bare"))["ready"], 0);
+}

@@ -65,6 +65,7 @@ fn only_listed_namespaces_get_wakelines_identity() {
     w.variables.extend([
         ("AZURE_AUTHORITY_HOST", format!("http://{}", azure.address())),
         ("AZURE_TENANT_ID", "tenant".into()),
+        ("WAKELINE_IDENTITY_HOSTS", "127.0.0.1".into()),
         ("AZURE_FEDERATED_TOKEN_FILE", azure.path("token").display().to_string()),
     ]);
     w.start("up");

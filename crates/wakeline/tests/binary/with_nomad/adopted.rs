@@ -179,9 +179,8 @@ fn traefik_wakes_a_job_through_its_middlewares_with_docker() {
     w.start("up");
     w.wait("shop", ASLEEP);
     w.cli("status").assert(0, "nobody fetches /v1/traefik");
-    let token = std::fs::read_to_string(w.path("data/admin-token")).unwrap();
-    let provider =
-        format!("--providers.http.endpoint=http://any:{}@{}/v1/traefik", token.trim(), w.admin);
+    let token = w.token_for("traefik");
+    let provider = format!("--providers.http.endpoint=http://any:{}@{}/v1/traefik", token, w.admin);
     let traefik = Server::start(
         &format!(
             "traefik --global.checknewversion=false --entrypoints.web.address=127.0.0.1:PORT {provider}"
@@ -198,4 +197,33 @@ fn traefik_wakes_a_job_through_its_middlewares_with_docker() {
         (404, Some("no-route")),
         "the middleware cannot be passed by"
     );
+    assert_eq!(w.get("shop", "/").verdict(), (404, Some("no-route")));
+}
+
+#[test]
+#[ignore = "needs Nomad"]
+fn a_group_with_a_sticky_disk_stays_awake_and_says_why() {
+    let (nomad, mut w) = rig();
+    let more = "ephemeral_disk {\nsticky = true\n}";
+    nomad.run_job(&Group { tags: "wakeline.idle=100ms", more, ..WEB }.job("cache"));
+    nomad.wait_for_deployment("cache", "successful");
+    w.start("up");
+    w.wait_for_reason("cache", "it never sleeps, since that would lose");
+    stays(2.0, || nomad.counts("cache"), |counts| *counts == [1]);
+}
+
+#[test]
+#[ignore = "needs Nomad"]
+fn a_tag_takes_no_path_of_a_host_in_another_namespace() {
+    let (nomad, mut w) =
+        rig_with(&super::FULL.replace(r#"namespace "default""#, r#"namespace "*""#));
+    nomad.put("namespace/other", json!({"Name": "other"}));
+    nomad.run_job(&Group { count: 0, tags: "wakeline.hosts=shop.localhost", ..WEB }.job("shop"));
+    w.start("up --namespaces default,other");
+    let thief =
+        Group { count: 0, tags: "wakeline.hosts=shop.localhost wakeline.paths=/login", ..WEB };
+    nomad.run_job(&thief.job("thief").replacen('\n', "\nnamespace = \"other\"\n", 1));
+    wait_for(|| w.cli("status").text, |status| status.contains("host-taken"));
+    assert_eq!(w.get("shop", "/login").status, 200);
+    assert_eq!(nomad.counts("shop"), [1]);
 }

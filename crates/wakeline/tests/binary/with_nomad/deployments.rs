@@ -243,3 +243,22 @@ fn a_sleeping_group_that_is_let_go_during_a_deployment_is_woken_after_it() {
     vouch_for(&nomad, "shop");
     nomad.wait_for_counts("shop", &[1, 1]);
 }
+
+#[test]
+#[ignore = "needs Nomad"]
+fn sleeps_and_wakes_do_not_wear_away_the_release_to_go_back_to() {
+    let (nomad, mut w) = rig();
+    for arguments in ["--name old", "--name new"] {
+        nomad.run_job(&Group { arguments, tags: "wakeline.idle=1h", ..WEB }.job("shop"));
+        nomad.wait_for_deployment("shop", "successful");
+    }
+    w.start("up");
+    for count in [0, 1].repeat(4) {
+        w.cli(&format!("pause shop --replicas {count}")).assert(0, "");
+        w.wait("shop", &json!({"ready": count, "draining": 0}).to_string());
+        nomad.wait_for_counts("shop", &[count]);
+    }
+    nomad.wait_for_deployment("shop", "successful");
+    w.cli("rollback shop").assert(0, "");
+    wait_for(|| w.get("shop", "/").text(), |greeting| greeting.contains("from old"));
+}

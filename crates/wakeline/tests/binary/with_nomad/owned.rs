@@ -213,7 +213,7 @@ fn a_job_of_faas_nomad_is_a_function_as_it_is_with_docker() {
     });
     let job = json!({"ID": "OpenFaaS-echo", "Meta": {"team": "a"}, "Update": {"MaxParallel": 0}, "TaskGroups": [{"Name": "echo", "Tasks": [task]}]});
     nomad.put("jobs", json!({"Job": job}));
-    w.start("up --adopt-faas-nomad");
+    w.start("up --openfaas --adopt-faas-nomad");
     w.wait("openfaas-fn/echo", ASLEEP);
     assert_eq!(nomad.counts("OpenFaaS-echo"), [0]);
     assert_eq!(w.call("POST /function/echo", "again").text(), "again");

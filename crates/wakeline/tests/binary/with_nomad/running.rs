@@ -51,7 +51,9 @@ fn two_hundred_jobs_take_fewer_than_ten_connections() {
     let connections = || {
         let table = std::fs::read_to_string("/proc/thread-self/net/tcp").unwrap();
         let rows = table.lines().map(|line| Vec::from_iter(line.split_whitespace()));
-        rows.filter(|row| row[2].ends_with(":1226") && row[3] == "01").count()
+        let open = rows.filter(|row| row[2].ends_with(":1226") && row[3] == "01");
+        // The table is read a page at a time, and a row comes twice if others are added meanwhile.
+        std::collections::BTreeSet::from_iter(open.map(|row| row[1])).len()
     };
     w.start("up");
     assert_eq!(w.json("status")["workloads"].as_array().unwrap().len(), 200);
@@ -94,9 +96,15 @@ fn the_shipped_job_runs_with_its_tasks_identity_and_updates_with_no_lost_request
     w.cli("check --strict own.hcl").assert(0, "");
     // There is one node for both.
     let job = shipped.replace("static = ", "# ");
+    // The job's user has to reach the binary and its own folder.
+    let shared = tempfile::TempDir::new().unwrap();
+    let folder = shared.path().display();
+    w.shell(&format!("chmod 755 {folder} && install {BINARY} {folder}")).assert(0, "");
+    let places =
+        format!("-var program={folder}/wakeline -var data_dir={folder}/${{NOMAD_ALLOC_ID}}");
     let run = |flags| {
         nomad
-            .cli(&format!("job run -detach -var program={BINARY} -var flags={flags} job.hcl"), &job)
+            .cli(&format!("job run -detach {places} -var flags={flags} job.hcl"), &job)
             .assert(0, "");
         nomad.wait_for_deployment("wakeline", "successful");
     };
@@ -117,6 +125,10 @@ fn the_shipped_job_runs_with_its_tasks_identity_and_updates_with_no_lost_request
     let ports = allocation["AllocatedResources"]["Shared"]["Ports"].as_array().unwrap();
     let admin = &ports.iter().find(|port| port["Label"] == "admin").unwrap()["Value"];
     let token = nomad.cli("var get -item token wakeline/keys", "").assert(0, "").text;
+    let id = allocation["ID"].as_str().unwrap();
+    let files = nomad.cli(&format!("alloc fs {id} alloc/data"), "").assert(0, "").text;
+    assert!(!files.contains("token"), "{files}");
+    w.shell(&format!("stat -c %U {folder}/{id}/*")).assert(0, "nobody");
     w.variables
         .extend([("WAKELINE_ADMIN", format!("127.0.0.1:{admin}")), ("WAKELINE_TOKEN", token)]);
     std::fs::write(

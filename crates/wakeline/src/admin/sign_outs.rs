@@ -1,0 +1,63 @@
+//! The sessions that were ended before their time. The list is stored, so it outlasts a restart and
+//! reaches every replica.
+
+use secrecy::ExposeSecret;
+use wakeline_controller::Vault;
+use wakeline_core::{Label, Time};
+use wakeline_io::{SecretId, StoreError};
+
+use super::passes::Ticket;
+
+/// So many fit into one of Nomad's variables.
+const MOST_KEPT: usize = 1000;
+
+/// Soonest to expire first.
+#[derive(Default)]
+pub(super) struct SignOuts(Vec<Ticket>);
+
+fn id() -> SecretId {
+    SecretId { namespace: Vault::own_namespace(), name: Label::built_in("ended-sessions") }
+}
+
+impl SignOuts {
+    pub(super) fn load(vault: &Vault) -> Self {
+        let SecretId { namespace, name } = id();
+        let stored = vault.get(&namespace, &name).ok();
+        Self(
+            stored
+                .and_then(|json| serde_json::from_slice(json.expose_secret()).ok())
+                .unwrap_or_default(),
+        )
+    }
+
+    pub(super) async fn save(&self, vault: &Vault) -> Result<(), StoreError> {
+        let json = serde_json::to_vec(&self.0).map_err(|error| StoreError(error.to_string()))?;
+        vault.set(id(), json.into()).await
+    }
+
+    /// A full list may have dropped its oldest entries, so it ends every session that is as old.
+    pub(super) fn has(&self, session: &Ticket) -> bool {
+        self.0.binary_search(session).is_ok() || (self.0.len() >= MOST_KEPT && *session < self.0[0])
+    }
+
+    pub(super) fn add(&mut self, session: Ticket, wall: Time) {
+        self.0.retain(|ended| !ended.has_expired(wall));
+        self.0.push(session);
+        self.0.sort();
+        self.0.drain(..self.0.len().saturating_sub(MOST_KEPT));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_session_stays_ended_however_many_others_end_after_it() {
+        let session = |number: i64| Ticket(100 + number, format!("{number:016x}"));
+        let mut ended = SignOuts::default();
+        (0..1500).for_each(|number| ended.add(session(number), Time::default()));
+        assert!((0..1500).all(|number| ended.has(&session(number))) && !ended.has(&session(1500)));
+        assert!(serde_json::to_vec(&ended.0).unwrap().len() < 40 << 10);
+    }
+}

@@ -1,0 +1,40 @@
+{{- if .Values.networkPolicy }}
+{{- if not (or .Values.ingressNamespaces .Values.extraIngress .Values.shadow) }}
+{{- fail "set `ingressNamespaces` to the namespace of your ingress controller, which alone may then reach the gateway" }}
+{{- end }}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ .Release.Name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "wakeline.labels" . | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "wakeline.labels" . | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels: {{- include "wakeline.labels" . | nindent 14 }}
+      ports: [{port: 9081}]
+    {{- with .Values.ingressNamespaces }}
+    - from:
+        - {{ include "wakeline.inNamespaces" . }}
+      ports: [{port: 8080}, {port: 8443}]
+    {{- end }}
+    {{- with .Values.adminNamespaces }}
+    - from:
+        - {{ include "wakeline.inNamespaces" . }}
+      ports: [{port: 9080}]
+    {{- end }}
+    {{- with .Values.workloadNamespaces }}
+    # Wakeline's own pods call functions, and reach what they need by a TCP route or a port of its own.
+    - from:
+        - {{ include "wakeline.inNamespaces" . }}
+          podSelector: {matchLabels: {wakeline/home: {{ quote $.Release.Namespace }}}}
+      ports: [{port: 1, endPort: 9079}, {port: 9082, endPort: 65535}]
+    {{- end }}
+    {{- range .Values.extraIngress }}
+    - {{ toJson . }}
+    {{- end }}
+{{- end }}
