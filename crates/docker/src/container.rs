@@ -352,3 +352,17 @@ fn time<'d, D: Deserializer<'d>>(from: D) -> Result<Option<Time>, D::Error> {
         .filter(|micros| *micros > 0)
         .map(Time::from_micros))
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_label_of_a_container_of_the_first_release_is_read() {
+        let mut label = serde_json::json!({
+            "owner": "0a1b", "workload": {"namespace": "default", "name": "shop"}, "kind": "service",
+            "id": 7, "revision": 2, "trigger": null, "port": 8080, "recipe": 99,
+        });
+        let read: super::Tag = serde_json::from_value(label.clone()).unwrap();
+        label["slot"] = 0.into();
+        assert_eq!(serde_json::json!(read), label);
+    }
+}

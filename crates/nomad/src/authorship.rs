@@ -109,3 +109,13 @@ impl Authorship {
         json!({MARK: json!(mark).to_string()})
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_meta_of_an_event_is_as_the_first_release_writes_it() {
+        let meta = serde_json::json!({"version": 3, "spec": 99, "counts": {"web": 1}, "written": {"web": 0}});
+        let read: super::Mark = serde_json::from_value(meta.clone()).unwrap();
+        assert_eq!(serde_json::json!(read), meta);
+    }
+}

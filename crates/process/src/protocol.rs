@@ -33,8 +33,10 @@ pub(crate) struct Launch {
     pub(crate) dir: PathBuf,
     pub(crate) env: Vec<(OsString, OsString)>,
     pub(crate) secrets: Vec<(Label, Vec<u8>)>,
+    #[serde(default)]
     pub(crate) stop_signal: StopSignal,
     /// Such a shell might ignore the stop signal. It gets SIGTERM instead, and its children the signal.
+    #[serde(default)]
     pub(crate) is_led_by_idle_shell: bool,
     pub(crate) stop_timeout: Duration,
     /// The soft limit that Wakeline had before it raised its own.
@@ -76,4 +78,42 @@ pub(crate) async fn receive<T: DeserializeOwned>(
     from: &mut Lines<impl AsyncBufRead + Unpin>,
 ) -> Option<T> {
     serde_json::from_str(&from.next_line().await.ok()??).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn tag() -> Value {
+        let workload = json!({"namespace": "default", "name": "shop"});
+        json!({"workload": workload, "id": 7, "revision": 2, "trigger": "orders", "port": 20000})
+    }
+
+    /// A shim outlives the Wakeline that started it, so it hears from later releases.
+    #[test]
+    fn a_shim_of_the_first_release_is_understood_and_understands() {
+        let leader = json!({"pid": 11, "birth": "42"});
+        let sent =
+            json!({"tag": tag(), "launched": 5, "shim": 10, "leader": leader, "phase": "live"});
+        let read: Record = serde_json::from_value(sent.clone()).unwrap();
+        assert_eq!(json!(read), sent);
+        assert_eq!(
+            json!([Order::Freeze, Order::Thaw, Order::Stop]),
+            json!(["freeze", "thaw", "stop"])
+        );
+    }
+
+    #[test]
+    fn a_launch_by_the_first_release_is_understood() {
+        let sent = json!({"launch": {
+            "tag": tag(), "argv": ["./shop"], "dir": "/srv", "env": [[{"Unix": [65]}, {"Unix": [66]}]],
+            "secrets": [["key", [67]]], "stop_timeout": {"secs": 30, "nanos": 0}, "open_files": 1024,
+        }});
+        let read = json!(serde_json::from_value::<Order>(sent.clone()).unwrap());
+        for (key, value) in sent["launch"].as_object().unwrap() {
+            assert_eq!(read["launch"][key], *value, "{key}");
+        }
+    }
 }

@@ -80,3 +80,21 @@ pub(crate) async fn receive<T: DeserializeOwned>(
         Err(_) => Err(io::Error::other("it has fallen silent")),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::door::Errand;
+
+    #[test]
+    fn messages_are_as_the_first_release_sends_them() {
+        let hellos = json!([{"follow": "7313e200"}, {"relay": "admin"}, {"relay": "open_faas"}]);
+        let read: Vec<Errand> = serde_json::from_value(hellos.clone()).unwrap();
+        assert_eq!(json!(read), hellos);
+        let sent = json!({"sent": 5, "edition": 2, "entries": [[{"namespace": "default", "name": "shop"}, 1]]});
+        let read: Letter<u8> = serde_json::from_value(sent.clone()).unwrap();
+        assert_eq!(json!(read), sent);
+    }
+}

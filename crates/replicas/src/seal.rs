@@ -20,6 +20,10 @@ use wakeline_io::http::provider;
 /// What comes before an Ed25519 seed in PKCS #8 (RFC 8410).
 const PKCS8: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
 
+/// The version of what replicas say to each other, agreed by ALPN. Two that have none in common fail the
+/// handshake, and do not misread each other. A replica that names none speaks the first.
+const PROTOCOL: &[u8] = b"wakeline/1";
+
 pub(crate) struct Seal {
     pub(crate) acceptor: TlsAcceptor,
     pub(crate) connector: TlsConnector,
@@ -37,15 +41,17 @@ impl Seal {
             provider().key_provider.load_private_key(private)?,
         );
         let identity = Arc::new(SingleCertAndKey::from(key));
-        let server = ServerConfig::builder_with_provider(provider())
+        let mut server = ServerConfig::builder_with_provider(provider())
             .with_protocol_versions(&[&TLS13])?
             .with_client_cert_verifier(pinned.clone())
             .with_cert_resolver(identity.clone());
-        let client = ClientConfig::builder_with_provider(provider())
+        let mut client = ClientConfig::builder_with_provider(provider())
             .with_protocol_versions(&[&TLS13])?
             .dangerous()
             .with_custom_certificate_verifier(pinned)
             .with_client_cert_resolver(identity);
+        server.alpn_protocols = vec![PROTOCOL.into()];
+        client.alpn_protocols = vec![PROTOCOL.into()];
         Ok(Self { acceptor: Arc::new(server).into(), connector: Arc::new(client).into() })
     }
 }
@@ -128,6 +134,17 @@ mod tests {
             server.acceptor.accept(far)
         );
         (client.is_ok(), server.is_ok())
+    }
+
+    #[tokio::test]
+    async fn a_replica_of_another_protocol_version_is_refused_and_one_of_the_first_release_is_not()
+    {
+        let ours = Seal::new(&"a".into()).unwrap();
+        for (protocols, is_accepted) in [(vec![], true), (vec![b"wakeline/2".to_vec()], false)] {
+            let mut theirs = ClientConfig::clone(ours.connector.config());
+            theirs.alpn_protocols = protocols;
+            assert_eq!(meet(&Arc::new(theirs).into(), &ours).await, (is_accepted, is_accepted));
+        }
     }
 
     #[tokio::test]
