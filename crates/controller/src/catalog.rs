@@ -6,23 +6,24 @@ use std::sync::Arc;
 
 use secrecy::SecretSlice;
 use wakeline_core::{
-    Definition, Durable, Objection, Origin, RevisionNumber, Submission, Workload, WorkloadId,
+    Definition, Diagnostic, Origin, PersistedState, RevisionNumber, SubmitSource, Workload,
+    WorkloadId,
 };
 use wakeline_io::{self as io, SecretId, StoreError, Tenancy, clock};
 
 use crate::Controller;
-use crate::worker::Worker;
+use crate::reconciler::Reconciler;
 
 pub(crate) struct Catalog {
     /// Stored, and not running: their files have not been read in this run.
-    pub(crate) dormant: BTreeMap<WorkloadId, (Definition, Durable)>,
+    pub(crate) dormant: BTreeMap<WorkloadId, (Definition, PersistedState)>,
     /// What a follower has read, and has to store if it comes to lead.
     pub(crate) unremoved: HashSet<WorkloadId>,
     pub(crate) unstored_secrets: BTreeMap<SecretId, SecretSlice<u8>>,
 }
 
 impl Catalog {
-    pub(crate) fn new(stored: Vec<(Definition, Durable)>) -> Self {
+    pub(crate) fn new(stored: Vec<(Definition, PersistedState)>) -> Self {
         Self {
             unremoved: HashSet::new(),
             unstored_secrets: BTreeMap::new(),
@@ -36,7 +37,7 @@ impl Catalog {
 
 /// What to do with a batch of definitions.
 #[derive(Clone, Copy, Default)]
-pub struct Intent<'a> {
+pub struct AdmitOptions<'a> {
     pub dry_run: bool,
     /// Try an untried revision even of a new or sleeping workload.
     pub try_now: bool,
@@ -80,7 +81,7 @@ impl fmt::Display for Change {
 pub enum Rejected {
     /// Each with the index of the definition at fault.
     #[error("it conflicts with what is running")]
-    Conflicts(Vec<(usize, Objection)>),
+    Conflicts(Vec<(usize, Diagnostic)>),
     #[error(transparent)]
     Store(#[from] StoreError),
 }
@@ -91,32 +92,36 @@ impl Controller {
         self: &Arc<Self>,
         batch: Vec<Definition>,
         secrets: Vec<(SecretId, SecretSlice<u8>)>,
-        intent: Intent<'_>,
+        options: AdmitOptions<'_>,
     ) -> Result<Vec<Accepted>, Rejected> {
         let mut catalog = self.catalog.lock().await;
-        let conflicts = self.conflicts(&catalog, &batch, intent);
+        let conflicts = self.conflicts(&catalog, &batch, options);
         if !conflicts.is_empty() {
             return Err(Rejected::Conflicts(conflicts));
         }
 
-        let (mut writes, mut entries) = (Vec::new(), Vec::with_capacity(batch.len()));
+        let mut writes = Vec::new();
+        let mut entries = Vec::with_capacity(batch.len());
         for definition in batch {
             let (entry, write) = self.entry(&catalog, definition).await;
             writes.extend(write);
             entries.push(entry);
         }
-        if intent.dry_run {
+        if options.dry_run {
             return Ok(entries.iter().map(Entry::forecast).collect());
         }
-        if entries.iter().try_fold(self.leads(), |_, it| self.stores(&it.definition.origin))? {
-            self.vault.set_with(secrets, writes).await?;
+        if entries
+            .iter()
+            .try_fold(self.leads(), |_, entry| self.stores(&entry.definition.origin))?
+        {
+            self.secret_store.set_with(secrets, writes).await?;
         } else {
             catalog.unstored_secrets.extend(secrets);
         }
         for entry in &entries {
             catalog.dormant.remove(&entry.definition.workload.id);
         }
-        Ok(self.install(entries, intent.try_now).await)
+        Ok(self.install(entries, options.try_now).await)
     }
 
     /// Runs what was applied in earlier runs and, `with_platform`, what was last read from there.
@@ -128,12 +133,12 @@ impl Controller {
                 Origin::Platform(_) => with_platform,
                 Origin::File(_) => false,
             });
-        let entries = applied.map(|(_, (definition, durable))| Entry {
+        let entries = applied.map(|(_, (definition, persisted))| Entry {
             definition,
-            durable,
-            worker: None,
+            persisted,
+            reconciler: None,
             change: Change::Unchanged,
-            how: Submission::Read,
+            how: SubmitSource::Read,
         });
         self.install(entries.collect(), false).await;
     }
@@ -143,46 +148,50 @@ impl Controller {
         &self,
         catalog: &Catalog,
         definition: Definition,
-    ) -> (Entry, Option<io::Change>) {
+    ) -> (Entry, Option<io::StoreOp>) {
         let Workload { id, run, .. } = &*definition.workload;
-        let how =
-            if definition.origin == Origin::Api { Submission::Applied } else { Submission::Read };
-        let worker = self.worker(id);
-        let (before, durable) = match (&worker, catalog.dormant.get(id)) {
-            (Some(worker), _) if !worker.view().deleted => {
-                (Some(worker.view().definition), worker.durable().await)
+        let how = if definition.origin == Origin::Api {
+            SubmitSource::Applied
+        } else {
+            SubmitSource::Read
+        };
+        let reconciler = self.reconciler(id);
+        let (before, persisted) = match (&reconciler, catalog.dormant.get(id)) {
+            (Some(reconciler), _) if !reconciler.view().deleted => {
+                (Some(reconciler.view().definition), reconciler.persisted().await)
             }
-            (None, Some((before, durable))) if before.origin == definition.origin => {
-                (Some(before.clone()), durable.clone())
+            (None, Some((before, persisted))) if before.origin == definition.origin => {
+                (Some(before.clone()), persisted.clone())
             }
-            (None, Some((_, durable))) => {
-                (None, durable.clone().passed_on(run, how.cause(), clock::wall()))
+            (None, Some((_, persisted))) => {
+                (None, persisted.clone().with_new_owner(run, how.cause(), clock::wall()))
             }
             _ => {
                 // Instances of a deleted namesake may still be stopping.
-                let seen = self.parts.engine.seen(id).unwrap_or_default();
-                let last = seen.instances.iter().map(|instance| instance.revision).max();
-                let mut durable =
-                    Durable::new(Arc::clone(run), how.cause(), clock::wall()).numbered_after(last);
-                if let Some(namesake) = &worker {
-                    durable.needs_ports = namesake.durable().await.needs_ports;
+                let observed = self.deps.engine.observe(id).unwrap_or_default();
+                let last = observed.instances.iter().map(|instance| instance.revision).max();
+                let mut persisted =
+                    PersistedState::new(Arc::clone(run), how.cause(), clock::wall())
+                        .numbered_after(last);
+                if let Some(namesake) = &reconciler {
+                    persisted.needs_ports = namesake.persisted().await.needs_ports;
                 }
-                (None, durable)
+                (None, persisted)
             }
         };
         let (definition, change, write) = match before {
             None => (
                 definition.clone(),
                 Change::Created,
-                Some(io::Change::Create(definition, durable.clone())),
+                Some(io::StoreOp::Create(definition, persisted.clone())),
             ),
             // Keeping the copy that is in use frees the whole of what was just read.
             Some(before) if before == definition => (before, Change::Unchanged, None),
             Some(_) => {
-                (definition.clone(), Change::Reconfigured, Some(io::Change::Redefine(definition)))
+                (definition.clone(), Change::Reconfigured, Some(io::StoreOp::Redefine(definition)))
             }
         };
-        (Entry { definition, durable, worker, change, how }, write)
+        (Entry { definition, persisted, reconciler, change, how }, write)
     }
 
     pub(crate) async fn install(
@@ -190,59 +199,62 @@ impl Controller {
         entries: Vec<Entry>,
         try_now: bool,
     ) -> Vec<Accepted> {
-        let (mut accepted, mut withdrawals, mut tied) = (Vec::new(), Vec::new(), Vec::new());
-        for Entry { definition, durable, worker: existing, change, how } in entries {
+        let mut accepted = Vec::new();
+        let mut withdrawals = Vec::new();
+        let mut tied = Vec::new();
+        for Entry { definition, persisted, reconciler: existing, change, how } in entries {
             let workload = Arc::clone(&definition.workload);
             let id = workload.id.clone();
             // Saving a file must not reset the back-off of the workloads in it that did not change.
-            if let Some(worker) =
-                existing.as_ref().filter(|_| change == Change::Unchanged && how == Submission::Read)
+            if let Some(reconciler) = existing
+                .as_ref()
+                .filter(|_| change == Change::Unchanged && how == SubmitSource::Read)
             {
                 // It may be back from a short absence, in which another workload took its routes.
                 workload
                     .route
                     .iter()
-                    .for_each(|route| self.parts.gateway.route(route, &worker.lane));
-                accepted.push(Accepted { id, change, revision: durable.target().number });
+                    .for_each(|route| self.deps.gateway.route(route, &reconciler.service));
+                accepted.push(Accepted { id, change, revision: persisted.target().number });
                 continue;
             }
-            let worker = match existing.clone() {
-                Some(worker) if change == Change::Created => {
-                    worker.begin_anew(durable).await;
-                    worker
+            let reconciler = match existing.clone() {
+                Some(reconciler) if change == Change::Created => {
+                    reconciler.recreate(persisted).await;
+                    reconciler
                 }
-                Some(worker) => worker,
-                None => Worker::new(self, definition.clone(), durable),
+                Some(reconciler) => reconciler,
+                None => Reconciler::new(self, definition.clone(), persisted),
             };
-            let before = worker.view().definition.workload;
-            let (revised, revision) = worker.redefine(definition, how, try_now).await;
-            worker.lane.set_needed(self.neighbours.read().is_needed(&id));
+            let before = reconciler.view().definition.workload;
+            let (revised, revision) = reconciler.redefine(definition, how, try_now).await;
+            reconciler.service.set_needed(self.graph.read().is_needed(&id));
             if let Some(route) = &workload.route {
-                self.parts.gateway.route(route, &worker.lane);
+                self.deps.gateway.route(route, &reconciler.service);
             }
-            self.parts.observer.defined(&worker);
+            self.deps.observer.defined(&reconciler);
             tied.push((existing.is_some().then(|| Arc::clone(&before)), Arc::clone(&workload)));
             if existing.is_some() {
-                withdrawals.push((before, workload, Arc::clone(&worker)));
+                withdrawals.push((before, workload, Arc::clone(&reconciler)));
             } else {
-                self.workers.write().insert(id.clone(), Arc::clone(&worker));
-                tokio::spawn(Arc::clone(&worker).run());
+                self.reconcilers.write().insert(id.clone(), Arc::clone(&reconciler));
+                tokio::spawn(Arc::clone(&reconciler).run());
             }
-            // From here on, whoever opens a port for it finds the worker and does this itself.
-            if self.parts.routes_by_key || self.has_port_for(&id) {
-                self.parts.gateway.route_by_key(&id, &worker.lane);
+            // From here on, whoever opens a port for it finds the reconciler and does this itself.
+            if self.deps.routes_by_key || self.has_port_for(&id) {
+                self.deps.gateway.route_by_key(&id, &reconciler.service);
             }
             let change =
                 if revised && change != Change::Created { Change::Revised } else { change };
             accepted.push(Accepted { id, change, revision });
         }
         for (before, after) in tied {
-            self.retie(before.as_deref(), Some(&after));
+            self.update_graph(before.as_deref(), Some(&after));
         }
         // Last, so that a host which moves from one workload to another is never without a route.
-        for (before, after, worker) in withdrawals {
+        for (before, after, reconciler) in withdrawals {
             if let Some(route) = &before.route {
-                self.parts.gateway.withdraw(route, after.route.as_ref(), &worker.lane);
+                self.deps.gateway.withdraw(route, after.route.as_ref(), &reconciler.service);
             }
         }
         accepted
@@ -252,15 +264,15 @@ impl Controller {
 /// A definition that has been found free of conflicts.
 pub(crate) struct Entry {
     pub(crate) definition: Definition,
-    pub(crate) durable: Durable,
-    pub(crate) worker: Option<Arc<Worker>>,
+    pub(crate) persisted: PersistedState,
+    pub(crate) reconciler: Option<Arc<Reconciler>>,
     pub(crate) change: Change,
-    pub(crate) how: Submission,
+    pub(crate) how: SubmitSource,
 }
 
 impl Entry {
     fn forecast(&self) -> Accepted {
-        let mut memory = wakeline_core::Memory::new(self.durable.clone());
+        let mut memory = wakeline_core::WorkloadState::new(self.persisted.clone());
         let revised =
             memory.submit(&self.definition.workload.run, self.how, clock::wall()).is_some();
         Accepted {
@@ -270,7 +282,7 @@ impl Entry {
             } else {
                 self.change
             },
-            revision: memory.durable().target().number,
+            revision: memory.persisted().target().number,
         }
     }
 }

@@ -3,25 +3,25 @@
 use std::collections::{HashMap, HashSet};
 
 use wakeline_core::{
-    Claim, Definition, HostPattern, Match, Objection, Origin, ReservedHost, Workload,
-    in_order_of_need,
+    Definition, Diagnostic, HostPattern, Match, Origin, ReservedHost, RouteKey, Workload,
+    topological_order,
 };
 use wakeline_io::Tenancy;
 
 use crate::Controller;
-use crate::catalog::{Catalog, Intent};
+use crate::catalog::{AdmitOptions, Catalog};
 
 impl Controller {
     pub(crate) fn conflicts(
         &self,
         catalog: &Catalog,
         batch: &[Definition],
-        intent: Intent<'_>,
-    ) -> Vec<(usize, Objection)> {
+        options: AdmitOptions<'_>,
+    ) -> Vec<(usize, Diagnostic)> {
         let (deleted, running) = self
-            .workers()
+            .reconcilers()
             .into_iter()
-            .map(|worker| worker.view())
+            .map(|reconciler| reconciler.view())
             .partition::<Vec<_>, _>(|view| view.deleted);
         // At start, files are judged before anything that was applied is resumed.
         let applied = catalog
@@ -32,7 +32,7 @@ impl Controller {
         let others: Vec<_> =
             running.into_iter().map(|view| view.definition).chain(applied).collect();
 
-        let departed: HashSet<_> = intent.departed.iter().collect();
+        let departed: HashSet<_> = options.departed.iter().collect();
         let indexes: HashMap<_, _> =
             batch.iter().enumerate().map(|(index, d)| (&d.workload.id, index)).collect();
         let mut routes = HashMap::new();
@@ -53,65 +53,68 @@ impl Controller {
                 let help =
                     "wait for that, end it with `wakeline delete --now`, or choose another name";
                 conflicts
-                    .push((index, Objection::error("kind-changed", "kind", message).help(help)));
+                    .push((index, Diagnostic::error("kind-changed", "kind", message).help(help)));
             }
         }
         for Definition { origin, workload, .. } in &others {
-            let (id, has_departed) = (&workload.id, departed.contains(&workload.id));
+            let id = &workload.id;
+            let has_departed = departed.contains(&workload.id);
             match indexes.get(id) {
                 Some(&index) if batch[index].origin != *origin && !has_departed => {
-                    conflicts.push((index, Objection::name_taken(id, origin)));
+                    conflicts.push((index, Diagnostic::name_taken(id, origin)));
                 }
                 Some(&index) if batch[index].workload.kind != workload.kind => {
-                    let objection = Objection::error(
+                    let diagnostic = Diagnostic::error(
                         "kind-changed",
                         "kind",
                         format!("{id} is running as another kind"),
                     );
                     conflicts
-                        .push((index, objection.help("delete it first, or choose another name")));
+                        .push((index, diagnostic.help("delete it first, or choose another name")));
                 }
                 None if !has_departed => conflicts.extend(claims(workload).filter_map(|claim| {
-                    Some((*routes.get(&claim)?, Objection::route_clash(claim, id)))
+                    Some((*routes.get(&claim)?, Diagnostic::route_clash(claim, id)))
                 })),
                 _ => {}
             }
         }
-        let staying = others.iter().filter(|it| {
-            !indexes.contains_key(&it.workload.id) && !departed.contains(&it.workload.id)
+        let staying = others.iter().filter(|other| {
+            !indexes.contains_key(&other.workload.id) && !departed.contains(&other.workload.id)
         });
-        for (index, it) in batch.iter().enumerate() {
-            let all = batch.iter().chain(staying.clone()).map(|it| &*it.workload);
-            conflicts
-                .extend(self.taken_port(&it.workload, all).map(|objection| (index, objection)));
+        for (index, definition) in batch.iter().enumerate() {
+            let all = batch.iter().chain(staying.clone()).map(|definition| &*definition.workload);
+            conflicts.extend(
+                self.taken_port(&definition.workload, all).map(|diagnostic| (index, diagnostic)),
+            );
         }
-        if let Some(tenancy) = intent.tenancy.filter(|_| conflicts.is_empty()) {
+        if let Some(tenancy) = options.tenancy.filter(|_| conflicts.is_empty()) {
             // One that has departed may be about to be made again, so its hosts are not free yet.
             let holders = others.iter().filter(|other| !indexes.contains_key(&other.workload.id));
             for (index, tenant) in batch.iter().enumerate() {
                 let strangers =
                     holders.clone().filter(|other| !is_same_tenant(tenancy, tenant, other));
-                let before = self.worker(&tenant.workload.id).map(|worker| worker.view());
+                let before =
+                    self.reconciler(&tenant.workload.id).map(|reconciler| reconciler.view());
                 let before =
                     before.filter(|view| !view.deleted).map(|view| view.definition.workload);
-                let objection = taken_host(&tenant.workload, before.as_deref(), strangers);
-                conflicts.extend(objection.map(|objection| (index, objection)));
+                let diagnostic = taken_host(&tenant.workload, before.as_deref(), strangers);
+                conflicts.extend(diagnostic.map(|diagnostic| (index, diagnostic)));
             }
         }
         for (index, definition) in batch.iter().enumerate() {
-            let objection =
-                reserved_host(&definition.workload, self.parts.gateway.reserved_hosts());
-            conflicts.extend(objection.map(|objection| (index, objection)));
+            let diagnostic =
+                reserved_host(&definition.workload, self.deps.gateway.reserved_hosts());
+            conflicts.extend(diagnostic.map(|diagnostic| (index, diagnostic)));
         }
         let all: Vec<_> = batch
             .iter()
             .chain(staying)
-            .map(|it| &*it.workload)
-            .filter(|it| !it.needs.is_empty())
+            .map(|workload| &*workload.workload)
+            .filter(|workload| !workload.needs.is_empty())
             .collect();
-        if let Err(cycle) = in_order_of_need(&all) {
+        if let Err(cycle) = topological_order(&all) {
             let at_fault = cycle.iter().find_map(|index| indexes.get(&all[*index].id));
-            conflicts.extend(at_fault.map(|index| (*index, Objection::needs_cycle(&all, &cycle))));
+            conflicts.extend(at_fault.map(|index| (*index, Diagnostic::needs_cycle(&all, &cycle))));
         }
         conflicts
     }
@@ -120,8 +123,8 @@ impl Controller {
         &self,
         workload: &Workload,
         mut all: impl Iterator<Item = &'w Workload>,
-    ) -> Option<Objection> {
-        let address_of = |it: &Workload| it.route.as_ref()?.tcp();
+    ) -> Option<Diagnostic> {
+        let address_of = |other: &Workload| other.route.as_ref()?.tcp();
         let address = address_of(workload)?;
         // One that is the very same is a clash of routes.
         let overlaps = |other: std::net::SocketAddr| {
@@ -130,11 +133,11 @@ impl Controller {
                 && (other.ip().is_unspecified() || address.ip().is_unspecified())
         };
         let rival = all
-            .find(|it| address_of(it).is_some_and(overlaps))
-            .map(|it| format!("{} has that port", it.id));
+            .find(|other| address_of(other).is_some_and(overlaps))
+            .map(|rival| format!("{} has that port", rival.id));
         let why =
-            rival.or_else(|| Some(self.parts.gateway.can_listen(address).err()?.to_string()))?;
-        Some(Objection::error(
+            rival.or_else(|| Some(self.deps.gateway.can_listen(address).err()?.to_string()))?;
+        Some(Diagnostic::error(
             "port-taken",
             "route.tcp",
             format!("cannot listen on {address}: {why}"),
@@ -142,7 +145,7 @@ impl Controller {
     }
 }
 
-pub(crate) fn claims(workload: &Workload) -> impl Iterator<Item = Claim<'_>> {
+pub(crate) fn claims(workload: &Workload) -> impl Iterator<Item = RouteKey<'_>> {
     workload.route.iter().flat_map(|route| route.claims())
 }
 
@@ -164,7 +167,7 @@ fn taken_host<'d>(
     workload: &Workload,
     before: Option<&Workload>,
     mut strangers: impl Iterator<Item = &'d Definition>,
-) -> Option<Objection> {
+) -> Option<Diagnostic> {
     let is_new =
         |host: &HostPattern| before.into_iter().flat_map(hosts).all(|(_, old)| old != host);
     let is_implied = |rule: &Match, host: &HostPattern| {
@@ -184,11 +187,11 @@ fn taken_host<'d>(
             other.id.namespace, other.id.name
         );
         let help = "choose another host, or have the operator give `--allow host-taken`";
-        Some(Objection::error("host-taken", "route", message).help(help))
+        Some(Diagnostic::error("host-taken", "route", message).help(help))
     })
 }
 
-fn reserved_host(workload: &Workload, reserved: &[ReservedHost]) -> Option<Objection> {
+fn reserved_host(workload: &Workload, reserved: &[ReservedHost]) -> Option<Diagnostic> {
     let (own, foreign) = reserved
         .iter()
         .partition::<Vec<_>, _>(|reserved| reserved.namespace == workload.id.namespace);
@@ -198,6 +201,6 @@ fn reserved_host(workload: &Workload, reserved: &[ReservedHost]) -> Option<Objec
         let theirs =
             foreign.iter().find(|theirs| theirs.host.overlaps(host) && !is_shared(&theirs.host))?;
         let message = format!("{} is reserved for the namespace {}", theirs.host, theirs.namespace);
-        Some(Objection::error("host-taken", "route", message).help("choose another host"))
+        Some(Diagnostic::error("host-taken", "route", message).help("choose another host"))
     })
 }

@@ -1,7 +1,7 @@
 //! The job files of one `apply`, which the platform itself is to run.
 
-use wakeline_core::{Objection, WorkloadId};
-use wakeline_io::Registry;
+use wakeline_core::{Diagnostic, WorkloadId};
+use wakeline_io::NativeDeployer;
 use wakeline_manifest::{Finding, JobFile};
 
 /// Each with its text.
@@ -31,7 +31,7 @@ impl JobFiles {
     /// The platform sees every file before it runs any. Returns the sources whose jobs have changed.
     pub(crate) async fn submit(
         &self,
-        registry: &dyn Registry,
+        registry: &dyn NativeDeployer,
         dry_run: bool,
     ) -> Result<Vec<usize>, Box<Finding>> {
         let forecast = self.submit_each(registry, true).await?;
@@ -40,14 +40,14 @@ impl JobFiles {
 
     async fn submit_each(
         &self,
-        registry: &dyn Registry,
+        registry: &dyn NativeDeployer,
         dry_run: bool,
     ) -> Result<Vec<usize>, Box<Finding>> {
         let mut changed = Vec::new();
         for (JobFile { source, place, variables, scaled_groups, .. }, text) in &self.0 {
             let file = wakeline_io::JobFile { text, variables, scaled_groups };
             let refusal = |error| {
-                Finding::new(place.clone(), Objection::error("refused-by-nomad", "", error))
+                Finding::new(place.clone(), Diagnostic::error("refused-by-nomad", "", error))
             };
             changed
                 .extend(registry.submit(&file, dry_run).await.map_err(refusal)?.then_some(*source));

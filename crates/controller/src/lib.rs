@@ -1,27 +1,27 @@
 //! Gathers each workload's inputs, asks `core` for a decision, saves it and carries it out.
 //!
-//! Every workload has a task of its own, which sleeps until its bell rings or the time that `core`
+//! Every workload has a task of its own, which sleeps until it is notified or the time that `core`
 //! named arrives. So a slow engine call or trigger delays no other workload.
 //!
 //! This API is internal to Wakeline and may change in any release.
 
 mod admission;
-mod board;
 mod catalog;
-mod company;
 mod conflicts;
 mod deletion;
-mod errands;
+mod dependencies;
+mod failover;
 mod job_files;
+mod latest_map;
 mod logs;
 mod needs;
+mod peers;
 mod probe;
+mod reconciler;
+mod secrets;
 mod shadow;
-mod succession;
-mod ties;
+mod tasks;
 mod triggers;
-mod vault;
-mod worker;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -29,22 +29,24 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 use wakeline_core::{
-    Action, Definition, Kind, Neighbours, Origin, Phase, Refused, ReplicaId, TriggerType,
+    Action, CommandError, Definition, DependencyGraph, Kind, Origin, PeerId, Phase, TriggerType,
     WorkloadId,
 };
 use wakeline_gateway::Gateway;
-use wakeline_io::{Engine, EngineError, Mandate, Poller, Registry, Store, StoreError, Supplies};
+use wakeline_io::{
+    Engine, EngineError, LaunchEnv, LeaderLease, NativeDeployer, Poller, Store, StoreError,
+};
 
 pub use self::admission::{Admission, Outcome};
-pub use self::board::{Board, Reader};
-pub use self::catalog::{Accepted, Change, Intent, Rejected};
-pub use self::company::Company;
+pub use self::catalog::{Accepted, AdmitOptions, Change, Rejected};
+pub use self::latest_map::{LatestMap, Reader};
 pub use self::logs::Logs;
-pub use self::vault::Vault;
-pub use self::worker::{View, Worker};
+pub use self::peers::Peers;
+pub use self::reconciler::{Reconciler, WorkloadSnapshot};
+pub use self::secrets::SecretStore;
 
 /// The outside world, as one Wakeline has it wired.
-pub struct Parts {
+pub struct Dependencies {
     pub engine: Arc<dyn Engine>,
     pub store: Arc<dyn Store>,
     pub poller: Arc<dyn Poller>,
@@ -58,27 +60,27 @@ pub struct Parts {
     /// A name that leads to any replica, for instances to use in place of that address.
     pub needs_host: Option<String>,
     pub is_shadow: bool,
-    pub replica: ReplicaId,
-    pub mandate: Arc<Mandate>,
+    pub replica: PeerId,
+    pub leader_lease: Arc<LeaderLease>,
 }
 
 /// Hears of each change of definitions before whoever made it does.
 pub trait Observer: Send + Sync {
-    fn defined(&self, worker: &Arc<Worker>);
+    fn defined(&self, reconciler: &Arc<Reconciler>);
     fn deleted(&self, id: &WorkloadId);
 }
 
 pub struct Controller {
-    parts: Parts,
-    pub vault: Vault,
+    deps: Dependencies,
+    pub secret_store: SecretStore,
     /// Held for the whole of a change of definitions, so that one is judged against the last.
     catalog: tokio::sync::Mutex<catalog::Catalog>,
     /// Those of deleted workloads too, until their instances are gone.
-    workers: RwLock<BTreeMap<WorkloadId, Arc<Worker>>>,
-    neighbours: RwLock<Neighbours>,
+    reconcilers: RwLock<BTreeMap<WorkloadId, Arc<Reconciler>>>,
+    graph: RwLock<DependencyGraph>,
     ports: Mutex<needs::Ports>,
     runtime: tokio::runtime::Handle,
-    pub company: Company,
+    pub peers: Peers,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -92,7 +94,7 @@ pub enum Error {
     #[error("{0} belongs to {1}; remove it there")]
     Watched(WorkloadId, Origin),
     #[error("{0}: {1}")]
-    Refused(WorkloadId, Refused),
+    Refused(WorkloadId, CommandError),
     #[error("{0}: {1}")]
     Engine(WorkloadId, EngineError),
     #[error(transparent)]
@@ -111,59 +113,60 @@ impl Error {
 
 impl Controller {
     /// Reads the store. Nothing runs until it is admitted, or [`Controller::resume`] is called.
-    pub async fn load(mut parts: Parts) -> Result<Arc<Self>, StoreError> {
-        if parts.is_shadow {
-            parts.engine = Arc::new(shadow::ReadOnly(parts.engine));
-            parts.store = Arc::new(shadow::ReadOnly(parts.store));
+    pub async fn load(mut deps: Dependencies) -> Result<Arc<Self>, StoreError> {
+        if deps.is_shadow {
+            deps.engine = Arc::new(shadow::ReadOnly(deps.engine));
+            deps.store = Arc::new(shadow::ReadOnly(deps.store));
         }
-        let (term, contents) = (parts.mandate.term(), parts.store.load().await?);
+        let term = deps.leader_lease.term();
+        let contents = deps.store.load().await?;
         let mut ports = needs::Ports::default();
         ports.reserve(contents.workloads.iter());
         let (deleted, stored) = contents
             .workloads
             .into_iter()
-            .partition::<Vec<_>, _>(|(_, durable)| durable.is_deleted);
+            .partition::<Vec<_>, _>(|(_, persisted)| persisted.is_deleted);
         let controller = Arc::new(Self {
-            vault: Vault::new(Arc::clone(&parts.store), contents.secrets),
-            company: Company::new(parts.replica.clone(), term),
-            parts,
+            secret_store: SecretStore::new(Arc::clone(&deps.store), contents.secrets),
+            peers: Peers::new(deps.replica.clone(), term),
+            deps,
             catalog: catalog::Catalog::new(stored).into(),
-            workers: RwLock::default(),
-            neighbours: RwLock::default(),
+            reconcilers: RwLock::default(),
+            graph: RwLock::default(),
             ports: ports.into(),
             runtime: tokio::runtime::Handle::current(),
         });
-        for (definition, durable) in deleted.into_iter().filter(|_| controller.leads()) {
-            controller.finish_deleting(definition, durable).await;
+        for (definition, persisted) in deleted.into_iter().filter(|_| controller.leads()) {
+            controller.finish_deleting(definition, persisted).await;
         }
         Ok(controller)
     }
 
     pub fn engine(&self) -> &dyn Engine {
-        &*self.parts.engine
+        &*self.deps.engine
     }
 
     pub fn is_shadow(&self) -> bool {
-        self.parts.is_shadow
+        self.deps.is_shadow
     }
 
     /// The platform's own versions of `id`, if it is adopted and the platform keeps any.
-    pub fn registry_of(&self, id: &WorkloadId) -> Option<&dyn Registry> {
-        let workload = self.worker(id)?.view().definition.workload;
-        self.engine().registry().filter(|_| workload.run.adopt.is_some())
+    pub fn deployer_of(&self, id: &WorkloadId) -> Option<&dyn NativeDeployer> {
+        let workload = self.reconciler(id)?.view().definition.workload;
+        self.engine().deployer().filter(|_| workload.run.adopt.is_some())
     }
 
     pub fn gateway(&self) -> &Gateway {
-        &self.parts.gateway
+        &self.deps.gateway
     }
 
-    pub fn worker(&self, id: &WorkloadId) -> Option<Arc<Worker>> {
-        self.workers.read().get(id).cloned()
+    pub fn reconciler(&self, id: &WorkloadId) -> Option<Arc<Reconciler>> {
+        self.reconcilers.read().get(id).cloned()
     }
 
     /// In order of namespace and name.
-    pub fn workers(&self) -> Vec<Arc<Worker>> {
-        self.workers.read().values().cloned().collect()
+    pub fn reconcilers(&self) -> Vec<Arc<Reconciler>> {
+        self.reconcilers.read().values().cloned().collect()
     }
 
     /// What is stored from files that this run was not given.
@@ -183,9 +186,9 @@ impl Controller {
 
     /// The first step of a stop, since the jobs that run will be waited for.
     pub async fn start_no_more_jobs(&self) {
-        for worker in self.workers() {
-            if worker.view().definition.workload.kind == Kind::Job {
-                worker.close(worker::Closing::ForNow).await;
+        for reconciler in self.reconcilers() {
+            if reconciler.view().definition.workload.kind == Kind::Job {
+                reconciler.close(reconciler::StopReason::Shutdown).await;
             }
         }
     }
@@ -194,35 +197,38 @@ impl Controller {
     /// With `cut_requests`, only jobs and instances that say that they are busy are waited for.
     pub async fn stop_all(&self, cut_requests: bool) {
         let _no_more_changes = self.catalog.lock().await;
-        let workers = self.workers();
-        for worker in &workers {
-            let workload = worker.view().definition.workload;
-            let is_needed = self.ties(&workload).needed_by.is_some();
+        let reconcilers = self.reconcilers();
+        for reconciler in &reconcilers {
+            let workload = reconciler.view().definition.workload;
+            let is_needed = self.dependencies(&workload).needed_by.is_some();
             if cut_requests && !workload.has_open_ended_work() && !is_needed {
-                worker.force_close().await;
+                reconciler.force_close().await;
             } else {
-                worker.close(worker::Closing::ForNow).await;
+                reconciler.close(reconciler::StopReason::Shutdown).await;
             }
-            if let Some(work) = worker.view().work_left() {
+            if let Some(work) = reconciler.view().work_left() {
                 tracing::info!("{}: {work}", workload.id);
             }
         }
         let emptied = async {
-            for worker in &workers {
-                worker.emptied().await;
+            for reconciler in &reconcilers {
+                reconciler.emptied().await;
             }
         };
-        tokio::join!(emptied, self.end_ports(&workers));
+        tokio::join!(emptied, self.end_ports(&reconcilers));
     }
 
     /// Each TCP route is closed when the last workload that needs it has stopped.
-    async fn end_ports(&self, workers: &[Arc<Worker>]) {
-        let workloads = workers.iter().map(|worker| worker.view().definition.workload);
-        let mut open: Vec<_> =
-            workloads.filter_map(|it| Some((it.route.as_ref()?.tcp()?, it))).collect();
+    async fn end_ports(&self, reconcilers: &[Arc<Reconciler>]) {
+        let workloads = reconcilers.iter().map(|reconciler| reconciler.view().definition.workload);
+        let mut open: Vec<_> = workloads
+            .filter_map(|workload| Some((workload.route.as_ref()?.tcp()?, workload)))
+            .collect();
         while !open.is_empty() {
-            for (address, _) in open.extract_if(.., |(_, it)| self.ties(it).needed_by.is_none()) {
-                self.parts.gateway.end_port(address);
+            for (address, _) in
+                open.extract_if(.., |(_, workload)| self.dependencies(workload).needed_by.is_none())
+            {
+                self.deps.gateway.end_port(address);
             }
             tokio::time::sleep(std::time::Duration::from_millis(10)).await;
         }
@@ -230,18 +236,20 @@ impl Controller {
 
     /// Signals every instance that is left, without waiting for its work or its end.
     pub async fn signal_all(&self) {
-        for id in self.parts.engine.workloads() {
+        for id in self.deps.engine.workloads() {
             self.signal_instances(&id).await;
         }
     }
 
     async fn signal_instances(&self, id: &WorkloadId) {
-        let engine = &self.parts.engine;
-        let seen = engine.seen(id).filter(|seen| !seen.is_adopted).unwrap_or_default();
+        let engine = &self.deps.engine;
+        let observed =
+            engine.observe(id).filter(|observed| !observed.is_adopted).unwrap_or_default();
         for instance in
-            seen.instances.iter().filter(|i| matches!(i.phase, Phase::Live | Phase::Frozen))
+            observed.instances.iter().filter(|i| matches!(i.phase, Phase::Live | Phase::Frozen))
         {
-            if let Err(error) = engine.act(id, Action::Stop(instance.id), Supplies::default()).await
+            if let Err(error) =
+                engine.apply(id, Action::Stop(instance.id), LaunchEnv::default()).await
             {
                 tracing::warn!("{id} cannot stop instance {}: {error}", instance.id);
             }

@@ -27,8 +27,8 @@ impl Controller {
             controller: Arc::clone(self),
             id: id.clone(),
             lines: self.engine().logs(id, follow),
-            secrets: self.vault.changes(),
-            hidden: self.vault.hidden(&id.namespace),
+            secrets: self.secret_store.changes(),
+            hidden: self.secret_store.hidden(&id.namespace),
         }
     }
 }
@@ -38,12 +38,12 @@ impl Logs {
         let line = loop {
             match tokio::time::timeout(LOOK_EVERY, self.lines.recv()).await {
                 Ok(line) => break line?,
-                Err(_) => drop(self.controller.worker(&self.id)?),
+                Err(_) => drop(self.controller.reconciler(&self.id)?),
             }
         };
         if self.secrets.has_changed().ok()? {
             self.secrets.mark_unchanged();
-            self.hidden = self.controller.vault.hidden(&self.id.namespace);
+            self.hidden = self.controller.secret_store.hidden(&self.id.namespace);
         }
         Some(LogLine { text: hide_secrets(line.text, &self.hidden), ..line })
     }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 
-use wakeline_core::{Definition, Durable, Name, Workload, WorkloadId};
+use wakeline_core::{Definition, Name, PersistedState, Workload, WorkloadId};
 use wakeline_gateway::NeedsPort;
 
 use crate::Controller;
@@ -24,10 +24,13 @@ pub(crate) struct Ports {
 pub(crate) type OpenPorts = BTreeMap<Name, Arc<NeedsPort>>;
 
 impl Ports {
-    pub(crate) fn reserve<'r>(&mut self, stored: impl Iterator<Item = &'r (Definition, Durable)>) {
+    pub(crate) fn reserve<'r>(
+        &mut self,
+        stored: impl Iterator<Item = &'r (Definition, PersistedState)>,
+    ) {
         self.stored.clear();
-        for (definition, durable) in stored {
-            for (name, port) in &durable.needs_ports {
+        for (definition, persisted) in stored {
+            for (name, port) in &persisted.needs_ports {
                 self.stored.insert(*port, sibling(&definition.workload, name));
             }
         }
@@ -74,16 +77,16 @@ impl Controller {
     }
 
     fn is_reached_by_port(&self, target: &WorkloadId) -> bool {
-        self.worker(target).is_some_and(|worker| {
-            let needed = worker.view().definition.workload;
+        self.reconciler(target).is_some_and(|reconciler| {
+            let needed = reconciler.view().definition.workload;
             needed.route.as_ref().is_some_and(|route| route.tcp().is_none())
-                && self.parts.engine.direct_url(&needed).is_none()
+                && self.deps.engine.direct_url(&needed).is_none()
         })
     }
 
     /// The one that another workload has for `target` already, or else a free one.
     fn any_port(&self, target: &WorkloadId) -> Option<Arc<NeedsPort>> {
-        self.open_port(target, self.parts.gateway.needs_ports(target, self.parts.advertised))
+        self.open_port(target, self.deps.gateway.needs_ports(target, self.deps.advertised))
     }
 
     fn open_port(
@@ -91,7 +94,8 @@ impl Controller {
         target: &WorkloadId,
         mut candidates: impl Iterator<Item = u16>,
     ) -> Option<Arc<NeedsPort>> {
-        let (gateway, ports) = (&self.parts.gateway, &mut *self.ports.lock());
+        let gateway = &self.deps.gateway;
+        let ports = &mut *self.ports.lock();
         let port = candidates.find_map(|number| {
             if let Some(port) = ports.open.get(&number).and_then(Weak::upgrade) {
                 return (port.target == *target).then_some(port);
@@ -99,11 +103,12 @@ impl Controller {
             if ports.stored.get(&number).is_some_and(|owner| owner != target) {
                 return None;
             }
-            let address = SocketAddr::new(self.parts.advertised, number);
+            let address = SocketAddr::new(self.deps.advertised, number);
             gateway.open_needs_port(target, address).ok().map(Arc::new)
         })?;
         ports.open.insert(port.number, Arc::downgrade(&port));
-        self.worker(target).inspect(|worker| gateway.route_by_key(target, &worker.lane));
+        self.reconciler(target)
+            .inspect(|reconciler| gateway.route_by_key(target, &reconciler.service));
         Some(port)
     }
 
@@ -119,10 +124,10 @@ impl Controller {
         open: &OpenPorts,
     ) -> Result<Vec<(String, String)>, String> {
         let mut variables = Vec::new();
-        for worker in workload.needed().filter_map(|id| self.worker(&id)) {
-            let needed = worker.view().definition.workload;
+        for reconciler in workload.needed().filter_map(|id| self.reconciler(&id)) {
+            let needed = reconciler.view().definition.workload;
             let WorkloadId { name, .. } = &needed.id;
-            let url = match (self.parts.engine.direct_url(&needed), &needed.route) {
+            let url = match (self.deps.engine.direct_url(&needed), &needed.route) {
                 (Some(url), _) => url,
                 (None, None) => continue,
                 (None, Some(route)) => match route.tcp() {
@@ -132,7 +137,7 @@ impl Controller {
                     Some(address) => format!("tcp://{address}"),
                     None => {
                         let port = open.get(name).ok_or_else(|| {
-                            let host = self.parts.advertised;
+                            let host = self.deps.advertised;
                             format!("Wakeline cannot open a port at {host} for its URL of {name}")
                         })?;
                         format!("http://{}", self.own_address(port.number))
@@ -146,9 +151,9 @@ impl Controller {
     }
 
     fn own_address(&self, port: u16) -> String {
-        match &self.parts.needs_host {
+        match &self.deps.needs_host {
             Some(host) => format!("{host}:{port}"),
-            None => SocketAddr::new(self.parts.advertised, port).to_string(),
+            None => SocketAddr::new(self.deps.advertised, port).to_string(),
         }
     }
 }

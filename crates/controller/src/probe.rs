@@ -8,7 +8,9 @@ use http::{Request, StatusCode, header};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
-use wakeline_core::{Activity, Human, Miss, Probe, ProbeOrder, ReadyCheck, WorkloadId};
+use wakeline_core::{
+    BusyProbe, DisplayDuration, Probe, ProbeFailure, ProbeSpec, ReadyCheck, WorkloadId,
+};
 use wakeline_gateway::Dialer;
 use wakeline_io::clock;
 
@@ -16,7 +18,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// The pause between tries is this share of the wait so far, so that probing adds about half a
 /// percent to any start, and a slow one is not hammered.
 const PAUSE_DIVISOR: u32 = 200;
-const LONGEST_PAUSE: Duration = Duration::from_millis(25);
+const MAX_PAUSE: Duration = Duration::from_millis(25);
 const STAYS_OPEN: Duration = Duration::from_secs(1);
 /// The same where nothing is asked, and so no answer can end the wait.
 const STAYS_OPEN_UNASKED: Duration = Duration::from_millis(100);
@@ -36,7 +38,7 @@ enum Verdict {
 /// Reports each answer. Readiness is asked for until it is yes; activity, for ever.
 pub(crate) async fn run(
     whose: &WorkloadId,
-    order: ProbeOrder,
+    order: ProbeSpec,
     report: impl Fn(&dyn Fn(&mut Probe)),
 ) {
     let dialer = Dialer::new(order.transport.clone());
@@ -44,14 +46,15 @@ pub(crate) async fn run(
         let Some(check) = &order.ready else { return };
         let address =
             if let ReadyCheck::Platforms(check) = check { check.address } else { order.address };
-        let (began, mut has_complained) = (Instant::now(), false);
+        let began = Instant::now();
+        let mut has_complained = false;
         loop {
             let miss = match ask_readiness(&dialer, order.address, check).await {
                 Ok(Verdict::Ready) => break,
                 Ok(Verdict::Unready) => None,
-                Ok(Verdict::Answered(status)) => Some(Miss::Status(status.as_u16())),
+                Ok(Verdict::Answered(status)) => Some(ProbeFailure::Status(status.as_u16())),
                 Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
-                    Some(Miss::Closed(address))
+                    Some(ProbeFailure::Closed(address))
                 }
                 Err(error) => {
                     if error.kind() == io::ErrorKind::InvalidData
@@ -62,7 +65,7 @@ pub(crate) async fn run(
                             order.id
                         );
                     }
-                    Some(Miss::Silent(address))
+                    Some(ProbeFailure::Silent(address))
                 }
             };
             if let Some(miss) = miss.filter(|_| !has_complained && began.elapsed() > TELL_AFTER) {
@@ -70,7 +73,7 @@ pub(crate) async fn run(
                 tracing::info!(
                     "{whose} instance {} is not ready after {}: {miss}",
                     order.id,
-                    Human(TELL_AFTER)
+                    DisplayDuration(TELL_AFTER)
                 );
             }
             report(&|probe| (probe.ready, probe.miss) = (Some(false), miss));
@@ -89,7 +92,7 @@ pub(crate) async fn run(
                     matches!(error.kind(), io::ErrorKind::Other | io::ErrorKind::TimedOut)
                 }
             };
-            report(&|probe| probe.activity = Some(Activity { asked, busy }));
+            report(&|probe| probe.activity = Some(BusyProbe { asked, busy }));
             sleep(BUSY_INTERVAL).await;
         }
     };
@@ -97,7 +100,7 @@ pub(crate) async fn run(
 }
 
 fn pause_after(waited: Duration) -> Duration {
-    (waited / PAUSE_DIVISOR).clamp(Duration::from_micros(1), LONGEST_PAUSE)
+    (waited / PAUSE_DIVISOR).clamp(Duration::from_micros(1), MAX_PAUSE)
 }
 
 async fn ask_readiness(
@@ -105,9 +108,12 @@ async fn ask_readiness(
     address: SocketAddr,
     check: &ReadyCheck,
 ) -> io::Result<Verdict> {
-    let judged = |status: StatusCode| match status.is_success() || status.is_redirection() {
-        true => Verdict::Ready,
-        false => Verdict::Answered(status),
+    let judged = |status: StatusCode| {
+        if status.is_success() || status.is_redirection() {
+            Verdict::Ready
+        } else {
+            Verdict::Answered(status)
+        }
     };
     let is_ready = match check {
         ReadyCheck::Http(path) => return status(dialer, address, path, &[]).await.map(judged),
@@ -155,7 +161,7 @@ async fn takes_logins(dialer: &Dialer, address: SocketAddr) -> io::Result<bool> 
         let length = stream.read_u32().await?.saturating_sub(4).min(4096);
         stream.take(length.into()).read_to_end(&mut answer).await?;
     }
-    Ok(!answer.windows(POSTGRES_TOO_EARLY.len()).any(|it| it == POSTGRES_TOO_EARLY))
+    Ok(!answer.windows(POSTGRES_TOO_EARLY.len()).any(|window| window == POSTGRES_TOO_EARLY))
 }
 
 async fn status(
@@ -170,7 +176,7 @@ async fn status(
         .fold(Request::get(path), |request, (name, value)| request.header(name, value))
         .header(header::CONNECTION, "close")
         .header(header::USER_AGENT, "wakeline-probe");
-    let has_host = request.headers_ref().is_some_and(|it| it.contains_key(header::HOST));
+    let has_host = request.headers_ref().is_some_and(|headers| headers.contains_key(header::HOST));
     let request =
         if has_host { request } else { request.header(header::HOST, address.to_string()) };
     let request = request.body(()).map_err(|_| io::ErrorKind::InvalidInput)?;

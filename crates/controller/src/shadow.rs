@@ -7,11 +7,11 @@ use async_trait::async_trait;
 use secrecy::SecretString;
 use tokio::sync::mpsc;
 use wakeline_core::{
-    Action, Definition, InstanceId, Objection, Run, Seen, Usage, Workload, WorkloadId,
+    Action, Definition, Diagnostic, InstanceId, Observed, Run, Usage, Workload, WorkloadId,
 };
 use wakeline_io::{
-    Bell, Change, Contents, Engine, EngineError, JobFile, LogLine, PlatformVersion, Registry,
-    Store, StoreError, Supplies,
+    Engine, EngineError, JobFile, LaunchEnv, LogLine, NativeDeployer, Notifier, PlatformVersion,
+    Snapshot, Store, StoreError, StoreOp,
 };
 
 pub(crate) struct ReadOnly<T: ?Sized>(pub(crate) Arc<T>);
@@ -22,36 +22,36 @@ fn refusal() -> EngineError {
 
 #[async_trait]
 impl Engine for ReadOnly<dyn Engine> {
-    fn accepts(&self, workload: &Workload) -> Vec<Objection> {
-        self.0.accepts(workload)
+    fn validate(&self, workload: &Workload) -> Vec<Diagnostic> {
+        self.0.validate(workload)
     }
 
     fn workloads(&self) -> Vec<WorkloadId> {
         Vec::new()
     }
 
-    fn watch(&self, definition: &Definition, bell: Bell) {
-        self.0.watch(definition, bell);
+    fn watch(&self, definition: &Definition, notifier: Notifier) {
+        self.0.watch(definition, notifier);
     }
 
-    fn seen(&self, workload: &WorkloadId) -> Option<Seen> {
+    fn observe(&self, workload: &WorkloadId) -> Option<Observed> {
         // All of them are someone else's.
-        self.0.seen(workload).map(|seen| Seen { is_adopted: true, ..seen })
+        self.0.observe(workload).map(|observed| Observed { is_adopted: true, ..observed })
     }
 
-    fn remarks(&self, workload: &WorkloadId) -> Vec<Arc<str>> {
-        self.0.remarks(workload)
+    fn engine_messages(&self, workload: &WorkloadId) -> Vec<Arc<str>> {
+        self.0.engine_messages(workload)
     }
 
     fn outage(&self) -> Option<Arc<str>> {
         self.0.outage()
     }
 
-    fn registry(&self) -> Option<&dyn Registry> {
-        self.0.registry().and(Some(self))
+    fn deployer(&self) -> Option<&dyn NativeDeployer> {
+        self.0.deployer().and(Some(self))
     }
 
-    async fn act(&self, _: &WorkloadId, _: Action, _: Supplies) -> Result<(), EngineError> {
+    async fn apply(&self, _: &WorkloadId, _: Action, _: LaunchEnv) -> Result<(), EngineError> {
         Err(refusal())
     }
 
@@ -77,11 +77,11 @@ impl Engine for ReadOnly<dyn Engine> {
 }
 
 #[async_trait]
-impl Registry for ReadOnly<dyn Engine> {
+impl NativeDeployer for ReadOnly<dyn Engine> {
     async fn catch_up(&self, _: &WorkloadId) {}
 
     async fn versions(&self, workload: &WorkloadId) -> Result<Vec<PlatformVersion>, EngineError> {
-        self.0.registry().ok_or_else(refusal)?.versions(workload).await
+        self.0.deployer().ok_or_else(refusal)?.versions(workload).await
     }
 
     async fn revert(&self, _: &WorkloadId) -> Result<u64, EngineError> {
@@ -95,11 +95,11 @@ impl Registry for ReadOnly<dyn Engine> {
 
 #[async_trait]
 impl Store for ReadOnly<dyn Store> {
-    async fn load(&self) -> Result<Contents, StoreError> {
+    async fn load(&self) -> Result<Snapshot, StoreError> {
         self.0.load().await
     }
 
-    async fn write(&self, _: Vec<Change>) -> Result<(), StoreError> {
+    async fn write(&self, _: Vec<StoreOp>) -> Result<(), StoreError> {
         Ok(())
     }
 }

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::fleet::{Fleet, Member};
-use crate::time::Now;
-use crate::{Failure, InstanceId, Prospect, RevisionNumber, Time};
+use crate::instances::{InstanceSet, TrackedInstance};
+use crate::time::Deadlines;
+use crate::{ChangeKind, Failure, InstanceId, RevisionNumber, Time};
 
 const FIRST_DELAY: Duration = Duration::from_millis(250);
-const LONGEST_DELAY: Duration = Duration::from_mins(5);
+const MAX_DELAY: Duration = Duration::from_mins(5);
 
 /// A replacement that stays ready this long clears the record.
 const STEADY_AFTER: Duration = Duration::from_secs(30);
@@ -16,7 +16,7 @@ const ROUNDS_TO_GIVE_UP: u32 = 3;
 
 /// Who is waiting for the next try, which caps the delay.
 #[derive(Clone, Copy)]
-pub(crate) enum Waiting {
+pub(crate) enum Urgency {
     Nobody,
     Messages,
     Requests,
@@ -26,7 +26,7 @@ pub(crate) enum Waiting {
 pub(crate) fn delay(rounds: u32) -> Duration {
     match rounds.checked_sub(2) {
         None => Duration::ZERO,
-        Some(doublings) => FIRST_DELAY.saturating_mul(1 << doublings.min(16)).min(LONGEST_DELAY),
+        Some(doublings) => FIRST_DELAY.saturating_mul(1 << doublings.min(16)).min(MAX_DELAY),
     }
 }
 
@@ -35,7 +35,7 @@ pub(crate) fn delay(rounds: u32) -> Duration {
 /// Instances that were started together fail as one *round*: only a failure of an instance that
 /// was ordered after the last round's begins the next.
 #[derive(Debug)]
-pub(crate) struct Streak {
+pub(crate) struct FailureStreak {
     pub(crate) rounds: u32,
     pub(crate) failures: u32,
     pub(crate) last: Failure,
@@ -47,7 +47,7 @@ pub(crate) struct Streak {
     round_ended_after: InstanceId,
 }
 
-impl Streak {
+impl FailureStreak {
     pub(crate) fn keeps_failing(&self) -> bool {
         self.rounds >= ROUNDS_TO_GIVE_UP
     }
@@ -59,20 +59,20 @@ impl Streak {
     fn replacements<'a>(
         &self,
         revision: RevisionNumber,
-        fleet: &'a Fleet,
-    ) -> impl Iterator<Item = &'a Member> + use<'a> {
+        instances: &'a InstanceSet,
+    ) -> impl Iterator<Item = &'a TrackedInstance> + use<'a> {
         let after = self.round_ended_after;
-        fleet.staying_of(revision).filter(move |member| member.id > after)
+        instances.active_of(revision).filter(move |member| member.id > after)
     }
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Backoff {
-    streaks: BTreeMap<RevisionNumber, Streak>,
+    streaks: BTreeMap<RevisionNumber, FailureStreak>,
 }
 
 impl Backoff {
-    pub(crate) fn streak(&self, revision: RevisionNumber) -> Option<&Streak> {
+    pub(crate) fn failure_streak(&self, revision: RevisionNumber) -> Option<&FailureStreak> {
         self.streaks.get(&revision)
     }
 
@@ -80,8 +80,14 @@ impl Backoff {
         self.streaks.remove(&revision);
     }
 
-    pub(crate) fn record(&mut self, member: &Member, failure: Failure, fleet: &Fleet, now: Time) {
-        let streak = self.streaks.entry(member.revision).or_insert_with(|| Streak {
+    pub(crate) fn record(
+        &mut self,
+        member: &TrackedInstance,
+        failure: Failure,
+        instances: &InstanceSet,
+        now: Time,
+    ) {
+        let failure_streak = self.streaks.entry(member.revision).or_insert_with(|| FailureStreak {
             rounds: 0,
             failures: 0,
             last: failure.clone(),
@@ -90,28 +96,30 @@ impl Backoff {
             round_ended: now,
             round_ended_after: InstanceId::default(),
         });
-        streak.failures = streak.failures.saturating_add(1);
-        streak.last = failure;
-        if member.id > streak.round_ended_after {
-            streak.rounds += 1;
-            streak.barren_rounds = if member.was_ready { 0 } else { streak.barren_rounds + 1 };
-            streak.arrivals = member.arrivals;
-            (streak.round_ended, streak.round_ended_after) = (now, fleet.newest_id());
+        failure_streak.failures = failure_streak.failures.saturating_add(1);
+        failure_streak.last = failure;
+        if member.id > failure_streak.round_ended_after {
+            failure_streak.rounds += 1;
+            failure_streak.barren_rounds =
+                if member.was_ready { 0 } else { failure_streak.barren_rounds + 1 };
+            failure_streak.arrivals = member.arrivals;
+            failure_streak.round_ended = now;
+            failure_streak.round_ended_after = instances.newest_id();
         }
     }
 
     /// Ends the streaks that a replacement has broken, and those that `relevant` has no use for.
     pub(crate) fn review(
         &mut self,
-        fleet: &Fleet,
+        instances: &InstanceSet,
         relevant: impl Fn(RevisionNumber) -> bool,
-        now: &mut Now,
+        now: &mut Deadlines,
     ) {
-        self.streaks.retain(|&revision, streak| {
-            if streak.replacements(revision, fleet).any(Member::is_ready) {
-                streak.barren_rounds = 0;
+        self.streaks.retain(|&revision, failure_streak| {
+            if failure_streak.replacements(revision, instances).any(TrackedInstance::is_ready) {
+                failure_streak.barren_rounds = 0;
             }
-            let mut replacements = streak.replacements(revision, fleet);
+            let mut replacements = failure_streak.replacements(revision, instances);
             relevant(revision) && !replacements.any(|member| member.ready_for(STEADY_AFTER, now))
         });
     }
@@ -121,25 +129,28 @@ impl Backoff {
     pub(crate) fn allowance(
         &self,
         revision: RevisionNumber,
-        fleet: &Fleet,
+        instances: &InstanceSet,
         settle: Duration,
-        waiting: Waiting,
-        now: &mut Now,
+        waiting: Urgency,
+        now: &mut Deadlines,
     ) -> u32 {
-        let Some(streak) = self.streak(revision).filter(|streak| streak.rounds > 1) else {
+        let Some(failure_streak) =
+            self.failure_streak(revision).filter(|failure_streak| failure_streak.rounds > 1)
+        else {
             return u32::MAX;
         };
         let longest = match waiting {
-            Waiting::Nobody => LONGEST_DELAY,
+            Urgency::Nobody => MAX_DELAY,
             // A run of bad messages must not hold up the good ones behind it for long.
-            Waiting::Messages => Duration::from_secs(10),
-            Waiting::Requests => Duration::from_secs(2),
+            Urgency::Messages => Duration::from_secs(10),
+            Urgency::Requests => Duration::from_secs(2),
         };
-        let mut replacements = streak.replacements(revision, fleet).peekable();
+        let mut replacements = failure_streak.replacements(revision, instances).peekable();
         if replacements.peek().is_none() {
-            u32::from(
-                now.is_due(streak.round_ended + delay(streak.rounds).min(longest), Prospect::Retry),
-            )
+            u32::from(now.is_due(
+                failure_streak.round_ended + delay(failure_streak.rounds).min(longest),
+                ChangeKind::Retry,
+            ))
         } else if replacements.any(|member| member.ready_for(settle, now)) {
             u32::MAX
         } else {

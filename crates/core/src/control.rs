@@ -5,21 +5,21 @@ use std::sync::Arc;
 
 use crate::{InstanceId, RevisionNumber};
 
-/// What Wakeline can order.
+/// Who starts and stops the instances.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Control {
-    /// Each start and stop.
+pub enum ManagedBy {
+    /// It orders each start and stop.
     #[default]
-    Instances,
-    /// Only their number.
-    Count(Box<Counted>),
+    Wakeline,
+    /// Wakeline sets only their number.
+    Platform(Box<ScaleTarget>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Counted {
+pub struct ScaleTarget {
     pub current: u32,
-    pub version: Version,
-    pub spec: Spec,
+    pub version: Generation,
+    pub spec: TemplateHash,
     /// Of a workload that is Wakeline's own, the revision that the platform makes instances from.
     pub deployed: Option<RevisionNumber>,
     /// The platform refuses any other count.
@@ -29,19 +29,19 @@ pub struct Counted {
     /// The instances in the platform's order: at a count of `n`, it keeps the first `n`. `None` is a
     /// place whose instance has failed.
     pub places: Vec<Option<InstanceId>>,
-    pub picking: Picking,
+    pub picking: VictimOrder,
     /// Who wrote `current`, if the platform says so and it was not Wakeline.
     pub writer: Option<Arc<str>>,
     /// Those that the platform has judged not to have become healthy.
     pub condemned: Vec<InstanceId>,
     /// Whether the platform is finding out if a spec that it has never proven works.
     pub is_on_trial: bool,
-    pub gate: Gate,
+    pub gate: Scalability,
 }
 
 /// How far the order of the places holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Picking {
+pub enum VictimOrder {
     Fixed,
     /// Among the first so many, the platform takes a hint.
     Hinted(usize),
@@ -51,15 +51,15 @@ pub enum Picking {
 
 /// Changes with each write, by anyone.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Version(pub u64);
+pub struct Generation(pub u64);
 
 /// Changes with each write that is more than a change of count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Spec(pub u64);
+pub struct TemplateHash(pub u64);
 
 /// Whether the count may change. Each text is fit for `status`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Gate {
+pub enum Scalability {
     Open,
     /// It may, and until it does the platform replaces no instance.
     GaveUp(Arc<str>),
@@ -73,13 +73,13 @@ pub enum Gate {
     Absent(Arc<str>),
 }
 
-impl Counted {
+impl ScaleTarget {
     pub(crate) fn nearest_allowed(&self, count: u32) -> u32 {
         count.min(*self.allowed.end()).max(*self.allowed.start())
     }
 
     /// For what the platform does not have.
-    pub fn nothing(gate: Gate) -> Self {
+    pub fn nothing(gate: Scalability) -> Self {
         let (version, spec, places, condemned) = Default::default();
         Self {
             current: 0,
@@ -89,7 +89,7 @@ impl Counted {
             allowed: 0..=u32::MAX,
             lost_in_sleep: None,
             places,
-            picking: Picking::Fixed,
+            picking: VictimOrder::Fixed,
             writer: None,
             condemned,
             is_on_trial: false,
@@ -98,16 +98,16 @@ impl Counted {
     }
 }
 
-impl Control {
-    pub fn counted(&self) -> Option<&Counted> {
+impl ManagedBy {
+    pub fn counted(&self) -> Option<&ScaleTarget> {
         match self {
-            Self::Instances => None,
-            Self::Count(counted) => Some(counted),
+            Self::Wakeline => None,
+            Self::Platform(counted) => Some(counted),
         }
     }
 }
 
-impl Gate {
+impl Scalability {
     pub fn is_open(&self) -> bool {
         matches!(self, Self::Open | Self::GaveUp(_))
     }

@@ -5,21 +5,21 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Cadence, Signal, Workload};
+use crate::{CronSchedule, Signal, Workload};
 
 /// However long an answer asks to be left alone.
-const LONGEST_RETRY_AFTER: Duration = Duration::from_hours(1);
+const MAX_RETRY_AFTER: Duration = Duration::from_hours(1);
 /// How long a call waits for a function that cannot take it, and how often it asks.
-const LONGEST_UNDELIVERED: Duration = Duration::from_hours(24);
+const MAX_UNDELIVERED: Duration = Duration::from_hours(24);
 const UNDELIVERED_PAUSE: Duration = Duration::from_secs(1);
 /// Queued calls for one instance, where the workload names no number.
-const USUAL_CALLS_PER_INSTANCE: u32 = 10;
+const DEFAULT_CALLS_PER_INSTANCE: u32 = 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Function {
     /// For queued calls.
     pub retry: Retry,
-    pub schedules: Vec<Cadence>,
+    pub schedules: Vec<CronSchedule>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,7 +37,7 @@ pub struct Retry {
 
 /// How one try of a call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tried {
+pub enum AttemptResult {
     Answered {
         status: u16,
         retry_after: Option<Duration>,
@@ -53,7 +53,7 @@ pub enum Tried {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sequel {
+pub enum RetryDecision {
     Done,
     Again { wait: Duration, failures: u32 },
     GiveUp,
@@ -79,25 +79,29 @@ impl Retry {
     }
 
     /// `failures` is how many tries came before this one.
-    pub fn after(&self, tried: Tried, failures: u32) -> Sequel {
+    pub fn after(&self, tried: AttemptResult, failures: u32) -> RetryDecision {
         let asked = match tried {
-            Tried::Undelivered { age } if age >= LONGEST_UNDELIVERED => return Sequel::GiveUp,
-            Tried::Undelivered { .. } => {
-                return Sequel::Again { wait: UNDELIVERED_PAUSE, failures };
+            AttemptResult::Undelivered { age } if age >= MAX_UNDELIVERED => {
+                return RetryDecision::GiveUp;
             }
-            Tried::TurnedAway => None,
-            Tried::Answered { status, .. } if !self.codes.contains(&status) => return Sequel::Done,
-            Tried::Answered { status: 429, retry_after } => retry_after,
-            _ if !self.repeats_calls() => return Sequel::GiveUp,
-            Tried::Answered { status: 503, retry_after } => retry_after,
-            Tried::Answered { .. } | Tried::Unanswered => None,
+            AttemptResult::Undelivered { .. } => {
+                return RetryDecision::Again { wait: UNDELIVERED_PAUSE, failures };
+            }
+            AttemptResult::TurnedAway => None,
+            AttemptResult::Answered { status, .. } if !self.codes.contains(&status) => {
+                return RetryDecision::Done;
+            }
+            AttemptResult::Answered { status: 429, retry_after } => retry_after,
+            _ if !self.repeats_calls() => return RetryDecision::GiveUp,
+            AttemptResult::Answered { status: 503, retry_after } => retry_after,
+            AttemptResult::Answered { .. } | AttemptResult::Unanswered => None,
         };
         if failures >= self.attempts.get() - 1 {
-            return Sequel::GiveUp;
+            return RetryDecision::GiveUp;
         }
         let doubled = self.min_wait.saturating_mul(2_u32.saturating_pow(failures));
-        let wait = asked.map_or(doubled.min(self.max_wait), |it| it.min(LONGEST_RETRY_AFTER));
-        Sequel::Again { wait: wait.max(self.min_wait), failures: failures + 1 }
+        let wait = asked.map_or(doubled.min(self.max_wait), |asked| asked.min(MAX_RETRY_AFTER));
+        RetryDecision::Again { wait: wait.max(self.min_wait), failures: failures + 1 }
     }
 }
 
@@ -110,7 +114,7 @@ impl Workload {
             _ => None,
         });
         let limit = self.route.as_ref().and_then(|route| route.max_in_flight).map(u32::from);
-        let each = limit.or(targets.min()).unwrap_or(USUAL_CALLS_PER_INSTANCE);
+        let each = limit.or(targets.min()).unwrap_or(DEFAULT_CALLS_PER_INSTANCE);
         each.saturating_mul(ready).max(1)
     }
 }

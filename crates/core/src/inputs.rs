@@ -7,45 +7,48 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Blindness, Control, InstanceId, Label, Part, RevisionNumber, Seat, Ties, Time};
+use crate::{
+    DependencyState, HaRole, Ident, InstanceId, ManagedBy, MissingData, PeerIndex, RevisionNumber,
+    Time,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Inputs {
     /// What the calendar says. Unlike the time of the decision, it may jump either way.
     pub wall: Time,
     /// `None` until the engine has answered. It may lag, but never goes back to an older picture.
-    pub seen: Option<Seen>,
+    pub observed: Option<Observed>,
     /// What the engine has to say, such as why it does not answer, or how far a pull has got.
-    pub remarks: Vec<Arc<str>>,
-    pub ties: Ties,
+    pub engine_messages: Vec<Arc<str>>,
+    pub dependencies: DependencyState,
     pub demand: Demand,
     pub probes: BTreeMap<InstanceId, Probe>,
-    pub readings: BTreeMap<Label, Reading>,
-    pub measured: Option<Measured>,
+    pub readings: BTreeMap<Ident, Reading>,
+    pub measured: Option<UsageSample>,
     /// Starts that the engine refused since the last decision, and why.
     pub rejected: Vec<(InstanceId, Arc<str>)>,
     /// The same for a revision that was to be deployed.
     pub refused: Option<(RevisionNumber, Arc<str>)>,
     /// Decide the count, and order nothing.
     pub is_shadow: bool,
-    pub part: Part,
-    pub seat: Seat,
+    pub part: HaRole,
+    pub peer_index: PeerIndex,
 }
 
 impl Inputs {
     /// Whether requests wait for this workload, here or at one that needs it.
-    pub(crate) fn is_awaited(&self) -> bool {
-        self.demand.held > 0 || self.ties.is_awaited
+    pub(crate) fn has_waiters(&self) -> bool {
+        self.demand.held > 0 || self.dependencies.has_waiters
     }
 }
 
 /// A workload's instances as its engine sees them. Ended ones stay until they are discarded.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Seen {
+pub struct Observed {
     pub instances: Vec<Instance>,
     /// They are someone else's: they have no revisions, and are let go rather than stopped for good.
     pub is_adopted: bool,
-    pub control: Control,
+    pub control: ManagedBy,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,7 +56,7 @@ pub struct Instance {
     pub id: InstanceId,
     pub revision: RevisionNumber,
     /// The trigger that a job was started for.
-    pub trigger: Option<Label>,
+    pub trigger: Option<Ident>,
     pub address: Option<SocketAddr>,
     /// Whether a forwarder accepts connections at `address`, even while the app does not.
     pub is_forwarded: bool,
@@ -83,11 +86,11 @@ pub enum Phase {
     Leaving,
     /// It has had the stop signal.
     Stopping,
-    Ended(Ending),
+    Ended(Termination),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ending {
+pub struct Termination {
     /// By the calendar.
     pub at: Time,
     pub exit: Exit,
@@ -128,7 +131,7 @@ pub struct Demand {
     /// When a request was last held or in flight.
     pub last_use: Option<Time>,
     /// Every instance that is routed to or still has a request. One that is absent is drained.
-    pub instances: BTreeMap<InstanceId, Load>,
+    pub instances: BTreeMap<InstanceId, InstanceLoad>,
 }
 
 /// The latest request that was use. Long texts are cut short, and the query is left out.
@@ -147,7 +150,7 @@ impl Demand {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Load {
+pub struct InstanceLoad {
     pub in_flight: u32,
     /// The HTTP status of the instance's first answer.
     pub first_status: Option<u16>,
@@ -158,19 +161,19 @@ pub struct Load {
 pub struct Probe {
     pub ready: Option<bool>,
     /// Why it is not ready, for people.
-    pub miss: Option<Miss>,
-    pub activity: Option<Activity>,
+    pub miss: Option<ProbeFailure>,
+    pub activity: Option<BusyProbe>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Miss {
+pub enum ProbeFailure {
     Closed(SocketAddr),
     Silent(SocketAddr),
     Status(u16),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Activity {
+pub struct BusyProbe {
     pub asked: Time,
     pub busy: bool,
 }
@@ -179,11 +182,11 @@ pub struct Activity {
 pub struct Reading {
     /// The outcome is no older than this.
     pub began: Time,
-    pub outcome: Outcome,
+    pub outcome: MetricValue,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Outcome {
+pub enum MetricValue {
     /// A finite number.
     Value(f64),
     /// From a source that says for itself whether it is active, and may bring its own target.
@@ -198,19 +201,19 @@ pub enum Outcome {
     Failed(Arc<str>),
 }
 
-impl Outcome {
-    pub fn value(&self) -> Result<f64, Blindness> {
+impl MetricValue {
+    pub fn value(&self) -> Result<f64, MissingData> {
         match self {
             Self::Value(value) | Self::Stated { value, .. } => Ok(*value),
             Self::EmptyAsZero => Ok(0.0),
-            Self::NoData => Err(Blindness::NoData),
-            Self::Failed(cause) => Err(Blindness::Failed(Arc::clone(cause))),
+            Self::NoData => Err(MissingData::NoData),
+            Self::Failed(cause) => Err(MissingData::Failed(Arc::clone(cause))),
         }
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Measured {
+pub struct UsageSample {
     pub at: Time,
     pub usage: Result<BTreeMap<InstanceId, Usage>, Arc<str>>,
 }

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::backoff::{self, Backoff, Waiting};
-use crate::fleet::{Changes, Fleet, Health, Member, tally};
-use crate::time::Now;
+use crate::backoff::{self, Backoff, Urgency};
+use crate::instances::{Changes, Health, InstanceSet, TrackedInstance, count_u32};
+use crate::time::Deadlines;
 use crate::{
-    Durable, Event, Evidence, Inputs, InstanceId, Label, Prospect, Reason, Signal, Time, Vote,
-    Workload,
+    ChangeKind, Event, Evidence, Ident, Inputs, InstanceId, PersistedState, Reason, Signal, Time,
+    Vote, Workload,
 };
 
 /// A job that succeeds sooner than this may have found nothing to do.
@@ -25,7 +25,7 @@ pub(crate) struct Jobs {
     claimed: BTreeSet<InstanceId>,
     /// Jobs that ended before that was seen, to which the next fall in depth is owed first.
     ended_unclaimed: u32,
-    depths: BTreeMap<Label, Depth>,
+    depths: BTreeMap<Ident, Depth>,
     /// A depth that was read before this may count work that a job has since taken or finished.
     pub(crate) outdated_before: Time,
     /// Whether a job has ended at once, and no reading has yet shown if it did any work.
@@ -43,9 +43,9 @@ struct Depth {
     jobs: u32,
 }
 
-pub(crate) struct Dispatch<'a> {
+pub(crate) struct JobContext<'a> {
     pub(crate) workload: &'a Workload,
-    pub(crate) durable: &'a Durable,
+    pub(crate) persisted: &'a PersistedState,
     pub(crate) inputs: &'a Inputs,
     pub(crate) backoff: &'a Backoff,
     pub(crate) votes: &'a [Vote],
@@ -53,7 +53,7 @@ pub(crate) struct Dispatch<'a> {
 }
 
 /// What one trigger is owed.
-struct Need<'a> {
+struct Deficit<'a> {
     vote: &'a Vote,
     /// Jobs to start, counting every job that could take its messages.
     missing: u32,
@@ -67,17 +67,18 @@ impl Jobs {
         self.futile_rounds > 1
     }
 
-    pub(crate) fn forgive(&mut self) {
-        (self.suspect, self.futile_rounds) = (false, 0);
+    pub(crate) fn reset_backoff(&mut self) {
+        self.suspect = false;
+        self.futile_rounds = 0;
     }
 
     pub(crate) fn poll_interval(
         &self,
         workload: &Workload,
-        fleet: &Fleet,
-        now: &mut Now,
+        instances: &InstanceSet,
+        now: &mut Deadlines,
     ) -> Duration {
-        let expecting = fleet.staying().any(|job| self.is_waiting(job, workload, now))
+        let expecting = instances.active().any(|job| self.is_waiting(job, workload, now))
             && self.depths.keys().any(|name| !includes_in_progress(workload, name));
         if expecting { workload.scale.poll.min(CLAIM_POLL) } else { workload.scale.poll }
     }
@@ -85,22 +86,23 @@ impl Jobs {
     /// Works out, from endings and from changes in depth, which jobs have taken their messages.
     pub(crate) fn account(
         &mut self,
-        dispatch: &Dispatch<'_>,
-        fleet: &Fleet,
+        dispatch: &JobContext<'_>,
+        instances: &InstanceSet,
         changes: &Changes,
-        now: &mut Now,
+        now: &mut Deadlines,
     ) {
         for (job, exit) in &changes.ended {
             self.outdated_before = now.time;
             self.ended_unclaimed += u32::from(!self.claimed.remove(&job.id));
             if job.succeeded(exit) {
-                match job.launched.is_none_or(|launched| now.time.since(launched) < AT_ONCE) {
-                    true => self.suspect = true,
-                    false => self.forgive(),
+                if job.launched.is_none_or(|launched| now.time.since(launched) < AT_ONCE) {
+                    self.suspect = true
+                } else {
+                    self.reset_backoff()
                 }
             }
         }
-        for job in fleet.members().filter(|job| job.is_busy()) {
+        for job in instances.members().filter(|job| job.is_busy()) {
             if self.claimed.insert(job.id) {
                 self.outdated_before = now.time;
             }
@@ -115,10 +117,10 @@ impl Jobs {
             let depth = Depth { read: reading.began, value: *value, jobs: vote.wants.unwrap_or(0) };
             if let Some(before) = self.depths.get(&vote.trigger).copied() {
                 if before.value != depth.value {
-                    self.forgive();
+                    self.reset_backoff();
                 }
                 let fall = before.jobs.saturating_sub(depth.jobs);
-                self.credit(fall, &vote.trigger, dispatch.workload, fleet, now);
+                self.credit(fall, &vote.trigger, dispatch.workload, instances, now);
             }
             depths.insert(vote.trigger.clone(), depth);
         }
@@ -127,7 +129,8 @@ impl Jobs {
         if self.depths.values().all(|depth| depth.read >= self.outdated_before) {
             self.ended_unclaimed = 0;
             if std::mem::take(&mut self.suspect) {
-                (self.futile_rounds, self.futile_at) = (self.futile_rounds + 1, now.time);
+                self.futile_rounds += 1;
+                self.futile_at = now.time;
             }
         }
     }
@@ -136,14 +139,14 @@ impl Jobs {
     fn credit(
         &mut self,
         fall: u32,
-        trigger: &Label,
+        trigger: &Ident,
         workload: &Workload,
-        fleet: &Fleet,
-        now: &mut Now,
+        instances: &InstanceSet,
+        now: &mut Deadlines,
     ) {
         let by_ended = fall.min(self.ended_unclaimed);
         self.ended_unclaimed -= by_ended;
-        let unclaimed = fleet.staying().filter(|job| {
+        let unclaimed = instances.active().filter(|job| {
             job.launched.is_some() && job.run.busy.is_none() && self.is_waiting(job, workload, now)
         });
         let mut likeliest: Vec<_> = unclaimed
@@ -153,7 +156,7 @@ impl Jobs {
         self.claimed.extend(likeliest.iter().take((fall - by_ended) as usize).map(|(_, id)| id));
     }
 
-    fn is_waiting(&self, job: &Member, workload: &Workload, now: &mut Now) -> bool {
+    fn is_waiting(&self, job: &TrackedInstance, workload: &Workload, now: &mut Deadlines) -> bool {
         match job.run.busy {
             Some(_) => !job.is_busy(),
             None => {
@@ -165,22 +168,23 @@ impl Jobs {
     /// Starts the jobs that are missing, and returns how many are wanted in all, and why.
     pub(crate) fn dispatch(
         &mut self,
-        dispatch: &Dispatch<'_>,
-        fleet: &mut Fleet,
-        now: &mut Now,
+        dispatch: &JobContext<'_>,
+        instances: &mut InstanceSet,
+        now: &mut Deadlines,
         events: &mut Vec<Event>,
     ) -> (u32, Reason) {
-        let Dispatch { workload, durable, inputs, pause, .. } = *dispatch;
+        let JobContext { workload, persisted, inputs, pause, .. } = *dispatch;
         let (pool, pool_reason) = pool(dispatch);
         let replacements =
-            if inputs.is_shadow { 0 } else { replace_idle(dispatch, pool, fleet, now) };
-        let (scale, usable) = (&workload.scale, tally(fleet.staying()));
+            if inputs.is_shadow { 0 } else { replace_idle(dispatch, pool, instances, now) };
+        let scale = &workload.scale;
+        let usable = count_u32(instances.active());
         let (in_pool, mut needs) = match pause {
             Some(_) => (usable, Vec::new()),
             // Jobs that say when they are busy leave the pool to do their work.
             None => (
-                tally(fleet.staying().filter(|job| !job.is_busy())),
-                self.needs(dispatch, pool, fleet, now),
+                count_u32(instances.active().filter(|job| !job.is_busy())),
+                self.needs(dispatch, pool, instances, now),
             ),
         };
         let pool_missing = pool.saturating_sub(in_pool);
@@ -190,9 +194,9 @@ impl Jobs {
 
         let loudest =
             dispatch.votes.iter().filter(|vote| vote.active).max_by_key(|vote| vote.wants);
-        let waiting = tally(
-            fleet
-                .staying()
+        let waiting = count_u32(
+            instances
+                .active()
                 .filter(|job| job.run.busy.is_none() && self.is_waiting(job, workload, now)),
         );
         let reason = match largest.map(|need| need.vote).or(loudest) {
@@ -212,7 +216,8 @@ impl Jobs {
 
         let missing = missing.max(replacements).min(room);
         self.are_missing = missing > 0;
-        let count = if missing > 0 { missing.min(self.allowance(dispatch, fleet, now)) } else { 0 };
+        let count =
+            if missing > 0 { missing.min(self.allowance(dispatch, instances, now)) } else { 0 };
         for _ in 0..count {
             // The least served trigger goes first, so that a deep queue cannot starve a short one.
             let next =
@@ -221,7 +226,7 @@ impl Jobs {
                 (need.own, need.own_missing) = (need.own + 1, need.own_missing - 1);
                 need.vote.trigger.clone()
             });
-            fleet.launch(durable.target(), trigger, inputs, now.time);
+            instances.launch(persisted.target(), trigger, inputs, now.time);
         }
         if count > 0 {
             events.push(Event::JobsStarted { count, reason: reason.clone() });
@@ -231,28 +236,29 @@ impl Jobs {
 
     fn needs<'a>(
         &self,
-        dispatch: &Dispatch<'a>,
+        dispatch: &JobContext<'a>,
         pool: u32,
-        fleet: &Fleet,
-        now: &mut Now,
-    ) -> Vec<Need<'a>> {
+        instances: &InstanceSet,
+        now: &mut Deadlines,
+    ) -> Vec<Deficit<'a>> {
         let workload = dispatch.workload;
-        let usable: Vec<_> = fleet.staying().collect();
+        let usable: Vec<_> = instances.active().collect();
         let waiting: Vec<_> =
-            fleet.staying().filter(|job| self.is_waiting(job, workload, now)).collect();
+            instances.active().filter(|job| self.is_waiting(job, workload, now)).collect();
         let need = |vote: &'a Vote| {
             let depth =
                 self.depths.get(&vote.trigger).filter(|d| d.read >= self.outdated_before)?;
-            let (wanted, counted) = match includes_in_progress(workload, &vote.trigger) {
-                true => (pool.saturating_add(depth.jobs), &usable),
-                false => (depth.jobs, &waiting),
+            let (wanted, counted) = if includes_in_progress(workload, &vote.trigger) {
+                (pool.saturating_add(depth.jobs), &usable)
+            } else {
+                (depth.jobs, &waiting)
             };
-            let own = |jobs: &[&Member]| {
-                tally(jobs.iter().filter(|job| job.trigger.as_ref() == Some(&vote.trigger)))
+            let own = |jobs: &[&TrackedInstance]| {
+                count_u32(jobs.iter().filter(|job| job.trigger.as_ref() == Some(&vote.trigger)))
             };
-            Some(Need {
+            Some(Deficit {
                 vote,
-                missing: wanted.saturating_sub(tally(counted.iter())),
+                missing: wanted.saturating_sub(count_u32(counted.iter())),
                 own_missing: depth.jobs.saturating_sub(own(counted)),
                 own: own(&usable),
             })
@@ -260,26 +266,31 @@ impl Jobs {
         dispatch.votes.iter().filter(|vote| vote.active).filter_map(need).collect()
     }
 
-    fn allowance(&self, dispatch: &Dispatch<'_>, fleet: &Fleet, now: &mut Now) -> u32 {
+    fn allowance(
+        &self,
+        dispatch: &JobContext<'_>,
+        instances: &InstanceSet,
+        now: &mut Deadlines,
+    ) -> u32 {
         // One reading, a moment away, will tell whether the last job was futile.
         let awaiting_proof = self.suspect && self.futile_rounds > 0;
         if awaiting_proof
             || dispatch.inputs.is_shadow
-            || dispatch.inputs.ties.unmet.is_some()
-            || !now.is_due(self.futile_at + backoff::delay(self.futile_rounds), Prospect::Retry)
+            || dispatch.inputs.dependencies.unmet.is_some()
+            || !now.is_due(self.futile_at + backoff::delay(self.futile_rounds), ChangeKind::Retry)
         {
             return 0;
         }
-        let (revision, settle) =
-            (dispatch.durable.target().number, dispatch.workload.rollout.settle);
+        let revision = dispatch.persisted.target().number;
+        let settle = dispatch.workload.rollout.settle;
         let has_work = self.depths.values().any(|depth| depth.jobs > 0);
-        let waiting = if has_work { Waiting::Messages } else { Waiting::Nobody };
-        dispatch.backoff.allowance(revision, fleet, settle, waiting, now)
+        let waiting = if has_work { Urgency::Messages } else { Urgency::Nobody };
+        dispatch.backoff.allowance(revision, instances, settle, waiting, now)
     }
 }
 
 /// How many jobs stand by whatever the queues hold: `min`, an open schedule's count, or a pause's.
-fn pool(dispatch: &Dispatch<'_>) -> (u32, Reason) {
+fn pool(dispatch: &JobContext<'_>) -> (u32, Reason) {
     let min = dispatch.workload.scale.min;
     let windows =
         dispatch.votes.iter().filter(|vote| matches!(vote.evidence, Evidence::Window { .. }));
@@ -295,58 +306,65 @@ fn pool(dispatch: &Dispatch<'_>) -> (u32, Reason) {
 
 /// Retires the idle jobs of other revisions as their replacements prove themselves, and returns how
 /// many replacements to start.
-fn replace_idle(dispatch: &Dispatch<'_>, pool: u32, fleet: &mut Fleet, now: &mut Now) -> u32 {
-    let Dispatch { workload: Workload { rollout, scale, .. }, durable, .. } = *dispatch;
-    let (target, good) = (durable.target().number, durable.last_good().map(|good| good.number));
+fn replace_idle(
+    dispatch: &JobContext<'_>,
+    pool: u32,
+    instances: &mut InstanceSet,
+    now: &mut Deadlines,
+) -> u32 {
+    let JobContext { workload: Workload { rollout, scale, .. }, persisted, .. } = *dispatch;
+    let target = persisted.target().number;
+    let good = persisted.last_good().map(|good| good.number);
     // One that took a message just as it was chosen runs to completion like any other.
-    fleet.take_back(u32::MAX, Member::is_busy);
+    instances.cancel_drain(u32::MAX, TrackedInstance::is_busy);
 
-    fleet.drain_where(now.time, |job| {
+    instances.drain_where(now.time, |job| {
         let unready = matches!(job.health, Health::Unready { .. }) && !job.is_busy();
-        unready && durable.is_abandoned(job.revision)
+        unready && persisted.is_abandoned(job.revision)
     });
 
     let mut old: Vec<_> =
-        fleet.staying().filter(|job| job.revision != target && is_idle(job)).collect();
+        instances.active().filter(|job| job.revision != target && is_idle(job)).collect();
     old.sort_by_key(|job| Some(job.revision) == good);
-    let new = || fleet.staying_of(target).filter(|job| !job.is_busy());
-    let proven = tally(new().filter(|job| job.ready_for(rollout.settle, now)));
+    let new = || instances.active_of(target).filter(|job| !job.is_busy());
+    let proven = count_u32(new().filter(|job| job.ready_for(rollout.settle, now)));
     let in_progress =
-        tally(new()) - proven + tally(fleet.members().filter(|job| !job.is_staying()));
-    let kept = tally(old.iter()).min(pool.saturating_sub(proven));
-    let mut leaving = tally(old.iter()) - kept;
+        count_u32(new()) - proven + count_u32(instances.members().filter(|job| !job.is_active()));
+    let kept = count_u32(old.iter()).min(pool.saturating_sub(proven));
+    let mut leaving = count_u32(old.iter()) - kept;
 
-    let replacements =
-        kept.saturating_sub(tally(new()) - proven).min(rollout.surge.saturating_sub(in_progress));
+    let replacements = kept
+        .saturating_sub(count_u32(new()) - proven)
+        .min(rollout.surge.saturating_sub(in_progress));
     // With no room for a replacement, one leaves first.
-    let has_room = rollout.surge > 0 && tally(fleet.staying()) < scale.max;
+    let has_room = rollout.surge > 0 && count_u32(instances.active()) < scale.max;
     if !has_room && kept > 0 && leaving + in_progress == 0 {
         leaving = 1;
     }
     for id in old.iter().take(leaving as usize).map(|job| job.id).collect::<Vec<_>>() {
-        fleet.drain(id, now.time);
+        instances.drain(id, now.time);
     }
     if has_room { replacements } else { 0 }
 }
 
 /// For a workload that is closing. A job that says when it is at work drains as a worker does, and
 /// one that is still waiting for a place is cancelled. Any other may be at work until it ends.
-pub(crate) fn wind_down(fleet: &mut Fleet, now: &mut Now) {
-    let mut is_unplaced = |job: &Member| match job.health {
+pub(crate) fn wind_down(instances: &mut InstanceSet, now: &mut Deadlines) {
+    let mut is_unplaced = |job: &TrackedInstance| match job.health {
         Health::Unready { since } => job.launched.is_none() && now.passed(since + LAUNCH_LAG),
         Health::Unknown | Health::Ready { .. } => false,
     };
-    let can_leave = fleet.staying().filter(|job| job.run.busy.is_some() || is_unplaced(job));
+    let can_leave = instances.active().filter(|job| job.run.busy.is_some() || is_unplaced(job));
     for id in can_leave.map(|job| job.id).collect::<Vec<_>>() {
-        fleet.drain(id, now.time);
+        instances.drain(id, now.time);
     }
 }
 
-pub(crate) fn is_idle(job: &Member) -> bool {
+pub(crate) fn is_idle(job: &TrackedInstance) -> bool {
     job.health != Health::Unknown && job.activity.is_some_and(|activity| !activity.busy)
 }
 
-fn includes_in_progress(workload: &Workload, name: &Label) -> bool {
+fn includes_in_progress(workload: &Workload, name: &Ident) -> bool {
     workload.triggers.iter().any(|trigger| {
         trigger.name == *name
             && matches!(&trigger.signal, Signal::Polled(polled) if polled.includes_in_progress)

@@ -61,7 +61,7 @@ checked_text!(
 
 checked_text!(
     /// The name of a trigger or of a secret. It is safe to use as a file name.
-    Label,
+    Ident,
     |text: &str| (1..=253).contains(&text.len())
         && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
         && !text.starts_with('.'),
@@ -70,7 +70,7 @@ checked_text!(
 
 checked_text!(
     /// Something that exists already: `container/NAME`, `job/ID[/GROUP]`, or `KIND/NAME`.
-    Adoptee,
+    TargetRef,
     |text: &str| text.len() <= 512
         && text.trim() == text
         && !text.contains(char::is_control)
@@ -91,13 +91,13 @@ impl Name {
     }
 }
 
-impl From<Name> for Label {
+impl From<Name> for Ident {
     fn from(name: Name) -> Self {
         Self(name.0)
     }
 }
 
-impl Label {
+impl Ident {
     /// For names that are written in this program, such as a trigger's type.
     pub fn built_in(text: &'static str) -> Self {
         Self(text.into())

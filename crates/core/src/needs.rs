@@ -3,23 +3,23 @@
 use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 
-use crate::{Kind, Label, Objection, Workload, WorkloadId};
+use crate::{Diagnostic, Ident, Kind, Workload, WorkloadId};
 
 /// What a workload's neighbours are doing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Ties {
+pub struct DependencyState {
     /// One that needs it, and has instances or wants some.
     pub needed_by: Option<WorkloadId>,
     /// Whether requests are held at one that needs it, however indirectly.
-    pub is_awaited: bool,
+    pub has_waiters: bool,
     /// One of its groups, in which another member is awake on its own account.
-    pub awake_group: Option<Label>,
+    pub awake_group: Option<Ident>,
     /// One that it needs, and that has no ready instance.
-    pub unmet: Option<(WorkloadId, Shortfall)>,
+    pub unmet: Option<(WorkloadId, Unavailable)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Shortfall {
+pub enum Unavailable {
     Waking,
     /// It cannot start. The number changes with each try that fails.
     Failing(u32),
@@ -30,25 +30,25 @@ pub enum Shortfall {
 
 /// A workload as its neighbours see it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Presence {
+pub struct Availability {
     /// It has instances, or wants some.
     pub is_up: bool,
     pub is_ready: bool,
     /// Why waiting for it may be in vain.
-    pub hindrance: Option<Shortfall>,
-    pub is_awaited: bool,
-    /// Not by its ties, or a group's members would keep each other awake.
+    pub hindrance: Option<Unavailable>,
+    pub has_waiters: bool,
+    /// Not by its dependents or groups, or a group's members would keep each other awake.
     pub is_awake_itself: bool,
 }
 
 /// Who needs whom, and who is in which group.
 #[derive(Default)]
-pub struct Neighbours {
+pub struct DependencyGraph {
     dependents: HashMap<WorkloadId, BTreeSet<WorkloadId>>,
-    groups: HashMap<Label, BTreeSet<WorkloadId>>,
+    groups: HashMap<Ident, BTreeSet<WorkloadId>>,
 }
 
-impl Neighbours {
+impl DependencyGraph {
     /// `before` and `after` are definitions of one workload.
     pub fn replace(&mut self, before: Option<&Workload>, after: Option<&Workload>) {
         fn leave<K: Eq + Hash>(
@@ -85,38 +85,43 @@ impl Neighbours {
     fn peers<'a>(
         &'a self,
         workload: &'a Workload,
-    ) -> impl Iterator<Item = (&'a Label, &'a WorkloadId)> {
+    ) -> impl Iterator<Item = (&'a Ident, &'a WorkloadId)> {
         let members =
             |group| self.groups.get(group).into_iter().flatten().map(move |id| (group, id));
         workload.groups.iter().flat_map(members).filter(|(_, id)| **id != workload.id)
     }
 
     /// `look` gives what another workload is, and what it is doing.
-    pub fn ties(
+    pub fn dependencies(
         &self,
         workload: &Workload,
-        look: impl Fn(&WorkloadId) -> Option<(Kind, Presence)>,
-    ) -> Ties {
-        let is = |id: &WorkloadId, wanted: fn(Presence) -> bool| {
-            look(id).is_some_and(|(_, it)| wanted(it))
+        look: impl Fn(&WorkloadId) -> Option<(Kind, Availability)>,
+    ) -> DependencyState {
+        let is = |id: &WorkloadId, wanted: fn(Availability) -> bool| {
+            look(id).is_some_and(|(_, availability)| wanted(availability))
         };
         let shortfall = |id: WorkloadId| match look(&id) {
-            None | Some((Kind::Job, _)) => Some((id, Shortfall::Undefined)),
-            Some((_, Presence { is_ready: true, .. })) => None,
-            Some((_, Presence { hindrance, .. })) => {
-                Some((id, hindrance.unwrap_or(Shortfall::Waking)))
+            None | Some((Kind::Job, _)) => Some((id, Unavailable::Undefined)),
+            Some((_, Availability { is_ready: true, .. })) => None,
+            Some((_, Availability { hindrance, .. })) => {
+                Some((id, hindrance.unwrap_or(Unavailable::Waking)))
             }
         };
-        let awake_peer = self.peers(workload).find(|(_, id)| is(id, |it| it.is_awake_itself));
-        Ties {
-            needed_by: self.dependents(&workload.id).find(|id| is(id, |it| it.is_up)).cloned(),
-            is_awaited: self.dependents(&workload.id).any(|id| is(id, |it| it.is_awaited)),
+        let awake_peer = self.peers(workload).find(|(_, id)| is(id, |peer| peer.is_awake_itself));
+        DependencyState {
+            needed_by: self
+                .dependents(&workload.id)
+                .find(|id| is(id, |dependent| dependent.is_up))
+                .cloned(),
+            has_waiters: self
+                .dependents(&workload.id)
+                .any(|id| is(id, |dependent| dependent.has_waiters)),
             awake_group: awake_peer.map(|(group, _)| group.clone()),
             unmet: workload.needed().filter_map(shortfall).max_by_key(|(_, shortfall)| *shortfall),
         }
     }
 
-    /// Those whose ties can change with the presence of `workload`.
+    /// Those whose dependency state can change with the availability of `workload`.
     pub fn around<'a>(&'a self, workload: &'a Workload) -> impl Iterator<Item = WorkloadId> {
         let peers = self.peers(workload).map(|(_, id)| id);
         self.dependents(&workload.id).chain(peers).cloned().chain(workload.needed())
@@ -132,9 +137,9 @@ impl Workload {
 }
 
 /// Indexes into `workloads`, each after all that it needs. `Err` has those of one cycle, in its order.
-pub fn in_order_of_need(workloads: &[&Workload]) -> Result<Vec<usize>, Vec<usize>> {
+pub fn topological_order(workloads: &[&Workload]) -> Result<Vec<usize>, Vec<usize>> {
     let indexes: HashMap<_, _> =
-        workloads.iter().enumerate().map(|(index, it)| (&it.id, index)).collect();
+        workloads.iter().enumerate().map(|(index, workload)| (&workload.id, index)).collect();
     let needs = |index: usize| workloads[index].needed().filter_map(|id| indexes.get(&id).copied());
     let mut unmet: Vec<_> = (0..workloads.len()).map(|index| needs(index).count()).collect();
     let mut dependents = vec![Vec::new(); workloads.len()];
@@ -162,7 +167,7 @@ pub fn in_order_of_need(workloads: &[&Workload]) -> Result<Vec<usize>, Vec<usize
     }
 }
 
-impl Objection {
+impl Diagnostic {
     pub fn needs_cycle(workloads: &[&Workload], cycle: &[usize]) -> Self {
         let names: Vec<_> = cycle
             .iter()

@@ -6,32 +6,32 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Bulletin, Durable, Event, InstanceId, Label, PlatformCheck, Presence, RevisionNumber, Run,
-    Status, Time, Version,
+    Availability, Event, Generation, Ident, InstanceId, PeerUpdate, PersistedState, PlatformCheck,
+    RevisionNumber, Run, Status, Time,
 };
 
 #[derive(Clone, Debug)]
 pub struct Plan {
     /// To be saved before `actions` are carried out.
-    pub save: Option<Durable>,
+    pub save: Option<PersistedState>,
     /// To be given to the gateway before the next decision's demand is read from it.
-    pub routes: Routes,
+    pub routes: RoutingUpdate,
     pub actions: Vec<Action>,
     /// Every instance that should be probed from now on.
-    pub probes: Vec<ProbeOrder>,
+    pub probes: Vec<ProbeSpec>,
     /// Triggers that are due. One that is still being read need not be read again.
-    pub reads: Vec<Read>,
+    pub reads: Vec<PollRequest>,
     /// Whether to measure the instances' CPU and memory now.
     pub measure: bool,
     pub status: Status,
-    pub presence: Presence,
+    pub availability: Availability,
     /// To be sent once `routes` have been given to the gateway.
-    pub bulletin: Option<Bulletin>,
+    pub peer_update: Option<PeerUpdate>,
     pub events: Vec<Event>,
     /// When to decide again if no input changes first.
     pub next: Option<Time>,
-    /// The same for a driver which knows that traffic stays [`Calm`](crate::Calm), and so need not be sampled.
-    pub next_if_calm: Option<Time>,
+    /// The same for a driver which knows that traffic stays [`QuietBounds`](crate::QuietBounds), and so need not be sampled.
+    pub next_if_quiet: Option<Time>,
 }
 
 /// Each is safe to repeat.
@@ -53,11 +53,11 @@ pub enum Action {
 pub struct SetCount {
     pub to: u32,
     /// After any other write, the order is void.
-    pub if_version: Version,
+    pub if_version: Generation,
     /// Those that have drained for it.
     pub victims: Vec<InstanceId>,
     /// Whether requests wait for it, so that it should go ahead of other workloads' orders.
-    pub is_awaited: bool,
+    pub has_waiters: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -74,21 +74,21 @@ pub struct Start {
     pub id: InstanceId,
     pub revision: RevisionNumber,
     pub run: Arc<Run>,
-    pub trigger: Option<Label>,
+    pub trigger: Option<Ident>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Routes {
+pub struct RoutingUpdate {
     /// The instances that may be given new requests.
     pub serving: Vec<(InstanceId, SocketAddr)>,
-    pub refusal: Option<Refusal>,
+    pub refusal: Option<RejectPolicy>,
     /// This replica's share of the route's limit for each instance.
     pub max_in_flight: Option<u32>,
-    pub alarm: Option<Alarm>,
+    pub threshold: Option<NotifyThreshold>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Refusal {
+pub enum RejectPolicy {
     /// Hold nothing.
     Paused,
     /// Hold nothing: any instance that started would be of a version that has failed.
@@ -100,13 +100,13 @@ pub enum Refusal {
 
 /// The one change in demand that is worth an early decision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Alarm {
+pub enum NotifyThreshold {
     ArrivalsAbove(u64),
     HeldAbove(u32),
 }
 
-impl Alarm {
-    pub fn goes_off(self, arrivals: u64, held: u32) -> bool {
+impl NotifyThreshold {
+    pub fn is_crossed(self, arrivals: u64, held: u32) -> bool {
         match self {
             Self::ArrivalsAbove(level) => arrivals > level,
             Self::HeldAbove(level) => held > level,
@@ -115,7 +115,7 @@ impl Alarm {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ProbeOrder {
+pub struct ProbeSpec {
     pub id: InstanceId,
     pub address: SocketAddr,
     pub ready: Option<ReadyCheck>,
@@ -138,8 +138,8 @@ pub enum ReadyCheck {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Read {
-    pub trigger: Label,
+pub struct PollRequest {
+    pub trigger: Ident,
     /// Any reading that began at this time or later will do, so workloads can share one.
     pub since: Time,
 }

@@ -23,7 +23,7 @@ pub struct Route {
     /// Whether a browser is shown a page while it waits for a wake.
     pub waiting_page: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub detours: Option<Arc<Detours>>,
+    pub detours: Option<Arc<Fallbacks>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub transport: Option<Arc<Transport>>,
 }
@@ -79,7 +79,9 @@ impl Quiet {
     /// Only what changes nothing can be quiet, since the gateway may answer in the app's place.
     pub fn covers(&self, is_safe: bool, path: &str, agent: &[u8]) -> bool {
         let has = |part: &String| {
-            agent.windows(part.len().max(1)).any(|it| it.eq_ignore_ascii_case(part.as_bytes()))
+            agent
+                .windows(part.len().max(1))
+                .any(|window| window.eq_ignore_ascii_case(part.as_bytes()))
         };
         let path = normalize_path(path);
         // `/` as a prefix would be every request.
@@ -119,10 +121,10 @@ impl Route {
     }
 
     pub fn protocol(&self) -> Protocol {
-        self.transport.as_ref().map(|it| it.protocol).unwrap_or_default()
+        self.transport.as_ref().map(|transport| transport.protocol).unwrap_or_default()
     }
 
-    pub fn claims(&self) -> impl Iterator<Item = Claim<'_>> {
+    pub fn claims(&self) -> impl Iterator<Item = RouteKey<'_>> {
         self.matches.iter().flat_map(Match::claims)
     }
 }
@@ -154,24 +156,24 @@ impl Match {
         }
     }
 
-    pub fn claims(&self) -> impl Iterator<Item = Claim<'_>> {
+    pub fn claims(&self) -> impl Iterator<Item = RouteKey<'_>> {
         let Self { hosts, paths, headers, .. } = self;
         hosts
             .iter()
-            .flat_map(move |host| paths.iter().map(move |path| Claim { host, path, headers }))
+            .flat_map(move |host| paths.iter().map(move |path| RouteKey { host, path, headers }))
     }
 }
 
 /// What only one workload can have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Claim<'r> {
+pub struct RouteKey<'r> {
     pub host: &'r HostPattern,
     pub path: &'r str,
     pub headers: &'r HeaderRules,
 }
 
 /// The values of headers are left out, since one may serve as a password.
-impl fmt::Display for Claim<'_> {
+impl fmt::Display for RouteKey<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", self.host, if self.host.tcp().is_some() { "" } else { self.path })?;
         self.headers.keys().try_for_each(|name| write!(f, " with that {name}"))
@@ -180,20 +182,20 @@ impl fmt::Display for Claim<'_> {
 
 /// The ways in which a request can end, other than with an instance's answer or a refusal.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Detours {
+pub struct Fallbacks {
     /// The first that matches wins.
-    pub fixed: Vec<FixedRoute>,
+    pub fixed: Vec<StaticRoute>,
     /// Given at once while no instance is ready. The request still wakes the workload.
-    pub placeholder: Option<Canned>,
+    pub placeholder: Option<StaticResponse>,
     /// Given when the hold queue is full.
-    pub overflow: Option<Canned>,
+    pub overflow: Option<StaticResponse>,
     /// The host and port that get what no instance could take.
     pub standby: Option<String>,
     /// From when an instance has the whole request until the head of its answer.
     pub answer_timeout: Option<Duration>,
 }
 
-impl Detours {
+impl Fallbacks {
     pub fn unless_empty(self) -> Option<Arc<Self>> {
         (self != Self::default()).then(|| self.into())
     }
@@ -201,16 +203,16 @@ impl Detours {
 
 /// Requests that are never use, and have an answer of their own.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FixedRoute {
+pub struct StaticRoute {
     pub rule: Match,
     /// Even while an instance is ready.
     pub always: bool,
-    pub answer: Canned,
+    pub answer: StaticResponse,
 }
 
 /// An answer that is written in the definition.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Canned {
+pub struct StaticResponse {
     pub status: u16,
     /// By name in lower case.
     pub headers: BTreeMap<String, String>,
@@ -219,7 +221,7 @@ pub struct Canned {
     pub files: Arc<BTreeMap<String, String>>,
 }
 
-impl Canned {
+impl StaticResponse {
     pub fn empty(status: u16) -> Self {
         Self { status, headers: BTreeMap::new(), body: "".into(), files: Arc::default() }
     }
@@ -288,9 +290,10 @@ impl HostPattern {
             _ => authority,
         };
         let host = host.strip_suffix('.').unwrap_or(host);
-        match host.bytes().any(|byte| byte.is_ascii_uppercase()) {
-            true => Cow::Owned(host.to_ascii_lowercase()),
-            false => Cow::Borrowed(host),
+        if host.bytes().any(|byte| byte.is_ascii_uppercase()) {
+            Cow::Owned(host.to_ascii_lowercase())
+        } else {
+            Cow::Borrowed(host)
         }
     }
 

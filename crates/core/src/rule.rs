@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Label;
+use crate::Ident;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -42,14 +42,14 @@ pub enum Adjustment {
 
 /// What keeps one trigger's vote near the present count. The default is nothing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Restraint {
+pub struct StepLimits {
     /// The share by which the load may lie above the target, and the vote still be to stay.
     pub tolerance_up: f64,
     pub tolerance_down: f64,
     pub max_rise: Option<u32>,
     pub max_fall: Option<u32>,
     /// A vote to stay is withheld while another trigger of the group votes for a change.
-    pub group: Option<Label>,
+    pub group: Option<Ident>,
 }
 
 /// The instances that a value is judged against.
@@ -60,23 +60,24 @@ pub(crate) struct Counts {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Wish {
+pub(crate) enum Recommendation {
     Stay,
     Count(u32),
 }
 
 impl Rule {
     /// `streak` is how many readings in a row have been [`Rule::is_within`] the bounds.
-    pub(crate) fn wish(
+    pub(crate) fn recommendation(
         &self,
         value: f64,
-        restraint: &Restraint,
+        restraint: &StepLimits,
         counts: Counts,
         streak: u32,
-    ) -> Wish {
+    ) -> Recommendation {
         let count = f64::from(counts.desired);
         let is_tolerable = |ratio: f64| {
-            let (low, high) = (1.0 - restraint.tolerance_down, 1.0 + restraint.tolerance_up);
+            let low = 1.0 - restraint.tolerance_down;
+            let high = 1.0 + restraint.tolerance_up;
             counts.desired > 0 && (low..=high).contains(&ratio)
         };
         let wanted = match *self {
@@ -101,7 +102,9 @@ impl Rule {
         };
         let lowest = restraint.max_fall.map_or(0, |most| counts.desired.saturating_sub(most));
         let highest = counts.desired.saturating_add(restraint.max_rise.unwrap_or(u32::MAX));
-        wanted.map_or(Wish::Stay, |wanted| Wish::Count(wanted.clamp(lowest, highest)))
+        wanted.map_or(Recommendation::Stay, |wanted| {
+            Recommendation::Count(wanted.clamp(lowest, highest))
+        })
     }
 
     pub(crate) fn is_within(&self, value: f64) -> bool {
@@ -119,7 +122,7 @@ impl Rule {
     }
 
     /// Whether the wish builds on the count, so that judging one reading twice would compound it.
-    pub(crate) fn is_relative(&self, restraint: &Restraint) -> bool {
+    pub(crate) fn is_relative(&self, restraint: &StepLimits) -> bool {
         matches!(self, Self::Ratio { .. } | Self::Threshold(_))
             || restraint.max_rise.or(restraint.max_fall).is_some()
     }

@@ -20,8 +20,8 @@ pub struct Scale {
     pub initial_idle: Duration,
     pub up_window: Duration,
     pub down_window: Duration,
-    pub up: Option<Box<Pace>>,
-    pub down: Option<Box<Pace>>,
+    pub up: Option<Box<ScalingPolicy>>,
+    pub down: Option<Box<ScalingPolicy>>,
     pub poll: Duration,
     pub claim_timeout: Duration,
     /// How long a leaving instance may go on saying that it is busy.
@@ -84,14 +84,14 @@ pub enum Pause {
 
 /// What holds back change in one direction.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Pace {
+pub struct ScalingPolicy {
     pub limits: Vec<Limit>,
     pub select: Select,
     /// After a change in this direction, the count moves neither way for this long.
     pub cooldown: Duration,
 }
 
-impl Pace {
+impl ScalingPolicy {
     /// `None` if it holds nothing back.
     pub fn unless_free(self) -> Option<Box<Self>> {
         (self != Self::default()).then(|| self.into())

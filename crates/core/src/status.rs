@@ -4,7 +4,10 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{InstanceId, Label, Miss, Reason, RevisionNumber, Time, Trouble, Upcoming, Use, Vote};
+use crate::{
+    AwakeCause, Condition, Ident, InstanceId, ProbeFailure, Reason, RevisionNumber,
+    ScheduledChange, Time, Vote,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Status {
@@ -15,11 +18,11 @@ pub struct Status {
     /// The revision that new instances are made from.
     pub revision: RevisionNumber,
     pub reason: Reason,
-    pub troubles: Vec<Trouble>,
+    pub conditions: Vec<Condition>,
     pub votes: Box<[Vote]>,
     /// When the readings were taken, for the triggers that have to be asked.
-    pub read_at: Box<[(Label, Time)]>,
-    pub uses: Vec<Use>,
+    pub read_at: Box<[(Ident, Time)]>,
+    pub uses: Vec<AwakeCause>,
     /// Every instance that has not ended.
     pub instances: Vec<InstanceStatus>,
     /// Failures since the workload last ran steadily.
@@ -28,7 +31,7 @@ pub struct Status {
     /// When it goes back to `min`, unless it is used first.
     pub sleeps_at: Option<Time>,
     /// Soonest first.
-    pub outlook: Box<[Upcoming]>,
+    pub forecast: Box<[ScheduledChange]>,
 }
 
 impl State {
@@ -43,7 +46,7 @@ impl State {
     }
 }
 
-impl Standing {
+impl InstanceState {
     pub fn name(self) -> &'static str {
         match self {
             Self::Starting => "starting",
@@ -64,7 +67,7 @@ impl Status {
             actual: None,
             revision,
             reason: Reason::EngineUnheard,
-            troubles: Vec::new(),
+            conditions: Vec::new(),
             votes: Box::default(),
             read_at: Box::default(),
             uses: Vec::new(),
@@ -72,18 +75,18 @@ impl Status {
             failed: 0,
             rollout: None,
             sleeps_at: None,
-            outlook: Box::default(),
+            forecast: Box::default(),
         }
     }
 
-    pub fn count(&self, standing: Standing) -> usize {
+    pub fn count(&self, standing: InstanceState) -> usize {
         self.instances.iter().filter(|instance| instance.standing == standing).count()
     }
 
     /// One line: what is wrong, if anything, and why the count is what it is.
     pub fn summary(&self) -> String {
-        let troubles = self.troubles.iter().map(ToString::to_string);
-        troubles.chain([self.reason.to_string()]).collect::<Vec<_>>().join("; ")
+        let conditions = self.conditions.iter().map(ToString::to_string);
+        conditions.chain([self.reason.to_string()]).collect::<Vec<_>>().join("; ")
     }
 }
 
@@ -101,16 +104,16 @@ pub enum State {
 pub struct InstanceStatus {
     pub id: InstanceId,
     pub revision: RevisionNumber,
-    pub trigger: Option<Label>,
+    pub trigger: Option<Ident>,
     pub address: Option<SocketAddr>,
-    pub standing: Standing,
+    pub standing: InstanceState,
     pub busy: bool,
-    pub miss: Option<Miss>,
+    pub miss: Option<ProbeFailure>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Standing {
+pub enum InstanceState {
     Starting,
     Ready,
     /// Out of the routes, and finishing its work.

@@ -32,9 +32,10 @@ fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, BadEncoding> 
     let (pairs, odd) = bytes.as_chunks();
     let mut decoded = char::decode_utf16(pairs.iter().copied().map(unit)).peekable();
     let text: String = std::iter::from_fn(|| decoded.next_if(Result::is_ok)?.ok()).collect();
-    match decoded.peek().is_none() && odd.is_empty() {
-        true => Ok(text),
-        false => Err(BadEncoding { line: text.split('\n').count(), encoding: "UTF-16" }),
+    if decoded.peek().is_none() && odd.is_empty() {
+        Ok(text)
+    } else {
+        Err(BadEncoding { line: text.split('\n').count(), encoding: "UTF-16" })
     }
 }
 
@@ -47,7 +48,7 @@ pub fn parse_boolean(text: &str) -> Option<bool> {
     }
 }
 
-pub const LONGEST_DURATION: Duration = Duration::from_hours(24 * 366);
+pub const MAX_DURATION: Duration = Duration::from_hours(24 * 366);
 
 /// `500ms`, `90s`, `1h30m`, or bare seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
@@ -70,7 +71,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
             };
         if after.is_empty() {
             let duration = Duration::from_micros((seconds * 1e6).round() as u64);
-            return if duration <= LONGEST_DURATION {
+            return if duration <= MAX_DURATION {
                 Ok(duration)
             } else {
                 Err("the longest duration is a year")

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Prospect, Upcoming};
+use crate::{ChangeKind, ScheduledChange};
 
 /// Microseconds since the Unix epoch. Arithmetic saturates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -61,16 +61,16 @@ impl Sub<Duration> for Time {
 /// The moment of one decision, and the earliest later moment that the decision depended on.
 ///
 /// Asking whether a deadline has passed is what books the next look, so no timer can be forgotten.
-pub(crate) struct Now {
+pub(crate) struct Deadlines {
     pub(crate) time: Time,
     pub(crate) next: Option<Time>,
     /// The earliest of each kind.
-    pub(crate) outlook: Vec<Upcoming>,
+    pub(crate) forecast: Vec<ScheduledChange>,
 }
 
-impl Now {
+impl Deadlines {
     pub(crate) fn new(time: Time) -> Self {
-        Self { time, next: None, outlook: Vec::new() }
+        Self { time, next: None, forecast: Vec::new() }
     }
 
     pub(crate) fn passed(&mut self, deadline: Time) -> bool {
@@ -81,31 +81,31 @@ impl Now {
     }
 
     /// For a deadline that the user should hear of.
-    pub(crate) fn is_due(&mut self, deadline: Time, what: Prospect) -> bool {
-        self.foresee(deadline, what);
+    pub(crate) fn is_due(&mut self, deadline: Time, what: ChangeKind) -> bool {
+        self.announce(deadline, what);
         self.passed(deadline)
     }
 
     /// Books no look.
-    pub(crate) fn foresee(&mut self, at: Time, what: Prospect) {
+    pub(crate) fn announce(&mut self, at: Time, what: ChangeKind) {
         let kind = std::mem::discriminant(&what);
-        match self.outlook.iter_mut().find(|it| std::mem::discriminant(&it.what) == kind) {
+        match self.forecast.iter_mut().find(|change| std::mem::discriminant(&change.what) == kind) {
             _ if at <= self.time => {}
             Some(known) if known.at <= at => {}
-            Some(known) => *known = Upcoming { at, what },
-            None => self.outlook.push(Upcoming { at, what }),
+            Some(known) => *known = ScheduledChange { at, what },
+            None => self.forecast.push(ScheduledChange { at, what }),
         }
     }
 
-    pub(crate) fn look_again_in(&mut self, delay: Duration) {
+    pub(crate) fn requeue_after(&mut self, delay: Duration) {
         self.passed(self.time + delay);
     }
 }
 
 /// Shows a duration the way files write it: `500ms`, `1m30s`.
-pub struct Human(pub Duration);
+pub struct DisplayDuration(pub Duration);
 
-impl fmt::Display for Human {
+impl fmt::Display for DisplayDuration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut left = self.0.as_millis();
         if left == 0 {

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Formula, Label, Restraint, Rule, Schedule};
+use crate::{CronWindow, Formula, Ident, Rule, StepLimits};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Trigger {
     /// Unique within the workload.
-    pub name: Label,
+    pub name: Ident,
     pub signal: Signal,
 }
 
@@ -31,7 +31,7 @@ pub enum Signal {
         every: Duration,
     },
     Cron {
-        schedule: Box<Schedule>,
+        schedule: Box<CronWindow>,
         replicas: u32,
     },
     Resource {
@@ -40,7 +40,7 @@ pub enum Signal {
     },
     Polled(Box<Polled>),
     /// Votes in place of the workload's polled and cron triggers. A workload has at most one.
-    Formula(Box<Composite>),
+    Formula(Box<FormulaTrigger>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -52,7 +52,7 @@ pub struct Rate {
 impl Rate {
     pub const DEFAULT_WINDOW: Duration = Duration::from_secs(5);
     /// Bounds the history that is kept.
-    pub const LONGEST_WINDOW: Duration = Duration::from_mins(10);
+    pub const MAX_WINDOW: Duration = Duration::from_mins(10);
 }
 
 /// How much of a resource one instance should use.
@@ -66,16 +66,16 @@ pub enum Level {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Composite {
+pub struct FormulaTrigger {
     pub formula: Formula,
     pub rule: Rule,
-    pub restraint: Restraint,
+    pub restraint: StepLimits,
 }
 
 impl Trigger {
     /// What a workload with a route and no triggers gets.
     pub fn default_http() -> Self {
-        Self { name: Label::built_in("http"), signal: Signal::DEFAULT_HTTP }
+        Self { name: Ident::built_in("http"), signal: Signal::DEFAULT_HTTP }
     }
 }
 
@@ -93,10 +93,10 @@ pub enum Resource {
 /// A trigger whose value has to be fetched. Only its [`TriggerType`] understands the settings.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Polled {
-    pub kind: Label,
+    pub kind: Ident,
     pub settings: Settings,
     pub rule: Rule,
-    pub restraint: Restraint,
+    pub restraint: StepLimits,
     /// Whether the value counts messages that a job is already working on.
     pub includes_in_progress: bool,
 }
@@ -107,7 +107,7 @@ pub type Settings = BTreeMap<String, Setting>;
 #[serde(rename_all = "snake_case")]
 pub enum Setting {
     Text(String),
-    Secret(Label),
+    Secret(Ident),
     /// A variable in the environment that the workload's instances get.
     Variable(String),
     /// A secret's value, which a platform has handed over with the definition. It is never stored.
@@ -145,7 +145,7 @@ pub struct TriggerType {
     pub is_open: bool,
     /// Whether its source tells of changes, besides being asked.
     pub is_pushed: bool,
-    pub check: fn(&Settings) -> Result<Checked, Vec<KeyError>>,
+    pub check: fn(&Settings) -> Result<ValidatedTrigger, Vec<KeyError>>,
 }
 
 impl TriggerType {
@@ -154,7 +154,7 @@ impl TriggerType {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Checked {
+pub struct ValidatedTrigger {
     pub target: Target,
     pub includes_in_progress: bool,
     /// False for a value that only running instances can raise.
@@ -173,14 +173,14 @@ pub struct Target {
 pub struct KeyError {
     pub key: &'static str,
     pub message: String,
-    pub flaw: Flaw,
+    pub flaw: KeyErrorKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flaw {
+pub enum KeyErrorKind {
     Invalid,
     /// The key merely has no effect, and the settings are sound without it.
-    Surplus,
+    Unused,
     /// KEDA would take it.
     Unsupported,
 }

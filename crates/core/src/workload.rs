@@ -12,7 +12,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Adoptee, Composite, Constraint, Function, Label, Name, Route, Scale, Signal, StopSignal,
+    Constraint, FormulaTrigger, Function, Ident, Name, Route, Scale, Signal, StopSignal, TargetRef,
     Trigger, Volume, WorkloadId,
 };
 
@@ -57,7 +57,7 @@ pub struct Workload {
     /// In its own namespace.
     pub needs: Vec<Name>,
     /// The members of a group wake and sleep as one, whatever their namespaces.
-    pub groups: Vec<Label>,
+    pub groups: Vec<Ident>,
     /// Only a service with a route has one.
     pub function: Option<Arc<Function>>,
 }
@@ -65,13 +65,16 @@ pub struct Workload {
 impl Workload {
     /// Whether a platform's own HTTP check can reach its instances.
     pub fn speaks_plain_http(&self) -> bool {
-        let transport = self.route.as_ref().and_then(|it| it.transport.as_ref());
-        transport.is_none_or(|it| it.tls.is_none() && it.protocol != crate::Protocol::Http2)
+        let transport = self.route.as_ref().and_then(|route| route.transport.as_ref());
+        transport.is_none_or(|transport| {
+            transport.tls.is_none() && transport.protocol != crate::Protocol::Http2
+        })
     }
 
-    /// With no route, no triggers and no ties.
+    /// With no route, no triggers and no dependencies.
     pub fn new(id: WorkloadId, kind: Kind, run: Run, scale: Scale) -> Self {
-        let (run, rollout) = (Arc::new(run), RolloutPolicy::for_max(scale.max));
+        let run = Arc::new(run);
+        let rollout = RolloutPolicy::for_max(scale.max);
         Self {
             id,
             kind,
@@ -108,7 +111,7 @@ impl Workload {
         !self.run.volumes.is_empty() && self.scale.max == 1 && self.rollout.surge == 0
     }
 
-    pub fn formula(&self) -> Option<(&Label, &Composite)> {
+    pub fn formula(&self) -> Option<(&Ident, &FormulaTrigger)> {
         self.triggers.iter().find_map(|trigger| match &trigger.signal {
             Signal::Formula(composite) => Some((&trigger.name, &**composite)),
             _ => None,
@@ -134,12 +137,12 @@ pub struct Run {
     pub image: Option<Arc<str>>,
     /// In place of the image's own arguments.
     pub args: Vec<String>,
-    pub adopt: Option<Adoptee>,
+    pub adopt: Option<TargetRef>,
     /// Empty where there is no program to run in it.
     pub dir: PathBuf,
     pub env: BTreeMap<String, String>,
     /// Variables whose values are secrets.
-    pub secret_env: BTreeMap<String, Label>,
+    pub secret_env: BTreeMap<String, Ident>,
     pub env_file: Option<PathBuf>,
     pub port: Option<NonZeroU16>,
     /// In place of `port`, the name that the port has in each adopted pod.
@@ -156,7 +159,7 @@ pub struct Run {
     pub constraints: Box<[Constraint]>,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     pub volumes: Box<[Volume]>,
-    pub secrets: Vec<Label>,
+    pub secrets: Vec<Ident>,
     pub ready: Option<Arc<str>>,
     pub busy: Option<Arc<str>>,
     pub start_timeout: Duration,
@@ -174,7 +177,7 @@ impl Run {
     }
 
     /// Every secret that an instance is given, some perhaps twice.
-    pub fn secret_names(&self) -> impl Iterator<Item = &Label> {
+    pub fn secret_names(&self) -> impl Iterator<Item = &Ident> {
         self.secrets.iter().chain(self.secret_env.values())
     }
 

@@ -13,13 +13,13 @@ use hyper_util::rt::TokioIo;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
-use wakeline_core::Human;
+use wakeline_core::DisplayDuration;
 use wakeline_io::{EngineError, one_line};
 
 /// For one call. A stop gets its own timeout on top.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(25);
-const LARGEST_ANSWER: usize = 32 << 20;
-const LONGEST_LINE: usize = 1 << 20;
+const MAX_ANSWER: usize = 32 << 20;
+const MAX_LINE: usize = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub enum Endpoint {
@@ -32,7 +32,7 @@ pub enum Endpoint {
 pub(crate) enum Error {
     #[error("cannot reach Docker at {0}: {1}")]
     Unreachable(Endpoint, String),
-    #[error("Docker did not answer within {}", Human(*.0))]
+    #[error("Docker did not answer within {}", DisplayDuration(*.0))]
     Timeout(Duration),
     #[error("{1}")]
     Refused(StatusCode, String),
@@ -120,10 +120,10 @@ impl Endpoint {
         impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
         let stream = match self {
             Self::Socket(path) => {
-                UnixStream::connect(path).await.map(|it| Box::new(it) as Box<dyn Stream>)
+                UnixStream::connect(path).await.map(|stream| Box::new(stream) as Box<dyn Stream>)
             }
             Self::Tcp(address) => {
-                TcpStream::connect(address).await.map(|it| Box::new(it) as Box<dyn Stream>)
+                TcpStream::connect(address).await.map(|stream| Box::new(stream) as Box<dyn Stream>)
             }
         };
         let stream = TokioIo::new(stream.map_err(|error| self.broke(&error))?);
@@ -135,7 +135,7 @@ impl Endpoint {
     }
 
     async fn collect(&self, body: Incoming) -> Result<Bytes, Error> {
-        match Limited::new(body, LARGEST_ANSWER).collect().await {
+        match Limited::new(body, MAX_ANSWER).collect().await {
             Ok(body) => Ok(body.to_bytes()),
             Err(error) if error.is::<hyper::Error>() => Err(self.broke(&*error)),
             Err(error) => Err(Error::Garbled(error.to_string())),
@@ -186,7 +186,8 @@ impl<'e> Call<'e> {
     }
 
     pub(crate) async fn bytes(self) -> Result<Bytes, Error> {
-        let (endpoint, patience) = (self.endpoint, self.patience);
+        let endpoint = self.endpoint;
+        let patience = self.patience;
         within(patience, async { endpoint.collect(self.open().await?).await }).await
     }
 
@@ -199,7 +200,8 @@ impl<'e> Call<'e> {
     }
 
     pub(crate) async fn stream(self) -> Result<Lines<'e>, Error> {
-        let (endpoint, patience) = (self.endpoint, self.patience);
+        let endpoint = self.endpoint;
+        let patience = self.patience;
         Ok(Lines { endpoint, body: within(patience, self.open()).await?, unread: BytesMut::new() })
     }
 }
@@ -217,7 +219,7 @@ impl Lines<'_> {
         loop {
             match self.unread.iter().position(|byte| *byte == b'\n') {
                 Some(end) => return parse(&self.unread.split_to(end + 1)).map(Some),
-                None if self.unread.len() > LONGEST_LINE => {
+                None if self.unread.len() > MAX_LINE => {
                     return Err(Error::Garbled("a line is too long".into()));
                 }
                 None => {}

@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
 use wakeline_core::{
-    Adoptee, Exit, InstanceId, Kind, Label, RevisionNumber, Time, WorkloadId, parse_boolean,
+    Exit, Ident, InstanceId, Kind, RevisionNumber, TargetRef, Time, WorkloadId, parse_boolean,
 };
 
 pub(crate) type ContainerId = Arc<str>;
@@ -17,7 +17,7 @@ pub(crate) type ContainerId = Arc<str>;
 /// The label that holds a [`Tag`].
 pub(crate) const TAG: &str = "io.wakeline.tag";
 
-const USUAL_HEALTH_INTERVAL: Duration = Duration::from_secs(30);
+const DEFAULT_HEALTH_INTERVAL: Duration = Duration::from_secs(30);
 
 /// What a container of Wakeline's own was made for.
 #[derive(Clone, Serialize, Deserialize)]
@@ -26,13 +26,14 @@ pub(crate) struct Tag {
     pub(crate) owner: String,
     pub(crate) workload: WorkloadId,
     pub(crate) kind: Kind,
-    /// Of its first life.
+    /// Of its first run.
     pub(crate) id: InstanceId,
     pub(crate) revision: RevisionNumber,
-    pub(crate) trigger: Option<Label>,
+    pub(crate) trigger: Option<Ident>,
     pub(crate) port: u16,
     /// A digest of all that it was made from.
-    pub(crate) recipe: u64,
+    #[serde(rename = "recipe")]
+    pub(crate) digest: u64,
     /// Which set of volumes it has, for the folders that its image declares.
     #[serde(default)]
     pub(crate) slot: u32,
@@ -199,7 +200,9 @@ impl Config {
         let Healthcheck { test, interval } = &self.healthcheck;
         let given =
             u64::try_from(*interval).ok().filter(|nanos| *nanos > 0).map(Duration::from_nanos);
-        test.first().filter(|kind| *kind != "NONE").map(|_| given.unwrap_or(USUAL_HEALTH_INTERVAL))
+        test.first()
+            .filter(|kind| *kind != "NONE")
+            .map(|_| given.unwrap_or(DEFAULT_HEALTH_INTERVAL))
     }
 
     pub(crate) fn exposed(&self) -> BTreeSet<u16> {
@@ -260,8 +263,8 @@ impl Container {
             && !self.is_one_off()
     }
 
-    pub(crate) fn is(&self, adoptee: &Adoptee) -> bool {
-        match adoptee.as_str().split_once('/') {
+    pub(crate) fn is(&self, target_ref: &TargetRef) -> bool {
+        match target_ref.as_str().split_once('/') {
             _ if self.label(TAG).is_some() => false,
             Some(("container", name)) => name == self.name(),
             Some(("service", rest)) => {

@@ -9,11 +9,11 @@ use tokio::sync::watch;
 use wakeline_io::{Documents, Source, Tenancy};
 
 use crate::DockerEngine;
+use crate::cache::{Cache, Connectivity};
 use crate::container::Container;
-use crate::world::{Link, World};
 
 /// Compose makes a project's containers one after another.
-const GATHER: Duration = Duration::from_millis(100);
+const DEBOUNCE: Duration = Duration::from_millis(100);
 pub(crate) const PREFIXES: [&str; 4] = ["wakeline.", "sablier.", "traefik.http.", "traefik.enable"];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,27 +33,27 @@ impl Source for DockerEngine {
 }
 
 impl DockerEngine {
-    pub(crate) async fn keep_documents(self: Arc<Self>) {
+    pub(crate) async fn run_documents_loop(self: Arc<Self>) {
         let mut changes = self.changed.subscribe();
         while changes.changed().await.is_ok() {
-            tokio::time::sleep(GATHER).await;
+            tokio::time::sleep(DEBOUNCE).await;
             self.publish_documents();
         }
     }
 
     pub(crate) fn publish_documents(&self) {
-        let now = Some(self.world.lock())
-            .filter(|world| world.link == Link::Up)
-            .map(|world| documents(&world));
+        let now = Some(self.cache.lock())
+            .filter(|cache| cache.link == Connectivity::Up)
+            .map(|cache| documents(&cache));
         self.documents.send_if_modified(|before| {
             now.is_some() && std::mem::replace(before, now.clone()) != now
         });
     }
 }
 
-fn documents(world: &World) -> Documents {
+fn documents(cache: &Cache) -> Documents {
     let mut homes: BTreeMap<_, BTreeMap<_, Vec<_>>> = BTreeMap::new();
-    for container in world.containers().filter(|it| it.is_labelled()) {
+    for container in cache.containers().filter(|container| container.is_labelled()) {
         let alone = (Home::Alone(container.name()), container.name());
         let (home, service) = container
             .service()
@@ -69,7 +69,7 @@ fn documents(world: &World) -> Documents {
 
     // The others of a project tell what depends on what, and may define a middleware.
     for (container, (project, service)) in
-        world.containers().filter_map(|it| Some((it, it.service()?)))
+        cache.containers().filter_map(|container| Some((container, container.service()?)))
     {
         if let Some(services) = homes.get_mut(&Home::Project(project)) {
             services.entry(service).or_insert(vec![container]);
@@ -105,12 +105,15 @@ fn documents(world: &World) -> Documents {
 
 /// While Compose recreates a container there are two with one number, and the newer has the labels to go by.
 fn service(containers: &[&Container]) -> Value {
-    let Some(newest) = containers.iter().max_by_key(|it| (it.created, &it.id)) else {
+    let Some(newest) = containers.iter().max_by_key(|container| (container.created, &container.id))
+    else {
         return Value::Null;
     };
     let numbers: BTreeSet<_> = containers
         .iter()
-        .map(|it| it.label("com.docker.compose.container-number").unwrap_or(&it.id))
+        .map(|container| {
+            container.label("com.docker.compose.container-number").unwrap_or(&container.id)
+        })
         .collect();
     // Traefik obeys an image's labels, so those that restrict a router count. Its rules claim no host.
     let is_heeded = |key: &str| {

@@ -13,22 +13,22 @@ use serde_json::Value;
 use tokio::sync::{Notify, Semaphore, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use wakeline_core::{
-    Action, Definition, InstanceId, Objection, Run, Seen, Start, Usage, Workload, WorkloadId,
+    Action, Definition, Diagnostic, InstanceId, Observed, Run, Start, Usage, Workload, WorkloadId,
 };
-use wakeline_io::{Bell, Documents, Engine, EngineError, LogLine, Supplies, environment};
+use wakeline_io::{Documents, Engine, EngineError, LaunchEnv, LogLine, Notifier, environment};
 
 use crate::api::{Endpoint, Error};
+use crate::cache::{Cache, Connectivity};
 use crate::container::{ContainerId, Status, variable};
-use crate::group::{Life, Stage};
-use crate::world::{Link, World};
-use crate::{fitness, recipe};
+use crate::workload_entry::{InstanceRecord, Stage};
+use crate::{spec, validate};
 
 /// How long `up` waits for the daemon's first answer, before it goes on without.
 const FIRST_ANSWER: Duration = Duration::from_secs(10);
 /// For a container whose own grace period has no end.
-const LONGEST_GRACE: Duration = Duration::from_hours(24);
+const MAX_GRACE: Duration = Duration::from_hours(24);
 /// On behalf of events. Beyond that, they wait in the stream.
-const MOST_INSPECTIONS: usize = 64;
+const MAX_INSPECTIONS: usize = 64;
 
 pub struct Settings {
     pub endpoint: Endpoint,
@@ -42,11 +42,11 @@ pub struct DockerEngine {
     me: Weak<Self>,
     pub(crate) api: Endpoint,
     pub(crate) owner: String,
-    pub(crate) world: Mutex<World>,
-    /// Sent after each change to `world`.
+    pub(crate) cache: Mutex<Cache>,
+    /// Sent after each change to `cache`.
     pub(crate) changed: watch::Sender<()>,
     /// Asks for a listing.
-    pub(crate) in_doubt: Notify,
+    pub(crate) needs_relist: Notify,
     pub(crate) inspections: Arc<Semaphore>,
     pub(crate) documents: watch::Sender<Option<Documents>>,
     /// Docker would let two calls make two networks of one name.
@@ -57,26 +57,27 @@ impl DockerEngine {
     /// Succeeds with no daemon too, and keeps trying.
     pub async fn open(Settings { endpoint, owner, published_only }: Settings) -> Arc<Self> {
         let mounts = std::fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
-        let mut world = World::default();
-        world.own_mount =
+        let mut cache = Cache::default();
+        cache.own_mount =
             mounts.lines().find(|line| line.contains(" /etc/hostname ")).map(str::to_owned);
-        world.published_only = published_only;
+        cache.published_only = published_only;
         let engine = Arc::new_cyclic(|me| Self {
             me: Weak::clone(me),
             api: endpoint,
             owner,
-            world: world.into(),
+            cache: cache.into(),
             changed: watch::Sender::new(()),
-            in_doubt: Notify::new(),
-            inspections: Semaphore::new(MOST_INSPECTIONS).into(),
+            needs_relist: Notify::new(),
+            inspections: Semaphore::new(MAX_INSPECTIONS).into(),
             documents: watch::Sender::new(None),
             making_network: tokio::sync::Mutex::default(),
         });
         tokio::spawn(Arc::clone(&engine).follow());
-        tokio::spawn(Arc::clone(&engine).keep_documents());
+        tokio::spawn(Arc::clone(&engine).run_documents_loop());
         let mut changes = engine.changed.subscribe();
         let is_settled = |_: &()| {
-            engine.documents.borrow().is_some() || matches!(engine.world.lock().link, Link::Down(_))
+            engine.documents.borrow().is_some()
+                || matches!(engine.cache.lock().link, Connectivity::Down(_))
         };
         let _ = tokio::time::timeout(FIRST_ANSWER, changes.wait_for(is_settled)).await;
         engine
@@ -100,48 +101,49 @@ impl DockerEngine {
         id: InstanceId,
         status: Status,
     ) -> Option<ContainerId> {
-        let mut world = self.world.lock();
-        let container = world
+        let mut cache = self.cache.lock();
+        let container = cache
             .life(workload, id)
             .filter(|life| matches!(life.stage, Stage::Up))?
             .container
             .clone()?;
-        (world.container(&container)?.state.status == status).then_some(container)
+        (cache.container(&container)?.state.status == status).then_some(container)
     }
 
     async fn start(
         &self,
         workload: &WorkloadId,
         start: Start,
-        supplies: Supplies,
+        launch_env: LaunchEnv,
     ) -> Result<(), Error> {
         if let Some(outcome) = self.thaw(workload, start.id).await {
             return outcome;
         }
-        let mut world = self.world.lock();
+        let mut cache = self.cache.lock();
         let Some(group) =
-            world.groups.get_mut(workload).filter(|group| !group.lives.contains_key(&start.id))
+            cache.groups.get_mut(workload).filter(|group| !group.lives.contains_key(&start.id))
         else {
             return Ok(());
         };
-        let Some(workload) = group.definition().map(|it| Arc::clone(&it.workload)) else {
+        let Some(workload) = group.definition().map(|definition| Arc::clone(&definition.workload))
+        else {
             return Ok(());
         };
         let stop = group
             .lives
             .entry(start.id)
-            .or_insert(Life::new(start.revision, start.trigger.clone()))
+            .or_insert(InstanceRecord::new(start.revision, start.trigger.clone()))
             .stop
             .clone();
-        group.ring();
-        tokio::spawn(self.shared().launch(workload, start, supplies, stop));
+        group.notify();
+        tokio::spawn(self.shared().launch(workload, start, launch_env, stop));
         Ok(())
     }
 
     /// A launch that is under way sees the token, and does the rest itself.
     pub(crate) async fn order_stop(&self, workload: &WorkloadId, id: InstanceId) {
         let is_up = self
-            .world
+            .cache
             .lock()
             .life(workload, id)
             .filter(|life| !life.has_ended() && !life.stop.is_cancelled())
@@ -150,7 +152,8 @@ impl DockerEngine {
                 matches!(life.stage, Stage::Up)
             });
         if is_up {
-            let (engine, workload) = (self.shared(), workload.clone());
+            let engine = self.shared();
+            let workload = workload.clone();
             // The daemon answers only when it is over. This gets the order out, should Wakeline exit next.
             let stopping = tokio::spawn(async move { engine.stop(&workload, id).await });
             let _ = tokio::time::timeout(Duration::from_millis(5), stopping).await;
@@ -162,13 +165,13 @@ impl DockerEngine {
         if is_paused {
             let _ = self.tell(&container, "unpause").await;
         }
-        let path = format!("/containers/{container}/stop?t={}", recipe::whole_seconds(timeout));
+        let path = format!("/containers/{container}/stop?t={}", spec::whole_seconds(timeout));
         let stopped = self.api.post(path).allowing(timeout).done().await;
         let _ = self.refresh(&container).await;
         if let Some(error) = stopped.err().filter(|error| !error.is_not_found()) {
             tracing::warn!("{workload} cannot stop instance {id}: {error}");
             // It shows as live again, so the order will be repeated.
-            if let Some(life) = self.world.lock().life(workload, id) {
+            if let Some(life) = self.cache.lock().life(workload, id) {
                 life.stop = CancellationToken::new();
             }
         }
@@ -180,19 +183,19 @@ impl DockerEngine {
         workload: &WorkloadId,
         id: InstanceId,
     ) -> Option<(ContainerId, bool, Duration)> {
-        let world = self.world.lock();
-        let group = world.groups.get(workload)?;
-        group.ring();
-        let container = world.container(
+        let cache = self.cache.lock();
+        let group = cache.groups.get(workload)?;
+        group.notify();
+        let container = cache.container(
             group.lives.get(&id).filter(|life| !life.has_ended())?.container.as_ref()?,
         )?;
         let own = container.config.stop_timeout.map(|seconds| {
-            seconds.try_into().map_or(LONGEST_GRACE, Duration::from_secs).min(LONGEST_GRACE)
+            seconds.try_into().map_or(MAX_GRACE, Duration::from_secs).min(MAX_GRACE)
         });
         let ours = group
             .definition()
             .filter(|_| container.tag.is_none())
-            .map(|it| it.workload.run.stop_timeout);
+            .map(|definition| definition.workload.run.stop_timeout);
         Some((
             container.id.clone(),
             container.state.status == Status::Paused,
@@ -202,34 +205,35 @@ impl DockerEngine {
 
     /// A container of our own goes with the last instance that was in it.
     fn discard(&self, workload: &WorkloadId, id: InstanceId) -> Option<()> {
-        let mut world = self.world.lock();
-        let lives = &mut world.groups.get_mut(workload)?.lives;
+        let mut cache = self.cache.lock();
+        let lives = &mut cache.groups.get_mut(workload)?.lives;
         let container = lives.extract_if(id..=id, |_, life| life.has_ended()).next()?.1.container?;
         (!lives.values().any(|life| life.is_in(&container))).then_some(())?;
-        world.container(&container)?.tag.as_ref()?;
-        world.groups.get_mut(workload)?.doomed.insert(container.clone());
-        let (engine, workload) = (self.shared(), workload.clone());
+        cache.container(&container)?.tag.as_ref()?;
+        cache.groups.get_mut(workload)?.deleting.insert(container.clone());
+        let engine = self.shared();
+        let workload = workload.clone();
         tokio::spawn(async move {
             if let Err(error) = engine.delete(&container).await {
                 tracing::warn!("{workload} cannot remove a container: {error}");
             }
             engine
-                .world
+                .cache
                 .lock()
                 .groups
                 .get_mut(&workload)
-                .map(|group| group.doomed.remove(&container))
+                .map(|group| group.deleting.remove(&container))
         });
         Some(())
     }
 
     /// Of its volumes, only the one with its secrets goes too.
     async fn delete(&self, container: &ContainerId) -> Result<(), Error> {
-        let secrets = self.world.lock().container(container).and_then(|container| {
+        let secrets = self.cache.lock().container(container).and_then(|container| {
             container
                 .mounts
                 .iter()
-                .find(|mount| recipe::is_secrets_dir(&mount.destination))?
+                .find(|mount| spec::is_secrets_dir(&mount.destination))?
                 .name
                 .clone()
         });
@@ -274,73 +278,77 @@ impl DockerEngine {
 
 #[async_trait]
 impl Engine for DockerEngine {
-    fn accepts(&self, workload: &Workload) -> Vec<Objection> {
-        fitness::objections(&self.world.lock(), workload)
+    fn validate(&self, workload: &Workload) -> Vec<Diagnostic> {
+        validate::diagnostics(&self.cache.lock(), workload)
     }
 
     fn workloads(&self) -> Vec<WorkloadId> {
-        let world = self.world.lock();
-        let own = world
+        let cache = self.cache.lock();
+        let own = cache
             .groups
             .iter()
-            .filter(|(_, group)| group.adoptee().is_none() && !group.lives.is_empty());
+            .filter(|(_, group)| group.target_ref().is_none() && !group.lives.is_empty());
         own.map(|(id, _)| id.clone()).collect()
     }
 
-    fn watch(&self, definition: &Definition, bell: Bell) {
-        let (mut world, id) = (self.world.lock(), &definition.workload.id);
-        world.groups.entry(id.clone()).or_default().watcher = Some((definition.clone(), bell));
-        world.reconcile(id);
+    fn watch(&self, definition: &Definition, notifier: Notifier) {
+        let mut cache = self.cache.lock();
+        let id = &definition.workload.id;
+        cache.groups.entry(id.clone()).or_default().watcher = Some((definition.clone(), notifier));
+        cache.reconcile(id);
     }
 
-    fn seen(&self, workload: &WorkloadId) -> Option<Seen> {
-        self.world.lock().seen(workload)
+    fn observe(&self, workload: &WorkloadId) -> Option<Observed> {
+        self.cache.lock().observe(workload)
     }
 
     fn outage(&self) -> Option<Arc<str>> {
-        match &self.world.lock().link {
-            Link::Up => None,
-            Link::Untried => Some(format!("Docker at {} has not answered yet", self.api).into()),
-            Link::Down(cause) => Some(Arc::clone(cause)),
+        match &self.cache.lock().link {
+            Connectivity::Up => None,
+            Connectivity::Untried => {
+                Some(format!("Docker at {} has not answered yet", self.api).into())
+            }
+            Connectivity::Down(cause) => Some(Arc::clone(cause)),
         }
     }
 
-    fn remarks(&self, workload: &WorkloadId) -> Vec<Arc<str>> {
-        self.outage()
-            .map_or_else(|| fitness::remarks(&self.world.lock(), workload), |cause| vec![cause])
+    fn engine_messages(&self, workload: &WorkloadId) -> Vec<Arc<str>> {
+        self.outage().map_or_else(
+            || validate::engine_messages(&self.cache.lock(), workload),
+            |cause| vec![cause],
+        )
     }
 
     fn direct_url(&self, workload: &Workload) -> Option<String> {
-        let world = self.world.lock();
+        let cache = self.cache.lock();
         let (host, port) = match workload.run.adopt {
-            None => (recipe::alias(&workload.id, &self.owner), None),
-            Some(_) => world
-                .members(&workload.id)
-                .next()
-                .map(|it| (it.name().to_owned(), crate::world::port(it, workload)))?,
+            None => (spec::alias(&workload.id, &self.owner), None),
+            Some(_) => cache.members(&workload.id).next().map(|container| {
+                (container.name().to_owned(), crate::cache::port(container, workload))
+            })?,
         };
         let running = || {
-            world
+            cache
                 .members(&workload.id)
-                .filter(|it| it.is_up())
-                .find_map(|it| crate::world::port(it, workload))
+                .filter(|container| container.is_up())
+                .find_map(|container| crate::cache::port(container, workload))
         };
         let port = port
             .or(workload.run.port.map(u16::from))
             .or_else(running)
-            .unwrap_or(environment::USUAL_PORT);
-        let is_tcp = workload.route.as_ref().is_some_and(|it| it.tcp().is_some());
+            .unwrap_or(environment::DEFAULT_PORT);
+        let is_tcp = workload.route.as_ref().is_some_and(|route| route.tcp().is_some());
         Some(format!("{}://{host}:{port}", if is_tcp { "tcp" } else { "http" }))
     }
 
-    async fn act(
+    async fn apply(
         &self,
         workload: &WorkloadId,
         action: Action,
-        supplies: Supplies,
+        launch_env: LaunchEnv,
     ) -> Result<(), EngineError> {
         match action {
-            Action::Start(start) => self.start(workload, start, supplies).await?,
+            Action::Start(start) => self.start(workload, start, launch_env).await?,
             Action::Freeze(id) => self.freeze(workload, id).await?,
             Action::Stop(id) => self.order_stop(workload, id).await,
             Action::SetCount(_) | Action::Deploy(_) => return Err(EngineError::keeps_no_count()),
@@ -351,12 +359,14 @@ impl Engine for DockerEngine {
 
     async fn remove(&self, workload: &WorkloadId) -> Result<(), EngineError> {
         let (members, is_from_labels): (Vec<_>, _) = {
-            let mut world = self.world.lock();
-            let members = world
+            let mut cache = self.cache.lock();
+            let members = cache
                 .members(workload)
-                .map(|it| (it.id.clone(), it.tag.is_some(), it.state.status))
+                .map(|container| {
+                    (container.id.clone(), container.tag.is_some(), container.state.status)
+                })
                 .collect();
-            (members, world.groups.remove(workload).is_some_and(|group| group.is_from_labels()))
+            (members, cache.groups.remove(workload).is_some_and(|group| group.is_from_labels()))
         };
         let each = members.iter().map(async |(container, is_own, status)| match status {
             _ if *is_own => self.delete(container).await,
@@ -368,7 +378,7 @@ impl Engine for DockerEngine {
         });
         let outcome = join_all(each).await.into_iter().collect::<Result<(), _>>();
         // The events of the removals may have put it back.
-        self.world.lock().groups.remove(workload);
+        self.cache.lock().groups.remove(workload);
         Ok(outcome?)
     }
 
@@ -377,7 +387,7 @@ impl Engine for DockerEngine {
         workload: &WorkloadId,
     ) -> Result<BTreeMap<InstanceId, Usage>, EngineError> {
         let ids: Vec<_> = self
-            .world
+            .cache
             .lock()
             .groups
             .get(workload)
@@ -391,8 +401,15 @@ impl Engine for DockerEngine {
     }
 
     async fn variable(&self, run: &Run, name: &str) -> Result<Option<SecretString>, EngineError> {
-        let adopted = run.adopt.as_ref().and_then(|adoptee| {
-            Some(self.world.lock().containers().find(|it| it.is(adoptee))?.id.clone())
+        let adopted = run.adopt.as_ref().and_then(|target_ref| {
+            Some(
+                self.cache
+                    .lock()
+                    .containers()
+                    .find(|container| container.is(target_ref))?
+                    .id
+                    .clone(),
+            )
         });
         let Some(container) = adopted else {
             return environment::variable(run, name).map_err(EngineError);

@@ -15,11 +15,11 @@ const MARGIN: Duration = Duration::from_secs(1);
 /// A check that is still under way after this long is well past its launch.
 const LAUNCH: Duration = Duration::from_secs(2);
 /// With checks closer than this, there is no safe moment.
-pub(crate) const SHORTEST_INTERVAL: Duration = Duration::from_secs(2);
+pub(crate) const MIN_INTERVAL: Duration = Duration::from_secs(2);
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 pub(crate) fn can_freeze(container: &Container) -> bool {
-    container.config.health_interval().is_none_or(|interval| interval >= SHORTEST_INTERVAL)
+    container.config.health_interval().is_none_or(|interval| interval >= MIN_INTERVAL)
 }
 
 fn is_safe(check_due: Time, now: Time) -> bool {
@@ -32,16 +32,18 @@ impl DockerEngine {
             // The end of a check that changes no verdict is no event.
             self.refresh(&container).await?;
             let is_safe_now = {
-                let mut world = self.world.lock();
-                let thawed = world.life(workload, id).and_then(|life| life.thawed);
-                world.container(&container).filter(|it| can_freeze(it)).map(|it| {
-                    let began_to_wait =
-                        thawed.max(it.state.started_at).max(it.state.health.last_end());
-                    it.config
-                        .health_interval()
-                        .zip(began_to_wait)
-                        .is_none_or(|(interval, since)| is_safe(since + interval, clock::wall()))
-                })
+                let mut cache = self.cache.lock();
+                let thawed = cache.life(workload, id).and_then(|life| life.thawed);
+                cache.container(&container).filter(|container| can_freeze(container)).map(
+                    |container| {
+                        let began_to_wait = thawed
+                            .max(container.state.started_at)
+                            .max(container.state.health.last_end());
+                        container.config.health_interval().zip(began_to_wait).is_none_or(
+                            |(interval, since)| is_safe(since + interval, clock::wall()),
+                        )
+                    },
+                )
             };
             match is_safe_now {
                 Some(true) => return self.tell(&container, "pause").await,
@@ -61,7 +63,7 @@ impl DockerEngine {
         id: InstanceId,
     ) -> Option<Result<(), Error>> {
         let container = self.container_if(workload, id, Status::Paused)?;
-        self.world.lock().life(workload, id)?.thawed = Some(clock::wall());
+        self.cache.lock().life(workload, id)?.thawed = Some(clock::wall());
         Some(self.tell(&container, "unpause").await)
     }
 }

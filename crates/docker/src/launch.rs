@@ -7,21 +7,21 @@ use futures_util::FutureExt;
 use http::{Method, StatusCode};
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
-use wakeline_core::{Adoptee, Exit, Kind, Start, Workload};
-use wakeline_io::{EngineError, Supplies, clock};
+use wakeline_core::{Exit, Kind, Start, TargetRef, Workload};
+use wakeline_io::{EngineError, LaunchEnv, clock};
 
 use crate::DockerEngine;
 use crate::api::{Error, escaped};
+use crate::cache::Cache;
 use crate::container::{Config, Container, ContainerId, Status, or_default};
-use crate::group::{Life, Stage};
-use crate::recipe::Recipe;
-use crate::world::World;
+use crate::spec::SpecBuilder;
+use crate::workload_entry::{InstanceRecord, Stage};
 
 /// When someone else stops a container, it and its siblings are left alone for this long. Compose stops
 /// them just before it removes them, and fails if one is running again.
 const LEFT_ALONE: Duration = Duration::from_secs(2);
 /// How long a launch waits for an adopted container to come free.
-const LONGEST_WAIT: Duration = Duration::from_secs(10);
+const MAX_WAIT: Duration = Duration::from_secs(10);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
@@ -48,24 +48,25 @@ impl DockerEngine {
         self: Arc<Self>,
         workload: Arc<Workload>,
         start: Start,
-        supplies: Supplies,
+        launch_env: LaunchEnv,
         stop: CancellationToken,
     ) {
         let launch = Launch { engine: self, workload, start, stop };
-        let outcome = launch.despite_outages(&supplies).await;
+        let outcome = launch.despite_outages(&launch_env).await;
         let Launch { engine, workload, start, .. } = launch;
         let must_stop = {
-            let mut world = engine.world.lock();
-            let started = outcome
-                .map(|container| world.container(&container).and_then(|it| it.state.started_at));
-            let Some(life) = world.life(&workload.id, start.id) else { return };
+            let mut cache = engine.cache.lock();
+            let started = outcome.map(|container| {
+                cache.container(&container).and_then(|container| container.state.started_at)
+            });
+            let Some(life) = cache.life(&workload.id, start.id) else { return };
             match started {
                 Ok(started) => (life.stage, life.started) = (Stage::Up, started),
                 Err(cause) => life.end(Exit::NotLaunched(cause.0.into()), None),
             }
             life.awaits_child = workload.function.is_some();
             let must_stop = life.stop.is_cancelled();
-            world.reconcile(&workload.id);
+            cache.reconcile(&workload.id);
             must_stop
         };
         if must_stop {
@@ -78,10 +79,10 @@ impl DockerEngine {
 
 impl Launch {
     /// A restart of the daemon is no fault of the revision's, so it must not count as a failed start.
-    async fn despite_outages(&self, supplies: &Supplies) -> Result<ContainerId, EngineError> {
+    async fn despite_outages(&self, launch_env: &LaunchEnv) -> Result<ContainerId, EngineError> {
         let mut prepared = None;
         loop {
-            let outcome = self.attempt(supplies, &mut prepared).await;
+            let outcome = self.attempt(launch_env, &mut prepared).await;
             if outcome.is_ok()
                 || !matches!(
                     self.engine.api.get("/_ping").done().await,
@@ -96,13 +97,13 @@ impl Launch {
 
     async fn attempt(
         &self,
-        supplies: &Supplies,
+        launch_env: &LaunchEnv,
         prepared: &mut Option<ContainerId>,
     ) -> Result<ContainerId, EngineError> {
         let container = match (prepared.take(), &self.workload.run.adopt, &self.start.run.image) {
             (Some(container), ..) => container,
-            (_, Some(adoptee), _) => self.unless_stopped(self.adopted(adoptee)).await?,
-            (_, None, Some(image)) => self.own(image, supplies).await?,
+            (_, Some(target_ref), _) => self.unless_stopped(self.adopted(target_ref)).await?,
+            (_, None, Some(image)) => self.own(image, launch_env).await?,
             (_, None, None) => return Err(EngineError("there is no image to run".into())),
         };
         self.unless_stopped(async { Ok(()) }).await?;
@@ -121,77 +122,80 @@ impl Launch {
         }
     }
 
-    fn update(&self, change: impl FnOnce(&mut Life)) {
-        let mut world = self.engine.world.lock();
-        world.life(&self.workload.id, self.start.id).map(change);
-        world.groups.get(&self.workload.id).inspect(|group| group.ring());
+    fn update(&self, change: impl FnOnce(&mut InstanceRecord)) {
+        let mut cache = self.engine.cache.lock();
+        cache.life(&self.workload.id, self.start.id).map(change);
+        cache.groups.get(&self.workload.id).inspect(|group| group.notify());
     }
 
     /// Takes the newest stopped container that `fits`, and that no other launch has taken.
-    fn claim(&self, fits: impl Fn(&World, &Container) -> bool) -> Option<ContainerId> {
-        let (mut world, id) = (self.engine.world.lock(), &self.workload.id);
-        let group = world.groups.get(id)?;
-        let free = world.members(id).filter(|it| {
-            it.state.status == Status::Down && !group.is_using(&it.id) && fits(&world, it)
+    fn claim(&self, fits: impl Fn(&Cache, &Container) -> bool) -> Option<ContainerId> {
+        let mut cache = self.engine.cache.lock();
+        let id = &self.workload.id;
+        let group = cache.groups.get(id)?;
+        let free = cache.members(id).filter(|container| {
+            container.state.status == Status::Down
+                && !group.is_using(&container.id)
+                && fits(&cache, container)
         });
-        let container = free.max_by_key(|it| it.created)?.id.clone();
-        world.life(id, self.start.id)?.container = Some(container.clone());
+        let container = free.max_by_key(|container| container.created)?.id.clone();
+        cache.life(id, self.start.id)?.container = Some(container.clone());
         Some(container)
     }
 
-    async fn adopted(&self, adoptee: &Adoptee) -> Result<ContainerId, EngineError> {
-        let is_disturbed = |world: &World, it: &Container| {
-            let stopped_for = it.state.finished_at.map(|at| clock::wall().since(at));
+    async fn adopted(&self, target_ref: &TargetRef) -> Result<ContainerId, EngineError> {
+        let is_disturbed = |cache: &Cache, container: &Container| {
+            let stopped_for = container.state.finished_at.map(|at| clock::wall().since(at));
             // The second bound holds even if the daemon's calendar is ahead of ours.
             let is_recent = |signalled: &Instant| {
                 stopped_for < Some(LEFT_ALONE)
-                    && signalled.elapsed() < LONGEST_WAIT + self.start.run.stop_timeout
+                    && signalled.elapsed() < MAX_WAIT + self.start.run.stop_timeout
             };
-            world.signalled.get(&it.id).is_some_and(is_recent)
+            cache.signalled.get(&container.id).is_some_and(is_recent)
         };
-        let is_left = |world: &World, _: &Container| {
-            !world.members(&self.workload.id).any(|it| is_disturbed(world, it))
+        let is_left = |cache: &Cache, _: &Container| {
+            !cache.members(&self.workload.id).any(|container| is_disturbed(cache, container))
         };
-        for _ in 0..LONGEST_WAIT.as_millis() / LOOK_EVERY.as_millis() {
+        for _ in 0..MAX_WAIT.as_millis() / LOOK_EVERY.as_millis() {
             if let Some(container) = self.claim(is_left) {
-                self.engine.world.lock().signalled.remove(&container);
+                self.engine.cache.lock().signalled.remove(&container);
                 return Ok(container);
             }
-            if self.engine.world.lock().members(&self.workload.id).next().is_none() {
-                return Err(EngineError(format!("there is no {adoptee} to adopt")));
+            if self.engine.cache.lock().members(&self.workload.id).next().is_none() {
+                return Err(EngineError(format!("there is no {target_ref} to adopt")));
             }
             tokio::time::sleep(LOOK_EVERY).await;
         }
-        Err(EngineError(format!("{adoptee} has no further container to start")))
+        Err(EngineError(format!("{target_ref} has no further container to start")))
     }
 
     /// One that was put to sleep is used again. After a failure, and for a job, it is a new one.
-    async fn own(&self, image: &str, supplies: &Supplies) -> Result<ContainerId, EngineError> {
+    async fn own(&self, image: &str, launch_env: &LaunchEnv) -> Result<ContainerId, EngineError> {
         let slot = self
             .engine
-            .world
+            .cache
             .lock()
             .take_slot(&self.workload.id, self.start.id)
             .unwrap_or_default();
-        let recipe = Recipe {
+        let builder = SpecBuilder {
             slot,
             owner: &self.engine.owner,
             workload: &self.workload,
             start: &self.start,
-            supplies,
+            launch_env,
         };
-        let digest = recipe.digest()?;
-        let is_asleep = |world: &World, it: &Container| {
-            let last = world
+        let digest = builder.digest()?;
+        let is_asleep = |cache: &Cache, container: &Container| {
+            let last = cache
                 .groups
                 .get(&self.workload.id)
-                .and_then(|group| group.lives.values().rfind(|life| life.is_in(&it.id)));
-            let slept = |life: &Life| {
+                .and_then(|group| group.lives.values().rfind(|life| life.is_in(&container.id)));
+            let slept = |life: &InstanceRecord| {
                 life.started.is_some()
                     && matches!(&life.stage, Stage::Ended(ending) if ending.stopped)
             };
-            it.tag.as_ref().is_some_and(|tag| {
-                tag.recipe == digest && tag.kind == Kind::Service && tag.slot == slot
+            container.tag.as_ref().is_some_and(|tag| {
+                tag.digest == digest && tag.kind == Kind::Service && tag.slot == slot
             }) && last.is_some_and(slept)
         };
         if let Some(container) = self.claim(is_asleep) {
@@ -204,7 +208,7 @@ impl Launch {
         }
         self.engine.provide_network().await?;
         let api = &self.engine.api;
-        let volumes = self.engine.world.lock().volumes(
+        let volumes = self.engine.cache.lock().volumes(
             &self.engine.owner,
             &self.workload.id,
             &self.start.run,
@@ -212,18 +216,18 @@ impl Launch {
             slot,
         );
         let create = api
-            .post(format!("/containers/create?name={}", recipe.name()))
-            .json(&recipe.body(image, &config, digest, &volumes)?);
+            .post(format!("/containers/create?name={}", builder.name()))
+            .json(&builder.body(image, &config, digest, &volumes)?);
         let Described { id, .. } = match create.read().await {
             // The daemon made it, and went away before it could say so.
             Err(Error::Refused(StatusCode::CONFLICT, _)) => {
-                api.get(format!("/containers/{}/json", recipe.name())).read().await?
+                api.get(format!("/containers/{}/json", builder.name())).read().await?
             }
             created => created?,
         };
         self.update(|life| life.container = Some(id.clone()));
-        if let Some(archive) = recipe.secret_files()? {
-            api.call(Method::PUT, format!("/containers/{id}/archive?path={}", recipe.unpack_in()))
+        if let Some(archive) = builder.secret_files()? {
+            api.call(Method::PUT, format!("/containers/{id}/archive?path={}", builder.unpack_in()))
                 .body("application/x-tar", archive)
                 .done()
                 .await?;
@@ -249,8 +253,9 @@ impl Launch {
     /// Functions are deployed again under the same tag, and expected to be what was last pushed. An image
     /// that was built here and not pushed is the newer one.
     fn may_be_stale(&self, image: &str, found: &Described) -> bool {
-        let world = self.engine.world.lock();
-        let mut tags = world.members(&self.workload.id).filter_map(|it| it.tag.as_ref());
+        let cache = self.engine.cache.lock();
+        let mut tags =
+            cache.members(&self.workload.id).filter_map(|container| container.tag.as_ref());
         self.workload.function.is_some()
             && !found.repo_digests.is_empty()
             && !image.contains('@')

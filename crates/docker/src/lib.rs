@@ -1,27 +1,27 @@
 //! Runs workloads as containers, through the API that Docker and Podman share.
 //!
 //! One task follows the daemon's events and keeps a copy of every container's state. An instance is one
-//! life of a container, from a start to the next stop, so a container that is kept has many.
+//! run of a container, from a start to the next stop, so a container that is kept has many.
 //!
 //! This API is internal to Wakeline and may change in any release.
 
 mod api;
-mod child;
+mod cache;
 mod container;
 mod documents;
 mod engine;
-mod fitness;
-mod follow;
 mod freeze;
-mod group;
 mod launch;
 mod logs;
 mod network;
 mod pull;
-mod recipe;
+mod spec;
 mod traefik;
+mod validate;
 mod volumes;
-mod world;
+mod watch;
+mod watchdog_probe;
+mod workload_entry;
 
 pub use self::api::Endpoint;
 pub use self::engine::{DockerEngine, Settings};

@@ -11,11 +11,11 @@ use wakeline_io::LogLine;
 
 use crate::DockerEngine;
 use crate::container::ContainerId;
-use crate::group::{Life, Stage};
+use crate::workload_entry::{InstanceRecord, Stage};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
 /// For each container, at each look.
-const MOST_LINES: usize = 5000;
+const MAX_LINES: usize = 5000;
 const QUEUE: usize = 256;
 
 struct Log {
@@ -38,7 +38,8 @@ struct Cursor {
 impl Cursor {
     /// Moves past `lines`, and returns those that it had not passed.
     fn advance(&mut self, mut lines: Vec<(Timestamp, String)>) -> Vec<(Timestamp, String)> {
-        let (last, mut repeated) = (self.last_line, self.lines_then);
+        let last = self.last_line;
+        let mut repeated = self.lines_then;
         self.last_line = lines.iter().map(|(stamp, _)| *stamp).max().max(last);
         self.lines_then = lines.iter().filter(|(stamp, _)| Some(*stamp) == self.last_line).count();
         lines.retain(|(stamp, _)| {
@@ -60,8 +61,9 @@ impl DockerEngine {
         tokio::spawn(async move {
             let mut cursors: HashMap<ContainerId, Cursor> = HashMap::new();
             while !sender.is_closed() {
-                let (logs, mut lines) = (self.logs_of(&workload), Vec::new());
-                cursors.retain(|id, _| self.world.lock().container(id).is_some());
+                let logs = self.logs_of(&workload);
+                let mut lines = Vec::new();
+                cursors.retain(|id, _| self.cache.lock().container(id).is_some());
                 for log in &logs {
                     lines.extend(
                         self.read_log(log, cursors.entry(log.container.clone()).or_default()).await,
@@ -81,9 +83,9 @@ impl DockerEngine {
     }
 
     fn logs_of(&self, workload: &WorkloadId) -> Vec<Log> {
-        let world = self.world.lock();
-        let logs = world.members(workload).filter_map(|container| {
-            let lives = world
+        let cache = self.cache.lock();
+        let logs = cache.members(workload).filter_map(|container| {
+            let lives = cache
                 .groups
                 .get(workload)
                 .into_iter()
@@ -104,11 +106,11 @@ impl DockerEngine {
         if log.ended.is_some() && cursor.read_to_end == log.ended {
             return Vec::new();
         }
-        let since = cursor.last_line.map_or("0".to_owned(), |it| {
-            format!("{}.{:09}", it.as_second(), it.subsec_nanosecond())
+        let since = cursor.last_line.map_or("0".to_owned(), |time| {
+            format!("{}.{:09}", time.as_second(), time.subsec_nanosecond())
         });
         let path = format!(
-            "/containers/{}/logs?stdout=true&stderr=true&timestamps=true&tail={MOST_LINES}&since={since}",
+            "/containers/{}/logs?stdout=true&stderr=true&timestamps=true&tail={MAX_LINES}&since={since}",
             log.container
         );
         let Ok(bytes) = self.api.get(path).bytes().await else { return Vec::new() };
@@ -136,12 +138,13 @@ impl DockerEngine {
     }
 }
 
-/// The daemon's times for a start and an end are a little off from the first and last lines, so one life
+/// The daemon's times for a start and an end are a little off from the first and last lines, so one run
 /// gives way to the next halfway between. `None` while a launch has yet to learn its time.
 fn spans<'l>(
-    lives: impl Iterator<Item = (&'l InstanceId, &'l Life)>,
+    lives: impl Iterator<Item = (&'l InstanceId, &'l InstanceRecord)>,
 ) -> Option<Vec<(InstanceId, Time)>> {
-    let (mut spans, mut last_end) = (Vec::new(), Time::default());
+    let mut spans = Vec::new();
+    let mut last_end = Time::default();
     for (id, life) in lives {
         spans.extend(life.started.map(|started| (*id, last_end + started.since(last_end) / 2)));
         match &life.stage {

@@ -23,7 +23,7 @@ impl DockerEngine {
         let filters = escaped(&json!({"name": [NETWORK]}).to_string());
         let mut found: Vec<Network> =
             self.api.get(format!("/networks?filters={filters}")).read().await?;
-        found.retain(|it| it.name == NETWORK);
+        found.retain(|network| network.name == NETWORK);
         if found.is_empty() {
             let order = json!({"Name": NETWORK, "CheckDuplicate": true});
             match self.api.post("/networks/create").json(&order).done().await {
@@ -42,10 +42,10 @@ impl DockerEngine {
             }
         }
         let outside = self
-            .world
+            .cache
             .lock()
             .own_container()
-            .filter(|own| own.networks().all(|it| it != NETWORK))
+            .filter(|own| own.networks().all(|name| name != NETWORK))
             .map(|own| own.id.clone());
         let Some(own) = outside else { return Ok(()) };
         self.api
@@ -58,7 +58,7 @@ impl DockerEngine {
 
     /// After Wakeline's own container has been recreated, it is no longer on that network.
     pub(crate) async fn rejoin_network(&self) -> Result<(), Error> {
-        let has_own = self.world.lock().containers().any(|it| it.tag.is_some());
+        let has_own = self.cache.lock().containers().any(|container| container.tag.is_some());
         if has_own { self.provide_network().await } else { Ok(()) }
     }
 }

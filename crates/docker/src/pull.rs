@@ -14,7 +14,7 @@ use wakeline_io::one_line;
 use crate::api::{self, Endpoint, escaped};
 
 /// A pull may take any time, so long as it has something to say this often.
-const LONGEST_SILENCE: Duration = Duration::from_mins(5);
+const MAX_SILENCE: Duration = Duration::from_mins(5);
 /// What Docker's own registry is filed under.
 const DEFAULT_REGISTRY: &str = "https://index.docker.io/v1/";
 
@@ -34,17 +34,17 @@ pub(crate) async fn pull(
     if let Some(credentials) = credentials(registry(image)).await? {
         call = call.header("x-registry-auth", &URL_SAFE.encode(credentials.to_string()));
     }
-    let mut lines =
-        call.allowing(LONGEST_SILENCE).stream().await.map_err(|error| error.to_string())?;
-    let (mut layers, mut said) = (HashMap::new(), None);
-    while let Some(line) = api::within(LONGEST_SILENCE, lines.next::<Value>())
-        .await
-        .map_err(|error| error.to_string())?
+    let mut lines = call.allowing(MAX_SILENCE).stream().await.map_err(|error| error.to_string())?;
+    let mut layers = HashMap::new();
+    let mut said = None;
+    while let Some(line) =
+        api::within(MAX_SILENCE, lines.next::<Value>()).await.map_err(|error| error.to_string())?
     {
         if let Some(error) = line["errorDetail"]["message"].as_str().or(line["error"].as_str()) {
             return Err(one_line(error));
         }
-        let (layer, detail) = (line["id"].to_string(), &line["progressDetail"]);
+        let layer = line["id"].to_string();
+        let detail = &line["progressDetail"];
         match (line["status"].as_str(), detail["current"].as_u64().zip(detail["total"].as_u64())) {
             (Some("Downloading"), Some(bytes)) => _ = layers.insert(layer, bytes),
             (Some("Download complete"), _) => {
@@ -84,7 +84,7 @@ async fn credentials(registry: &str) -> Result<Option<Value>, String> {
         .map(PathBuf::from)
         .or_else(|| Some(std::env::home_dir()?.join(".docker")));
     let Some((text, path)) = folder
-        .map(|it| it.join("config.json"))
+        .map(|folder| folder.join("config.json"))
         .and_then(|path| Some((std::fs::read(&path).ok()?, path)))
     else {
         return Ok(None);

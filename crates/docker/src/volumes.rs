@@ -10,8 +10,8 @@ use wakeline_core::{InstanceId, Run, Volume, Workload, WorkloadId};
 use wakeline_io::EngineError;
 use wakeline_io::environment::volume_name;
 
+use crate::cache::Cache;
 use crate::container::Config;
-use crate::world::World;
 
 /// For an instance beside another. If that is the only one, its successor would begin with empty
 /// folders. A function keeps no state, so it may.
@@ -32,7 +32,7 @@ pub(crate) fn check_surge(
     }
 }
 
-impl World {
+impl Cache {
     /// Gives an instance the lowest slot that no other has.
     pub(crate) fn take_slot(&mut self, workload: &WorkloadId, id: InstanceId) -> Option<u32> {
         let lives = &mut self.groups.get_mut(workload)?.lives;

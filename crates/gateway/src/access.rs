@@ -17,7 +17,7 @@ pub struct Access {
     pub at: Time,
     pub client: IpAddr,
     /// `None` for a TCP connection.
-    pub request: Option<Asked>,
+    pub request: Option<RequestLine>,
     pub workload: Option<WorkloadId>,
     pub instance: Option<InstanceId>,
     /// `None` if the client left before there was one.
@@ -30,7 +30,7 @@ pub struct Access {
 }
 
 #[derive(Clone)]
-pub struct Asked {
+pub struct RequestLine {
     pub method: Method,
     pub uri: Uri,
     pub version: Version,
@@ -41,18 +41,18 @@ pub struct Asked {
 
 /// Gathers an [`Access`], and hands it in when it is dropped. With no log it does nothing.
 #[derive(Default)]
-pub(crate) struct Trail(Option<Box<Notes>>);
+pub(crate) struct AccessLogGuard(Option<Box<Fields>>);
 
-struct Notes {
+struct Fields {
     access: Mutex<Access>,
     began: Time,
     log: Arc<dyn Fn(Access) + Send + Sync>,
 }
 
 /// Counts as held until it is dropped.
-pub(crate) struct Holding<'t>(Option<(&'t Notes, Time)>);
+pub(crate) struct HoldTimer<'t>(Option<(&'t Fields, Time)>);
 
-impl Trail {
+impl AccessLogGuard {
     pub(crate) fn begin(gateway: &Gateway, client: IpAddr) -> Self {
         Self(gateway.settings.access_log.clone().map(|log| {
             let access = Access {
@@ -67,7 +67,7 @@ impl Trail {
                 held: Duration::ZERO,
                 took: Duration::ZERO,
             };
-            Box::new(Notes { access: access.into(), began: clock::now(), log })
+            Box::new(Fields { access: access.into(), began: clock::now(), log })
         }))
     }
 
@@ -77,12 +77,12 @@ impl Trail {
         }
     }
 
-    pub(crate) fn holding(&self) -> Holding<'_> {
-        Holding(self.0.as_deref().map(|notes| (notes, clock::now())))
+    pub(crate) fn holding(&self) -> HoldTimer<'_> {
+        HoldTimer(self.0.as_deref().map(|notes| (notes, clock::now())))
     }
 }
 
-impl Asked {
+impl RequestLine {
     pub(crate) fn of<B>(request: &Request<B>) -> Self {
         let header = |name| request.headers().get(name).cloned();
         Self {
@@ -96,7 +96,7 @@ impl Asked {
     }
 }
 
-impl Drop for Holding<'_> {
+impl Drop for HoldTimer<'_> {
     fn drop(&mut self) {
         if let Some((notes, since)) = self.0 {
             notes.access.lock().held += clock::now().since(since);
@@ -104,7 +104,7 @@ impl Drop for Holding<'_> {
     }
 }
 
-impl Drop for Notes {
+impl Drop for Fields {
     fn drop(&mut self) {
         (self.log)(Access {
             took: clock::now().since(self.began),

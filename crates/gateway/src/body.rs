@@ -13,9 +13,9 @@ use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Sleep, sleep, timeout};
 
-use crate::answer::take_frame;
 use crate::limits::STALL_TIMEOUT;
-use crate::tape;
+use crate::replay;
+use crate::response::take_frame;
 
 /// Some servers never send a 100.
 const CONTINUE_WITHIN: Duration = Duration::from_secs(1);
@@ -27,7 +27,7 @@ pub(crate) enum RequestBody {
     /// It can be sent a second time.
     Whole(Bytes),
     Streamed(Box<Streamed>),
-    Taped(tape::Reader),
+    Taped(replay::Reader),
 }
 
 pub(crate) struct Streamed {
@@ -53,15 +53,15 @@ impl RequestBody {
     }
 
     /// One to send in its place, if [`Self::take_over`] allows.
-    pub(crate) fn understudy(&mut self) -> Self {
+    pub(crate) fn fork(&mut self) -> Self {
         let (own, other) = match std::mem::replace(self, Self::Whole(Bytes::new())) {
             Self::Whole(bytes) => (Self::Whole(bytes.clone()), Self::Whole(bytes)),
             Self::Streamed(streamed) => {
-                *self = Self::Taped(tape::Reader::new(streamed));
-                return self.understudy();
+                *self = Self::Taped(replay::Reader::new(streamed));
+                return self.fork();
             }
             Self::Taped(reader) => {
-                let other = reader.understudy();
+                let other = reader.fork();
                 (Self::Taped(reader), Self::Taped(other))
             }
         };
@@ -102,13 +102,13 @@ pub(crate) fn with_head_of(request: &Request<RequestBody>, body: RequestBody) ->
 /// hyper tells a client to continue when its body is first read, so that waits for the instance to say so.
 pub(crate) fn pass_on_expectation(request: &mut Request<RequestBody>) {
     let RequestBody::Streamed(streamed) = request.body_mut() else { return };
-    let bell = Arc::new(Notify::new());
-    let rung = Arc::clone(&bell);
+    let notifier = Arc::new(Notify::new());
+    let rung = Arc::clone(&notifier);
     streamed.go_ahead =
         Some(Box::pin(async move { drop(timeout(CONTINUE_WITHIN, rung.notified()).await) }));
     hyper::ext::on_informational(request, move |answer| {
         if answer.status() == StatusCode::CONTINUE {
-            bell.notify_one();
+            notifier.notify_one();
         }
     });
 }

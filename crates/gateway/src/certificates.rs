@@ -52,12 +52,13 @@ impl Certificate {
 impl Certificates {
     /// The first wins a name that two have, and is for every name that none has.
     pub fn replace(&self, all: &[Certificate]) {
-        let named = all
-            .iter()
-            .rev()
-            .flat_map(|it| it.names.iter().map(|name| (name.clone(), Arc::clone(&it.key))));
-        *self.0.write() =
-            Table { by_name: named.collect(), first: all.first().map(|it| Arc::clone(&it.key)) };
+        let named = all.iter().rev().flat_map(|certificate| {
+            certificate.names.iter().map(|name| (name.clone(), Arc::clone(&certificate.key)))
+        });
+        *self.0.write() = Table {
+            by_name: named.collect(),
+            first: all.first().map(|certificate| Arc::clone(&certificate.key)),
+        };
     }
 
     pub fn acceptor(self: &Arc<Self>, protocols: &[&str]) -> TlsAcceptor {
@@ -65,14 +66,16 @@ impl Certificates {
             ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
         let builder = builder.expect("ring supports the default protocol versions");
         let mut config = builder.with_no_client_auth().with_cert_resolver(Arc::clone(self) as _);
-        config.alpn_protocols = protocols.iter().map(|it| it.as_bytes().into()).collect();
+        config.alpn_protocols =
+            protocols.iter().map(|protocol| protocol.as_bytes().into()).collect();
         Arc::new(config).into()
     }
 }
 
 impl ResolvesServerCert for Certificates {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let (table, name) = (self.0.read(), hello.server_name().unwrap_or_default());
+        let table = self.0.read();
+        let name = hello.server_name().unwrap_or_default();
         let by_wildcard = || table.by_name.get(&format!("*.{}", name.split_once('.')?.1));
         table.by_name.get(name).or_else(by_wildcard).or(table.first.as_ref()).cloned()
     }

@@ -26,21 +26,21 @@ use wakeline_core::{Protocol, Transport, UpstreamTls};
 use wakeline_io::http::{Pem, Tls, Trust};
 
 use crate::body::RequestBody;
-use crate::limits::{LARGEST_HEAD, STREAM_WINDOW};
+use crate::limits::{MAX_HEAD, STREAM_WINDOW};
 use crate::{headers, threads};
 
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The kind of the error for a TCP handshake that has not ended within the time that it was given.
 pub(crate) const STALLED: io::ErrorKind = io::ErrorKind::WouldBlock;
 /// On one connection to an instance. Every common server allows as many.
-const MOST_STREAMS: u32 = 100;
+const MAX_STREAMS: u32 = 100;
 /// Many streams would wait on a connection to a machine that has vanished.
 const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
 
 pub(crate) type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
 /// An HTTP/1.1 connection.
-pub(crate) struct Exclusive {
+pub(crate) struct Http1Conn {
     pub(crate) sender: http1::SendRequest<RequestBody>,
     /// The one that drives it.
     pub(crate) thread: ThreadId,
@@ -50,12 +50,12 @@ pub(crate) struct Exclusive {
 
 /// An HTTP/2 connection. Each copy but the pool's is a stream.
 #[derive(Clone)]
-pub(crate) struct Shared {
+pub(crate) struct Http2Conn {
     pub(crate) sender: http2::SendRequest<RequestBody>,
     most_streams: Arc<AtomicUsize>,
 }
 
-impl Shared {
+impl Http2Conn {
     pub(crate) fn streams(&self) -> usize {
         Arc::strong_count(&self.most_streams) - 1
     }
@@ -88,7 +88,7 @@ impl Dialer {
     }
 
     pub(crate) fn protocol(&self) -> Protocol {
-        self.transport.as_ref().map(|it| it.protocol).unwrap_or_default()
+        self.transport.as_ref().map(|transport| transport.protocol).unwrap_or_default()
     }
 
     fn tls(&self) -> Option<&UpstreamTls> {
@@ -121,7 +121,7 @@ impl Dialer {
             let (connector, name) =
                 self.tls.get_or_try_init(|| connector(settings.clone())).await?;
             let name = name.clone().unwrap_or(stream.peer_addr()?.ip().into());
-            let protocols = alpn.iter().map(|it| it.as_bytes().into()).collect();
+            let protocols = alpn.iter().map(|protocol| protocol.as_bytes().into()).collect();
             Ok(Either::Right(
                 Box::pin(connector.with_alpn(protocols).connect(name, stream)).await?.into(),
             ))
@@ -133,34 +133,35 @@ impl Dialer {
         &self,
         address: impl ToSocketAddrs,
         handshake_timeout: Option<Duration>,
-    ) -> io::Result<Exclusive> {
-        let wire =
-            TokioIo::new(Wire(self.stream(address, Some("http/1.1"), handshake_timeout).await?));
+    ) -> io::Result<Http1Conn> {
+        let wire = TokioIo::new(UpstreamIo(
+            self.stream(address, Some("http/1.1"), handshake_timeout).await?,
+        ));
         let handshake = http1::Builder::new().writev(false).handshake(wire);
         let (sender, driver) = handshake.await.map_err(io::Error::other)?;
         tokio::spawn(driver.with_upgrades());
-        Ok(Exclusive { sender, thread: threads::this_one(), dialer: self.number })
+        Ok(Http1Conn { sender, thread: threads::this_one(), dialer: self.number })
     }
 
-    pub(crate) async fn http2(&self, address: impl ToSocketAddrs) -> io::Result<Shared> {
+    pub(crate) async fn http2(&self, address: impl ToSocketAddrs) -> io::Result<Http2Conn> {
         let stream = TokioIo::new(self.stream(address, Some("h2"), None).await?);
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder
             .initial_stream_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(STREAM_WINDOW * MOST_STREAMS)
-            .max_header_list_size(LARGEST_HEAD);
+            .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS)
+            .max_header_list_size(MAX_HEAD);
         let (sender, mut driver) = builder.handshake(stream).await.map_err(io::Error::other)?;
-        let most_streams = Arc::new(AtomicUsize::new(MOST_STREAMS as usize - 1));
+        let most_streams = Arc::new(AtomicUsize::new(MAX_STREAMS as usize - 1));
         let told = Arc::downgrade(&most_streams);
         tokio::spawn(std::future::poll_fn(move |cx| {
             if let Some(most) = told.upgrade() {
                 // hyper parks the stream that takes the last place, and cannot say later whether that was sent.
-                let allowed = driver.current_max_send_streams().min(MOST_STREAMS as usize);
+                let allowed = driver.current_max_send_streams().min(MAX_STREAMS as usize);
                 most.store(allowed.saturating_sub(1).max(1), Ordering::Relaxed);
             }
             Pin::new(&mut driver).poll(cx)
         }));
-        Ok(Shared { sender, most_streams })
+        Ok(Http2Conn { sender, most_streams })
     }
 
     /// Sends a probe's request, which has a `Host` and a bare path, over a connection of its own.
@@ -175,7 +176,7 @@ impl Dialer {
             }
             _ => self.http1(address, None).await?.sender.send_request(request).await,
         };
-        answer.map(|it| it.status()).map_err(io::Error::other)
+        answer.map(|response| response.status()).map_err(io::Error::other)
     }
 }
 
@@ -197,9 +198,9 @@ async fn connector(
 
 /// An app may answer an upload early, with 401 or 413, and hang up. hyper would give up at the failed
 /// write and never read that answer, so here it is reading alone that reports a broken connection.
-struct Wire(Stream);
+struct UpstreamIo(Stream);
 
-impl AsyncRead for Wire {
+impl AsyncRead for UpstreamIo {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -213,7 +214,7 @@ impl AsyncRead for Wire {
     }
 }
 
-impl AsyncWrite for Wire {
+impl AsyncWrite for UpstreamIo {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,

@@ -4,7 +4,7 @@ use http::header::{self, Entry, HeaderMap, HeaderName, HeaderValue};
 use http::uri::{Scheme, Uri};
 use http::{Request, Version};
 
-use crate::client::{Client, Visit};
+use crate::downstream::{Downstream, RequestContext};
 
 const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
@@ -24,16 +24,16 @@ pub(crate) fn is_grpc<B>(request: &Request<B>) -> bool {
 }
 
 /// Makes a client's head fit to be sent on. Says whether it asks for an upgrade.
-pub(crate) fn prepare<B>(request: &mut Request<B>, visit: &Visit<'_>) -> bool {
+pub(crate) fn prepare<B>(request: &mut Request<B>, context: &RequestContext<'_>) -> bool {
     *request.version_mut() = Version::HTTP_11;
-    prepare_headers(request.headers_mut(), visit)
+    prepare_headers(request.headers_mut(), context)
 }
 
-pub(crate) fn prepare_headers(headers: &mut HeaderMap, visit: &Visit<'_>) -> bool {
+pub(crate) fn prepare_headers(headers: &mut HeaderMap, context: &RequestContext<'_>) -> bool {
     let is_upgrade = strip_hop_by_hop(headers);
     let host = headers.entry(header::HOST).or_insert(HeaderValue::from_static("")).clone();
-    add_forwarding(headers, Some(host).filter(|host| !host.is_empty()), visit);
-    if visit.is_http2 && headers.contains_key(header::COOKIE) {
+    add_forwarding(headers, Some(host).filter(|host| !host.is_empty()), context);
+    if context.is_http2 && headers.contains_key(header::COOKIE) {
         join_cookies(headers);
     }
     is_upgrade
@@ -49,12 +49,13 @@ fn join_cookies(headers: &mut HeaderMap) {
 
 /// Moves the host into the target. `None` if it cannot be there.
 pub(crate) fn into_http2<B>(request: &mut Request<B>, is_secure: bool) -> Option<()> {
-    let host = request.headers_mut().remove(header::HOST).filter(|it| !it.is_empty());
+    let host = request.headers_mut().remove(header::HOST).filter(|host| !host.is_empty());
     let mut target = std::mem::take(request.uri_mut()).into_parts();
     target.scheme = Some(if is_secure { Scheme::HTTPS } else { Scheme::HTTP });
     target.authority =
         Some(host.as_ref().map_or(&b"localhost"[..], HeaderValue::as_bytes).try_into().ok()?);
-    (*request.uri_mut(), *request.version_mut()) = (Uri::from_parts(target).ok()?, Version::HTTP_2);
+    *request.uri_mut() = Uri::from_parts(target).ok()?;
+    *request.version_mut() = Version::HTTP_2;
     // hyper would not pass on the answer to it.
     request.headers_mut().remove(header::EXPECT);
     Some(())
@@ -67,7 +68,7 @@ pub(crate) fn move_host_to_header<B>(request: &mut Request<B>) -> Option<()> {
     request.headers_mut().insert(header::HOST, host);
     *request.uri_mut() = match request.uri().path_and_query() {
         Some(path) if path.as_str().starts_with(['/', '*']) => path.clone().into(),
-        path => format!("/{}", path.map_or("", |it| it.as_str())).try_into().ok()?,
+        path => format!("/{}", path.map_or("", |path| path.as_str())).try_into().ok()?,
     };
     Some(())
 }
@@ -143,10 +144,14 @@ fn tokens(value: &HeaderValue) -> impl Iterator<Item = &str> {
 }
 
 /// Says who is asking. What the headers already say of that is believed only from a trusted proxy.
-fn add_forwarding(headers: &mut HeaderMap, host: Option<HeaderValue>, visit: &Visit<'_>) {
-    let client = visit.client;
+fn add_forwarding(
+    headers: &mut HeaderMap,
+    host: Option<HeaderValue>,
+    context: &RequestContext<'_>,
+) {
+    let client = context.client;
     let mut chain = client.forwarded_for.clone();
-    if visit.is_from_trusted_proxy {
+    if context.is_from_trusted_proxy {
         let hops = headers.get_all(X_FORWARDED_FOR).iter().chain([&chain]);
         let joined = hops.map(HeaderValue::as_bytes).collect::<Vec<_>>().join(&b", "[..]);
         chain = HeaderValue::try_from(joined).unwrap_or(chain);
@@ -164,13 +169,13 @@ fn add_forwarding(headers: &mut HeaderMap, host: Option<HeaderValue>, visit: &Vi
     }
 }
 
-fn drop_forwarding(headers: &mut HeaderMap, client: &Client) {
+fn drop_forwarding(headers: &mut HeaderMap, client: &Downstream) {
     let claims: Vec<_> =
         headers.keys().filter(|name| is_forwarding(name.as_str())).cloned().collect();
     let gateway = &client.gateway;
     // A workload that calls another may pass its own request's headers on, and is no proxy.
     if !claims.is_empty()
-        && client.door.is_none()
+        && client.needs_key.is_none()
         && gateway.untrusted_proxy.set(client.address).is_ok()
         && let Some(warning) = gateway.warning()
     {

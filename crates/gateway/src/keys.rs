@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::HeaderName;
 use wakeline_core::{HostPattern, Match, WorkloadId};
 
-use crate::{Gateway, Lane, Rejection};
+use crate::{Gateway, Rejection, Service};
 
 /// Its value is a [`Gateway::proxy_key`].
 pub const ROUTE_HEADER: HeaderName = HeaderName::from_static("wakeline-route");
@@ -39,12 +39,12 @@ impl Gateway {
         if is_current { Ok(Some(key)) } else { Err(Rejection::StaleRoute) }
     }
 
-    pub fn route_by_key(&self, id: &WorkloadId, lane: &Arc<Lane>) {
-        self.whole_host(id).claims().for_each(|claim| self.router.insert(claim, false, lane));
+    pub fn route_by_key(&self, id: &WorkloadId, service: &Arc<Service>) {
+        self.whole_host(id).claims().for_each(|claim| self.router.insert(claim, false, service));
     }
 
-    pub fn withdraw_key(&self, id: &WorkloadId, lane: &Arc<Lane>) {
-        self.whole_host(id).claims().for_each(|claim| self.router.remove(claim, lane));
+    pub fn withdraw_key(&self, id: &WorkloadId, service: &Arc<Service>) {
+        self.whole_host(id).claims().for_each(|claim| self.router.remove(claim, service));
         self.proxy_rules.pin().remove(&*self.key(id));
     }
 

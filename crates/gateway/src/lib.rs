@@ -1,33 +1,33 @@
 //! Routes, counts, holds and proxies requests and TCP connections.
 //!
-//! Each routed workload has a [`Lane`]. Its controller reads demand from the lane and tells it
+//! Each routed workload has a [`Service`]. Its controller reads demand from the service and tells it
 //! which instances may serve; the gateway never learns how that was decided.
 //!
 //! This API is internal to Wakeline and may change in any release.
 
 mod access;
-mod answer;
 mod body;
 mod certificates;
-mod client;
-mod conversation;
-mod desk;
-mod detour;
+mod connection;
 mod dial;
-mod doors;
+mod dispatch;
+mod downstream;
+mod fallback;
+mod handler;
 mod headers;
 mod keys;
-mod lane;
-mod ledger;
 mod limits;
 mod listener;
+mod needs_ports;
 mod pacer;
 mod proxy;
 mod quiet;
-mod reception;
+mod replay;
+mod response;
 mod router;
+mod service;
 mod socket;
-mod tape;
+mod stats;
 mod tcp;
 mod threads;
 mod tunnel;
@@ -44,20 +44,20 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use wakeline_core::{ReservedHost, Route};
 
-pub use self::access::{Access, Asked};
-pub use self::answer::{AnswerBody, ERROR_HEADER, Rejection};
+pub use self::access::{Access, RequestLine};
 pub use self::certificates::{Certificate, Certificates};
-pub use self::desk::{Claim, Desk, Visitor};
 pub use self::dial::Dialer;
-pub use self::doors::NeedsPort;
+pub use self::handler::{Handler, PathMatch, RequestHandle};
 pub use self::keys::ROUTE_HEADER;
-pub use self::lane::{Counters, Lane};
-pub use self::ledger::Outcomes;
+use self::limits::Limit;
 pub use self::limits::Limits;
-use self::limits::Tally;
 pub use self::listener::bind;
-pub use self::proxy::TurnedAway;
+pub use self::needs_ports::NeedsPort;
+pub use self::proxy::OverloadPredicate;
+pub use self::response::{ERROR_HEADER, Rejection, ResponseBody};
 use self::router::Router;
+pub use self::service::{Counters, Service};
+pub use self::stats::ResponseStats;
 pub use self::threads::Threads;
 
 pub struct Settings {
@@ -77,16 +77,16 @@ pub struct Settings {
 pub struct Gateway {
     settings: Settings,
     router: Router,
-    desk: OnceLock<Arc<dyn Desk>>,
+    handler: OnceLock<Arc<dyn Handler>>,
     threads: Threads,
     /// By a workload's key, the digests of the rules that a proxy may have applied.
     proxy_rules: papaya::HashMap<Box<str>, Vec<u64>>,
     ports: Mutex<HashMap<SocketAddr, tcp::Port>>,
     /// Of ports that have been given up, for as long as they have connections.
     former_ports: Mutex<Vec<Weak<tcp::Destination>>>,
-    open: Tally,
-    held: Tally,
-    reserve: listener::Reserve,
+    open: Limit,
+    held: Limit,
+    reserve: listener::SpareFds,
     /// The first client whose forwarded headers were dropped.
     untrusted_proxy: OnceLock<IpAddr>,
     /// Cancelled when the gateway begins to serve.
@@ -94,13 +94,13 @@ pub struct Gateway {
     is_closing: AtomicBool,
     unrouted: AtomicU64,
     shed: AtomicU64,
-    http: Shift,
-    tcp: Shift,
+    http: TaskGroup,
+    tcp: TaskGroup,
 }
 
 /// Listeners and connections that are closed together.
 #[derive(Default)]
-struct Shift {
+struct TaskGroup {
     closing: CancellationToken,
     tasks: TaskTracker,
 }
@@ -109,51 +109,51 @@ impl Gateway {
     pub fn new(settings: Settings, threads: Threads) -> Arc<Self> {
         Arc::new(Self {
             router: Router::default(),
-            desk: OnceLock::new(),
+            handler: OnceLock::new(),
             threads,
             proxy_rules: papaya::HashMap::new(),
             ports: Mutex::default(),
             former_ports: Mutex::default(),
-            open: Tally::new(settings.limits.connections),
-            held: Tally::new(settings.limits.held),
-            reserve: listener::Reserve::default(),
+            open: Limit::new(settings.limits.connections),
+            held: Limit::new(settings.limits.held),
+            reserve: listener::SpareFds::default(),
             untrusted_proxy: OnceLock::new(),
             serving: CancellationToken::new(),
             is_closing: AtomicBool::new(false),
             unrouted: AtomicU64::new(0),
             shed: AtomicU64::new(0),
-            http: Shift::default(),
-            tcp: Shift::default(),
+            http: TaskGroup::default(),
+            tcp: TaskGroup::default(),
             settings,
         })
     }
 
-    /// There is one desk, and it stays.
-    pub fn open_desk(&self, desk: Arc<dyn Desk>) {
-        self.desk.get_or_init(|| desk);
+    /// There is one handler, and it stays.
+    pub fn mount(&self, handler: Arc<dyn Handler>) {
+        self.handler.get_or_init(|| handler);
     }
 
-    /// Sends the hosts and paths of `route` to `lane`, whoever had them before.
-    pub fn route(self: &Arc<Self>, route: &Route, lane: &Arc<Lane>) {
-        lane.configure(route, &self.held);
+    /// Sends the hosts and paths of `route` to `service`, whoever had them before.
+    pub fn route(self: &Arc<Self>, route: &Route, service: &Arc<Service>) {
+        service.configure(route, &self.held);
         for rule in &route.matches {
             for claim in rule.claims() {
                 match claim.host.tcp() {
-                    Some(address) => self.open_port(address, lane),
-                    None => self.router.insert(claim, rule.is_local, lane),
+                    Some(address) => self.open_port(address, service),
+                    None => self.router.insert(claim, rule.is_local, service),
                 }
             }
         }
     }
 
-    /// Withdraws those hosts and paths of `old` that `lane` still has and `kept` does not list.
+    /// Withdraws those hosts and paths of `old` that `service` still has and `kept` does not list.
     /// Routing first and withdrawing afterwards leaves no moment with a 404.
-    pub fn withdraw(&self, old: &Route, kept: Option<&Route>, lane: &Arc<Lane>) {
+    pub fn withdraw(&self, old: &Route, kept: Option<&Route>, service: &Arc<Service>) {
         let is_kept = |claim| kept.is_some_and(|kept| kept.claims().any(|other| other == claim));
         for claim in old.claims().filter(|claim| !is_kept(*claim)) {
             match claim.host.tcp() {
-                Some(address) => self.close_port(address, lane),
-                None => self.router.remove(claim, lane),
+                Some(address) => self.close_port(address, service),
+                None => self.router.remove(claim, service),
             }
         }
     }
@@ -202,7 +202,7 @@ impl Gateway {
     }
 }
 
-impl Shift {
+impl TaskGroup {
     async fn end(&self) {
         self.closing.cancel();
         self.tasks.close();

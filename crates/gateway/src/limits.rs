@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-pub(crate) const LARGEST_HEAD: u32 = 64 << 10;
+pub(crate) const MAX_HEAD: u32 = 64 << 10;
 /// On one HTTP/2 connection of a client's.
-pub(crate) const MOST_STREAMS: u32 = 256;
+pub(crate) const MAX_STREAMS: u32 = 256;
 /// What may be sent ahead on each HTTP/2 stream. A connection's window is the sum of its streams', so that
 /// those which are held or slow cannot starve the others.
 pub(crate) const STREAM_WINDOW: u32 = 128 << 10;
@@ -25,12 +25,12 @@ pub struct Limits {
 
 /// Counts what there may be only so much of.
 #[derive(Clone)]
-pub(crate) struct Tally(Arc<(AtomicUsize, usize)>);
+pub(crate) struct Limit(Arc<(AtomicUsize, usize)>);
 
 /// Tallied until it is dropped.
-pub(crate) struct Tallied(Tally);
+pub(crate) struct LimitGuard(Limit);
 
-impl Tally {
+impl Limit {
     pub(crate) fn new(most: usize) -> Self {
         Self(Arc::new((AtomicUsize::new(0), most)))
     }
@@ -49,13 +49,13 @@ impl Tally {
     }
 
     /// Whether or not there is room.
-    pub(crate) fn add(&self) -> Tallied {
+    pub(crate) fn add(&self) -> LimitGuard {
         self.0.0.fetch_add(1, Ordering::Relaxed);
-        Tallied(self.clone())
+        LimitGuard(self.clone())
     }
 }
 
-impl Drop for Tallied {
+impl Drop for LimitGuard {
     fn drop(&mut self) {
         self.0.0.0.fetch_sub(1, Ordering::Relaxed);
     }
@@ -65,5 +65,5 @@ impl Drop for Tallied {
 pub(crate) fn is_exhaustion(error: &std::io::Error) -> bool {
     use rustix::io::Errno;
     let all = [Errno::MFILE, Errno::NFILE, Errno::NOBUFS, Errno::NOMEM, Errno::ADDRNOTAVAIL];
-    Errno::from_io_error(error).is_some_and(|it| all.contains(&it))
+    Errno::from_io_error(error).is_some_and(|errno| all.contains(&errno))
 }

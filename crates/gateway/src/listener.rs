@@ -16,9 +16,9 @@ use tokio::time::{Instant, sleep};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use crate::doors::Door;
-use crate::limits::{Tallied, Tally, is_exhaustion};
-use crate::{Certificates, Gateway, conversation, tcp};
+use crate::limits::{Limit, LimitGuard, is_exhaustion};
+use crate::needs_ports::NeedsListener;
+use crate::{Certificates, Gateway, connection, tcp};
 
 const BACKLOG: i32 = 8192;
 /// Finds clients that vanished without a word, whose open connections would count as use.
@@ -27,25 +27,25 @@ const PAUSE: Duration = Duration::from_millis(10);
 /// How long the limit on connections may hold, with new ones waiting in the kernel's queue, before they are refused.
 const PATIENCE: Duration = Duration::from_millis(500);
 /// How many connections are being told at once that there is no room.
-const MOST_REFUSALS: usize = 32;
+const MAX_REFUSALS: usize = 32;
 const RESERVE: usize = 8;
 
 /// What a listener is for.
 #[derive(Clone)]
-pub(crate) enum Entrance {
+pub(crate) enum ListenerKind {
     Plain,
     Secure(TlsAcceptor),
     /// Every request is for one workload.
-    Side(Door),
+    Side(NeedsListener),
     Tcp(Arc<tcp::Destination>),
 }
 
-pub(crate) struct Caller {
+pub(crate) struct Accepted {
     pub(crate) stream: TcpStream,
     pub(crate) address: SocketAddr,
     /// It is only to be told that there is no room.
-    pub(crate) is_surplus: bool,
-    pub(crate) counted: Tallied,
+    pub(crate) is_shed: bool,
+    pub(crate) counted: LimitGuard,
 }
 
 /// Connections wait in the kernel's queue until [`Gateway::serve`] is given the listener.
@@ -65,9 +65,9 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 
 /// Descriptors to give up when none is left, so that callers can still be told so.
 #[derive(Default)]
-pub(crate) struct Reserve(Mutex<Vec<File>>);
+pub(crate) struct SpareFds(Mutex<Vec<File>>);
 
-impl Reserve {
+impl SpareFds {
     /// Says whether it is whole again.
     fn refill(&self) -> bool {
         let mut files = self.0.lock();
@@ -87,33 +87,34 @@ impl Reserve {
     }
 }
 
-struct Porter<'g> {
+struct Acceptor<'g> {
     gateway: &'g Gateway,
     listener: tokio::net::TcpListener,
-    refusals: Tally,
+    refusals: Limit,
     full_since: Option<Instant>,
 }
 
-impl Porter<'_> {
-    async fn next(&mut self) -> Caller {
+impl Acceptor<'_> {
+    async fn next(&mut self) -> Accepted {
         let Gateway { open, reserve, .. } = self.gateway;
         loop {
             self.full_since = open.is_full().then(|| self.full_since.unwrap_or_else(Instant::now));
             let waits = self
                 .full_since
                 .is_some_and(|since| since.elapsed() < PATIENCE || self.refusals.is_full());
-            let accepted = match waits {
-                true => None,
-                false => match self.listener.accept().await {
+            let accepted = if waits {
+                None
+            } else {
+                match self.listener.accept().await {
                     Err(error) if is_exhaustion(&error) => reserve.accept(&self.listener),
                     Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
                     accepted => accepted.ok(),
-                },
+                }
             };
             if let Some((stream, address)) = accepted {
-                let is_surplus = !reserve.refill() || open.is_full();
-                let counted = if is_surplus { &self.refusals } else { open }.add();
-                return Caller { stream, address, is_surplus, counted };
+                let is_shed = !reserve.refill() || open.is_full();
+                let counted = if is_shed { &self.refusals } else { open }.add();
+                return Accepted { stream, address, is_shed, counted };
             }
             sleep(PAUSE).await;
         }
@@ -127,29 +128,32 @@ impl Gateway {
         listener: TcpListener,
         certificates: Option<&Arc<Certificates>>,
     ) {
-        let entrance = certificates
-            .map_or(Entrance::Plain, |it| Entrance::Secure(it.acceptor(&["h2", "http/1.1"])));
-        let attending = Arc::clone(self).attend(listener, entrance, self.http.closing.clone());
+        let listener_kind = certificates.map_or(ListenerKind::Plain, |certificates| {
+            ListenerKind::Secure(certificates.acceptor(&["h2", "http/1.1"]))
+        });
+        let attending =
+            Arc::clone(self).accept_loop(listener, listener_kind, self.http.closing.clone());
         self.http.tasks.spawn_on(attending, self.threads.first());
         self.serving.cancel();
     }
 
-    pub(crate) async fn attend(
+    pub(crate) async fn accept_loop(
         self: Arc<Self>,
         listener: TcpListener,
-        entrance: Entrance,
+        listener_kind: ListenerKind,
         closing: CancellationToken,
     ) -> io::Result<()> {
-        let mut porter = Porter {
+        let mut acceptor = Acceptor {
             gateway: &self,
             listener: tokio::net::TcpListener::from_std(listener)?,
-            refusals: Tally::new(MOST_REFUSALS),
+            refusals: Limit::new(MAX_REFUSALS),
             full_since: None,
         };
         self.reserve.refill();
-        let (mut last_warning, mut threads) = (None::<Instant>, self.threads.in_turn());
-        while let Some(caller) = closing.run_until_cancelled(porter.next()).await {
-            if caller.is_surplus {
+        let mut last_warning = None::<Instant>;
+        let mut threads = self.threads.in_turn();
+        while let Some(caller) = closing.run_until_cancelled(acceptor.next()).await {
+            if caller.is_shed {
                 self.shed.fetch_add(1, Ordering::Relaxed);
                 if last_warning.is_none_or(|last| last.elapsed() > Duration::from_mins(1)) {
                     last_warning = Some(Instant::now());
@@ -161,40 +165,50 @@ impl Gateway {
                     tracing::warn!("connections are being refused: {cause}");
                 }
             }
-            self.welcome(caller, &entrance, threads.next().flatten());
+            self.spawn_connection(caller, &listener_kind, threads.next().flatten());
         }
         // Whoever is in the kernel's queue believes that they are connected.
-        let listener = porter.listener.into_std()?;
+        let listener = acceptor.listener.into_std()?;
         for (stream, address) in
             std::iter::from_fn(|| listener.accept().ok()).take(BACKLOG as usize)
         {
             stream.set_nonblocking(true)?;
-            let (stream, counted) = (TcpStream::from_std(stream)?, self.open.add());
-            self.welcome(Caller { stream, address, is_surplus: false, counted }, &entrance, None);
+            let stream = TcpStream::from_std(stream)?;
+            let counted = self.open.add();
+            self.spawn_connection(
+                Accepted { stream, address, is_shed: false, counted },
+                &listener_kind,
+                None,
+            );
         }
         Ok(())
     }
 
-    fn welcome(self: &Arc<Self>, mut caller: Caller, entrance: &Entrance, thread: Option<&Handle>) {
+    fn spawn_connection(
+        self: &Arc<Self>,
+        mut caller: Accepted,
+        listener_kind: &ListenerKind,
+        thread: Option<&Handle>,
+    ) {
         let _there = thread.map(Handle::enter);
         if thread.is_some() {
             let Ok(moved) = caller.stream.into_std().and_then(TcpStream::from_std) else { return };
             caller.stream = moved;
         }
         let gateway = Arc::clone(self);
-        match entrance.clone() {
-            Entrance::Plain => {
-                self.http.tasks.spawn(conversation::hold(gateway, caller, None, None))
+        match listener_kind.clone() {
+            ListenerKind::Plain => {
+                self.http.tasks.spawn(connection::hold(gateway, caller, None, None))
             }
-            Entrance::Secure(tls) => {
-                self.http.tasks.spawn(conversation::hold(gateway, caller, Some(tls), None))
+            ListenerKind::Secure(tls) => {
+                self.http.tasks.spawn(connection::hold(gateway, caller, Some(tls), None))
             }
             // Those that are shutting down may still need their neighbours, so it is not waited for.
-            Entrance::Side(door) => {
-                tokio::spawn(conversation::hold(gateway, caller, None, Some(door)))
+            ListenerKind::Side(needs_key) => {
+                tokio::spawn(connection::hold(gateway, caller, None, Some(needs_key)))
             }
-            Entrance::Tcp(destination) => {
-                self.tcp.tasks.spawn(tcp::carry(gateway, caller, destination))
+            ListenerKind::Tcp(destination) => {
+                self.tcp.tasks.spawn(tcp::proxy_tcp(gateway, caller, destination))
             }
         };
     }

@@ -16,7 +16,7 @@ use crate::dial::CONNECT_TIMEOUT;
 const FIRST_WINDOW: u32 = 4;
 /// For a handshake, until one has shown how far away the instance is.
 const FIRST_TIMEOUT: Duration = Duration::from_millis(100);
-const SHORTEST_TIMEOUT: Duration = Duration::from_millis(10);
+const MIN_TIMEOUT: Duration = Duration::from_millis(10);
 /// A handshake has stalled when it takes this many times as long as the last.
 const SLOWDOWN: u32 = 4;
 
@@ -64,7 +64,7 @@ impl Pacer {
     pub(crate) fn connected(&mut self, handshake: Option<Duration>) {
         self.stalled_since = None;
         if let Some(handshake) = handshake {
-            self.timeout = SHORTEST_TIMEOUT.max(handshake * SLOWDOWN);
+            self.timeout = MIN_TIMEOUT.max(handshake * SLOWDOWN);
         }
         match &mut self.until_wider {
             Some(left @ 1..) => *left -= 1,

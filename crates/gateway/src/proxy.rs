@@ -9,15 +9,15 @@ use hyper::body::{Body, Incoming};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 
-use crate::access::Trail;
-use crate::answer::{self, AnswerBody};
+use crate::access::AccessLogGuard;
 use crate::body::{self, Outgoing, RequestBody};
-use crate::client::{Client, Visit};
-use crate::lane::{Admission, Arrival, Permit, Waiting};
-use crate::ledger::Glimpse;
+use crate::downstream::{Downstream, RequestContext};
+use crate::response::{self, ResponseBody};
+use crate::service::{Admission, Arrival, HeldRequest, Permit};
 use crate::socket::Socket;
+use crate::stats::RequestSummary;
 use crate::upstream::{self, Attempt, Exchange};
-use crate::{Lane, Rejection, detour, headers, tunnel};
+use crate::{Rejection, Service, fallback, headers, tunnel};
 
 /// A dying process closes its sockets one by one. A replay that came sooner could still be accepted
 /// by its listener, and break a second time.
@@ -25,48 +25,55 @@ const REPLAY_PAUSE: Duration = Duration::from_millis(50);
 /// Of a request that is declined over HTTP/2, which as a rule only needs another connection.
 const QUICK_RETRIES: u32 = 3;
 /// Between tries at an instance that says that it is full.
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_secs(1);
 
 /// A wake that is quicker than this shows no page. The page reloads at once, and so waits again.
 const BEFORE_PAGE: Duration = Duration::from_secs(1);
 
 /// Whether an answer proves that the instance had no room, and did nothing with the request.
-pub type TurnedAway = Option<fn(StatusCode, &HeaderMap) -> bool>;
+pub type OverloadPredicate = Option<fn(StatusCode, &HeaderMap) -> bool>;
 
 pub(crate) async fn forward(
-    visit: &Visit<'_>,
-    lane: &Arc<Lane>,
+    context: &RequestContext<'_>,
+    service: &Arc<Service>,
     request: Outgoing,
-    turned_away: TurnedAway,
-) -> Result<Response<AnswerBody>, Rejection> {
-    visit.trail.note(|it| it.workload = Some(lane.id.clone()));
-    if let Some(detours) = lane.detours() {
-        return Box::pin(detour::forward(visit, lane, &detours, request, turned_away)).await;
+    turned_away: OverloadPredicate,
+) -> Result<Response<ResponseBody>, Rejection> {
+    context.log_guard.note(|fields| fields.workload = Some(service.id.clone()));
+    if let Some(detours) = service.detours() {
+        return Box::pin(fallback::forward(context, service, &detours, request, turned_away)).await;
     }
-    let arrival = lane.arrive(Some(Glimpse::of(&request)))?;
-    pass_on(visit, lane, arrival, request, turned_away).await
+    let arrival = service.arrive(Some(RequestSummary::of(&request)))?;
+    pass_on(context, service, arrival, request, turned_away).await
 }
 
 pub(crate) async fn pass_on(
-    visit: &Visit<'_>,
-    lane: &Arc<Lane>,
+    context: &RequestContext<'_>,
+    service: &Arc<Service>,
     arrival: Arrival,
     mut request: Outgoing,
-    turned_away: TurnedAway,
-) -> Result<Response<AnswerBody>, Rejection> {
+    turned_away: OverloadPredicate,
+) -> Result<Response<ResponseBody>, Rejection> {
     if matches!(arrival, Arrival::Quiet(None)) {
-        return Ok(answer::asleep());
+        return Ok(response::asleep());
     }
-    let upgrade = prepare(visit, lane, &mut request);
+    let upgrade = prepare(context, service, &mut request);
     let (response, exchange) =
-        dispatch(lane, arrival, request, visit.unwatched(), &visit.trail, turned_away).await?;
-    relay(visit.client, response, exchange, upgrade)
+        dispatch(service, arrival, request, context.unwatched(), &context.log_guard, turned_away)
+            .await?;
+    relay(context.client, response, exchange, upgrade)
 }
 
-fn prepare(visit: &Visit<'_>, lane: &Lane, request: &mut Outgoing) -> Option<OnUpgrade> {
-    let is_upgrade = headers::prepare(request, visit);
+fn prepare(
+    context: &RequestContext<'_>,
+    service: &Service,
+    request: &mut Outgoing,
+) -> Option<OnUpgrade> {
+    let is_upgrade = headers::prepare(request, context);
     if matches!(request.body(), RequestBody::Streamed(_)) {
-        if request.headers().contains_key(header::EXPECT) && !visit.is_http2 && !lane.speaks_http2()
+        if request.headers().contains_key(header::EXPECT)
+            && !context.is_http2
+            && !service.speaks_http2()
         {
             body::pass_on_expectation(request);
         }
@@ -82,12 +89,12 @@ fn prepare(visit: &Visit<'_>, lane: &Lane, request: &mut Outgoing) -> Option<OnU
 
 /// Waits for an instance, and tries again for as long as that is safe.
 pub(crate) async fn dispatch(
-    lane: &Arc<Lane>,
+    service: &Arc<Service>,
     arrival: Arrival,
     mut request: Outgoing,
     socket: Option<&Socket>,
-    trail: &Trail,
-    turned_away: TurnedAway,
+    log_guard: &AccessLogGuard,
+    turned_away: OverloadPredicate,
 ) -> Result<(Response<Incoming>, Exchange), Rejection> {
     let (ticket, mut admission) = match arrival {
         Arrival::Counted(ticket, admission) => (Some(ticket), admission),
@@ -95,17 +102,18 @@ pub(crate) async fn dispatch(
     };
     let mut may_replay = request.body().is_end_stream() && request.method().is_idempotent();
     // With no limit here, the answer is the function's own business.
-    let (turned_away, mut pause) = (turned_away.filter(|_| lane.has_limit()), REPLAY_PAUSE);
+    let turned_away = turned_away.filter(|_| service.has_limit());
+    let mut pause = REPLAY_PAUSE;
 
     let mut declines = 0;
     loop {
         let permit = match admission {
             Admission::Now(permit) => permit,
             Admission::Held(waiting) => {
-                Box::pin(wait(lane, waiting, &request, socket, trail)).await?
+                Box::pin(wait(service, waiting, &request, socket, log_guard)).await?
             }
         };
-        trail.note(|it| it.instance = Some(permit.upstream.id));
+        log_guard.note(|fields| fields.instance = Some(permit.upstream.id));
         let spare = (may_replay || turned_away.is_some()).then(|| copy(&request)).flatten();
         let (delay, room);
         (request, delay, room) = match (upstream::send(permit, request).await, spare) {
@@ -113,7 +121,7 @@ pub(crate) async fn dispatch(
             (Attempt::Answered(response, room), Some(spare))
                 if turned_away.is_some_and(|is| is(response.status(), response.headers())) =>
             {
-                let longer = LONGEST_PAUSE.min(pause * 2);
+                let longer = MAX_PAUSE.min(pause * 2);
                 (spare, Some(std::mem::replace(&mut pause, longer)), Some(room))
             }
             (Attempt::Answered(response, exchange), _) => return Ok((response, exchange)),
@@ -133,22 +141,22 @@ pub(crate) async fn dispatch(
             Box::pin(tokio::time::sleep(delay)).await;
         }
         drop(room);
-        admission = lane.return_to(ticket.ok_or(Rejection::InstanceBroke)?)?;
+        admission = service.requeue(ticket.ok_or(Rejection::InstanceBroke)?)?;
     }
 }
 
 /// Until an instance has room, the client has gone, or a browser is due its page.
 pub(crate) fn wait<'s>(
-    lane: &Lane,
-    waiting: Waiting,
+    service: &Service,
+    waiting: HeldRequest,
     request: &Request<RequestBody>,
     socket: Option<&'s Socket>,
-    trail: &'s Trail,
+    log_guard: &'s AccessLogGuard,
 ) -> impl Future<Output = Result<Permit, Rejection>> + use<'s> {
-    let shows_page = is_navigation(request) && lane.shows_page();
+    let shows_page = is_navigation(request) && service.shows_page();
     let unread = socket.filter(|_| !matches!(request.body(), RequestBody::Whole(_)));
     async move {
-        let _holding = trail.holding();
+        let _holding = log_guard.holding();
         match unread {
             _ if shows_page => permit_or_page(waiting).await,
             None => waiting.permit().await,
@@ -168,7 +176,7 @@ fn is_navigation<B>(request: &Request<B>) -> bool {
         && header("sec-fetch-mode").is_none_or(|mode| mode == "navigate")
 }
 
-async fn permit_or_page(waiting: Waiting) -> Result<Permit, Rejection> {
+async fn permit_or_page(waiting: HeldRequest) -> Result<Permit, Rejection> {
     tokio::time::timeout(BEFORE_PAGE, waiting.permit()).await.unwrap_or(Err(Rejection::Waking))
 }
 
@@ -178,18 +186,20 @@ fn copy(request: &Request<RequestBody>) -> Option<Outgoing> {
 }
 
 fn relay(
-    client: &Client,
+    client: &Downstream,
     mut response: Response<Incoming>,
     exchange: Exchange,
     upgrade: Option<OnUpgrade>,
-) -> Result<Response<AnswerBody>, Rejection> {
+) -> Result<Response<ResponseBody>, Rejection> {
     *response.version_mut() = Version::HTTP_11;
     headers::strip_hop_by_hop(response.headers_mut());
     if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-        return Ok(response.map(|body| AnswerBody::relayed(body, exchange)));
+        return Ok(response.map(|body| ResponseBody::relayed(body, exchange)));
     }
-    let (near, far) = (upgrade.ok_or(Rejection::InstanceBroke)?, hyper::upgrade::on(&mut response));
-    let (closing, occupied) = (client.closing.clone(), client.socket.occupy(false));
+    let near = upgrade.ok_or(Rejection::InstanceBroke)?;
+    let far = hyper::upgrade::on(&mut response);
+    let closing = client.closing.clone();
+    let occupied = client.socket.occupy(false);
     client.gateway.http.tasks.spawn(async move {
         if let (Ok(near), Ok(far)) = tokio::join!(near, far) {
             tunnel::run(TokioIo::new(near), TokioIo::new(far), exchange.permit, &closing).await;

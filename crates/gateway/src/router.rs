@@ -1,13 +1,13 @@
-//! Finds the lane for a host and a path. A change touches only its own entry, and holds up only its own host.
+//! Finds the service for a host and a path. A change touches only its own entry, and holds up only its own host.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
 
 use http::{HeaderMap, Request, header};
 use parking_lot::{Mutex, RwLock};
-use wakeline_core::{Claim, HeaderRules, HostPattern, Match, Name, is_under, normalize_path};
+use wakeline_core::{HeaderRules, HostPattern, Match, Name, RouteKey, is_under, normalize_path};
 
-use crate::Lane;
+use crate::Service;
 use crate::headers::is_relayed;
 
 /// In the order of [`rank`].
@@ -18,7 +18,7 @@ struct Entry {
     prefix: Box<str>,
     headers: HeaderRules,
     is_local: bool,
-    lane: Arc<Lane>,
+    service: Arc<Service>,
 }
 
 /// What a request is routed by, besides its host.
@@ -33,7 +33,8 @@ pub(crate) struct Lookup<'r> {
 
 impl Entry {
     fn takes(&self, lookup: Lookup<'_>) -> bool {
-        let is_open = || lookup.is_local && !self.lane.is_needed() && !is_relayed(lookup.headers);
+        let is_open =
+            || lookup.is_local && !self.service.is_needed() && !is_relayed(lookup.headers);
         (!self.is_local || is_open()) && satisfy(lookup.headers, &self.headers)
     }
 }
@@ -55,18 +56,18 @@ pub(crate) struct Router {
 
 impl Router {
     /// `authority` is a host as a request gives it, with any letter case and port.
-    pub(crate) fn by_host(&self, authority: &str, lookup: Lookup<'_>) -> Option<Arc<Lane>> {
-        self.find(authority, |paths| lane(paths, lookup))
+    pub(crate) fn by_host(&self, authority: &str, lookup: Lookup<'_>) -> Option<Arc<Service>> {
+        self.find(authority, |paths| service(paths, lookup))
     }
 
     /// No wildcard stands in for a key.
-    pub(crate) fn by_key(&self, key: &str, lookup: Lookup<'_>) -> Option<Arc<Lane>> {
-        lane(self.exact.pin().get(key), lookup)
+    pub(crate) fn by_key(&self, key: &str, lookup: Lookup<'_>) -> Option<Arc<Service>> {
+        service(self.exact.pin().get(key), lookup)
     }
 
     /// The namespace of a workload that has this host, on whichever paths.
     pub(crate) fn owner(&self, authority: &str) -> Option<Name> {
-        self.find(authority, |paths| Some(paths?.read().first()?.lane.id.namespace.clone()))
+        self.find(authority, |paths| Some(paths?.read().first()?.service.id.namespace.clone()))
     }
 
     fn find<T>(&self, authority: &str, pick: impl Fn(Option<&Paths>) -> Option<T>) -> Option<T> {
@@ -74,18 +75,19 @@ impl Router {
         pick(self.exact.pin().get(&*host)).or_else(|| {
             let below = self.below.pin();
             let domains = host.match_indices('.').map(|(dot, _)| &host[dot + 1..]);
-            domains.filter(|it| !it.is_empty()).find_map(|domain| pick(below.get(domain)))
+            domains.filter(|domain| !domain.is_empty()).find_map(|domain| pick(below.get(domain)))
         })
     }
 
-    pub(crate) fn for_any_host(&self, lookup: Lookup<'_>) -> Option<Arc<Lane>> {
-        lane(self.below.pin().get(""), lookup)
+    pub(crate) fn for_any_host(&self, lookup: Lookup<'_>) -> Option<Arc<Service>> {
+        service(self.below.pin().get(""), lookup)
     }
 
-    pub(crate) fn insert(&self, claim: Claim<'_>, is_local: bool, lane: &Arc<Lane>) {
+    pub(crate) fn insert(&self, claim: RouteKey<'_>, is_local: bool, service: &Arc<Service>) {
         self.edit(claim, |entries, prefix, place| {
-            let (prefix, headers) = (prefix.into(), claim.headers.clone());
-            let entry = Entry { prefix, headers, is_local, lane: Arc::clone(lane) };
+            let prefix = prefix.into();
+            let headers = claim.headers.clone();
+            let entry = Entry { prefix, headers, is_local, service: Arc::clone(service) };
             match place {
                 Ok(index) => entries[index] = entry,
                 Err(index) => entries.insert(index, entry),
@@ -93,9 +95,11 @@ impl Router {
         });
     }
 
-    pub(crate) fn remove(&self, claim: Claim<'_>, lane: &Arc<Lane>) {
+    pub(crate) fn remove(&self, claim: RouteKey<'_>, service: &Arc<Service>) {
         self.edit(claim, |entries, _, place| {
-            if let Some(index) = place.ok().filter(|it| Arc::ptr_eq(&entries[*it].lane, lane)) {
+            if let Some(index) =
+                place.ok().filter(|index| Arc::ptr_eq(&entries[*index].service, service))
+            {
                 entries.remove(index);
             }
         });
@@ -104,7 +108,7 @@ impl Router {
     /// `change` is told where the claim's entry is, or would be.
     fn edit(
         &self,
-        claim: Claim<'_>,
+        claim: RouteKey<'_>,
         change: impl FnOnce(&mut Vec<Entry>, &str, Result<usize, usize>),
     ) {
         let (table, key) = match claim.host {
@@ -114,11 +118,13 @@ impl Router {
             HostPattern::Tcp(_) => return,
         };
         let path = normalize_path(claim.path);
-        let (_editing, prefix) = (self.editing.lock(), path.trim_end_matches('/'));
+        let _editing = self.editing.lock();
+        let prefix = path.trim_end_matches('/');
         let mut entries =
             table.get_or_insert_with(key.into(), || Vec::with_capacity(1).into()).write();
-        let place = entries
-            .binary_search_by(|it| rank(&it.prefix, &it.headers).cmp(&rank(prefix, claim.headers)));
+        let place = entries.binary_search_by(|entry| {
+            rank(&entry.prefix, &entry.headers).cmp(&rank(prefix, claim.headers))
+        });
         change(&mut entries, prefix, place);
         if entries.is_empty() {
             table.remove(key);
@@ -126,15 +132,16 @@ impl Router {
     }
 }
 
-fn lane(paths: Option<&Paths>, lookup: Lookup<'_>) -> Option<Arc<Lane>> {
-    let (entries, path) = (paths?.read(), lookup.path);
+fn service(paths: Option<&Paths>, lookup: Lookup<'_>) -> Option<Arc<Service>> {
+    let entries = paths?.read();
+    let path = lookup.path;
     let slashes =
         path.bytes().enumerate().rev().filter(|(_, byte)| *byte == b'/').map(|(at, _)| at);
     let mut prefixes = [path.len()].into_iter().chain(slashes).chain([0]).map(|end| &path[..end]);
     prefixes.find_map(|prefix| {
-        let from = &entries[entries.partition_point(|it| *it.prefix < *prefix)..];
-        let mut same = from.iter().take_while(|it| *it.prefix == *prefix);
-        same.find(|entry| entry.takes(lookup)).map(|it| Arc::clone(&it.lane))
+        let from = &entries[entries.partition_point(|entry| *entry.prefix < *prefix)..];
+        let mut same = from.iter().take_while(|entry| *entry.prefix == *prefix);
+        same.find(|entry| entry.takes(lookup)).map(|entry| Arc::clone(&entry.service))
     })
 }
 
@@ -164,7 +171,7 @@ mod tests {
     #[test]
     fn the_most_specific_host_wins_and_then_the_longest_whole_segment_prefix() {
         let router = Router::default();
-        let lanes = [
+        let services = [
             (Exact("a.shop.test".into()), "/api"),
             (Exact("a.shop.test".into()), "/api/v2"),
             (Below("shop.test".into()), "/"),
@@ -174,9 +181,13 @@ mod tests {
             (Exact("a.shop.test".into()), "/api-docs"),
         ]
         .map(|(host, path)| {
-            let lane = Lane::for_tests();
-            router.insert(Claim { host: &host, path, headers: &HeaderRules::new() }, false, &lane);
-            lane
+            let service = Service::for_tests();
+            router.insert(
+                RouteKey { host: &host, path, headers: &HeaderRules::new() },
+                false,
+                &service,
+            );
+            service
         });
         for (authority, path, expected) in [
             ("a.shop.test", "/api", 0),
@@ -193,15 +204,15 @@ mod tests {
         ] {
             let lookup = Lookup { path, headers: &HeaderMap::new(), is_local: false };
             let found = router.by_host(authority, lookup).or(router.for_any_host(lookup)).unwrap();
-            assert!(Arc::ptr_eq(&found, &lanes[expected]), "{authority} {path}");
+            assert!(Arc::ptr_eq(&found, &services[expected]), "{authority} {path}");
         }
     }
 
     #[test]
     fn a_route_that_has_passed_to_another_lane_is_not_removed_by_the_first() {
         let (router, host) = (Router::default(), Exact("a.test".into()));
-        let (first, second) = (Lane::for_tests(), Lane::for_tests());
-        let claim = Claim { host: &host, path: "/", headers: &HeaderRules::new() };
+        let (first, second) = (Service::for_tests(), Service::for_tests());
+        let claim = RouteKey { host: &host, path: "/", headers: &HeaderRules::new() };
         let root = Lookup { path: "/", headers: &HeaderMap::new(), is_local: false };
         router.insert(claim, false, &first);
         router.insert(claim, false, &second);

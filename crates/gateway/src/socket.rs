@@ -15,20 +15,20 @@ use tokio::time::timeout;
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
-use crate::limits::Tallied;
+use crate::limits::LimitGuard;
 
 const LINGER: Duration = Duration::from_secs(5);
 const LINGER_SILENCE: Duration = Duration::from_millis(200);
 /// A larger copy of a head is freed with its request.
-const USUAL_HEAD: usize = 2 << 10;
+const DEFAULT_HEAD: usize = 2 << 10;
 
 type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
 /// On HTTP/1.1 all its users run in one task, so the lock is never contended.
 #[derive(Clone)]
-pub(crate) struct Socket(Arc<Mutex<Line>>);
+pub(crate) struct Socket(Arc<Mutex<SocketState>>);
 
-struct Line {
+struct SocketState {
     stream: Stream,
     requests: u32,
     /// Those whose answers wait for the client to take more, on HTTP/2.
@@ -42,7 +42,7 @@ struct Line {
     has_written: bool,
     /// Whether the client may be sending what nobody will read.
     has_more: bool,
-    _counted: Tallied,
+    _counted: LimitGuard,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -55,34 +55,36 @@ pub(crate) enum Activity {
 }
 
 /// A request, until the end of its answer.
-pub(crate) struct Occupied {
+pub(crate) struct RequestGuard {
     socket: Socket,
     /// `None` on HTTP/1.1.
     is_stalled: Option<bool>,
 }
 
-impl Occupied {
+impl RequestGuard {
     /// From when a part of the answer is handed over until the next is asked for.
     pub(crate) fn set_stalled(&mut self, is_stalled: bool) {
         if let Some(before) = &mut self.is_stalled {
             let mut line = self.socket.0.lock();
             line.stalled = line.stalled + u32::from(is_stalled) - u32::from(*before);
-            (*before, line.has_moved) = (is_stalled, true);
+            *before = is_stalled;
+            line.has_moved = true;
         }
     }
 }
 
-impl Drop for Occupied {
+impl Drop for RequestGuard {
     fn drop(&mut self) {
         let mut line = self.socket.0.lock();
         line.stalled -= u32::from(self.is_stalled == Some(true));
-        (line.requests, line.has_moved) = (line.requests - 1, true);
+        line.requests -= 1;
+        line.has_moved = true;
     }
 }
 
 impl Socket {
-    pub(crate) fn new(stream: Stream, counted: Tallied) -> Self {
-        Self(Arc::new(Mutex::new(Line {
+    pub(crate) fn new(stream: Stream, counted: LimitGuard) -> Self {
+        Self(Arc::new(Mutex::new(SocketState {
             stream,
             requests: 0,
             stalled: 0,
@@ -113,14 +115,15 @@ impl Socket {
         self.0.lock().has_more = true;
     }
 
-    pub(crate) fn occupy(&self, has_body: bool) -> Occupied {
+    pub(crate) fn occupy(&self, has_body: bool) -> RequestGuard {
         let mut line = self.0.lock();
-        (line.requests, line.has_more) = (line.requests + 1, has_body);
+        line.requests += 1;
+        line.has_more = has_body;
         if let Some(head) = &mut line.head {
             head.clear();
-            head.shrink_to(USUAL_HEAD);
+            head.shrink_to(DEFAULT_HEAD);
         }
-        Occupied { socket: self.clone(), is_stalled: line.head.is_none().then_some(false) }
+        RequestGuard { socket: self.clone(), is_stalled: line.head.is_none().then_some(false) }
     }
 
     /// For a connection that began with HTTP/2's preface.
@@ -172,7 +175,8 @@ impl Socket {
         // With another user it has been upgraded, and lives on.
         if Arc::strong_count(&self.0) == 1 && self.0.lock().has_more {
             self.0.lock().head = None;
-            let (mut this, mut sink) = (self.clone(), Vec::with_capacity(16 << 10));
+            let mut this = self.clone();
+            let mut sink = Vec::with_capacity(16 << 10);
             let discard = async {
                 while let Ok(Ok(1..)) = timeout(LINGER_SILENCE, this.read_buf(&mut sink)).await {
                     sink.clear();
@@ -196,7 +200,8 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let (line, before) = (&mut *self.0.lock(), buf.filled().len());
+        let line = &mut *self.0.lock();
+        let before = buf.filled().len();
         if !line.rewound.is_empty() {
             buf.put_slice(&line.rewound.split_to(line.rewound.len().min(buf.remaining())));
             return Poll::Ready(Ok(()));
@@ -204,7 +209,7 @@ impl AsyncRead for Socket {
         ready!(Pin::new(&mut line.stream).poll_read(cx, buf))?;
         let read = &buf.filled()[before..];
         // What hyper reads of a body that nobody wants must not add up.
-        let has_room = |head: &&mut Vec<u8>| head.len() <= crate::limits::LARGEST_HEAD as usize;
+        let has_room = |head: &&mut Vec<u8>| head.len() <= crate::limits::MAX_HEAD as usize;
         if let Some(head) = line.head.as_mut().filter(|_| line.requests == 0).filter(has_room) {
             head.extend_from_slice(read);
         }

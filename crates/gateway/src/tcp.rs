@@ -13,18 +13,18 @@ use tokio::net::TcpStream;
 use tokio_util::either::Either;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::access::Trail;
+use crate::access::AccessLogGuard;
 use crate::dial::Stream;
-use crate::lane::{Admission, Arrival, Permit};
 use crate::limits::is_exhaustion;
-use crate::listener::{Caller, Entrance};
-use crate::{Gateway, Lane, Rejection, bind, tunnel};
+use crate::listener::{Accepted, ListenerKind};
+use crate::service::{Admission, Arrival, Permit};
+use crate::{Gateway, Rejection, Service, bind, tunnel};
 
 const BIND_AGAIN: Duration = Duration::from_millis(250);
 
 pub(crate) struct Destination {
     /// It changes when the address passes to another workload.
-    lane: Mutex<Arc<Lane>>,
+    service: Mutex<Arc<Service>>,
     /// Ends its connections too.
     closing: CancellationToken,
 }
@@ -38,24 +38,25 @@ pub(crate) struct Port {
 impl Gateway {
     /// Whether a route could have this address. A port that is Wakeline's already may be about to be given up.
     pub fn can_listen(&self, address: SocketAddr) -> io::Result<()> {
-        let is_ours = self.ports.lock().keys().any(|it| it.port() == address.port());
+        let is_ours = self.ports.lock().keys().any(|open| open.port() == address.port());
         if is_ours || !self.settings.opens_ports { Ok(()) } else { bind(address).map(drop) }
     }
 
-    pub(crate) fn open_port(self: &Arc<Self>, address: SocketAddr, lane: &Arc<Lane>) {
+    pub(crate) fn open_port(self: &Arc<Self>, address: SocketAddr, service: &Arc<Service>) {
         let mut ports = self.ports.lock();
         if let Some(port) = ports.get(&address) {
-            *port.destination.lane.lock() = Arc::clone(lane);
+            *port.destination.service.lock() = Arc::clone(service);
         } else if self.settings.opens_ports {
             let destination = Arc::new(Destination {
-                lane: Arc::clone(lane).into(),
+                service: Arc::clone(service).into(),
                 closing: self.tcp.closing.child_token(),
             });
             let closing = destination.closing.child_token();
-            let (gateway, entrance) = (Arc::clone(self), Entrance::Tcp(Arc::clone(&destination)));
+            let gateway = Arc::clone(self);
+            let listener_kind = ListenerKind::Tcp(Arc::clone(&destination));
             ports.insert(address, Port { destination, _listening: closing.clone().drop_guard() });
             let mut bound = bind(address).inspect_err(|error| {
-                tracing::warn!("{} cannot listen on {address} yet: {error}", lane.id)
+                tracing::warn!("{} cannot listen on {address} yet: {error}", service.id)
             });
             let listen = async move {
                 while bound.is_err()
@@ -63,7 +64,7 @@ impl Gateway {
                 {
                     bound = bind(address);
                 }
-                gateway.attend(bound?, entrance, closing).await
+                gateway.accept_loop(bound?, listener_kind, closing).await
             };
             self.tcp.tasks.spawn_on(listen, self.threads.first());
         }
@@ -79,38 +80,47 @@ impl Gateway {
             .lock()
             .iter()
             .filter_map(Weak::upgrade)
-            .for_each(|it| it.closing.cancel());
+            .for_each(|port| port.closing.cancel());
     }
 
     /// Its connections go on.
-    pub(crate) fn close_port(&self, address: SocketAddr, lane: &Arc<Lane>) {
+    pub(crate) fn close_port(&self, address: SocketAddr, service: &Arc<Service>) {
         if let Entry::Occupied(port) = self.ports.lock().entry(address)
-            && Arc::ptr_eq(&port.get().destination.lane.lock().clone(), lane)
+            && Arc::ptr_eq(&port.get().destination.service.lock().clone(), service)
         {
             let mut former = self.former_ports.lock();
-            former.retain(|it| it.strong_count() > 0);
+            former.retain(|port| port.strong_count() > 0);
             former.push(Arc::downgrade(&port.remove().destination));
         }
     }
 }
 
-pub(crate) async fn carry(gateway: Arc<Gateway>, caller: Caller, destination: Arc<Destination>) {
-    let Caller { mut stream, address, is_surplus, counted: _counted } = caller;
-    let (lane, trail) =
-        (Arc::clone(&destination.lane.lock()), Trail::begin(&gateway, address.ip().to_canonical()));
-    trail.note(|it| it.workload = Some(lane.id.clone()));
+pub(crate) async fn proxy_tcp(
+    gateway: Arc<Gateway>,
+    caller: Accepted,
+    destination: Arc<Destination>,
+) {
+    let Accepted { mut stream, address, is_shed, counted: _counted } = caller;
+    let service = Arc::clone(&destination.service.lock());
+    let log_guard = AccessLogGuard::begin(&gateway, address.ip().to_canonical());
+    log_guard.note(|fields| fields.workload = Some(service.id.clone()));
     // A client may take nothing for as long as it likes.
     #[cfg(target_os = "linux")]
     let _ = SockRef::from(&stream).set_tcp_user_timeout(None);
-    let reached =
-        if is_surplus { Err(Rejection::Overloaded) } else { reach(&lane, &stream, &trail).await };
+    let reached = if is_shed {
+        Err(Rejection::Overloaded)
+    } else {
+        reach(&service, &stream, &log_guard).await
+    };
     match reached {
         Ok((mut far, permit)) => {
-            trail.note(|it| (it.instance, it.status) = (Some(permit.upstream.id), Some(200)));
+            log_guard.note(|fields| {
+                (fields.instance, fields.status) = (Some(permit.upstream.id), Some(200))
+            });
             let outcome =
                 tunnel::run(&mut stream, &mut far, permit, &destination.closing.child_token())
                     .await;
-            trail.note(|it| it.bytes = outcome.bytes);
+            log_guard.note(|fields| fields.bytes = outcome.bytes);
             if !outcome.is_clean {
                 reset(&stream);
                 reset(match &far {
@@ -120,8 +130,10 @@ pub(crate) async fn carry(gateway: Arc<Gateway>, caller: Caller, destination: Ar
             }
         }
         Err(why) => {
-            lane.count(why);
-            trail.note(|it| (it.rejection, it.status) = (Some(why), Some(why.status().as_u16())));
+            service.count(why);
+            log_guard.note(|fields| {
+                (fields.rejection, fields.status) = (Some(why), Some(why.status().as_u16()))
+            });
             reset(&stream);
         }
     }
@@ -133,11 +145,11 @@ fn reset(stream: &TcpStream) {
 }
 
 async fn reach(
-    lane: &Arc<Lane>,
+    service: &Arc<Service>,
     near: &TcpStream,
-    trail: &Trail,
+    log_guard: &AccessLogGuard,
 ) -> Result<(Stream, Permit), Rejection> {
-    let Arrival::Counted(ticket, mut admission) = lane.arrive(None)? else {
+    let Arrival::Counted(ticket, mut admission) = service.arrive(None)? else {
         return Err(Rejection::BadRequest);
     };
     loop {
@@ -145,7 +157,7 @@ async fn reach(
             Admission::Now(permit) => permit,
             // A client that has closed its side may still be waiting for its answer.
             Admission::Held(waiting) => {
-                let _holding = trail.holding();
+                let _holding = log_guard.holding();
                 tokio::select! {
                     permit = waiting.permit() => permit?,
                     _ = near.ready(Interest::ERROR) => return Err(Rejection::BadRequest),
@@ -161,6 +173,6 @@ async fn reach(
             Err(error) if is_exhaustion(&error) => return Err(Rejection::Overloaded),
             Err(error) => permit.not_connected(&error),
         }
-        admission = lane.return_to(ticket)?;
+        admission = service.requeue(ticket)?;
     }
 }

@@ -9,8 +9,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::lane::Permit;
-use crate::quiet::Stir;
+use crate::quiet::ActivityFlag;
+use crate::service::Permit;
 
 /// How long one direction may be silent after the other has closed. An end that has closed for good looks no
 /// different until it is written to.
@@ -33,13 +33,15 @@ pub(crate) async fn run(
     permit: Permit,
     closing: &CancellationToken,
 ) -> Outcome {
-    let (stir, sent, received) = (Stir::default(), AtomicU64::new(0), AtomicU64::new(0));
+    let activity_flag = ActivityFlag::default();
+    let sent = AtomicU64::new(0);
+    let received = AtomicU64::new(0);
     let ((from_near, to_near), (from_far, to_far)) =
         (tokio::io::split(near), tokio::io::split(far));
     let is_broken = AtomicBool::new(false);
     let both = async {
-        let mut outward = pin!(pump(from_near, to_far, &stir, &sent, &is_broken));
-        let mut inward = pin!(pump(from_far, to_near, &stir, &received, &is_broken));
+        let mut outward = pin!(pump(from_near, to_far, &activity_flag, &sent, &is_broken));
+        let mut inward = pin!(pump(from_far, to_near, &activity_flag, &received, &is_broken));
         tokio::select! {
             end = &mut outward => match end {
                 End::Closed => outlast(inward, &received).await,
@@ -52,7 +54,7 @@ pub(crate) async fn run(
     };
     let is_clean = tokio::select! {
         is_clean = both => is_clean,
-        () = stir.count_as_use(permit) => false,
+        () = activity_flag.count_as_use(permit) => false,
         () = async { closing.cancelled().await; sleep(GRACE).await } => false,
     };
     Outcome { bytes: received.into_inner(), is_clean }
@@ -68,14 +70,14 @@ enum End {
 async fn pump(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
-    stir: &Stir,
+    activity_flag: &ActivityFlag,
     count: &AtomicU64,
     is_broken: &AtomicBool,
 ) -> End {
     let mut buffer = Vec::with_capacity(SMALL_BUFFER);
     loop {
         match from.read_buf(&mut buffer).await {
-            Ok(1..) => stir.note(),
+            Ok(1..) => activity_flag.note(),
             // Few say goodbye in TLS.
             Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => return End::SourceBroke,
             // A reset is told only once, and the other direction's write has heard it.

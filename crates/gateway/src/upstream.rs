@@ -13,18 +13,18 @@ use tokio::time::timeout;
 use wakeline_core::{InstanceId, Protocol, Transport};
 
 use crate::body::{Outgoing, RequestBody, with_head_of};
-use crate::dial::{CONNECT_TIMEOUT, Dialer, Exclusive, Shared, Stream};
+use crate::dial::{CONNECT_TIMEOUT, Dialer, Http1Conn, Http2Conn, Stream};
 use crate::headers::{self, Grpc};
-use crate::lane::Permit;
 use crate::limits::is_exhaustion;
+use crate::service::Permit;
 use crate::threads;
 
 /// Shorter than any common server's keep-alive (gunicorn's is 2 s). A connection that the app
 /// closes just as a POST is written to it would cost that request.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
-const MOST_IDLE: usize = 1024;
+const MAX_IDLE: usize = 1024;
 
-pub(crate) struct Upstream {
+pub(crate) struct ConnectionPool {
     pub(crate) id: InstanceId,
     address: SocketAddr,
     pool: Mutex<Pool>,
@@ -36,9 +36,9 @@ pub(crate) struct Upstream {
 struct Pool {
     dialer: Arc<Dialer>,
     /// Oldest first, each with the time when it fell idle.
-    idle: Vec<(Exclusive, Instant)>,
+    idle: Vec<(Http1Conn, Instant)>,
     /// Each with whether it has been used since the last sweep.
-    shared: Vec<(Shared, bool)>,
+    shared: Vec<(Http2Conn, bool)>,
     swept: bool,
 }
 
@@ -56,11 +56,11 @@ pub(crate) enum Attempt {
 }
 
 enum Connection {
-    Exclusive(Exclusive),
-    Shared(Shared),
+    Exclusive(Http1Conn),
+    Shared(Http2Conn),
 }
 
-impl Upstream {
+impl ConnectionPool {
     pub(crate) fn new(
         id: InstanceId,
         address: SocketAddr,
@@ -101,7 +101,7 @@ impl Upstream {
             return pool.share().map(Connection::Shared).ok_or(true);
         }
         let mut idle = std::iter::from_fn(|| pool.take_idle());
-        idle.find(|it| it.sender.is_ready()).map(Connection::Exclusive).ok_or(false)
+        idle.find(|connection| connection.sender.is_ready()).map(Connection::Exclusive).ok_or(false)
     }
 
     async fn connect(
@@ -133,9 +133,9 @@ impl Upstream {
         }
     }
 
-    fn keep_idle(self: &Arc<Self>, connection: Exclusive) {
+    fn keep_idle(self: &Arc<Self>, connection: Http1Conn) {
         self.keep(|pool| {
-            if pool.idle.len() < MOST_IDLE && connection.dialer == pool.dialer.number {
+            if pool.idle.len() < MAX_IDLE && connection.dialer == pool.dialer.number {
                 pool.idle.push((connection, Instant::now()));
             }
         });
@@ -145,14 +145,15 @@ impl Upstream {
 impl Pool {
     /// The one that was used last, so that the spare ones expire. Another thread's is better than a new one,
     /// which a server that handles one at a time would leave waiting.
-    fn take_idle(&mut self) -> Option<Exclusive> {
+    fn take_idle(&mut self) -> Option<Http1Conn> {
         let here = threads::this_one();
-        let index = self.idle.iter().rposition(|(it, _)| it.thread == here);
+        let index = self.idle.iter().rposition(|(connection, _)| connection.thread == here);
         Some(self.idle.remove(index.or(self.idle.len().checked_sub(1))?).0)
     }
 
-    fn share(&mut self) -> Option<Shared> {
-        let (connection, is_used) = self.shared.iter_mut().find(|(it, _)| it.has_room())?;
+    fn share(&mut self) -> Option<Http2Conn> {
+        let (connection, is_used) =
+            self.shared.iter_mut().find(|(connection, _)| connection.has_room())?;
         *is_used = true;
         Some(connection.clone())
     }
@@ -202,10 +203,14 @@ pub(crate) async fn send(mut permit: Permit, mut request: Outgoing) -> Attempt {
     Attempt::NotSent(request)
 }
 
-async fn send_in_http2(permit: Permit, mut connection: Shared, mut request: Outgoing) -> Attempt {
+async fn send_in_http2(
+    permit: Permit,
+    mut connection: Http2Conn,
+    mut request: Outgoing,
+) -> Attempt {
     let has_body = !request.body().is_end_stream();
-    let understudy = request.body_mut().understudy();
-    let spare = with_head_of(&request, understudy);
+    let fork = request.body_mut().fork();
+    let spare = with_head_of(&request, fork);
     if headers::into_http2(&mut request, permit.upstream.dialer().is_secure()).is_none() {
         return Attempt::ClientFault;
     }
@@ -218,13 +223,13 @@ async fn send_in_http2(permit: Permit, mut connection: Shared, mut request: Outg
     let cause = error
         .error()
         .source()
-        .and_then(|it| it.downcast_ref::<h2::Error>())
-        .filter(|it| it.is_remote());
+        .and_then(|source| source.downcast_ref::<h2::Error>())
+        .filter(|error| error.is_remote());
     // A GOAWAY fails only the streams after the last that the instance has taken.
     let is_closing = is_unsent || cause.is_some_and(h2::Error::is_go_away);
     let is_refused = cause.and_then(h2::Error::reason) == Some(h2::Reason::REFUSED_STREAM);
     if is_closing {
-        permit.upstream.pool.lock().shared.retain(|(it, _)| !it.is(&connection));
+        permit.upstream.pool.lock().shared.retain(|(shared, _)| !shared.is(&connection));
     }
     match error.error().is_user() || spare.body().has_failed() {
         _ if (is_closing || is_refused) && spare.body().take_over() => Attempt::Declined(spare),
@@ -235,19 +240,21 @@ async fn send_in_http2(permit: Permit, mut connection: Shared, mut request: Outg
 
 fn answered(response: Response<Incoming>, connection: Connection, mut permit: Permit) -> Attempt {
     permit.status = Some(response.status().as_u16());
-    let lease = Lease { connection: Some(connection), upstream: Arc::clone(&permit.upstream) };
+    let lease = PooledConn { connection: Some(connection), upstream: Arc::clone(&permit.upstream) };
     Attempt::Answered(response, Exchange { _lease: lease, permit })
 }
 
 /// Closes connections as they expire, and ends with the last of them.
-async fn sweep(upstream: Weak<Upstream>) {
+async fn sweep(upstream: Weak<ConnectionPool>) {
     let mut wait = IDLE_TIMEOUT;
     loop {
         tokio::time::sleep(wait).await;
         let Some(upstream) = upstream.upgrade() else { return };
         let mut pool = upstream.pool.lock();
         pool.idle.retain(|(_, since)| since.elapsed() < IDLE_TIMEOUT);
-        pool.shared.retain_mut(|(it, is_used)| std::mem::take(is_used) || it.streams() > 0);
+        pool.shared.retain_mut(|(connection, is_used)| {
+            std::mem::take(is_used) || connection.streams() > 0
+        });
         wait = match pool.idle.first() {
             Some((_, since)) => IDLE_TIMEOUT.saturating_sub(since.elapsed()),
             None if pool.shared.is_empty() => return pool.swept = false,
@@ -259,17 +266,17 @@ async fn sweep(upstream: Weak<Upstream>) {
 /// A request that is being answered. Dropping it frees the connection, and then the permit, so the
 /// held request that gets the permit finds the connection.
 pub(crate) struct Exchange {
-    _lease: Lease,
+    _lease: PooledConn,
     pub(crate) permit: Permit,
 }
 
 /// A connection that goes back to its pool when this is dropped.
-struct Lease {
+struct PooledConn {
     connection: Option<Connection>,
-    upstream: Arc<Upstream>,
+    upstream: Arc<ConnectionPool>,
 }
 
-impl Drop for Lease {
+impl Drop for PooledConn {
     fn drop(&mut self) {
         let Some(Connection::Exclusive(mut connection)) = self.connection.take() else { return };
         if connection.sender.is_ready() {

@@ -7,29 +7,29 @@ use async_trait::async_trait;
 use secrecy::{SecretSlice, SecretString};
 use tokio::sync::{mpsc, watch};
 use wakeline_core::{
-    Action, Definition, Event, InstanceId, Label, Objection, Run, Seen, Status, Time, Usage,
+    Action, Definition, Diagnostic, Event, Ident, InstanceId, Observed, Run, Status, Time, Usage,
     Verdict, Workload, WorkloadId,
 };
 
-use crate::Bell;
+use crate::Notifier;
 
 #[async_trait]
 pub trait Engine: Send + Sync {
     /// What stands in the way of running `workload` here.
-    fn accepts(&self, workload: &Workload) -> Vec<Objection>;
+    fn validate(&self, workload: &Workload) -> Vec<Diagnostic>;
 
     /// Every workload that has instances of Wakeline's own here, ended ones included.
     fn workloads(&self) -> Vec<WorkloadId>;
 
-    /// From now on, rings `bell` whenever [`Engine::seen`] would give another answer. It is called
+    /// From now on, rings `notifier` whenever [`Engine::observe`] would give another answer. It is called
     /// again with each new definition.
-    fn watch(&self, definition: &Definition, bell: Bell);
+    fn watch(&self, definition: &Definition, notifier: Notifier);
 
     /// `None` while the platform does not answer.
-    fn seen(&self, workload: &WorkloadId) -> Option<Seen>;
+    fn observe(&self, workload: &WorkloadId) -> Option<Observed>;
 
     /// For `status`: what is wrong, or under way.
-    fn remarks(&self, _workload: &WorkloadId) -> Vec<Arc<str>> {
+    fn engine_messages(&self, _workload: &WorkloadId) -> Vec<Arc<str>> {
         Vec::new()
     }
 
@@ -44,21 +44,21 @@ pub trait Engine: Send + Sync {
     }
 
     /// Hears the outcome of each decision.
-    fn tell(&self, _workload: &WorkloadId, _status: &Arc<Status>, _events: &[Event]) {}
+    fn publish_status(&self, _workload: &WorkloadId, _status: &Arc<Status>, _events: &[Event]) {}
 
     /// This replica has begun or ceased to lead, so what it has been told, and has left undone, is void.
-    fn start_over(&self) {}
+    fn on_role_change(&self) {}
 
-    fn registry(&self) -> Option<&dyn Registry> {
+    fn deployer(&self) -> Option<&dyn NativeDeployer> {
         None
     }
 
-    /// Returns once the platform has the order; the effect shows in [`Engine::seen`].
-    async fn act(
+    /// Returns once the platform has the order; the effect shows in [`Engine::observe`].
+    async fn apply(
         &self,
         workload: &WorkloadId,
         action: Action,
-        supplies: Supplies,
+        launch_env: LaunchEnv,
     ) -> Result<(), EngineError>;
 
     /// Stops watching a workload whose own instances have all ended, and discards them. One that was
@@ -84,8 +84,8 @@ pub trait Engine: Send + Sync {
 
 /// A platform that keeps the versions of adopted workloads. It is written to only at a user's word.
 #[async_trait]
-pub trait Registry: Send + Sync {
-    /// Returns when [`Engine::seen`] has everything that was done before the call.
+pub trait NativeDeployer: Send + Sync {
+    /// Returns when [`Engine::observe`] has everything that was done before the call.
     async fn catch_up(&self, workload: &WorkloadId);
 
     /// Oldest first, without those that changed only a count.
@@ -140,7 +140,7 @@ pub trait Source: Send + Sync {
     }
 
     /// Hears what came of reading a document.
-    fn report(&self, _document: &str, _review: Review) {}
+    fn report(&self, _document: &str, _review: AdmissionResult) {}
 }
 
 /// What the author of a document controls, and so may share a host with.
@@ -151,7 +151,7 @@ pub enum Tenancy {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Review {
+pub struct AdmissionResult {
     pub is_accepted: bool,
     /// The errors if there are any, and else the warnings.
     pub findings: Vec<String>,
@@ -163,13 +163,13 @@ pub type Documents = BTreeMap<Arc<str>, Arc<str>>;
 
 /// What a start or a deployment needs besides its `run`.
 #[derive(Default)]
-pub struct Supplies {
+pub struct LaunchEnv {
     pub secrets: Secrets,
     /// Such as where the workloads that it needs are. Its own `env` wins over them.
     pub variables: Vec<(String, String)>,
 }
 
-pub type Secrets = BTreeMap<Label, SecretSlice<u8>>;
+pub type Secrets = BTreeMap<Ident, SecretSlice<u8>>;
 
 /// A cause that is fit for `status`.
 #[derive(Debug, thiserror::Error)]

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use secrecy::{ExposeSecret, SecretString};
-use wakeline_core::{Label, Objection, Run, Start, Volume, Workload};
+use wakeline_core::{Diagnostic, Ident, Run, Start, Volume, Workload};
 
-use crate::{Supplies, env_file};
+use crate::{LaunchEnv, env_file};
 
 /// That of a container which names none.
-pub const USUAL_PORT: u16 = 8080;
+pub const DEFAULT_PORT: u16 = 8080;
 /// The variable that says where an instance's secrets are.
 pub const SECRETS_DIR: &str = "WAKELINE_SECRETS_DIR";
 
@@ -18,34 +18,34 @@ pub fn written(run: &Run) -> Result<BTreeMap<String, String>, String> {
     Ok(from_file.into_iter().chain(run.env.clone()).collect())
 }
 
-pub fn objection(run: &Run) -> Option<Objection> {
+pub fn diagnostic(run: &Run) -> Option<Diagnostic> {
     let problem = env_file::read(run.env_file.as_deref()?).err()?;
-    Some(Objection::error("bad-env-file", "run.envFile", problem))
+    Some(Diagnostic::error("bad-env-file", "run.envFile", problem))
 }
 
 /// For an engine on one machine.
-pub fn ignored_constraints(run: &Run) -> Option<Objection> {
+pub fn ignored_constraints(run: &Run) -> Option<Diagnostic> {
     let message = "constraints apply only on a cluster";
     run.constraints
         .first()
-        .map(|_| Objection::warning("not-applicable", "run.constraints", message))
+        .map(|_| Diagnostic::warning("not-applicable", "run.constraints", message))
 }
 
 /// For a workload that does not run in a container.
-pub fn ignored_without_container(run: &Run) -> impl Iterator<Item = Objection> {
+pub fn ignored_without_container(run: &Run) -> impl Iterator<Item = Diagnostic> {
     let settings = [
         ("run.readOnly", run.read_only, "only a container can be read-only"),
         ("run.volumes", !run.volumes.is_empty(), "only a container has volumes"),
     ];
     let written = settings.into_iter().filter(|(_, is_set, _)| *is_set);
-    written.map(|(key, _, message)| Objection::warning("not-applicable", key, message))
+    written.map(|(key, _, message)| Diagnostic::warning("not-applicable", key, message))
 }
 
 /// The usual ports of MySQL, PostgreSQL and MongoDB.
 const DATABASE_PORTS: [u16; 3] = [3306, 5432, 27017];
 
 /// For a cluster, which does not tell what an image declares as a volume, and discards it with each instance.
-pub fn database_without_volume(workload: &Workload) -> Option<Objection> {
+pub fn database_without_volume(workload: &Workload) -> Option<Diagnostic> {
     let Workload { run, route, .. } = workload;
     let ports =
         [run.port.map(u16::from), route.as_ref().and_then(|route| Some(route.tcp()?.port()))];
@@ -53,7 +53,7 @@ pub fn database_without_volume(workload: &Workload) -> Option<Objection> {
     (run.image.is_some() && run.adopt.is_none() && run.volumes.is_empty()).then(|| {
         let message =
             format!("{port} is a database's port, and its data would go at each sleep or crash");
-        Objection::error("database-without-volume", "run", message)
+        Diagnostic::error("database-without-volume", "run", message)
             .help("write its data folder in `volumes`")
     })
 }
@@ -67,7 +67,7 @@ pub fn volume_name(volume: &Volume) -> String {
 }
 
 /// For a workload that adopts `what`, and so is not made from its `run`.
-pub fn ignored_by_adoption(run: &Run, what: &str) -> Vec<Objection> {
+pub fn ignored_by_adoption(run: &Run, what: &str) -> Vec<Diagnostic> {
     let settings = [
         ("run.command", run.program.is_some()),
         ("run.image", run.image.is_some()),
@@ -79,39 +79,39 @@ pub fn ignored_by_adoption(run: &Run, what: &str) -> Vec<Objection> {
         ("run.volumes", !run.volumes.is_empty()),
         ("run.stopSignal", run.stop_signal.is_some()),
     ];
-    let objection = |(key, _)| {
-        Objection::warning(
+    let diagnostic = |(key, _)| {
+        Diagnostic::warning(
             "not-applicable",
             key,
             format!("{key} does nothing for an adopted {what}"),
         )
     };
-    settings.into_iter().filter(|(_, is_set)| *is_set).map(objection).collect()
+    settings.into_iter().filter(|(_, is_set)| *is_set).map(diagnostic).collect()
 }
 
 /// All but those whose values are secrets.
 pub fn texts(
     run: &Run,
-    trigger: Option<&Label>,
-    supplies: &Supplies,
+    trigger: Option<&Ident>,
+    launch_env: &LaunchEnv,
     port: u16,
 ) -> Result<BTreeMap<String, String>, String> {
     let filled = run.env.iter().map(|(name, value)| (name.clone(), with_port(value, port)));
     let own = [("PORT".to_owned(), port.to_string())];
     let trigger = trigger.map(|name| ("WAKELINE_TRIGGER".to_owned(), name.to_string()));
-    let given = supplies.variables.iter().cloned().chain(written(run)?);
+    let given = launch_env.variables.iter().cloned().chain(written(run)?);
     Ok(given.chain(filled).chain(own).chain(trigger).collect())
 }
 
 /// A secret's value need not be text.
 pub fn variables(
     start: &Start,
-    supplies: &Supplies,
+    launch_env: &LaunchEnv,
     port: u16,
 ) -> Result<BTreeMap<String, Vec<u8>>, String> {
-    let texts = texts(&start.run, start.trigger.as_ref(), supplies, port)?.into_iter();
+    let texts = texts(&start.run, start.trigger.as_ref(), launch_env, port)?.into_iter();
     let secrets = start.run.secret_env.iter().filter_map(|(variable, name)| {
-        Some((variable.clone(), supplies.secrets.get(name)?.expose_secret().to_vec()))
+        Some((variable.clone(), launch_env.secrets.get(name)?.expose_secret().to_vec()))
     });
     Ok(texts.map(|(name, value)| (name, value.into_bytes())).chain(secrets).collect())
 }

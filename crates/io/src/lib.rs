@@ -3,29 +3,32 @@
 //!
 //! This API is internal to Wakeline and may change in any release.
 
-mod assembly;
 pub mod clock;
+mod coordinator;
 mod engine;
 pub mod env_file;
 pub mod environment;
-mod hiding;
 pub mod http;
 mod poller;
+mod redact;
 pub mod shell;
 mod store;
 pub mod watchdog;
 
 use std::sync::Arc;
 
-pub use assembly::*;
-pub use engine::*;
-pub use hiding::*;
-pub use poller::*;
-pub use store::*;
+pub use coordinator::{Candidate, ClusterKeys, Coordinator, LeaderLease, Term};
+pub use engine::{
+    AdmissionResult, Documents, Engine, EngineError, JobFile, LaunchEnv, LogLine, NativeDeployer,
+    PendingCertificate, PlatformVersion, Secrets, Source, Tenancy,
+};
+pub use poller::{AllocationUsage, Allocations, GroupPath, Pods, Poller, Query, SecretResolver};
+pub use redact::{hide_secrets, secret_lines};
+pub use store::{SecretId, Snapshot, Store, StoreError, StoreOp};
 
-/// Tells whoever controls a workload to look again. It carries no news, so rings can be merged,
+/// Tells whoever controls a workload to look again. It carries no news, so notifications can be merged,
 /// and one that comes while nobody listens is kept.
-pub type Bell = Arc<tokio::sync::Notify>;
+pub type Notifier = Arc<tokio::sync::Notify>;
 
 /// An error and its causes on one line.
 pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
@@ -36,7 +39,7 @@ pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
 /// A platform's words, fit for a log or a terminal.
 pub fn one_line(text: &str) -> String {
     const LONGEST: usize = 1000;
-    let words = text.split(|c: char| c.is_control() || c == ' ').filter(|it| !it.is_empty());
+    let words = text.split(|c: char| c.is_control() || c == ' ').filter(|word| !word.is_empty());
     Vec::from_iter(words).join(" ").chars().take(LONGEST).collect()
 }
 

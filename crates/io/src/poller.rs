@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use secrecy::{ExposeSecret, SecretSlice, SecretString};
-use wakeline_core::{Label, Name, Polled, Reading, Run, Setting, Time, Workload, WorkloadId};
+use wakeline_core::{Ident, Name, Polled, Reading, Run, Setting, Time, Workload, WorkloadId};
 
 #[async_trait]
 pub trait Poller: Send + Sync {
@@ -21,15 +21,15 @@ pub struct Query {
     pub workload: WorkloadId,
     /// Whether it was written on the platform, as a label, a tag or an object, and not by the operator.
     pub is_tenants: bool,
-    pub kind: Label,
+    pub kind: Ident,
     pub settings: BTreeMap<String, String>,
     /// The values that were not written out.
     pub hidden: Vec<String>,
 }
 
 /// Where the settings that are not written out come from.
-pub trait Lookup {
-    fn secret(&self, namespace: &Name, name: &Label) -> Result<SecretSlice<u8>, String>;
+pub trait SecretResolver {
+    fn secret(&self, namespace: &Name, name: &Ident) -> Result<SecretSlice<u8>, String>;
 
     fn variable(
         &self,
@@ -42,13 +42,14 @@ impl Query {
     pub async fn new(
         workload: &Workload,
         polled: &Polled,
-        lookup: &impl Lookup,
+        lookup: &impl SecretResolver,
     ) -> Result<Self, String> {
         let secret = |name| {
             let value = lookup.secret(&workload.id.namespace, name)?;
             Ok::<_, String>(String::from_utf8_lossy(value.expose_secret()).into_owned())
         };
-        let (mut settings, mut hidden) = (BTreeMap::new(), Vec::new());
+        let mut settings = BTreeMap::new();
+        let mut hidden = Vec::new();
         for (key, setting) in &polled.settings {
             let value = match setting {
                 Setting::Text(text) | Setting::Lent(text) => text.clone(),

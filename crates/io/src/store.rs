@@ -2,29 +2,29 @@
 
 use async_trait::async_trait;
 use secrecy::SecretSlice;
-use wakeline_core::{Definition, Durable, Label, Name, WorkloadId};
+use wakeline_core::{Definition, Ident, Name, PersistedState, WorkloadId};
 
 #[async_trait]
 pub trait Store: Send + Sync {
-    async fn load(&self) -> Result<Contents, StoreError>;
+    async fn load(&self) -> Result<Snapshot, StoreError>;
 
     /// Makes all of the changes durable, or none.
-    async fn write(&self, changes: Vec<Change>) -> Result<(), StoreError>;
+    async fn write(&self, changes: Vec<StoreOp>) -> Result<(), StoreError>;
 }
 
 #[derive(Debug, Default)]
-pub struct Contents {
-    pub workloads: Vec<(Definition, Durable)>,
+pub struct Snapshot {
+    pub workloads: Vec<(Definition, PersistedState)>,
     pub secrets: Vec<(SecretId, SecretSlice<u8>)>,
 }
 
 #[derive(Debug)]
-pub enum Change {
+pub enum StoreOp {
     /// Replaces whatever was kept under the workload's name.
-    Create(Definition, Durable),
+    Create(Definition, PersistedState),
     Redefine(Definition),
     /// It does nothing for one that has been removed, which goes on deciding while its instances leave.
-    Save(WorkloadId, Durable),
+    Save(WorkloadId, PersistedState),
     Remove(WorkloadId),
     SetSecret(SecretId, SecretSlice<u8>),
     RemoveSecret(SecretId),
@@ -34,7 +34,7 @@ pub enum Change {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SecretId {
     pub namespace: Name,
-    pub name: Label,
+    pub name: Ident,
 }
 
 impl SecretId {

@@ -26,7 +26,7 @@ pub fn is_turned_away(status: StatusCode, headers: &HeaderMap) -> bool {
 }
 
 /// A refused connection on loopback takes far less, even on a busy node.
-const LONGEST_REFUSAL_SECONDS: f64 = 0.05;
+const MAX_REFUSAL_SECONDS: f64 = 0.05;
 
 /// Whether the answer is the watchdog's own, because the function's server does not listen yet. The
 /// watchdog gives the same one when the server dies during a call, and only the time that it reports
@@ -35,7 +35,7 @@ pub fn is_child_absent(status: StatusCode, headers: &HeaderMap) -> bool {
     let seconds = || headers.get("x-duration-seconds")?.to_str().ok()?.parse::<f64>().ok();
     status == StatusCode::INTERNAL_SERVER_ERROR
         && headers.get("x-openfaas-internal").is_some_and(|part| part == "of-watchdog")
-        && seconds().is_some_and(|seconds| seconds < LONGEST_REFUSAL_SECONDS)
+        && seconds().is_some_and(|seconds| seconds < MAX_REFUSAL_SECONDS)
 }
 
 #[cfg(test)]

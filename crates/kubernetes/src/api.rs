@@ -8,27 +8,27 @@ use http::{Method, Request, header};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::{Semaphore, SemaphorePermit, watch};
-use wakeline_io::{EngineError, Mandate, describe};
+use wakeline_io::{EngineError, LeaderLease, describe};
 
 /// The name that Wakeline has in `managedFields`.
 pub(crate) const MANAGER: &str = "wakeline";
 pub(crate) const JSON: &str = "application/json";
 const TIMEOUT: Duration = Duration::from_secs(15);
-/// In each lane.
-pub(crate) const MOST_CALLS: usize = 8;
+/// In each priority class.
+pub(crate) const MAX_CALLS: usize = 8;
 
 pub(crate) struct Api {
     client: kube::Client,
     pub(crate) is_read_only: bool,
-    pub(crate) mandate: Arc<Mandate>,
-    lanes: [Semaphore; 4],
+    pub(crate) leader_lease: Arc<LeaderLease>,
+    priorities: [Semaphore; 4],
     /// How many orders wait or are being carried out.
     orders: watch::Sender<usize>,
 }
 
 /// Each has its own connections, so that a backlog in one delays no other.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Lane {
+pub(crate) enum Priority {
     /// Somebody waits for it.
     Urgent,
     Routine,
@@ -81,10 +81,10 @@ pub(crate) fn unless_gone<T>(outcome: Result<T, Error>) -> Result<(), Error> {
     }
 }
 
-/// A place in a lane, for as many calls as belong together.
-pub(crate) struct Turn<'a> {
+/// A permit of one priority class, for as many calls as belong together.
+pub(crate) struct Permit<'a> {
     api: &'a Api,
-    pub(crate) needs_mandate: bool,
+    pub(crate) needs_leader_lease: bool,
     _permit: Option<SemaphorePermit<'a>>,
     _order: Option<Order<'a>>,
 }
@@ -100,7 +100,7 @@ impl Drop for Order<'_> {
 impl Api {
     pub(crate) async fn connect(
         is_read_only: bool,
-        mandate: Arc<Mandate>,
+        leader_lease: Arc<LeaderLease>,
     ) -> Result<Self, EngineError> {
         let unfound = |error: &(dyn std::error::Error + 'static)| {
             EngineError(format!(
@@ -114,8 +114,8 @@ impl Api {
         Ok(Self {
             client: config.try_into().map_err(|error| unfound(&error))?,
             is_read_only,
-            mandate,
-            lanes: [(); 4].map(|()| Semaphore::new(MOST_CALLS)),
+            leader_lease,
+            priorities: [(); 4].map(|()| Semaphore::new(MAX_CALLS)),
             orders: watch::Sender::default(),
         })
     }
@@ -125,23 +125,23 @@ impl Api {
         self.client.default_namespace()
     }
 
-    pub(crate) async fn turn(&self, lane: Lane) -> Turn<'_> {
-        let order = matches!(lane, Lane::Urgent | Lane::Routine).then(|| {
+    pub(crate) async fn turn(&self, priority: Priority) -> Permit<'_> {
+        let order = matches!(priority, Priority::Urgent | Priority::Routine).then(|| {
             self.orders.send_modify(|count| *count += 1);
             Order(&self.orders)
         });
-        Turn {
+        Permit {
             api: self,
-            needs_mandate: lane != Lane::Assembly,
-            _permit: self.lanes[lane as usize].acquire().await.ok(),
+            needs_leader_lease: priority != Priority::Assembly,
+            _permit: self.priorities[priority as usize].acquire().await.ok(),
             _order: order,
         }
     }
 
     /// For writes that may wait for as long as any order does.
-    pub(crate) async fn last_turn(&self) -> Turn<'_> {
+    pub(crate) async fn last_turn(&self) -> Permit<'_> {
         let _ = self.orders.subscribe().wait_for(|count| *count == 0).await;
-        Turn { api: self, needs_mandate: true, _permit: None, _order: None }
+        Permit { api: self, needs_leader_lease: true, _permit: None, _order: None }
     }
 
     pub(crate) async fn stream(&self, path: &str, accept: &str) -> Result<Lines, Error> {
@@ -156,7 +156,7 @@ async fn in_time<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, Er
     Ok(tokio::time::timeout(TIMEOUT, call).await.map_err(late)??)
 }
 
-impl Turn<'_> {
+impl Permit<'_> {
     pub(crate) async fn read(&self, path: &str, accept: &str) -> Result<String, Error> {
         self.send(Request::get(path).header(header::ACCEPT, accept), Vec::new()).await
     }
@@ -174,7 +174,11 @@ impl Turn<'_> {
     }
 
     /// Merges lists by their keys. Only the built-in kinds take it.
-    pub(crate) async fn weave(&self, path: &str, change: &Value) -> Result<String, Error> {
+    pub(crate) async fn strategic_patch(
+        &self,
+        path: &str,
+        change: &Value,
+    ) -> Result<String, Error> {
         self.write(Method::PATCH, path, "", "application/strategic-merge-patch+json", change).await
     }
 
@@ -199,7 +203,7 @@ impl Turn<'_> {
         if self.api.is_read_only {
             return Err(Error::Denied("this Wakeline only reads".into()));
         }
-        if self.needs_mandate && !self.api.mandate.holds() {
+        if self.needs_leader_lease && !self.api.leader_lease.holds() {
             return Err(Error::Conflict("this replica does not lead".into()));
         }
         let request =

@@ -6,44 +6,45 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use secrecy::ExposeSecret;
 use serde::de::IgnoredAny;
 use serde_json::json;
-use wakeline_core::{Deploy, Start, Version, WorkloadId};
-use wakeline_io::{EngineError, Supplies, digest};
+use wakeline_core::{Deploy, Generation, Start, WorkloadId};
+use wakeline_io::{EngineError, LaunchEnv, digest};
 
 use crate::KubernetesEngine;
-use crate::api::{Error, Lane, Turn};
+use crate::api::{Error, Permit, Priority};
 use crate::key::Kind;
-use crate::object::Texts;
-use crate::recipe::{self, Recipe};
+use crate::object::StringMap;
+use crate::spec::{self, SpecBuilder};
 
 impl KubernetesEngine {
     pub(crate) async fn deploy(
         &self,
         id: &WorkloadId,
         order: &Deploy,
-        supplies: &Supplies,
+        launch_env: &LaunchEnv,
     ) -> Result<(), Error> {
-        let known = self.edit(|world| {
-            let watch = world.watches.get_mut(id)?;
+        let known = self.edit(|cache| {
+            let watch = cache.watches.get_mut(id)?;
             watch.drained.extend(&order.victims);
-            let (workload, family) = (watch.definition.workload.clone(), watch.family.clone());
-            Some((workload, world.pods(&family).is_empty(), family))
+            let workload = watch.definition.workload.clone();
+            let family = watch.family.clone();
+            Some((workload, cache.pods(&family).is_empty(), family))
         });
         let Some((workload, has_no_pods, family)) = known else { return Ok(()) };
-        let recipe = Recipe {
+        let builder = SpecBuilder {
             namespaces: &self.namespaces,
             workload: &workload,
             revision: order.revision,
             run: &order.run,
-            supplies,
+            launch_env,
         };
-        let deployment = recipe.deployment(&family, order.count).map_err(unmakeable)?;
-        let turn = self.api.turn(Lane::Urgent).await;
-        self.write_secrets(&turn, &recipe, has_no_pods).await?;
-        make_claims(&turn, &family.namespace, &recipe).await?;
+        let deployment = builder.deployment(&family, order.count).map_err(unmakeable)?;
+        let turn = self.api.turn(Priority::Urgent).await;
+        self.write_secrets(&turn, &builder, has_no_pods).await?;
+        make_claims(&turn, &family.namespace, &builder).await?;
         if !order.victims.is_empty() {
             self.mark(&turn, id, &order.victims).await?;
         }
-        self.note_written(id, Some((Version::default(), order.count)));
+        self.note_written(id, Some((Generation::default(), order.count)));
         turn.apply(&family.path(), &deployment).await.map(drop)
     }
 
@@ -51,10 +52,10 @@ impl KubernetesEngine {
         &self,
         id: &WorkloadId,
         start: &Start,
-        supplies: &Supplies,
+        launch_env: &LaunchEnv,
     ) -> Result<(), Error> {
         let known = self.with_watch(id, |watch| {
-            let is_first = watch.lives.values().all(|it| it.has_ended());
+            let is_first = watch.lives.values().all(|record| record.has_ended());
             (watch.definition.workload.clone(), watch.family.clone(), is_first)
         });
         let Some((workload, family, is_first)) = known else { return Ok(()) };
@@ -67,34 +68,37 @@ impl KubernetesEngine {
             }
             return Ok(());
         }
-        let (namespaces, revision) = (&*self.namespaces, start.revision);
-        let recipe =
-            Recipe { namespaces, workload: &workload, revision, run: &start.run, supplies };
-        let turn = self.api.turn(Lane::Routine).await;
-        self.write_secrets(&turn, &recipe, is_first).await?;
-        make_claims(&turn, &family.namespace, &recipe).await?;
-        let job = recipe.job(&family, start).map_err(unmakeable)?;
+        let namespaces = &*self.namespaces;
+        let revision = start.revision;
+        let builder =
+            SpecBuilder { namespaces, workload: &workload, revision, run: &start.run, launch_env };
+        let turn = self.api.turn(Priority::Routine).await;
+        self.write_secrets(&turn, &builder, is_first).await?;
+        make_claims(&turn, &family.namespace, &builder).await?;
+        let job = builder.job(&family, start).map_err(unmakeable)?;
         turn.create(&Kind::Job.collection(&family.namespace), &job).await.map(drop)
     }
 
     /// A pod of an earlier revision may still need a key, so only with `afresh` is any taken out.
     async fn write_secrets(
         &self,
-        turn: &Turn<'_>,
-        recipe: &Recipe<'_>,
+        turn: &Permit<'_>,
+        builder: &SpecBuilder<'_>,
         afresh: bool,
     ) -> Result<(), Error> {
-        let (id, secrets) = (&recipe.workload.id, &recipe.supplies.secrets);
-        let data: Texts = secrets
+        let id = &builder.workload.id;
+        let secrets = &builder.launch_env.secrets;
+        let data: StringMap = secrets
             .iter()
             .map(|(name, value)| (name.to_string(), BASE64_STANDARD.encode(value.expose_secret())))
             .collect();
-        let (key, written) = (self.namespaces.secret(id), Some(digest(json!(data).to_string())));
-        let before = self.with_watch(id, |it| it.secrets_digest).flatten();
+        let key = self.namespaces.secret(id);
+        let written = Some(digest(json!(data).to_string()));
+        let before = self.with_watch(id, |entry| entry.secrets_digest).flatten();
         if before == written || (data.is_empty() && (before.is_none() || !afresh)) {
             return Ok(());
         }
-        let secret = recipe::object(&key, &recipe.labels(), ("data", json!(data)));
+        let secret = spec::object(&key, &builder.labels(), ("data", json!(data)));
         if afresh {
             turn.delete(&key.path()).await?;
         }
@@ -102,20 +106,20 @@ impl KubernetesEngine {
             Err(Error::Conflict(_)) => turn.patch(&key.path(), &secret).await?,
             created => created?,
         };
-        self.with_watch(id, |it| it.secrets_digest = written);
+        self.with_watch(id, |entry| entry.secrets_digest = written);
         Ok(())
     }
 
     /// Deletes all that Wakeline has made for a workload, but for its claims.
     pub(crate) async fn purge(&self, id: &WorkloadId) -> Result<(), Error> {
-        let made = self.edit(|world| {
-            world
+        let made = self.edit(|cache| {
+            cache
                 .made_here()
-                .filter(|(_, it)| *it == id)
+                .filter(|(_, owner)| *owner == id)
                 .map(|(key, _)| key.clone())
                 .collect::<Vec<_>>()
         });
-        let turn = self.api.turn(Lane::Urgent).await;
+        let turn = self.api.turn(Priority::Urgent).await;
         for key in &made {
             turn.delete(&key.path()).await?;
         }
@@ -128,9 +132,13 @@ impl KubernetesEngine {
 }
 
 /// One that exists is used as it is, so its owner can make it first, with a class of their choice.
-async fn make_claims(turn: &Turn<'_>, namespace: &str, recipe: &Recipe<'_>) -> Result<(), Error> {
+async fn make_claims(
+    turn: &Permit<'_>,
+    namespace: &str,
+    builder: &SpecBuilder<'_>,
+) -> Result<(), Error> {
     let collection = format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims");
-    for claim in recipe.claims() {
+    for claim in builder.claims() {
         let name = claim["metadata"]["name"].as_str().unwrap_or_default();
         // A quota that is used up refuses even the creation of what exists.
         match turn.get::<IgnoredAny>(&format!("{collection}/{name}")).await {

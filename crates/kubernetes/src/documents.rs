@@ -1,4 +1,4 @@
-//! Each holding, with all that it refers to, as one document for `manifest`.
+//! Each owned group, with all that it refers to, as one document for `manifest`.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -6,16 +6,16 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use wakeline_io::{Documents, PendingCertificate, Review, Source};
+use wakeline_io::{AdmissionResult, Documents, PendingCertificate, Source};
 
-use crate::holdings::{Holding, Holdings};
+use crate::cache::Cache;
 use crate::keda::sources_of_variables;
 use crate::key::{Key, Kind};
-use crate::world::World;
+use crate::ownership::{OwnedGroup, OwnedGroups};
 use crate::{KubernetesEngine, status};
 
 /// `kubectl apply` sends one object after another.
-const GATHER: Duration = Duration::from_millis(20);
+const DEBOUNCE: Duration = Duration::from_millis(20);
 /// Making documents takes at most one part in so many of the time.
 const REST_FACTOR: u32 = 10;
 
@@ -35,11 +35,11 @@ impl Source for KubernetesEngine {
 
     /// So that after a restart a host stays with whoever had it.
     fn rank(&self, document: &str) -> i64 {
-        let world = self.world.lock();
-        let primary = world.holdings.all.get(document).and_then(|it| world.keda(&it.primary));
-        primary.map_or(0, |it| {
-            it.declared.created.as_micros()
-                - if status::was_accepted(&it.status()) { i64::MAX / 2 } else { 0 }
+        let cache = self.cache.lock();
+        let primary = cache.holdings.all.get(document).and_then(|group| cache.keda(&group.primary));
+        primary.map_or(0, |object| {
+            object.declared.created.as_micros()
+                - if status::was_accepted(&object.status()) { i64::MAX / 2 } else { 0 }
         })
     }
 
@@ -47,17 +47,17 @@ impl Source for KubernetesEngine {
         wakeline_io::Tenancy::Namespace
     }
 
-    fn report(&self, document: &str, review: Review) {
-        self.edit(|world| world.note_review(document, review));
+    fn report(&self, document: &str, review: AdmissionResult) {
+        self.edit(|cache| cache.note_review(document, review));
         self.store_now.notify_one();
     }
 }
 
 impl KubernetesEngine {
-    pub(crate) async fn keep_documents(self: Arc<Self>) {
+    pub(crate) async fn run_documents_loop(self: Arc<Self>) {
         loop {
             self.publish_now.notified().await;
-            tokio::time::sleep(GATHER).await;
+            tokio::time::sleep(DEBOUNCE).await;
             let began = Instant::now();
             self.publish_documents();
             tokio::time::sleep(began.elapsed() * REST_FACTOR).await;
@@ -66,8 +66,8 @@ impl KubernetesEngine {
 
     pub(crate) fn publish_documents(&self) {
         let before = self.documents.borrow().clone().unwrap_or_default();
-        let now = self.edit(|world| {
-            world.outage().is_none().then(|| world.documents(&before, self.api.is_read_only))
+        let now = self.edit(|cache| {
+            cache.outage().is_none().then(|| cache.documents(&before, self.api.is_read_only))
         });
         if now.is_some() {
             self.documents.send_if_modified(|known| {
@@ -80,15 +80,15 @@ impl KubernetesEngine {
     }
 }
 
-impl World {
+impl Cache {
     fn documents(&mut self, before: &Documents, takes_all: bool) -> Documents {
-        let holdings = Holdings::of(self, takes_all);
+        let holdings = OwnedGroups::of(self, takes_all);
         self.change_holdings(holdings);
         let mut wanted = BTreeSet::new();
-        let document = |(name, holding): (&Arc<str>, &Holding)| {
+        let document = |(name, holding): (&Arc<str>, &OwnedGroup)| {
             let text = self.document(holding, &mut wanted).unwrap_or_default();
             // The reader keeps a text for as long as it is unchanged.
-            let same = before.get(name).filter(|it| ***it == text).cloned();
+            let same = before.get(name).filter(|known| ***known == text).cloned();
             (Arc::clone(name), same.unwrap_or_else(|| text.into()))
         };
         let documents = self.holdings.all.iter().map(document).collect();
@@ -96,9 +96,10 @@ impl World {
         documents
     }
 
-    fn change_holdings(&mut self, holdings: Holdings) {
+    fn change_holdings(&mut self, holdings: OwnedGroups) {
         let before = std::mem::replace(&mut self.holdings, holdings);
-        let (old, new) = (&before.all, &self.holdings.all);
+        let old = &before.all;
+        let new = &self.holdings.all;
         if before.keda_runs && !self.holdings.keda_runs {
             tracing::info!("KEDA does not run, so all of its objects are Wakeline's");
         }
@@ -110,8 +111,10 @@ impl World {
             .collect();
         let members =
             changed.iter().flat_map(|name| old.get(*name).into_iter().chain(new.get(*name)));
-        let mut concerned: BTreeSet<_> =
-            members.flat_map(|it| it.members.iter().chain(&it.folded)).cloned().collect();
+        let mut concerned: BTreeSet<_> = members
+            .flat_map(|member| member.members.iter().chain(&member.folded))
+            .cloned()
+            .collect();
         concerned.extend(self.holdings.rivals.keys().cloned());
         if before.keda_runs != self.holdings.keda_runs {
             concerned.extend(
@@ -124,21 +127,22 @@ impl World {
         let watches = self
             .watches
             .values()
-            .filter(|it| it.document().is_some_and(|name| changed.contains(name)));
-        let families: Vec<_> = watches.map(|it| it.family.clone()).collect();
+            .filter(|entry| entry.document().is_some_and(|name| changed.contains(name)));
+        let families: Vec<_> = watches.map(|entry| entry.family.clone()).collect();
         self.backlog.reviews.retain(|name, _| self.holdings.all.contains_key(name));
         concerned.iter().for_each(|key| self.backlog.look_at(key));
         families.iter().for_each(|family| self.review_family(family));
     }
 
     /// `None` while a part is still to be fetched.
-    fn document(&self, holding: &Holding, wanted: &mut BTreeSet<Key>) -> Option<String> {
+    fn document(&self, holding: &OwnedGroup, wanted: &mut BTreeSet<Key>) -> Option<String> {
         let members: Vec<_> = holding.members.iter().filter_map(|key| self.keda(key)).collect();
         let primary = members.first()?;
-        let named = members.iter().flat_map(|it| &it.declared.names);
+        let named = members.iter().flat_map(|member| &member.declared.names);
         let mut fetched: BTreeSet<_> =
-            named.filter(|it| Kind::ON_DEMAND.contains(&it.kind)).cloned().collect();
-        let mut parts: Vec<_> = members.iter().map(|it| Arc::clone(&it.declared.text)).collect();
+            named.filter(|key| Kind::ON_DEMAND.contains(&key.kind)).cloned().collect();
+        let mut parts: Vec<_> =
+            members.iter().map(|member| Arc::clone(&member.declared.text)).collect();
 
         if let Some(folded) = holding.folded.as_ref().and_then(|key| self.keda(key)) {
             parts[0] = primary.with_annotations_of(folded).into();
@@ -146,21 +150,22 @@ impl World {
 
         let target = primary.declared.target.as_ref();
         fetched.extend(
-            target.map(|(key, _)| key.clone()).filter(|it| matches!(it.kind, Kind::Other(_))),
+            target.map(|(key, _)| key.clone()).filter(|key| matches!(key.kind, Kind::Other(_))),
         );
         let containers = target.and_then(|(key, _)| self.target(key)?.containers.as_deref());
         if let Some(((key, kind), containers)) = target.zip(containers) {
-            let (kind, meta) = (json!(kind), json!({"name": key.name, "namespace": key.namespace}));
+            let kind = json!(kind);
+            let meta = json!({"name": key.name, "namespace": key.namespace});
             let spec = format!(
                 r#"{{"selector":{{}},"template":{{"spec":{{"containers":{containers}}}}}}}"#
             );
             parts.push(format!(r#"{{"kind":{kind},"metadata":{meta},"spec":{spec}}}"#).into());
         }
-        if members.iter().any(|it| it.declared.reads_variables) {
+        if members.iter().any(|member| member.declared.reads_variables) {
             let of_job =
                 || primary.whole().pointer("/spec/jobTargetRef/template/spec/containers").cloned();
             let containers: Option<Value> =
-                containers.and_then(|it| serde_json::from_str(it).ok()).or_else(of_job);
+                containers.and_then(|text| serde_json::from_str(text).ok()).or_else(of_job);
             fetched.extend(sources_of_variables(&holding.primary, &containers.unwrap_or_default()));
         }
 

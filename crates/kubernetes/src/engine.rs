@@ -8,18 +8,19 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, watch};
 use wakeline_core::{
-    Action, Definition, Event, InstanceId, Objection, Seen, Status, Usage, Workload, WorkloadId,
+    Action, Definition, Diagnostic, Event, InstanceId, Observed, Status, Usage, Workload,
+    WorkloadId,
 };
-use wakeline_io::{Bell, Documents, Engine, EngineError, LogLine, Mandate, Supplies};
+use wakeline_io::{Documents, Engine, EngineError, LaunchEnv, LeaderLease, LogLine, Notifier};
 
-use crate::api::{Api, Error, Lane};
-use crate::feed::Feed;
-use crate::fitness;
+use crate::api::{Api, Error, Priority};
+use crate::cache::{Cache, Effects};
 use crate::key::{Kind, is_name};
 use crate::names::{self, Namespaces};
 use crate::usage::Meters;
-use crate::watch::Watch;
-use crate::world::{Sequels, World};
+use crate::validate;
+use crate::watcher::Watcher;
+use crate::workload_entry::WorkloadEntry;
 
 /// For an API server that is starting at the same time.
 const PATIENCE_AT_START: Duration = Duration::from_secs(30);
@@ -40,7 +41,7 @@ pub struct Settings {
     pub keda_operator: Option<String>,
     pub asks_kubelets: bool,
     pub is_read_only: bool,
-    pub mandate: Arc<Mandate>,
+    pub leader_lease: Arc<LeaderLease>,
 }
 
 pub struct KubernetesEngine {
@@ -49,7 +50,7 @@ pub struct KubernetesEngine {
     pub(crate) api: Api,
     pub(crate) namespaces: Arc<Namespaces>,
     pub(crate) asks_kubelets: bool,
-    pub(crate) world: Mutex<World>,
+    pub(crate) cache: Mutex<Cache>,
     pub(crate) meters: Meters,
     pub(crate) documents: watch::Sender<Option<Documents>>,
     pub(crate) publish_now: Notify,
@@ -67,28 +68,28 @@ impl KubernetesEngine {
             keda_operator,
             asks_kubelets,
             is_read_only,
-            mandate,
+            leader_lease,
         } = settings;
         let given = namespaces.iter().chain([&cluster_object_namespace]).chain(&keda_operator);
-        if let Some(name) = given.into_iter().find(|it| !is_name(it)) {
+        if let Some(name) = given.into_iter().find(|name| !is_name(name)) {
             return Err(EngineError(format!("nothing in Kubernetes can have the name `{name}`")));
         }
-        let api = Api::connect(is_read_only, mandate).await?;
+        let api = Api::connect(is_read_only, leader_lease).await?;
         let namespaces = Arc::new(Namespaces {
             home: api.own_namespace().into(),
             listed: namespaces,
             shared: cluster_object_namespace,
         });
-        let (mut world, feeds) =
-            (World::new(Arc::clone(&namespaces)), Feed::all(&namespaces, keda_operator.as_deref()));
-        world.operators = keda_operator.is_none().then(BTreeSet::new);
+        let mut cache = Cache::new(Arc::clone(&namespaces));
+        let feeds = Watcher::all(&namespaces, keda_operator.as_deref());
+        cache.operators = keda_operator.is_none().then(BTreeSet::new);
         let engine = Arc::new_cyclic(|this| Self {
             me: this.clone(),
             runtime: tokio::runtime::Handle::current(),
             api,
             namespaces,
             asks_kubelets,
-            world: world.into(),
+            cache: cache.into(),
             meters: Meters::default(),
             documents: watch::Sender::default(),
             publish_now: Notify::new(),
@@ -97,27 +98,27 @@ impl KubernetesEngine {
             store_now: Notify::new(),
         });
         // A server that is starting refuses the optional ones just as one that lacks them does.
-        let (optional, required) = feeds.into_iter().partition(Feed::is_optional);
+        let (optional, required) = feeds.into_iter().partition(Watcher::is_optional);
         engine.begin_to_follow(required).await?;
         engine.begin_to_follow(optional).await?;
         engine.first_documents().await;
-        tokio::spawn(Arc::clone(&engine).keep_documents());
-        tokio::spawn(Arc::clone(&engine).keep_fetching());
-        tokio::spawn(Arc::clone(&engine).keep_time());
+        tokio::spawn(Arc::clone(&engine).run_documents_loop());
+        tokio::spawn(Arc::clone(&engine).run_fetch_loop());
+        tokio::spawn(Arc::clone(&engine).run_timer_loop());
         if !is_read_only {
-            tokio::spawn(Arc::clone(&engine).keep_writing());
+            tokio::spawn(Arc::clone(&engine).run_status_loop());
         }
         Ok(engine)
     }
 
-    async fn begin_to_follow(self: &Arc<Self>, feeds: Vec<Feed>) -> Result<(), EngineError> {
+    async fn begin_to_follow(self: &Arc<Self>, feeds: Vec<Watcher>) -> Result<(), EngineError> {
         for feed in feeds {
-            self.world.lock().broken.insert(feed.clone(), Error::Unanswered(UNREAD.into()));
+            self.cache.lock().broken.insert(feed.clone(), Error::Unanswered(UNREAD.into()));
             tokio::spawn(Arc::clone(self).follow(feed));
         }
         let began = tokio::time::Instant::now();
         loop {
-            match self.edit(|world| world.outage().cloned()) {
+            match self.edit(|cache| cache.outage().cloned()) {
                 None => return Ok(()),
                 // A large cluster takes its time, and each call has a limit of its own.
                 Some(Error::Unanswered(why)) if why == UNREAD => {}
@@ -133,48 +134,51 @@ impl KubernetesEngine {
     async fn first_documents(&self) {
         let began = tokio::time::Instant::now();
         self.publish_documents();
-        while self.world.lock().has_unfetched() && began.elapsed() < PATIENCE_AT_START {
+        while self.cache.lock().has_unfetched() && began.elapsed() < PATIENCE_AT_START {
             self.fetch_due().await;
             self.publish_documents();
-            self.edit(|world| world.doubt_unwatched(false));
+            self.edit(|cache| cache.invalidate_unwatched(false));
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
-        if self.world.lock().holdings.keda_runs {
+        if self.cache.lock().holdings.keda_runs {
             tracing::info!(
                 "KEDA runs, so Wakeline takes only the objects that are paused and annotated wakeline/take-over"
             );
         }
     }
 
-    async fn keep_time(self: Arc<Self>) {
+    async fn run_timer_loop(self: Arc<Self>) {
         for tick in (1..=TICKS_BETWEEN_REREADS).cycle() {
             tokio::time::sleep(TICK).await;
-            self.edit(|world| {
-                world.doubt_unwatched(tick == TICKS_BETWEEN_REREADS);
+            self.edit(|cache| {
+                cache.invalidate_unwatched(tick == TICKS_BETWEEN_REREADS);
                 if tick == TICKS_BETWEEN_REREADS {
-                    world.look_at_the_handed_over();
+                    cache.look_at_the_handed_over();
                 }
-                let unsettled = world.watches.iter().filter(|(_, it)| it.is_unsettled);
+                let unsettled = cache.watches.iter().filter(|(_, entry)| entry.is_unsettled);
                 Vec::from_iter(unsettled.map(|(id, _)| id.clone()))
                     .iter()
-                    .for_each(|id| world.review(id));
+                    .for_each(|id| cache.review(id));
             });
         }
     }
 
-    /// Changes the world, and sets going whatever that has made due.
-    pub(crate) fn edit<T>(&self, change: impl FnOnce(&mut World) -> T) -> T {
-        let mut world = self.world.lock();
-        let outcome = change(&mut world);
-        let Sequels { chores, documents, fetches } = std::mem::take(&mut world.sequels);
-        let bells = [
+    /// Changes the cache, and sets going whatever that has made due.
+    pub(crate) fn edit<T>(&self, change: impl FnOnce(&mut Cache) -> T) -> T {
+        let mut cache = self.cache.lock();
+        let outcome = change(&mut cache);
+        let Effects { chores, documents, fetches } = std::mem::take(&mut cache.effects);
+        let notifiers = [
             (documents, &self.publish_now),
             (fetches, &self.fetch_now),
-            (!world.backlog.is_empty(), &self.write_now),
+            (!cache.backlog.is_empty(), &self.write_now),
         ];
-        drop(world);
-        bells.into_iter().filter(|(is_due, _)| *is_due).for_each(|(_, bell)| bell.notify_one());
-        let may_write = |_: &_| !self.api.is_read_only && self.api.mandate.holds();
+        drop(cache);
+        notifiers
+            .into_iter()
+            .filter(|(is_due, _)| *is_due)
+            .for_each(|(_, notifier)| notifier.notify_one());
+        let may_write = |_: &_| !self.api.is_read_only && self.api.leader_lease.holds();
         for (id, chore) in chores.into_iter().filter(may_write) {
             self.me.upgrade().map(|engine| self.runtime.spawn(engine.carry_out(id, chore)));
         }
@@ -184,9 +188,9 @@ impl KubernetesEngine {
     pub(crate) fn with_watch<T>(
         &self,
         id: &WorkloadId,
-        change: impl FnOnce(&mut Watch) -> T,
+        change: impl FnOnce(&mut WorkloadEntry) -> T,
     ) -> Option<T> {
-        self.world.lock().watches.get_mut(id).map(change)
+        self.cache.lock().watches.get_mut(id).map(change)
     }
 
     /// A failure shows in `status` until a write succeeds.
@@ -195,61 +199,63 @@ impl KubernetesEngine {
         self.with_watch(id, |watch| {
             if std::mem::replace(&mut watch.failure, failure) != watch.failure {
                 watch.failure.iter().for_each(|why| tracing::warn!("{id}: {why}"));
-                watch.bell.notify_one();
+                watch.notifier.notify_one();
             }
         });
     }
 
     async fn stop(&self, id: &WorkloadId, instance: InstanceId) -> Result<(), Error> {
-        let job = self.edit(|world| {
-            let watch = world.watches.get_mut(id)?;
+        let job = self.edit(|cache| {
+            let watch = cache.watches.get_mut(id)?;
             if watch.workload().kind == wakeline_core::Kind::Job {
                 let known = watch.lives.get(&instance).map(|life| life.object.clone());
                 return known.or_else(|| Some(names::job(&watch.family, instance)));
             }
             watch.drained.insert(instance);
-            world.review(id);
+            cache.review(id);
             None
         });
         match job {
-            Some(job) => self.api.turn(Lane::Routine).await.delete(&job.path()).await,
+            Some(job) => self.api.turn(Priority::Routine).await.delete(&job.path()).await,
             None => Ok(()),
         }
     }
 
     /// A ScaledJob's Jobs are kept for as long as its own limits say.
     fn discard(&self, id: &WorkloadId, instance: InstanceId) {
-        self.edit(|world| {
-            let watch = world.watches.get_mut(id)?;
+        self.edit(|cache| {
+            let watch = cache.watches.get_mut(id)?;
             watch.lives.remove(&instance)?;
             watch.discarded.insert(instance);
-            (watch.family.kind == Kind::Job).then(|| world.review(id))
+            (watch.family.kind == Kind::Job).then(|| cache.review(id))
         });
     }
 }
 
 #[async_trait]
 impl Engine for KubernetesEngine {
-    fn accepts(&self, workload: &Workload) -> Vec<Objection> {
-        fitness::objections(&self.world.lock(), workload)
+    fn validate(&self, workload: &Workload) -> Vec<Diagnostic> {
+        validate::diagnostics(&self.cache.lock(), workload)
     }
 
     fn workloads(&self) -> Vec<WorkloadId> {
-        let all: BTreeSet<_> = self.world.lock().made_here().map(|(_, id)| id.clone()).collect();
+        let all: BTreeSet<_> = self.cache.lock().made_here().map(|(_, id)| id.clone()).collect();
         all.into_iter().collect()
     }
 
-    fn watch(&self, definition: &Definition, bell: Bell) {
-        self.edit(|world| world.watch(definition.clone(), bell));
+    fn watch(&self, definition: &Definition, notifier: Notifier) {
+        self.edit(|cache| cache.watch(definition.clone(), notifier));
     }
 
-    fn seen(&self, workload: &WorkloadId) -> Option<Seen> {
-        let world = self.world.lock();
-        world.watches.get(workload).filter(|_| world.outage().is_none())?.seen()
+    fn observe(&self, workload: &WorkloadId) -> Option<Observed> {
+        let cache = self.cache.lock();
+        cache.watches.get(workload).filter(|_| cache.outage().is_none())?.seen()
     }
 
-    fn remarks(&self, workload: &WorkloadId) -> Vec<Arc<str>> {
-        let own = |watch: &mut Watch| watch.failure.iter().chain(&watch.remarks).cloned().collect();
+    fn engine_messages(&self, workload: &WorkloadId) -> Vec<Arc<str>> {
+        let own = |watch: &mut WorkloadEntry| {
+            watch.failure.iter().chain(&watch.engine_messages).cloned().collect()
+        };
         self.outage()
             .map(|why| vec![why])
             .or_else(|| self.with_watch(workload, own))
@@ -257,30 +263,30 @@ impl Engine for KubernetesEngine {
     }
 
     fn outage(&self) -> Option<Arc<str>> {
-        self.world.lock().outage().map(|why| why.to_string().into())
+        self.cache.lock().outage().map(|why| why.to_string().into())
     }
 
-    fn tell(&self, workload: &WorkloadId, status: &Arc<Status>, events: &[Event]) {
-        self.edit(|world| world.note_decision(workload, status, events));
+    fn publish_status(&self, workload: &WorkloadId, status: &Arc<Status>, events: &[Event]) {
+        self.edit(|cache| cache.note_decision(workload, status, events));
     }
 
-    fn start_over(&self) {
-        self.edit(World::start_over);
+    fn on_role_change(&self) {
+        self.edit(Cache::on_role_change);
     }
 
-    async fn act(
+    async fn apply(
         &self,
         id: &WorkloadId,
         action: Action,
-        supplies: Supplies,
+        launch_env: LaunchEnv,
     ) -> Result<(), EngineError> {
         let outcome = match action {
             Action::SetCount(order) => {
                 self.order(id, order);
                 Ok(())
             }
-            Action::Deploy(order) => self.deploy(id, &order, &supplies).await,
-            Action::Start(start) => self.start_job(id, &start, &supplies).await,
+            Action::Deploy(order) => self.deploy(id, &order, &launch_env).await,
+            Action::Start(start) => self.start_job(id, &start, &launch_env).await,
             Action::Stop(instance) | Action::Freeze(instance) => self.stop(id, instance).await,
             Action::Discard(instance) => {
                 self.discard(id, instance);
@@ -299,14 +305,14 @@ impl Engine for KubernetesEngine {
     }
 
     async fn remove(&self, id: &WorkloadId) -> Result<(), EngineError> {
-        match self.edit(|world| world.unwatch(id)).filter(Watch::is_adopted) {
+        match self.edit(|cache| cache.unwatch(id)).filter(WorkloadEntry::is_adopted) {
             Some(watch) => Ok(self.let_go(&watch).await?),
             None => Ok(self.purge(id).await?),
         }
     }
 
     fn unwatch(&self, id: &WorkloadId) {
-        self.edit(|world| world.unwatch(id));
+        self.edit(|cache| cache.unwatch(id));
     }
 
     async fn measure(&self, id: &WorkloadId) -> Result<BTreeMap<InstanceId, Usage>, EngineError> {

@@ -10,13 +10,13 @@ use serde_json::{Value, json};
 use wakeline_io::EngineError;
 
 use crate::KubernetesEngine;
-use crate::api::{Error, JSON, Lane, MOST_CALLS, Turn, parse};
-use crate::feed::Feed;
+use crate::api::{Error, JSON, MAX_CALLS, Permit, Priority, parse};
+use crate::cache::{Cache, Item};
 use crate::keda::items;
 use crate::key::{self, Key, Kind, is_name};
 use crate::object::Object;
 use crate::target::{self, Discovered, Scale, Target};
-use crate::world::{Item, World};
+use crate::watcher::Watcher;
 
 #[derive(Default)]
 pub(crate) struct Fetched {
@@ -26,34 +26,35 @@ pub(crate) struct Fetched {
     has_failed: bool,
 }
 
-impl World {
+impl Cache {
     /// Forgets all the others.
     pub(crate) fn want(&mut self, mut keys: BTreeSet<Key>) {
-        keys.extend(self.watchers.keys().filter(|it| matches!(it.kind, Kind::Other(_))).cloned());
+        keys.extend(self.watchers.keys().filter(|key| matches!(key.kind, Kind::Other(_))).cloned());
         let unwanted: Vec<_> = self.fetched.extract_if(.., |key, _| !keys.contains(key)).collect();
         unwanted.iter().for_each(|(key, _)| self.put(key, None));
         for key in keys {
-            self.sequels.fetches |= !self.fetched.entry(key).or_default().is_current;
+            self.effects.fetches |= !self.fetched.entry(key).or_default().is_current;
         }
     }
 
     pub(crate) fn has_unfetched(&self) -> bool {
-        self.fetched.values().any(|it| it.outcome.is_none())
+        self.fetched.values().any(|fetched| fetched.outcome.is_none())
     }
 
-    pub(crate) fn doubt(&mut self, key: &Key) {
+    pub(crate) fn invalidate(&mut self, key: &Key) {
         if let Some(fetched) = self.fetched.get_mut(key) {
-            (fetched.is_current, self.sequels.fetches) = (false, true);
+            fetched.is_current = false;
+            self.effects.fetches = true;
         }
     }
 
-    pub(crate) fn doubt_where(&mut self, chosen: impl Fn(&Key) -> bool) {
+    pub(crate) fn invalidate_where(&mut self, chosen: impl Fn(&Key) -> bool) {
         let keys: Vec<_> = self.fetched.keys().filter(|key| chosen(key)).cloned().collect();
-        keys.iter().for_each(|key| self.doubt(key));
+        keys.iter().for_each(|key| self.invalidate(key));
     }
 
     /// Those whose reading has failed, the targets, and with `all` whatever no feed gives hints about.
-    pub(crate) fn doubt_unwatched(&mut self, all: bool) {
+    pub(crate) fn invalidate_unwatched(&mut self, all: bool) {
         let is_hinted = |key: &Key| {
             let scope = if self.namespaces.listed.is_empty() {
                 "".into()
@@ -61,13 +62,13 @@ impl World {
                 Arc::clone(&key.namespace)
             };
             self.namespaces.follows(&key.namespace)
-                && !self.broken.contains_key(&Feed::Objects(key.kind.clone(), scope))
+                && !self.broken.contains_key(&Watcher::Objects(key.kind.clone(), scope))
         };
-        let is_due = |(key, it): &(&Key, &Fetched)| {
-            it.has_failed || matches!(key.kind, Kind::Other(_)) || (all && !is_hinted(key))
+        let is_due = |(key, fetched): &(&Key, &Fetched)| {
+            fetched.has_failed || matches!(key.kind, Kind::Other(_)) || (all && !is_hinted(key))
         };
         let keys: Vec<_> = self.fetched.iter().filter(is_due).map(|(key, _)| key.clone()).collect();
-        keys.iter().for_each(|key| self.doubt(key));
+        keys.iter().for_each(|key| self.invalidate(key));
     }
 
     fn note_fetched(&mut self, key: &Key, outcome: Result<Arc<str>, Error>) {
@@ -84,14 +85,15 @@ impl World {
                 tracing::warn!("{key} cannot be read: {why}");
             }
             let is_gone = matches!(outcome, Some(Err(_)));
-            (fetched.outcome, self.sequels.documents) = (outcome, true);
+            fetched.outcome = outcome;
+            self.effects.documents = true;
             if is_gone { self.put(key, None) } else { self.review_family(key) }
         }
     }
 }
 
 impl KubernetesEngine {
-    pub(crate) async fn keep_fetching(self: Arc<Self>) {
+    pub(crate) async fn run_fetch_loop(self: Arc<Self>) {
         loop {
             self.fetch_now.notified().await;
             self.fetch_due().await;
@@ -99,15 +101,15 @@ impl KubernetesEngine {
     }
 
     pub(crate) async fn fetch_due(&self) {
-        let due: Vec<_> = self.edit(|world| {
-            let all = world.fetched.iter_mut();
-            all.filter_map(|(key, it)| {
-                (!std::mem::replace(&mut it.is_current, true)).then(|| key.clone())
+        let due: Vec<_> = self.edit(|cache| {
+            let all = cache.fetched.iter_mut();
+            all.filter_map(|(key, fetched)| {
+                (!std::mem::replace(&mut fetched.is_current, true)).then(|| key.clone())
             })
             .collect()
         });
         let fetch = |key: Key| async move {
-            let turn = self.api.turn(Lane::Reading).await;
+            let turn = self.api.turn(Priority::Reading).await;
             let outcome = match &key.kind {
                 _ if !is_name(&key.name) => {
                     Err(Error::NotFound("no object can have that name".into()))
@@ -115,9 +117,9 @@ impl KubernetesEngine {
                 Kind::Other(_) => self.fetch_target(&turn, &key).await.map(|()| "".into()),
                 _ => turn.get(&key.path()).await.map(|object| needed_part(&object).into()),
             };
-            self.edit(|world| world.note_fetched(&key, outcome));
+            self.edit(|cache| cache.note_fetched(&key, outcome));
         };
-        futures_util::stream::iter(due).for_each_concurrent(MOST_CALLS, fetch).await;
+        futures_util::stream::iter(due).for_each_concurrent(MAX_CALLS, fetch).await;
     }
 
     pub(crate) async fn fetch_certificate(
@@ -127,17 +129,22 @@ impl KubernetesEngine {
         if !is_name(&key.namespace) || !is_name(&key.name) {
             return Err(EngineError("no Secret can have that name".into()));
         }
-        let secret: Value = self.api.turn(Lane::Reading).await.get(&key.path()).await?;
+        let secret: Value = self.api.turn(Priority::Reading).await.get(&key.path()).await?;
         let part = |name| {
-            let text = secret["data"][name].as_str().and_then(|it| BASE64_STANDARD.decode(it).ok());
+            let text = secret["data"][name]
+                .as_str()
+                .and_then(|encoded| BASE64_STANDARD.decode(encoded).ok());
             text.ok_or_else(|| EngineError(format!("it has no {name}")))
         };
         Ok([part("tls.crt")?, part("tls.key")?].join(&b'\n'))
     }
 
-    async fn fetch_target(&self, turn: &Turn<'_>, key: &Key) -> Result<(), Error> {
-        let known =
-            self.world.lock().target(key).and_then(|it| Some(it.discovered.as_ref()?.path.clone()));
+    async fn fetch_target(&self, turn: &Permit<'_>, key: &Key) -> Result<(), Error> {
+        let known = self
+            .cache
+            .lock()
+            .target(key)
+            .and_then(|target| Some(target.discovered.as_ref()?.path.clone()));
         let path = match known {
             Some(path) => path,
             None => discover(turn, key).await?,
@@ -153,21 +160,21 @@ impl KubernetesEngine {
         );
         target.discovered =
             Some(Arc::new(Discovered { path, selector: scale.status.selector.clone() }));
-        self.edit(|world| {
-            let before = world
-                .target(key)
-                .map(|it| (it.generation, it.replicas, it.resource_version.clone()));
+        self.edit(|cache| {
+            let before = cache.target(key).map(|target| {
+                (target.generation, target.replicas, target.resource_version.clone())
+            });
             (target.generation, target.replicas, target.resource_version) =
                 before.unwrap_or((target.generation, target.replicas, String::new()));
             target.rescale(&scale);
-            world.put(key, Some(Item::Target(target.into())));
+            cache.put(key, Some(Item::Target(target.into())));
         });
         Ok(())
     }
 }
 
 /// The path of an object whose kind has a `/scale`.
-async fn discover(turn: &Turn<'_>, key: &Key) -> Result<String, Error> {
+async fn discover(turn: &Permit<'_>, key: &Key) -> Result<String, Error> {
     let written = key.kind.name();
     let unknown = || Error::NotFound(format!("the cluster has no kind {written} with a /scale"));
     let (kind, versions) = match written.split_once('.') {
@@ -179,18 +186,26 @@ async fn discover(turn: &Turn<'_>, key: &Key) -> Result<String, Error> {
                 .map_err(|error| if let Error::NotFound(_) = error { unknown() } else { error })?;
             let versions =
                 [&group["preferredVersion"]].into_iter().chain(items(&group["versions"]));
-            (kind, versions.filter_map(|it| it["groupVersion"].as_str()).map(Into::into).collect())
+            (
+                kind,
+                versions
+                    .filter_map(|version| version["groupVersion"].as_str())
+                    .map(Into::into)
+                    .collect(),
+            )
         }
         Some(_) => return Err(unknown()),
     };
     for version in versions {
         let all: Value = turn.get(&key::root(&version)).await?;
         let has_scale = |plural: &&str| {
-            items(&all["resources"]).any(|it| it["name"] == format!("{plural}/scale"))
+            items(&all["resources"]).any(|resource| resource["name"] == format!("{plural}/scale"))
         };
-        let named = items(&all["resources"])
-            .filter(|it| it["kind"].as_str().is_some_and(|it| it.eq_ignore_ascii_case(kind)));
-        if let Some(plural) = named.filter_map(|it| it["name"].as_str()).find(has_scale) {
+        let named = items(&all["resources"]).filter(|resource| {
+            resource["kind"].as_str().is_some_and(|found| found.eq_ignore_ascii_case(kind))
+        });
+        if let Some(plural) = named.filter_map(|resource| resource["name"].as_str()).find(has_scale)
+        {
             return Ok(format!(
                 "{}/{}",
                 key::collection(&version, &key.namespace, plural),
@@ -202,7 +217,8 @@ async fn discover(turn: &Turn<'_>, key: &Key) -> Result<String, Error> {
 }
 
 fn needed_part(object: &Value) -> String {
-    let (meta, spec) = (&object["metadata"], &object["spec"]);
+    let meta = &object["metadata"];
+    let spec = &object["spec"];
     let part = json!({
         "apiVersion": "v1",
         "kind": object["kind"],

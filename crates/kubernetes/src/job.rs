@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use wakeline_core::{Exit, InstanceId, Label, RevisionNumber, Time};
+use wakeline_core::{Exit, Ident, InstanceId, RevisionNumber, Time};
 
 use crate::key::{Key, Kind};
 use crate::names::{self, Ownership};
@@ -17,7 +17,7 @@ pub(crate) struct Job {
     pub(crate) family: Key,
     pub(crate) id: InstanceId,
     pub(crate) revision: RevisionNumber,
-    pub(crate) trigger: Option<Label>,
+    pub(crate) trigger: Option<Ident>,
     pub(crate) ownership: Option<Ownership>,
     pub(crate) created: Time,
     pub(crate) is_deleted: bool,
@@ -34,7 +34,7 @@ pub(crate) struct Status {
     conditions: Vec<Condition>,
 }
 
-pub(crate) enum Standing {
+pub(crate) enum JobState {
     /// It has a pod that runs or may yet, or none so far, or Kubernetes is to try it again.
     Usable,
     /// Kubernetes has not ended it, and it has no pod that is of any use.
@@ -48,30 +48,31 @@ impl Job {
         Object { metadata: meta, status, .. }: Object<IgnoredAny, Status>,
     ) -> Option<Self> {
         let born = InstanceId::born(meta.created(), wakeline_io::digest(&meta.uid) as u32 >> 1);
-        let is_final =
-            |it: &Condition| it.status == "True" && ["Complete", "Failed"].contains(&&*it.r#type);
+        let is_final = |condition: &Condition| {
+            condition.status == "True" && ["Complete", "Failed"].contains(&&*condition.r#type)
+        };
         Some(Self {
             key: meta.key(Kind::Job),
             family: names::job_family(&meta)?,
             id: meta.label(names::INSTANCE).and_then(InstanceId::from_hex).unwrap_or(born),
             revision: RevisionNumber(
-                meta.label(names::REVISION).and_then(|it| it.parse().ok()).unwrap_or(0),
+                meta.label(names::REVISION).and_then(|text| text.parse().ok()).unwrap_or(0),
             ),
-            trigger: meta.annotation(names::TRIGGER).and_then(|it| it.parse().ok()),
+            trigger: meta.annotation(names::TRIGGER).and_then(|text| text.parse().ok()),
             ownership: Ownership::of(&meta),
             created: meta.created(),
             is_deleted: meta.deletion_timestamp.is_some(),
             template: meta.annotation(TEMPLATE).map(Into::into),
-            generation: meta.annotation(GENERATION).and_then(|it| it.parse().ok()),
+            generation: meta.annotation(GENERATION).and_then(|text| text.parse().ok()),
             outcome: status.conditions.into_iter().find(is_final),
         })
     }
 
     /// `pods` are its own, oldest first. With `may_retry`, a Job that has run is left to its own
     /// `backoffLimit` and `podFailurePolicy`, since it may hold work that no other Job will get.
-    pub(crate) fn standing(&self, pods: &[&Pod], may_retry: bool, now: Time) -> Standing {
+    pub(crate) fn standing(&self, pods: &[&Pod], may_retry: bool, now: Time) -> JobState {
         let uselessness = |pod: &&Pod| {
-            pod.failure().or_else(|| Some(Exit::NotLaunched(pod.condemnation(now)?.into())))
+            pod.failure().or_else(|| Some(Exit::NotLaunched(pod.fatal_reason(now)?.into())))
         };
         match &self.outcome {
             Some(Condition { r#type, reason, message, since, .. }) => {
@@ -82,12 +83,12 @@ impl Job {
                         .unwrap_or_else(|| Exit::Ousted(explain(reason, message).into()))
                 };
                 let exit = if r#type == "Complete" { Exit::Code(0) } else { failure() };
-                Standing::Finished(since.map(Time::from).unwrap_or_default(), exit)
+                JobState::Finished(since.map(Time::from).unwrap_or_default(), exit)
             }
-            None if may_retry && is_left_to_kubernetes(pods) => Standing::Usable,
+            None if may_retry && is_left_to_kubernetes(pods) => JobState::Usable,
             None => {
                 let all: Option<Vec<_>> = pods.iter().map(uselessness).collect();
-                all.and_then(|mut all| all.pop()).map_or(Standing::Usable, Standing::Spoiled)
+                all.and_then(|mut all| all.pop()).map_or(JobState::Usable, JobState::Spoiled)
             }
         }
     }

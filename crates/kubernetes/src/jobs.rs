@@ -2,78 +2,87 @@
 
 use std::collections::BTreeMap;
 
-use wakeline_core::{Control, Ending, Exit, Instance, Phase, Time};
+use wakeline_core::{Exit, Instance, ManagedBy, Phase, Termination, Time};
 use wakeline_io::clock;
 
-use crate::chores::Chore;
-use crate::job::{Job, Standing};
+use crate::cache::Cache;
+use crate::housekeeping::HousekeepingTask;
+use crate::job::{Job, JobState};
 use crate::keda::{Declared, JobPolicy};
 use crate::logs::LogPlace;
 use crate::pod::{Pod, STUCK_FOR};
-use crate::watch::{Life, Sight, Watch};
-use crate::world::World;
+use crate::workload_entry::{InstanceRecord, Projection, WorkloadEntry};
 
-impl World {
-    pub(crate) fn sight_of_jobs(&self, watch: &Watch) -> Sight {
-        let mut sight = Sight { control: Some(Control::Instances), ..Sight::default() };
+impl Cache {
+    pub(crate) fn project_jobs(&self, watch: &WorkloadEntry) -> Projection {
+        let mut projection =
+            Projection { control: Some(ManagedBy::Wakeline), ..Projection::default() };
         let mut by_job = BTreeMap::<_, Vec<_>>::new();
         self.pods(&watch.family)
             .into_iter()
             .for_each(|pod| by_job.entry(&*pod.owner).or_default().push(pod));
-        let (scaled_job, now) = (watch.scaled_job.as_deref(), clock::wall());
-        let ending = |exit, stopped| Phase::Ended(Ending { at: now, exit, stopped });
-        let (mut succeeded, mut failed) = (Vec::new(), Vec::new());
+        let scaled_job = watch.scaled_job.as_deref();
+        let now = clock::wall();
+        let ending = |exit, stopped| Phase::Ended(Termination { at: now, exit, stopped });
+        let mut succeeded = Vec::new();
+        let mut failed = Vec::new();
 
         for job in self.jobs(&watch.family) {
             let pods = by_job.remove(&*job.key.name).unwrap_or_default();
             if !watch.is_adopted() && watch.discarded.contains(&job.id) {
-                sight.chores.insert(Chore::Delete(job.key.clone()));
+                projection.chores.insert(HousekeepingTask::Delete(job.key.clone()));
             }
             let phase = match job.standing(&pods, watch.is_adopted(), now) {
-                Standing::Finished(at, exit) => {
+                JobState::Finished(at, exit) => {
                     if exit == Exit::Code(0) { &mut succeeded } else { &mut failed }
                         .push((at, job.id, &job.key));
-                    Phase::Ended(Ending { at, exit, stopped: false })
+                    Phase::Ended(Termination { at, exit, stopped: false })
                 }
                 _ if job.is_deleted => Phase::Stopping,
                 // One that has run has a log, and is kept as a failure. Any other is only in the way.
-                Standing::Spoiled(exit) => {
+                JobState::Spoiled(exit) => {
                     let has_run =
                         pods.iter().all(|pod| pod.has_ended() && pod.launched().is_some());
-                    sight
-                        .chores
-                        .insert(if has_run { Chore::Fail } else { Chore::Delete }(job.key.clone()));
+                    projection.chores.insert(if has_run {
+                        HousekeepingTask::Fail
+                    } else {
+                        HousekeepingTask::Delete
+                    }(job.key.clone()));
                     ending(exit, false)
                 }
                 // One that recovers has been replaced by then.
-                Standing::Usable
+                JobState::Usable
                     if has_been_given_up(watch, job)
-                        || scaled_job.is_some_and(|it| is_due_for_change(job, &pods, it, now)) =>
+                        || scaled_job.is_some_and(|declared| {
+                            is_due_for_change(job, &pods, declared, now)
+                        }) =>
                 {
-                    sight.chores.insert(Chore::Delete(job.key.clone()));
+                    projection.chores.insert(HousekeepingTask::Delete(job.key.clone()));
                     Phase::Stopping
                 }
-                Standing::Usable => Phase::Live,
+                JobState::Usable => Phase::Live,
             };
-            if phase == Phase::Live && sight.remarks.is_empty() {
+            if phase == Phase::Live && projection.engine_messages.is_empty() {
                 let is_barren = pods.is_empty() && now.since(job.created) >= STUCK_FOR;
                 let barren =
                     is_barren.then(|| format!("{} has no pod; its Events say why", job.key));
-                sight
-                    .remarks
-                    .extend(pods.iter().find_map(|pod| pod.hold_up()).or(barren).map(Into::into));
+                projection.engine_messages.extend(
+                    pods.iter().find_map(|pod| pod.pending_reason()).or(barren).map(Into::into),
+                );
             }
             let is_waiting =
                 pods.last().is_none_or(|pod| pod.launched().is_none() || pod.stuck().is_some());
-            sight.is_unsettled |= phase == Phase::Live && is_waiting;
-            sight.lives.push(life(watch, job, pods.last().copied(), phase));
+            projection.is_unsettled |= phase == Phase::Live && is_waiting;
+            projection.lives.push(life(watch, job, pods.last().copied(), phase));
         }
 
         // The pods of a Job that has been deleted are still to be stopped.
         let present: std::collections::BTreeSet<_> =
-            sight.lives.iter().map(|it| it.instance.id).collect();
-        for known in
-            watch.lives.values().filter(|it| !it.has_ended() && !present.contains(&it.instance.id))
+            projection.lives.iter().map(|record| record.instance.id).collect();
+        for known in watch
+            .lives
+            .values()
+            .filter(|record| !record.has_ended() && !present.contains(&record.instance.id))
         {
             let last = by_job.get(&*known.object.name).and_then(|pods| pods.last());
             let phase = match last {
@@ -81,28 +90,31 @@ impl World {
                 Some(pod) => ending(pod.failure().unwrap_or(Exit::Code(0)), true),
                 None => ending(Exit::Lost, true),
             };
-            sight.lives.push(Life {
+            projection.lives.push(InstanceRecord {
                 instance: Instance { phase, ..known.instance.clone() },
                 ..known.clone()
             });
         }
 
-        if let Some(policy) = scaled_job.and_then(|it| it.jobs.as_deref()) {
+        if let Some(policy) = scaled_job.and_then(|declared| declared.jobs.as_deref()) {
             for (mut all, kept) in
                 [(succeeded, policy.successes_kept), (failed, policy.failures_kept)]
             {
                 all.sort_unstable();
                 all.truncate(all.len().saturating_sub(kept));
-                sight.chores.extend(all.into_iter().map(|(.., key)| Chore::Delete(key.clone())));
+                projection
+                    .chores
+                    .extend(all.into_iter().map(|(.., key)| HousekeepingTask::Delete(key.clone())));
             }
         }
-        sight
+        projection
     }
 }
 
-fn has_been_given_up(watch: &Watch, job: &Job) -> bool {
-    let is_failure =
-        |life: &Life| matches!(life.instance.phase, Phase::Ended(Ending { stopped: false, .. }));
+fn has_been_given_up(watch: &WorkloadEntry, job: &Job) -> bool {
+    let is_failure = |life: &InstanceRecord| {
+        matches!(life.instance.phase, Phase::Ended(Termination { stopped: false, .. }))
+    };
     watch.lives.get(&job.id).is_some_and(is_failure)
 }
 
@@ -124,7 +136,7 @@ fn is_due_for_change(job: &Job, pods: &[&Pod], scaled_job: &Declared, now: Time)
     is_outdated && (*is_immediate || pods.iter().all(is_held_up))
 }
 
-fn life(watch: &Watch, job: &Job, pod: Option<&Pod>, phase: Phase) -> Life {
+fn life(watch: &WorkloadEntry, job: &Job, pod: Option<&Pod>, phase: Phase) -> InstanceRecord {
     let launched = pod.and_then(|pod| pod.launched().or(pod.is_ready().then_some(pod.created)));
     let instance = Instance {
         id: job.id,
@@ -144,5 +156,5 @@ fn life(watch: &Watch, job: &Job, pod: Option<&Pod>, phase: Phase) -> Life {
             is_previous: false,
         })
     });
-    Life::new(instance, &job.key, log)
+    InstanceRecord::new(instance, &job.key, log)
 }

@@ -18,7 +18,7 @@ const ROUTES_ONLY: [&str; 2] = [
     "httpscaledobject.keda.sh/skip-scaledobject-creation",
     "httpscaledobject.keda.sh/orphan-scaledobject",
 ];
-const USUAL_HISTORY: u64 = 100;
+const DEFAULT_HISTORY: u64 = 100;
 
 pub(crate) type Raw = Object<Value, Option<Box<RawValue>>>;
 
@@ -72,10 +72,11 @@ impl KedaObject {
     ) -> Self {
         let is_set = |name| meta.annotation(name).and_then(parse_boolean) == Some(true);
         let reference = Reference::deserialize(&spec["scaleTargetRef"]).ok();
-        let mut settings =
-            items(&spec["triggers"]).filter_map(|it| it["metadata"].as_object()).flatten();
-        let measuring =
-            items(&spec["triggers"]).find(|it| it["type"] == "cpu" || it["type"] == "memory");
+        let mut settings = items(&spec["triggers"])
+            .filter_map(|trigger| trigger["metadata"].as_object())
+            .flatten();
+        let measuring = items(&spec["triggers"])
+            .find(|trigger| trigger["type"] == "cpu" || trigger["type"] == "memory");
         let declared = Declared {
             text: text(kind, &meta, &spec).into(),
             created: meta.created(),
@@ -83,11 +84,12 @@ impl KedaObject {
             is_deleted: meta.deletion_timestamp.is_some(),
             is_paused_for_keda: meta
                 .annotation(PAUSED)
-                .is_some_and(|it| !["0", "f", "F", "false", "False", "FALSE"].contains(&it)),
+                .is_some_and(|value| !["0", "f", "F", "false", "False", "FALSE"].contains(&value)),
             is_handed_over: is_set(TAKE_OVER),
             is_generated: meta.owner("HTTPScaledObject").is_some(),
             routes_only: ROUTES_ONLY.into_iter().any(is_set),
-            target: reference.map(|it| (it.target(&meta.namespace), it.kind().to_owned())),
+            target: reference
+                .map(|reference| (reference.target(&meta.namespace), reference.kind().to_owned())),
             names: named(kind, &meta, &spec, shared),
             reads_variables: spec["env"].is_array()
                 || settings.any(|(key, _)| key.ends_with("FromEnv")),
@@ -95,7 +97,7 @@ impl KedaObject {
                 && !ROUTES_ONLY.into_iter().any(is_set))
                 || spec["advanced"]["restoreToOriginalReplicaCount"] == true,
             measured_container: measuring
-                .and_then(|it| it["metadata"]["containerName"].as_str())
+                .and_then(|trigger| trigger["metadata"]["containerName"].as_str())
                 .map(Into::into),
             jobs: (*kind == Kind::ScaledJob).then(|| JobPolicy::new(&spec).into()),
         };
@@ -115,7 +117,8 @@ impl KedaObject {
 
     /// It is the ScaledObject that the add-on has made that people pause.
     pub(crate) fn with_annotations_of(&self, folded: &Self) -> String {
-        let (mut whole, folded) = (self.whole(), folded.whole());
+        let mut whole = self.whole();
+        let folded = folded.whole();
         for (name, value) in folded["metadata"]["annotations"].as_object().into_iter().flatten() {
             whole["metadata"]["annotations"][name] = value.clone();
         }
@@ -136,7 +139,7 @@ impl Declared {
 impl JobPolicy {
     fn new(spec: &Value) -> Self {
         let strategy = spec["rolloutStrategy"].as_str().or(spec["rollout"]["strategy"].as_str());
-        let kept = |key: &str| spec[key].as_u64().unwrap_or(USUAL_HISTORY) as usize;
+        let kept = |key: &str| spec[key].as_u64().unwrap_or(DEFAULT_HISTORY) as usize;
         Self {
             template: format!("{:016x}", wakeline_io::digest(spec["jobTargetRef"].to_string())),
             is_immediate: strategy == Some("immediate"),
@@ -149,9 +152,12 @@ impl JobPolicy {
 /// A ScaledJob passes its labels and annotations on to its Jobs. Those of other kinds are mostly noise.
 fn text(kind: &Kind, meta: &Meta, spec: &Value) -> String {
     let is_job = *kind == Kind::ScaledJob;
-    let is_kept = |name: &str| match is_job {
-        true => name != "kubectl.kubernetes.io/last-applied-configuration",
-        false => name.contains("keda.sh/") || name == TAKE_OVER,
+    let is_kept = |name: &str| {
+        if is_job {
+            name != "kubectl.kubernetes.io/last-applied-configuration"
+        } else {
+            name.contains("keda.sh/") || name == TAKE_OVER
+        }
     };
     let annotations = meta.annotations.iter().filter(|(name, _)| is_kept(name));
     let metadata = json!({
@@ -172,7 +178,8 @@ fn named(kind: &Kind, meta: &Meta, spec: &Value, shared: &str) -> Vec<Key> {
         all.extend(name.as_str().map(|name| Key::new(kind, namespace, name)));
     };
     for trigger in items(&spec["triggers"]) {
-        let (reference, settings) = (&trigger["authenticationRef"], &trigger["metadata"]);
+        let reference = &trigger["authenticationRef"];
+        let settings = &trigger["metadata"];
         let is_shared = reference["kind"] == Kind::ClusterAuthentication.name();
         add(
             if is_shared { Kind::ClusterAuthentication } else { Kind::Authentication },
@@ -182,8 +189,9 @@ fn named(kind: &Kind, meta: &Meta, spec: &Value, shared: &str) -> Vec<Key> {
         add(Kind::InterceptorRoute, &settings["httpScaledObject"]);
         add(Kind::InterceptorRoute, &settings["interceptorRoute"]);
     }
-    items(&spec["secretTargetRef"]).for_each(|it| add(Kind::Secret, &it["name"]));
-    items(&spec["configMapTargetRef"]).for_each(|it| add(Kind::ConfigMap, &it["name"]));
+    items(&spec["secretTargetRef"]).for_each(|reference| add(Kind::Secret, &reference["name"]));
+    items(&spec["configMapTargetRef"])
+        .for_each(|reference| add(Kind::ConfigMap, &reference["name"]));
     if *kind == Kind::HttpScaledObject {
         add(Kind::InterceptorRoute, &meta.name.as_str().into());
     }
@@ -199,8 +207,11 @@ fn named(kind: &Kind, meta: &Meta, spec: &Value, shared: &str) -> Vec<Key> {
 
 /// The Secrets and ConfigMaps that these containers take variables from.
 pub(crate) fn sources_of_variables(beside: &Key, containers: &Value) -> Vec<Key> {
-    let entries = items(containers)
-        .flat_map(|it| items(&it["env"]).map(|it| &it["valueFrom"]).chain(items(&it["envFrom"])));
+    let entries = items(containers).flat_map(|container| {
+        items(&container["env"])
+            .map(|variable| &variable["valueFrom"])
+            .chain(items(&container["envFrom"]))
+    });
     let kinds = [
         ("secretKeyRef", Kind::Secret),
         ("secretRef", Kind::Secret),

@@ -1,26 +1,22 @@
 //! Runs workloads on Kubernetes, in place of KEDA and its HTTP add-on.
 //!
-//! Feeds keep a small copy of the cluster, the `World`. From it come the documents of KEDA's objects,
-//! and for each workload what `core` sees and which chores are due. All of those are worked out afresh
+//! Feeds keep a small copy of the cluster, the `Cache`. From it come the documents of KEDA's objects,
+//! and for each workload what `core` sees and which housekeeping tasks are due. All of those are worked out afresh
 //! from the copy, so a lost event or a restart leaves nothing half done.
 //!
-//! A service is anything with a `/scale`, and its instance is one life of a pod's main container. A
+//! A service is anything with a `/scale`, and its instance is one run of a pod's main container. A
 //! job's instance is a Job.
 //!
 //! This API is internal to Wakeline and may change in any release.
 
 mod api;
-mod assembly;
-mod census;
-mod chores;
+mod cache;
+mod coordinator;
 mod deploy;
 mod documents;
 mod engine;
-mod feed;
 mod fetch;
-mod fitness;
-mod handover;
-mod holdings;
+mod housekeeping;
 mod job;
 mod jobs;
 mod keda;
@@ -28,19 +24,23 @@ mod key;
 mod logs;
 mod names;
 mod object;
+mod ownership;
 mod pod;
-mod recipe;
+mod pod_count;
+mod readiness_gate;
 mod scale;
 mod scaled_job;
-mod scribe;
 mod service;
+mod spec;
 mod status;
+mod status_writer;
 mod store;
 mod target;
 mod usage;
-mod watch;
-mod world;
+mod validate;
+mod watcher;
+mod workload_entry;
 
-pub use self::assembly::KubernetesAssembly;
+pub use self::coordinator::KubernetesCoordinator;
 pub use self::engine::{KubernetesEngine, Settings};
 pub use self::store::KubernetesStore;

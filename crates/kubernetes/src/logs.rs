@@ -14,14 +14,14 @@ use wakeline_io::LogLine;
 use crate::KubernetesEngine;
 use crate::api::{Error, Lines};
 use crate::key::Key;
-use crate::watch::Life;
+use crate::workload_entry::InstanceRecord;
 
 const LAST_LINES: usize = 1000;
-const LONGEST_LINE: u64 = 16 << 10;
+const MAX_LINE: u64 = 16 << 10;
 /// Of a pod that is gone.
 const BYTES_KEPT: usize = 32 << 10;
 /// The newest so many instances are read.
-const MOST_INSTANCES: usize = 50;
+const MAX_INSTANCES: usize = 50;
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 
@@ -44,7 +44,7 @@ struct Reader {
 impl Reader {
     /// The later pieces of a long line have the time of its first.
     async fn next(&mut self) -> Option<Line> {
-        let line = self.lines.next(LONGEST_LINE).await.ok()??;
+        let line = self.lines.next(MAX_LINE).await.ok()??;
         let (stamp, text) = line.split_once(' ').unwrap_or((&line, ""));
         match stamp.parse() {
             Ok(at) => {
@@ -87,7 +87,7 @@ impl KubernetesEngine {
     }
 
     /// Whatever can be had of it now.
-    async fn read_log(&self, life: &Life) -> Vec<Line> {
+    async fn read_log(&self, life: &InstanceRecord) -> Vec<Line> {
         let mut lines = Vec::new();
         let read = async {
             let mut reader = self.open_log(life.log.as_ref()?, false).await.ok()?;
@@ -105,10 +105,11 @@ impl KubernetesEngine {
         }
     }
 
-    fn newest_lives(&self, id: &WorkloadId) -> Option<Vec<Life>> {
+    fn newest_lives(&self, id: &WorkloadId) -> Option<Vec<InstanceRecord>> {
         self.with_watch(id, |watch| {
-            let launched = watch.lives.values().rev().filter(|it| it.instance.launched.is_some());
-            launched.take(MOST_INSTANCES).cloned().collect()
+            let launched =
+                watch.lives.values().rev().filter(|record| record.instance.launched.is_some());
+            launched.take(MAX_INSTANCES).cloned().collect()
         })
     }
 
@@ -118,9 +119,12 @@ impl KubernetesEngine {
         follow: bool,
         to: mpsc::Sender<LogLine>,
     ) {
-        let (mut sent, mut whole, mut all) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
+        let mut sent = BTreeMap::new();
+        let mut whole = BTreeSet::new();
+        let mut all = Vec::new();
         for life in self.newest_lives(&id).unwrap_or_default() {
-            let (instance, lines) = (life.instance.id, self.read_log(&life).await);
+            let instance = life.instance.id;
+            let lines = self.read_log(&life).await;
             sent.extend(lines.last().map(|(at, _)| (instance, *at)));
             whole.extend(life.has_ended().then_some(instance));
             all.extend(lines.into_iter().map(|line| (instance, line)));
@@ -130,15 +134,16 @@ impl KubernetesEngine {
             send(&to, instance, line).await;
         }
 
-        let (mut tails, mut tailed) = (JoinSet::new(), BTreeSet::new());
+        let mut tails = JoinSet::new();
+        let mut tailed = BTreeSet::new();
         while let Some(lives) = self.newest_lives(&id).filter(|_| follow && !to.is_closed()) {
             while let Some(Ok((instance, last))) = tails.try_join_next() {
                 tailed.remove(&instance);
                 sent.insert(instance, last);
             }
-            let listed: BTreeSet<_> = lives.iter().map(|it| it.instance.id).collect();
-            sent.retain(|it, _| listed.contains(it));
-            whole.retain(|it| listed.contains(it));
+            let listed: BTreeSet<_> = lives.iter().map(|record| record.instance.id).collect();
+            sent.retain(|instance, _| listed.contains(instance));
+            whole.retain(|instance| listed.contains(instance));
             for life in lives {
                 let instance = life.instance.id;
                 if !whole.contains(&instance) && tailed.insert(instance) {
@@ -154,11 +159,12 @@ impl KubernetesEngine {
     /// Sends what is later than `after`, until the stream ends. Returns the time of the last line.
     async fn tail(
         self: Arc<Self>,
-        life: Life,
+        life: InstanceRecord,
         after: Timestamp,
         to: mpsc::Sender<LogLine>,
     ) -> (InstanceId, Timestamp) {
-        let (instance, mut last) = (life.instance.id, after);
+        let instance = life.instance.id;
+        let mut last = after;
         let mut pass_on = async |line: Line| {
             if line.0 > after {
                 last = line.0;

@@ -19,7 +19,7 @@ pub(crate) const TRIGGER: &str = "wakeline/trigger";
 pub(crate) const JOB_FAMILY: &str = "wakeline/job";
 /// The same for a ScaledJob's, as KEDA has it.
 pub(crate) const SCALED_JOB: &str = "scaledjob.keda.sh/name";
-const LONGEST_LABEL: usize = 63;
+const MAX_LABEL: usize = 63;
 
 #[derive(Default)]
 pub(crate) struct Namespaces {
@@ -40,20 +40,20 @@ pub(crate) struct Ownership {
 
 impl Ownership {
     pub(crate) fn of(meta: &Meta) -> Option<Self> {
-        let (namespace, name) =
-            (meta.label(NAMESPACE)?.parse().ok()?, meta.label(NAME)?.parse().ok()?);
+        let namespace = meta.label(NAMESPACE)?.parse().ok()?;
+        let name = meta.label(NAME)?.parse().ok()?;
         Some(Self { id: WorkloadId { namespace, name }, home: meta.label(HOME)?.into() })
     }
 }
 
 impl Namespaces {
     pub(crate) fn follows(&self, namespace: &str) -> bool {
-        self.listed.is_empty() || self.listed.iter().any(|it| it == namespace)
+        self.listed.is_empty() || self.listed.iter().any(|listed| listed == namespace)
     }
 
     /// What has a workload's instances: a target, a ScaledJob, or a name that its Jobs share.
     pub(crate) fn family(&self, workload: &Workload) -> Key {
-        match workload.run.adopt.as_ref().and_then(|it| it.as_str().split_once('/')) {
+        match workload.run.adopt.as_ref().and_then(|target| target.as_str().split_once('/')) {
             Some((kind, name)) => Key::new(Kind::of_target(kind), self.place(&workload.id).0, name),
             None if workload.kind == wakeline_core::Kind::Job => self.own(Kind::Job, &workload.id),
             None => self.own(Kind::Deployment, &workload.id),
@@ -62,7 +62,7 @@ impl Namespaces {
 
     pub(crate) fn own(&self, kind: Kind, id: &WorkloadId) -> Key {
         let (namespace, name) = self.place(id);
-        Key::new(kind, namespace, &shortened(&name, LONGEST_LABEL))
+        Key::new(kind, namespace, &shortened(&name, MAX_LABEL))
     }
 
     /// The values of an own workload's secrets, for its pods.
@@ -85,7 +85,7 @@ impl Namespaces {
             (namespace, _) if self.follows(namespace) => (namespace, id.name.to_string()),
             ("default", Some(first)) => (first, id.name.to_string()),
             (namespace, first) => {
-                (first.map_or(namespace, |it| it), format!("{namespace}-{}", id.name))
+                (first.map_or(namespace, |first| first), format!("{namespace}-{}", id.name))
             }
         }
     }
@@ -100,7 +100,7 @@ pub(crate) fn job_family(meta: &Meta) -> Option<Key> {
 /// It is the same at each try, so a lost reply makes no second Job.
 pub(crate) fn job(family: &Key, id: InstanceId) -> Key {
     let suffix = format!("-{id}");
-    family.beside(Kind::Job, &(shortened(&family.name, LONGEST_LABEL - suffix.len()) + &suffix))
+    family.beside(Kind::Job, &(shortened(&family.name, MAX_LABEL - suffix.len()) + &suffix))
 }
 
 fn shortened(name: &str, longest: usize) -> String {
@@ -119,6 +119,6 @@ mod tests {
         let id = InstanceId::from_hex("ffffffffffffffff").unwrap();
         let name = |end| job(&Key::new(Kind::ScaledJob, "a", &("x".repeat(62) + end)), id).name;
         assert_ne!(name("a"), name("b"));
-        assert_eq!(name("a").len(), LONGEST_LABEL);
+        assert_eq!(name("a").len(), MAX_LABEL);
     }
 }

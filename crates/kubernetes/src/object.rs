@@ -9,7 +9,7 @@ use wakeline_core::Time;
 
 use crate::key::{Key, Kind};
 
-pub(crate) type Texts = BTreeMap<String, String>;
+pub(crate) type StringMap = BTreeMap<String, String>;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -29,8 +29,8 @@ pub(crate) struct Meta {
     pub(crate) generation: u64,
     pub(crate) creation_timestamp: Option<Timestamp>,
     pub(crate) deletion_timestamp: Option<Timestamp>,
-    pub(crate) labels: Texts,
-    pub(crate) annotations: Texts,
+    pub(crate) labels: StringMap,
+    pub(crate) annotations: StringMap,
     pub(crate) owner_references: Vec<Reference>,
     pub(crate) finalizers: Vec<String>,
     pub(crate) managed_fields: Vec<Manager>,
@@ -76,7 +76,7 @@ pub(crate) fn find<'c>(
     name: &str,
     status: &str,
 ) -> Option<&'c Condition> {
-    conditions.iter().find(|it| it.r#type == name && it.status == status)
+    conditions.iter().find(|condition| condition.r#type == name && condition.status == status)
 }
 
 /// A reason and its message, of which either may be empty.
@@ -104,8 +104,8 @@ impl Meta {
     }
 
     pub(crate) fn owner(&self, kind: &str) -> Option<&str> {
-        let owner = self.owner_references.iter().find(|it| it.kind.as_deref() == Some(kind));
-        owner.map(|it| &*it.name)
+        let owner = self.owner_references.iter().find(|owner| owner.kind.as_deref() == Some(kind));
+        owner.map(|owner| &*owner.name)
     }
 }
 
@@ -121,7 +121,7 @@ impl Reference {
     }
 
     pub(crate) fn target(&self, namespace: &str) -> Key {
-        let kind = match self.api_version.as_ref().and_then(|it| it.split_once('/')) {
+        let kind = match self.api_version.as_ref().and_then(|version| version.split_once('/')) {
             Some((group, _)) => Kind::of_target(&format!("{}.{group}", self.kind())),
             None => Kind::of_target(self.kind()),
         };

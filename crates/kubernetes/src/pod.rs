@@ -6,11 +6,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
-use wakeline_core::{Ending, Exit, InstanceId, PlatformCheck, RevisionNumber, Time};
+use wakeline_core::{Exit, InstanceId, PlatformCheck, RevisionNumber, Termination, Time};
 
 use crate::key::{Key, Kind};
 use crate::names;
-use crate::object::{self, Condition, Object, Texts, explain};
+use crate::object::{self, Condition, Object, StringMap, explain};
 
 pub(crate) const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 /// The least that there is, so that it ranks below any cost of the owner's.
@@ -29,7 +29,7 @@ pub(crate) struct Pod {
     pub(crate) family: Option<Key>,
     /// The name of its ReplicaSet, StatefulSet or Job.
     pub(crate) owner: String,
-    pub(crate) labels: Texts,
+    pub(crate) labels: StringMap,
     pub(crate) created: Time,
     pub(crate) is_deleted: bool,
     pub(crate) is_marked: bool,
@@ -148,16 +148,16 @@ struct Detail {
 }
 
 /// One run of a container.
-pub(crate) struct Life {
+pub(crate) struct InstanceRecord {
     pub(crate) id: InstanceId,
     pub(crate) launched: Option<Time>,
-    pub(crate) ending: Option<Ending>,
+    pub(crate) ending: Option<Termination>,
 }
 
 /// An error of the image or the configuration.
 pub(crate) struct Stuck {
     pub(crate) why: String,
-    pub(crate) is_hopeless: bool,
+    pub(crate) cannot_recover: bool,
 }
 
 impl From<Object<Spec, Status>> for Pod {
@@ -170,7 +170,11 @@ impl From<Object<Spec, Status>> for Pod {
         let of_set = || Some(key.beside(Kind::StatefulSet, meta.owner("StatefulSet")?));
         Self {
             family: of_deployment().or_else(of_set).or_else(|| names::job_family(&meta)),
-            owner: meta.owner_references.first().map(|it| it.name.clone()).unwrap_or_default(),
+            owner: meta
+                .owner_references
+                .first()
+                .map(|owner| owner.name.clone())
+                .unwrap_or_default(),
             created: meta.created(),
             is_deleted: meta.deletion_timestamp.is_some(),
             is_marked: meta.annotation(DELETION_COST) == Some(DRAINED),
@@ -207,7 +211,8 @@ impl Pod {
 
     /// A ReplicaSet deletes the lowest first, and only among equals asks for the cost.
     pub(crate) fn rank(&self) -> impl Ord + use<> {
-        let phase = [Phase::Unknown, Phase::Running].iter().position(|it| *it == self.status.phase);
+        let phase =
+            [Phase::Unknown, Phase::Running].iter().position(|phase| *phase == self.status.phase);
         (!self.spec.node_name.is_empty(), phase, self.is_ready())
     }
 
@@ -217,7 +222,9 @@ impl Pod {
 
     /// The container that has `port`, or else the first.
     pub(crate) fn main(&self, port: Option<u16>) -> Option<&Container> {
-        let has_port = |it: &&Container| it.ports.iter().any(|it| Some(it.container_port) == port);
+        let has_port = |container: &&Container| {
+            container.ports.iter().any(|declared| Some(declared.container_port) == port)
+        };
         self.spec.containers.iter().find(has_port).or(self.spec.containers.first())
     }
 
@@ -244,7 +251,7 @@ impl Pod {
     }
 
     fn status_of(&self, container: &Container) -> Option<&ContainerStatus> {
-        self.statuses().find(|it| it.name == container.name)
+        self.statuses().find(|status| status.name == container.name)
     }
 
     fn statuses(&self) -> impl Iterator<Item = &ContainerStatus> {
@@ -252,18 +259,24 @@ impl Pod {
     }
 
     /// The latest run of `container`, and the one before it if that is still known.
-    pub(crate) fn lives(&self, container: &Container, now: Time) -> (Life, Option<Life>) {
+    pub(crate) fn lives(
+        &self,
+        container: &Container,
+        now: Time,
+    ) -> (InstanceRecord, Option<InstanceRecord>) {
         let unreported = ContainerStatus::default();
         let ContainerStatus { restart_count, state, last_state, .. } =
             self.status_of(container).unwrap_or(&unreported);
-        let life = |restarts: u32, detail: Option<&Detail>, has_ended: bool, stopped: bool| Life {
-            id: InstanceId::born(self.created, restarts << 22 | self.tag),
-            launched: detail.and_then(|it| it.started_at).map(Time::from),
-            ending: detail.filter(|_| has_ended).map(|it| Ending {
-                at: it.finished_at.map_or(now, Time::from),
-                exit: it.exit(),
-                stopped,
-            }),
+        let life = |restarts: u32, detail: Option<&Detail>, has_ended: bool, stopped: bool| {
+            InstanceRecord {
+                id: InstanceId::born(self.created, restarts << 22 | self.tag),
+                launched: detail.and_then(|detail| detail.started_at).map(Time::from),
+                ending: detail.filter(|_| has_ended).map(|detail| Termination {
+                    at: detail.finished_at.map_or(now, Time::from),
+                    exit: detail.exit(),
+                    stopped,
+                }),
+            }
         };
         let last = last_state.terminated.as_deref();
         // While it waits to be restarted, its latest run is the last state.
@@ -274,7 +287,7 @@ impl Pod {
             }
         };
         if let Some(exit) = self.given_up(latest.launched.is_some()) {
-            latest.ending = Some(Ending { at: now, exit, stopped: self.is_deleted });
+            latest.ending = Some(Termination { at: now, exit, stopped: self.is_deleted });
         }
         let before = before.zip(restart_count.checked_sub(1));
         (latest, before.map(|(detail, restarts)| life(restarts, Some(detail), true, false)))
@@ -295,10 +308,13 @@ impl Pod {
 
     /// Of the whole pod: when its first container started.
     pub(crate) fn launched(&self) -> Option<Time> {
-        let states =
-            self.status.container_statuses.iter().flat_map(|it| [&it.state, &it.last_state]);
-        let details = states.flat_map(|it| [&it.running, &it.terminated]).flatten();
-        details.filter_map(|it| it.started_at).min().map(Time::from)
+        let states = self
+            .status
+            .container_statuses
+            .iter()
+            .flat_map(|status| [&status.state, &status.last_state]);
+        let details = states.flat_map(|state| [&state.running, &state.terminated]).flatten();
+        details.filter_map(|detail| detail.started_at).min().map(Time::from)
     }
 
     /// Whether any of its containers has run. An init container may already have taken a message.
@@ -310,38 +326,42 @@ impl Pod {
 
     /// Why it will do no more work, unless it has succeeded.
     pub(crate) fn failure(&self) -> Option<Exit> {
-        let exits = self.statuses().filter_map(|it| Some(it.state.terminated.as_ref()?.exit()));
-        let own =
-            exits.filter(|_| self.status.phase == Phase::Failed).find(|it| *it != Exit::Code(0));
+        let exits =
+            self.statuses().filter_map(|status| Some(status.state.terminated.as_ref()?.exit()));
+        let own = exits
+            .filter(|_| self.status.phase == Phase::Failed)
+            .find(|exit| *exit != Exit::Code(0));
         let given_up = self.given_up(self.launched().is_some() || own.is_some());
         given_up.or(own).or((self.status.phase == Phase::Failed).then_some(Exit::Lost))
     }
 
     pub(crate) fn stuck(&self) -> Option<Stuck> {
-        self.statuses().filter_map(|it| it.state.waiting.as_deref()).find_map(|waiting| {
-            let is_hopeless = HOPELESS.contains(&&*waiting.reason);
-            (is_hopeless || STUCK.contains(&&*waiting.reason))
-                .then(|| Stuck { why: explain(&waiting.reason, &waiting.message), is_hopeless })
+        self.statuses().filter_map(|status| status.state.waiting.as_deref()).find_map(|waiting| {
+            let cannot_recover = HOPELESS.contains(&&*waiting.reason);
+            (cannot_recover || STUCK.contains(&&*waiting.reason))
+                .then(|| Stuck { why: explain(&waiting.reason, &waiting.message), cannot_recover })
         })
     }
 
     pub(crate) fn placed(&self) -> Option<Time> {
-        let since =
-            object::find(&self.status.conditions, "PodScheduled", "True").and_then(|it| it.since);
+        let since = object::find(&self.status.conditions, "PodScheduled", "True")
+            .and_then(|condition| condition.since);
         (!self.spec.node_name.is_empty()).then(|| since.map_or(self.created, Time::from))
     }
 
     /// Why it is stuck, once that is no longer likely to pass.
-    pub(crate) fn condemnation(&self, now: Time) -> Option<String> {
+    pub(crate) fn fatal_reason(&self, now: Time) -> Option<String> {
         let has_waited = self.placed().is_some_and(|placed| now.since(placed) >= STUCK_FOR);
-        self.stuck().filter(|it| it.is_hopeless || has_waited).map(|it| it.why)
+        self.stuck().filter(|stuck| stuck.cannot_recover || has_waited).map(|stuck| stuck.why)
     }
 
     /// Why it has not started, where that is more than time.
-    pub(crate) fn hold_up(&self) -> Option<String> {
+    pub(crate) fn pending_reason(&self) -> Option<String> {
         let unplaced = object::find(&self.status.conditions, "PodScheduled", "False");
-        let why =
-            self.stuck().map(|it| it.why).or(unplaced.map(|it| explain(&it.reason, &it.message)));
+        let why = self
+            .stuck()
+            .map(|stuck| stuck.why)
+            .or(unplaced.map(|condition| explain(&condition.reason, &condition.message)));
         Some(format!("a pod has not started: {}", why?))
     }
 
@@ -349,10 +369,11 @@ impl Pod {
     /// Inside is that probe, if there is one.
     pub(crate) fn eager_check(&self, main: &Container) -> Option<Option<PlatformCheck>> {
         let others = self.spec.containers.iter().chain(&self.spec.init_containers);
-        let mut others = others.filter(|it| it.name != main.name);
-        let has_started = self.status_of(main).is_some_and(|it| it.started == Some(true));
-        let is_only_that = others.all(|it| self.status_of(it).is_some_and(|it| it.ready))
-            && self.spec.readiness_gates.iter().all(|it| self.has(&it.condition_type))
+        let mut others = others.filter(|other| other.name != main.name);
+        let has_started = self.status_of(main).is_some_and(|status| status.started == Some(true));
+        let is_only_that = others
+            .all(|container| self.status_of(container).is_some_and(|status| status.ready))
+            && self.spec.readiness_gates.iter().all(|gate| self.has(&gate.condition_type))
             && (main.startup_probe.is_none() || has_started);
         match main.readiness_probe.as_deref() {
             _ if !is_only_that => None,
@@ -371,12 +392,14 @@ impl Probe {
         }
         let port = match &endpoint.port {
             Value::String(name) => {
-                container.ports.iter().find(|it| it.name == *name)?.container_port
+                container.ports.iter().find(|port| port.name == *name)?.container_port
             }
             number => number.as_u64()?.try_into().ok()?,
         };
-        let path = self.http_get.as_ref().map(|it| format!("/{}", it.path.trim_start_matches('/')));
-        let headers = endpoint.http_headers.iter().map(|it| (it.name.clone(), it.value.clone()));
+        let path =
+            self.http_get.as_ref().map(|get| format!("/{}", get.path.trim_start_matches('/')));
+        let headers =
+            endpoint.http_headers.iter().map(|header| (header.name.clone(), header.value.clone()));
         Some(PlatformCheck {
             address: (ip, port).into(),
             path: path.map(Into::into),

@@ -3,25 +3,25 @@
 use std::sync::Arc;
 
 use serde_json::json;
-use wakeline_core::{Control, InstanceId, SetCount, Version, WorkloadId};
+use wakeline_core::{Generation, InstanceId, ManagedBy, SetCount, WorkloadId};
 
 use crate::KubernetesEngine;
-use crate::api::{Error, Lane, Turn, parse, unless_gone};
+use crate::api::{Error, Permit, Priority, parse, unless_gone};
+use crate::cache::{Cache, Item};
 use crate::key::{Key, Kind};
 use crate::pod::{DELETION_COST, DRAINED};
 use crate::target::{Scale, Target};
-use crate::watch::Watch;
-use crate::world::{Item, World};
+use crate::workload_entry::WorkloadEntry;
 
 /// Each change of the target's status is a conflict too.
 const TRIES: usize = 4;
 
-impl World {
+impl Cache {
     /// The order that waits, unless it has been overtaken.
     fn take_order(&mut self, id: &WorkloadId) -> Option<(SetCount, Key, Target)> {
         let order = self.watches.get_mut(id)?.scaling.order.take()?;
         let watch = self.watches.get(id).filter(|_| self.outage().is_none())?;
-        let Some(Control::Count(counted)) = &watch.control else { return None };
+        let Some(ManagedBy::Platform(counted)) = &watch.control else { return None };
         let is_due = counted.gate.is_open()
             && counted.version == order.if_version
             && order.to != counted.current
@@ -31,7 +31,10 @@ impl World {
     }
 
     /// The count at adoption, and the one to leave behind. `None` if neither can be told now.
-    pub(crate) fn counts_to_remember(&self, watch: &Watch) -> Option<(Option<u32>, Option<u32>)> {
+    pub(crate) fn counts_to_remember(
+        &self,
+        watch: &WorkloadEntry,
+    ) -> Option<(Option<u32>, Option<u32>)> {
         let holding = self.holdings.all.get(watch.document()?)?;
         let primary = self.keda(&holding.primary)?;
         let recorded = || {
@@ -43,65 +46,65 @@ impl World {
             .scaling
             .original
             .or_else(recorded)
-            .or(self.target(&watch.family).map(|it| it.replicas));
+            .or(self.target(&watch.family).map(|target| target.replicas));
         // An HTTPScaledObject's status has no place for it, so after a restart 0 may be Wakeline's own.
         let least = u32::from(holding.primary.kind == Kind::HttpScaledObject);
         Some((
             original,
-            original.filter(|_| primary.declared.restores_count).map(|it| it.max(least)),
+            original.filter(|_| primary.declared.restores_count).map(|count| count.max(least)),
         ))
     }
 
     /// A workload that was adopted by `run.adopt` is woken. KEDA's objects leave the count as KEDA would.
-    fn last_count(&self, watch: &Watch) -> Option<(Target, u32)> {
+    fn last_count(&self, watch: &WorkloadEntry) -> Option<(Target, u32)> {
         let target = self.target(&watch.family)?;
-        let has_heir = self.watchers.contains_key(&watch.family)
+        let has_successor = self.watchers.contains_key(&watch.family)
             || self.autoscalers(&watch.family).next().is_some();
         let mut scalers = [Kind::ScaledObject, Kind::HttpScaledObject]
             .iter()
             .flat_map(|kind| self.all_of_keda(kind));
-        let is_named = scalers.any(|(_, it)| {
-            !it.declared.is_deleted
-                && it.declared.target.as_ref().is_some_and(|(key, _)| *key == watch.family)
+        let is_named = scalers.any(|(_, object)| {
+            !object.declared.is_deleted
+                && object.declared.target.as_ref().is_some_and(|(key, _)| *key == watch.family)
         });
         let count = if watch.document().is_some() {
-            watch.scaling.at_parting?
+            watch.scaling.restore_count?
         } else {
             target.replicas.max(1)
         };
-        (!has_heir && !is_named && count != target.replicas).then(|| (target.clone(), count))
+        (!has_successor && !is_named && count != target.replicas).then(|| (target.clone(), count))
     }
 }
 
 impl KubernetesEngine {
     /// Returns at once, so that a backlog holds up no decision. An order replaces one that still waits.
     pub(crate) fn order(&self, id: &WorkloadId, order: SetCount) {
-        let lane = if order.is_awaited { Lane::Urgent } else { Lane::Routine };
+        let priority = if order.has_waiters { Priority::Urgent } else { Priority::Routine };
         let has_errand = self.with_watch(id, |watch| {
             watch.scaling.desired = order.to;
             watch
                 .scaling
                 .order
                 .replace(order)
-                .is_some_and(|it| it.is_awaited || lane == Lane::Routine)
+                .is_some_and(|before| before.has_waiters || priority == Priority::Routine)
         });
         if let Some(engine) = self.me.upgrade().filter(|_| has_errand == Some(false)) {
-            self.runtime.spawn(engine.write_order(id.clone(), lane));
+            self.runtime.spawn(engine.write_order(id.clone(), priority));
         }
     }
 
-    async fn write_order(self: Arc<Self>, id: WorkloadId, lane: Lane) {
-        let mut turn = self.api.turn(lane).await;
-        let Some((order, key, target)) = self.edit(|world| world.take_order(&id)) else { return };
+    async fn write_order(self: Arc<Self>, id: WorkloadId, priority: Priority) {
+        let mut turn = self.api.turn(priority).await;
+        let Some((order, key, target)) = self.edit(|cache| cache.take_order(&id)) else { return };
         // Any replica may wake for requests.
-        turn.needs_mandate = target.replicas > 0 || !order.is_awaited;
+        turn.needs_leader_lease = target.replicas > 0 || !order.has_waiters;
         let mut outcome = Ok(());
         if (1..target.replicas).contains(&order.to) && key.kind != Kind::StatefulSet {
             outcome = self.mark(&turn, &id, &order.victims).await;
         }
         // Meanwhile they may have been taken back, and given requests.
         let is_overtaken =
-            self.with_watch(&id, |it| it.scaling.desired.min(target.replicas) > order.to);
+            self.with_watch(&id, |entry| entry.scaling.desired.min(target.replicas) > order.to);
         if outcome.is_ok() && is_overtaken == Some(false) {
             self.note_written(&id, Some((order.if_version, order.to)));
             outcome = self.write_count(&turn, &key, target, order.to).await;
@@ -115,20 +118,21 @@ impl KubernetesEngine {
         }
     }
 
-    pub(crate) fn note_written(&self, id: &WorkloadId, written: Option<(Version, u32)>) {
+    pub(crate) fn note_written(&self, id: &WorkloadId, written: Option<(Generation, u32)>) {
         self.with_watch(id, |watch| watch.scaling.written = written);
     }
 
     /// Only over the count that `target` has.
     async fn write_count(
         &self,
-        turn: &Turn<'_>,
+        turn: &Permit<'_>,
         key: &Key,
         mut target: Target,
         to: u32,
     ) -> Result<(), Error> {
-        let (path, mut version, mut tries) =
-            (target.scale_path(key), target.resource_version.clone(), 1);
+        let path = target.scale_path(key);
+        let mut version = target.resource_version.clone();
+        let mut tries = 1;
         let answer = loop {
             let change =
                 json!({"metadata": {"resourceVersion": version}, "spec": {"replicas": to}});
@@ -138,7 +142,8 @@ impl KubernetesEngine {
                     if scale.spec.replicas != target.replicas {
                         return Err(conflict);
                     }
-                    (version, tries) = (scale.metadata.resource_version, tries + 1);
+                    version = scale.metadata.resource_version;
+                    tries += 1;
                 }
                 answer => break answer?,
             }
@@ -146,7 +151,7 @@ impl KubernetesEngine {
         if target.discovered.is_some() {
             target.rescale(&parse(&answer)?);
             target.writer = None;
-            self.edit(|world| world.put(key, Some(Item::Target(target.into()))));
+            self.edit(|cache| cache.put(key, Some(Item::Target(target.into()))));
         }
         Ok(())
     }
@@ -154,18 +159,18 @@ impl KubernetesEngine {
     /// Makes `victims`, and the pods that have no instance, the cheapest to delete, and no others.
     pub(crate) async fn mark(
         &self,
-        turn: &Turn<'_>,
+        turn: &Permit<'_>,
         id: &WorkloadId,
         victims: &[InstanceId],
     ) -> Result<(), Error> {
-        let changes: Vec<_> = self.edit(|world| {
-            let Some(watch) = world.watches.get(id) else { return Vec::new() };
+        let changes: Vec<_> = self.edit(|cache| {
+            let Some(watch) = cache.watches.get(id) else { return Vec::new() };
             let kept = watch
                 .lives
                 .values()
-                .filter(|it| !it.has_ended() && !victims.contains(&it.instance.id));
-            let kept: std::collections::BTreeSet<_> = kept.map(|it| &it.object).collect();
-            let pods = world.pods(&watch.family).into_iter().filter(|pod| pod.is_active());
+                .filter(|record| !record.has_ended() && !victims.contains(&record.instance.id));
+            let kept: std::collections::BTreeSet<_> = kept.map(|record| &record.object).collect();
+            let pods = cache.pods(&watch.family).into_iter().filter(|pod| pod.is_active());
             pods.filter(|pod| pod.is_marked == kept.contains(&pod.key))
                 .map(|pod| (pod.key.path(), !pod.is_marked))
                 .collect()
@@ -178,11 +183,11 @@ impl KubernetesEngine {
         Ok(())
     }
 
-    pub(crate) async fn let_go(&self, watch: &Watch) -> Result<(), Error> {
-        let Some((target, count)) = self.edit(|world| world.last_count(watch)) else {
+    pub(crate) async fn let_go(&self, watch: &WorkloadEntry) -> Result<(), Error> {
+        let Some((target, count)) = self.edit(|cache| cache.last_count(watch)) else {
             return Ok(());
         };
-        let turn = self.api.turn(Lane::Urgent).await;
+        let turn = self.api.turn(Priority::Urgent).await;
         unless_gone(self.write_count(&turn, &watch.family, target, count).await)
     }
 }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use wakeline_core::{Start, WorkloadId};
 
-use crate::api::{Error, Lane};
+use crate::api::{Error, Priority};
 use crate::job::{GENERATION, TEMPLATE};
 use crate::keda::Declared;
 use crate::key::{Key, Kind};
-use crate::object::Texts;
-use crate::recipe::{self};
-use crate::watch::Life;
+use crate::object::StringMap;
+use crate::spec::{self};
+use crate::workload_entry::InstanceRecord;
 use crate::{KubernetesEngine, names};
 const EXCLUDED_LABELS: &str = "scaledjob.keda.sh/job-excluded-labels";
 
@@ -22,10 +22,10 @@ impl KubernetesEngine {
         family: Key,
         start: Start,
     ) {
-        let turn = self.api.turn(Lane::Routine).await;
-        let job = self.edit(|world| {
-            let declared = world.watches.get(&id)?.scaled_job.as_ref()?;
-            Some(from_scaled_job(&family, &world.keda(&family)?.uid, declared, &start))
+        let turn = self.api.turn(Priority::Routine).await;
+        let job = self.edit(|cache| {
+            let declared = cache.watches.get(&id)?.scaled_job.as_ref()?;
+            Some(from_scaled_job(&family, &cache.keda(&family)?.uid, declared, &start))
         });
         let outcome = match job {
             Some(job) => {
@@ -37,10 +37,11 @@ impl KubernetesEngine {
             watch.starting.remove(&start.id);
             // Otherwise it exists, or `core` repeats the order.
             if let Err(Error::NotFound(why) | Error::Denied(why) | Error::Refused(why)) = outcome {
-                watch
-                    .lives
-                    .insert(start.id, Life::refused(&start, &names::job(&family, start.id), &why));
-                watch.bell.notify_one();
+                watch.lives.insert(
+                    start.id,
+                    InstanceRecord::refused(&start, &names::job(&family, start.id), &why),
+                );
+                watch.notifier.notify_one();
             }
         });
     }
@@ -49,10 +50,10 @@ impl KubernetesEngine {
 /// With KEDA's labels, so that either counts the other's Jobs.
 fn from_scaled_job(key: &Key, uid: &str, scaled_job: &Declared, start: &Start) -> Value {
     let mut whole = scaled_job.whole();
-    let texts = |map: &Value| serde_json::from_value::<Texts>(map.clone()).unwrap_or_default();
-    let (mut labels, mut annotations) =
-        (texts(&whole["metadata"]["labels"]), texts(&whole["metadata"]["annotations"]));
-    for excluded in annotations.get(EXCLUDED_LABELS).into_iter().flat_map(|it| it.split(',')) {
+    let texts = |map: &Value| serde_json::from_value::<StringMap>(map.clone()).unwrap_or_default();
+    let mut labels = texts(&whole["metadata"]["labels"]);
+    let mut annotations = texts(&whole["metadata"]["annotations"]);
+    for excluded in annotations.get(EXCLUDED_LABELS).into_iter().flat_map(|list| list.split(',')) {
         labels.remove(excluded.trim());
     }
     for (name, value) in [("name", &*key.name), ("part-of", &key.name), ("managed-by", "wakeline")]
@@ -62,8 +63,10 @@ fn from_scaled_job(key: &Key, uid: &str, scaled_job: &Declared, start: &Start) -
     labels.insert(names::SCALED_JOB.into(), key.name.to_string());
     labels.insert(names::INSTANCE.into(), start.id.to_string());
     annotations.insert(GENERATION.into(), scaled_job.generation.to_string());
-    annotations.extend(scaled_job.jobs.as_ref().map(|it| (TEMPLATE.into(), it.template.clone())));
-    annotations.extend(start.trigger.as_ref().map(|it| (names::TRIGGER.into(), it.to_string())));
+    annotations
+        .extend(scaled_job.jobs.as_ref().map(|policy| (TEMPLATE.into(), policy.template.clone())));
+    annotations
+        .extend(start.trigger.as_ref().map(|trigger| (names::TRIGGER.into(), trigger.to_string())));
 
     let mut spec = whole["spec"]["jobTargetRef"].take();
     if let Some(template) = spec.get_mut("template").and_then(Value::as_object_mut) {
@@ -78,7 +81,7 @@ fn from_scaled_job(key: &Key, uid: &str, scaled_job: &Declared, start: &Start) -
             pod.entry("restartPolicy").or_insert("OnFailure".into());
         }
     }
-    let mut job = recipe::object(&names::job(key, start.id), &labels, ("spec", spec));
+    let mut job = spec::object(&names::job(key, start.id), &labels, ("spec", spec));
     job["metadata"]["annotations"] = json!(annotations);
     job["metadata"]["ownerReferences"] = json!([{
         "apiVersion": key.kind.api_version(),

@@ -1,22 +1,24 @@
 //! The status of each of KEDA's kinds, in KEDA's own terms.
 
 use serde_json::{Value, json};
-use wakeline_core::{Blindness, Control, Evidence, Gate, Reason, Signal, State, Status, Use, Vote};
-use wakeline_io::Review;
+use wakeline_core::{
+    AwakeCause, Evidence, ManagedBy, MissingData, Reason, Scalability, Signal, State, Status, Vote,
+};
+use wakeline_io::AdmissionResult;
 
-use crate::holdings::Holding;
+use crate::cache::Cache;
 use crate::keda::{KedaObject, items};
 use crate::key::{Key, Kind};
-use crate::watch::Watch;
-use crate::world::World;
+use crate::ownership::OwnedGroup;
+use crate::workload_entry::WorkloadEntry;
 
-const LONGEST_MESSAGE: usize = 1024;
+const MAX_MESSAGE: usize = 1024;
 
 /// What of a decision is worth a write. It has no figure that changes with each reading.
 #[derive(PartialEq)]
 pub(crate) struct Summary {
     health: Health,
-    troubles: String,
+    conditions: String,
     /// What keeps it in use.
     active: Option<String>,
     is_cooling: bool,
@@ -35,21 +37,25 @@ enum Health {
 
 impl Summary {
     /// `None` while there is nothing to go by.
-    pub(crate) fn of(watch: &Watch, status: &Status) -> Option<Self> {
+    pub(crate) fn of(watch: &WorkloadEntry, status: &Status) -> Option<Self> {
         let workload = watch.workload();
-        let signal = |name: &wakeline_core::Label| {
-            workload.triggers.iter().find(|it| it.name == *name).map(|it| &it.signal)
+        let signal = |name: &wakeline_core::Ident| {
+            workload
+                .triggers
+                .iter()
+                .find(|trigger| trigger.name == *name)
+                .map(|trigger| &trigger.signal)
         };
         let is_unread = |vote: &Vote| {
-            vote.evidence == Evidence::Blind(Blindness::Unread)
+            vote.evidence == Evidence::Blind(MissingData::Unread)
                 && matches!(signal(&vote.trigger), Some(Signal::Polled(_)))
         };
         if status.reason == Reason::EngineUnheard || status.votes.iter().any(is_unread) {
             return None;
         }
-        let fails = |vote: &&Vote| matches!(&vote.evidence, Evidence::Blind(why) | Evidence::Fallback(why) if *why != Blindness::Unread);
+        let fails = |vote: &&Vote| matches!(&vote.evidence, Evidence::Blind(why) | Evidence::Fallback(why) if *why != MissingData::Unread);
         let health = match status.votes.iter().filter(fails).count() {
-            _ if matches!(&watch.control, Some(Control::Count(it)) if matches!(it.gate, Gate::Absent(_))) => {
+            _ if matches!(&watch.control, Some(ManagedBy::Platform(target)) if matches!(target.gate, Scalability::Absent(_))) => {
                 Health::Obstructed
             }
             0 => Health::Sound,
@@ -57,18 +63,22 @@ impl Summary {
             _ => Health::AllTriggersFail,
         };
         // Requests come and go, so they count for as long as they keep it above its minimum.
-        let voter = status.votes.iter().find(|it| {
-            it.active && !matches!(signal(&it.trigger), None | Some(Signal::Http { .. }))
+        let voter = status.votes.iter().find(|vote| {
+            vote.active && !matches!(signal(&vote.trigger), None | Some(Signal::Http { .. }))
         });
         let is_above = status.desired > workload.scale.min;
-        let voter = voter.map(|it| Use::Trigger(it.trigger.clone()).to_string());
+        let voter = voter.map(|vote| AwakeCause::Trigger(vote.trigger.clone()).to_string());
         Some(Self {
             health,
-            troubles: Vec::from_iter(status.troubles.iter().map(ToString::to_string)).join("; "),
+            conditions: Vec::from_iter(status.conditions.iter().map(ToString::to_string))
+                .join("; "),
             active: voter.or((is_above && workload.route.is_some())
                 .then(|| "requests, or has been lately".into())),
             is_cooling: is_above && workload.kind == wakeline_core::Kind::Service,
-            falls_back: status.votes.iter().any(|it| matches!(it.evidence, Evidence::Fallback(_))),
+            falls_back: status
+                .votes
+                .iter()
+                .any(|vote| matches!(vote.evidence, Evidence::Fallback(_))),
             paused_at: (status.state == State::Paused).then_some(status.desired),
         })
     }
@@ -77,21 +87,21 @@ impl Summary {
 /// Whether the last controller to read the object took it.
 pub(crate) fn was_accepted(status: &Value) -> bool {
     let reason = condition(status, "Ready")["reason"].as_str();
-    reason.is_some_and(|it| !it.ends_with("CheckFailed") && it != "CreateError")
+    reason.is_some_and(|reason| !reason.ends_with("CheckFailed") && reason != "CreateError")
 }
 
 fn condition<'s>(status: &'s Value, name: &str) -> &'s Value {
-    items(&status["conditions"]).find(|it| it["type"] == name).unwrap_or(&Value::Null)
+    items(&status["conditions"]).find(|condition| condition["type"] == name).unwrap_or(&Value::Null)
 }
 
 /// How the workload that an object belongs to stands.
 struct Verdict<'w> {
     health: Health,
     message: String,
-    watch: Option<&'w Watch>,
+    watch: Option<&'w WorkloadEntry>,
 }
 
-impl World {
+impl Cache {
     /// The fields of its status that differ from what they should be. `None` if none does, or if the
     /// object is not Wakeline's to describe.
     pub(crate) fn status_change(&self, key: &Key, object: &KedaObject, now: &str) -> Option<Value> {
@@ -100,18 +110,19 @@ impl World {
         if self.holdings.keda_runs
             && !holdings
                 .clone()
-                .any(|(_, it)| it.primary == *key || it.folded.as_ref() == Some(key))
+                .any(|(_, group)| group.primary == *key || group.folded.as_ref() == Some(key))
         {
             return None;
         }
-        let (before, spec) = (object.status(), &object.whole()["spec"]);
+        let before = object.status();
+        let spec = &object.whole()["spec"];
         let refusal = |message| Verdict { health: Health::Refused, message, watch: None };
         let mut status = match &key.kind {
             Kind::Authentication | Kind::ClusterAuthentication => {
                 let users = |kind| {
-                    let all = holdings.clone().filter(|(_, it)| it.primary.kind == kind);
-                    Some(Vec::from_iter(all.map(|(_, it)| &*it.primary.name)).join(","))
-                        .filter(|it| !it.is_empty())
+                    let all = holdings.clone().filter(|(_, group)| group.primary.kind == kind);
+                    Some(Vec::from_iter(all.map(|(_, group)| &*group.primary.name)).join(","))
+                        .filter(|names| !names.is_empty())
                 };
                 json!({"scaledobjects": users(Kind::ScaledObject), "scaledjobs": users(Kind::ScaledJob)})
             }
@@ -135,12 +146,12 @@ impl World {
             }
         };
         status.as_object_mut()?.retain(|field, value| before[field] != *value);
-        Some(status).filter(|it| *it != json!({}))
+        Some(status).filter(|status| *status != json!({}))
     }
 
     /// `None` until it has been read and decided on.
-    fn verdict(&self, document: &str, holding: &Holding) -> Option<Verdict<'_>> {
-        let Review { is_accepted, findings } = self.backlog.reviews.get(document)?;
+    fn verdict(&self, document: &str, holding: &OwnedGroup) -> Option<Verdict<'_>> {
+        let AdmissionResult { is_accepted, findings } = self.backlog.reviews.get(document)?;
         let family = self
             .keda(&holding.primary)?
             .declared
@@ -149,11 +160,14 @@ impl World {
             .map_or(&holding.primary, |(key, _)| key);
         let mut watches =
             self.watchers.get(family).into_iter().flatten().filter_map(|id| self.watches.get(id));
-        let watch = watches.find(|it| it.document().is_some_and(|name| **name == *document));
+        let watch = watches.find(|entry| entry.document().is_some_and(|name| **name == *document));
         let mut parts = findings.clone();
-        let health = match (is_accepted, watch.and_then(|it| it.summary.as_ref())) {
+        let health = match (is_accepted, watch.and_then(|entry| entry.summary.as_ref())) {
             (true, summary) => {
-                parts.splice(..0, Some(summary?.troubles.clone()).filter(|it| !it.is_empty()));
+                parts.splice(
+                    ..0,
+                    Some(summary?.conditions.clone()).filter(|conditions| !conditions.is_empty()),
+                );
                 summary?.health
             }
             (false, summary) => {
@@ -175,7 +189,8 @@ impl World {
         verdict: &Verdict<'_>,
         now: &str,
     ) -> Value {
-        let (name, summary) = (kind.name(), verdict.watch.and_then(|it| it.summary.as_ref()));
+        let name = kind.name();
+        let summary = verdict.watch.and_then(|entry| entry.summary.as_ref());
         let state = |r#type: &str, status: &str, reason: &str, message: &str| json!({"type": r#type, "status": status, "reason": reason, "message": message});
         let (is_ready, why) = match verdict.health {
             Health::Sound => ("True", format!("{name}Ready")),
@@ -197,18 +212,12 @@ impl World {
             ),
             Some(_) => state("Active", "False", "ScalerNotActive", "no trigger is active"),
         };
-        let fallback = match summary.is_some_and(|it| it.falls_back) {
-            true => state(
-                "Fallback",
-                "True",
-                "FallbackExists",
-                "a failing trigger votes by the fallback",
-            ),
-            false => {
-                state("Fallback", "False", "NoFallbackFound", "no trigger votes by the fallback")
-            }
+        let fallback = if summary.is_some_and(|summary| summary.falls_back) {
+            state("Fallback", "True", "FallbackExists", "a failing trigger votes by the fallback")
+        } else {
+            state("Fallback", "False", "NoFallbackFound", "no trigger votes by the fallback")
         };
-        let paused_at = summary.and_then(|it| it.paused_at);
+        let paused_at = summary.and_then(|summary| summary.paused_at);
         let paused = match paused_at {
             // KEDA goes by this condition when its annotation is taken off again.
             _ if self.holdings.keda_runs => state(
@@ -230,15 +239,15 @@ impl World {
         let mut status = json!({
             "conditions": [state("Ready", is_ready, &why, &verdict.message), active, fallback, paused],
             "lastActiveTime": if has_turned || is_stale { json!(now) } else { before["lastActiveTime"].clone() },
-            "triggersTypes": distinct(items(&spec["triggers"]).map(|it| &it["type"])),
-            "authenticationsTypes": distinct(items(&spec["triggers"]).map(|it| &it["authenticationRef"]["name"])),
+            "triggersTypes": distinct(items(&spec["triggers"]).map(|trigger| &trigger["type"])),
+            "authenticationsTypes": distinct(items(&spec["triggers"]).map(|trigger| &trigger["authenticationRef"]["name"])),
         });
         if *kind == Kind::ScaledObject {
             let (version, kind, _) = target(spec);
             status["scaleTargetKind"] = format!("{version}.{kind}").into();
             status["hpaName"] = Value::Null;
             status["pausedReplicaCount"] = paused_at.into();
-            let original = verdict.watch.and_then(|it| it.scaling.original).map(u64::from);
+            let original = verdict.watch.and_then(|entry| entry.scaling.original).map(u64::from);
             status["originalReplicaCount"] =
                 before["originalReplicaCount"].as_u64().or(original).into();
         }
@@ -293,10 +302,10 @@ fn distinct<'v>(values: impl Iterator<Item = &'v Value>) -> Option<String> {
     for text in values.filter_map(Value::as_str) {
         all.extend(Some(text).filter(|text| !all.contains(text)));
     }
-    Some(all.join(",")).filter(|it| !it.is_empty())
+    Some(all.join(",")).filter(|joined| !joined.is_empty())
 }
 
 pub(crate) fn shortened(mut message: String) -> String {
-    message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
+    message.truncate(message.floor_char_boundary(MAX_MESSAGE));
     message
 }

@@ -14,18 +14,18 @@ use secrecy::{ExposeSecret, SecretSlice};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
-use wakeline_core::{Definition, Durable, Origin, WorkloadId};
-use wakeline_io::{Change, Contents, SecretId, Store, StoreError, digest};
+use wakeline_core::{Definition, Origin, PersistedState, WorkloadId};
+use wakeline_io::{SecretId, Snapshot, Store, StoreError, StoreOp, digest};
 
-use crate::api::{Error, Lane, Turn};
+use crate::api::{Error, Permit, Priority};
 use crate::key::{Key, Kind};
-use crate::object::{Meta, Texts};
-use crate::{KubernetesEngine, recipe};
+use crate::object::{Meta, StringMap};
+use crate::{KubernetesEngine, spec};
 
 const FORMAT_LABEL: &str = "wakeline/format";
 const FORMAT: &str = "1";
 /// Reviews come in runs.
-const GATHER: Duration = Duration::from_millis(200);
+const DEBOUNCE: Duration = Duration::from_millis(200);
 
 pub struct KubernetesStore {
     engine: Arc<KubernetesEngine>,
@@ -39,7 +39,7 @@ pub struct KubernetesStore {
 
 #[derive(Clone)]
 enum Record {
-    Workload(Definition, Durable),
+    Workload(Definition, PersistedState),
     Secret(SecretId, SecretSlice<u8>),
 }
 
@@ -59,15 +59,15 @@ struct List {
 #[serde(default)]
 struct Stored {
     metadata: Meta,
-    data: Texts,
+    data: StringMap,
 }
 
 impl Record {
-    fn data(&self) -> Texts {
+    fn data(&self) -> StringMap {
         let json = |value: serde_json::Value| BASE64_STANDARD.encode(value.to_string());
         let entries = match self {
-            Self::Workload(definition, durable) => {
-                [("definition", json(json!(definition))), ("durable", json(json!(durable)))]
+            Self::Workload(definition, persisted) => {
+                [("definition", json(json!(definition))), ("durable", json(json!(persisted)))]
             }
             Self::Secret(id, value) => [
                 ("id", json(json!([id.namespace, id.name]))),
@@ -81,15 +81,15 @@ impl Record {
         fn json<T: DeserializeOwned>(text: Option<&String>) -> Option<T> {
             serde_json::from_slice(&BASE64_STANDARD.decode(text?).ok()?).ok()
         }
-        metadata.label(FORMAT_LABEL).filter(|it| *it == FORMAT)?;
+        metadata.label(FORMAT_LABEL).filter(|format| *format == FORMAT)?;
         if let Some((namespace, name)) = json(data.get("id")) {
             let value = BASE64_STANDARD.decode(data.get("value")?).ok()?;
             return Some(Self::Secret(SecretId { namespace, name }, value.into()));
         }
-        let (definition, mut durable): (Definition, Durable) =
+        let (definition, mut persisted): (Definition, PersistedState) =
             (json(data.get("definition"))?, json(data.get("durable"))?);
-        durable.share(&definition.workload.run);
-        Some(Self::Workload(definition, durable))
+        persisted.share(&definition.workload.run);
+        Some(Self::Workload(definition, persisted))
     }
 }
 
@@ -115,9 +115,9 @@ impl KubernetesStore {
     async fn follow_reviews(self: Arc<Self>) {
         loop {
             self.engine.store_now.notified().await;
-            tokio::time::sleep(GATHER).await;
+            tokio::time::sleep(DEBOUNCE).await;
             let _writing = self.writing.lock().await;
-            if !self.engine.api.mandate.holds() {
+            if !self.engine.api.leader_lease.holds() {
                 continue;
             }
             let is_due = |(name, record): &(&String, &Record)| {
@@ -128,10 +128,10 @@ impl KubernetesStore {
                 .lock()
                 .iter()
                 .filter(is_due)
-                .map(|(name, it)| (name.clone(), it.clone()))
+                .map(|(name, record)| (name.clone(), record.clone()))
                 .collect();
             for (name, record) in due {
-                let turn = self.engine.api.turn(Lane::Urgent).await;
+                let turn = self.engine.api.turn(Priority::Urgent).await;
                 if let Err(error) = self.put(&turn, &name, Some(&record)).await {
                     tracing::warn!("cannot write the Secret {name}: {error}");
                 }
@@ -146,44 +146,46 @@ impl KubernetesStore {
     fn is_to_be_stored(&self, name: &str, record: &Record) -> bool {
         let Record::Workload(
             Definition { origin: Origin::Platform(document), workload, .. },
-            durable,
+            persisted,
         ) = record
         else {
             return true;
         };
-        let is_refused =
-            || self.engine.world.lock().backlog.reviews.get(document).map(|it| !it.is_accepted);
-        durable.is_commanded()
+        let is_refused = || {
+            self.engine.cache.lock().backlog.reviews.get(document).map(|review| !review.is_accepted)
+        };
+        persisted.has_overrides()
             || (workload.route.is_some() && is_refused().unwrap_or_else(|| self.is_stored(name)))
     }
 
     fn needs_write(&self, Step { name, after, .. }: &Step) -> bool {
-        self.is_stored(name) || after.as_ref().is_some_and(|it| self.is_to_be_stored(name, it))
+        self.is_stored(name)
+            || after.as_ref().is_some_and(|record| self.is_to_be_stored(name, record))
     }
 
-    fn step(&self, change: &Change) -> Result<Step, StoreError> {
+    fn step(&self, change: &StoreOp) -> Result<Step, StoreError> {
         let name = match change {
-            Change::Create(definition, _) | Change::Redefine(definition) => {
+            StoreOp::Create(definition, _) | StoreOp::Redefine(definition) => {
                 workload_name(&definition.workload.id)
             }
-            Change::Save(id, _) | Change::Remove(id) => workload_name(id),
-            Change::SetSecret(id, _) | Change::RemoveSecret(id) => secret_name(id),
+            StoreOp::Save(id, _) | StoreOp::Remove(id) => workload_name(id),
+            StoreOp::SetSecret(id, _) | StoreOp::RemoveSecret(id) => secret_name(id),
         };
         let before = self.records.lock().get(&name).cloned();
         let after = match (change, &before) {
-            (Change::Remove(_) | Change::RemoveSecret(_), _) | (Change::Save(..), None) => None,
-            (Change::SetSecret(id, value), _) => Some(Record::Secret(id.clone(), value.clone())),
-            (Change::Create(definition, durable), _)
-            | (Change::Redefine(definition), Some(Record::Workload(_, durable)))
-            | (Change::Save(_, durable), Some(Record::Workload(definition, _))) => {
-                Some(Record::Workload(definition.clone(), durable.clone()))
+            (StoreOp::Remove(_) | StoreOp::RemoveSecret(_), _) | (StoreOp::Save(..), None) => None,
+            (StoreOp::SetSecret(id, value), _) => Some(Record::Secret(id.clone(), value.clone())),
+            (StoreOp::Create(definition, persisted), _)
+            | (StoreOp::Redefine(definition), Some(Record::Workload(_, persisted)))
+            | (StoreOp::Save(_, persisted), Some(Record::Workload(definition, _))) => {
+                Some(Record::Workload(definition.clone(), persisted.clone()))
             }
             _ => return Err(StoreError(format!("the record {name} is missing"))),
         };
         Ok(Step { name, before, after })
     }
 
-    fn steps(&self, changes: &[Change]) -> Result<Vec<Step>, StoreError> {
+    fn steps(&self, changes: &[StoreOp]) -> Result<Vec<Step>, StoreError> {
         changes.iter().map(|change| self.step(change)).collect()
     }
 
@@ -197,15 +199,20 @@ impl KubernetesStore {
         }
     }
 
-    async fn put(&self, turn: &Turn<'_>, name: &str, record: Option<&Record>) -> Result<(), Error> {
+    async fn put(
+        &self,
+        turn: &Permit<'_>,
+        name: &str,
+        record: Option<&Record>,
+    ) -> Result<(), Error> {
         let key = Key::new(Kind::Secret, &self.engine.namespaces.home, name);
-        let Some(record) = record.filter(|it| self.is_to_be_stored(name, it)) else {
+        let Some(record) = record.filter(|record| self.is_to_be_stored(name, record)) else {
             turn.delete(&key.path()).await?;
             self.stored.lock().remove(name);
             return Ok(());
         };
-        let labels = Texts::from([(FORMAT_LABEL.into(), FORMAT.into())]);
-        turn.apply(&key.path(), &recipe::object(&key, &labels, ("data", json!(record.data()))))
+        let labels = StringMap::from([(FORMAT_LABEL.into(), FORMAT.into())]);
+        turn.apply(&key.path(), &spec::object(&key, &labels, ("data", json!(record.data()))))
             .await?;
         self.stored.lock().insert(name.into());
         Ok(())
@@ -214,16 +221,17 @@ impl KubernetesStore {
 
 #[async_trait]
 impl Store for KubernetesStore {
-    async fn load(&self) -> Result<Contents, StoreError> {
+    async fn load(&self) -> Result<Snapshot, StoreError> {
         let _writing = self.writing.lock().await;
-        let (api, home) = (&self.engine.api, &self.engine.namespaces.home);
+        let api = &self.engine.api;
+        let home = &self.engine.namespaces.home;
         let path = format!("{}?labelSelector={FORMAT_LABEL}", Kind::Secret.collection(home));
-        let List { items } = match api.turn(Lane::Reading).await.get(&path).await {
-            Err(Error::Denied(_)) if api.is_read_only => return Ok(Contents::default()),
+        let List { items } = match api.turn(Priority::Reading).await.get(&path).await {
+            Err(Error::Denied(_)) if api.is_read_only => return Ok(Snapshot::default()),
             list => list
                 .map_err(|error| StoreError(format!("cannot read Wakeline's records: {error}")))?,
         };
-        let mut contents = Contents::default();
+        let mut contents = Snapshot::default();
         // Another replica may have written since the last time.
         self.stored.lock().clear();
         self.records.lock().clear();
@@ -238,8 +246,8 @@ impl Store for KubernetesStore {
             self.stored.lock().insert(name.clone());
             self.records.lock().insert(name, record.clone());
             match record {
-                Record::Workload(definition, durable) => {
-                    contents.workloads.push((definition, durable))
+                Record::Workload(definition, persisted) => {
+                    contents.workloads.push((definition, persisted))
                 }
                 Record::Secret(id, value) => contents.secrets.push((id, value)),
             }
@@ -247,15 +255,16 @@ impl Store for KubernetesStore {
         Ok(contents)
     }
 
-    async fn write(&self, changes: Vec<Change>) -> Result<(), StoreError> {
+    async fn write(&self, changes: Vec<StoreOp>) -> Result<(), StoreError> {
         let steps = self.steps(&changes)?;
-        if !steps.iter().any(|it| self.needs_write(it)) {
+        if !steps.iter().any(|step| self.needs_write(step)) {
             self.remember(steps);
             return Ok(());
         }
         let _writing = self.writing.lock().await;
-        let (steps, turn) = (self.steps(&changes)?, self.engine.api.turn(Lane::Urgent).await);
-        let writes: Vec<_> = steps.iter().filter(|it| self.needs_write(it)).collect();
+        let steps = self.steps(&changes)?;
+        let turn = self.engine.api.turn(Priority::Urgent).await;
+        let writes: Vec<_> = steps.iter().filter(|step| self.needs_write(step)).collect();
         for (index, step) in writes.iter().enumerate() {
             if let Err(error) = self.put(&turn, &step.name, step.after.as_ref()).await {
                 // Kubernetes has no transactions, and this write too may have lost only its reply.

@@ -10,7 +10,7 @@ use wakeline_core::RevisionNumber;
 use crate::api::{MANAGER, parse};
 use crate::key::Key;
 use crate::names::{self, Ownership};
-use crate::object::{self, Condition, Object, Reference, Texts, explain};
+use crate::object::{self, Condition, Object, Reference, StringMap, explain};
 
 #[derive(Clone)]
 pub(crate) struct Target {
@@ -86,27 +86,31 @@ impl From<Object<Spec, Status>> for Target {
     fn from(Object { metadata: meta, spec, status }: Object<Spec, Status>) -> Self {
         let text = spec.template.as_deref().map_or("", RawValue::get);
         let template = parse::<Object<PodSpec>>(text).ok();
-        let mut writers = meta.managed_fields.iter().filter(|it| it.has_replicas());
-        let is_ours = writers.clone().any(|it| it.manager == MANAGER);
+        let mut writers = meta.managed_fields.iter().filter(|writer| writer.has_replicas());
+        let is_ours = writers.clone().any(|writer| writer.manager == MANAGER);
         let complaint = object::find(&status.conditions, "ReplicaFailure", "True")
             .or(object::find(&status.conditions, "Progressing", "False"));
         Self {
             generation: meta.generation + (wakeline_io::digest(&meta.uid) >> 2),
             replicas: spec.replicas,
-            writer: writers.next_back().filter(|_| !is_ours).map(|it| it.manager.as_str().into()),
+            writer: writers
+                .next_back()
+                .filter(|_| !is_ours)
+                .map(|writer| writer.manager.as_str().into()),
             template_digest: wakeline_io::digest(text),
             containers: template
                 .as_ref()
-                .and_then(|it| serde_json::to_string(&it.spec.containers).ok())
+                .and_then(|template| serde_json::to_string(&template.spec.containers).ok())
                 .map(Into::into),
             ownership: Ownership::of(&meta),
             revision: template
-                .and_then(|it| it.metadata.label(names::REVISION)?.parse().ok())
+                .and_then(|template| template.metadata.label(names::REVISION)?.parse().ok())
                 .map(RevisionNumber),
             spare: (spec.strategy["rollingUpdate"]["maxUnavailable"] != 0).into(),
             first_ordinal: spec.ordinals["start"].as_u64().unwrap_or(0) as usize,
             deletes_claims: spec.persistent_volume_claim_retention_policy["whenScaled"] == "Delete",
-            complaint: complaint.map(|it| explain(&it.reason, &it.message).into()),
+            complaint: complaint
+                .map(|condition| explain(&condition.reason, &condition.message).into()),
             discovered: None,
             resource_version: meta.resource_version,
         }
@@ -115,12 +119,12 @@ impl From<Object<Spec, Status>> for Target {
 
 impl Target {
     pub(crate) fn scale_path(&self, key: &Key) -> String {
-        self.discovered.as_ref().map_or_else(|| key.path(), |it| it.path.clone()) + "/scale"
+        self.discovered.as_ref().map_or_else(|| key.path(), |found| found.path.clone()) + "/scale"
     }
 
     pub(crate) fn container_names(&self) -> Option<Vec<String>> {
         let containers: Vec<Container> = parse(self.containers.as_ref()?).ok()?;
-        Some(containers.into_iter().map(|it| it.name).collect())
+        Some(containers.into_iter().map(|container| container.name).collect())
     }
 
     /// Takes in a newer `/scale` of a kind that is not watched.
@@ -137,7 +141,7 @@ impl Target {
 
 impl Discovered {
     /// An empty selector selects nothing.
-    pub(crate) fn selects(&self, labels: &Texts) -> bool {
+    pub(crate) fn selects(&self, labels: &StringMap) -> bool {
         let mut depth = 0;
         let mut terms = self.selector.split(|c| {
             depth += i32::from(c == '(') - i32::from(c == ')');
@@ -147,10 +151,10 @@ impl Discovered {
     }
 }
 
-fn holds(term: &str, labels: &Texts) -> bool {
+fn holds(term: &str, labels: &StringMap) -> bool {
     let is_among = |key: &str, values: &str| {
         let mut values = values.trim_matches(['(', ')', ' ', '=']).split(',');
-        labels.get(key.trim()).is_some_and(|value| values.any(|it| it.trim() == value))
+        labels.get(key.trim()).is_some_and(|value| values.any(|listed| listed.trim() == value))
     };
     let operators = [(" notin ", false), (" in ", true), ("!=", false), ("=", true)];
     let compared = operators.into_iter().find_map(|(operator, wanted)| {
@@ -185,7 +189,8 @@ mod tests {
 
     #[test]
     fn a_selector_holds_only_if_all_of_its_terms_do() {
-        let labels = Texts::from([("app".into(), "shop".into()), ("tier".into(), "web".into())]);
+        let labels =
+            StringMap::from([("app".into(), "shop".into()), ("tier".into(), "web".into())]);
         let selects = |selector: &str| {
             Discovered { path: String::new(), selector: selector.into() }.selects(&labels)
         };

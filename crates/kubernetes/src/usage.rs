@@ -13,7 +13,7 @@ use wakeline_core::{InstanceId, Usage, WorkloadId, parse_quantity};
 use wakeline_io::{EngineError, clock};
 
 use crate::KubernetesEngine;
-use crate::api::{Error, Lane};
+use crate::api::{Error, Priority};
 use crate::key::{self, Key, Kind};
 use crate::object::Meta;
 
@@ -66,37 +66,44 @@ impl KubernetesEngine {
         &self,
         id: &WorkloadId,
     ) -> Result<BTreeMap<InstanceId, Usage>, EngineError> {
-        let found = self.edit(|world| {
-            let watch = world.watches.get(id)?;
+        let found = self.edit(|cache| {
+            let watch = cache.watches.get(id)?;
             let primary = watch
                 .document()
-                .and_then(|name| world.keda(&world.holdings.all.get(name)?.primary));
+                .and_then(|name| cache.keda(&cache.holdings.all.get(name)?.primary));
             // A percentage is of the template's requests, so a sidecar that was injected is left out.
             let named = primary
-                .and_then(|it| it.declared.measured_container.clone())
+                .and_then(|object| object.declared.measured_container.clone())
                 .map(|name| vec![name]);
-            let containers = named.or_else(|| world.target(&watch.family)?.container_names());
-            let nodes: HashMap<_, _> = world
+            let containers = named.or_else(|| cache.target(&watch.family)?.container_names());
+            let nodes: HashMap<_, _> = cache
                 .pods(&watch.family)
                 .into_iter()
                 .map(|pod| (&pod.key, &pod.spec.node_name))
                 .collect();
-            let running =
-                watch.lives.values().filter(|it| it.instance.launched.is_some() && !it.has_ended());
-            let pods = running.filter_map(|it| {
-                Some((it.instance.id, it.object.clone(), nodes.get(&it.object)?.to_string()))
+            let running = watch
+                .lives
+                .values()
+                .filter(|record| record.instance.launched.is_some() && !record.has_ended());
+            let pods = running.filter_map(|record| {
+                Some((
+                    record.instance.id,
+                    record.object.clone(),
+                    nodes.get(&record.object)?.to_string(),
+                ))
             });
             Some((containers, pods.collect::<Vec<_>>()))
         });
         let (containers, pods) = found.unwrap_or_default();
-        let (mut sums, mut failure) = (Vec::new(), None);
+        let mut sums = Vec::new();
+        let mut failure = None;
         for (instance, pod, node) in pods {
             match self.samples_for(&pod, node).await {
-                Ok(samples) => sums.extend(
-                    samples
-                        .get(&pod)
-                        .and_then(|it| Some((instance, sum(it, containers.as_deref())?))),
-                ),
+                Ok(samples) => {
+                    sums.extend(samples.get(&pod).and_then(|measured| {
+                        Some((instance, sum(measured, containers.as_deref())?))
+                    }))
+                }
                 Err(error) => failure = Some(error),
             }
         }
@@ -110,7 +117,8 @@ impl KubernetesEngine {
                     watch.lives.get_mut(&instance)?.cpu.get_or_insert((Duration::ZERO, now));
                 let spent =
                     Duration::try_from_secs_f64(now.since(*until).as_secs_f64() * cores).ok()?;
-                (*total, *until) = (total.saturating_add(spent), now);
+                *total = total.saturating_add(spent);
+                *until = now;
                 Some((instance, Usage { cpu: *total, memory_bytes: bytes as u64 }))
             };
             sums.into_iter().filter_map(total).collect()
@@ -143,14 +151,15 @@ impl KubernetesEngine {
         if let Some((_, samples)) = slot.as_ref().filter(|(at, _)| at.elapsed() < REUSED_FOR) {
             return samples.clone();
         }
-        let turn = self.api.turn(Lane::Reading).await;
+        let turn = self.api.turn(Priority::Reading).await;
         let samples = match meter {
             Meter::Namespace(namespace) => turn
                 .get(&key::collection("metrics.k8s.io/v1beta1", &namespace, "pods"))
                 .await
                 .map(from_api),
             Meter::Node(node) => {
-                let before = slot.as_ref().and_then(|(_, it)| it.clone().ok()).unwrap_or_default();
+                let before =
+                    slot.as_ref().and_then(|(_, known)| known.clone().ok()).unwrap_or_default();
                 let text =
                     turn.read(&format!("/api/v1/nodes/{node}/proxy/metrics/resource"), "*/*").await;
                 text.map(|text| from_kubelet(&text, &before))
@@ -166,9 +175,9 @@ fn sum(samples: &BTreeMap<String, Sample>, containers: Option<&[String]>) -> Opt
         Some(names) => names.iter().map(|name| samples.get(name)).collect::<Option<_>>()?,
         None => samples.values().collect(),
     };
-    chosen
-        .into_iter()
-        .try_fold((0.0, 0.0), |(cores, bytes), it| Some((cores + it.cores?, bytes + it.bytes)))
+    chosen.into_iter().try_fold((0.0, 0.0), |(cores, bytes), sample| {
+        Some((cores + sample.cores?, bytes + sample.bytes))
+    })
 }
 
 fn from_api(List { items }: List) -> Samples {
@@ -193,13 +202,13 @@ fn from_kubelet(text: &str, before: &Samples) -> Samples {
         let label = |name| {
             labels
                 .split(',')
-                .find_map(|it| it.strip_prefix(name)?.strip_prefix("=\"")?.strip_suffix('"'))
+                .find_map(|pair| pair.strip_prefix(name)?.strip_prefix("=\"")?.strip_suffix('"'))
         };
-        let (pod, container) =
-            (Key::new(Kind::Pod, label("namespace")?, label("pod")?), label("container")?);
+        let pod = Key::new(Kind::Pod, label("namespace")?, label("pod")?);
+        let container = label("container")?;
         let (value, at) = figures.split_once(' ')?;
         let (value, at): (f64, f64) = (value.parse().ok()?, at.parse().ok()?);
-        let last = before.get(&pod).and_then(|it| it.get(container));
+        let last = before.get(&pod).and_then(|pod_samples| pod_samples.get(container));
         let sample = all.entry(pod).or_default().entry(container.into()).or_default();
         match metric {
             "container_memory_working_set_bytes" => sample.bytes = value,
@@ -207,7 +216,7 @@ fn from_kubelet(text: &str, before: &Samples) -> Samples {
                 sample.counter = (value, at);
                 // A total that has fallen is that of a container that was restarted.
                 sample.cores = last
-                    .filter(|it| it.counter.1 > 0.0 && value >= it.counter.0)
+                    .filter(|last| last.counter.1 > 0.0 && value >= last.counter.0)
                     .and_then(|last| match at - last.counter.1 {
                         ..=0.0 => last.cores,
                         millis => Some((value - last.counter.0) * 1000.0 / millis),

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use wakeline_core::{Objection, Signal, Trigger, Workload};
+use wakeline_core::{Diagnostic, Signal, Trigger, Workload};
 
-use crate::Declared;
+use crate::ParsedWorkload;
 use crate::field::Field;
 use crate::triggers::{TriggerPlace, Triggers};
 
-const MOST_CLAIMS: usize = 10_000;
+const MAX_CLAIMS: usize = 10_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Format {
@@ -24,7 +24,7 @@ pub(crate) struct Draft<'a> {
     pub(crate) text: Option<Arc<str>>,
     /// What a finding about the whole workload points at.
     pub(crate) home: Field<'a>,
-    pub(crate) places: Places<'a>,
+    pub(crate) places: SourceMap<'a>,
     /// For the workload's triggers, in order. A trigger that is there by default has none.
     trigger_places: Vec<Option<TriggerPlace<'a>>>,
     /// Whether some trigger is missing from the workload, for a cause that has been reported.
@@ -33,7 +33,7 @@ pub(crate) struct Draft<'a> {
 
 /// Where an imported file has the settings that the native file has at these dotted paths.
 #[derive(Default)]
-pub(crate) struct Places<'a> {
+pub(crate) struct SourceMap<'a> {
     fields: Vec<(&'static str, Field<'a>)>,
     /// The values of environment variables, each known by the variable's name.
     pub(crate) variables: Vec<Field<'a>>,
@@ -41,7 +41,7 @@ pub(crate) struct Places<'a> {
     pub(crate) overlay: Option<Field<'a>>,
 }
 
-impl<'a> Places<'a> {
+impl<'a> SourceMap<'a> {
     /// A later place for the same key wins.
     pub(crate) fn note(
         &mut self,
@@ -58,7 +58,7 @@ impl<'a> Draft<'a> {
     pub(crate) fn new(
         format: Format,
         home: Field<'a>,
-        places: Places<'a>,
+        places: SourceMap<'a>,
         mut triggers: Triggers<'a>,
         mut workload: Workload,
     ) -> Self {
@@ -66,11 +66,11 @@ impl<'a> Draft<'a> {
             triggers.add_unwritten(Signal::DEFAULT_HTTP);
         }
         if let Some(route) =
-            workload.route.as_mut().filter(|route| route.claims().nth(MOST_CLAIMS).is_some())
+            workload.route.as_mut().filter(|route| route.claims().nth(MAX_CLAIMS).is_some())
         {
-            home.cannot_honour(
+            home.report_unsupported(
                 "limit-exceeded",
-                format!("a route has at most {MOST_CLAIMS} pairs of host and path"),
+                format!("a route has at most {MAX_CLAIMS} pairs of host and path"),
             );
             route.matches.clear();
         }
@@ -84,7 +84,9 @@ impl<'a> Draft<'a> {
     pub(crate) fn place(&self, key: &str) -> Option<Field<'a>> {
         match self.format {
             Format::Native => self.home.follow(key).ok(),
-            _ if let Some(Ok(field)) = self.places.overlay.map(|it| it.follow(key)) => Some(field),
+            _ if let Some(Ok(field)) = self.places.overlay.map(|overlay| overlay.follow(key)) => {
+                Some(field)
+            }
             _ => {
                 self.places.fields.iter().rfind(|(known, _)| *known == key).map(|(_, field)| *field)
             }
@@ -102,17 +104,17 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Points at the setting that the objection names, or else as near to it as the file comes.
-    pub(crate) fn object(&self, objection: Objection) {
-        match (self.place(&objection.key).filter(|_| !objection.key.is_empty()), self.format) {
-            (Some(field), _) => field.object(objection),
+    /// Points at the setting that the diagnostic names, or else as near to it as the file comes.
+    pub(crate) fn object(&self, diagnostic: Diagnostic) {
+        match (self.place(&diagnostic.key).filter(|_| !diagnostic.key.is_empty()), self.format) {
+            (Some(field), _) => field.object(diagnostic),
             (None, Format::Native) => {
                 self.home
-                    .follow(&objection.key)
+                    .follow(&diagnostic.key)
                     .unwrap_or_else(|near| near)
-                    .object_to_key(objection);
+                    .object_to_key(diagnostic);
             }
-            (None, _) => self.home.object_to_key(objection),
+            (None, _) => self.home.object_to_key(diagnostic),
         }
     }
 
@@ -122,8 +124,8 @@ impl<'a> Draft<'a> {
         placed.filter_map(|(trigger, place)| Some((trigger, (*place)?)))
     }
 
-    pub(crate) fn declare(self) -> Declared {
-        Declared {
+    pub(crate) fn declare(self) -> ParsedWorkload {
+        ParsedWorkload {
             has_default_max: self.format == Format::Native && self.place("scale.max").is_none(),
             is_kedas: self.format == Format::Keda,
             has_unread_triggers: self.has_unread_triggers,

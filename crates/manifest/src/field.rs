@@ -2,11 +2,11 @@
 
 use std::fmt::Display;
 
-use wakeline_core::{Objection, Severity};
+use wakeline_core::{Diagnostic, Severity};
 
-use crate::report::Report;
+use crate::report::Diagnostics;
 use crate::tree::{Entry, Node, Span, Value};
-use crate::{Place, Purpose, Source, values, yaml};
+use crate::{Location, Purpose, Source, values, yaml};
 
 /// A node, and the key that it stands under. Each getter reports a node of the wrong shape, and
 /// then answers as if there were none.
@@ -15,12 +15,12 @@ pub(crate) struct Field<'a> {
     pub(crate) key: &'a str,
     key_span: Span,
     node: &'a Node<'a>,
-    report: &'a Report<'a>,
-    stance: Stance,
+    report: &'a Diagnostics<'a>,
+    stance: Strictness,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Stance {
+enum Strictness {
     /// Wakeline's own file.
     Own,
     /// Another system's file, of which that system refuses what is wrong.
@@ -35,7 +35,7 @@ pub(crate) struct Keys<'k> {
     pub(crate) known: &'k [&'k str],
     /// Part of the format, but without a feature behind them in this version.
     pub(crate) unsupported: &'k [&'k str],
-    /// Where else a stray key might belong: a heading, and the keys under it.
+    /// Where else an unknown key might belong: a heading, and the keys under it.
     pub(crate) elsewhere: &'k [(&'k str, &'k [&'k str])],
 }
 
@@ -46,16 +46,16 @@ impl<'k> Keys<'k> {
 }
 
 impl<'a> Field<'a> {
-    pub(crate) fn root(node: &'a Node<'a>, report: &'a Report<'a>) -> Self {
-        Self { key: "the document", key_span: node.span, node, report, stance: Stance::Own }
+    pub(crate) fn root(node: &'a Node<'a>, report: &'a Diagnostics<'a>) -> Self {
+        Self { key: "the document", key_span: node.span, node, report, stance: Strictness::Own }
     }
 
     pub(crate) fn foreign(self) -> Self {
-        Self { stance: Stance::Foreign, ..self }
+        Self { stance: Strictness::Foreign, ..self }
     }
 
     pub(crate) fn lenient(self) -> Self {
-        Self { stance: Stance::Lenient, ..self }
+        Self { stance: Strictness::Lenient, ..self }
     }
 
     /// The same node, to be called `key` in messages and pointed at where `other`'s value is.
@@ -72,13 +72,13 @@ impl<'a> Field<'a> {
         }
     }
 
-    pub(crate) fn report(self) -> &'a Report<'a> {
+    pub(crate) fn report(self) -> &'a Diagnostics<'a> {
         self.report
     }
 
     /// Whether it is part of an object on a live cluster.
     pub(crate) fn is_on_cluster(self) -> bool {
-        self.report.options.surroundings.cluster_namespace.is_some()
+        self.report.options.context.cluster_namespace.is_some()
     }
 
     /// The value as it stands in the file, with its quotes.
@@ -108,33 +108,33 @@ impl<'a> Field<'a> {
         (self.key_span, self.node.span)
     }
 
-    pub(crate) fn key_place(self) -> Place {
+    pub(crate) fn key_place(self) -> Location {
         self.source().place(self.key_span.into())
     }
 
     /// Points at a single value, and otherwise at its key.
-    pub(crate) fn object(self, objection: Objection) {
+    pub(crate) fn object(self, diagnostic: Diagnostic) {
         let is_scalar = matches!(self.node.value, Value::Scalar(_));
-        self.add(if is_scalar { self.node.span } else { self.key_span }, objection);
+        self.add(if is_scalar { self.node.span } else { self.key_span }, diagnostic);
     }
 
-    pub(crate) fn object_to_key(self, objection: Objection) {
-        self.add(self.key_span, objection);
+    pub(crate) fn object_to_key(self, diagnostic: Diagnostic) {
+        self.add(self.key_span, diagnostic);
     }
 
-    fn add(self, span: Span, objection: Objection) {
-        let is_soft = self.stance == Stance::Lenient && !self.report.is_for_running();
-        self.report.add(span, if is_soft { objection.softened() } else { objection });
+    fn add(self, span: Span, diagnostic: Diagnostic) {
+        let is_soft = self.stance == Strictness::Lenient && !self.report.is_for_running();
+        self.report.add(span, if is_soft { diagnostic.softened() } else { diagnostic });
     }
 
     /// For what is sound in the other system's file, and more than Wakeline can do.
-    pub(crate) fn cannot_honour(self, code: &'static str, message: impl Display) {
-        let field = if self.stance == Stance::Own { self } else { self.lenient() };
-        field.object(Objection::error(code, "", message));
+    pub(crate) fn report_unsupported(self, code: &'static str, message: impl Display) {
+        let field = if self.stance == Strictness::Own { self } else { self.lenient() };
+        field.object(Diagnostic::error(code, "", message));
     }
 
     pub(crate) fn unsupported(self) {
-        self.cannot_honour("unsupported", unsupported(self.key));
+        self.report_unsupported("unsupported", unsupported(self.key));
     }
 
     /// For what `check` cannot know and need not, and without which the workload cannot be run.
@@ -144,7 +144,7 @@ impl<'a> Field<'a> {
             Purpose::Convert => Severity::Warning,
             Purpose::Run(_) => Severity::Error,
         };
-        self.object(Objection { severity, ..Objection::error(code, "", message).help(help) });
+        self.object(Diagnostic { severity, ..Diagnostic::error(code, "", message).help(help) });
     }
 
     /// For a setting that is the business of Kubernetes or Nomad, and has no place in a workload.
@@ -160,7 +160,10 @@ impl<'a> Field<'a> {
     fn leave_out(self, severity: Severity) {
         if !matches!(self.report.options.purpose, Purpose::Check) && !self.is_on_cluster() {
             let message = format!("{} has no native equivalent, and is left out", self.name());
-            self.object_to_key(Objection { severity, ..Objection::error("left-out", "", message) });
+            self.object_to_key(Diagnostic {
+                severity,
+                ..Diagnostic::error("left-out", "", message)
+            });
         }
     }
 
@@ -173,7 +176,7 @@ impl<'a> Field<'a> {
             Some(text) if text.contains("{{") && text.contains("}}") && !text.contains('\n') => {
                 yaml::template()
             }
-            _ => Objection::error(code, "", format!("{}: {problem}", self.name())),
+            _ => Diagnostic::error(code, "", format!("{}: {problem}", self.name())),
         });
     }
 
@@ -187,7 +190,8 @@ impl<'a> Field<'a> {
         if !self.is_unknown() {
             return self.refuse(format!("expected {shape}, found {}", self.node.value.describe()));
         }
-        if self.stance == Stance::Lenient && !matches!(self.report.options.purpose, Purpose::Check)
+        if self.stance == Strictness::Lenient
+            && !matches!(self.report.options.purpose, Purpose::Check)
         {
             let message = format!("`{}` cannot be worked out offline", self.key);
             self.lacks("unknown-value", message, "give its variables with --var, or write it out");
@@ -217,7 +221,7 @@ impl<'a> Field<'a> {
     /// An environment variable of another system, where `null` is no text.
     pub(crate) fn as_variable(self) -> Option<(String, String)> {
         if !values::is_variable_name(self.key) {
-            self.lenient().object_to_key(Objection::error(
+            self.lenient().object_to_key(Diagnostic::error(
                 "invalid-value",
                 "",
                 "this is not the name of a variable",
@@ -278,10 +282,12 @@ impl<'a> Field<'a> {
         for field in self.entries().filter(|field| !keys.known.contains(&field.key)) {
             let is_unsupported = keys.unsupported.contains(&field.key);
             match (is_unsupported, self.stance) {
-                (false, _) => field.object_to_key(stray_key(field.key, keys)),
-                (true, Stance::Own) => {
-                    field.object_to_key(Objection::error("unsupported", "", unsupported(field.key)))
-                }
+                (false, _) => field.object_to_key(unknown_key(field.key, keys)),
+                (true, Strictness::Own) => field.object_to_key(Diagnostic::error(
+                    "unsupported",
+                    "",
+                    unsupported(field.key),
+                )),
                 (true, _) if matches!(field.value(), Value::Null(_)) => {}
                 (true, _) => field.unsupported(),
             }
@@ -319,14 +325,15 @@ impl<'a> Field<'a> {
     }
 
     pub(crate) fn require(self, key: &str) -> Option<Self> {
-        let field = if self.stance == Stance::Own { self.get(key) } else { self.find(key) };
+        let field = if self.stance == Strictness::Own { self.get(key) } else { self.find(key) };
         // In our own file, a map of the wrong shape or with a misspelt key has been reported already.
         let explained = || {
             !matches!(self.node.value, Value::Map(_) | Value::Null(_))
                 || self.children().any(|other| closest(other.key, &[key]).is_some())
         };
-        if field.is_none() && !(self.stance == Stance::Own && explained()) && !self.is_unknown() {
-            self.object_to_key(Objection::error(
+        if field.is_none() && !(self.stance == Strictness::Own && explained()) && !self.is_unknown()
+        {
+            self.object_to_key(Diagnostic::error(
                 "missing-key",
                 "",
                 format!(
@@ -377,7 +384,7 @@ fn unsupported(key: &str) -> String {
     format!("`{key}` is not supported by this version of Wakeline")
 }
 
-pub(crate) fn stray_key(key: &str, keys: Keys<'_>) -> Objection {
+pub(crate) fn unknown_key(key: &str, keys: Keys<'_>) -> Diagnostic {
     let home = keys.elsewhere.iter().find(|(_, keys)| keys.contains(&key));
     let help = match (home, closest(key, keys.known)) {
         (Some((heading, _)), _) => format!("`{key}` belongs under {heading}"),
@@ -393,10 +400,10 @@ pub(crate) fn stray_key(key: &str, keys: Keys<'_>) -> Objection {
     } else {
         help
     };
-    Objection::error("unknown-key", "", format!("unknown key `{name}`")).help(help)
+    Diagnostic::error("unknown-key", "", format!("unknown key `{name}`")).help(help)
 }
 
-/// The candidate that `word` is most likely a slip for.
+/// The candidate that `word` is most likely a typo of.
 pub(crate) fn closest<'c>(word: &str, candidates: &[&'c str]) -> Option<&'c str> {
     let plain = |text: &str| {
         text.chars().take(64).filter(|c| !"_-".contains(*c)).collect::<String>().to_lowercase()

@@ -4,21 +4,21 @@ use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use wakeline_core::{Objection, Severity};
+use wakeline_core::{Diagnostic, Severity};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
     pub code: String,
     pub severity: Severity,
     #[serde(flatten)]
-    pub place: Place,
+    pub place: Location,
     pub message: String,
     pub help: Option<String>,
 }
 
 /// Lines and columns count from 1. Columns and lengths are in characters.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Place {
+pub struct Location {
     pub file: Arc<str>,
     pub line: usize,
     pub column: usize,
@@ -26,8 +26,8 @@ pub struct Place {
 }
 
 impl Finding {
-    pub fn new(place: Place, objection: Objection) -> Self {
-        let Objection { code, severity, message, help, .. } = objection;
+    pub fn new(place: Location, diagnostic: Diagnostic) -> Self {
+        let Diagnostic { code, severity, message, help, .. } = diagnostic;
         Self { code: code.to_owned(), severity, place, message, help }
     }
 
@@ -38,7 +38,7 @@ impl Finding {
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}:{}", self.file, self.line, self.column)
     }

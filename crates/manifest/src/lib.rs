@@ -6,6 +6,7 @@
 //! This API is internal to Wakeline and may change in any release.
 
 mod compose;
+mod detect;
 mod draft;
 mod field;
 mod finding;
@@ -17,43 +18,42 @@ mod native;
 mod needs;
 mod nomad;
 mod openfaas;
-mod recognise;
+mod overrides;
+mod read_context;
 mod render;
 mod report;
-mod silence;
 mod source;
-mod surroundings;
+mod suppress;
 mod traefik;
 mod tree;
 mod triggers;
 mod values;
-mod variation;
 mod yaml;
 
 use std::sync::Arc;
 
 use secrecy::{SecretSlice, SecretString};
-use wakeline_core::{Label, Name, Objection, Severity, TriggerType, Workload, WorkloadId};
+use wakeline_core::{Diagnostic, Ident, Name, Severity, TriggerType, Workload, WorkloadId};
 
+use self::detect::DocumentKind;
 use self::field::Field;
-pub use self::finding::{Finding, Place};
+pub use self::finding::{Finding, Location};
 pub use self::lints::{is_known as is_known_code, page as findings_page};
 pub use self::native::{schema, write};
 pub use self::openfaas::Deployment;
-use self::recognise::Content;
+pub use self::overrides::{OverrideError, vary};
+pub use self::read_context::ReadContext;
 pub use self::render::{render, render_for_github};
-use self::report::Report;
+use self::report::Diagnostics;
 pub use self::source::{SIZE_LIMIT, Source, list_folder};
-pub use self::surroundings::Surroundings;
 pub use self::values::host as parse_host;
-pub use self::variation::{Unfit, vary};
 
 #[derive(Clone, Copy)]
 pub struct Options<'a> {
     pub trigger_types: &'a [TriggerType],
     /// Codes to pass over. That works for warnings, and for errors in files that are risky but readable.
     pub allow: &'a [String],
-    pub surroundings: &'a Surroundings,
+    pub context: &'a ReadContext,
     pub purpose: Purpose<'a>,
 }
 
@@ -63,12 +63,12 @@ pub struct Options<'a> {
 pub enum Purpose<'a> {
     Check,
     Convert,
-    Run(&'a dyn Runner),
+    Run(&'a dyn EngineContext),
 }
 
-pub trait Runner {
-    fn objections(&self, workload: &Workload) -> Vec<Objection>;
-    fn has_secret(&self, namespace: &Name, name: &Label) -> bool;
+pub trait EngineContext {
+    fn diagnostics(&self, workload: &Workload) -> Vec<Diagnostic>;
+    fn has_secret(&self, namespace: &Name, name: &Ident) -> bool;
 
     /// Whether a job runs on Nomad as it is written, so that nothing of it is left out.
     fn is_nomad(&self) -> bool {
@@ -79,7 +79,7 @@ pub trait Runner {
 #[derive(Debug, Default)]
 pub struct Manifest {
     /// Fit to run only if there are no errors.
-    pub workloads: Vec<Declared>,
+    pub workloads: Vec<ParsedWorkload>,
     /// The values, from the files, of secrets that the workloads name.
     pub secrets: Vec<Secret>,
     /// The indexes of the sources that other sources may refer to, or that may refer to others.
@@ -90,13 +90,13 @@ pub struct Manifest {
 }
 
 #[derive(Clone, Debug)]
-pub struct Declared {
+pub struct ParsedWorkload {
     pub workload: Arc<Workload>,
     /// For a function of a stack, its [`Deployment`] in JSON.
     pub text: Option<Arc<str>>,
     /// The index of its source.
     pub source: usize,
-    pub place: Place,
+    pub place: Location,
     pub is_kedas: bool,
     /// Whether its `max` follows from its other counts.
     pub(crate) has_default_max: bool,
@@ -108,7 +108,7 @@ pub struct Declared {
 #[derive(Debug)]
 pub struct JobFile {
     pub source: usize,
-    pub place: Place,
+    pub place: Location,
     /// The values that were given for its variables, as a variables file.
     pub variables: SecretString,
     /// The groups whose counts are not fixed by the file.
@@ -120,7 +120,7 @@ pub struct JobFile {
 #[derive(Debug)]
 pub struct Secret {
     pub namespace: Name,
-    pub name: Label,
+    pub name: Ident,
     pub value: SecretSlice<u8>,
 }
 
@@ -132,24 +132,28 @@ impl Manifest {
 
 /// Reads `sources` as one whole, in which one may refer to another. It touches nothing else.
 pub fn read(sources: &[Source], options: Options<'_>) -> Manifest {
-    let report = |(index, source)| Report::new(source, index, options);
+    let report = |(index, source)| Diagnostics::new(source, index, options);
     let reports: Vec<_> = sources.iter().enumerate().map(report).collect();
-    let documents: Vec<_> = reports.iter().map(recognise::documents).collect();
+    let documents: Vec<_> = reports.iter().map(detect::documents).collect();
 
-    let (mut drafts, mut linked) = (Vec::new(), Vec::new());
-    let (mut cluster, mut jobs, mut agents) = (keda::Cluster::default(), Vec::new(), Vec::new());
+    let mut drafts = Vec::new();
+    let mut linked = Vec::new();
+    let mut cluster = keda::Cluster::default();
+    let mut jobs = Vec::new();
+    let mut agents = Vec::new();
     for (report, documents) in reports.iter().zip(&documents) {
         for (content, node) in documents {
             let root = Field::root(node, report);
             match content {
-                Content::Native => native::read(root, &mut drafts),
-                Content::Stack => openfaas::read(root, &mut drafts),
-                Content::Kubernetes => cluster.add(root),
-                Content::Job => jobs.extend(nomad::Job::all(root)),
-                Content::Autoscaler => agents.push(root),
+                DocumentKind::Native => native::read(root, &mut drafts),
+                DocumentKind::Stack => openfaas::read(root, &mut drafts),
+                DocumentKind::Kubernetes => cluster.add(root),
+                DocumentKind::Job => jobs.extend(nomad::Job::all(root)),
+                DocumentKind::Autoscaler => agents.push(root),
             }
             linked.extend(
-                (!matches!(content, Content::Native | Content::Stack)).then_some(report.index),
+                (!matches!(content, DocumentKind::Native | DocumentKind::Stack))
+                    .then_some(report.index),
             );
         }
     }
@@ -161,7 +165,7 @@ pub fn read(sources: &[Source], options: Options<'_>) -> Manifest {
     jobs.retain(|job| job.adopted_groups.is_none());
     needs::lengthen_holds(&mut drafts);
     let secrets = cluster.take_secrets();
-    lints::check(&lints::Whole {
+    lints::check(&lints::LintInput {
         drafts: &drafts,
         jobs: &jobs,
         cluster: &cluster,
@@ -169,7 +173,7 @@ pub fn read(sources: &[Source], options: Options<'_>) -> Manifest {
     });
 
     let workloads = drafts.into_iter().map(draft::Draft::declare).collect();
-    let mut findings: Vec<_> = reports.iter().flat_map(Report::take_findings).collect();
+    let mut findings: Vec<_> = reports.iter().flat_map(Diagnostics::take_findings).collect();
     findings.sort_by(|a, b| (&a.place, &a.code, &a.message).cmp(&(&b.place, &b.code, &b.message)));
     findings.dedup();
     Manifest { workloads, secrets, linked, job_files, findings }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use wakeline_core::{Run, in_order_of_need};
+use wakeline_core::{Run, topological_order};
 
 use crate::draft::Draft;
 
@@ -12,8 +12,9 @@ pub(crate) fn lengthen_holds(drafts: &mut [Draft<'_>]) {
         return;
     }
     let workloads: Vec<_> = drafts.iter().map(|draft| &draft.workload).collect();
-    let (mut sums, from_another_file) = (HashMap::new(), Run::default().start_timeout);
-    for index in in_order_of_need(&workloads).unwrap_or_default() {
+    let mut sums = HashMap::new();
+    let from_another_file = Run::default().start_timeout;
+    for index in topological_order(&workloads).unwrap_or_default() {
         let is_written = drafts[index].place("route.hold.timeout").is_some();
         let workload = &mut drafts[index].workload;
         let before =
@@ -21,7 +22,7 @@ pub(crate) fn lengthen_holds(drafts: &mut [Draft<'_>]) {
         let sum = workload.run.start_timeout + before.unwrap_or_default();
         sums.insert(workload.id.clone(), sum);
         if let Some(route) = workload.route.as_mut().filter(|_| before.is_some() && !is_written) {
-            route.hold.timeout = sum.min(wakeline_core::LONGEST_DURATION);
+            route.hold.timeout = sum.min(wakeline_core::MAX_DURATION);
         }
     }
 }

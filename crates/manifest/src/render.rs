@@ -6,7 +6,7 @@ use wakeline_core::Severity;
 use crate::{Finding, Source};
 
 /// A longer line was not written by hand, and quoting it would help nobody.
-const LONGEST_QUOTED: usize = 1000;
+const MAX_QUOTED: usize = 1000;
 /// On a line, whatever follows a key with one of these in it is not shown.
 const SENSITIVE: [&str; 9] =
     ["pass", "pwd", "secret", "token", "key", "auth", "credential", "headers", "connection"];
@@ -27,7 +27,7 @@ pub fn render(finding: &Finding, source: Option<&Source>, color: bool) -> String
     let line = source
         .filter(|source| code != "password-in-clear-text" && !is_in_secret(source, place.line))
         .and_then(|source| source.line(place.line))
-        .filter(|line| line.len() <= LONGEST_QUOTED);
+        .filter(|line| line.len() <= MAX_QUOTED);
     let group = match line.map(mask) {
         Some(line) => {
             let byte =
@@ -58,7 +58,9 @@ pub fn render_for_github(finding: &Finding) -> String {
         Severity::Warning => "warning",
         Severity::Note => "notice",
     };
-    let (line, column, end) = (place.line, place.column, place.column + place.length);
+    let line = place.line;
+    let column = place.column;
+    let end = place.column + place.length;
     let help = help.as_ref().map(|help| format!("\nhelp: {help}")).unwrap_or_default();
     let text = data(&format!("{message}{help}"));
     format!("::{level} file={file},line={line},col={column},endColumn={end},title={code}::{text}")
@@ -69,9 +71,9 @@ pub fn render_for_github(finding: &Finding) -> String {
 fn is_in_secret(source: &Source, line: usize) -> bool {
     let text = |number| source.line(number).filter(|line| !line.starts_with("---"));
     let above = || {
-        (1..=line).rev().take(OBJECT_LINES).map_while(text).filter(|it| it.len() <= LONGEST_QUOTED)
+        (1..=line).rev().take(OBJECT_LINES).map_while(text).filter(|line| line.len() <= MAX_QUOTED)
     };
-    let below = (line..).take(OBJECT_LINES).map_while(text).filter(|it| it.len() <= LONGEST_QUOTED);
+    let below = (line..).take(OBJECT_LINES).map_while(text).filter(|line| line.len() <= MAX_QUOTED);
     let names_the_kind = |line: &str| {
         let mut values =
             line.split("kind").skip(1).map(|after| after.trim_start_matches([' ', ':', '"', '\'']));

@@ -2,18 +2,18 @@
 
 use std::cell::RefCell;
 
-use wakeline_core::{Objection, Severity};
+use wakeline_core::{Diagnostic, Severity};
 
 use crate::tree::Span;
-use crate::{Finding, Options, Purpose, Source, lints, silence};
+use crate::{Finding, Options, Purpose, Source, lints, suppress};
 
 /// For one file. Aliases and `dynamic` blocks can repeat one mistake without end.
-const MOST_FINDINGS: usize = 100_000;
+const MAX_FINDINGS: usize = 100_000;
 
 /// Hiding shorter values would garble the words of a message.
-const SHORTEST_HIDDEN: usize = 8;
+const MIN_HIDDEN: usize = 8;
 
-pub(crate) struct Report<'a> {
+pub(crate) struct Diagnostics<'a> {
     pub(crate) source: &'a Source,
     /// Among the sources that are read together.
     pub(crate) index: usize,
@@ -24,9 +24,9 @@ pub(crate) struct Report<'a> {
     findings: RefCell<Vec<Finding>>,
 }
 
-impl<'a> Report<'a> {
+impl<'a> Diagnostics<'a> {
     pub(crate) fn new(source: &'a Source, index: usize, options: Options<'a>) -> Self {
-        let file_wide = silence::file_wide(source);
+        let file_wide = suppress::file_wide(source);
         Self {
             source,
             index,
@@ -45,28 +45,25 @@ impl<'a> Report<'a> {
         matches!(self.options.purpose, Purpose::Run(runner) if runner.is_nomad())
     }
 
-    pub(crate) fn add(&self, span: Span, objection: Objection) {
-        let Objection { code, severity, .. } = objection;
+    pub(crate) fn add(&self, span: Span, diagnostic: Diagnostic) {
+        let Diagnostic { code, severity, .. } = diagnostic;
         debug_assert!(lints::is_known(code), "{code} is not in the manual");
-        let (place, mut findings) = (self.source.place(span.into()), self.findings.borrow_mut());
+        let place = self.source.place(span.into());
+        let mut findings = self.findings.borrow_mut();
         let is_silenced = self.options.allow.iter().any(|allowed| allowed == code)
             || self.file_wide.contains(&code)
-            || silence::covers(self.source, place.line, code);
+            || suppress::covers(self.source, place.line, code);
         if is_silenced && (severity != Severity::Error || lints::is_allowable(code)) {
             return;
         }
-        let mut finding = Finding::new(place, objection);
+        let mut finding = Finding::new(place, diagnostic);
         // A message may quote a key or a name, and that may have come from a variable.
-        for (name, value) in self
-            .options
-            .surroundings
-            .environment
-            .iter()
-            .filter(|(_, it)| it.len() >= SHORTEST_HIDDEN)
+        for (name, value) in
+            self.options.context.environment.iter().filter(|(_, value)| value.len() >= MIN_HIDDEN)
         {
             finding.message = finding.message.replace(value, &format!("${{{name}}}"));
         }
-        match findings.get_mut(MOST_FINDINGS - 1) {
+        match findings.get_mut(MAX_FINDINGS - 1) {
             None => findings.push(finding),
             // The bound must not turn a file with an error into one without.
             Some(last) if last.severity < severity => *last = finding,
@@ -79,16 +76,16 @@ impl<'a> Report<'a> {
         &self,
         name: &str,
         text: &str,
-        read: impl FnOnce(&Report<'_>) -> T,
+        read: impl FnOnce(&Diagnostics<'_>) -> T,
     ) -> T {
         let source = Source::new(name, self.source.dir.clone(), text.to_owned());
-        let report = Report::new(&source, self.index, self.options);
+        let report = Diagnostics::new(&source, self.index, self.options);
         let result = read(&report);
         self.adopt(&report);
         result
     }
 
-    pub(crate) fn adopt(&self, other: &Report<'_>) {
+    pub(crate) fn adopt(&self, other: &Diagnostics<'_>) {
         self.findings.borrow_mut().extend(other.take_findings());
     }
 

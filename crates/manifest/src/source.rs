@@ -6,9 +6,9 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use wakeline_core::{Objection, decode_text};
+use wakeline_core::{Diagnostic, decode_text};
 
-use crate::{Finding, Place, recognise};
+use crate::{Finding, Location, detect};
 
 pub const SIZE_LIMIT: usize = 32 << 20;
 const EXTENSIONS: [&str; 5] = ["yaml", "yml", "json", "hcl", "nomad"];
@@ -61,12 +61,13 @@ impl Source {
             let mut start = Vec::new();
             let peeked =
                 File::open(path).and_then(|file| file.take(1 << 20).read_to_end(&mut start));
-            match peeked.is_ok()
+            if peeked.is_ok()
                 && !is_named_as_ours
-                && !recognise::has_marks(&String::from_utf8_lossy(&start))
+                && !detect::has_marks(&String::from_utf8_lossy(&start))
             {
-                true => Ok(Self::new(&finding.place.file, "/".into(), String::new())),
-                false => Err(finding),
+                Ok(Self::new(&finding.place.file, "/".into(), String::new()))
+            } else {
+                Err(finding)
             }
         });
         Ok(source?.found_in_folder(!is_named_as_ours))
@@ -76,8 +77,8 @@ impl Source {
     pub fn read(path: &Path) -> Result<Self, Box<Finding>> {
         let name = path.to_string_lossy();
         let unreadable = |line, message: String| {
-            let place = Place { file: name.as_ref().into(), line, column: 1, length: 0 };
-            Box::new(Finding::new(place, Objection::error("unreadable-file", "", message)))
+            let place = Location { file: name.as_ref().into(), line, column: 1, length: 0 };
+            Box::new(Finding::new(place, Diagnostic::error("unreadable-file", "", message)))
         };
         let read = || {
             let input: Box<dyn Read> =
@@ -98,11 +99,11 @@ impl Source {
     }
 
     /// `span` is in bytes. The place ends with the line.
-    pub(crate) fn place(&self, span: Range<usize>) -> Place {
+    pub(crate) fn place(&self, span: Range<usize>) -> Location {
         let start = span.start.min(self.text.len());
         let line = self.line_starts.partition_point(|&line_start| line_start <= start);
         let line_end = self.line_starts.get(line).map_or(self.text.len(), |next| next - 1);
-        Place {
+        Location {
             file: Arc::clone(&self.name),
             line,
             column: self.chars_before(start) - self.chars_before(self.line_starts[line - 1]) + 1,
@@ -127,11 +128,13 @@ impl Source {
 /// The files below `folder` that may be ours, in order. Hidden ones and links to folders are left
 /// out: a mounted ConfigMap has each of its files twice.
 pub fn list_folder(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
-    let (mut files, mut folders) = (Vec::new(), vec![folder.to_owned()]);
+    let mut files = Vec::new();
+    let mut folders = vec![folder.to_owned()];
     while let Some(folder) = folders.pop() {
         for entry in std::fs::read_dir(folder)? {
             let entry = entry?;
-            let (path, name) = (entry.path(), entry.file_name());
+            let path = entry.path();
+            let name = entry.file_name();
             if name.as_encoded_bytes().starts_with(b".") || name == "node_modules" {
                 continue;
             }

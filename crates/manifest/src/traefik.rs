@@ -5,7 +5,7 @@ use wakeline_core::{HostPattern, Match};
 use crate::values;
 
 /// Of the pairs that one rule may come to, and of its brackets.
-const MOST_PAIRS: usize = 1000;
+const MAX_PAIRS: usize = 1000;
 const DEEPEST: usize = 16;
 
 /// A host and a path prefix, where `None` is any.
@@ -26,7 +26,8 @@ pub(crate) fn pairs(rule: &str) -> Option<Vec<Pair>> {
 pub(crate) fn matches(pairs: Vec<Pair>) -> Vec<Match> {
     let mut matches: Vec<Match> = Vec::new();
     for (host, path) in pairs {
-        let (host, paths) = (host.unwrap_or(HostPattern::Any), vec![path.unwrap_or("/".into())]);
+        let host = host.unwrap_or(HostPattern::Any);
+        let paths = vec![path.unwrap_or("/".into())];
         match matches.last_mut().filter(|last| last.paths == paths) {
             Some(last) => {
                 last.hosts.extend(Some(host).filter(|host| last.hosts.last() != Some(host)))
@@ -63,7 +64,7 @@ impl Rule<'_> {
         let mut pairs = self.one(depth)?;
         while self.takes("&&") {
             let others =
-                self.one(depth).filter(|others| others.len() * pairs.len() <= MOST_PAIRS)?;
+                self.one(depth).filter(|others| others.len() * pairs.len() <= MAX_PAIRS)?;
             let both = |(one, other): (&Pair, &Pair)| {
                 let clash = (one.0.is_some() && other.0.is_some())
                     || (one.1.is_some() && other.1.is_some());

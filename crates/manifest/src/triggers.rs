@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use wakeline_core::{
-    Checked, Flaw, Formula, InvalidFormula, Label, Objection, Polled, Restraint, Rule, Schedule,
-    Setting, Settings, Signal, Target, Trigger, TriggerType,
+    CronWindow, Diagnostic, Formula, Ident, InvalidFormula, KeyErrorKind, Polled, Rule, Setting,
+    Settings, Signal, StepLimits, Target, Trigger, TriggerType, ValidatedTrigger,
 };
 
 use crate::field::{Field, closest};
@@ -15,7 +15,7 @@ pub(crate) const CRON: &[&str] = &["timezone", "start", "end", "desiredReplicas"
 /// As in KEDA, `passwordFromEnv: NAME` takes `password` from that variable.
 pub(crate) const FROM_ENV: &str = "FromEnv";
 
-/// KEDA's types, so that one which Wakeline lacks is not taken for a slip of the finger.
+/// KEDA's types, so that one which Wakeline lacks is not taken for a typo.
 const KEDA_TYPES: &str = "activemq apache-kafka arangodb artemis-queue aws-cloudwatch aws-dynamodb \
     aws-dynamodb-streams aws-kinesis-stream aws-sqs-queue azure-app-insights azure-blob \
     azure-data-explorer azure-eventhub azure-log-analytics azure-monitor azure-pipelines azure-queue \
@@ -51,8 +51,8 @@ impl<'a> TriggerPlace<'a> {
 /// The triggers of one workload, while they are being read.
 #[derive(Default)]
 pub(crate) struct Triggers<'a> {
-    read: Vec<(Option<Label>, Signal, Option<TriggerPlace<'a>>)>,
-    taken: BTreeSet<Label>,
+    read: Vec<(Option<Ident>, Signal, Option<TriggerPlace<'a>>)>,
+    taken: BTreeSet<Ident>,
     pub(crate) has_unread: bool,
 }
 
@@ -60,14 +60,16 @@ impl<'a> Triggers<'a> {
     /// The items of a list, up to the bound.
     pub(crate) fn bounded(&mut self, mut items: Vec<Field<'a>>) -> Vec<Field<'a>> {
         if let Some(extra) = items.get(MOST) {
-            extra
-                .cannot_honour("limit-exceeded", format!("a workload has at most {MOST} triggers"));
+            extra.report_unsupported(
+                "limit-exceeded",
+                format!("a workload has at most {MOST} triggers"),
+            );
             items.truncate(MOST);
         }
         items
     }
 
-    pub(crate) fn claim_name(&mut self, field: Field<'_>, name: Label) -> Option<Label> {
+    pub(crate) fn claim_name(&mut self, field: Field<'_>, name: Ident) -> Option<Ident> {
         let is_free = self.taken.insert(name.clone());
         if !is_free {
             field.invalid("another trigger has this name");
@@ -76,7 +78,7 @@ impl<'a> Triggers<'a> {
     }
 
     /// `None` is a trigger that could not be read.
-    pub(crate) fn add(&mut self, name: Option<Label>, read: Option<(Signal, TriggerPlace<'a>)>) {
+    pub(crate) fn add(&mut self, name: Option<Ident>, read: Option<(Signal, TriggerPlace<'a>)>) {
         self.has_unread |= read.is_none();
         self.read.extend(read.map(|(signal, place)| (name, signal, Some(place))));
     }
@@ -100,17 +102,17 @@ impl<'a> Triggers<'a> {
             Ok(formula) => formula,
             Err(problem @ InvalidFormula::Malformed(_)) => return field.refuse(problem),
             Err(problem) => {
-                field.cannot_honour("unsupported", problem);
+                field.report_unsupported("unsupported", problem);
                 return None;
             }
         };
-        let is_resource = |name: &Label| {
+        let is_resource = |name: &Ident| {
             self.read.iter().any(|read| {
                 read.0.as_ref() == Some(name) && matches!(read.1, Signal::Resource { .. })
             })
         };
         let names: Vec<_> =
-            self.taken.iter().filter(|name| !is_resource(name)).map(Label::as_str).collect();
+            self.taken.iter().filter(|name| !is_resource(name)).map(Ident::as_str).collect();
         match formula.variables().iter().find(|variable| !names.contains(&variable.as_str())) {
             Some(stray) => {
                 field.refuse(format!("no trigger that gives a value has the name `{stray}`"))
@@ -121,11 +123,11 @@ impl<'a> Triggers<'a> {
 
     /// One with no name of its own is named after its type.
     pub(crate) fn named(mut self) -> (Vec<Trigger>, Vec<Option<TriggerPlace<'a>>>) {
-        let trigger = |(name, signal, place): (Option<Label>, Signal, _)| {
+        let trigger = |(name, signal, place): (Option<Ident>, Signal, _)| {
             let kind = type_of(&signal);
             let numbered = (2..).map(|number| format!("{kind}-{number}"));
             let mut candidates =
-                [kind.to_owned()].into_iter().chain(numbered).flat_map(Label::try_from);
+                [kind.to_owned()].into_iter().chain(numbered).flat_map(Ident::try_from);
             let name = name.or_else(|| candidates.find(|name| self.taken.insert(name.clone())))?;
             Some((Trigger { name, signal }, place))
         };
@@ -148,12 +150,13 @@ pub(crate) fn type_of(signal: &Signal) -> &str {
 
 /// The polled type that `field` names. `others` are the types that the format has besides.
 pub(crate) fn polled_type(field: Field<'_>, others: &[&'static str]) -> Option<TriggerType> {
-    let (written, types) = (field.text()?, field.report().options.trigger_types);
+    let written = field.text()?;
+    let types = field.report().options.trigger_types;
     if let Some(known) = types.iter().find(|known| known.kind == written) {
         return Some(*known);
     }
     if KEDA_TYPES.split(' ').any(|kind| kind == written) {
-        field.cannot_honour(
+        field.report_unsupported(
             "unsupported",
             format!("this version of Wakeline has no `{written}` trigger; serve its value from a scaler of your own, and use `external`"),
         );
@@ -166,7 +169,7 @@ pub(crate) fn polled_type(field: Field<'_>, others: &[&'static str]) -> Option<T
         |kind| format!("did you mean `{kind}`?"),
     );
     field.object(
-        Objection::error("unknown-trigger", "", format!("unknown trigger type `{written}`"))
+        Diagnostic::error("unknown-trigger", "", format!("unknown trigger type `{written}`"))
             .help(help),
     );
     None
@@ -178,10 +181,10 @@ pub(crate) fn cron(settings: Field<'_>) -> Option<Signal> {
         ["start", "end"].map(|key| settings.require(key)?.parse_as("bad-schedule", owned));
     let replicas =
         settings.require("desiredReplicas").and_then(|field| field.parse(values::positive_count));
-    let schedule = Schedule { zone: zone?, start: start?, end: end? };
+    let schedule = CronWindow { zone: zone?, start: start?, end: end? };
     if schedule.start == schedule.end {
         let message = "`end` equals `start`, so the window would never be open";
-        settings.get("end")?.object(Objection::error("bad-schedule", "", message));
+        settings.get("end")?.object(Diagnostic::error("bad-schedule", "", message));
     }
     Some(Signal::Cron { schedule: Box::new(schedule), replicas: replicas? })
 }
@@ -196,15 +199,19 @@ pub(crate) fn variable(name: &str) -> values::Parsed<Setting> {
 }
 
 /// Has the type check `settings`, which stand in `map`, and reports what it finds.
-pub(crate) fn check(kind: &TriggerType, settings: &Settings, map: Field<'_>) -> Option<Checked> {
+pub(crate) fn check(
+    kind: &TriggerType,
+    settings: &Settings,
+    map: Field<'_>,
+) -> Option<ValidatedTrigger> {
     let report = |error: wakeline_core::KeyError| match map
         .get(error.key)
         .or_else(|| map.get(&format!("{}{FROM_ENV}", error.key)))
     {
-        field if error.flaw == Flaw::Unsupported => {
+        field if error.flaw == KeyErrorKind::Unsupported => {
             field
                 .unwrap_or(map)
-                .cannot_honour("unsupported", format!("`{}`: {}", error.key, error.message));
+                .report_unsupported("unsupported", format!("`{}`: {}", error.key, error.message));
         }
         Some(field) => field.invalid(error.message),
         None if settings.contains_key(error.key) => {
@@ -236,10 +243,11 @@ pub(crate) fn target(
 pub(crate) fn polled(
     kind: &TriggerType,
     settings: Settings,
-    checked: &Checked,
+    checked: &ValidatedTrigger,
     rule: Rule,
-    restraint: Restraint,
+    restraint: StepLimits,
 ) -> Polled {
-    let (kind, includes_in_progress) = (Label::built_in(kind.kind), checked.includes_in_progress);
+    let kind = Ident::built_in(kind.kind);
+    let includes_in_progress = checked.includes_in_progress;
     Polled { kind, settings, rule, restraint, includes_in_progress }
 }

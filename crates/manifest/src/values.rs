@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use wakeline_core::parse_duration as duration;
-use wakeline_core::{HostPattern, Label, Name, Rate, Resource, split_number};
+use wakeline_core::{HostPattern, Ident, Name, Rate, Resource, split_number};
 
 pub(crate) type Parsed<T> = Result<T, &'static str>;
 
@@ -33,7 +33,7 @@ pub(crate) fn status(text: &str) -> Parsed<u16> {
 }
 
 pub(crate) fn rate_window(text: &str) -> Parsed<Duration> {
-    let allowed = Duration::from_secs(1)..=Rate::LONGEST_WINDOW;
+    let allowed = Duration::from_secs(1)..=Rate::MAX_WINDOW;
     duration(text)
         .ok()
         .filter(|window| allowed.contains(window))
@@ -58,7 +58,7 @@ pub(crate) fn nearest_name(text: &str) -> Name {
 }
 
 /// The same, for a trigger.
-pub(crate) fn nearest_label(text: &str) -> Label {
+pub(crate) fn nearest_label(text: &str) -> Ident {
     text.parse().unwrap_or_else(|_| nearest_name(text).into())
 }
 
@@ -97,13 +97,13 @@ pub(crate) fn natural(text: &str) -> Parsed<u32> {
     whole(text).map_err(|_| "expected a whole number, 0 or more")
 }
 
-pub(crate) const MOST_INSTANCES: u32 = 10_000;
+pub(crate) const MAX_INSTANCES: u32 = 10_000;
 
 /// A number of instances.
 pub(crate) fn count(text: &str) -> Parsed<u32> {
     whole(text)
         .ok()
-        .filter(|count| *count <= MOST_INSTANCES)
+        .filter(|count| *count <= MAX_INSTANCES)
         .ok_or("expected a whole number from 0 to 10000")
 }
 
@@ -226,7 +226,7 @@ pub(crate) fn host_and_port(text: &str) -> Parsed<String> {
 
 pub(crate) fn listening_address(text: &str) -> Parsed<std::net::SocketAddr> {
     let address = text.replacen("localhost:", "127.0.0.1:", 1).parse::<std::net::SocketAddr>();
-    address.ok().filter(|it| it.port() != 0).ok_or("expected an address and a port, such as 127.0.0.1:5432, or 0.0.0.0:5432 for every interface")
+    address.ok().filter(|address| address.port() != 0).ok_or("expected an address and a port, such as 127.0.0.1:5432, or 0.0.0.0:5432 for every interface")
 }
 
 pub(crate) fn path_prefix(text: &str) -> Parsed<String> {

@@ -4,9 +4,9 @@ use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
 use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Tag};
-use wakeline_core::Objection;
+use wakeline_core::Diagnostic;
 
-use crate::report::Report;
+use crate::report::Diagnostics;
 use crate::tree::{Entry, Node, Span, Value};
 
 pub(crate) const DEPTH_LIMIT: usize = 64;
@@ -15,7 +15,7 @@ const ALIAS_BUDGET: usize = 64 << 20;
 const NODE_WEIGHT: usize = 32;
 
 /// The documents that are not empty, or `None` after a mistake that leaves no tree.
-pub(crate) fn parse<'t>(text: &'t str, report: &Report<'_>) -> Option<Vec<Node<'t>>> {
+pub(crate) fn parse<'t>(text: &'t str, report: &Diagnostics<'_>) -> Option<Vec<Node<'t>>> {
     let mut builder = Builder {
         report,
         open: Vec::new(),
@@ -28,17 +28,17 @@ pub(crate) fn parse<'t>(text: &'t str, report: &Report<'_>) -> Option<Vec<Node<'
     for step in Parser::new_from_str_with_options(text, options) {
         let taken = step.map_err(|error| syntax_error(&error, text)).and_then(|(event, span)| {
             let span = Span::from(span.byte_range().unwrap_or_default());
-            builder.take(event, span).map_err(|objection| (span, objection))
+            builder.take(event, span).map_err(|diagnostic| (span, diagnostic))
         });
-        if let Err((span, objection)) = taken {
-            report.add(span, objection);
+        if let Err((span, diagnostic)) = taken {
+            report.add(span, diagnostic);
             return None;
         }
     }
     (!builder.is_template).then_some(builder.documents)
 }
 
-fn syntax_error(error: &ScanError, text: &str) -> (Span, Objection) {
+fn syntax_error(error: &ScanError, text: &str) -> (Span, Diagnostic) {
     let at = error.marker().byte_offset().unwrap_or(0);
     let line = text.lines().nth(error.marker().line().saturating_sub(1)).unwrap_or_default();
     // The parser often stumbles only on the line after a template's directive.
@@ -48,35 +48,35 @@ fn syntax_error(error: &ScanError, text: &str) -> (Span, Objection) {
         return ((at..at + directive.len()).into(), template());
     }
     let previous = text.lines().nth(error.marker().line().saturating_sub(2)).unwrap_or_default();
-    let objection = match error.kind() {
+    let diagnostic = match error.kind() {
         ErrorKind::RecursionLimitExceeded => too_deep(),
         _ if line.trim_start_matches(' ').starts_with('\t') => {
-            Objection::error("syntax", "", "this line is indented with a tab")
+            Diagnostic::error("syntax", "", "this line is indented with a tab")
                 .help("YAML is indented with spaces")
         }
-        _ if [line, previous].iter().any(|it| it.contains('\u{a0}')) => {
-            Objection::error("syntax", "", "this line, or the one before, has a no-break space")
+        _ if [line, previous].iter().any(|text| text.contains('\u{a0}')) => {
+            Diagnostic::error("syntax", "", "this line, or the one before, has a no-break space")
                 .help("type a plain space instead")
         }
         _ if line.starts_with("```") => {
-            Objection::error("syntax", "", "this is a Markdown fence").help("remove the line")
+            Diagnostic::error("syntax", "", "this is a Markdown fence").help("remove the line")
         }
         _ if line.contains("{{") => template(),
-        _ => Objection::error("syntax", "", error.info()),
+        _ => Diagnostic::error("syntax", "", error.info()),
     };
-    ((at..at + 1).into(), objection)
+    ((at..at + 1).into(), diagnostic)
 }
 
 fn is_directive(line: &str) -> bool {
     line.starts_with("{{") && line.contains("}}") && !line.starts_with("{{{")
 }
 
-pub(crate) fn too_deep() -> Objection {
-    Objection::error("limit-exceeded", "", format!("nested more than {DEPTH_LIMIT} levels deep"))
+pub(crate) fn too_deep() -> Diagnostic {
+    Diagnostic::error("limit-exceeded", "", format!("nested more than {DEPTH_LIMIT} levels deep"))
 }
 
-pub(crate) fn template() -> Objection {
-    Objection::error(
+pub(crate) fn template() -> Diagnostic {
+    Diagnostic::error(
         "unrendered-template",
         "",
         "this looks like a template that has not been rendered",
@@ -86,7 +86,7 @@ pub(crate) fn template() -> Objection {
 
 /// A node, and how much it would be if every alias in it were written out.
 #[derive(Clone)]
-struct Weighed<'t> {
+struct SizedNode<'t> {
     node: Node<'t>,
     weight: usize,
     depth: usize,
@@ -102,9 +102,9 @@ struct Open<'t> {
 }
 
 struct Builder<'t, 'r> {
-    report: &'r Report<'r>,
+    report: &'r Diagnostics<'r>,
     open: Vec<Open<'t>>,
-    anchors: HashMap<usize, Weighed<'t>>,
+    anchors: HashMap<usize, SizedNode<'t>>,
     aliased: usize,
     documents: Vec<Node<'t>>,
     /// Then what the file means is not known, and reading on would only add false findings.
@@ -112,11 +112,11 @@ struct Builder<'t, 'r> {
 }
 
 impl<'t> Builder<'t, '_> {
-    fn take(&mut self, event: Event<'t>, span: Span) -> Result<(), Objection> {
+    fn take(&mut self, event: Event<'t>, span: Span) -> Result<(), Diagnostic> {
         if let Some(tag) = event.tag().filter(|tag| !is_understood(tag)) {
             self.report.add(
                 span,
-                Objection::error(
+                Diagnostic::error(
                     "syntax",
                     "",
                     format!("the tag {} is not supported", tag.original()),
@@ -135,16 +135,16 @@ impl<'t> Builder<'t, '_> {
                     if std::ops::Range::from(span).len() == null.len() { null } else { "" }
                 });
                 let node = Node { span, value: null.map_or(Value::Scalar(value), Value::Null) };
-                self.add(Weighed { node, weight, depth: 0 }, anchor_id)
+                self.add(SizedNode { node, weight, depth: 0 }, anchor_id)
             }
             Event::Alias { anchor_id, .. } => {
                 let cycle = || {
-                    Objection::error("syntax", "", "this alias is inside the node that it names")
+                    Diagnostic::error("syntax", "", "this alias is inside the node that it names")
                 };
                 let target = self.anchors.get(&anchor_id).ok_or_else(cycle)?.clone();
                 self.aliased += target.weight;
                 if self.aliased > ALIAS_BUDGET {
-                    return Err(Objection::error(
+                    return Err(Diagnostic::error(
                         "limit-exceeded",
                         "",
                         "the aliases expand to more than 64 MiB",
@@ -170,13 +170,13 @@ impl<'t> Builder<'t, '_> {
                     Event::SequenceEnd { .. } => Value::List(children.into()),
                     _ => Value::Map(self.entries(children).into()),
                 };
-                self.add(Weighed { node: Node { span, value }, weight, depth: depth + 1 }, anchor)
+                self.add(SizedNode { node: Node { span, value }, weight, depth: depth + 1 }, anchor)
             }
             _ => Ok(()),
         }
     }
 
-    fn add(&mut self, child: Weighed<'t>, anchor: usize) -> Result<(), Objection> {
+    fn add(&mut self, child: SizedNode<'t>, anchor: usize) -> Result<(), Diagnostic> {
         if self.open.len() + child.depth > DEPTH_LIMIT {
             return Err(too_deep());
         }
@@ -186,8 +186,8 @@ impl<'t> Builder<'t, '_> {
         match self.open.last_mut() {
             Some(parent) => {
                 parent.children.push(child.node);
-                (parent.weight, parent.depth) =
-                    (parent.weight + child.weight, parent.depth.max(child.depth));
+                parent.weight += child.weight;
+                parent.depth = parent.depth.max(child.depth);
             }
             None if matches!(child.node.value, Value::Null(_)) => {}
             None => self.documents.push(child.node),
@@ -197,7 +197,9 @@ impl<'t> Builder<'t, '_> {
 
     /// Written keys win over merged ones, and an earlier merge over a later.
     fn entries(&mut self, children: Vec<Node<'t>>) -> Vec<Entry<'t>> {
-        let (mut entries, mut merged, mut keys) = (Vec::new(), Vec::new(), HashSet::new());
+        let mut entries = Vec::new();
+        let mut merged = Vec::new();
+        let mut keys = HashSet::new();
         let mut children = children.into_iter();
         while let (Some(key), Some(node)) = (children.next(), children.next()) {
             let key_span = key.span;
@@ -217,9 +219,9 @@ impl<'t> Builder<'t, '_> {
             } else if keys.insert(key.clone()) {
                 entries.push(Entry { key, key_span, node });
             } else {
-                let objection =
-                    Objection::error("duplicate-key", "", format!("`{key}` is written twice"));
-                self.report.add(key_span, objection.help("keep one of them"));
+                let diagnostic =
+                    Diagnostic::error("duplicate-key", "", format!("`{key}` is written twice"));
+                self.report.add(key_span, diagnostic.help("keep one of them"));
             }
         }
         entries.extend(merged.into_iter().filter(|entry| keys.insert(entry.key.clone())));
@@ -232,7 +234,7 @@ impl<'t> Builder<'t, '_> {
             Value::List(items) => items.iter().for_each(|item| self.merge(item, into)),
             _ => self.report.add(
                 node.span,
-                Objection::error("syntax", "", "`<<` merges a map, or a list of maps"),
+                Diagnostic::error("syntax", "", "`<<` merges a map, or a list of maps"),
             ),
         }
     }

@@ -1,4 +1,4 @@
-//! An allocation, and the lives of its main task.
+//! An allocation, and the runs of its main task.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Deserialize;
-use wakeline_core::{Ending, Exit, InstanceId, RevisionNumber, Time};
+use wakeline_core::{Exit, InstanceId, RevisionNumber, Termination, Time};
 use wakeline_io::one_line;
 
-use crate::job::{self, Network, Port, Texts};
+use crate::job::{self, Network, Port, StringMap};
 use crate::launch::Launch;
 
 /// Events that say why a task was not launched.
@@ -74,7 +74,7 @@ struct Event {
     display_message: String,
     exit_code: i32,
     signal: i32,
-    details: Texts,
+    details: StringMap,
 }
 
 /// What never changes, and what a list of allocations leaves out.
@@ -90,7 +90,7 @@ pub(crate) struct Placement {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 struct Tagged {
-    meta: Texts,
+    meta: StringMap,
 }
 
 #[derive(Default, Deserialize)]
@@ -123,12 +123,12 @@ struct Amounts {
 }
 
 /// One run of a task, from its placement or a restart.
-pub(crate) struct Life {
+pub(crate) struct InstanceRecord {
     pub(crate) id: InstanceId,
     pub(crate) began: Time,
     /// `None` until the task runs.
     pub(crate) started: Option<Time>,
-    pub(crate) ending: Option<Ending>,
+    pub(crate) ending: Option<Termination>,
 }
 
 impl Placement {
@@ -141,7 +141,7 @@ impl Placement {
         let of_tasks = tasks
             .values()
             .flat_map(|task| &task.networks)
-            .flat_map(|it| it.ports().map(|port| (&it.ip, port)));
+            .flat_map(|network| network.ports().map(|port| (&network.ip, port)));
         let mut all = shared.ports.iter().map(|port| (&port.host_ip, port)).chain(of_tasks);
         let (ip, port) = all.find(|(_, port)| port.label == label)?;
         Some(SocketAddr::new(ip.parse().ok()?, port.value))
@@ -150,8 +150,8 @@ impl Placement {
     /// Megahertz and bytes.
     pub(crate) fn reserved(&self) -> (f64, f64) {
         let tasks = || self.allocated_resources.tasks.values();
-        let bytes = tasks().map(|it| it.memory.memory_mb).sum::<f64>() * f64::from(1 << 20);
-        (tasks().map(|it| it.cpu.cpu_shares).sum(), bytes)
+        let bytes = tasks().map(|task| task.memory.memory_mb).sum::<f64>() * f64::from(1 << 20);
+        (tasks().map(|task| task.cpu.cpu_shares).sum(), bytes)
     }
 }
 
@@ -204,20 +204,25 @@ impl Allocation {
         from_nanos(self.modify_time)
     }
 
-    pub(crate) fn life(&self, task: &str) -> Life {
+    pub(crate) fn life(&self, task: &str) -> InstanceRecord {
         let state = self.task_states.get(task);
-        let restarts = state.map_or(0, |it| it.restarts);
+        let restarts = state.map_or(0, |state| state.restarts);
         let restarted =
-            state.and_then(|it| it.last_restart).filter(|_| restarts > 0).map(Time::from);
+            state.and_then(|state| state.last_restart).filter(|_| restarts > 0).map(Time::from);
         let began = restarted.unwrap_or(self.created());
-        // Two lives may begin within one second, and must differ all the same.
+        // Two runs may begin within one second, and must differ all the same.
         let born = began + std::time::Duration::from_secs(restarts.into());
-        let started =
-            state.filter(|it| it.state != "pending").and_then(|it| it.started_at).map(Time::from);
-        Life {
+        let started = state
+            .filter(|state| state.state != "pending")
+            .and_then(|state| state.started_at)
+            .map(Time::from);
+        InstanceRecord {
             id: InstanceId::born(
                 born,
-                self.id.get(..8).and_then(|it| u32::from_str_radix(it, 16).ok()).unwrap_or(0),
+                self.id
+                    .get(..8)
+                    .and_then(|prefix| u32::from_str_radix(prefix, 16).ok())
+                    .unwrap_or(0),
             ),
             began,
             started: started.filter(|at| at.as_micros() > 0),
@@ -229,19 +234,22 @@ impl Allocation {
 
     /// Whether the task can have written anything.
     pub(crate) fn has_started(&self, task: &str) -> bool {
-        self.task_states.get(task).and_then(|it| it.started_at).is_some_and(|at| at.as_second() > 0)
+        self.task_states
+            .get(task)
+            .and_then(|state| state.started_at)
+            .is_some_and(|at| at.as_second() > 0)
     }
 
-    /// How the life before the present one ended.
-    pub(crate) fn restart(&self, task: &str) -> Ending {
-        let mut events = self.events(task).rev().skip_while(|it| it.r#type != "Restarting");
-        let cause = events.find(|it| ["Restart Signaled", "Started"].contains(&&*it.r#type));
-        self.last_ending(task, cause.is_some_and(|it| it.r#type == "Restart Signaled"))
+    /// How the run before the present one ended.
+    pub(crate) fn restart(&self, task: &str) -> Termination {
+        let mut events = self.events(task).rev().skip_while(|event| event.r#type != "Restarting");
+        let cause = events.find(|event| ["Restart Signaled", "Started"].contains(&&*event.r#type));
+        self.last_ending(task, cause.is_some_and(|event| event.r#type == "Restart Signaled"))
     }
 
-    fn last_ending(&self, task: &str, stopped: bool) -> Ending {
+    fn last_ending(&self, task: &str, stopped: bool) -> Termination {
         let exit = |event: &Event| match (&*event.r#type, event.exit_code, event.signal) {
-            _ if event.details.get("oom_killed").is_some_and(|it| it == "true") => {
+            _ if event.details.get("oom_killed").is_some_and(|flag| flag == "true") => {
                 Some(Exit::OutOfMemory)
             }
             ("Terminated", code, 0) => Some(Exit::of_code(code)),
@@ -255,28 +263,27 @@ impl Allocation {
             _ => None,
         };
         let last = |task: &str| {
-            self.events(task).rev().find_map(|it| Some((from_nanos(it.time), exit(it)?)))
+            self.events(task).rev().find_map(|event| Some((from_nanos(event.time), exit(event)?)))
         };
         // Another task may have failed before the main one could start.
         let found = last(task).or_else(|| {
             self.task_states
                 .keys()
-                .filter_map(|it| last(it))
+                .filter_map(|task| last(task))
                 .find(|(_, exit)| *exit != Exit::Code(0))
         });
         let unknown =
             if stopped { Exit::NotLaunched("it was no longer wanted".into()) } else { Exit::Lost };
         let (at, exit) =
             found.filter(|_| self.client_status != "lost").unwrap_or((self.modified(), unknown));
-        Ending { at, exit, stopped }
+        Termination { at, exit, stopped }
     }
 
     /// What a task that is still to start is waiting for, such as its image.
-    pub(crate) fn hold_up(&self, task: &str) -> Option<String> {
-        let last = self
-            .events(task)
-            .next_back()
-            .filter(|it| ["Driver", "Template", "Downloading Artifacts"].contains(&&*it.r#type))?;
+    pub(crate) fn pending_reason(&self, task: &str) -> Option<String> {
+        let last = self.events(task).next_back().filter(|event| {
+            ["Driver", "Template", "Downloading Artifacts"].contains(&&*event.r#type)
+        })?;
         (self.client_status == "pending" && self.is_wanted())
             .then(|| one_line(&last.display_message))
     }

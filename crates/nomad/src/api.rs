@@ -11,28 +11,28 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::Semaphore;
-use wakeline_io::{EngineError, Mandate, one_line};
+use wakeline_io::{EngineError, LeaderLease, one_line};
 
 use crate::Connection;
 
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
-const LONGEST_MESSAGE: usize = 1000;
-const LARGEST_ANSWER: usize = 256 << 20;
+const MAX_MESSAGE: usize = 1000;
+const MAX_ANSWER: usize = 256 << 20;
 /// How many connections each has.
-const LANES: [usize; 4] = [2, 2, 2, 1];
-pub(crate) const CONNECTIONS: usize = LANES[0] + LANES[1] + LANES[2] + LANES[3];
+const PRIORITIES: [usize; 4] = [2, 2, 2, 1];
+pub(crate) const CONNECTIONS: usize = PRIORITIES[0] + PRIORITIES[1] + PRIORITIES[2] + PRIORITIES[3];
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
 pub(crate) struct Api {
     connection: Connection,
-    lanes: [Semaphore; LANES.len()],
+    priorities: [Semaphore; PRIORITIES.len()],
     is_read_only: bool,
-    pub(crate) mandate: Arc<Mandate>,
+    pub(crate) leader_lease: Arc<LeaderLease>,
 }
 
 /// Each has connections of its own, so that a wake never queues behind a listing or a slow node.
 #[derive(Clone, Copy)]
-pub(crate) enum Lane {
+pub(crate) enum Priority {
     Follow,
     Act,
     Node,
@@ -67,7 +67,7 @@ impl Error {
         self.says("Enforcing job modify index")
     }
 
-    pub(crate) fn is_passing(&self) -> bool {
+    pub(crate) fn is_transient(&self) -> bool {
         let of_servers = [
             "No cluster leader",
             "no servers",
@@ -94,16 +94,25 @@ pub(crate) fn escaped(text: &str) -> impl std::fmt::Display {
 }
 
 impl Api {
-    pub(crate) fn new(connection: Connection, is_read_only: bool, mandate: Arc<Mandate>) -> Self {
-        Self { connection, lanes: LANES.map(Semaphore::new), mandate, is_read_only }
+    pub(crate) fn new(
+        connection: Connection,
+        is_read_only: bool,
+        leader_lease: Arc<LeaderLease>,
+    ) -> Self {
+        Self { connection, priorities: PRIORITIES.map(Semaphore::new), leader_lease, is_read_only }
     }
 
     pub(crate) fn is_read_only(&self) -> bool {
         self.is_read_only
     }
 
-    pub(crate) fn on<'a>(&'a self, lane: Lane, namespace: &'a str) -> Caller<'a> {
-        Caller { api: self, lane, namespace, needs_mandate: !matches!(lane, Lane::Assembly) }
+    pub(crate) fn on<'a>(&'a self, priority: Priority, namespace: &'a str) -> Caller<'a> {
+        Caller {
+            api: self,
+            priority,
+            namespace,
+            needs_leader_lease: !matches!(priority, Priority::Assembly),
+        }
     }
 }
 
@@ -111,9 +120,9 @@ impl Api {
 #[derive(Clone, Copy)]
 pub(crate) struct Caller<'a> {
     api: &'a Api,
-    lane: Lane,
+    priority: Priority,
     namespace: &'a str,
-    pub(crate) needs_mandate: bool,
+    pub(crate) needs_leader_lease: bool,
 }
 
 impl Caller<'_> {
@@ -146,8 +155,7 @@ impl Caller<'_> {
         if head.status.is_success() {
             return Ok(body);
         }
-        let text =
-            tokio::time::timeout(TIMEOUT, Limited::new(body, LONGEST_MESSAGE).collect()).await;
+        let text = tokio::time::timeout(TIMEOUT, Limited::new(body, MAX_MESSAGE).collect()).await;
         let text = text.ok().and_then(Result::ok).unwrap_or_default().to_bytes();
         Err(refusal(&Method::GET, path, head.status, &text))
     }
@@ -161,12 +169,12 @@ impl Caller<'_> {
         if self.api.is_read_only && method != Method::GET {
             return Err(Error::ReadOnly);
         }
-        let _turn = self.api.lanes[self.lane as usize].acquire().await;
-        if method != Method::GET && self.needs_mandate && !self.api.mandate.holds() {
+        let _turn = self.api.priorities[self.priority as usize].acquire().await;
+        if method != Method::GET && self.needs_leader_lease && !self.api.leader_lease.holds() {
             return Err(Error::NotLeading);
         }
         let request = self.request(method.clone(), path, body)?;
-        let answer = self.api.connection.client.fetch(request, TIMEOUT, LARGEST_ANSWER).await;
+        let answer = self.api.connection.client.fetch(request, TIMEOUT, MAX_ANSWER).await;
         let (head, body) = answer.map_err(|error| self.unanswered(error))?.into_parts();
         if head.status.is_success() {
             Ok(body)

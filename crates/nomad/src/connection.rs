@@ -9,7 +9,7 @@ use wakeline_io::http::{Cap, Client, Pem, Tls, Trust};
 
 use crate::api::{CONNECTIONS, TIMEOUT};
 
-const USUAL_ADDRESS: &str = "http://127.0.0.1:4646";
+const DEFAULT_ADDRESS: &str = "http://127.0.0.1:4646";
 const TOKEN: HeaderName = HeaderName::from_static("x-nomad-token");
 
 pub struct Connection {
@@ -30,11 +30,12 @@ pub struct Connection {
 impl Connection {
     pub fn from_environment() -> Result<Self, String> {
         let in_task = |name| {
-            Some(PathBuf::from(variable("NOMAD_SECRETS_DIR")?).join(name)).filter(|it| it.exists())
+            Some(PathBuf::from(variable("NOMAD_SECRETS_DIR")?).join(name))
+                .filter(|path| path.exists())
         };
         let address = variable("NOMAD_ADDR")
             .or_else(|| Some(format!("unix://{}", in_task("api.sock")?.display())))
-            .unwrap_or(USUAL_ADDRESS.into());
+            .unwrap_or(DEFAULT_ADDRESS.into());
         let address = address.trim_end_matches('/').to_owned();
         let is_url =
             address.parse::<Uri>().is_ok_and(|url| url.query().is_none() && !address.contains('@'));

@@ -9,15 +9,15 @@ use wakeline_core::Origin;
 use wakeline_io::{Documents, Source, Tenancy};
 
 use crate::NomadEngine;
+use crate::cache::{Cache, Connectivity, Entry};
 use crate::job::{self, Group, Job};
 use crate::names::JobKey;
-use crate::world::{Entry, Link, World};
 
 const PREFIX: &str = "wakeline.";
 const FUNCTION_PREFIX: &str = "OpenFaaS-";
 const FUNCTION_VARIABLES: [&str; 3] = ["max_inflight", "write_timeout", "exec_timeout"];
 /// Changes come in bursts.
-const GATHER: Duration = Duration::from_millis(20);
+const DEBOUNCE: Duration = Duration::from_millis(20);
 
 /// Which jobs are adopted, besides those with `wakeline.` tags or meta.
 #[derive(Clone, Copy)]
@@ -30,8 +30,8 @@ impl Adoption {
     fn takes(self, job: &Job, group: &Group) -> bool {
         let tags = group.services().flat_map(|service| &service.tags);
         let mut all = tags.chain(group.meta.keys()).chain(job.meta.keys());
-        all.any(|it| it.trim_start().starts_with(PREFIX))
-            || (self.scaling_blocks && group.scaling.is_some_and(|it| it.enabled))
+        all.any(|key| key.trim_start().starts_with(PREFIX))
+            || (self.scaling_blocks && group.scaling.is_some_and(|scaling| scaling.enabled))
     }
 
     /// `None` for a job that has not opted in.
@@ -91,33 +91,34 @@ impl Source for NomadEngine {
 }
 
 impl NomadEngine {
-    pub(crate) async fn keep_documents(self: Arc<Self>, mut changes: watch::Receiver<()>) {
+    pub(crate) async fn run_documents_loop(self: Arc<Self>, mut changes: watch::Receiver<()>) {
         while changes.changed().await.is_ok() {
-            tokio::time::sleep(GATHER).await;
+            tokio::time::sleep(DEBOUNCE).await;
             self.publish_documents();
         }
     }
 
     pub(crate) fn publish_documents(&self) {
-        let world = self.world.lock();
-        if world.link != Link::Up {
+        let cache = self.cache.lock();
+        if cache.link != Connectivity::Up {
             return;
         }
         let name = |key: &JobKey| Arc::from(format!("the settings of the Nomad {key}"));
-        let document = |(key, entry)| Some((name(key), self.document(&world, key, entry)?.into()));
-        let unread = world.unreadable.keys().filter(|key| !world.jobs.contains_key(key));
+        let document = |(key, entry)| Some((name(key), self.document(&cache, key, entry)?.into()));
+        let unread = cache.unreadable.keys().filter(|key| !cache.jobs.contains_key(key));
         let unread = unread.map(|key| (name(key), Arc::default()));
-        let now = Some(world.jobs.iter().filter_map(document).chain(unread).collect());
+        let now = Some(cache.jobs.iter().filter_map(document).chain(unread).collect());
         self.documents.send_if_modified(|before| std::mem::replace(before, now.clone()) != now);
     }
 
-    fn document(&self, world: &World, key: &JobKey, entry: &Entry) -> Option<String> {
-        let (job, mut document) = (&entry.job, entry.description.clone()?);
+    fn document(&self, cache: &Cache, key: &JobKey, entry: &Entry) -> Option<String> {
+        let job = &entry.job;
+        let mut document = entry.description.clone()?;
         // A file or `apply` that names a group wins over the job's own word.
         let is_free = |group: &&Group| {
-            world
+            cache
                 .adopters(key, job, group)
-                .all(|it| matches!(it.definition.origin, Origin::Platform(_)))
+                .all(|adopter| matches!(adopter.definition.origin, Origin::Platform(_)))
         };
         let mut free = job.task_groups.iter().filter(is_free);
         if let Some(name) = document.as_object_mut()?.remove("service") {
@@ -132,8 +133,11 @@ impl NomadEngine {
         let written = &entry.detail.as_ref()?.authorship.written;
         for (json, group) in job::groups_mut(&mut document["Job"]).zip(&job.task_groups) {
             // With a range, the count says nothing that a workload keeps.
-            json["Count"] =
-                group.scaling.map(|it| it.min).or(written.get(&group.name).copied()).into();
+            json["Count"] = group
+                .scaling
+                .map(|scaling| scaling.min)
+                .or(written.get(&group.name).copied())
+                .into();
         }
         document["x-wakeline"] = json!(groups);
         Some(document.to_string())

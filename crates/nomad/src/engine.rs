@@ -8,18 +8,20 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, mpsc, watch};
 use wakeline_core::{
-    Action, Definition, InstanceId, Kind, Objection, Seen, SetCount, Usage, Version, Workload,
-    WorkloadId,
+    Action, Definition, Diagnostic, Generation, InstanceId, Kind, Observed, SetCount, Usage,
+    Workload, WorkloadId,
 };
-use wakeline_io::{Bell, Documents, Engine, EngineError, LogLine, Mandate, Registry, Supplies};
+use wakeline_io::{
+    Documents, Engine, EngineError, LaunchEnv, LeaderLease, LogLine, NativeDeployer, Notifier,
+};
 
 use crate::api::Api;
+use crate::cache::{Cache, Connectivity, WorkloadEntry};
 use crate::deploy::Failure;
 use crate::names::JobKey;
-use crate::refresh::Turns;
-use crate::seen::Service;
-use crate::world::{Link, Watch, World};
-use crate::{Adoption, Connection, Namespaces, fitness, logs};
+use crate::observe::Service;
+use crate::refresh::JobLocks;
+use crate::{Adoption, Connection, Namespaces, logs, validate};
 
 /// For a Nomad that is starting at the same time. Nothing can be served without its variables.
 const PATIENCE_AT_START: Duration = Duration::from_secs(30);
@@ -32,7 +34,7 @@ pub struct Settings {
     pub namespaces: Namespaces,
     pub adoption: Adoption,
     pub is_read_only: bool,
-    pub mandate: Arc<Mandate>,
+    pub leader_lease: Arc<LeaderLease>,
 }
 
 pub struct NomadEngine {
@@ -41,8 +43,8 @@ pub struct NomadEngine {
     pub(crate) api: Api,
     pub(crate) namespaces: Namespaces,
     pub(crate) adoption: Adoption,
-    pub(crate) world: Mutex<World>,
-    pub(crate) turns: Mutex<Turns>,
+    pub(crate) cache: Mutex<Cache>,
+    pub(crate) turns: Mutex<JobLocks>,
     /// The namespaces whose event streams are down, and why.
     pub(crate) streamless: Mutex<BTreeMap<String, String>>,
     pub(crate) list_now: Notify,
@@ -55,24 +57,25 @@ pub struct NomadEngine {
 impl NomadEngine {
     /// Returns once every job has been read.
     pub async fn open(settings: Settings) -> Result<Arc<Self>, EngineError> {
-        let Settings { connection, namespaces, adoption, is_read_only, mandate } = settings;
+        let Settings { connection, namespaces, adoption, is_read_only, leader_lease } = settings;
         let engine = Arc::new_cyclic(|this| Self {
             me: this.clone(),
             runtime: tokio::runtime::Handle::current(),
-            api: Api::new(connection, is_read_only, mandate),
+            api: Api::new(connection, is_read_only, leader_lease),
             namespaces,
             adoption,
-            world: Mutex::default(),
+            cache: Mutex::default(),
             turns: Mutex::default(),
             streamless: Mutex::default(),
             list_now: Notify::new(),
             changes: watch::Sender::default(),
             documents: watch::Sender::default(),
-            log_streams: Semaphore::new(logs::MOST_STREAMS).into(),
+            log_streams: Semaphore::new(logs::MAX_STREAMS).into(),
         });
-        let (began, mut has_said) = (tokio::time::Instant::now(), false);
+        let began = tokio::time::Instant::now();
+        let mut has_said = false;
         while let Err(error) = engine.list().await {
-            if !error.is_passing() || began.elapsed() > PATIENCE_AT_START {
+            if !error.is_transient() || began.elapsed() > PATIENCE_AT_START {
                 return Err(error.into());
             }
             if !std::mem::replace(&mut has_said, true) {
@@ -80,7 +83,7 @@ impl NomadEngine {
             }
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
-        tokio::spawn(Arc::clone(&engine).keep_documents(engine.changes.subscribe()));
+        tokio::spawn(Arc::clone(&engine).run_documents_loop(engine.changes.subscribe()));
         engine.publish_documents();
         engine.follow();
         Ok(engine)
@@ -93,9 +96,9 @@ impl NomadEngine {
     pub(crate) fn with_watch<T>(
         &self,
         id: &WorkloadId,
-        read: impl FnOnce(&mut Watch) -> T,
+        read: impl FnOnce(&mut WorkloadEntry) -> T,
     ) -> Option<T> {
-        self.world.lock().watches.get_mut(id).map(read)
+        self.cache.lock().watches.get_mut(id).map(read)
     }
 
     /// Gives an adopted group that sleeps its owner's count back, as soon as its count may change.
@@ -111,33 +114,36 @@ impl NomadEngine {
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
         }
-        if self.with_watch(&id, |it| it.is_parting) == Some(true) {
+        if self.with_watch(&id, |entry| entry.is_releasing) == Some(true) {
             self.unwatch(&id);
         }
     }
 
     fn last_order(&self, id: &WorkloadId) -> Option<SetCount> {
-        let world = self.world.lock();
-        let service = world.service(world.watches.get(id).filter(|it| it.is_parting)?)?;
+        let cache = self.cache.lock();
+        let service = cache.service(cache.watches.get(id).filter(|entry| entry.is_releasing)?)?;
         let Service { watch, job, group, detail, .. } = service;
-        let has_heir = world.adopters(&watch.key, job, group).next().is_some();
+        let has_successor = cache.adopters(&watch.key, job, group).next().is_some();
         let written = detail.authorship.written.get(&group.name).copied().unwrap_or(0);
         let to = written.max(1).min(*group.allowed().end());
-        let is_due =
-            !has_heir && !job.stop && detail.failed_rollout.is_none() && group.count == 0 && to > 0;
-        let if_version = Version(job.job_modify_index);
-        is_due.then_some(SetCount { to, if_version, victims: Vec::new(), is_awaited: false })
+        let is_due = !has_successor
+            && !job.stop
+            && detail.failed_rollout.is_none()
+            && group.count == 0
+            && to > 0;
+        let if_version = Generation(job.job_modify_index);
+        is_due.then_some(SetCount { to, if_version, victims: Vec::new(), has_waiters: false })
     }
 }
 
 #[async_trait]
 impl Engine for NomadEngine {
-    fn accepts(&self, workload: &Workload) -> Vec<Objection> {
-        fitness::objections(&self.world.lock(), workload, &self.namespaces)
+    fn validate(&self, workload: &Workload) -> Vec<Diagnostic> {
+        validate::diagnostics(&self.cache.lock(), workload, &self.namespaces)
     }
 
     fn workloads(&self) -> Vec<WorkloadId> {
-        self.world
+        self.cache
             .lock()
             .jobs
             .values()
@@ -145,88 +151,90 @@ impl Engine for NomadEngine {
             .collect()
     }
 
-    fn watch(&self, definition: &Definition, bell: Bell) {
-        let (mut world, id) = (self.world.lock(), definition.workload.id.clone());
-        let (key, definition) =
-            (world.locate(&definition.workload, &self.namespaces), definition.clone());
-        let watch = match world.watches.remove(&id).filter(|it| it.key == key) {
-            Some(before) => Watch { definition, bell, is_parting: false, ..before },
-            None => Watch::new(definition, bell, key.clone()),
+    fn watch(&self, definition: &Definition, notifier: Notifier) {
+        let mut cache = self.cache.lock();
+        let id = definition.workload.id.clone();
+        let key = cache.locate(&definition.workload, &self.namespaces);
+        let definition = definition.clone();
+        let watch = match cache.watches.remove(&id).filter(|entry| entry.key == key) {
+            Some(before) => WorkloadEntry { definition, notifier, is_releasing: false, ..before },
+            None => WorkloadEntry::new(definition, notifier, key.clone()),
         };
-        world.watches.insert(id, watch);
-        world.note_lives(&key);
-        if world.jobs.get(&key).is_some_and(|entry| entry.detail.is_none()) {
+        cache.watches.insert(id, watch);
+        cache.note_lives(&key);
+        if cache.jobs.get(&key).is_some_and(|entry| entry.detail.is_none()) {
             self.refresh_soon(key.clone());
         }
-        let unpurged = world
+        let unpurged = cache
             .children_of(&key)
-            .filter(|(_, it)| it.ending.is_some() && it.last_lines.is_none());
+            .filter(|(_, child)| child.ending.is_some() && child.last_lines.is_none());
         unpurged.for_each(|(child, _)| self.refresh_soon(child.clone()));
         self.changes.send_replace(());
     }
 
-    fn seen(&self, workload: &WorkloadId) -> Option<Seen> {
-        let world = self.world.lock();
-        let watch = world
-            .watches
-            .get(workload)
-            .filter(|it| world.link == Link::Up && !world.unreadable.contains_key(&it.key))?;
+    fn observe(&self, workload: &WorkloadId) -> Option<Observed> {
+        let cache = self.cache.lock();
+        let watch = cache.watches.get(workload).filter(|entry| {
+            cache.link == Connectivity::Up && !cache.unreadable.contains_key(&entry.key)
+        })?;
         match watch.workload().kind {
-            Kind::Service => world.seen_service(watch, &self.namespaces.home),
-            Kind::Job => world.seen_jobs(watch),
+            Kind::Service => cache.seen_service(watch, &self.namespaces.home),
+            Kind::Job => cache.seen_jobs(watch),
         }
     }
 
     fn outage(&self) -> Option<Arc<str>> {
-        if let Link::Down(cause) = &self.world.lock().link {
+        if let Connectivity::Down(cause) = &self.cache.lock().link {
             return Some(Arc::clone(cause));
         }
-        if let Some((key, cause)) = self.world.lock().unreadable.first_key_value() {
+        if let Some((key, cause)) = self.cache.lock().unreadable.first_key_value() {
             return Some(format!("{key} cannot be read: {cause}").into());
         }
         let cause = self.streamless.lock().values().next().cloned()?;
         Some(format!("Nomad is asked every second, since there is no event stream: {cause}").into())
     }
 
-    fn remarks(&self, workload: &WorkloadId) -> Vec<Arc<str>> {
-        let world = self.world.lock();
-        let Some(watch) = world.watches.get(workload) else { return Vec::new() };
-        match (&world.link, world.unreadable.get(&watch.key), watch.workload().kind) {
-            (Link::Down(cause), ..) | (_, Some(cause), _) => vec![Arc::clone(cause)],
-            (.., Kind::Service) => world.service(watch).map(|it| it.remarks()).unwrap_or_default(),
-            (.., Kind::Job) => world
+    fn engine_messages(&self, workload: &WorkloadId) -> Vec<Arc<str>> {
+        let cache = self.cache.lock();
+        let Some(watch) = cache.watches.get(workload) else { return Vec::new() };
+        match (&cache.link, cache.unreadable.get(&watch.key), watch.workload().kind) {
+            (Connectivity::Down(cause), ..) | (_, Some(cause), _) => vec![Arc::clone(cause)],
+            (.., Kind::Service) => {
+                cache.service(watch).map(|service| service.engine_messages()).unwrap_or_default()
+            }
+            (.., Kind::Job) => cache
                 .children_of(&watch.key)
-                .find_map(|(_, it)| it.remark())
+                .find_map(|(_, child)| child.remark())
                 .into_iter()
                 .map(Arc::from)
                 .collect(),
         }
     }
 
-    fn start_over(&self) {
+    fn on_role_change(&self) {
         // Another replica may have written their secrets since.
-        self.world.lock().watches.values_mut().for_each(|watch| watch.written = Default::default());
+        self.cache.lock().watches.values_mut().for_each(|watch| watch.written = Default::default());
         self.list_now.notify_one();
     }
 
-    fn registry(&self) -> Option<&dyn Registry> {
+    fn deployer(&self) -> Option<&dyn NativeDeployer> {
         Some(self)
     }
 
-    async fn act(
+    async fn apply(
         &self,
         id: &WorkloadId,
         action: Action,
-        supplies: Supplies,
+        launch_env: LaunchEnv,
     ) -> Result<(), EngineError> {
-        let Some(kind) = self.with_watch(id, |it| it.workload().kind) else { return Ok(()) };
+        let Some(kind) = self.with_watch(id, |entry| entry.workload().kind) else { return Ok(()) };
         let written = match (action, kind) {
             (Action::SetCount(order), _) => {
                 self.set_count(id, order).await;
                 Ok(())
             }
-            (Action::Deploy(deploy), _) => self.deploy(id, &deploy, &supplies).await,
-            (Action::Start(start), _) => self.dispatch(id, &start, &supplies).await,
+            (Action::Deploy(deploy), _) => self.deploy(id, &deploy, &launch_env).await,
+            (Action::Start(start), _) => self.dispatch(id, &start, &launch_env).await,
             (Action::Stop(instance) | Action::Freeze(instance), Kind::Service) => {
                 return self.release(id, instance).await;
             }
@@ -234,13 +242,13 @@ impl Engine for NomadEngine {
                 return self.stop_child(id, instance).await;
             }
             // The leader purges it, and then it is gone here too.
-            (Action::Discard(_), Kind::Job) if !self.api.mandate.holds() => Ok(()),
+            (Action::Discard(_), Kind::Job) if !self.api.leader_lease.holds() => Ok(()),
             (Action::Discard(instance), Kind::Job) => {
                 return self.discard_child(id, instance).await;
             }
             (Action::Discard(instance), Kind::Service) => {
                 self.with_watch(id, |watch| {
-                    watch.past.retain(|it| it.id != instance);
+                    watch.past.retain(|past| past.id != instance);
                     watch.discarded.insert(instance);
                 });
                 Ok(())
@@ -258,19 +266,19 @@ impl Engine for NomadEngine {
     }
 
     async fn remove(&self, id: &WorkloadId) -> Result<(), EngineError> {
-        let parting = |it: &mut Watch| {
-            it.is_parting = it.is_adopted();
-            (it.is_parting, it.written.has_secrets().then(|| it.key.clone()))
+        let parting = |entry: &mut WorkloadEntry| {
+            entry.is_releasing = entry.is_adopted();
+            (entry.is_releasing, entry.written.has_secrets().then(|| entry.key.clone()))
         };
-        let (is_parting, with_secrets) = self.with_watch(id, parting).unwrap_or_default();
-        match self.me.upgrade().filter(|_| is_parting) {
+        let (is_releasing, with_secrets) = self.with_watch(id, parting).unwrap_or_default();
+        match self.me.upgrade().filter(|_| is_releasing) {
             Some(engine) => drop(self.runtime.spawn(engine.let_go(id.clone()))),
             None => self.unwatch(id),
         }
         self.changes.send_replace(());
-        let own = self.world.lock().job_made_from(id, &self.namespaces.home);
+        let own = self.cache.lock().job_made_from(id, &self.namespaces.home);
         // Nomad may have refused the job after it took its secrets.
-        let never_made = with_secrets.filter(|key| !self.world.lock().jobs.contains_key(key));
+        let never_made = with_secrets.filter(|key| !self.cache.lock().jobs.contains_key(key));
         let Some(key) = own.or(never_made) else { return Ok(()) };
         // To a token that may not list them, there seem to be no definitions at all.
         match crate::store::has_workload(self, id).await {
@@ -283,9 +291,9 @@ impl Engine for NomadEngine {
     }
 
     fn unwatch(&self, id: &WorkloadId) {
-        let mut world = self.world.lock();
-        if let Some(watch) = world.watches.remove(id) {
-            world
+        let mut cache = self.cache.lock();
+        if let Some(watch) = cache.watches.remove(id) {
+            cache
                 .children
                 .retain(|_, child| child.name.parent != watch.key || child.last_lines.is_none());
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::Value;
-use wakeline_core::{RevisionNumber, Spec, WorkloadId};
+use wakeline_core::{RevisionNumber, TemplateHash, WorkloadId};
 
 use crate::api::drop_nulls;
 
@@ -29,7 +29,7 @@ const BOOKKEEPING: &[&str] = &[
     "NomadTokenID",
 ];
 
-pub(crate) type Texts = BTreeMap<String, String>;
+pub(crate) type StringMap = BTreeMap<String, String>;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
@@ -41,10 +41,10 @@ pub(crate) struct Job {
     pub(crate) stable: bool,
     pub(crate) stop: bool,
     pub(crate) parameterized_job: Option<Parameters>,
-    pub(crate) meta: Texts,
+    pub(crate) meta: StringMap,
     pub(crate) task_groups: Vec<Group>,
     #[serde(skip)]
-    pub(crate) spec: Spec,
+    pub(crate) spec: TemplateHash,
 }
 
 #[derive(Default, Deserialize)]
@@ -60,7 +60,7 @@ pub(crate) struct Parameters {
 pub(crate) struct Group {
     pub(crate) name: String,
     pub(crate) count: u32,
-    pub(crate) meta: Texts,
+    pub(crate) meta: StringMap,
     pub(crate) scaling: Option<Scaling>,
     pub(crate) update: Update,
     pub(crate) ephemeral_disk: EphemeralDisk,
@@ -169,7 +169,7 @@ impl Job {
     pub(crate) fn read(mut json: Value) -> serde_json::Result<Self> {
         drop_nulls(&mut json);
         let job = Self::deserialize(&json)?;
-        Ok(Self { spec: Spec(digest(&without_counts(json))), ..job })
+        Ok(Self { spec: TemplateHash(digest(&without_counts(json))), ..job })
     }
 
     /// With no name, its only one.
@@ -186,7 +186,7 @@ impl Job {
 
     /// The workload that it was made from, by a Wakeline that is at `home`.
     pub(crate) fn owner(&self, home: &str) -> Option<WorkloadId> {
-        self.meta.get(HOME).filter(|it| *it == home)?;
+        self.meta.get(HOME).filter(|marked| *marked == home)?;
         let (namespace, name) = self.meta.get(WORKLOAD)?.split_once('/')?;
         Some(WorkloadId { namespace: namespace.parse().ok()?, name: name.parse().ok()? })
     }
@@ -196,7 +196,7 @@ pub(crate) fn digest(value: &Value) -> u64 {
     wakeline_io::digest(value.to_string())
 }
 
-pub(crate) fn revision(meta: &Texts) -> Option<RevisionNumber> {
+pub(crate) fn revision(meta: &StringMap) -> Option<RevisionNumber> {
     meta.get(REVISION)?.parse().ok().map(RevisionNumber)
 }
 
@@ -212,7 +212,9 @@ impl Group {
     }
 
     pub(crate) fn allowed(&self) -> std::ops::RangeInclusive<u32> {
-        self.scaling.map_or(0..=u32::MAX, |it| it.min..=it.max.try_into().unwrap_or(u32::MAX))
+        self.scaling.map_or(0..=u32::MAX, |scaling| {
+            scaling.min..=scaling.max.try_into().unwrap_or(u32::MAX)
+        })
     }
 }
 
@@ -247,7 +249,7 @@ pub(crate) fn without_counts(mut job: Value) -> Value {
         group
             .get_mut("Scaling")
             .into_iter()
-            .for_each(|it| remove(it, &["ID", "CreateIndex", "ModifyIndex"]));
+            .for_each(|scaling| remove(scaling, &["ID", "CreateIndex", "ModifyIndex"]));
     }
     drop_empty(&mut job);
     job
@@ -261,8 +263,8 @@ fn drop_empty(value: &mut Value) {
             entries
                 .iter_mut()
                 .filter(|(key, _)| *key != "Policy")
-                .for_each(|(_, it)| drop_empty(it));
-            entries.retain(|_, it| match it {
+                .for_each(|(_, value)| drop_empty(value));
+            entries.retain(|_, value| match value {
                 Value::Null => false,
                 Value::Array(items) => !items.is_empty(),
                 Value::Object(entries) => !entries.is_empty(),

@@ -12,9 +12,9 @@ use tokio::time::{Instant, sleep};
 
 use crate::NomadEngine;
 use crate::allocation::Placement;
-use crate::api::{Error, Lane, escaped};
+use crate::api::{Error, Priority, escaped};
+use crate::cache::Cache;
 use crate::names::JobKey;
-use crate::world::World;
 
 const ASK_EVERY: Duration = Duration::from_millis(10);
 /// After this it is a pull, beside which the servers' delay is nothing.
@@ -34,14 +34,17 @@ impl Launch {
 
 impl NomadEngine {
     /// Only for the first allocation of a group, which requests are waiting for.
-    pub(crate) fn ask_for_launches(&self, world: &World, key: &JobKey) {
-        let services = world.watchers(key).filter_map(|watch| world.service(watch));
-        for service in
-            services.filter(|it| it.reach.is_forwarded() && it.watch.workload().route.is_some())
-        {
-            let first = service.allocations().find(|it| it.is_wanted() && !it.has_ended());
-            let Some((first, engine)) =
-                first.filter(|it| !it.has_started(service.task())).zip(self.me.upgrade())
+    pub(crate) fn ask_for_launches(&self, cache: &Cache, key: &JobKey) {
+        let services = cache.watchers(key).filter_map(|watch| cache.service(watch));
+        for service in services.filter(|service| {
+            service.reach.is_forwarded() && service.watch.workload().route.is_some()
+        }) {
+            let first = service
+                .allocations()
+                .find(|allocation| allocation.is_wanted() && !allocation.has_ended());
+            let Some((first, engine)) = first
+                .filter(|allocation| !allocation.has_started(service.task()))
+                .zip(self.me.upgrade())
             else {
                 continue;
             };
@@ -66,13 +69,13 @@ impl NomadEngine {
         while began.elapsed() < ASK_FOR {
             match self
                 .api
-                .on(Lane::Node, &key.namespace)
+                .on(Priority::Node, &key.namespace)
                 .call(Method::GET, &path, Default::default())
                 .await
             {
                 Ok(_) => {
                     placement.launch.has_happened.store(true, Ordering::Relaxed);
-                    return self.world.lock().ring(&key);
+                    return self.cache.lock().notify(&key);
                 }
                 Err(Error::Refused(..)) => sleep(ASK_EVERY).await,
                 Err(_) => return,

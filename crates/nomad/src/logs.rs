@@ -15,17 +15,17 @@ use wakeline_io::{LogLine, clock};
 
 use crate::NomadEngine;
 use crate::allocation::Allocation;
-use crate::api::{Error, Lane, escaped};
+use crate::api::{Error, Priority, escaped};
+use crate::cache::Child;
 use crate::names::JobKey;
-use crate::world::Child;
 
 /// Of each of a task's two outputs, in bytes.
 const TAIL: usize = 256 << 10;
 /// The same, for a job that is purged.
 const KEPT_TAIL: usize = 32 << 10;
-const LONGEST_LINE: usize = 16 << 10;
+const MAX_LINE: usize = 16 << 10;
 /// Each is a connection, of the 100 that Nomad allows.
-pub(crate) const MOST_STREAMS: usize = 40;
+pub(crate) const MAX_STREAMS: usize = 40;
 /// Nomad sends what it has every 200 ms, so after this long the rest is new.
 const BACKLOG_WITHIN: Duration = Duration::from_millis(500);
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -79,19 +79,18 @@ struct Lines {
 
 impl Lines {
     fn take(&mut self, bytes: &[u8], at: Time) -> Vec<LogLine> {
-        let pieces = bytes
-            .split_inclusive(|byte| *byte == b'\n')
-            .flat_map(|piece| piece.chunks(LONGEST_LINE));
+        let pieces =
+            bytes.split_inclusive(|byte| *byte == b'\n').flat_map(|piece| piece.chunks(MAX_LINE));
         let whole = |piece: &[u8]| {
             self.unfinished.extend_from_slice(piece);
-            (piece.ends_with(b"\n") || self.unfinished.len() >= LONGEST_LINE)
+            (piece.ends_with(b"\n") || self.unfinished.len() >= MAX_LINE)
                 .then(|| self.finish(at))?
         };
         pieces.filter_map(whole).collect()
     }
 
     fn finish(&mut self, at: Time) -> Option<LogLine> {
-        let bytes = Some(std::mem::take(&mut self.unfinished)).filter(|it| !it.is_empty())?;
+        let bytes = Some(std::mem::take(&mut self.unfinished)).filter(|rest| !rest.is_empty())?;
         let text = String::from_utf8_lossy(&bytes).trim_end_matches(['\r', '\n']).to_owned();
         Some(LogLine { at, instance: self.instance, text })
     }
@@ -105,12 +104,15 @@ impl NomadEngine {
         follow: bool,
         to: mpsc::Sender<LogLine>,
     ) -> Option<()> {
-        let (mut sent, mut is_backlog) = (BTreeSet::new(), true);
+        let mut sent = BTreeSet::new();
+        let mut is_backlog = true;
         loop {
             let sources = self.sources(&id)?;
-            sent.retain(|id| sources.iter().any(|it| it.allocation == *id));
-            for source in
-                sources.iter().filter(|it| !sent.contains(&it.allocation)).collect::<Vec<_>>()
+            sent.retain(|id| sources.iter().any(|source| source.allocation == *id));
+            for source in sources
+                .iter()
+                .filter(|source| !sent.contains(&source.allocation))
+                .collect::<Vec<_>>()
             {
                 let at = if is_backlog { source.created } else { clock::wall() };
                 let lines = match &source.kept {
@@ -144,22 +146,27 @@ impl NomadEngine {
 
     /// Oldest first.
     fn sources(&self, id: &WorkloadId) -> Option<Vec<Source>> {
-        let world = self.world.lock();
-        let watch = world.watches.get(id)?;
-        let mut all: Vec<_> = match (watch.workload().kind, world.service(watch)) {
-            (Kind::Job, _) => world
+        let cache = self.cache.lock();
+        let watch = cache.watches.get(id)?;
+        let mut all: Vec<_> = match (watch.workload().kind, cache.service(watch)) {
+            (Kind::Job, _) => cache
                 .children_of(&watch.key)
                 .filter_map(|(key, child)| Source::of_child(key, child))
                 .collect(),
             (_, None) => Vec::new(),
             (_, Some(service)) => {
                 let task = service.task();
-                let started =
-                    service.allocations().filter(|it| !it.has_ended() || it.has_started(task));
-                started.map(|it| Source::new(&watch.key, it, task, it.life(task).id)).collect()
+                let started = service
+                    .allocations()
+                    .filter(|allocation| !allocation.has_ended() || allocation.has_started(task));
+                started
+                    .map(|allocation| {
+                        Source::new(&watch.key, allocation, task, allocation.life(task).id)
+                    })
+                    .collect()
             }
         };
-        all.sort_by_key(|it| it.created);
+        all.sort_by_key(|source| source.created);
         Some(all)
     }
 
@@ -169,10 +176,10 @@ impl NomadEngine {
 
     /// There is none before the task starts, nor once its node has cleared the allocation away.
     async fn tail(&self, source: &Source, size: usize) -> Vec<LogLine> {
-        let (mut all, mut lines) =
-            (Vec::new(), Lines { instance: source.instance, unfinished: Vec::new() });
+        let mut all = Vec::new();
+        let mut lines = Lines { instance: source.instance, unfinished: Vec::new() };
         for output in OUTPUTS {
-            let nomad = self.api.on(Lane::Node, &source.namespace);
+            let nomad = self.api.on(Priority::Node, &source.namespace);
             let bytes = match nomad
                 .call(Method::GET, &source.path(output, size, false), Default::default())
                 .await
@@ -203,11 +210,13 @@ impl NomadEngine {
         at: Time,
         to: mpsc::Sender<LogLine>,
     ) -> Option<()> {
-        let (nomad, began) = (self.api.on(Lane::Node, &source.namespace), Instant::now());
+        let nomad = self.api.on(Priority::Node, &source.namespace);
+        let began = Instant::now();
         // Nomad answers only when there is something to send.
         let mut body = nomad.stream(&source.path(output, TAIL, true), Duration::MAX).await.ok()?;
-        let (mut lines, mut backlog, mut size) =
-            (Lines { instance: source.instance, unfinished: Vec::new() }, Vec::new(), 0);
+        let mut lines = Lines { instance: source.instance, unfinished: Vec::new() };
+        let mut backlog = Vec::new();
+        let mut size = 0;
         while size < TAIL
             && let Ok(Some(bytes)) = timeout_at(began + BACKLOG_WITHIN, next(&mut body)).await
         {

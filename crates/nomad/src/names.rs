@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use wakeline_core::{InstanceId, Label, Name, RevisionNumber, Start, Workload, WorkloadId};
+use wakeline_core::{Ident, InstanceId, Name, RevisionNumber, Start, Workload, WorkloadId};
 
 use crate::api::escaped;
 use crate::connection::variable;
@@ -97,13 +97,13 @@ pub(crate) struct ChildName {
     pub(crate) parent: JobKey,
     pub(crate) id: InstanceId,
     pub(crate) revision: RevisionNumber,
-    pub(crate) trigger: Option<Label>,
+    pub(crate) trigger: Option<Ident>,
 }
 
 impl ChildName {
     /// Nomad puts `PARENT/dispatch-` before it, and `-SECONDS-RANDOM` after.
     pub(crate) fn prefix(Start { id, revision, trigger, .. }: &Start) -> String {
-        format!("wakeline-{id}-{revision}-{}", trigger.as_ref().map_or("", Label::as_str))
+        format!("wakeline-{id}-{revision}-{}", trigger.as_ref().map_or("", Ident::as_str))
     }
 
     pub(crate) fn of(key: &JobKey) -> Option<Self> {

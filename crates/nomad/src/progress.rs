@@ -38,8 +38,9 @@ impl Deployment {
     }
 
     /// Nomad fails one whose allocations are all unhealthy only at its progress deadline.
-    pub(crate) fn is_hopeless(&self) -> bool {
-        let is_unhealthy = |it: &Health| it.unhealthy_allocs > 0 && it.healthy_allocs == 0;
+    pub(crate) fn cannot_recover(&self) -> bool {
+        let is_unhealthy =
+            |health: &Health| health.unhealthy_allocs > 0 && health.healthy_allocs == 0;
         self.has_failed() || (self.is_active() && self.task_groups.values().any(is_unhealthy))
     }
 
@@ -52,9 +53,10 @@ impl Deployment {
     }
 
     pub(crate) fn failure(&self) -> String {
-        match self.has_failed() {
-            true => format!("{} failed ({})", self.name(), one_line(&self.status_description)),
-            false => format!("no allocation of {} has become healthy", self.name()),
+        if self.has_failed() {
+            format!("{} failed ({})", self.name(), one_line(&self.status_description))
+        } else {
+            format!("no allocation of {} has become healthy", self.name())
         }
     }
 }
@@ -66,12 +68,12 @@ pub(crate) struct Evaluation {
     triggered_by: String,
     modify_index: u64,
     #[serde(rename = "FailedTGAllocs")]
-    failed: BTreeMap<String, Obstacles>,
+    failed: BTreeMap<String, PlacementFailures>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-struct Obstacles {
+struct PlacementFailures {
     nodes_evaluated: u32,
     constraint_filtered: BTreeMap<String, u32>,
     dimension_exhausted: BTreeMap<String, u32>,
@@ -91,20 +93,26 @@ pub(crate) struct Scheduling {
 
 impl Scheduling {
     pub(crate) fn of(evaluations: &[Evaluation]) -> Self {
-        let with = |status| evaluations.iter().filter(move |it| it.status == status);
+        let with =
+            |status| evaluations.iter().filter(move |evaluation| evaluation.status == status);
         let is_blocked = with("blocked").next().is_some();
-        let failed = evaluations.iter().filter(|it| is_blocked && !it.failed.is_empty());
-        let latest = failed.max_by_key(|it| it.modify_index).into_iter().flat_map(|it| &it.failed);
+        let failed =
+            evaluations.iter().filter(|evaluation| is_blocked && !evaluation.failed.is_empty());
+        let latest = failed
+            .max_by_key(|evaluation| evaluation.modify_index)
+            .into_iter()
+            .flat_map(|evaluation| &evaluation.failed);
         Self {
-            has_unplanned_version: with("pending")
-                .any(|it| ["job-register", "job-scaling"].contains(&&*it.triggered_by)),
+            has_unplanned_version: with("pending").any(|evaluation| {
+                ["job-register", "job-scaling"].contains(&&*evaluation.triggered_by)
+            }),
             is_unfinished: is_blocked || with("pending").next().is_some(),
             obstacles: latest.map(|(group, why)| (group.clone(), why.describe())).collect(),
         }
     }
 }
 
-impl Obstacles {
+impl PlacementFailures {
     fn describe(&self) -> String {
         let nodes =
             |count: &u32| if *count == 1 { "1 node".to_owned() } else { format!("{count} nodes") };

@@ -13,12 +13,12 @@ use wakeline_io::clock;
 
 use crate::NomadEngine;
 use crate::allocation::{Allocation, Placement};
-use crate::api::{Caller, Error, IfFound, Lane, garbled};
-use crate::authorship::{Authorship, ScaleStatus};
+use crate::api::{Caller, Error, IfFound, Priority, garbled};
+use crate::cache::{Connectivity, Detail, Entry, FailedRollout, LocalState};
 use crate::job::Job;
 use crate::names::{ChildName, JobKey};
 use crate::progress::{Deployment, Evaluation, Scheduling};
-use crate::world::{Detail, Entry, FailedRollout, Link, Notes};
+use crate::scale_events::{ScaleEvents, ScaleStatus};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// Of each job, besides those that keep a place.
@@ -26,7 +26,7 @@ const ENDED_KEPT: usize = 20;
 
 /// The right to read or write one job. So an older picture never replaces a newer one, and there is
 /// one writer, which Nomad's own guard does not ensure.
-pub(crate) struct Turn<'k> {
+pub(crate) struct JobLock<'k> {
     pub(crate) key: &'k JobKey,
     /// Whether a count has been written in this turn.
     pub(crate) has_written: bool,
@@ -34,7 +34,7 @@ pub(crate) struct Turn<'k> {
 }
 
 #[derive(Default)]
-pub(crate) struct Turns {
+pub(crate) struct JobLocks {
     locks: BTreeMap<JobKey, Weak<Mutex<()>>>,
     /// Those that a task is waiting to read.
     due: std::collections::BTreeSet<JobKey>,
@@ -48,7 +48,7 @@ pub(crate) struct Versions {
 }
 
 impl NomadEngine {
-    pub(crate) async fn turn<'k>(&self, key: &'k JobKey) -> Turn<'k> {
+    pub(crate) async fn turn<'k>(&self, key: &'k JobKey) -> JobLock<'k> {
         let lock = {
             let locks = &mut self.turns.lock().locks;
             locks.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
@@ -58,7 +58,7 @@ impl NomadEngine {
                 lock
             })
         };
-        Turn { key, has_written: false, _guard: lock.lock_owned().await }
+        JobLock { key, has_written: false, _guard: lock.lock_owned().await }
     }
 
     /// However many events there are, one reading is under way and one waits.
@@ -77,71 +77,72 @@ impl NomadEngine {
             }
             let turn = engine.turn(&key).await;
             engine.turns.lock().due.remove(&key);
-            engine.refresh(&turn, Lane::Follow).await;
+            engine.refresh(&turn, Priority::Follow).await;
         });
     }
 
     pub(crate) async fn refresh_or_retry(&self, key: &JobKey) {
-        self.refresh(&self.turn(key).await, Lane::Follow).await;
+        self.refresh(&self.turn(key).await, Priority::Follow).await;
     }
 
     /// Until it has succeeded, the job's workloads are not seen.
-    pub(crate) async fn refresh(&self, turn: &Turn<'_>, lane: Lane) {
-        let (key, child) = (turn.key, ChildName::of(turn.key));
-        let (nomad, watched) = (
-            self.api.on(lane, &key.namespace),
-            child.as_ref().map_or(key, |it| &it.parent).clone(),
-        );
+    pub(crate) async fn refresh(&self, turn: &JobLock<'_>, priority: Priority) {
+        let key = turn.key;
+        let child = ChildName::of(turn.key);
+        let nomad = self.api.on(priority, &key.namespace);
+        let watched = child.as_ref().map_or(key, |child| &child.parent).clone();
         let read = match child {
             Some(name) => self.read_child(nomad, key, name).await,
             None => self.read_job(nomad, turn).await,
         };
-        let mut world = self.world.lock();
+        let mut cache = self.cache.lock();
         match read {
             Ok(()) => {
-                if world.unreadable.remove(key).is_some() {
+                if cache.unreadable.remove(key).is_some() {
                     self.changes.send_replace(());
                 }
             }
             Err(error) => {
-                if world.unreadable.insert(key.clone(), error.to_string().into()).is_none() {
+                if cache.unreadable.insert(key.clone(), error.to_string().into()).is_none() {
                     self.changes.send_replace(());
                 }
-                if error.is_passing() && world.link == Link::Up {
+                if error.is_transient() && cache.link == Connectivity::Up {
                     self.list_now.notify_one();
                 }
                 self.refresh_after(RETRY_AFTER, key.clone());
             }
         }
-        world.ring(&watched);
+        cache.notify(&watched);
     }
 
-    async fn read_job(&self, nomad: Caller<'_>, turn: &Turn<'_>) -> Result<(), Error> {
-        let (key, path) = (turn.key, turn.key.path(""));
+    async fn read_job(&self, nomad: Caller<'_>, turn: &JobLock<'_>) -> Result<(), Error> {
+        let key = turn.key;
+        let path = turn.key.path("");
         let Some(json) = nomad.get::<Value>(&path).await.if_found()? else {
-            self.world.lock().jobs.remove(key);
+            self.cache.lock().jobs.remove(key);
             self.changes.send_replace(());
             return Ok(());
         };
         let job = Job::read(json.clone()).map_err(|error| garbled(&path, &error))?;
         let description = self.adoption.describe(key, &job, json);
         let (earlier, known, is_watched) = {
-            let world = self.world.lock();
-            let entry = world.jobs.get(key);
+            let cache = self.cache.lock();
+            let entry = cache.jobs.get(key);
             (
-                entry.map(|it| Arc::clone(&it.job)),
-                entry.and_then(|it| it.detail.clone()),
-                world.watchers(key).next().is_some(),
+                entry.map(|entry| Arc::clone(&entry.job)),
+                entry.and_then(|entry| entry.detail.clone()),
+                cache.watchers(key).next().is_some(),
             )
         };
         let is_service = job.r#type == "service";
         let is_followed =
             is_watched || description.is_some() || job.owner(&self.namespaces.home).is_some();
         let has_changed =
-            earlier.as_ref().is_none_or(|it| it.job_modify_index != job.job_modify_index);
+            earlier.as_ref().is_none_or(|earlier| earlier.job_modify_index != job.job_modify_index);
         let is_new = has_changed || (known.is_none() && is_service && is_followed);
 
-        let (mut detail, mut intrusions) = (None, Vec::new());
+        let mut detail = None;
+        let mut foreign_writes = Vec::new();
         if is_service && is_followed {
             let detail = detail.insert(read_detail(nomad, key, &known.unwrap_or_default()).await?);
             // The event of a write whose reply was lost may come after the job's own.
@@ -149,36 +150,41 @@ impl NomadEngine {
                 && detail.deployment.as_ref().is_some_and(Deployment::is_active);
             if is_new || is_in_doubt {
                 let status: ScaleStatus = nomad.get(&key.path("/scale")).await?;
-                detail.authorship = Authorship::of(&job, &status);
+                detail.authorship = ScaleEvents::of(&job, &status);
                 // To a follower, the leader's own deployments would look like another's.
                 if let Some(earlier) = earlier.filter(|_| {
-                    self.api.mandate.holds() && !turn.has_written && !detail.authorship.is_own(&job)
+                    self.api.leader_lease.holds()
+                        && !turn.has_written
+                        && !detail.authorship.is_own(&job)
                 }) {
-                    intrusions = count_changes(&earlier, &job, &status);
+                    foreign_writes = count_changes(&earlier, &job, &status);
                 }
             }
             detail.failed_rollout =
-                failed_rollout(nomad, key, detail).await?.filter(|it| it.spec == job.spec);
+                failed_rollout(nomad, key, detail).await?.filter(|failed| failed.spec == job.spec);
         }
 
-        let mut world = self.world.lock();
-        let mut notes = world.jobs.remove(key).map_or_else(Notes::default, |entry| entry.notes);
+        let mut cache = self.cache.lock();
+        let mut notes =
+            cache.jobs.remove(key).map_or_else(LocalState::default, |entry| entry.notes);
         notes.failure.take_if(|_| has_changed);
-        for (group, words) in intrusions {
-            if world.watchers(key).any(|watch| watch.group(&job).is_some_and(|it| it.name == group))
+        for (group, words) in foreign_writes {
+            if cache
+                .watchers(key)
+                .any(|watch| watch.group(&job).is_some_and(|adopted| adopted.name == group))
             {
                 tracing::warn!("{key}, group {}: {words}", group.escape_debug());
-                notes.intrusions.insert(group, (clock::now(), words.into()));
+                notes.foreign_writes.insert(group, (clock::now(), words.into()));
             }
         }
         // It has come to be watched while it was being read.
-        if is_service && detail.is_none() && world.watchers(key).next().is_some() {
+        if is_service && detail.is_none() && cache.watchers(key).next().is_some() {
             self.refresh_soon(key.clone());
         }
         let entry = Entry { job: job.into(), description, detail: detail.map(Arc::new), notes };
-        world.jobs.insert(key.clone(), entry);
-        world.note_lives(key);
-        self.ask_for_launches(&world, key);
+        cache.jobs.insert(key.clone(), entry);
+        cache.note_lives(key);
+        self.ask_for_launches(&cache, key);
         if is_new {
             self.changes.send_replace(());
         }
@@ -191,21 +197,25 @@ async fn read_detail(nomad: Caller<'_>, key: &JobKey, known: &Detail) -> Result<
     let evaluations: Vec<Evaluation> = nomad.get(&key.path("/evaluations")).await?;
     let deployment: Option<Deployment> = nomad.get(&key.path("/deployment")).await?;
     let mut all: Vec<Allocation> = nomad.get(&key.path("/allocations")).await?;
-    let indexes =
-        all.iter().map(|it| it.modify_index).chain(deployment.iter().map(|it| it.modify_index));
+    let indexes = all
+        .iter()
+        .map(|allocation| allocation.modify_index)
+        .chain(deployment.iter().map(|deployment| deployment.modify_index));
     let index = indexes.max().unwrap_or(0);
 
-    all.sort_by_key(|it| Reverse(it.modify_index));
+    all.sort_by_key(|allocation| Reverse(allocation.modify_index));
     let mut ended = 0;
-    all.retain(|it| {
-        ended += usize::from(it.has_ended());
-        !it.has_ended() || it.has_place() || ended <= ENDED_KEPT
+    all.retain(|allocation| {
+        ended += usize::from(allocation.has_ended());
+        !allocation.has_ended() || allocation.has_place() || ended <= ENDED_KEPT
     });
     all.sort_by(|a, b| (a.create_index, &a.id).cmp(&(b.create_index, &b.id)));
-    let known_by_id: BTreeMap<_, _> = known.allocations.iter().map(|it| (&*it.id, it)).collect();
-    let all = all.into_iter().map(|it| {
-        let known = known_by_id.get(&*it.id).map(|it| Arc::clone(&it.placement));
-        with_placement(nomad, it, known)
+    let known_by_id: BTreeMap<_, _> =
+        known.allocations.iter().map(|allocation| (&*allocation.id, allocation)).collect();
+    let all = all.into_iter().map(|listed| {
+        let known =
+            known_by_id.get(&*listed.id).map(|allocation| Arc::clone(&allocation.placement));
+        with_placement(nomad, listed, known)
     });
     Ok(Detail {
         allocations: try_join_all(all).await?,
@@ -242,34 +252,35 @@ async fn failed_rollout(
     let known = detail.failed_rollout.clone();
     let Some(latest) = &detail.deployment else { return Ok(known) };
     let version = latest.job_version;
-    if known
-        .as_ref()
-        .is_some_and(|it| it.version > version || (it.version == version && latest.has_failed()))
-    {
+    if known.as_ref().is_some_and(|known| {
+        known.version > version || (known.version == version && latest.has_failed())
+    }) {
         return Ok(known);
     }
-    if !latest.is_hopeless() {
+    if !latest.cannot_recover() {
         return Ok(None);
     }
     let Versions { versions } = nomad.get(&key.path("/versions")).await?;
-    let all: Vec<_> = versions.into_iter().filter_map(|it| Job::read(it).ok()).collect();
-    let is_bad = |job: &&Job| match detail.authorship.is_own(job) {
-        // A wake was the first try of a version that was deployed asleep, and there is a better one.
-        true => {
-            let mut stable = all.iter().filter(|it| it.stable).peekable();
-            stable.peek().is_some() && stable.all(|it| it.spec != job.spec)
+    let all: Vec<_> = versions.into_iter().filter_map(|version| Job::read(version).ok()).collect();
+    let is_bad = |job: &&Job| {
+        if detail.authorship.is_own(job) {
+            // A wake was the first try of a version that was deployed asleep, and there is a better one.
+            let mut stable = all.iter().filter(|job| job.stable).peekable();
+            stable.peek().is_some() && stable.all(|other| other.spec != job.spec)
+        } else {
+            // A scale call copies `stable`, so its failure is not that of a new version.
+            !job.stable
         }
-        // A scale call copies `stable`, so its failure is not that of a new version.
-        false => !job.stable,
     };
-    let failed = all.iter().find(|it| it.version == version).filter(is_bad);
+    let failed = all.iter().find(|job| job.version == version).filter(is_bad);
     Ok(failed.map(|job| FailedRollout { version, spec: job.spec, why: latest.failure().into() }))
 }
 
 /// By group, in words.
 fn count_changes(earlier: &Job, job: &Job, status: &ScaleStatus) -> Vec<(String, String)> {
     let changed = job.task_groups.iter().filter_map(|group| {
-        let (from, to) = (earlier.group(Some(&group.name))?.count, group.count);
+        let from = earlier.group(Some(&group.name))?.count;
+        let to = group.count;
         let words = || {
             format!(
                 "{} changed the count from {from} to {to}",

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::NomadEngine;
-use crate::api::{Caller, Error, Lane};
+use crate::api::{Caller, Error, Priority};
+use crate::deployer::versions;
 use crate::job::Job;
 use crate::names::JobKey;
-use crate::registry::versions;
 
 const TAG_PREFIX: &str = "wakeline-release-";
 /// The present release is one of them.
@@ -21,7 +21,7 @@ impl NomadEngine {
     /// For after a change of count. It runs by itself, so that no wake waits for it.
     pub(crate) fn keep_releases(self: Arc<Self>, key: JobKey) {
         tokio::spawn(async move {
-            match tag_releases(self.api.on(Lane::Follow, &key.namespace), &key).await {
+            match tag_releases(self.api.on(Priority::Follow, &key.namespace), &key).await {
                 // A token that may only scale cannot roll back either.
                 Ok(()) | Err(Error::Denied(_)) => {}
                 Err(error) => tracing::warn!("{key}: cannot tag its last good version: {error}"),

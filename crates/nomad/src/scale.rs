@@ -7,7 +7,7 @@ use wakeline_core::{SetCount, WorkloadId};
 use wakeline_io::clock;
 
 use crate::NomadEngine;
-use crate::api::{Caller, Error, IfFound, Lane};
+use crate::api::{Caller, Error, IfFound, Priority};
 use crate::job::{self, Job};
 use crate::names::JobKey;
 
@@ -31,8 +31,8 @@ impl NomadEngine {
         let mut turn = self.turn(&key).await;
         let Some(change) = self.change(id, order) else { return };
         let written = self.write_count(&key, &change).await;
-        turn.has_written = !matches!(&written, Err(error) if !error.is_passing());
-        self.refresh(&turn, Lane::Act).await;
+        turn.has_written = !matches!(&written, Err(error) if !error.is_transient());
+        self.refresh(&turn, Priority::Act).await;
         match written {
             Err(error) => self.note_failure(&key, change.job.job_modify_index, &error),
             Ok(())
@@ -49,12 +49,13 @@ impl NomadEngine {
     fn change(
         &self,
         id: &WorkloadId,
-        SetCount { to, if_version, is_awaited, .. }: SetCount,
+        SetCount { to, if_version, has_waiters, .. }: SetCount,
     ) -> Option<Change> {
-        let world = self.world.lock();
-        let service = world.service(world.watches.get(id)?)?;
-        let (job, group, detail) =
-            (Arc::clone(&service.entry.job), &service.group.name, service.detail);
+        let cache = self.cache.lock();
+        let service = cache.service(cache.watches.get(id)?)?;
+        let job = Arc::clone(&service.entry.job);
+        let group = &service.group.name;
+        let detail = service.detail;
         let is_ours = !service.watch.is_adopted();
         let is_open = is_ours || service.gate().is_open();
         let event = json!({
@@ -66,21 +67,21 @@ impl NomadEngine {
             group: group.clone(),
             to,
             may_override: is_ours || detail.authorship.is_own(&job),
-            is_blocked: detail.deployment.as_ref().is_some_and(|it| it.is_active()),
+            is_blocked: detail.deployment.as_ref().is_some_and(|deployment| deployment.is_active()),
             is_adopted: !is_ours,
-            is_wake: is_awaited && service.group.count == 0,
+            is_wake: has_waiters && service.group.count == 0,
             event,
             job,
         })
     }
 
     async fn write_count(&self, key: &JobKey, change: &Change) -> Result<(), Error> {
-        let mut nomad = self.api.on(Lane::Act, &key.namespace);
-        nomad.needs_mandate = !change.is_wake;
+        let mut nomad = self.api.on(Priority::Act, &key.namespace);
+        nomad.needs_leader_lease = !change.is_wake;
         if !change.is_blocked {
             let mut call = change.event.clone();
-            (call["Count"], call["JobModifyIndex"]) =
-                (change.to.into(), change.job.job_modify_index.into());
+            call["Count"] = change.to.into();
+            call["JobModifyIndex"] = change.job.job_modify_index.into();
             match nomad.put(&key.path("/scale"), &call).await {
                 Err(error) if error.says("active deployment") && change.may_override => {}
                 Err(error) if error.says("active deployment") => return Ok(()),
@@ -88,11 +89,11 @@ impl NomadEngine {
             }
         }
         // That would make no version.
-        if change.job.group(Some(&change.group)).is_some_and(|it| it.count == change.to) {
+        if change.job.group(Some(&change.group)).is_some_and(|group| group.count == change.to) {
             return Ok(());
         }
         match register_with_count(nomad, key, change).await {
-            Err(Error::Denied(_)) if let Some(entry) = self.world.lock().jobs.get_mut(key) => {
+            Err(Error::Denied(_)) if let Some(entry) = self.cache.lock().jobs.get_mut(key) => {
                 entry.notes.denied = Some(clock::now());
                 Ok(())
             }
@@ -102,17 +103,17 @@ impl NomadEngine {
 
     /// Unless the job has moved on from `index`, as it has when only the reply was lost.
     fn note_failure(&self, key: &JobKey, index: u64, error: &Error) {
-        let mut world = self.world.lock();
-        let entry = world
+        let mut cache = self.cache.lock();
+        let entry = cache
             .jobs
             .get_mut(key)
-            .filter(|it| it.job.job_modify_index == index && !error.is_outdated());
+            .filter(|entry| entry.job.job_modify_index == index && !error.is_outdated());
         let cause: Arc<str> = error.to_string().into();
-        if entry
-            .is_some_and(|it| it.notes.failure.replace(Arc::clone(&cause)).as_ref() != Some(&cause))
-        {
+        if entry.is_some_and(|entry| {
+            entry.notes.failure.replace(Arc::clone(&cause)).as_ref() != Some(&cause)
+        }) {
             tracing::warn!("{key}: {cause}");
-            world.ring(key);
+            cache.notify(key);
         }
     }
 }

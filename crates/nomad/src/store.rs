@@ -11,12 +11,12 @@ use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::json;
-use wakeline_core::{Definition, Durable, Name, Origin, WorkloadId};
-use wakeline_io::{Change, Contents, SecretId, Store, StoreError};
+use wakeline_core::{Definition, Name, Origin, PersistedState, WorkloadId};
+use wakeline_io::{SecretId, Snapshot, Store, StoreError, StoreOp};
 
 use crate::NomadEngine;
-use crate::api::{Caller, Error, IfFound, Lane};
-use crate::job::Texts;
+use crate::api::{Caller, Error, IfFound, Priority};
+use crate::job::StringMap;
 
 const WORKLOADS: &str = "wakeline/workloads/";
 const SECRETS: &str = "wakeline/secrets/";
@@ -24,12 +24,12 @@ pub(crate) const KEYS: &str = "wakeline/keys";
 const FORMAT: &str = "1";
 /// Nomad's limits.
 const LARGEST: usize = 64 << 10;
-const LONGEST_PATH: usize = 128;
+const MAX_PATH: usize = 128;
 
 pub struct NomadStore {
     engine: Arc<NomadEngine>,
     /// By path, what each variable holds.
-    known: Mutex<BTreeMap<String, Texts>>,
+    known: Mutex<BTreeMap<String, StringMap>>,
     /// By path, the index at which each was last read.
     read_at: Mutex<BTreeMap<String, u64>>,
     /// A change is made from what the last one left.
@@ -42,7 +42,7 @@ pub struct NomadStore {
 #[serde(default, rename_all = "PascalCase")]
 pub(crate) struct Variable {
     pub(crate) path: String,
-    pub(crate) items: Texts,
+    pub(crate) items: StringMap,
     pub(crate) modify_index: u64,
 }
 
@@ -59,56 +59,58 @@ impl NomadStore {
     }
 
     fn nomad(&self) -> Caller<'_> {
-        self.engine.api.on(Lane::Follow, &self.engine.namespaces.home)
+        self.engine.api.on(Priority::Follow, &self.engine.namespaces.home)
     }
 
     /// The path that `change` writes, and what it is to hold.
-    fn prepare(&self, change: Change) -> Result<(String, Option<Texts>), StoreError> {
-        let (id, definition, durable) = match change {
-            Change::Create(definition, durable) => {
-                (definition.workload.id.clone(), Some(definition), Some(durable))
+    fn prepare(&self, change: StoreOp) -> Result<(String, Option<StringMap>), StoreError> {
+        let (id, definition, persisted) = match change {
+            StoreOp::Create(definition, persisted) => {
+                (definition.workload.id.clone(), Some(definition), Some(persisted))
             }
-            Change::Redefine(definition) => {
+            StoreOp::Redefine(definition) => {
                 (definition.workload.id.clone(), Some(definition), None)
             }
-            Change::Save(id, durable) => (id, None, Some(durable)),
-            Change::Remove(id) => {
+            StoreOp::Save(id, persisted) => (id, None, Some(persisted)),
+            StoreOp::Remove(id) => {
                 return Ok((workload_path(&id), None));
             }
-            Change::RemoveSecret(id) => {
+            StoreOp::RemoveSecret(id) => {
                 return Ok((path(SECRETS, &id.namespace, id.name.as_str()), None));
             }
-            Change::SetSecret(SecretId { namespace, name }, value) => {
+            StoreOp::SetSecret(SecretId { namespace, name }, value) => {
                 let value = BASE64_STANDARD.encode(value.expose_secret());
                 let items = items([
                     ("namespace", namespace.to_string()),
                     ("name", name.to_string()),
                     ("value", value),
                 ]);
-                return match size(&items) <= LARGEST {
-                    true => Ok((path(SECRETS, &namespace, name.as_str()), Some(items))),
-                    false => Err(StoreError(format!(
+                return if size(&items) <= LARGEST {
+                    Ok((path(SECRETS, &namespace, name.as_str()), Some(items)))
+                } else {
+                    Err(StoreError(format!(
                         "the secret {name} is larger than the 47 KiB that a Nomad variable has room for"
-                    ))),
+                    )))
                 };
             }
         };
         let path = workload_path(&id);
         let before =
             self.known.lock().get(&path).map(|items| workload(&path, items)).transpose()?.unzip();
-        let (Some(definition), Some(mut durable)) = (definition.or(before.0), durable.or(before.1))
+        let (Some(definition), Some(mut persisted)) =
+            (definition.or(before.0), persisted.or(before.1))
         else {
             return Err(StoreError(format!("{id} is not stored")));
         };
         loop {
             let items = items([
                 ("definition", json!(definition).to_string()),
-                ("durable", json!(durable).to_string()),
+                ("durable", json!(persisted).to_string()),
             ]);
             if size(&items) <= LARGEST {
                 return Ok((path, Some(items)));
             }
-            if !durable.forget_oldest() {
+            if !persisted.forget_oldest() {
                 return Err(StoreError(format!(
                     "{id} is too large for the 64 KiB of a Nomad variable"
                 )));
@@ -116,7 +118,7 @@ impl NomadStore {
         }
     }
 
-    async fn put(&self, path: &str, items: Option<&Texts>) -> Result<(), Error> {
+    async fn put(&self, path: &str, items: Option<&StringMap>) -> Result<(), Error> {
         match items {
             Some(items) => {
                 self.nomad().put(&format!("var/{path}"), &json!({"Items": items})).await.map(drop)
@@ -126,11 +128,12 @@ impl NomadStore {
     }
 
     /// What a file or a job says is read again at each start, so a token that may only scale will do.
-    fn can_do_without(&self, path: &str, items: Option<&Texts>) -> bool {
+    fn can_do_without(&self, path: &str, items: Option<&StringMap>) -> bool {
         let stored =
             items.or(self.known.lock().get(path)).and_then(|items| workload(path, items).ok());
-        let can = stored
-            .is_some_and(|(it, _)| it.origin != Origin::Api && it.workload.run.adopt.is_some());
+        let can = stored.is_some_and(|(definition, _)| {
+            definition.origin != Origin::Api && definition.workload.run.adopt.is_some()
+        });
         if can && !self.has_warned.swap(true, Ordering::Relaxed) {
             tracing::warn!(
                 "the token may not write Nomad's variables under wakeline/, so a pause will not outlive a restart"
@@ -142,7 +145,7 @@ impl NomadStore {
 
 #[async_trait]
 impl Store for NomadStore {
-    async fn load(&self) -> Result<Contents, StoreError> {
+    async fn load(&self) -> Result<Snapshot, StoreError> {
         let _writing = self.writing.lock().await;
         let unreadable =
             |error: Error| StoreError(format!("cannot read Wakeline's variables: {error}"));
@@ -152,15 +155,16 @@ impl Store for NomadStore {
                 listed => listed.map_err(unreadable)?.unwrap_or_default(),
             };
         // To a token that has lost its rights, the store seems empty.
-        if self.has_loaded.swap(true, Ordering::Relaxed) && !listed.iter().any(|it| it.path == KEYS)
+        if self.has_loaded.swap(true, Ordering::Relaxed)
+            && !listed.iter().any(|variable| variable.path == KEYS)
         {
             return Err(StoreError(format!(
                 "the token cannot list Wakeline's variables, or {KEYS} has been purged"
             )));
         }
-        let ours = listed
-            .iter()
-            .filter(|it| [WORKLOADS, SECRETS].iter().any(|prefix| it.path.starts_with(prefix)));
+        let ours = listed.iter().filter(|variable| {
+            [WORKLOADS, SECRETS].iter().any(|prefix| variable.path.starts_with(prefix))
+        });
         let read = ours.map(async |Variable { path, modify_index, .. }| {
             // A follower reads them all after each change of one.
             let is_known = self.read_at.lock().get(path) == Some(modify_index);
@@ -180,7 +184,7 @@ impl Store for NomadStore {
         let variables = try_join_all(read).await.map_err(unreadable)?;
         self.known.lock().clear();
         self.read_at.lock().clear();
-        let mut contents = Contents::default();
+        let mut contents = Snapshot::default();
         for Variable { path, items, modify_index } in variables.into_iter().flatten() {
             if path.starts_with(WORKLOADS) {
                 contents.workloads.push(workload(&path, &items)?);
@@ -201,9 +205,9 @@ impl Store for NomadStore {
     }
 
     /// Nomad has no transactions, so after a failure the earlier changes are undone one by one.
-    async fn write(&self, mut changes: Vec<Change>) -> Result<(), StoreError> {
+    async fn write(&self, mut changes: Vec<StoreOp>) -> Result<(), StoreError> {
         let _writing = self.writing.lock().await;
-        changes.retain(|change| !matches!(change, Change::Save(id, _) if !self.known.lock().contains_key(&workload_path(id))));
+        changes.retain(|change| !matches!(change, StoreOp::Save(id, _) if !self.known.lock().contains_key(&workload_path(id))));
         let writes: Vec<_> =
             changes.into_iter().map(|change| self.prepare(change)).collect::<Result<_, _>>()?;
         for (done, (path, items)) in writes.iter().enumerate() {
@@ -233,7 +237,7 @@ impl Store for NomadStore {
 }
 
 pub(crate) async fn has_workload(engine: &NomadEngine, id: &WorkloadId) -> Result<bool, Error> {
-    let nomad = engine.api.on(Lane::Act, &engine.namespaces.home);
+    let nomad = engine.api.on(Priority::Act, &engine.namespaces.home);
     Ok(nomad.get::<Variable>(&format!("var/{}", workload_path(id))).await.if_found()?.is_some())
 }
 
@@ -244,15 +248,15 @@ fn workload_path(id: &WorkloadId) -> String {
 /// A path has no dots, and one that would be too long ends in a digest.
 fn path(prefix: &str, namespace: &Name, name: &str) -> String {
     let mut path = format!("{prefix}{namespace}/{}", name.replace('.', "~"));
-    if path.len() > LONGEST_PATH {
+    if path.len() > MAX_PATH {
         let digest = wakeline_io::digest(&path);
-        path.truncate(LONGEST_PATH - 17);
+        path.truncate(MAX_PATH - 17);
         path += &format!("~{digest:016x}");
     }
     path
 }
 
-fn items<const N: usize>(items: [(&str, String); N]) -> Texts {
+fn items<const N: usize>(items: [(&str, String); N]) -> StringMap {
     items
         .into_iter()
         .chain([("format", FORMAT.to_owned())])
@@ -260,21 +264,21 @@ fn items<const N: usize>(items: [(&str, String); N]) -> Texts {
         .collect()
 }
 
-fn size(items: &Texts) -> usize {
+fn size(items: &StringMap) -> usize {
     items.iter().map(|(key, value)| key.len() + value.len()).sum()
 }
 
-fn workload(path: &str, items: &Texts) -> Result<(Definition, Durable), StoreError> {
+fn workload(path: &str, items: &StringMap) -> Result<(Definition, PersistedState), StoreError> {
     let read = || {
         let definition: Definition = serde_json::from_str(items.get("definition")?).ok()?;
-        let mut durable: Durable = serde_json::from_str(items.get("durable")?).ok()?;
-        durable.share(&definition.workload.run);
-        Some((definition, durable))
+        let mut persisted: PersistedState = serde_json::from_str(items.get("durable")?).ok()?;
+        persisted.share(&definition.workload.run);
+        Some((definition, persisted))
     };
     checked(path, items, read())
 }
 
-fn checked<T>(path: &str, items: &Texts, read: Option<T>) -> Result<T, StoreError> {
+fn checked<T>(path: &str, items: &StringMap, read: Option<T>) -> Result<T, StoreError> {
     match items.get("format") {
         Some(format) if format != FORMAT => {
             Err(StoreError(format!("the Nomad variable {path} is from a newer Wakeline")))

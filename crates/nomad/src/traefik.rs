@@ -1,32 +1,35 @@
 //! The services as Traefik's Nomad and Consul providers see them.
 
-use wakeline_traefik::{Site, Sites};
+use wakeline_traefik::{self as traefik, ServiceSource};
 
 use crate::NomadEngine;
-use crate::job::{Group, Job, Service, Texts};
+use crate::job::{Group, Job, Service, StringMap};
 use crate::names::JobKey;
-use crate::reach::Reach;
+use crate::ports::Reachability;
 
-impl Sites for NomadEngine {
+impl ServiceSource for NomadEngine {
     fn changes(&self) -> tokio::sync::watch::Receiver<()> {
         self.changes.subscribe()
     }
 
-    fn sites(&self, constraint: Option<(&str, &str)>) -> Option<Vec<Site>> {
+    fn sites(&self, constraint: Option<(&str, &str)>) -> Option<Vec<traefik::Service>> {
         self.documents.borrow().as_ref()?;
-        let (world, mut sites) = (self.world.lock(), Vec::new());
+        let cache = self.cache.lock();
+        let mut sites = Vec::new();
         for (key, job) in
-            world.jobs.iter().map(|(key, entry)| (key, &*entry.job)).filter(|(_, job)| !job.stop)
+            cache.jobs.iter().map(|(key, entry)| (key, &*entry.job)).filter(|(_, job)| !job.stop)
         {
             for group in &job.task_groups {
-                let adopter = world.adopters(key, job, group).next().map(|watch| watch.workload());
+                let adopter = cache.adopters(key, job, group).next().map(|watch| watch.workload());
                 let adopter = adopter
-                    .filter(|it| it.route.is_some())
-                    .map(|it| (it, Reach::of(group, it.run.port)));
+                    .filter(|workload| workload.route.is_some())
+                    .map(|workload| (workload, Reachability::of(group, workload.run.port)));
                 sites.extend(group.services().filter_map(|service| {
                     let workload = adopter.as_ref().and_then(|(workload, reach)| {
                         let port = reach.port.filter(|_| {
-                            reach.service.is_some_and(|it| it.port_label == service.port_label)
+                            reach
+                                .service
+                                .is_some_and(|reached| reached.port_label == service.port_label)
                         })?;
                         Some((workload.id.clone(), Some(port.value)))
                     });
@@ -37,7 +40,7 @@ impl Sites for NomadEngine {
                     let is_known = labels
                         .iter()
                         .all(|(key, value)| !key.contains("${") && !value.contains("${NOMAD_"));
-                    Site::new(
+                    traefik::Service::new(
                         provider,
                         &service.name,
                         &labels,
@@ -51,7 +54,7 @@ impl Sites for NomadEngine {
     }
 }
 
-fn labels(key: &JobKey, job: &Job, group: &Group, service: &Service) -> Texts {
+fn labels(key: &JobKey, job: &Job, group: &Group, service: &Service) -> StringMap {
     let known = [
         ("JOB_NAME", &key.id),
         ("JOB_ID", &key.id),

@@ -11,9 +11,9 @@ use wakeline_io::{AllocationUsage, Allocations, EngineError, GroupPath, clock};
 
 use crate::NomadEngine;
 use crate::allocation::Allocation;
-use crate::api::Lane;
+use crate::api::Priority;
+use crate::cache::Detail;
 use crate::names::JobKey;
-use crate::world::Detail;
 
 /// A node that has none for so long will never have one.
 const FIRST_SAMPLE: Duration = Duration::from_secs(15);
@@ -63,7 +63,7 @@ fn counts_megahertz(Workload { run, triggers, .. }: &Workload) -> bool {
     let is_in_cores = |signal: &Signal| {
         matches!(signal, Signal::Resource { resource: Resource::Cpu, target: Level::Amount(_) })
     };
-    run.millicores.is_some() && !triggers.iter().any(|it| is_in_cores(&it.signal))
+    run.millicores.is_some() && !triggers.iter().any(|trigger| is_in_cores(&trigger.signal))
 }
 
 impl NomadEngine {
@@ -72,8 +72,8 @@ impl NomadEngine {
         id: &WorkloadId,
     ) -> Result<BTreeMap<InstanceId, Usage>, EngineError> {
         let find = || {
-            let world = self.world.lock();
-            let service = world.service(world.watches.get(id)?)?;
+            let cache = self.cache.lock();
+            let service = cache.service(cache.watches.get(id)?)?;
             Some((
                 service.watch.key.clone(),
                 service.entry.detail.clone()?,
@@ -87,10 +87,11 @@ impl NomadEngine {
         if let Some(Err(error)) = samples.first().filter(|_| samples.iter().all(Result::is_err)) {
             return Err(EngineError(error.to_string()));
         }
-        let (now, mut all) = (clock::now(), BTreeMap::new());
+        let now = clock::now();
+        let mut all = BTreeMap::new();
         self.with_watch(id, |watch| {
-            let (before, by_megahertz) =
-                (std::mem::take(&mut watch.meters), counts_megahertz(watch.workload()));
+            let before = std::mem::take(&mut watch.meters);
+            let by_megahertz = counts_megahertz(watch.workload());
             for (allocation, sample) in running.iter().zip(samples) {
                 let instance = &allocation.life(&task).id;
                 let Ok(Some(sample)) = sample else { continue };
@@ -115,19 +116,20 @@ impl NomadEngine {
         detail: &'d Detail,
         group: &str,
     ) -> (Vec<&'d Allocation>, Vec<Sample>) {
-        let running = detail
-            .allocations
-            .iter()
-            .filter(|it| it.task_group == group && it.is_running() && it.is_wanted());
+        let running = detail.allocations.iter().filter(|allocation| {
+            allocation.task_group == group && allocation.is_running() && allocation.is_wanted()
+        });
         let running: Vec<_> = running.collect();
-        let samples = join_all(running.iter().map(|it| self.sample(&key.namespace, it))).await;
+        let samples =
+            join_all(running.iter().map(|allocation| self.sample(&key.namespace, allocation)))
+                .await;
         (running, samples)
     }
 
     async fn sample(&self, namespace: &str, allocation: &Allocation) -> Sample {
         let stats = self
             .api
-            .on(Lane::Node, namespace)
+            .on(Priority::Node, namespace)
             .get(&format!("client/allocation/{}/stats", allocation.id))
             .await;
         let Stats { resource_usage: Sum { cpu_stats, memory_stats }, tasks } =
@@ -156,7 +158,7 @@ impl Allocations for NomadEngine {
         let namespace =
             if self.namespaces.has(namespace) { namespace } else { &self.namespaces.home };
         let key = JobKey { namespace: namespace.clone(), id: job.clone() };
-        let detail = self.world.lock().jobs.get(&key).and_then(|entry| entry.detail.clone());
+        let detail = self.cache.lock().jobs.get(&key).and_then(|entry| entry.detail.clone());
         let detail = detail.ok_or_else(|| format!("no workload adopts {key}"))?;
         let (_, samples) = self.sample_group(&key, &detail, group).await;
         // Part of a sum is no data.

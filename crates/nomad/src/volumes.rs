@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::api::{Caller, Error};
-use crate::recipe::{Recipe, constraint, is_datacenter};
+use crate::spec::{SpecBuilder, constraint, is_datacenter};
 
 pub(crate) const ACCESS_MODE: &str = "single-node-multi-writer";
 
@@ -18,8 +18,8 @@ struct HostVolume {
 }
 
 /// Makes those that are missing, all on one node.
-pub(crate) async fn provide(nomad: Caller<'_>, recipe: &Recipe<'_>) -> Result<(), Error> {
-    let names: Vec<_> = recipe.volumes().map(|(name, _)| name).collect();
+pub(crate) async fn provide(nomad: Caller<'_>, builder: &SpecBuilder<'_>) -> Result<(), Error> {
+    let names: Vec<_> = builder.volumes().map(|(name, _)| name).collect();
     if names.is_empty() {
         return Ok(());
     }
@@ -31,12 +31,12 @@ pub(crate) async fn provide(nomad: Caller<'_>, recipe: &Recipe<'_>) -> Result<()
     for name in names.iter().filter(|name| present.iter().all(|volume| volume.name != **name)) {
         let volume = json!({
             "Name": name,
-            "Namespace": recipe.key.namespace,
+            "Namespace": builder.key.namespace,
             "NodeID": node,
             "PluginID": "mkdir",
             // The image may run as any user.
             "Parameters": {"mode": "0777"},
-            "Constraints": constraints(recipe),
+            "Constraints": constraints(builder),
             "RequestedCapabilities": [{"AccessMode": ACCESS_MODE, "AttachmentMode": "file-system"}],
         });
         let mut created = nomad.put("volume/host/create", &json!({"Volume": volume})).await?;
@@ -46,8 +46,9 @@ pub(crate) async fn provide(nomad: Caller<'_>, recipe: &Recipe<'_>) -> Result<()
 }
 
 /// Those of the job, so that it can run where its volumes are.
-fn constraints(recipe: &Recipe<'_>) -> Vec<Value> {
-    let (datacenters, others) = recipe.run.constraints.iter().partition::<Vec<_>, _>(is_datacenter);
+fn constraints(builder: &SpecBuilder<'_>) -> Vec<Value> {
+    let (datacenters, others) =
+        builder.run.constraints.iter().partition::<Vec<_>, _>(is_datacenter);
     let datacenters: Vec<_> = datacenters.iter().map(|each| &*each.value).collect();
     let in_datacenter = (!datacenters.is_empty()).then(|| {
         json!({"LTarget": "${node.datacenter}", "Operand": "set_contains_any", "RTarget": datacenters.join(",")})

@@ -9,10 +9,10 @@ use http::{
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use wakeline_core::Time;
-use wakeline_gateway::{AnswerBody, ERROR_HEADER, Rejection, TurnedAway, Visitor};
+use wakeline_gateway::{ERROR_HEADER, OverloadPredicate, Rejection, RequestHandle, ResponseBody};
 use wakeline_io::{clock, watchdog};
 
-use crate::directory::Callable;
+use crate::function_index::IndexedFunction;
 
 pub(crate) const CALL_ID: HeaderName = HeaderName::from_static("x-call-id");
 /// In the answer to an async call, what cancels it. It is kept among the call's headers, and not sent on.
@@ -20,17 +20,17 @@ pub(crate) const CANCEL_TOKEN: HeaderName = HeaderName::from_static("x-cancel-to
 const START_TIME: HeaderName = HeaderName::from_static("x-start-time");
 const SERVED_BY: HeaderName = HeaderName::from_static("x-served-by");
 const INTERNAL: HeaderName = HeaderName::from_static("x-openfaas-internal");
-const TURNED_AWAY: TurnedAway = Some(watchdog::is_turned_away);
+const TURNED_AWAY: OverloadPredicate = Some(watchdog::is_turned_away);
 /// For a call that no client waits for, unless the function's `drainTimeout` is longer.
-const LONGEST_CALL: Duration = Duration::from_hours(1);
+const MAX_CALL: Duration = Duration::from_hours(1);
 
 #[derive(Clone, Copy)]
-pub(crate) enum Manner {
+pub(crate) enum CallMode {
     AtOnce,
     Queued,
 }
 
-impl Manner {
+impl CallMode {
     /// With the rest of the path.
     pub(crate) fn of(path: &str) -> Option<(Self, &str)> {
         let at_once = path.strip_prefix("/function/").map(|rest| (Self::AtOnce, rest));
@@ -46,11 +46,11 @@ pub(crate) struct Address {
 }
 
 impl Address {
-    pub(crate) fn of(uri: &Uri) -> Option<(Manner, Self)> {
-        let (manner, rest) = Manner::of(uri.path_and_query()?.as_str())?;
+    pub(crate) fn of(uri: &Uri) -> Option<(CallMode, Self)> {
+        let (mode, rest) = CallMode::of(uri.path_and_query()?.as_str())?;
         let (called, rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
         let target = format!("/{}", rest.strip_prefix('/').unwrap_or(rest));
-        Some((manner, Self { called: called.to_owned(), target: target.try_into().ok()? }))
+        Some((mode, Self { called: called.to_owned(), target: target.try_into().ok()? }))
     }
 }
 
@@ -63,12 +63,12 @@ pub(crate) fn random_id() -> HeaderValue {
 }
 
 /// What marks a call and its answer.
-pub(crate) struct Stamp {
+pub(crate) struct CallId {
     pub(crate) id: HeaderValue,
     start: HeaderValue,
 }
 
-impl Stamp {
+impl CallId {
     /// A caller's own id is kept.
     pub(crate) fn on(request: &mut HeaderMap) -> Self {
         let stamp = Self {
@@ -82,7 +82,8 @@ impl Stamp {
 
     /// How long ago a request was stamped.
     pub(crate) fn age(request: &HeaderMap) -> Duration {
-        let nanos = request.get(START_TIME).and_then(|it| it.to_str().ok()?.parse::<i64>().ok());
+        let nanos =
+            request.get(START_TIME).and_then(|value| value.to_str().ok()?.parse::<i64>().ok());
         clock::wall().since(Time::from_micros(nanos.unwrap_or_default() / 1000))
     }
 
@@ -99,21 +100,21 @@ impl Stamp {
 /// Marks `answer` as the gateway's own, to a call that no function has seen.
 pub(crate) fn unserved<B>(request: &mut HeaderMap, mut answer: Response<B>) -> Response<B> {
     answer.headers_mut().insert(INTERNAL, HeaderValue::from_static("proxy"));
-    Stamp::on(request).mark(answer.headers_mut());
+    CallId::on(request).mark(answer.headers_mut());
     answer
 }
 
 pub(crate) async fn at_once(
-    function: &Callable,
+    function: &IndexedFunction,
     address: Address,
     mut request: Request<Incoming>,
-    visitor: Visitor<'_>,
-) -> Response<AnswerBody> {
+    handle: RequestHandle<'_>,
+) -> Response<ResponseBody> {
     *request.uri_mut() = address.target;
-    let (stamp, media_type) =
-        (Stamp::on(request.headers_mut()), request.headers().get(header::CONTENT_TYPE).cloned());
+    let stamp = CallId::on(request.headers_mut());
+    let media_type = request.headers().get(header::CONTENT_TYPE).cloned();
     let forwarded =
-        function.counted(visitor.forward(&function.worker.lane, request, TURNED_AWAY)).await;
+        function.counted(handle.forward(&function.reconciler.service, request, TURNED_AWAY)).await;
     let mut response = forwarded.unwrap_or_else(|rejection| {
         let mut response = rejection.response();
         response.headers_mut().insert(INTERNAL, HeaderValue::from_static("proxy"));
@@ -136,8 +137,9 @@ pub(crate) struct Message {
 impl Message {
     pub(crate) fn into_request(self) -> Request<Bytes> {
         let mut request = Request::new(self.body);
-        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
-            (Method::POST, self.target, self.headers);
+        *request.method_mut() = Method::POST;
+        *request.uri_mut() = self.target;
+        *request.headers_mut() = self.headers;
         request.headers_mut().remove(CANCEL_TOKEN);
         let length = request.body().len().into();
         request.headers_mut().insert(header::CONTENT_LENGTH, length);
@@ -151,7 +153,7 @@ pub(crate) fn mark_too_large(headers: &mut HeaderMap) {
     headers.insert(ERROR_HEADER, HeaderValue::from_static("answer-too-large"));
 }
 
-impl Callable {
+impl IndexedFunction {
     /// Reads the answer to its end, since a function may be at work until then. One of more than `kept`
     /// bytes is given back with no body, and says so.
     pub(crate) async fn deliver(
@@ -163,7 +165,7 @@ impl Callable {
         request.headers_mut().entry(header::HOST).or_insert(HeaderValue::from_static("localhost"));
         let exchange = async {
             let (mut head, mut body) =
-                self.worker.lane.deliver(request, TURNED_AWAY).await?.into_parts();
+                self.reconciler.service.deliver(request, TURNED_AWAY).await?.into_parts();
             let mut whole = Some(BytesMut::new());
             while let Some(frame) = body.frame().await {
                 let data =
@@ -178,7 +180,7 @@ impl Callable {
             }
             Ok(Response::from_parts(head, whole.unwrap_or_default().freeze()))
         };
-        let patience = LONGEST_CALL.max(self.workload().drain_timeout());
+        let patience = MAX_CALL.max(self.workload().drain_timeout());
         self.counted(async {
             tokio::time::timeout(patience, exchange).await.unwrap_or(Err(Rejection::InstanceBroke))
         })
@@ -190,7 +192,7 @@ impl Callable {
         call: impl Future<Output = Result<Response<B>, Rejection>>,
     ) -> Result<Response<B>, Rejection> {
         self.tally.lock().begin();
-        let mut counting = Counting { function: self, began: Instant::now(), status: HUNG_UP };
+        let mut counting = CallTimer { function: self, began: Instant::now(), status: HUNG_UP };
         let outcome = call.await;
         counting.status = outcome.as_ref().map_or_else(|why| why.status(), Response::status);
         outcome
@@ -198,8 +200,8 @@ impl Callable {
 }
 
 /// Counts the end of a call when it is dropped, which is all that a caller who hangs up causes.
-struct Counting<'f> {
-    function: &'f Callable,
+struct CallTimer<'f> {
+    function: &'f IndexedFunction,
     began: Instant,
     status: StatusCode,
 }
@@ -210,7 +212,7 @@ const HUNG_UP: StatusCode = match StatusCode::from_u16(499) {
     Err(_) => unreachable!(),
 };
 
-impl Drop for Counting<'_> {
+impl Drop for CallTimer<'_> {
     fn drop(&mut self) {
         self.function.tally.lock().end(self.status, self.began.elapsed());
     }

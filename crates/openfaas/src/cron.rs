@@ -12,18 +12,18 @@ use tokio_util::sync::CancellationToken;
 use wakeline_core::Function;
 use wakeline_io::clock;
 
-use crate::call::{Message, Stamp};
-use crate::directory::{Background, Callable};
+use crate::call::{CallId, Message};
+use crate::function_index::{Background, IndexedFunction};
 
 /// The calendar can jump, as when a laptop resumes.
 const CALENDAR_CHECK: Duration = Duration::from_mins(1);
 const LEAD_CHECK: Duration = Duration::from_secs(1);
 /// For a function that takes longer than its interval.
-const MOST_AT_ONCE: usize = 32;
+const MAX_AT_ONCE: usize = 32;
 
 /// Until the token is cancelled. A call that is under way by then goes on.
 pub(crate) fn start(
-    function: &Arc<Callable>,
+    function: &Arc<IndexedFunction>,
     settings: &Arc<Function>,
     background: &Background,
 ) -> CancellationToken {
@@ -33,39 +33,42 @@ pub(crate) fn start(
     token
 }
 
-async fn keep(function: Arc<Callable>, settings: Arc<Function>, background: Background) {
-    let (room, id) = (Arc::new(Semaphore::new(MOST_AT_ONCE)), function.workload().id.clone());
-    let worker = &function.worker;
+async fn keep(function: Arc<IndexedFunction>, settings: Arc<Function>, background: Background) {
+    let room = Arc::new(Semaphore::new(MAX_AT_ONCE));
+    let id = function.workload().id.clone();
+    let reconciler = &function.reconciler;
     let next =
         || settings.schedules.iter().filter_map(|schedule| schedule.next(clock::wall())).min();
     loop {
-        while !worker.leads() {
+        while !reconciler.leads() {
             tokio::time::sleep(LEAD_CHECK).await;
         }
-        let missed = worker.durable().await.next_call.filter(|due| *due <= clock::wall());
+        let missed = reconciler.persisted().await.next_call.filter(|due| *due <= clock::wall());
         if let Some(due) = missed {
             tracing::info!("{id} makes its call of {} late", due.timestamp());
         } else {
             let Some(due) = next() else { return };
-            worker.set_next_call(Some(due)).await;
+            reconciler.set_next_call(Some(due)).await;
             while clock::wall() < due {
                 tokio::time::sleep(due.since(clock::wall()).min(CALENDAR_CHECK)).await;
             }
         }
         // Another replica may have led meanwhile, and made the call.
-        if !worker.leads() || worker.durable().await.next_call > Some(clock::wall()) {
+        if !reconciler.leads() || reconciler.persisted().await.next_call > Some(clock::wall()) {
             continue;
         }
         let Ok(place) = Arc::clone(&room).try_acquire_owned() else {
-            tracing::warn!("{id} skips a scheduled call, since {MOST_AT_ONCE} have not ended");
-            worker.set_next_call(next()).await;
+            tracing::warn!("{id} skips a scheduled call, since {MAX_AT_ONCE} have not ended");
+            reconciler.set_next_call(next()).await;
             continue;
         };
-        let (function, id, due) = (Arc::clone(&function), id.clone(), next());
+        let function = Arc::clone(&function);
+        let id = id.clone();
+        let due = next();
         let (stored, is_stored) = oneshot::channel();
         // One task does both, so that a shutdown cannot come between them.
         background.spawn(async move {
-            function.worker.set_next_call(due).await;
+            function.reconciler.set_next_call(due).await;
             let _ = stored.send(());
             match function.deliver(message(), 0).await.map(|answer| answer.status()) {
                 Ok(status) if status.as_u16() < 400 => {}
@@ -82,7 +85,7 @@ async fn keep(function: Arc<Callable>, settings: Arc<Function>, background: Back
 
 fn message() -> Message {
     let mut message = Message::default();
-    Stamp::on(&mut message.headers);
+    CallId::on(&mut message.headers);
     message.headers.insert("x-topic", HeaderValue::from_static("cron-function"));
     message.headers.insert("x-connector", HeaderValue::from_static("cron-connector"));
     message

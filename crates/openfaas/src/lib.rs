@@ -5,9 +5,9 @@
 mod call;
 mod callback;
 mod cron;
-mod directory;
+mod error;
+mod function_index;
 mod metrics;
-mod problem;
 mod queue;
 mod schema;
 mod system;
@@ -25,16 +25,16 @@ use tokio::time::Instant;
 use tower::ServiceExt;
 use wakeline_controller::Controller;
 use wakeline_core::HostPattern;
-use wakeline_gateway::{AnswerBody, Claim, Desk, Visitor};
+use wakeline_gateway::{Handler, PathMatch, RequestHandle, ResponseBody};
 use wakeline_io::StoreError;
 use wakeline_replicas::Replicas;
 use wakeline_sqlite::Database;
 
-use self::call::{Address, Manner};
+use self::call::{Address, CallMode};
+use self::callback::DEFAULT_NAMES;
 pub use self::callback::ListedHost;
-use self::callback::USUAL_NAMES;
-pub use self::directory::Directory;
-use self::problem::Problem;
+use self::error::ApiError;
+pub use self::function_index::FunctionIndex;
 pub use self::queue::Nats;
 use self::queue::Queue;
 pub use self::schema::refuse_newer;
@@ -64,7 +64,7 @@ pub struct Settings {
 pub struct OpenFaas {
     always_on: bool,
     hosts: Vec<HostPattern>,
-    directory: Arc<Directory>,
+    function_index: Arc<FunctionIndex>,
     queue: Arc<Queue>,
     system: axum::Router,
     /// The controller's, where whatever changes workloads has to run.
@@ -75,16 +75,16 @@ impl OpenFaas {
     /// Takes up the calls that are on disk, so every function must have been defined by now.
     pub fn open(
         controller: &Arc<Controller>,
-        directory: &Arc<Directory>,
+        function_index: &Arc<FunctionIndex>,
         settings: Settings,
     ) -> Result<Arc<Self>, StoreError> {
         let database = Arc::new(Database::open(&settings.database, schema::MIGRATIONS)?);
         Ok(Arc::new(Self {
             always_on: settings.always_on,
             hosts: settings.hosts.clone(),
-            directory: Arc::clone(directory),
-            queue: Queue::resume(controller, directory, Arc::clone(&database), &settings)?,
-            system: system::router(controller, directory, database, settings),
+            function_index: Arc::clone(function_index),
+            queue: Queue::resume(controller, function_index, Arc::clone(&database), &settings)?,
+            system: system::router(controller, function_index, database, settings),
             control: Handle::current(),
         }))
     }
@@ -106,43 +106,43 @@ impl OpenFaas {
         let host = HostPattern::bare(authority);
         let is_address = host.starts_with('[') || host.parse::<Ipv4Addr>().is_ok();
         is_address
-            || ["", "localhost", "wakeline"].iter().chain(&USUAL_NAMES).any(|name| *name == host)
+            || ["", "localhost", "wakeline"].iter().chain(&DEFAULT_NAMES).any(|name| *name == host)
             || self.hosts.iter().any(|pattern| pattern.covers(&host))
     }
 }
 
 #[async_trait]
-impl Desk for OpenFaas {
-    fn claim(&self, authority: &str, path: &str) -> Claim {
+impl Handler for OpenFaas {
+    fn claim(&self, authority: &str, path: &str) -> PathMatch {
         let claim = match path {
-            "/healthz" => Claim::IfUnrouted,
-            _ if Manner::of(path).is_some() => Claim::Firm,
-            _ if path.starts_with("/system/") && self.always_on => Claim::Firm,
-            _ => return Claim::None,
+            "/healthz" => PathMatch::IfUnrouted,
+            _ if CallMode::of(path).is_some() => PathMatch::Firm,
+            _ if path.starts_with("/system/") && self.always_on => PathMatch::Firm,
+            _ => return PathMatch::None,
         };
-        let is_on = self.always_on || self.directory.has_been_used();
-        if is_on && self.answers_at(authority) { claim } else { Claim::None }
+        let is_on = self.always_on || self.function_index.has_been_used();
+        if is_on && self.answers_at(authority) { claim } else { PathMatch::None }
     }
 
     async fn answer(
         &self,
         mut request: Request<Incoming>,
-        visitor: Visitor<'_>,
-    ) -> Response<AnswerBody> {
+        handle: RequestHandle<'_>,
+    ) -> Response<ResponseBody> {
         let answer = match Address::of(request.uri()) {
-            Some((Manner::AtOnce, address)) => match self.directory.find(&address.called) {
-                Ok(function) => return call::at_once(&function, address, request, visitor).await,
+            Some((CallMode::AtOnce, address)) => match self.function_index.find(&address.called) {
+                Ok(function) => return call::at_once(&function, address, request, handle).await,
                 Err(unknown) => call::unserved(request.headers_mut(), unknown.into_response()),
             },
-            Some((Manner::Queued, address)) => {
-                self.queue.answer(address, request, visitor).await.into_response()
+            Some((CallMode::Queued, address)) => {
+                self.queue.answer(address, request, handle).await.into_response()
             }
             // In a task of its own, so that a client that hangs up cannot leave a change half made.
             None => match self.control.spawn(self.system.clone().oneshot(request)).await {
                 Ok(Ok(answer)) => answer,
-                Err(error) => Problem::internal(error).into_response(),
+                Err(error) => ApiError::internal(error).into_response(),
             },
         };
-        answer.map(AnswerBody::streamed)
+        answer.map(ResponseBody::streamed)
     }
 }

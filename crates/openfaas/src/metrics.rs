@@ -9,14 +9,14 @@ use prometheus_client::metrics::MetricType::{Counter, Gauge, Histogram, Unknown}
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 
-use crate::directory::{Directory, qualified};
+use crate::function_index::{FunctionIndex, qualified};
 
 /// In seconds. They are the defaults of Prometheus's Go client.
 const BOUNDS: [f64; 12] =
     [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, f64::INFINITY];
 
 #[derive(Clone, Default)]
-pub(crate) struct Tally {
+pub(crate) struct CallStats {
     begun: u64,
     ended: Vec<Ended>,
 }
@@ -34,13 +34,13 @@ impl Ended {
     }
 }
 
-impl Tally {
+impl CallStats {
     pub(crate) fn begin(&mut self) {
         self.begun += 1;
     }
 
     pub(crate) fn end(&mut self, status: StatusCode, took: Duration) {
-        let ended = match self.ended.iter().position(|it| it.status == status) {
+        let ended = match self.ended.iter().position(|ended| ended.status == status) {
             Some(index) => &mut self.ended[index],
             None => self.ended.push_mut(Ended { status, ..Ended::default() }),
         };
@@ -53,16 +53,20 @@ impl Tally {
     }
 }
 
-impl Directory {
+impl FunctionIndex {
     pub fn encode_metrics(&self, encoder: &mut DescriptorEncoder<'_>) -> fmt::Result {
-        let functions = self.all().into_iter().map(|(id, it)| {
-            (qualified(&id), it.worker.view().status.desired, it.tally.lock().clone())
+        let functions = self.all().into_iter().map(|(id, function)| {
+            (
+                qualified(&id),
+                function.reconciler.view().status.desired,
+                function.tally.lock().clone(),
+            )
         });
         let functions: Vec<_> = functions.collect();
         let by_status = || {
             functions.iter().flat_map(|(name, _, tally)| {
-                tally.ended.iter().map(|it| {
-                    ([("function_name", name.as_str()), ("code", it.status.as_str())], it)
+                tally.ended.iter().map(|ended| {
+                    ([("function_name", name.as_str()), ("code", ended.status.as_str())], ended)
                 })
             })
         };

@@ -16,16 +16,16 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 use wakeline_core::{
-    Action, Definition, Ending, Exit, Instance, InstanceId, Objection, Phase, Run, Seen, Start,
-    Usage, Workload, WorkloadId,
+    Action, Definition, Diagnostic, Exit, Instance, InstanceId, Observed, Phase, Run, Start,
+    Termination, Usage, Workload, WorkloadId,
 };
-use wakeline_io::{Bell, Engine, EngineError, LogLine, Supplies, clock, environment};
+use wakeline_io::{Engine, EngineError, LaunchEnv, LogLine, Notifier, clock, environment};
 
 use crate::folder::Folder;
 use crate::launch::{self, Environment, Shim};
-use crate::protocol::{self, Order, Record, Tag};
+use crate::protocol::{self, InstanceTag, ShimCommand, ShimStatus};
 use crate::tree::Table;
-use crate::{Port, fitness, log};
+use crate::{Port, log, validate};
 
 /// Workloads that are measured within this time of each other share one scan of the processes.
 const TABLE_LIFE: Duration = Duration::from_millis(50);
@@ -39,23 +39,23 @@ pub struct ProcessEngine {
     root: PathBuf,
     inherited: Environment,
     open_files: Option<u64>,
-    workloads: Mutex<HashMap<WorkloadId, Group>>,
+    workloads: Mutex<HashMap<WorkloadId, WorkloadEntry>>,
     /// A shim that has loaded already, which takes that time off the next wake.
     spare: Mutex<Option<Shim>>,
     table: tokio::sync::Mutex<Option<(Instant, Table)>>,
 }
 
 #[derive(Default)]
-struct Group {
-    bell: Option<Bell>,
+struct WorkloadEntry {
+    notifier: Option<Notifier>,
     processes: BTreeMap<InstanceId, Process>,
 }
 
 struct Process {
-    tag: Tag,
+    tag: InstanceTag,
     folder: Folder,
     /// `None` until the shim has launched it.
-    record: Option<Record>,
+    record: Option<ShimStatus>,
     /// `None` once the shim has gone.
     orders: Option<Arc<tokio::sync::Mutex<OwnedWriteHalf>>>,
 }
@@ -102,13 +102,13 @@ impl ProcessEngine {
             table: tokio::sync::Mutex::default(),
         });
         for entry in folders.iter().filter(|entry| entry.path().is_dir()) {
-            engine.take_back(Folder(entry.path())).await?;
+            engine.reattach(Folder(entry.path())).await?;
         }
         engine.prepare_spare();
         Ok(engine)
     }
 
-    async fn take_back(self: &Arc<Self>, folder: Folder) -> io::Result<()> {
+    async fn reattach(self: &Arc<Self>, folder: Folder) -> io::Result<()> {
         let mut link = match folder.connect() {
             Ok(socket) => Some(link(socket)),
             // Only these mean that the shim is dead. Any other error must not cost an instance.
@@ -122,7 +122,7 @@ impl ProcessEngine {
             }
             Err(error) => return Err(error),
         };
-        let greeting = async { protocol::receive::<Record>(&mut link.as_mut()?.0).await };
+        let greeting = async { protocol::receive::<ShimStatus>(&mut link.as_mut()?.0).await };
         let greeting = tokio::time::timeout(GREETING_TIMEOUT, greeting).await.ok().flatten();
         match greeting.or_else(|| folder.read_record()) {
             Some(record) => {
@@ -137,14 +137,14 @@ impl ProcessEngine {
 
     fn track(
         self: &Arc<Self>,
-        tag: Tag,
+        tag: InstanceTag,
         folder: Folder,
-        mut record: Option<Record>,
+        mut record: Option<ShimStatus>,
         link: Option<Link>,
         port: Option<Port>,
     ) {
         if link.is_none() {
-            record = Some(conclude(&tag, &folder, record));
+            record = Some(finalize(&tag, &folder, record));
         }
         let (reports, orders) = link.unzip();
         let orders = orders.map(|orders| Arc::new(orders.into()));
@@ -160,7 +160,7 @@ impl ProcessEngine {
         let (Some(mut reports), engine) = (reports, Arc::clone(self)) else { return };
         tokio::spawn(async move {
             while !record.as_ref().is_some_and(has_ended) {
-                match protocol::receive::<Record>(&mut reports).await {
+                match protocol::receive::<ShimStatus>(&mut reports).await {
                     Some(heard) if has_ended(&heard) => record = Some(heard),
                     Some(heard) => engine.update(record.insert(heard).clone()),
                     None => break,
@@ -168,18 +168,18 @@ impl ProcessEngine {
             }
             // A replacement may need the same port.
             drop(port);
-            engine.update(conclude(&tag, &folder, record));
+            engine.update(finalize(&tag, &folder, record));
         });
     }
 
-    fn update(&self, record: Record) {
+    fn update(&self, record: ShimStatus) {
         let mut workloads = self.workloads.lock();
         let Some(group) = workloads.get_mut(&record.tag.workload) else { return };
         if let Some(process) = group.processes.get_mut(&record.tag.id) {
             process.orders.take_if(|_| has_ended(&record));
             process.record = Some(record);
         }
-        group.bell.iter().for_each(|bell| bell.notify_one());
+        group.notifier.iter().for_each(|notifier| notifier.notify_one());
     }
 
     fn inspect<T>(&self, workload: &WorkloadId, view: impl FnMut(&Process) -> Option<T>) -> Vec<T> {
@@ -209,14 +209,14 @@ impl ProcessEngine {
         self: Arc<Self>,
         workload: &WorkloadId,
         start: Start,
-        supplies: Supplies,
+        launch_env: LaunchEnv,
     ) -> Result<(), String> {
         if !self.inspect(workload, |process| (process.tag.id == start.id).then_some(())).is_empty()
         {
-            self.tell(workload, start.id, Order::Thaw).await;
+            self.tell(workload, start.id, ShimCommand::Thaw).await;
             return Ok(());
         }
-        let port = match fitness::fixed_port(&start.run) {
+        let port = match validate::fixed_port(&start.run) {
             Some(number) => Port::exactly(number.get()).map_err(|error| match error.kind() {
                 io::ErrorKind::AddrInUse => format!("port {number} is in use"),
                 _ => format!("cannot use port {number}: {error}"),
@@ -228,10 +228,11 @@ impl ProcessEngine {
             start,
             port.number,
             &self.inherited,
-            &supplies,
+            &launch_env,
             self.open_files,
         )?;
-        let (tag, order) = (launch.tag.clone(), Order::Launch(Box::new(launch)));
+        let tag = launch.tag.clone();
+        let order = ShimCommand::Launch(Box::new(launch));
 
         let shim = self
             .hand_over(&order)
@@ -242,7 +243,7 @@ impl ProcessEngine {
         Ok(())
     }
 
-    async fn tell(&self, workload: &WorkloadId, id: InstanceId, order: Order) {
+    async fn tell(&self, workload: &WorkloadId, id: InstanceId, order: ShimCommand) {
         for orders in self
             .inspect(workload, |process| process.orders.clone().filter(|_| process.tag.id == id))
         {
@@ -251,7 +252,7 @@ impl ProcessEngine {
         }
     }
 
-    async fn hand_over(&self, order: &Order) -> io::Result<Shim> {
+    async fn hand_over(&self, order: &ShimCommand) -> io::Result<Shim> {
         let spare = self.spare.lock().take();
         if let Some(mut shim) = spare {
             if protocol::send(&mut shim.socket, order).await.is_ok() {
@@ -266,16 +267,16 @@ impl ProcessEngine {
     }
 }
 
-fn has_ended(record: &Record) -> bool {
+fn has_ended(record: &ShimStatus) -> bool {
     matches!(record.phase, Phase::Ended(_))
 }
 
 /// The last word on an instance whose shim has gone. If the shim was killed, nobody would log or
 /// reap what it left, so that goes too.
-fn conclude(tag: &Tag, folder: &Folder, heard: Option<Record>) -> Record {
+fn finalize(tag: &InstanceTag, folder: &Folder, heard: Option<ShimStatus>) -> ShimStatus {
     let known = heard.clone().filter(has_ended).or_else(|| folder.read_record()).or(heard);
     let now = clock::wall();
-    let mut record = known.unwrap_or_else(|| Record {
+    let mut record = known.unwrap_or_else(|| ShimStatus {
         tag: tag.clone(),
         launched: now,
         shim: 0,
@@ -284,7 +285,7 @@ fn conclude(tag: &Tag, folder: &Folder, heard: Option<Record>) -> Record {
     });
     if !has_ended(&record) {
         record.leader.iter().for_each(|leader| leader.kill_tree());
-        record.phase = Phase::Ended(Ending {
+        record.phase = Phase::Ended(Termination {
             at: now,
             exit: Exit::Lost,
             stopped: record.phase == Phase::Stopping,
@@ -309,8 +310,8 @@ async fn remove_folders(
 
 #[async_trait]
 impl Engine for ProcessEngine {
-    fn accepts(&self, workload: &Workload) -> Vec<Objection> {
-        fitness::objections(workload)
+    fn validate(&self, workload: &Workload) -> Vec<Diagnostic> {
+        validate::diagnostics(workload)
     }
 
     fn workloads(&self) -> Vec<WorkloadId> {
@@ -322,35 +323,36 @@ impl Engine for ProcessEngine {
             .collect()
     }
 
-    fn watch(&self, definition: &Definition, bell: Bell) {
-        self.workloads.lock().entry(definition.workload.id.clone()).or_default().bell = Some(bell);
+    fn watch(&self, definition: &Definition, notifier: Notifier) {
+        self.workloads.lock().entry(definition.workload.id.clone()).or_default().notifier =
+            Some(notifier);
     }
 
-    fn seen(&self, workload: &WorkloadId) -> Option<Seen> {
-        Some(Seen {
+    fn observe(&self, workload: &WorkloadId) -> Option<Observed> {
+        Some(Observed {
             instances: self.inspect(workload, |process| Some(process.instance())),
-            ..Seen::default()
+            ..Observed::default()
         })
     }
 
-    async fn act(
+    async fn apply(
         &self,
         workload: &WorkloadId,
         action: Action,
-        supplies: Supplies,
+        launch_env: LaunchEnv,
     ) -> Result<(), EngineError> {
         match action {
             Action::Start(start) => {
                 let engine =
                     self.me.upgrade().expect("a method is running, so the engine is alive");
-                engine.start(workload, start, supplies).await.map_err(EngineError)
+                engine.start(workload, start, launch_env).await.map_err(EngineError)
             }
             Action::Freeze(id) => {
-                self.tell(workload, id, Order::Freeze).await;
+                self.tell(workload, id, ShimCommand::Freeze).await;
                 Ok(())
             }
             Action::Stop(id) => {
-                self.tell(workload, id, Order::Stop).await;
+                self.tell(workload, id, ShimCommand::Stop).await;
                 Ok(())
             }
             Action::SetCount(_) | Action::Deploy(_) => Err(EngineError::keeps_no_count()),
@@ -407,7 +409,8 @@ impl Engine for ProcessEngine {
 
     fn logs(&self, workload: &WorkloadId, follow: bool) -> mpsc::Receiver<LogLine> {
         let (sender, receiver) = mpsc::channel(LOG_LINES_AHEAD);
-        let (engine, workload) = (Weak::clone(&self.me), workload.clone());
+        let engine = Weak::clone(&self.me);
+        let workload = workload.clone();
         tokio::spawn(async move {
             let mut readers = log::Readers::default();
             while let Some(engine) = engine.upgrade().filter(|_| !sender.is_closed()) {

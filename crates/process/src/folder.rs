@@ -7,9 +7,9 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
-use wakeline_core::Label;
+use wakeline_core::Ident;
 
-use crate::protocol::Record;
+use crate::protocol::ShimStatus;
 
 /// The shortest limit on a socket's path among Linux and macOS.
 const SOCKET_PATH_LIMIT: usize = 103;
@@ -51,12 +51,12 @@ impl Folder {
         open(Path::new(&format!("/proc/self/fd/{}/socket", folder.as_raw_fd())))
     }
 
-    pub(crate) fn read_record(&self) -> Option<Record> {
+    pub(crate) fn read_record(&self) -> Option<ShimStatus> {
         serde_json::from_slice(&fs::read(self.0.join("record.json")).ok()?).ok()
     }
 
     /// A reader sees the old record or the new one, never a part.
-    pub(crate) fn write_record(&self, record: &Record) -> io::Result<()> {
+    pub(crate) fn write_record(&self, record: &ShimStatus) -> io::Result<()> {
         let draft = self.0.join("record.draft");
         fs::write(&draft, serde_json::to_vec(record)?)?;
         fs::rename(draft, self.0.join("record.json"))
@@ -66,7 +66,7 @@ impl Folder {
         self.0.join("secrets")
     }
 
-    pub(crate) fn write_secrets(&self, secrets: &[(Label, Vec<u8>)]) -> io::Result<()> {
+    pub(crate) fn write_secrets(&self, secrets: &[(Ident, Vec<u8>)]) -> io::Result<()> {
         DirBuilder::new().mode(0o700).create(self.secrets())?;
         secrets.iter().try_for_each(|(name, value)| {
             let path = self.secrets().join(name.as_str());

@@ -13,10 +13,10 @@ use tokio::net::UnixStream;
 use tokio::process::Command;
 use wakeline_core::{Program, Start, WorkloadId};
 use wakeline_io::environment::{self, with_port};
-use wakeline_io::{Supplies, shell};
+use wakeline_io::{LaunchEnv, shell};
 
 use crate::folder::Folder;
-use crate::protocol::{Launch, Tag};
+use crate::protocol::{InstanceTag, Launch};
 use crate::shim;
 
 pub(crate) type Environment = BTreeMap<OsString, OsString>;
@@ -76,16 +76,16 @@ pub(crate) fn describe(
     start: Start,
     port: u16,
     inherited: &Environment,
-    supplies: &Supplies,
+    launch_env: &LaunchEnv,
     open_files: Option<u64>,
 ) -> Result<Launch, String> {
     let mut env = inherited.clone();
-    let own = environment::variables(&start, supplies, port)?;
+    let own = environment::variables(&start, launch_env, port)?;
     env.extend(own.into_iter().map(|(name, value)| (name.into(), OsString::from_vec(value))));
     let Start { id, revision, run, trigger } = start;
     env.insert("PWD".into(), run.dir.clone().into());
     Ok(Launch {
-        tag: Tag { workload: workload.clone(), id, revision, trigger, port },
+        tag: InstanceTag { workload: workload.clone(), id, revision, trigger, port },
         argv: match &run.program {
             Some(Program::Command(argv)) => {
                 argv.iter().chain(&run.args).map(|word| with_port(word, port)).collect()
@@ -100,7 +100,7 @@ pub(crate) fn describe(
         },
         dir: run.dir.clone(),
         env: env.into_iter().collect(),
-        secrets: supplies
+        secrets: launch_env
             .secrets
             .iter()
             .map(|(name, value)| (name.clone(), value.expose_secret().to_vec()))

@@ -8,7 +8,6 @@
 
 mod engine;
 
-mod fitness;
 mod folder;
 mod launch;
 mod log;
@@ -16,6 +15,7 @@ mod ports;
 mod protocol;
 pub mod shim;
 mod tree;
+mod validate;
 
 pub use engine::ProcessEngine;
 pub use ports::Port;

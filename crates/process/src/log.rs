@@ -36,7 +36,8 @@ impl Writer {
 
     /// Output that cannot be kept, as on a full disk, is dropped: the app must not be held up.
     pub(crate) fn write(&mut self, output: &[u8]) {
-        let (now, mut entries) = (clock::wall().as_micros(), String::new());
+        let now = clock::wall().as_micros();
+        let mut entries = String::new();
         for piece in output.split_inclusive(|&byte| byte == b'\n') {
             self.unfinished.extend_from_slice(piece);
             let is_whole = piece.ends_with(b"\n");
@@ -93,7 +94,8 @@ pub(crate) struct Readers(BTreeMap<InstanceId, Reader>);
 impl Readers {
     /// The lines that earlier calls have not given, oldest first.
     pub(crate) fn read(&mut self, folders: Vec<(InstanceId, Folder)>) -> Vec<LogLine> {
-        let (mut known, mut lines) = (std::mem::take(&mut self.0), Vec::new());
+        let mut known = std::mem::take(&mut self.0);
+        let mut lines = Vec::new();
         for (instance, folder) in folders {
             let mut reader = known.remove(&instance).unwrap_or_else(|| Reader::new(&folder));
             lines.extend(reader.read().into_iter().map(|(at, text)| LogLine {

@@ -1,7 +1,7 @@
 //! What the engine and a shim say to each other, one line of JSON at a time.
 //!
-//! A shim can outlive an upgrade of Wakeline, so later versions must keep reading [`Record`] and
-//! sending every [`Order`] but the first as they are.
+//! A shim can outlive an upgrade of Wakeline, so later versions must keep reading [`ShimStatus`] and
+//! sending every [`ShimCommand`] but the first as they are.
 
 use std::ffi::OsString;
 use std::io;
@@ -11,13 +11,13 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufRead, AsyncWrite, AsyncWriteExt, Lines};
-use wakeline_core::{InstanceId, Label, Phase, RevisionNumber, StopSignal, Time, WorkloadId};
+use wakeline_core::{Ident, InstanceId, Phase, RevisionNumber, StopSignal, Time, WorkloadId};
 
 use crate::tree::Identity;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Order {
+pub(crate) enum ShimCommand {
     /// Only ever the first order, from the engine that started the shim.
     Launch(Box<Launch>),
     Freeze,
@@ -28,11 +28,11 @@ pub(crate) enum Order {
 /// It holds secrets, so it travels over the socket and is never written down.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Launch {
-    pub(crate) tag: Tag,
+    pub(crate) tag: InstanceTag,
     pub(crate) argv: Vec<String>,
     pub(crate) dir: PathBuf,
     pub(crate) env: Vec<(OsString, OsString)>,
-    pub(crate) secrets: Vec<(Label, Vec<u8>)>,
+    pub(crate) secrets: Vec<(Ident, Vec<u8>)>,
     #[serde(default)]
     pub(crate) stop_signal: StopSignal,
     /// Such a shell might ignore the stop signal. It gets SIGTERM instead, and its children the signal.
@@ -45,18 +45,18 @@ pub(crate) struct Launch {
 
 /// Which instance a process is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Tag {
+pub(crate) struct InstanceTag {
     pub(crate) workload: WorkloadId,
     pub(crate) id: InstanceId,
     pub(crate) revision: RevisionNumber,
-    pub(crate) trigger: Option<Label>,
+    pub(crate) trigger: Option<Ident>,
     pub(crate) port: u16,
 }
 
 /// A shim sends this to each new connection and at each change, and keeps it in its folder.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Record {
-    pub(crate) tag: Tag,
+pub(crate) struct ShimStatus {
+    pub(crate) tag: InstanceTag,
     pub(crate) launched: Time,
     pub(crate) shim: u32,
     /// The leader of the instance's process group.
@@ -97,10 +97,10 @@ mod tests {
         let leader = json!({"pid": 11, "birth": "42"});
         let sent =
             json!({"tag": tag(), "launched": 5, "shim": 10, "leader": leader, "phase": "live"});
-        let read: Record = serde_json::from_value(sent.clone()).unwrap();
+        let read: ShimStatus = serde_json::from_value(sent.clone()).unwrap();
         assert_eq!(json!(read), sent);
         assert_eq!(
-            json!([Order::Freeze, Order::Thaw, Order::Stop]),
+            json!([ShimCommand::Freeze, ShimCommand::Thaw, ShimCommand::Stop]),
             json!(["freeze", "thaw", "stop"])
         );
     }
@@ -111,7 +111,7 @@ mod tests {
             "tag": tag(), "argv": ["./shop"], "dir": "/srv", "env": [[{"Unix": [65]}, {"Unix": [66]}]],
             "secrets": [["key", [67]]], "stop_timeout": {"secs": 30, "nanos": 0}, "open_files": 1024,
         }});
-        let read = json!(serde_json::from_value::<Order>(sent.clone()).unwrap());
+        let read = json!(serde_json::from_value::<ShimCommand>(sent.clone()).unwrap());
         for (key, value) in sent["launch"].as_object().unwrap() {
             assert_eq!(read["launch"][key], *value, "{key}");
         }

@@ -14,12 +14,12 @@ use tokio::net::unix::pipe;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until, timeout};
-use wakeline_core::{Ending, Exit, Phase, StopSignal};
+use wakeline_core::{Exit, Phase, StopSignal, Termination};
 use wakeline_io::clock;
 
 use crate::folder::Folder;
 use crate::log;
-use crate::protocol::{self, Launch, Order, Record};
+use crate::protocol::{self, Launch, ShimCommand, ShimStatus};
 use crate::tree::{self, Identity, Table};
 
 /// The hidden verb by which the binary is asked to call [`run`], with a folder after it.
@@ -51,13 +51,13 @@ async fn serve(folder: Folder) -> io::Result<()> {
         std::os::unix::net::UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     listener.set_nonblocking(true)?;
     let listener = UnixListener::from_std(listener)?;
-    let (mut child_ended, mut terminated) =
-        (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
+    let mut child_ended = signal(SignalKind::child())?;
+    let mut terminated = signal(SignalKind::terminate())?;
     let (output, input) = io::pipe()?;
     let mut output = pipe::Receiver::from_owned_fd(OwnedFd::from(output))?;
 
     let mut link = BufReader::new(listener.accept().await?.0).lines();
-    let Some(Order::Launch(launch)) = protocol::receive(&mut link).await else {
+    let Some(ShimCommand::Launch(launch)) = protocol::receive(&mut link).await else {
         return folder.remove();
     };
     // A signal that Wakeline was started to ignore stays ignored in its children, unless it is handled here.
@@ -66,7 +66,7 @@ async fn serve(folder: Folder) -> io::Result<()> {
     let spawned = spawn(&launch, &folder, input);
     let mut log = log::Writer::new(&folder, launch.secrets.iter().map(|(_, value)| &value[..]));
     let mut shim = Shim {
-        record: Record {
+        record: ShimStatus {
             tag: launch.tag,
             launched: clock::wall(),
             shim: std::process::id(),
@@ -88,7 +88,8 @@ async fn serve(folder: Folder) -> io::Result<()> {
     };
     shim.announce().await;
 
-    let (mut buffer, mut output_open) = (vec![0; 16 << 10], true);
+    let mut buffer = vec![0; 16 << 10];
+    let mut output_open = true;
     let mut recheck = interval(RECHECK);
     recheck.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let exit = loop {
@@ -102,10 +103,10 @@ async fn serve(folder: Folder) -> io::Result<()> {
                 shim.tell().await;
             }
             order = next_order(&mut shim.link) => match order {
-                Order::Freeze => shim.shift(Phase::Live, Phase::Frozen, leader, Signal::STOP).await,
-                Order::Thaw => shim.shift(Phase::Frozen, Phase::Live, leader, Signal::CONT).await,
-                Order::Stop => shim.stop(leader).await,
-                Order::Launch(_) => {}
+                ShimCommand::Freeze => shim.shift(Phase::Live, Phase::Frozen, leader, Signal::STOP).await,
+                ShimCommand::Thaw => shim.shift(Phase::Frozen, Phase::Live, leader, Signal::CONT).await,
+                ShimCommand::Stop => shim.stop(leader).await,
+                ShimCommand::Launch(_) => {}
             },
             _ = terminated.recv() => shim.stop(leader).await,
             () = sleep_until(shim.kill_at.unwrap_or_else(Instant::now)), if shim.kill_at.is_some() => {
@@ -174,7 +175,7 @@ fn to_signal(signal: StopSignal) -> Signal {
 }
 
 /// If the engine has gone, that is never.
-async fn next_order(link: &mut Option<EngineLink>) -> Order {
+async fn next_order(link: &mut Option<EngineLink>) -> ShimCommand {
     if let Some(lines) = link
         && let Some(order) = protocol::receive(lines).await
     {
@@ -186,7 +187,7 @@ async fn next_order(link: &mut Option<EngineLink>) -> Order {
 
 struct Shim {
     folder: Folder,
-    record: Record,
+    record: ShimStatus,
     /// Only one Wakeline uses a data folder at a time, so the newest connection is the only one.
     link: Option<EngineLink>,
     stop_signal: Signal,
@@ -272,7 +273,7 @@ impl Shim {
     async fn end(mut self, exit: Exit) -> io::Result<()> {
         self.folder.remove_secrets();
         let stopped = self.record.phase == Phase::Stopping;
-        self.record.phase = Phase::Ended(Ending { at: clock::wall(), exit, stopped });
+        self.record.phase = Phase::Ended(Termination { at: clock::wall(), exit, stopped });
         // Written first, because the engine may discard the folder as soon as it hears.
         let written = self.folder.write_record(&self.record);
         self.tell().await;

@@ -6,22 +6,22 @@ use std::time::Duration;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use wakeline_core::{ReplicaId, Roster};
-use wakeline_io::{Assembly, Candidate, EngineError, Mandate, clock};
+use wakeline_core::{Membership, PeerId};
+use wakeline_io::{Candidate, Coordinator, EngineError, LeaderLease, clock};
 
 const CAMPAIGN_EVERY: Duration = Duration::from_secs(1);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// For one call, so that a renewal which hangs is tried again within the mandate.
+/// For one call, so that a renewal which hangs is tried again within the leader lease.
 const PATIENCE: Duration = Duration::from_secs(4);
 
 pub struct Election {
-    assembly: Arc<dyn Assembly>,
+    coordinator: Arc<dyn Coordinator>,
     pub(crate) me: Candidate,
-    pub(crate) mandate: Arc<Mandate>,
+    pub(crate) leader_lease: Arc<LeaderLease>,
     /// As of the last answer. It is sent after each, changed or not.
     pub(crate) holder: watch::Sender<Option<Candidate>>,
-    pub(crate) present: watch::Sender<Vec<ReplicaId>>,
+    pub(crate) present: watch::Sender<Vec<PeerId>>,
     /// The leader may just have given up the lock.
     pub(crate) ask_now: Notify,
     /// Whether this replica still stands. Held during a call, so that none lands after a resignation.
@@ -32,27 +32,27 @@ pub struct Election {
 impl Election {
     /// Returns when the cluster knows of this replica, and has said who leads.
     pub async fn join(
-        assembly: Arc<dyn Assembly>,
+        coordinator: Arc<dyn Coordinator>,
         me: Candidate,
-        mandate: Arc<Mandate>,
+        leader_lease: Arc<LeaderLease>,
     ) -> Result<Arc<Self>, EngineError> {
-        assembly.attend(&me.id).await?;
+        coordinator.attend(&me.id).await?;
         let (holder, present, ask_now, leaving) = Default::default();
         let election = Arc::new(Self {
-            assembly,
+            coordinator,
             me,
-            mandate,
+            leader_lease,
             holder,
             present,
             ask_now,
             stands: true.into(),
             leaving,
         });
-        let mut roster = Roster::default();
+        let mut roster = Membership::default();
         election.campaign().await?;
-        election.call_roll(&mut roster).await?;
-        tokio::spawn(Arc::clone(&election).keep_campaigning());
-        tokio::spawn(Arc::clone(&election).keep_roll(roster));
+        election.update_membership(&mut roster).await?;
+        tokio::spawn(Arc::clone(&election).run_election());
+        tokio::spawn(Arc::clone(&election).run_membership_loop(roster));
         Ok(election)
     }
 
@@ -61,23 +61,23 @@ impl Election {
         let mut stands = self.stands.lock().await;
         *stands = false;
         let _ = timeout(PATIENCE, last_writes).await;
-        self.mandate.revoke();
-        if let Err(error) = in_time(self.assembly.resign(&self.me)).await {
+        self.leader_lease.revoke();
+        if let Err(error) = in_time(self.coordinator.resign(&self.me)).await {
             tracing::warn!("the lock is left to expire: {error}");
         }
-        self.holder.send_modify(|holder| drop(holder.take_if(|it| *it == self.me)));
+        self.holder.send_modify(|holder| drop(holder.take_if(|holder| *holder == self.me)));
     }
 
     pub(crate) async fn leave(&self) {
         self.leaving.cancel();
-        let _ = in_time(self.assembly.strike(&self.me.id)).await;
+        let _ = in_time(self.coordinator.strike(&self.me.id)).await;
     }
 
-    async fn keep_campaigning(self: Arc<Self>) {
+    async fn run_election(self: Arc<Self>) {
         let mut has_failed = false;
         loop {
             let pause =
-                if self.mandate.holds() && !has_failed { RENEW_EVERY } else { CAMPAIGN_EVERY };
+                if self.leader_lease.holds() && !has_failed { RENEW_EVERY } else { CAMPAIGN_EVERY };
             let _ = timeout(pause, self.ask_now.notified()).await;
             match (in_time(self.campaign()).await, has_failed) {
                 (Ok(()), _) => has_failed = false,
@@ -91,38 +91,41 @@ impl Election {
     }
 
     async fn campaign(&self) -> Result<(), EngineError> {
-        let (stands, began) = (self.stands.lock().await, clock::now());
-        let holder = match *stands {
-            true => self.assembly.campaign(&self.me).await?,
-            false => self.assembly.holder().await?.filter(|it| *it != self.me),
+        let stands = self.stands.lock().await;
+        let began = clock::now();
+        let holder = if *stands {
+            self.coordinator.campaign(&self.me).await?
+        } else {
+            self.coordinator.holder().await?.filter(|holder| *holder != self.me)
         };
-        match holder.as_ref() == Some(&self.me) {
-            true => self.mandate.extend(began + Mandate::LASTS),
-            false => self.mandate.revoke(),
+        if holder.as_ref() == Some(&self.me) {
+            self.leader_lease.extend(began + LeaderLease::LASTS)
+        } else {
+            self.leader_lease.revoke()
         }
         self.holder.send_replace(holder);
         Ok(())
     }
 
-    async fn keep_roll(self: Arc<Self>, mut roster: Roster) {
+    async fn run_membership_loop(self: Arc<Self>, mut roster: Membership) {
         let mut renewed = clock::now();
         while self.leaving.run_until_cancelled(sleep(LOOK_EVERY)).await.is_some() {
             let began = clock::now();
-            if began.since(renewed) >= Roster::RENEW_EVERY
-                && in_time(self.assembly.attend(&self.me.id)).await.is_ok()
+            if began.since(renewed) >= Membership::RENEW_EVERY
+                && in_time(self.coordinator.attend(&self.me.id)).await.is_ok()
             {
                 renewed = began;
             }
             // The campaign tells of an outage.
-            let _ = in_time(self.call_roll(&mut roster)).await;
+            let _ = in_time(self.update_membership(&mut roster)).await;
         }
     }
 
-    async fn call_roll(&self, roster: &mut Roster) -> Result<(), EngineError> {
-        let (present, gone) = roster.look(self.assembly.marks().await?, clock::now());
+    async fn update_membership(&self, roster: &mut Membership) -> Result<(), EngineError> {
+        let (present, gone) = roster.look(self.coordinator.marks().await?, clock::now());
         self.present.send_if_modified(|before| std::mem::replace(before, present) != *before);
-        for replica in gone.iter().filter(|_| self.mandate.holds()) {
-            self.assembly.strike(replica).await?;
+        for replica in gone.iter().filter(|_| self.leader_lease.holds()) {
+            self.coordinator.strike(replica).await?;
             tracing::info!("the replica {replica} is gone");
         }
         Ok(())

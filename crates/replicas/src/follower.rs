@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 use tokio::io::AsyncRead;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use wakeline_core::Directions;
+use wakeline_core::LeaderUpdate;
 
 use crate::Replicas;
-use crate::door::Errand;
-use crate::letter::{self, Letter};
+use crate::listener::Hello;
+use crate::protocol::{self, Message};
 
-/// After this long without a letter, it wakes workloads by itself.
+/// After this long without a message, it wakes workloads by itself.
 const UNLED_AFTER: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_millis(200);
 /// With no link, nobody says when the store has changed.
@@ -23,13 +23,14 @@ const UNLINKED_CATCH_UP: Duration = Duration::from_secs(10);
 const CATCH_UP_GAP: Duration = Duration::from_millis(50);
 
 impl Replicas {
-    pub(crate) async fn keep_following(self: Arc<Self>) {
-        let (mut answers, mut caught_up, mut complaint) =
-            (self.election.holder.subscribe(), Instant::now(), String::new());
+    pub(crate) async fn run_follower(self: Arc<Self>) {
+        let mut answers = self.election.holder.subscribe();
+        let mut caught_up = Instant::now();
+        let mut complaint = String::new();
         loop {
             if let Some(leader) = self.leader() {
                 let ended = self.follow(leader).await;
-                self.controller.set_led(false);
+                self.controller.set_has_leader(false);
                 if self.is_linked.send_replace(false) {
                     self.election.ask_now.notify_one();
                     complaint.clear();
@@ -49,7 +50,7 @@ impl Replicas {
     }
 
     async fn follow(&self, leader: SocketAddr) -> io::Result<()> {
-        let link = self.call(leader, &Errand::Follow(self.election.me.id.clone())).await?;
+        let link = self.call(leader, &Hello::Follow(self.election.me.id.clone())).await?;
         // What it has to report may be from before it led.
         self.controller.step_down();
         let ((incoming, outgoing), wanted, taken_in) =
@@ -57,40 +58,42 @@ impl Replicas {
         let goes_on = || self.leader() == Some(leader);
         tracing::info!("this replica, {}, follows the one at {leader}", self.election.me.id);
         tokio::select! {
-            ended = letter::keep_sending(outgoing, &self.controller.company.reports, taken_in.subscribe(), goes_on) => ended,
-            ended = self.obey(incoming, &wanted) => ended,
-            () = self.keep_up(wanted.subscribe(), &taken_in) => Ok(()),
+            ended = protocol::send_updates(outgoing, &self.controller.peers.reports, taken_in.subscribe(), goes_on) => ended,
+            ended = self.follow_updates(incoming, &wanted) => ended,
+            () = self.sync_store(wanted.subscribe(), &taken_in) => Ok(()),
         }
     }
 
-    async fn obey(
+    async fn follow_updates(
         &self,
         mut link: impl AsyncRead + Unpin,
         wanted: &watch::Sender<u64>,
     ) -> io::Result<()> {
         loop {
-            let mut next = std::pin::pin!(letter::receive::<Letter<Directions>>(&mut link));
-            let letter = match timeout(UNLED_AFTER, &mut next).await {
-                Ok(letter) => letter?,
+            let mut next = std::pin::pin!(protocol::receive::<Message<LeaderUpdate>>(&mut link));
+            let message = match timeout(UNLED_AFTER, &mut next).await {
+                Ok(message) => message?,
                 Err(_) => {
-                    self.controller.set_led(false);
+                    self.controller.set_has_leader(false);
                     next.await?
                 }
             };
-            self.controller.hear_directions(letter.entries, !self.is_linked.send_replace(true));
-            self.controller.set_led(true);
+            self.controller.receive_updates(message.entries, !self.is_linked.send_replace(true));
+            self.controller.set_has_leader(true);
             wanted.send_if_modified(|edition| {
-                std::mem::replace(edition, letter.edition) != letter.edition
+                std::mem::replace(edition, message.edition) != message.edition
             });
         }
     }
 
-    async fn keep_up(&self, mut wanted: watch::Receiver<u64>, taken_in: &watch::Sender<u64>) {
-        while let Ok(edition) = wanted.wait_for(|it| *it != *taken_in.borrow()).await.map(|it| *it)
+    async fn sync_store(&self, mut wanted: watch::Receiver<u64>, taken_in: &watch::Sender<u64>) {
+        while let Ok(edition) =
+            wanted.wait_for(|edition| *edition != *taken_in.borrow()).await.map(|edition| *edition)
         {
-            match self.catch_up().await {
-                true => drop(taken_in.send_replace(edition)),
-                false => sleep(Duration::from_secs(1)).await,
+            if self.catch_up().await {
+                taken_in.send_replace(edition);
+            } else {
+                sleep(Duration::from_secs(1)).await;
             }
             sleep(CATCH_UP_GAP).await;
         }

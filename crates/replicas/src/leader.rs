@@ -9,13 +9,13 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
 use tokio::time::timeout;
-use wakeline_core::{ReplicaId, Report};
+use wakeline_core::{FollowerReport, PeerId};
 use wakeline_io::clock;
 
 use crate::Replicas;
-use crate::letter::{self, Letter};
+use crate::protocol::{self, Message};
 
-/// A mandate runs out with no event.
+/// A leader lease runs out with no event.
 const CHECK_EVERY: Duration = Duration::from_millis(250);
 /// How long a change waits for the followers to have it.
 const SPREAD: Duration = Duration::from_secs(2);
@@ -23,7 +23,7 @@ const SPREAD: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub(crate) struct Links {
     made: AtomicU64,
-    open: watch::Sender<BTreeMap<ReplicaId, Link>>,
+    open: watch::Sender<BTreeMap<PeerId, Link>>,
 }
 
 struct Link {
@@ -33,16 +33,17 @@ struct Link {
 }
 
 impl Replicas {
-    pub(crate) async fn keep_office(self: Arc<Self>) {
-        let (mut answers, mut has_led, mut complaint) =
-            (self.election.holder.subscribe(), false, String::new());
+    pub(crate) async fn run_leader(self: Arc<Self>) {
+        let mut answers = self.election.holder.subscribe();
+        let mut has_led = false;
+        let mut complaint = String::new();
         loop {
             if !self.controller.leads() {
                 if std::mem::take(&mut has_led) {
                     tracing::warn!("this replica has ceased to lead");
                 }
                 self.controller.step_down();
-                if let Some(term) = self.election.mandate.term()
+                if let Some(term) = self.election.leader_lease.term()
                     && let Err(error) = self.controller.take_over(term).await
                     && std::mem::replace(&mut complaint, error.0) != complaint
                 {
@@ -56,16 +57,17 @@ impl Replicas {
         }
     }
 
-    pub(crate) async fn lead(&self, follower: ReplicaId, link: impl AsyncRead + AsyncWrite) {
-        let (number, company) =
-            (self.links.made.fetch_add(1, Ordering::Relaxed), &self.controller.company);
-        let ((incoming, outgoing), term) = (tokio::io::split(link), self.election.mandate.term());
-        let goes_on = || self.controller.leads() && self.election.mandate.term() == term;
+    pub(crate) async fn lead(&self, follower: PeerId, link: impl AsyncRead + AsyncWrite) {
+        let number = self.links.made.fetch_add(1, Ordering::Relaxed);
+        let peers = &self.controller.peers;
+        let ((incoming, outgoing), term) =
+            (tokio::io::split(link), self.election.leader_lease.term());
+        let goes_on = || self.controller.leads() && self.election.leader_lease.term() == term;
         self.links
             .open
             .send_modify(|open| _ = open.insert(follower.clone(), Link { number, edition: 0 }));
         let ended = tokio::select! {
-            ended = letter::keep_sending(outgoing, &company.directions, self.controller.vault.edition.subscribe(), goes_on) => ended,
+            ended = protocol::send_updates(outgoing, &peers.directions, self.controller.secret_store.edition.subscribe(), goes_on) => ended,
             ended = self.hear(&follower, number, incoming) => ended,
         };
         self.links.open.send_modify(|open| {
@@ -81,13 +83,15 @@ impl Replicas {
 
     async fn hear(
         &self,
-        follower: &ReplicaId,
+        follower: &PeerId,
         number: u64,
         mut link: impl AsyncRead + Unpin,
     ) -> io::Result<()> {
-        let (mut is_first, mut is_current) = (true, true);
+        let mut is_first = true;
+        let mut is_current = true;
         while is_current {
-            let Letter::<Report> { sent, edition, entries } = letter::receive(&mut link).await?;
+            let Message::<FollowerReport> { sent, edition, entries } =
+                protocol::receive(&mut link).await?;
             let reports = entries
                 .into_iter()
                 .map(|(id, report)| (id, report.received(sent, clock::now())))
@@ -96,7 +100,11 @@ impl Replicas {
                 let link = open.get_mut(follower).filter(|link| link.number == number);
                 is_current = link.is_some();
                 link.is_some_and(|link| {
-                    self.controller.hear_reports(follower, reports, std::mem::take(&mut is_first));
+                    self.controller.receive_reports(
+                        follower,
+                        reports,
+                        std::mem::take(&mut is_first),
+                    );
                     std::mem::replace(&mut link.edition, edition) != edition
                 })
             });
@@ -106,8 +114,8 @@ impl Replicas {
 
     /// Returns when every linked follower has what is stored now, so that a caller who goes on to one finds it.
     pub(crate) async fn spread(&self) {
-        let (edition, mut open) =
-            (*self.controller.vault.edition.borrow(), self.links.open.subscribe());
+        let edition = *self.controller.secret_store.edition.borrow();
+        let mut open = self.links.open.subscribe();
         let _ = timeout(
             SPREAD,
             open.wait_for(|open| open.values().all(|link| link.edition >= edition)),

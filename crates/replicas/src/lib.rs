@@ -1,17 +1,17 @@
 //! Several Wakelines on one cluster. The cluster's lock says who leads, and its store who else there is.
 //!
-//! Each follower keeps one link to the leader, with reports going up and directions coming down. Definitions
+//! Each follower keeps one link to the leader, with reports going up and updates coming down. Definitions
 //! do not travel on it: the leader only says that the store has changed.
 //!
 //! This API is internal to Wakeline and may change in any release.
 
-mod door;
 mod election;
 mod follower;
+mod forward;
 mod leader;
-mod letter;
-mod relay;
-mod seal;
+mod listener;
+mod protocol;
+mod tls;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,8 +23,8 @@ use wakeline_controller::Controller;
 use wakeline_io::EngineError;
 
 pub use self::election::Election;
-pub use self::relay::{Service, relay};
-use self::seal::Seal;
+pub use self::forward::{Service, relay};
+use self::tls::PeerTls;
 
 /// How long a new follower waits for its leader before it serves without one.
 const FIRST_LINK: Duration = Duration::from_secs(2);
@@ -32,11 +32,11 @@ const FIRST_LINK: Duration = Duration::from_secs(2);
 pub struct Replicas {
     election: Arc<Election>,
     controller: Arc<Controller>,
-    seal: Seal,
+    tls: PeerTls,
     links: leader::Links,
     /// Whether this one has a link to a leader.
     is_linked: watch::Sender<bool>,
-    services: relay::Services,
+    services: forward::Services,
 }
 
 impl Replicas {
@@ -45,7 +45,7 @@ impl Replicas {
         controller: &Arc<Controller>,
         key: &SecretString,
     ) -> Result<Arc<Self>, EngineError> {
-        let seal = Seal::new(key)
+        let tls = PeerTls::new(key)
             .map_err(|error| EngineError(format!("the replicas' key cannot be used: {error}")))?;
         // Before the first decision, which would otherwise take it that there is nobody else.
         controller.list_replicas(election.present.borrow().clone());
@@ -53,7 +53,7 @@ impl Replicas {
         Ok(Arc::new(Self {
             election,
             controller: Arc::clone(controller),
-            seal,
+            tls,
             links,
             is_linked,
             services,
@@ -62,13 +62,16 @@ impl Replicas {
 
     /// For when all workloads are defined. Returns when this replica knows its part.
     pub async fn start(self: &Arc<Self>, listener: TcpListener) {
-        tokio::spawn(Arc::clone(self).keep_door(listener));
+        tokio::spawn(Arc::clone(self).accept_loop(listener));
         tokio::spawn(Arc::clone(self).keep_list());
-        tokio::spawn(Arc::clone(self).keep_office());
-        tokio::spawn(Arc::clone(self).keep_following());
+        tokio::spawn(Arc::clone(self).run_leader());
+        tokio::spawn(Arc::clone(self).run_follower());
         if !self.controller.leads() {
-            let _ = tokio::time::timeout(FIRST_LINK, self.is_linked.subscribe().wait_for(|it| *it))
-                .await;
+            let _ = tokio::time::timeout(
+                FIRST_LINK,
+                self.is_linked.subscribe().wait_for(|is_linked| *is_linked),
+            )
+            .await;
         }
     }
 
@@ -84,10 +87,15 @@ impl Replicas {
 
     /// What is wrong among the replicas.
     pub fn warnings(&self) -> Vec<String> {
-        let company = &self.controller.company;
-        match self.controller.leads() {
-            true => company.silent().iter().map(|id| format!("the replica {id} is silent, so no routed workload scales down")).collect(),
-            false => vec!["no leader answers, so this is only what one replica sees, and nothing scales but a wake from zero".into()],
+        let peers = &self.controller.peers;
+        if self.controller.leads() {
+            peers
+                .silent()
+                .iter()
+                .map(|id| format!("the replica {id} is silent, so no routed workload scales down"))
+                .collect()
+        } else {
+            vec!["no leader answers, so this is only what one replica sees, and nothing scales but a wake from zero".into()]
         }
     }
 

@@ -10,7 +10,7 @@ use crate::web::Answer;
 
 /// A flag and a length.
 const PREFIX: usize = 5;
-const LARGEST_CALL: usize = 4 << 20;
+const MAX_CALL: usize = 4 << 20;
 
 pub(crate) async fn answer(request: Request<Incoming>) -> Answer {
     let (head, body) = request.into_parts();
@@ -18,11 +18,12 @@ pub(crate) async fn answer(request: Request<Incoming>) -> Answer {
     let frames = if method == "Each" {
         StreamExt::boxed(BodyStream::new(body))
     } else {
-        let whole = Limited::new(body, LARGEST_CALL).collect().await.map(|it| it.to_bytes());
+        let whole =
+            Limited::new(body, MAX_CALL).collect().await.map(|collected| collected.to_bytes());
         let times = if method == "Thrice" { 3 } else { 1 };
         stream::repeat(joined(whole.unwrap_or_default()))
             .take(times)
-            .map(|it| Ok(Frame::data(it)))
+            .map(|data| Ok(Frame::data(data)))
             .boxed()
     };
     let status = HeaderValue::from_static(if method == "Missing" { "5" } else { "0" });

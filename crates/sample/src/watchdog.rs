@@ -15,7 +15,7 @@ use wakeline_core::parse_duration;
 
 use crate::web::{Answer, text};
 
-const LARGEST_BODY: usize = 8 << 20;
+const MAX_BODY: usize = 8 << 20;
 
 pub(crate) struct Watchdog {
     process: String,
@@ -32,9 +32,10 @@ impl Watchdog {
         let Some(process) = variable("fprocess") else { return Ok(None) };
         let upstream =
             variable("upstream_url").filter(|_| variable("mode").as_deref() == Some("http"));
-        let limit =
-            variable("max_inflight").and_then(|it| it.parse::<u16>().ok()).filter(|it| *it > 0);
-        let linger = variable("healthcheck_interval").and_then(|it| parse_duration(&it).ok());
+        let limit = variable("max_inflight")
+            .and_then(|text| text.parse::<u16>().ok())
+            .filter(|limit| *limit > 0);
+        let linger = variable("healthcheck_interval").and_then(|text| parse_duration(&text).ok());
         let watchdog = Self {
             process,
             child: upstream.and_then(|url| Some(url.parse::<Uri>().ok()?.authority()?.to_string())),
@@ -67,7 +68,7 @@ impl Watchdog {
             };
         }
         let (command, (head, body)) = (self.command(), request.into_parts());
-        let Ok(body) = Limited::new(body, LARGEST_BODY).collect().await else {
+        let Ok(body) = Limited::new(body, MAX_BODY).collect().await else {
             return text(400, "");
         };
         // The function runs to its end, and keeps its place, even if the caller hangs up.

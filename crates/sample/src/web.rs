@@ -30,7 +30,8 @@ pub(crate) async fn serve(app: &Arc<App>) -> anyhow::Result<()> {
     socket
         .bind((app.options.host, port).into())
         .with_context(|| format!("cannot listen on port {port}"))?;
-    let (listener, warm_at) = (socket.listen(4096)?, Instant::now() + app.options.warm_up);
+    let listener = socket.listen(4096)?;
+    let warm_at = Instant::now() + app.options.warm_up;
     println!("listening on port {port}");
     loop {
         let (stream, _) = listener.accept().await?;
@@ -105,10 +106,8 @@ async fn answer(app: &App, warm_at: Instant, mut request: Request<Incoming>) -> 
     let given = |name| query.iter().find(|(key, _)| key == name).map(|(_, value)| &**value);
     let duration = |name| given(name).and_then(|text| parse_duration(text).ok());
     let number = |name| given(name).and_then(|text| text.parse::<u16>().ok());
-    let (delay, lasting) = (
-        duration("delay").unwrap_or(app.options.delay),
-        duration("for").unwrap_or(Duration::from_secs(1)),
-    );
+    let delay = duration("delay").unwrap_or(app.options.delay);
+    let lasting = duration("for").unwrap_or(Duration::from_secs(1));
     let mut status = number("status").unwrap_or(200);
     match uri.path() {
         path if path.starts_with("/sample.Echo/") => return crate::grpc::answer(request).await,
@@ -133,8 +132,10 @@ async fn answer(app: &App, warm_at: Instant, mut request: Request<Incoming>) -> 
             );
         }
         "/drip" => {
-            let is_events =
-                request.headers().get(header::ACCEPT).is_some_and(|it| it == "text/event-stream");
+            let is_events = request
+                .headers()
+                .get(header::ACCEPT)
+                .is_some_and(|accepted| accepted == "text/event-stream");
             let drops =
                 stream::iter(0..number("count").unwrap_or(3)).then(move |index| async move {
                     sleep(if index == 0 { Duration::ZERO } else { delay }).await;

@@ -109,7 +109,8 @@ impl Tally {
             // `min` was there before the replay began.
             let standing =
                 if now == self.period.from && from == 0 { workload.scale.min } else { 0 };
-            let (step, report) = (self.step(now), &mut self.report);
+            let step = self.step(now);
+            let report = &mut self.report;
             report.cold_starts += u64::from(starts.saturating_sub(standing));
             report.chart[step].has_wake |= from.max(standing) == 0;
             report.count_changes += u64::from(standing == 0 || to > standing);
@@ -126,8 +127,9 @@ impl Tally {
 
     fn close_level(&mut self, now: Time) {
         let (count, since) = self.level;
-        let (steps, seconds, report) =
-            (self.step(since)..=self.step(now), now.since(since).as_secs_f64(), &mut self.report);
+        let steps = self.step(since)..=self.step(now);
+        let seconds = now.since(since).as_secs_f64();
+        let report = &mut self.report;
         report.instance_seconds += seconds * f64::from(count);
         report.asleep_seconds += if count == 0 { seconds } else { 0.0 };
         report.peak = report.peak.max(count);
@@ -136,15 +138,15 @@ impl Tally {
 
     pub(crate) fn finish(mut self, mut waits: Vec<Duration>) -> Report {
         self.close_level(self.period.to);
-        waits.retain(|it| !it.is_zero());
+        waits.retain(|wait| !wait.is_zero());
         waits.sort_unstable();
         let rounded = |seconds: f64| (seconds * 1000.0).round() / 1000.0;
         let at = |percent: usize| {
             waits
                 .get((waits.len() * percent).div_ceil(100).saturating_sub(1))
-                .map_or(0.0, |it| rounded(it.as_secs_f64()))
+                .map_or(0.0, |wait| rounded(wait.as_secs_f64()))
         };
-        let total = rounded(waits.iter().fold(0.0, |sum, it| sum + it.as_secs_f64()));
+        let total = rounded(waits.iter().fold(0.0, |sum, wait| sum + wait.as_secs_f64()));
         let Report { instance_seconds, asleep_seconds, .. } = self.report;
         Report {
             held: waits.len() as u64,

@@ -29,7 +29,8 @@ pub fn draw(
     zone: &TimeZone,
 ) -> Result<String, fmt::Error> {
     let panels = &panels[..panels.len().min(PANELS)];
-    let (width, height) = (PLOT_WIDTH + 2 * MARGIN, panels.len() * PANEL_HEIGHT + 40);
+    let width = PLOT_WIDTH + 2 * MARGIN;
+    let height = panels.len() * PANEL_HEIGHT + 40;
     let mut svg = format!(
         r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" height="{height}" role="img">
 <title>Instances and requests over time</title><style>{STYLE}</style><rect class="page" width="100%" height="100%"/>
@@ -37,12 +38,13 @@ pub fn draw(
     );
     // One scale for all, so that they can be compared.
     let steps = || panels.iter().flat_map(|(_, report)| &report.chart);
-    let most_instances = steps().map(|it| it.instances).fold(1, u32::max);
-    let most_requests = steps().map(|it| it.requests).fold(1, u32::max);
+    let most_instances = steps().map(|step| step.instances).fold(1, u32::max);
+    let most_requests = steps().map(|step| step.requests).fold(1, u32::max);
     let y = |value: u32, most: u32| PLOT_HEIGHT * (1.0 - f64::from(value) / f64::from(most));
     for (place, (title, report)) in panels.iter().enumerate() {
-        let (mut bars, mut line, mut wakes) =
-            (String::new(), format!("M0 {PLOT_HEIGHT}"), String::new());
+        let mut bars = String::new();
+        let mut line = format!("M0 {PLOT_HEIGHT}");
+        let mut wakes = String::new();
         for (x, step) in (0..).step_by(STEP_WIDTH).zip(&report.chart) {
             write!(line, "V{:.1}h{STEP_WIDTH}", y(step.instances, most_instances))?;
             if step.requests > 0 {
@@ -71,8 +73,8 @@ pub fn draw(
         let format = if period.length().as_secs() > 86_400 { "%a %d %b %H:%M" } else { "%H:%M:%S" };
         for tick in 0..=TICKS {
             let time = period.from + period.length().mul_f64(tick as f64 / TICKS as f64);
-            let (x, label) =
-                (PLOT_WIDTH * tick / TICKS, zone.to_datetime(time.timestamp()).strftime(format));
+            let x = PLOT_WIDTH * tick / TICKS;
+            let label = zone.to_datetime(time.timestamp()).strftime(format);
             write!(
                 svg,
                 r#"<text x="{x}" y="{}" text-anchor="middle">{label}</text>"#,
@@ -81,12 +83,13 @@ pub fn draw(
         }
         svg.push_str("</g>\n");
     }
-    let bars = match steps().any(|it| it.requests > 0) {
-        true => format!(
+    let bars = if steps().any(|step| step.requests > 0) {
+        format!(
             " Bars: requests, up to {most_requests} in {:.1} s.",
             period.length().as_secs_f64() / STEPS as f64
-        ),
-        false => String::new(),
+        )
+    } else {
+        String::new()
     };
     writeln!(
         svg,

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-const MOST_COMBINATIONS: usize = 64;
+const MAX_COMBINATIONS: usize = 64;
 
 /// Those that change how a workload scales, and not which requests are its own.
 const VARIABLE: [&str; 7] = [
@@ -31,13 +31,11 @@ impl FromStr for Variation {
     fn from_str(text: &str) -> Result<Self, String> {
         let (key, values) =
             text.split_once('=').ok_or("expected KEY=VALUE,…, as in scale.idle=1m,5m")?;
-        let (key, values) = (
-            key.trim(),
-            Vec::from_iter(
-                values
-                    .split(if values.contains(';') { ';' } else { ',' })
-                    .map(|it| it.trim().to_owned()),
-            ),
+        let key = key.trim();
+        let values = Vec::from_iter(
+            values
+                .split(if values.contains(';') { ';' } else { ',' })
+                .map(|value| value.trim().to_owned()),
         );
         let bare = key.split_once(':').map_or(key, |(_, key)| key);
         let covers = |part: &&str| {
@@ -63,8 +61,8 @@ pub fn combinations(variations: &[Variation]) -> Result<Vec<Settings>, String> {
         if all[0].iter().any(|(known, _)| known == key) {
             return Err(format!("--vary has {key} twice"));
         }
-        if all.len() * values.len() > MOST_COMBINATIONS {
-            return Err(format!("--vary makes more than {MOST_COMBINATIONS} combinations"));
+        if all.len() * values.len() > MAX_COMBINATIONS {
+            return Err(format!("--vary makes more than {MAX_COMBINATIONS} combinations"));
         }
         let with = |settings: &Settings, value: &String| {
             [&settings[..], &[(key.clone(), value.clone())]].concat()

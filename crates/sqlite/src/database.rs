@@ -67,7 +67,8 @@ impl Database {
         work: impl FnOnce(&Connection) -> Fallible<T> + Send + 'static,
     ) -> Result<T, StoreError> {
         let ((give, value), (reply, committed)) = (oneshot::channel(), oneshot::channel());
-        let work: Work = Box::new(|connection| work(connection).map(|it| drop(give.send(it))));
+        let work: Work =
+            Box::new(|connection| work(connection).map(|value| drop(give.send(value))));
         // If the thread is gone the reply is dropped with the job, which the next lines report.
         let _ = self.jobs.send((work, reply)).await;
         let gone = |_| StoreError("the store has shut down".into());

@@ -1,4 +1,4 @@
-//! Definitions, what is durable about them, and secrets.
+//! Definitions, their persisted state, and secrets.
 
 use std::path::Path;
 
@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use rusqlite::{Connection, params};
 use secrecy::ExposeSecret;
 use serde_json::to_string as json;
-use wakeline_core::{Definition, Durable, WorkloadId};
-use wakeline_io::{Change, Contents, SecretId, Store, StoreError};
+use wakeline_core::{Definition, PersistedState, WorkloadId};
+use wakeline_io::{SecretId, Snapshot, Store, StoreError, StoreOp};
 
 use crate::{Database, Fallible};
 
@@ -41,17 +41,19 @@ impl SqliteStore {
 
 #[async_trait]
 impl Store for SqliteStore {
-    async fn load(&self) -> Result<Contents, StoreError> {
+    async fn load(&self) -> Result<Snapshot, StoreError> {
         self.0.read_at_start(read)
     }
 
-    async fn write(&self, changes: Vec<Change>) -> Result<(), StoreError> {
-        self.0.run(|connection| changes.into_iter().try_for_each(|it| apply(connection, it))).await
+    async fn write(&self, changes: Vec<StoreOp>) -> Result<(), StoreError> {
+        self.0
+            .run(|connection| changes.into_iter().try_for_each(|change| apply(connection, change)))
+            .await
     }
 }
 
-fn read(connection: &Connection) -> Fallible<Contents> {
-    let mut contents = Contents::default();
+fn read(connection: &Connection) -> Fallible<Snapshot> {
+    let mut contents = Snapshot::default();
     let mut workloads = connection.prepare("SELECT name, definition, durable FROM workloads")?;
     let mut rows = workloads.query([])?;
     while let Some(row) = rows.next()? {
@@ -62,22 +64,22 @@ fn read(connection: &Connection) -> Fallible<Contents> {
         };
         let definition: Definition =
             serde_json::from_str(row.get_ref(1)?.as_str()?).map_err(damaged)?;
-        let mut durable: Durable =
+        let mut persisted: PersistedState =
             serde_json::from_str(row.get_ref(2)?.as_str()?).map_err(damaged)?;
-        durable.share(&definition.workload.run);
-        contents.workloads.push((definition, durable));
+        persisted.share(&definition.workload.run);
+        contents.workloads.push((definition, persisted));
     }
     let mut secrets = connection.prepare("SELECT namespace, name, value FROM secrets")?;
     let mut rows = secrets.query([])?;
     while let Some(row) = rows.next()? {
-        let (namespace, name) =
-            (row.get_ref(0)?.as_str()?.parse()?, row.get_ref(1)?.as_str()?.parse()?);
+        let namespace = row.get_ref(0)?.as_str()?.parse()?;
+        let name = row.get_ref(1)?.as_str()?.parse()?;
         contents.secrets.push((SecretId { namespace, name }, row.get::<_, Vec<u8>>(2)?.into()));
     }
     Ok(contents)
 }
 
-fn apply(connection: &Connection, change: Change) -> Fallible<()> {
+fn apply(connection: &Connection, change: StoreOp) -> Fallible<()> {
     let run = |sql: &str, (namespace, name): (&str, &str), values: &[&dyn rusqlite::ToSql]| {
         let values = [params![namespace, name], values].concat();
         connection.prepare_cached(sql)?.execute(&*values).map(drop)
@@ -89,30 +91,30 @@ fn apply(connection: &Connection, change: Change) -> Fallible<()> {
         (id.namespace.as_str(), id.name.as_str())
     }
     Ok(match change {
-        Change::Create(definition, durable) => run(
+        StoreOp::Create(definition, persisted) => run(
             "INSERT OR REPLACE INTO workloads VALUES (?1, ?2, ?3, ?4)",
             workload(&definition.workload.id),
-            params![json(&definition)?, json(&durable)?],
+            params![json(&definition)?, json(&persisted)?],
         ),
-        Change::Redefine(definition) => run(
+        StoreOp::Redefine(definition) => run(
             "UPDATE workloads SET definition = ?3 WHERE namespace = ?1 AND name = ?2",
             workload(&definition.workload.id),
             params![json(&definition)?],
         ),
-        Change::Save(id, durable) => run(
+        StoreOp::Save(id, persisted) => run(
             "UPDATE workloads SET durable = ?3 WHERE namespace = ?1 AND name = ?2",
             workload(&id),
-            params![json(&durable)?],
+            params![json(&persisted)?],
         ),
-        Change::Remove(id) => {
+        StoreOp::Remove(id) => {
             run("DELETE FROM workloads WHERE namespace = ?1 AND name = ?2", workload(&id), &[])
         }
-        Change::SetSecret(id, value) => run(
+        StoreOp::SetSecret(id, value) => run(
             "INSERT OR REPLACE INTO secrets VALUES (?1, ?2, ?3)",
             secret(&id),
             params![value.expose_secret()],
         ),
-        Change::RemoveSecret(id) => {
+        StoreOp::RemoveSecret(id) => {
             run("DELETE FROM secrets WHERE namespace = ?1 AND name = ?2", secret(&id), &[])
         }
     }?)

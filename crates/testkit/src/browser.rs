@@ -101,9 +101,9 @@ impl Browser {
     }
 
     pub fn press(&self, keys: &str) {
-        let strokes = keys
-            .chars()
-            .flat_map(|key| ["keyDown", "keyUp"].map(|it| json!({"type": it, "value": key})));
+        let strokes = keys.chars().flat_map(|key| {
+            ["keyDown", "keyUp"].map(|action| json!({"type": action, "value": key}))
+        });
         self.post(
             "/actions",
             json!({"actions": [{"type": "key", "id": "keys", "actions": Vec::from_iter(strokes)}]}),

@@ -193,7 +193,9 @@ pub fn balancing(
             };
             let requests = Vec::from_iter(gateways().into_iter().map(send));
             assert!(!requests.is_empty(), "no replica serves");
-            requests.into_iter().for_each(|mut it| assert_eq!(it.answer().verdict(), (200, None)));
+            requests
+                .into_iter()
+                .for_each(|mut request| assert_eq!(request.answer().verdict(), (200, None)));
         }
     });
 }

@@ -134,15 +134,15 @@ impl Kubernetes {
     pub fn wait_for_condition(&self, object: &str, name: &str, words: &str) -> String {
         let look = || {
             let all = self.get(object)["status"]["conditions"].take();
-            let it = all
+            let found = all
                 .as_array()
-                .and_then(|all| all.iter().find(|it| it["type"] == name))
+                .and_then(|all| all.iter().find(|condition| condition["type"] == name))
                 .unwrap_or(&Value::Null);
             ["status", "reason", "message"]
-                .map(|key| it[key].as_str().unwrap_or_default())
+                .map(|key| found[key].as_str().unwrap_or_default())
                 .join(" ")
         };
-        wait_for(look, |it| it.contains(words))
+        wait_for(look, |said| said.contains(words))
     }
 
     /// Wakeline's chart, for this namespace alone. `settings` are as for `--set`, and win.
@@ -152,7 +152,8 @@ impl Kubernetes {
             "image=app:1,ingressNamespaces={{ingress}},namespaces={{{name}}},workloadNamespaces={{{name}}},clusterObjectNamespace={name},kedaOperator=keda-of-{name}"
         );
         let settings =
-            Vec::from_iter(settings.split_whitespace().map(|it| format!("--set {it}"))).join(" ");
+            Vec::from_iter(settings.split_whitespace().map(|setting| format!("--set {setting}")))
+                .join(" ");
         self.cluster.run(
             "helm",
             &format!("{verb} wakeline {DEPLOY}/helm -n {name} --set {usual} {settings}"),
@@ -206,7 +207,7 @@ impl Kubernetes {
             Self::NODE,
             server.address().port()
         );
-        wait_for(|| self.cli(&ask, ""), |it| it.code == 0);
+        wait_for(|| self.cli(&ask, ""), |outcome| outcome.code == 0);
         server
     }
 
@@ -226,9 +227,9 @@ impl Kubernetes {
         let all = self
             .list(&format!("pods -l {selector}"))
             .into_iter()
-            .map(|mut it| it["metadata"].take());
-        all.filter(|it| it["deletionTimestamp"].is_null())
-            .map(|it| it["name"].as_str().unwrap().into())
+            .map(|mut pod| pod["metadata"].take());
+        all.filter(|metadata| metadata["deletionTimestamp"].is_null())
+            .map(|metadata| metadata["name"].as_str().unwrap().into())
             .collect()
     }
 

@@ -28,18 +28,18 @@ use std::time::{Duration, Instant};
 pub use self::browser::Browser;
 pub use self::certificates::certify;
 #[cfg(target_os = "linux")]
-pub use self::docker::*;
-pub use self::http::*;
+pub use self::docker::{Docker, output_of};
+pub use self::http::{Answer, Connection, Traffic, balancing};
 #[cfg(target_os = "linux")]
-pub use self::kubernetes::*;
-pub use self::middleman::*;
+pub use self::kubernetes::Kubernetes;
+pub use self::middleman::Middleman;
 #[cfg(target_os = "linux")]
-pub use self::nomad::*;
-pub use self::receiver::*;
+pub use self::nomad::Nomad;
+pub use self::receiver::Receiver;
 #[cfg(target_os = "linux")]
-pub use self::replicas::*;
-pub use self::servers::*;
-pub use self::wakeline::*;
+pub use self::replicas::{Cluster, Replicas};
+pub use self::servers::{Prometheus, Redis, Server, python_script};
+pub use self::wakeline::{Entry, Outcome, Wakeline};
 
 /// Long enough that only a fault runs into it.
 pub const PATIENCE: Duration = Duration::from_mins(1);

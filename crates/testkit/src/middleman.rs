@@ -26,7 +26,8 @@ impl Turnstile {
     /// When a request that begins with `text` may pass.
     fn book(&mut self, text: &str) -> Instant {
         let now = Instant::now();
-        if !["POST /", "PUT /", "PATCH /", "DELETE /"].iter().any(|it| text.starts_with(it)) {
+        if !["POST /", "PUT /", "PATCH /", "DELETE /"].iter().any(|method| text.starts_with(method))
+        {
             return now;
         }
         if text.split(" HTTP/").next().unwrap().contains("/leases") {
@@ -50,12 +51,12 @@ impl Middleman {
         let (doomed, turnstile) = (Arc::downgrade(&this.doomed), Arc::clone(&this.turnstile));
         thread::spawn(move || {
             for (client, doomed) in
-                listener.incoming().flatten().map_while(|it| Some((it, doomed.upgrade()?)))
+                listener.incoming().flatten().map_while(|client| Some((client, doomed.upgrade()?)))
             {
                 let Ok(upstream) = TcpStream::connect(server) else { continue };
                 let (is_cut, ends) = (
                     Arc::new(AtomicBool::new(false)),
-                    [&client, &upstream].map(|it| it.try_clone().unwrap()),
+                    [&client, &upstream].map(|stream| stream.try_clone().unwrap()),
                 );
                 let (cut, turnstile) = (Arc::clone(&is_cut), Arc::clone(&turnstile));
                 thread::spawn(move || {

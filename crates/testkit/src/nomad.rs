@@ -85,7 +85,7 @@ impl Nomad {
         let dir = TempDir::new().unwrap();
         let (drivers, host) = docker
             .as_ref()
-            .map_or(("raw_exec", String::new()), |it| ("raw_exec,docker", it.host()));
+            .map_or(("raw_exec", String::new()), |docker| ("raw_exec,docker", docker.host()));
         let client = CLIENT.replace("DRIVERS", drivers).replace("DOCKER", &host);
         for (role, config) in [("server", SERVER), ("client", &client)] {
             fs::write(dir.path().join(format!("{role}.hcl")), [SHARED, config].concat()).unwrap();
@@ -217,7 +217,9 @@ impl Nomad {
                 self.get(&format!("job/{job}/deployment")),
             )
         };
-        wait_for(look, |(version, it)| it["JobVersion"] == *version && it["Status"] == status);
+        wait_for(look, |(version, deployment)| {
+            deployment["JobVersion"] == *version && deployment["Status"] == status
+        });
     }
 
     /// Of each group.
@@ -245,7 +247,7 @@ impl Nomad {
         let mark = format!("{MARK}={}\0", self.dir.path().display());
         let is_ours = |path: PathBuf| {
             fs::read(path.join("environ"))
-                .is_ok_and(|it| String::from_utf8_lossy(&it).contains(&mark))
+                .is_ok_and(|variables| String::from_utf8_lossy(&variables).contains(&mark))
         };
         let ours = fs::read_dir("/proc").unwrap().flatten().filter(|entry| is_ours(entry.path()));
         let pids = ours.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
@@ -263,7 +265,7 @@ impl Drop for Nomad {
             let log = fs::read_to_string(self.dir.path().join("log")).unwrap_or_default();
             let lines: Vec<_> = log
                 .lines()
-                .filter(|it| it.contains("[ERROR]") || it.contains("Task event"))
+                .filter(|line| line.contains("[ERROR]") || line.contains("Task event"))
                 .collect();
             eprintln!(
                 "--- Nomad's log ---\n{}",

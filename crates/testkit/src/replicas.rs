@@ -38,8 +38,8 @@ impl Cluster {
                 (job["TaskGroups"][0]["Count"].as_u64(), job["JobModifyIndex"].as_u64())
             }
             Self::Kubernetes(cluster, _) => {
-                let it = cluster.get(&format!("deployment/{name}"));
-                (it["spec"]["replicas"].as_u64(), it["metadata"]["generation"].as_u64())
+                let object = cluster.get(&format!("deployment/{name}"));
+                (object["spec"]["replicas"].as_u64(), object["metadata"]["generation"].as_u64())
             }
         }
     }
@@ -122,7 +122,7 @@ impl Replicas {
     #[track_caller]
     pub fn new_leader(&self, candidates: &[usize]) -> usize {
         let leaders =
-            || Vec::from_iter(candidates.iter().copied().filter(|it| self.all[*it].leads()));
+            || Vec::from_iter(candidates.iter().copied().filter(|index| self.all[*index].leads()));
         let leaders = wait_for(leaders, |leaders| !leaders.is_empty());
         assert_eq!(leaders.len(), 1);
         leaders[0]

@@ -8,7 +8,7 @@ use wakeline_core::{parse_boolean, parse_duration};
 use super::grammar::{self, Shape};
 
 const DEEPEST: usize = 16;
-const LONGEST_LIST: usize = 100;
+const MAX_LIST: usize = 100;
 
 /// Names are in lower case, since Traefik merges those that differ only in that.
 #[derive(Default)]
@@ -103,7 +103,7 @@ fn set(node: &mut Value, section: &str, path: &[&str], text: &str) -> Option<()>
 fn indexed(step: &str) -> Option<(&str, Option<usize>)> {
     match step.strip_suffix(']').and_then(|step| step.split_once('[')) {
         Some((key, index)) => {
-            Some((key, Some(index.parse().ok().filter(|index| *index < LONGEST_LIST)?)))
+            Some((key, Some(index.parse().ok().filter(|index| *index < MAX_LIST)?)))
         }
         None => Some((step, None)),
     }

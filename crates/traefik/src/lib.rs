@@ -18,7 +18,7 @@ use wakeline_core::{WorkloadId, parse_boolean};
 use self::labels::Labels;
 
 /// The Traefik that asks.
-pub struct Asker<'a> {
+pub struct Client<'a> {
     /// Where it reaches the gateway.
     pub gateway: &'a str,
     /// The header that names a workload, and its value for a router with the digest of [`rules`].
@@ -35,7 +35,7 @@ pub struct Answer {
 }
 
 /// A container or a service that Traefik may know.
-pub struct Site {
+pub struct Service {
     /// With the port that the gateway sends its requests to.
     workload: Option<(WorkloadId, Option<u16>)>,
     labels: Labels,
@@ -47,16 +47,16 @@ pub struct Site {
 }
 
 /// A platform that Traefik reads too.
-pub trait Sites: Send + Sync {
+pub trait ServiceSource: Send + Sync {
     /// `None` until the platform has answered once, since an empty document would take the routes away.
     /// `constraint` is a label and a value that Traefik insists on.
-    fn sites(&self, constraint: Option<(&str, &str)>) -> Option<Vec<Site>>;
+    fn sites(&self, constraint: Option<(&str, &str)>) -> Option<Vec<Service>>;
 
     /// It changes whenever the sites may have.
     fn changes(&self) -> tokio::sync::watch::Receiver<()>;
 }
 
-impl Site {
+impl Service {
     /// `None` for one that Traefik passes over.
     pub fn new(
         provider: &'static str,
@@ -87,7 +87,7 @@ impl Site {
     /// A name of its provider's, as it is known here.
     fn local(&self, name: &str) -> String {
         name.strip_suffix(self.provider)
-            .and_then(|it| it.strip_suffix('@'))
+            .and_then(|rest| rest.strip_suffix('@'))
             .unwrap_or(name)
             .to_lowercase()
     }
@@ -120,7 +120,7 @@ impl Site {
     }
 
     /// Why Traefik may not, or could not, use its labels.
-    fn obstacle(&self, asker: &Asker<'_>) -> Option<String> {
+    fn obstacle(&self, asker: &Client<'_>) -> Option<String> {
         match &self.labels.unreadable {
             _ if self.is_enabled.is_none() && !asker.exposed_by_default => Some(
                 "it lacks `traefik.enable=true`, and Traefik's URL lacks `?exposedByDefault=true`"
@@ -139,8 +139,10 @@ fn copy_name(id: &WorkloadId, name: &str) -> String {
 
 /// Traefik's own default is the length of the rule.
 fn priority(router: &Value) -> i64 {
-    let written =
-        router["priority"].as_str().and_then(|text| text.parse().ok()).filter(|it| *it != 0);
+    let written = router["priority"]
+        .as_str()
+        .and_then(|text| text.parse().ok())
+        .filter(|priority| *priority != 0);
     written.unwrap_or(router["rule"].as_str().map_or(0, str::len) as i64)
 }
 
@@ -163,9 +165,9 @@ fn may_overlap(one: &Value, other: &Value) -> bool {
 }
 
 struct Copier<'s> {
-    sites: &'s [Site],
+    sites: &'s [Service],
     /// Those whose routers and middlewares are copied.
-    copied: Vec<(&'s WorkloadId, &'s Site)>,
+    copied: Vec<(&'s WorkloadId, &'s Service)>,
 }
 
 impl Copier<'_> {
@@ -177,7 +179,7 @@ impl Copier<'_> {
     }
 
     /// `home`'s own definition comes first. One that others disagree on is left to Traefik, which refuses it.
-    fn refer(&self, home: &Site, names: &Value) -> Vec<Value> {
+    fn refer(&self, home: &Service, names: &Value) -> Vec<Value> {
         let one = |name: &str| {
             let key = home.local(name);
             let own = home.labels.middlewares.get(&key).map(|middleware| (home, middleware));
@@ -188,10 +190,11 @@ impl Copier<'_> {
                 .filter_map(|site| Some((site, site.labels.middlewares.get(&key)?)))
                 .collect();
             let agreed =
-                all.last().copied().filter(|(_, last)| all.iter().all(|(_, it)| it == last));
+                all.last().copied().filter(|(_, last)| all.iter().all(|(_, each)| each == last));
             let found = own.or(agreed);
-            let copy = found
-                .and_then(|(site, _)| self.copied.iter().find(|(_, it)| std::ptr::eq(*it, site)));
+            let copy = found.and_then(|(site, _)| {
+                self.copied.iter().find(|(_, copied)| std::ptr::eq(*copied, site))
+            });
             match (found, copy) {
                 (Some((_, middleware)), _) if self.is_dropped(middleware) => None,
                 (_, Some((id, _))) => Some(copy_name(id, &key)),
@@ -206,7 +209,7 @@ impl Copier<'_> {
             .collect()
     }
 
-    fn middleware(&self, home: &Site, mut middleware: Value) -> Value {
+    fn middleware(&self, home: &Service, mut middleware: Value) -> Value {
         if let Some(chained) = middleware.pointer_mut("/chain/middlewares") {
             *chained = self.refer(home, chained).into();
         }
@@ -218,8 +221,8 @@ impl Copier<'_> {
 
     /// One that stays Traefik's own, and that a copy of `router` would tie with.
     fn rival(&self, router: &Value) -> Option<&String> {
-        let is_copied = |site: &Site, other| {
-            site.is_ours(other) && self.copied.iter().any(|(_, it)| std::ptr::eq(*it, site))
+        let is_copied = |site: &Service, other| {
+            site.is_ours(other) && self.copied.iter().any(|(_, copied)| std::ptr::eq(*copied, site))
         };
         let mut others = self.sites.iter().flat_map(|site| {
             site.labels.routers.iter().filter(move |(_, other)| !is_copied(site, other))
@@ -238,7 +241,7 @@ fn above(priority: i64) -> i64 {
 }
 
 /// For each workload that has a site, a digest of each of its routers.
-pub fn rules(sites: &[Site]) -> BTreeMap<&WorkloadId, Vec<u64>> {
+pub fn rules(sites: &[Service]) -> BTreeMap<&WorkloadId, Vec<u64>> {
     let mut rules = BTreeMap::<_, Vec<_>>::new();
     for site in sites {
         if let Some((id, _)) = &site.workload {
@@ -253,7 +256,7 @@ pub fn rules(sites: &[Site]) -> BTreeMap<&WorkloadId, Vec<u64>> {
 
 /// Changes with whatever decides who gets through `router`: its own labels, and those of the
 /// middlewares that it names, through chains too.
-fn digest(sites: &[Site], home: &Site, router: &Value) -> u64 {
+fn digest(sites: &[Service], home: &Service, router: &Value) -> u64 {
     let mut middlewares = BTreeMap::new();
     let mut ahead = vec![&router["middlewares"]];
     while let Some(names) = ahead.pop() {
@@ -272,8 +275,9 @@ fn digest(sites: &[Site], home: &Site, router: &Value) -> u64 {
     wakeline_io::digest(json!([router, middlewares]).to_string())
 }
 
-pub fn answer(sites: &[Site], asker: &Asker<'_>) -> Answer {
-    let (mut copied, mut warnings) = (Vec::new(), Vec::new());
+pub fn answer(sites: &[Service], asker: &Client<'_>) -> Answer {
+    let mut copied = Vec::new();
+    let mut warnings = Vec::new();
     for (id, site) in sites.iter().filter_map(|site| Some((&site.workload.as_ref()?.0, site))) {
         match site.obstacle(asker) {
             None => copied.push((id, site)),
@@ -281,7 +285,9 @@ pub fn answer(sites: &[Site], asker: &Asker<'_>) -> Answer {
                 .extend(site.ours().next().map(|_| format!("Traefik cannot wake {id}: {why}"))),
         }
     }
-    let (copier, mut routers, mut middlewares) = (Copier { sites, copied }, Map::new(), Map::new());
+    let copier = Copier { sites, copied };
+    let mut routers = Map::new();
+    let mut middlewares = Map::new();
     for &(id, site) in &copier.copied {
         for (name, middleware) in &site.labels.middlewares {
             if !copier.is_dropped(middleware) {
@@ -293,7 +299,8 @@ pub fn answer(sites: &[Site], asker: &Asker<'_>) -> Answer {
         }
         for (name, original) in site.ours() {
             let marker = copy_name(id, &format!("_key_{name}"));
-            let (mut router, rival) = (original.clone(), copier.rival(original));
+            let mut router = original.clone();
+            let rival = copier.rival(original);
             warnings.extend(rival.map(|rival| format!("the router {name} of {id} may bypass Wakeline: set its priority 2 or more below that of {rival}")));
             router["priority"] =
                 (if rival.is_some() { priority(original) } else { above(priority(original)) })

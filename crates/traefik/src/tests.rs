@@ -3,7 +3,7 @@ use wakeline_testkit::{Connection, Server, wait_for};
 use super::*;
 
 /// With a name, it is a workload on port 80. Each label is `KEY=VALUE`, below `traefik.http.`.
-fn site(name: &str, labels: &[&str]) -> Site {
+fn site(name: &str, labels: &[&str]) -> Service {
     let pair = |label: &&str| {
         label
             .split_once('=')
@@ -11,7 +11,7 @@ fn site(name: &str, labels: &[&str]) -> Site {
             .unwrap()
     };
     let id = name.parse().ok().map(|name| WorkloadId { namespace: "ns".parse().unwrap(), name });
-    Site {
+    Service {
         workload: id.map(|id| (id, Some(80))),
         labels: Labels::read(&labels.iter().map(pair).collect()),
         provider: "docker",
@@ -20,8 +20,8 @@ fn site(name: &str, labels: &[&str]) -> Site {
     }
 }
 
-fn ask(sites: &[Site]) -> (Value, String) {
-    let asker = Asker {
+fn ask(sites: &[Service]) -> (Value, String) {
+    let asker = Client {
         gateway: "http://wakeline:8080",
         header: "route",
         key: &|id, _| id.to_string(),
@@ -94,7 +94,7 @@ fn a_router_that_leads_anywhere_else_is_not_copied() {
 
 #[test]
 fn a_container_that_traefik_would_not_use_is_left_out_alone_and_named() {
-    let unexposed = Site { is_enabled: None, ..site("odd", &[RULE]) };
+    let unexposed = Service { is_enabled: None, ..site("odd", &[RULE]) };
     let garbled = [
         "routers.r.entrypoint=web",
         "routers.r.priority=high",

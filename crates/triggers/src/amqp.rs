@@ -3,9 +3,9 @@
 use bytes::{Buf, Bytes};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::link::{Address, Login};
+use crate::address::{Address, Login};
+use crate::context::ScalerContext;
 use crate::net::{self, Stream};
-use crate::shared::Shared;
 use crate::tls::Tls;
 use crate::{pool, sasl};
 
@@ -27,10 +27,10 @@ const DECLARE_OK: Method = (50, 11);
 const METHOD_FRAME: u8 = 1;
 const HEARTBEAT_FRAME: u8 = 8;
 const FRAME_END: u8 = 0xce;
-const LARGEST_FRAME: u32 = 128 << 10;
+const MAX_FRAME: u32 = 128 << 10;
 /// Declaring a queue with this flag only looks at it.
 const PASSIVE: u8 = 1;
-pub(crate) const LONGEST_NAME: usize = 255;
+pub(crate) const MAX_NAME: usize = 255;
 const NOT_AMQP: &str = "the answer is not AMQP 0-9-1; see whether the port expects TLS";
 
 #[derive(Hash)]
@@ -47,8 +47,8 @@ pub(crate) struct Channel(Stream);
 impl pool::Server for Broker {
     type Connection = Channel;
 
-    async fn connect(&self, shared: &Shared) -> Result<Channel, String> {
-        let mut channel = Channel(net::connect(shared, &self.address, self.tls.as_ref()).await?);
+    async fn connect(&self, context: &ScalerContext) -> Result<Channel, String> {
+        let mut channel = Channel(net::connect(context, &self.address, self.tls.as_ref()).await?);
         channel.write(b"AMQP\0\0\x09\x01").await?;
         channel.expect(START).await?;
         // Without this capability, a wrong password only closes the connection.
@@ -64,7 +64,7 @@ impl pool::Server for Broker {
         let (mechanism, response) = self
             .login
             .as_ref()
-            .map_or(("EXTERNAL", String::new()), |it| ("PLAIN", sasl::plain(it)));
+            .map_or(("EXTERNAL", String::new()), |login| ("PLAIN", sasl::plain(login)));
         channel
             .send(
                 0,
@@ -80,7 +80,7 @@ impl pool::Server for Broker {
         let limits = channel.expect(TUNE).await?;
         let offered =
             limits.get(2..).and_then(|mut rest| rest.try_get_u32().ok()).filter(|size| *size > 0);
-        let frame = offered.unwrap_or(LARGEST_FRAME).min(LARGEST_FRAME);
+        let frame = offered.unwrap_or(MAX_FRAME).min(MAX_FRAME);
         // One channel, and no heartbeats.
         channel.send(0, TUNE_OK, &[vec![0, 1], frame.to_be_bytes().into(), vec![0, 0]]).await?;
         channel.send(0, OPEN, &[short(&self.vhost), short(""), vec![0]]).await?;
@@ -138,8 +138,8 @@ impl Channel {
             let [kind @ (METHOD_FRAME | HEARTBEAT_FRAME), _, _, size @ ..] = head else {
                 return Err(NOT_AMQP.into());
             };
-            let size @ ..=LARGEST_FRAME = u32::from_be_bytes(size) else {
-                return Err(format!("the answer is larger than {LARGEST_FRAME} bytes"));
+            let size @ ..=MAX_FRAME = u32::from_be_bytes(size) else {
+                return Err(format!("the answer is larger than {MAX_FRAME} bytes"));
             };
             let mut payload = vec![0; size as usize + 1];
             self.0.read_exact(&mut payload).await.map_err(net::broken)?;
@@ -152,7 +152,7 @@ impl Channel {
     }
 }
 
-/// `text` is no longer than [`LONGEST_NAME`].
+/// `text` is no longer than [`MAX_NAME`].
 fn short(text: &str) -> Vec<u8> {
     [&[text.len() as u8], text.as_bytes()].concat()
 }

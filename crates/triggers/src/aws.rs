@@ -8,11 +8,11 @@ use ring::{digest, hmac};
 use wakeline_core::Time;
 use wakeline_io::clock;
 
-use crate::document::xml;
-use crate::settings::{self, Parsed, Reader};
-use crate::shared::Shared;
+use crate::context::ScalerContext;
+use crate::extract::xml;
+use crate::settings::{self, Parsed, SettingsParser};
 use crate::web::{self, Web};
-use crate::{identity, link};
+use crate::{address, identity};
 
 const FORM: &str = "application/x-www-form-urlencoded";
 /// What STS gives when it is asked for nothing else.
@@ -62,7 +62,7 @@ impl Account {
         "externalID",
     ];
 
-    pub(crate) fn parse(reader: &mut Reader<'_>) -> Self {
+    pub(crate) fn parse(reader: &mut SettingsParser<'_>) -> Self {
         let id = reader.spelling(&["awsAccessKeyID", "awsAccessKeyId"]);
         let is_operators = reader.choice("identityOwner", &[("pod", false), ("operator", true)]);
         if identity::is_asked_for(reader, "aws") || is_operators == Some(true) {
@@ -91,11 +91,11 @@ impl Account {
     /// The URL that the setting `key` gives for `service`, or else the region's own.
     pub(crate) fn read_endpoint(
         &self,
-        reader: &mut Reader<'_>,
+        reader: &mut SettingsParser<'_>,
         key: &'static str,
         service: &str,
     ) -> String {
-        let Some(url) = reader.get(key, link::base_url) else { return self.endpoint(service) };
+        let Some(url) = reader.get(key, address::base_url) else { return self.endpoint(service) };
         if self.keys.is_none() {
             // Other names below amazonaws.com belong to any customer.
             let region = &self.region;
@@ -118,16 +118,16 @@ impl Account {
 
     pub(crate) async fn call(
         &self,
-        shared: &Shared,
+        context: &ScalerContext,
         web: &Web,
         call: Call<'_>,
     ) -> Result<Response<Bytes>, String> {
-        let keys = identity::cached(shared, self, self.credentials(shared)).await?;
-        self.send(shared, web, call, Some(&keys)).await
+        let keys = identity::cached(context, self, self.credentials(context)).await?;
+        self.send(context, web, call, Some(&keys)).await
     }
 
-    async fn credentials(&self, shared: &Shared) -> Result<(Keys, Duration), String> {
-        let own = &shared.platform.identity;
+    async fn credentials(&self, context: &ScalerContext) -> Result<(Keys, Duration), String> {
+        let own = &context.platform.identity;
         let base = match (&self.keys, own.variable("AWS_ACCESS_KEY_ID")) {
             (Some(keys), _) => keys.clone(),
             (None, Some(id)) => Keys {
@@ -138,11 +138,11 @@ impl Account {
             (None, None) if own.variable("AWS_WEB_IDENTITY_TOKEN_FILE").is_some() => {
                 // As in KEDA, a role may trust the token itself, or Wakeline's own role.
                 if let Some(Role { arn, external_id: None }) = &self.role
-                    && let Ok(keys) = self.by_token(shared, arn).await
+                    && let Ok(keys) = self.by_token(context, arn).await
                 {
                     return Ok((keys, SESSION));
                 }
-                self.by_token(shared, own.require("AWS_ROLE_ARN")?).await?
+                self.by_token(context, own.require("AWS_ROLE_ARN")?).await?
             }
             (None, None) => {
                 return Err("the trigger has no keys, and Wakeline's own environment has neither \
@@ -152,26 +152,26 @@ impl Account {
         };
         let Some(Role { arn, external_id }) = &self.role else { return Ok((base, SESSION)) };
         let proof = external_id.as_deref().map(|id| ("ExternalId", id));
-        Ok((self.assume(shared, "AssumeRole", arn, proof, Some(&base)).await?, SESSION))
+        Ok((self.assume(context, "AssumeRole", arn, proof, Some(&base)).await?, SESSION))
     }
 
-    async fn by_token(&self, shared: &Shared, role: &str) -> Result<Keys, String> {
-        let token = shared.platform.identity.token("AWS_WEB_IDENTITY_TOKEN_FILE").await?;
+    async fn by_token(&self, context: &ScalerContext, role: &str) -> Result<Keys, String> {
+        let token = context.platform.identity.token("AWS_WEB_IDENTITY_TOKEN_FILE").await?;
         let proof = Some(("WebIdentityToken", token.as_str()));
-        let keys = self.assume(shared, "AssumeRoleWithWebIdentity", role, proof, None).await;
+        let keys = self.assume(context, "AssumeRoleWithWebIdentity", role, proof, None).await;
         keys.map_err(|cause| cause.replace(&token, "[secret]"))
     }
 
     async fn assume(
         &self,
-        shared: &Shared,
+        context: &ScalerContext,
         action: &str,
         role: &str,
         proof: Option<(&str, &str)>,
         signer: Option<&Keys>,
     ) -> Result<Keys, String> {
         // Neither the address nor the trust is the trigger's to choose, or it could have the token.
-        let own = &shared.platform.identity;
+        let own = &context.platform.identity;
         let given = own.variable("AWS_ENDPOINT_URL_STS").or(own.variable("AWS_ENDPOINT_URL"));
         let url = &given.map_or_else(|| self.endpoint("sts"), str::to_owned);
         let pairs = [
@@ -185,7 +185,7 @@ impl Account {
             .extend_pairs(proof)
             .finish();
         let call = Call { service: "sts", url, headers: &[("content-type", FORM)], body };
-        let response = self.send(shared, &Web::default(), call, signer).await;
+        let response = self.send(context, &Web::default(), call, signer).await;
         let response = response.map_err(|cause| format!("STS: {cause}"))?;
         let document = xml::parse(response.body()).unwrap_or_default();
         let part = |name| {
@@ -199,7 +199,7 @@ impl Account {
 
     async fn send(
         &self,
-        shared: &Shared,
+        context: &ScalerContext,
         web: &Web,
         call: Call<'_>,
         signer: Option<&Keys>,
@@ -212,7 +212,7 @@ impl Account {
         let request = headers
             .into_iter()
             .fold(Request::post(call.url), |request, (name, value)| request.header(name, value));
-        web::accepted(web.send(shared, request, call.body).await?, explanation)
+        web::accepted(web.send(context, request, call.body).await?, explanation)
     }
 
     fn sign(
@@ -242,7 +242,9 @@ impl Account {
             .into_iter()
             .chain([text.as_str()])
             .fold(format!("AWS4{}", keys.secret).into(), step);
-        let (id, scope, signature) = (&keys.id, scope.join("/"), hex(&signature));
+        let id = &keys.id;
+        let scope = scope.join("/");
+        let signature = hex(&signature);
         headers.push(("authorization", format!("AWS4-HMAC-SHA256 Credential={id}/{scope}, SignedHeaders={names}, Signature={signature}")));
         Ok(())
     }
@@ -272,7 +274,8 @@ fn explanation(response: &Response<Bytes>) -> Option<String> {
             web::json_text(response, &["/message", "/Message"]),
         ),
     };
-    let (code, message) = (code.rsplit('#').next()?, message.unwrap_or_default());
+    let code = code.rsplit('#').next()?;
+    let message = message.unwrap_or_default();
     Some(format!("{code}: {}", message.lines().next().unwrap_or_default()))
 }
 

@@ -8,11 +8,11 @@ use http::{Request, header};
 use ring::hmac;
 use serde::Deserialize;
 
-use crate::document::xml;
+use crate::address::{self, Address};
+use crate::context::ScalerContext;
+use crate::extract::xml;
 use crate::identity;
-use crate::link::{self, Address};
-use crate::settings::{self, Parsed, Reader};
-use crate::shared::Shared;
+use crate::settings::{self, Parsed, SettingsParser};
 use crate::web::{self, Web};
 
 const AUTHORITY: &str = "https://login.microsoftonline.com/";
@@ -57,7 +57,7 @@ pub(crate) enum Credential {
 
 /// The endpoint and the credential: by `podIdentity` and the name in `name_key`, or else by `connection`.
 pub(crate) fn access(
-    reader: &mut Reader<'_>,
+    reader: &mut SettingsParser<'_>,
     name_key: &'static str,
     suffixes: [&str; 3],
     connection: fn(&str) -> Parsed<(String, Credential)>,
@@ -82,7 +82,7 @@ pub(crate) fn access(
 impl WorkloadIdentity {
     pub(crate) const KEYS: &[&str] = &["podIdentity", "identityId", "identityTenantId"];
 
-    pub(crate) fn parse(reader: &mut Reader<'_>) -> Option<Self> {
+    pub(crate) fn parse(reader: &mut SettingsParser<'_>) -> Option<Self> {
         if !identity::is_asked_for(reader, "azure-workload") {
             for key in &Self::KEYS[1..] {
                 reader.surplus(key, "it has no effect without `podIdentity`");
@@ -92,17 +92,25 @@ impl WorkloadIdentity {
         identity::claim(reader);
         Some(Self {
             client: reader.get("identityId", settings::text),
-            tenant: reader.get("identityTenantId", link::host),
+            tenant: reader.get("identityTenantId", address::host),
         })
     }
 
-    pub(crate) async fn token(&self, shared: &Shared, scope: &str) -> Result<String, String> {
-        let token = identity::cached(shared, &(self, scope), self.exchange(shared, scope)).await;
+    pub(crate) async fn token(
+        &self,
+        context: &ScalerContext,
+        scope: &str,
+    ) -> Result<String, String> {
+        let token = identity::cached(context, &(self, scope), self.exchange(context, scope)).await;
         token.map_err(|cause| format!("workload identity: {cause}"))
     }
 
-    async fn exchange(&self, shared: &Shared, scope: &str) -> Result<(String, Duration), String> {
-        let own = &shared.platform.identity;
+    async fn exchange(
+        &self,
+        context: &ScalerContext,
+        scope: &str,
+    ) -> Result<(String, Duration), String> {
+        let own = &context.platform.identity;
         let client = self.client.as_deref().map_or_else(|| own.require("AZURE_CLIENT_ID"), Ok)?;
         let tenant = self.tenant.as_deref().map_or_else(|| own.require("AZURE_TENANT_ID"), Ok)?;
         let authority =
@@ -121,10 +129,10 @@ impl WorkloadIdentity {
         let request = Request::post(format!("{authority}/{tenant}/oauth2/v2.0/token"))
             .header(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
         // Not with the trigger's own TLS settings, which could give the token away.
-        let response = Web::default().send(shared, request, form).await?;
-        let why = |it: &_| {
+        let response = Web::default().send(context, request, form).await?;
+        let why = |response: &_| {
             Some(
-                web::json_text(it, &["/error_description", "/error"])?
+                web::json_text(response, &["/error_description", "/error"])?
                     .replace(&assertion, "[secret]"),
             )
         };
@@ -134,7 +142,7 @@ impl WorkloadIdentity {
 }
 
 /// `https://NAME.SUFFIX`. The name is at `key`, and `suffixes` are for the public, American and Chinese clouds.
-fn endpoint(reader: &mut Reader<'_>, key: &'static str, suffixes: [&str; 3]) -> String {
+fn endpoint(reader: &mut SettingsParser<'_>, key: &'static str, suffixes: [&str; 3]) -> String {
     let [public, american, chinese] = suffixes.map(Some);
     let clouds = [
         ("AzurePublicCloud", public),
@@ -151,14 +159,15 @@ fn endpoint(reader: &mut Reader<'_>, key: &'static str, suffixes: [&str; 3]) -> 
             Address::parse_or(text, 443).map(|_| text.to_owned())
         }),
     };
-    format!("https://{}.{suffix}", reader.require(key, link::host))
+    format!("https://{}.{suffix}", reader.require(key, address::host))
 }
 
 /// A name of one or more segments, escaped for a path.
 pub(crate) fn entity(text: &str) -> Parsed<String> {
-    match text.split('/').any(|segment| matches!(segment, "" | "." | "..")) {
-        true => Err("expected a name"),
-        false => Ok(text.split('/').map(link::escape).collect::<Vec<_>>().join("/")),
+    if text.split('/').any(|segment| matches!(segment, "" | "." | "..")) {
+        Err("expected a name")
+    } else {
+        Ok(text.split('/').map(address::escape).collect::<Vec<_>>().join("/"))
     }
 }
 

@@ -12,10 +12,10 @@ use prost::Message;
 use tokio_util::task::AbortOnDropHandle;
 use wakeline_io::http::root_cause;
 
-use crate::link::{self, Address};
-use crate::net::{self, LARGEST_ANSWER};
+use crate::address::{self, Address};
+use crate::context::ScalerContext;
+use crate::net::{self, MAX_ANSWER};
 use crate::pool;
-use crate::shared::Shared;
 use crate::tls::Tls;
 
 /// Finds out a peer that has vanished. gRPC servers by default hang up on a client that pings more often.
@@ -40,11 +40,12 @@ pub(crate) struct Channel {
 impl pool::Server for Server {
     type Connection = Channel;
 
-    async fn connect(&self, shared: &Shared) -> Result<Channel, String> {
-        let (mut stream, mut scheme) = (net::dial(&self.address).await?, "http");
+    async fn connect(&self, context: &ScalerContext) -> Result<Channel, String> {
+        let mut stream = net::dial(&self.address).await?;
+        let mut scheme = "http";
         if let Some(tls) = &self.tls {
-            (stream, scheme) =
-                (tls.secure(shared, stream, &self.address.host, Some("h2")).await?, "https");
+            stream = tls.secure(context, stream, &self.address.host, Some("h2")).await?;
+            scheme = "https";
         }
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder.timer(TokioTimer::new()).keep_alive_interval(PING_EVERY);
@@ -106,7 +107,7 @@ impl Replies {
         loop {
             if let Some(&[_, a, b, c, d]) = self.unread.first_chunk::<PREFIX>() {
                 let length = u32::from_be_bytes([a, b, c, d]) as usize;
-                if length > LARGEST_ANSWER {
+                if length > MAX_ANSWER {
                     return Err(net::too_large());
                 }
                 if self.unread.len() >= PREFIX + length {
@@ -149,7 +150,7 @@ fn verdict(headers: &HeaderMap) -> Option<Result<(), String>> {
         0 => Ok(()),
         code => {
             let name = CODES.split(' ').nth(code).unwrap_or("unknown");
-            Err(format!("{name}: {}", link::unescape(text("grpc-message").unwrap_or_default())))
+            Err(format!("{name}: {}", address::unescape(text("grpc-message").unwrap_or_default())))
         }
     })
 }

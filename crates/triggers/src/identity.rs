@@ -8,12 +8,12 @@ use tokio::sync::Mutex;
 use wakeline_core::{HostPattern, Name, Time};
 use wakeline_io::{Query, clock};
 
-use crate::settings::{self, Reader};
-use crate::shared::Shared;
+use crate::context::ScalerContext;
+use crate::settings::{self, SettingsParser};
 
 #[derive(Default)]
 pub struct Identity {
-    pub grant: Grant,
+    pub grant: IdentityPolicy,
     /// Hosts that may be sent its tokens, besides those of the cloud's own services.
     pub hosts: Vec<HostPattern>,
     /// Wakeline's own. Only they say where its tokens are, and who exchanges them.
@@ -21,7 +21,7 @@ pub struct Identity {
 }
 
 #[derive(Default)]
-pub enum Grant {
+pub enum IdentityPolicy {
     /// To what is in files or was applied, whose author can run programs as Wakeline anyway. Not to
     /// labels and tags.
     #[default]
@@ -30,14 +30,14 @@ pub enum Grant {
     Listed(Vec<Name>),
 }
 
-impl Grant {
+impl IdentityPolicy {
     pub fn new(listed: Vec<Name>, has_tenants: bool) -> Self {
         if has_tenants || !listed.is_empty() { Self::Listed(listed) } else { Self::Operator }
     }
 }
 
 impl Identity {
-    pub fn from_environment(grant: Grant, hosts: Vec<HostPattern>) -> Self {
+    pub fn from_environment(grant: IdentityPolicy, hosts: Vec<HostPattern>) -> Self {
         let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         };
@@ -62,7 +62,7 @@ impl Identity {
 }
 
 /// Whether the trigger asks for the identity that `provider` gives.
-pub(crate) fn is_asked_for(reader: &mut Reader<'_>, provider: &str) -> bool {
+pub(crate) fn is_asked_for(reader: &mut SettingsParser<'_>, provider: &str) -> bool {
     match reader.literal("podIdentity", settings::text) {
         Some(written) if written == provider => return true,
         Some(written) if written != "none" => {
@@ -74,12 +74,12 @@ pub(crate) fn is_asked_for(reader: &mut Reader<'_>, provider: &str) -> bool {
 }
 
 /// To be called for every trigger that would use the identity.
-pub(crate) fn claim(reader: &mut Reader<'_>) {
+pub(crate) fn claim(reader: &mut SettingsParser<'_>) {
     let Some((Query { workload, is_tenants, .. }, identity)) = reader.asker else { return };
     let namespaces = match &identity.grant {
-        Grant::Operator if !is_tenants => return,
-        Grant::Operator => &[][..],
-        Grant::Listed(namespaces) => namespaces,
+        IdentityPolicy::Operator if !is_tenants => return,
+        IdentityPolicy::Operator => &[][..],
+        IdentityPolicy::Listed(namespaces) => namespaces,
     };
     if reader.peek("podIdentity").is_none_or(|provider| provider == "none") {
         reader.object(
@@ -97,7 +97,12 @@ pub(crate) fn claim(reader: &mut Reader<'_>) {
 
 /// To be called with each host that a trigger would send the identity's token to. `domains` are
 /// those of the service that the token is for, and `key` is the setting that names the host.
-pub(crate) fn confine(reader: &mut Reader<'_>, key: &'static str, host: &str, domains: &[&str]) {
+pub(crate) fn confine(
+    reader: &mut SettingsParser<'_>,
+    key: &'static str,
+    host: &str,
+    domains: &[&str],
+) {
     let Some((_, identity)) = reader.asker else { return };
     let host = host.trim_end_matches('.').to_ascii_lowercase();
     let is_within = |domain: &&str| host == *domain || host.ends_with(&format!(".{domain}"));
@@ -109,23 +114,30 @@ pub(crate) fn confine(reader: &mut Reader<'_>, key: &'static str, host: &str, do
 }
 
 /// The same for a URL.
-pub(crate) fn confine_url(reader: &mut Reader<'_>, key: &'static str, url: &str, domains: &[&str]) {
+pub(crate) fn confine_url(
+    reader: &mut SettingsParser<'_>,
+    key: &'static str,
+    url: &str,
+    domains: &[&str],
+) {
     let url = url.parse::<http::Uri>().unwrap_or_default();
     confine(reader, key, url.host().unwrap_or_default(), domains);
 }
 
 /// What `fetch` gave, for half of the time that it said it would last.
 pub(crate) async fn cached<T: Clone + Send + 'static>(
-    shared: &Shared,
+    context: &ScalerContext,
     key: &(impl Hash + Sync),
     fetch: impl Future<Output = Result<(T, Duration), String>>,
 ) -> Result<T, String> {
-    let kept = shared.kept::<Mutex<Option<(T, Time)>>>(key);
-    let mut kept = kept.lock().await;
-    if let Some((credential, _)) = kept.as_ref().filter(|(_, until)| clock::wall() < *until) {
+    let get_or_create = context.get_or_create::<Mutex<Option<(T, Time)>>>(key);
+    let mut get_or_create = get_or_create.lock().await;
+    if let Some((credential, _)) =
+        get_or_create.as_ref().filter(|(_, until)| clock::wall() < *until)
+    {
         return Ok(credential.clone());
     }
     let (credential, lasts) = fetch.await?;
-    *kept = Some((credential.clone(), clock::wall() + lasts / 2));
+    *get_or_create = Some((credential.clone(), clock::wall() + lasts / 2));
     Ok(credential)
 }

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use bytes::{Buf, BufMut, Bytes};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::link::{Address, Login};
-use crate::net::{self, LARGEST_ANSWER, Stream};
+use crate::address::{Address, Login};
+use crate::context::ScalerContext;
+use crate::net::{self, MAX_ANSWER, Stream};
 use crate::pool;
 use crate::sasl::{self, Scram};
-use crate::shared::Shared;
 use crate::tls::Tls;
 
 /// A key and a version.
@@ -20,7 +20,7 @@ const OFFSET_FETCH: Api = (9, 2);
 const FIND_COORDINATOR: Api = (10, 1);
 const SASL_HANDSHAKE: Api = (17, 1);
 const SASL_AUTHENTICATE: Api = (36, 0);
-pub(crate) const LONGEST_NAME: usize = 255;
+pub(crate) const MAX_NAME: usize = 255;
 const NOT_KAFKA: &str = "the answer is not Kafka's; see whether the port expects TLS";
 
 type Fallible<T> = Result<T, String>;
@@ -48,36 +48,48 @@ pub(crate) struct Broker<'a> {
 }
 
 impl Broker<'_> {
-    pub(crate) async fn coordinator(&self, shared: &Shared, group: &str) -> Fallible<Address> {
+    pub(crate) async fn coordinator(
+        &self,
+        context: &ScalerContext,
+        group: &str,
+    ) -> Fallible<Address> {
         let mut reply =
-            self.call(shared, FIND_COORDINATOR, Request::default().text(group).byte(0)).await?;
-        let (_throttle, code) = (reply.int()?, reply.short()?);
+            self.call(context, FIND_COORDINATOR, Request::default().text(group).byte(0)).await?;
+        let _throttle = reply.int()?;
+        let code = reply.short()?;
         check(code, format_args!("group {group}"))?;
-        let (_message, _node) = (reply.text()?, reply.int()?);
+        let _message = reply.text()?;
+        let _node = reply.int()?;
         reply.address()
     }
 
     /// Every partition of `topics`, with its leader if it has one.
     pub(crate) async fn leaders(
         &self,
-        shared: &Shared,
+        context: &ScalerContext,
         topics: &[&str],
     ) -> Fallible<BTreeMap<Partition, Option<Address>>> {
         // The last byte forbids creating them.
         let request = Request::default().list(topics, |request, topic| request.text(topic)).byte(0);
-        let mut reply = self.call(shared, METADATA, request).await?;
-        let (_throttle, mut brokers, mut leaders) =
-            (reply.int()?, BTreeMap::new(), BTreeMap::new());
+        let mut reply = self.call(context, METADATA, request).await?;
+        let _throttle = reply.int()?;
+        let mut brokers = BTreeMap::new();
+        let mut leaders = BTreeMap::new();
         for _ in 0..reply.int()? {
             brokers.insert(reply.int()?, reply.address()?);
             let _rack = reply.text()?;
         }
-        let (_cluster, _controller) = (reply.text()?, reply.int()?);
+        let _cluster = reply.text()?;
+        let _controller = reply.int()?;
         for _ in 0..reply.int()? {
-            let (code, topic, _is_internal) = (reply.short()?, reply.name()?, reply.take(1)?);
+            let code = reply.short()?;
+            let topic = reply.name()?;
+            let _is_internal = reply.take(1)?;
             check(code, format_args!("topic {topic}"))?;
             for _ in 0..reply.int()? {
-                let (_code, number, leader) = (reply.short()?, reply.int()?, reply.int()?);
+                let _code = reply.short()?;
+                let number = reply.int()?;
+                let leader = reply.int()?;
                 leaders.insert((topic.clone(), number), brokers.get(&leader).cloned());
                 for _replicas_then_those_in_sync in 0..2 {
                     (0..reply.int()?).try_for_each(|_| reply.int().map(drop))?;
@@ -90,7 +102,7 @@ impl Broker<'_> {
     /// Of `partitions`, or of all. One with no commit is left out. Only the coordinator knows.
     pub(crate) async fn commits(
         &self,
-        shared: &Shared,
+        context: &ScalerContext,
         group: &str,
         partitions: Option<&[&Partition]>,
     ) -> Fallible<Offsets> {
@@ -98,9 +110,11 @@ impl Broker<'_> {
             Some(partitions) => Request::default().text(group).by_topic(partitions, Request::int),
             None => Request::default().text(group).int(-1),
         };
-        let mut reply = self.call(shared, OFFSET_FETCH, request).await?;
+        let mut reply = self.call(context, OFFSET_FETCH, request).await?;
         let mut commits = reply.by_topic(|reply| {
-            let (offset, _metadata, code) = (reply.long()?, reply.text()?, reply.short()?);
+            let offset = reply.long()?;
+            let _metadata = reply.text()?;
+            let code = reply.short()?;
             Ok((code, offset))
         })?;
         check(reply.short()?, format_args!("group {group}"))?;
@@ -111,22 +125,24 @@ impl Broker<'_> {
     /// Only a partition's leader knows.
     pub(crate) async fn offsets(
         &self,
-        shared: &Shared,
+        context: &ScalerContext,
         partitions: &[&Partition],
         end: End,
     ) -> Fallible<Offsets> {
         let request = Request::default()
             .int(-1)
             .by_topic(partitions, |request, number| request.int(number).long(end as i64));
-        self.call(shared, LIST_OFFSETS, request).await?.by_topic(|reply| {
-            let (code, _time, offset) = (reply.short()?, reply.long()?, reply.long()?);
+        self.call(context, LIST_OFFSETS, request).await?.by_topic(|reply| {
+            let code = reply.short()?;
+            let _time = reply.long()?;
+            let offset = reply.long()?;
             Ok((code, offset))
         })
     }
 
-    async fn call(&self, shared: &Shared, api: Api, request: Request) -> Fallible<Reply> {
+    async fn call(&self, context: &ScalerContext, api: Api, request: Request) -> Fallible<Reply> {
         let request = &request;
-        pool::with(shared, self, |mut connection| async move {
+        pool::with(context, self, |mut connection| async move {
             connection.call(api, request).await.map(|reply| (connection, reply))
         })
         .await
@@ -147,8 +163,8 @@ pub(crate) struct Connection {
 impl pool::Server for Broker<'_> {
     type Connection = Connection;
 
-    async fn connect(&self, shared: &Shared) -> Fallible<Connection> {
-        let stream = net::connect(shared, self.address, self.access.tls.as_ref()).await?;
+    async fn connect(&self, context: &ScalerContext) -> Fallible<Connection> {
+        let stream = net::connect(context, self.address, self.access.tls.as_ref()).await?;
         let mut connection = Connection { stream, calls: 0 };
         if let Some((mechanism, login)) = &self.access.sasl {
             connection.log_in(*mechanism, login).await?;
@@ -172,9 +188,10 @@ impl Connection {
         let challenge = self.authenticate(&scram.greeting()).await?;
         let (proof, expected) =
             scram.respond(&challenge).ok_or("the broker's SCRAM challenge is not valid")?;
-        match self.authenticate(&proof).await? == expected {
-            true => Ok(()),
-            false => Err("the broker cannot prove that it knows the password".into()),
+        if self.authenticate(&proof).await? == expected {
+            Ok(())
+        } else {
+            Err("the broker cannot prove that it knows the password".into())
         }
     }
 
@@ -183,7 +200,8 @@ impl Connection {
             Request::default().list(message.as_bytes(), |request, byte| request.byte(*byte));
         let mut reply = self.call(SASL_AUTHENTICATE, &request).await?;
         check(reply.short()?, "SASL")?;
-        let (_message, length) = (reply.text()?, reply.int()?);
+        let _message = reply.text()?;
+        let length = reply.int()?;
         reply.take(length)
     }
 
@@ -202,7 +220,7 @@ impl Connection {
         if call != self.calls {
             return Err(NOT_KAFKA.into());
         }
-        if size > LARGEST_ANSWER {
+        if size > MAX_ANSWER {
             return Err(net::too_large());
         }
         let mut rest = vec![0; size.saturating_sub(4)];
@@ -300,7 +318,7 @@ impl Reply {
 
     /// It is copied for each partition.
     fn name(&mut self) -> Fallible<String> {
-        Some(self.text()?).filter(|name| name.len() <= LONGEST_NAME).ok_or(NOT_KAFKA.into())
+        Some(self.text()?).filter(|name| name.len() <= MAX_NAME).ok_or(NOT_KAFKA.into())
     }
 
     fn address(&mut self) -> Fallible<Address> {

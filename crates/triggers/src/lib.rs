@@ -2,38 +2,38 @@
 //!
 //! This API is internal to Wakeline and may change in any release.
 
+mod address;
 mod amqp;
 mod aws;
 mod azure;
-mod document;
+mod context;
+mod extract;
 mod grpc;
-mod hub;
 mod identity;
 mod kafka_client;
-mod kinds;
 mod libpq;
-mod link;
 mod mysql_client;
 mod net;
+mod poller;
 mod pool;
-mod question;
 mod redis_server;
 mod sasl;
+mod scaler;
+mod scalers;
 mod settings;
-mod shared;
 mod sql;
 mod tls;
 mod web;
 
 use wakeline_core::TriggerType;
 
-pub use self::hub::Hub;
-pub use self::identity::{Grant, Identity};
-pub use self::shared::Platform;
+pub use self::context::Platform;
+pub use self::identity::{Identity, IdentityPolicy};
+pub use self::poller::TriggerPoller;
 
 /// What a reader of files needs to know about each type.
 pub fn types() -> Vec<TriggerType> {
-    kinds::ALL.iter().map(|entry| entry.described).collect()
+    scalers::ALL.iter().map(|entry| entry.described).collect()
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::link::unescape;
+use crate::address::unescape;
 use crate::settings::Parsed;
 
 pub(crate) type Parameters = BTreeMap<String, String>;
@@ -26,7 +26,8 @@ fn url(text: &str) -> Parameters {
             .unwrap_or((address, "5432"))
     };
     let (hosts, ports): (Vec<_>, Vec<_>) = addresses.split(',').map(split).unzip();
-    let (hosts, ports) = (hosts.join(","), ports.join(","));
+    let hosts = hosts.join(",");
+    let ports = ports.join(",");
     let parts = [
         ("user", user),
         ("password", password),
@@ -45,8 +46,8 @@ fn pairs(mut text: &str) -> Option<Parameters> {
     while !text.trim().is_empty() {
         let (key, rest) = text.split_once('=')?;
         let quoted = rest.trim_start().strip_prefix('\'');
-        let (mut value, mut characters) =
-            (String::new(), quoted.unwrap_or(rest.trim_start()).chars());
+        let mut value = String::new();
+        let mut characters = quoted.unwrap_or(rest.trim_start()).chars();
         loop {
             match (characters.next(), quoted) {
                 (None, Some(_)) => return None,
@@ -74,7 +75,7 @@ mod tests {
         let pairs = parse(
             r"user = app password='it\'s me' host=one,[::1] port=5432,5433 dbname=shop sslmode=require",
         );
-        assert_eq!(url.as_ref().map(|it| &*it["password"]), Ok("it's me"));
+        assert_eq!(url.as_ref().map(|parameters| &*parameters["password"]), Ok("it's me"));
         assert_eq!(url, pairs);
         assert!(
             ["password='open", "mysql://a/b", "Host=a;User Id=b c=d e"]

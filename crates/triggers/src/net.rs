@@ -7,12 +7,12 @@ use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-use crate::link::Address;
-use crate::shared::Shared;
+use crate::address::Address;
+use crate::context::ScalerContext;
 use crate::tls::Tls;
 
 /// In bytes, for every type.
-pub(crate) const LARGEST_ANSWER: usize = 16 << 20;
+pub(crate) const MAX_ANSWER: usize = 16 << 20;
 
 pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Duplex for T {}
@@ -20,7 +20,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Duplex for T {}
 pub(crate) type Stream = Box<dyn Duplex>;
 
 pub(crate) fn too_large() -> String {
-    wakeline_io::http::Error::TooLarge(LARGEST_ANSWER).to_string()
+    wakeline_io::http::Error::TooLarge(MAX_ANSWER).to_string()
 }
 
 /// For a server that has broken off, or whose answer has broken the bound.
@@ -32,13 +32,13 @@ pub(crate) fn broken(error: io::Error) -> String {
 }
 
 pub(crate) async fn connect(
-    shared: &Shared,
+    context: &ScalerContext,
     address: &Address,
     tls: Option<&Tls>,
 ) -> Result<Stream, String> {
     let stream = dial(address).await?;
     match tls {
-        Some(tls) => tls.secure(shared, stream, &address.host, None).await,
+        Some(tls) => tls.secure(context, stream, &address.host, None).await,
         None => Ok(stream),
     }
 }
@@ -47,17 +47,17 @@ pub(crate) async fn dial(address: &Address) -> Result<Stream, String> {
     let stream = TcpStream::connect((address.host.as_str(), address.port)).await;
     let stream = stream.and_then(|stream| stream.set_nodelay(true).map(|()| stream));
     let stream = stream.map_err(|error| format!("cannot connect to {address}: {error}"))?;
-    Ok(Box::new(Metered { stream, received: 0 }))
+    Ok(Box::new(SizeLimited { stream, received: 0 }))
 }
 
 /// Bounds an answer in any protocol, whichever library reads it.
-struct Metered {
+struct SizeLimited {
     stream: TcpStream,
     /// Since the last write.
     received: usize,
 }
 
-impl AsyncRead for Metered {
+impl AsyncRead for SizeLimited {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -66,7 +66,7 @@ impl AsyncRead for Metered {
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
         self.received += buffer.filled().len() - before;
-        if self.received > LARGEST_ANSWER {
+        if self.received > MAX_ANSWER {
             buffer.set_filled(before);
             return Poll::Ready(Err(io::Error::other(too_large())));
         }
@@ -74,7 +74,7 @@ impl AsyncRead for Metered {
     }
 }
 
-impl AsyncWrite for Metered {
+impl AsyncWrite for SizeLimited {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

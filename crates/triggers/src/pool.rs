@@ -1,21 +1,21 @@
-//! Keeps connections between reads, for protocols that take one question at a time.
+//! Keeps connections between reads, for protocols that take one query at a time.
 
 use std::hash::Hash;
 
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use crate::shared::Shared;
+use crate::context::ScalerContext;
 
 /// For one server and one login. Further reads wait, within their timeouts.
-const MOST_CONNECTIONS: usize = 8;
+const MAX_CONNECTIONS: usize = 8;
 
 pub(crate) trait Server: Hash + Sync {
     type Connection: Send + 'static;
 
     fn connect(
         &self,
-        shared: &Shared,
+        context: &ScalerContext,
     ) -> impl Future<Output = Result<Self::Connection, String>> + Send;
 }
 
@@ -26,20 +26,20 @@ struct Pool<C> {
 
 impl<C> Default for Pool<C> {
     fn default() -> Self {
-        Self { turns: Semaphore::new(MOST_CONNECTIONS), idle: Mutex::default() }
+        Self { turns: Semaphore::new(MAX_CONNECTIONS), idle: Mutex::default() }
     }
 }
 
 /// `ask` hands the connection back only if it succeeds, so one that failed or timed out is never used again.
 pub(crate) async fn with<S: Server, T, F>(
-    shared: &Shared,
+    context: &ScalerContext,
     server: &S,
-    ask: impl Fn(S::Connection) -> F,
+    read: impl Fn(S::Connection) -> F,
 ) -> Result<T, String>
 where
     F: Future<Output = Result<(S::Connection, T), String>>,
 {
-    let pool = shared.kept::<Pool<S::Connection>>(server);
+    let pool = context.get_or_create::<Pool<S::Connection>>(server);
     let _turn = pool.turns.acquire().await;
     let keep = |(connection, answer)| {
         pool.idle.lock().push(connection);
@@ -48,9 +48,9 @@ where
     let idle = pool.idle.lock().pop();
     // The server may have restarted since the last read, which is no outage.
     if let Some(connection) = idle
-        && let Ok(done) = ask(connection).await
+        && let Ok(done) = read(connection).await
     {
         return Ok(keep(done));
     }
-    ask(server.connect(shared).await?).await.map(keep)
+    read(server.connect(context).await?).await.map(keep)
 }

@@ -7,10 +7,10 @@ use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, RedisConnectionInfo};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::link::Address;
+use crate::address::Address;
+use crate::context::ScalerContext;
 use crate::net;
-use crate::settings::{self, Reader};
-use crate::shared::Shared;
+use crate::settings::{self, SettingsParser};
 use crate::tls::Tls;
 
 #[derive(Hash)]
@@ -37,7 +37,7 @@ impl Server {
     pub(crate) const KEYS: &[&str] =
         &["address", "host", "port", "username", "password", "databaseIndex", "enableTLS"];
 
-    pub(crate) fn parse(reader: &mut Reader<'_>) -> Self {
+    pub(crate) fn parse(reader: &mut SettingsParser<'_>) -> Self {
         let address = if reader.has("host") && !reader.has("address") {
             Address::in_parts(reader)
         } else {
@@ -57,27 +57,27 @@ impl Server {
         }
     }
 
-    pub(crate) async fn ask<T: FromRedisValue>(
+    pub(crate) async fn read<T: FromRedisValue>(
         &self,
-        shared: &Shared,
+        context: &ScalerContext,
         command: &Cmd,
     ) -> Result<T, String> {
-        let slot = shared.kept::<Slot>(self);
+        let slot = context.get_or_create::<Slot>(self);
         let mut may_be_stale = true;
         loop {
             let connection = {
                 let _alone = slot.connecting.lock().await;
-                let kept = slot.connection.lock().clone();
-                match kept {
+                let get_or_create = slot.connection.lock().clone();
+                match get_or_create {
                     Some(connection) => connection,
                     None => {
                         may_be_stale = false;
-                        let connection = Arc::new(self.connect(shared).await?);
+                        let connection = Arc::new(self.connect(context).await?);
                         Arc::clone(slot.connection.lock().insert(connection))
                     }
                 }
             };
-            let mut suspicion = Suspicion(Some((&slot, &connection)));
+            let mut suspicion = PoisonGuard(Some((&slot, &connection)));
             match command.query_async(&mut connection.commands.clone()).await {
                 // The server may have restarted since the last read, which is no outage.
                 Err(error)
@@ -91,8 +91,8 @@ impl Server {
         }
     }
 
-    async fn connect(&self, shared: &Shared) -> Result<Connection, String> {
-        let stream = net::connect(shared, &self.address, self.tls.as_ref()).await?;
+    async fn connect(&self, context: &ScalerContext) -> Result<Connection, String> {
+        let stream = net::connect(context, &self.address, self.tls.as_ref()).await?;
         let mut login = RedisConnectionInfo::default().set_db(self.database.into());
         if let Some(username) = &self.username {
             login = login.set_username(username);
@@ -110,12 +110,12 @@ impl Server {
 }
 
 /// Gives up a connection on which a command broke, or timed out and was dropped.
-struct Suspicion<'a>(Option<(&'a Slot, &'a Arc<Connection>)>);
+struct PoisonGuard<'a>(Option<(&'a Slot, &'a Arc<Connection>)>);
 
-impl Drop for Suspicion<'_> {
+impl Drop for PoisonGuard<'_> {
     fn drop(&mut self) {
         if let Some((slot, suspect)) = self.0 {
-            slot.connection.lock().take_if(|kept| Arc::ptr_eq(kept, suspect));
+            slot.connection.lock().take_if(|get_or_create| Arc::ptr_eq(get_or_create, suspect));
         }
     }
 }

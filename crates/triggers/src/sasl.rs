@@ -5,10 +5,10 @@ use std::num::NonZeroU32;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::{digest, hmac, pbkdf2, rand};
 
-use crate::link::Login;
+use crate::address::Login;
 
 /// Kafka's own limit. Without one, a server could keep a thread busy for hours.
-const MOST_ROUNDS: u32 = 16_384;
+const MAX_ROUNDS: u32 = 16_384;
 
 pub(crate) fn plain(Login { user, password }: &Login) -> String {
     format!("\0{user}\0{password}")
@@ -44,7 +44,7 @@ impl<'a> Scram<'a> {
         let nonce = field("r=").filter(|nonce| nonce.starts_with(&self.nonce))?;
         let salt = BASE64_STANDARD.decode(field("s=")?).ok()?;
         let rounds =
-            field("i=")?.parse().ok().filter(|rounds: &NonZeroU32| rounds.get() <= MOST_ROUNDS)?;
+            field("i=")?.parse().ok().filter(|rounds: &NonZeroU32| rounds.get() <= MAX_ROUNDS)?;
         let (derivation, mac) = match self.hash {
             Hash::Sha256 => (pbkdf2::PBKDF2_HMAC_SHA256, hmac::HMAC_SHA256),
             Hash::Sha512 => (pbkdf2::PBKDF2_HMAC_SHA512, hmac::HMAC_SHA512),

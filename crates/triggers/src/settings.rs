@@ -3,17 +3,19 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use wakeline_core::{Flaw, KeyError, Setting, Settings, Target, parse_boolean, parse_duration};
+use wakeline_core::{
+    KeyError, KeyErrorKind, Setting, Settings, Target, parse_boolean, parse_duration,
+};
 use wakeline_io::Query;
 
 use crate::Identity;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
-const LONGEST_TIMEOUT: Duration = Duration::from_mins(5);
+const MAX_TIMEOUT: Duration = Duration::from_mins(5);
 
 pub(crate) type Parsed<T> = Result<T, &'static str>;
 
-pub(crate) struct Reader<'a> {
+pub(crate) struct SettingsParser<'a> {
     values: BTreeMap<&'a str, Value<'a>>,
     /// Who asks, and what they may use. `None` while a file is only checked.
     pub(crate) asker: Option<(&'a Query, &'a Identity)>,
@@ -31,17 +33,17 @@ enum Value<'a> {
     Later,
 }
 
-/// A number that can be part of a question.
+/// A number that can be part of a scaler's key.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Figure(pub(crate) f64);
+pub(crate) struct HashableF64(pub(crate) f64);
 
-impl std::hash::Hash for Figure {
+impl std::hash::Hash for HashableF64 {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
         self.0.to_bits().hash(state);
     }
 }
 
-impl<'a> Reader<'a> {
+impl<'a> SettingsParser<'a> {
     pub(crate) fn written(settings: &'a Settings) -> Self {
         Self::new(settings.iter().map(|(key, setting)| match setting {
             Setting::Text(text) => (key, Value::Known(text)),
@@ -102,17 +104,21 @@ impl<'a> Reader<'a> {
     }
 
     pub(crate) fn object(&mut self, key: &'static str, message: impl Into<String>) {
-        self.errors.push(KeyError { key, message: message.into(), flaw: Flaw::Invalid });
+        self.errors.push(KeyError { key, message: message.into(), flaw: KeyErrorKind::Invalid });
     }
 
     pub(crate) fn lack(&mut self, key: &'static str, message: impl Into<String>) {
-        self.errors.push(KeyError { key, message: message.into(), flaw: Flaw::Unsupported });
+        self.errors.push(KeyError {
+            key,
+            message: message.into(),
+            flaw: KeyErrorKind::Unsupported,
+        });
     }
 
     /// Reports `key`, if it is set, as having no effect.
     pub(crate) fn surplus(&mut self, key: &'static str, message: impl Into<String>) {
         if self.values.remove(key).is_some() {
-            self.errors.push(KeyError { key, message: message.into(), flaw: Flaw::Surplus });
+            self.errors.push(KeyError { key, message: message.into(), flaw: KeyErrorKind::Unused });
         }
     }
 
@@ -195,7 +201,7 @@ impl<'a> Reader<'a> {
     pub(crate) fn timeout(&mut self) -> Duration {
         let parse = |text: &str| match parse_duration(text)? {
             _ if text.parse::<f64>().is_ok() => Err("write the unit, as in 500ms or 3s"),
-            timeout if timeout.is_zero() || timeout > LONGEST_TIMEOUT => Err("expected 1ms to 5m"),
+            timeout if timeout.is_zero() || timeout > MAX_TIMEOUT => Err("expected 1ms to 5m"),
             timeout => Ok(timeout),
         };
         self.get("timeout", parse).unwrap_or(DEFAULT_TIMEOUT)
@@ -242,7 +248,7 @@ pub(crate) enum Operation {
 }
 
 impl Operation {
-    pub(crate) fn parse(reader: &mut Reader<'_>) -> Self {
+    pub(crate) fn parse(reader: &mut SettingsParser<'_>) -> Self {
         let choices = [("sum", Self::Sum), ("avg", Self::Mean), ("max", Self::Most)];
         if !reader.has("useRegex") {
             reader.surplus("operation", "it has no effect without `useRegex`");

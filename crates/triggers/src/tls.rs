@@ -6,9 +6,9 @@ use rustls::ClientConfig;
 use tokio_rustls::TlsConnector;
 use wakeline_io::http::{self, Pem, Trust};
 
+use crate::context::ScalerContext;
 use crate::net::Stream;
-use crate::settings::{self, Reader};
-use crate::shared::Shared;
+use crate::settings::{self, SettingsParser};
 
 /// The values are PEM, never paths: a trigger reads none of Wakeline's files.
 #[derive(Clone, Default, Hash)]
@@ -42,14 +42,20 @@ impl Tls {
     pub(crate) const KEYS: &[&str] = &["ca", "cert", "key", "unsafeSsl"];
     pub(crate) const LACKS: &[&str] = &["keyPassword"];
 
-    pub(crate) fn parse(reader: &mut Reader<'_>) -> Self {
+    pub(crate) fn parse(reader: &mut SettingsParser<'_>) -> Self {
         Self::parse_as(reader, ["ca", "cert", "key"])
     }
 
-    pub(crate) fn parse_as(reader: &mut Reader<'_>, [ca, cert, key]: [&'static str; 3]) -> Self {
-        let pem = |text: &str| match text.contains("-----BEGIN ") {
-            true => Ok(text.to_owned()),
-            false => Err("expected the text of a PEM file, not its path"),
+    pub(crate) fn parse_as(
+        reader: &mut SettingsParser<'_>,
+        [ca, cert, key]: [&'static str; 3],
+    ) -> Self {
+        let pem = |text: &str| {
+            if text.contains("-----BEGIN ") {
+                Ok(text.to_owned())
+            } else {
+                Err("expected the text of a PEM file, not its path")
+            }
         };
         let has_identity = reader.has(cert) || reader.has(key);
         Self {
@@ -60,7 +66,7 @@ impl Tls {
     }
 
     /// For a type whose TLS is off unless `switch` turns it on.
-    pub(crate) fn parse_if(reader: &mut Reader<'_>, switch: &'static str) -> Option<Self> {
+    pub(crate) fn parse_if(reader: &mut SettingsParser<'_>, switch: &'static str) -> Option<Self> {
         let is_on = reader.get(switch, |text| match text {
             "enable" | "disable" => Ok(text == "enable"),
             _ => settings::boolean(text),
@@ -73,7 +79,7 @@ impl Tls {
     }
 
     /// Reports the settings, for TLS that `switch` has not turned on.
-    pub(crate) fn refuse(reader: &mut Reader<'_>, switch: &str) {
+    pub(crate) fn refuse(reader: &mut SettingsParser<'_>, switch: &str) {
         let is_unsafe = reader.flag("unsafeSsl");
         for key in ["ca", "cert", "key"].into_iter().chain(is_unsafe.then_some("unsafeSsl")) {
             reader.surplus(key, format!("it has no effect unless {switch} turns TLS on"));
@@ -96,12 +102,13 @@ impl Tls {
     /// `protocol` is what to ask for by ALPN.
     pub(crate) async fn secure(
         &self,
-        shared: &Shared,
+        context: &ScalerContext,
         stream: Stream,
         host: &str,
         protocol: Option<&str>,
     ) -> Result<Stream, String> {
-        let config = shared.kept::<OnceLock<Result<Arc<ClientConfig>, String>>>(&(self, protocol));
+        let config =
+            context.get_or_create::<OnceLock<Result<Arc<ClientConfig>, String>>>(&(self, protocol));
         let config = config.get_or_init(|| {
             let mut config = self.for_client().config()?;
             config.alpn_protocols.extend(protocol.map(Vec::from));

@@ -1,4 +1,4 @@
-//! Questions over HTTP.
+//! Queries over HTTP.
 
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -8,10 +8,10 @@ use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Request, Response, header, request};
 use wakeline_io::http::{Client, Error};
 
-use crate::link::Login;
-use crate::net::LARGEST_ANSWER;
-use crate::settings::{self, Parsed, Reader};
-use crate::shared::Shared;
+use crate::address::Login;
+use crate::context::ScalerContext;
+use crate::net::MAX_ANSWER;
+use crate::settings::{self, Parsed, SettingsParser};
 use crate::tls::Tls;
 
 pub(crate) type Header = (HeaderName, HeaderValue);
@@ -36,14 +36,15 @@ impl Web {
     pub(crate) const LOGIN_KEYS: &[&str] =
         &["authModes", "authMode", "bearerToken", "token", "username", "password"];
 
-    pub(crate) fn parse(reader: &mut Reader<'_>) -> Self {
+    pub(crate) fn parse(reader: &mut SettingsParser<'_>) -> Self {
         Self { tls: Tls::parse(reader), headers: Vec::new() }
     }
 
     /// `own_mode` is one that the type has besides the usual ones, and reads afterwards.
-    pub(crate) fn parse_with_login(reader: &mut Reader<'_>, own_mode: Mode) -> Self {
+    pub(crate) fn parse_with_login(reader: &mut SettingsParser<'_>, own_mode: Mode) -> Self {
         keep_to_modes(reader, &[&MODES[..], &[own_mode]].concat());
-        let (mut web, token) = (Self::parse(reader), reader.spelling(MODES[0].1));
+        let mut web = Self::parse(reader);
+        let token = reader.spelling(MODES[0].1);
         if let Some(login) = Login::parse(reader) {
             if reader.has(token) {
                 reader.object(token, "write a token, or a username and password, not both");
@@ -56,14 +57,18 @@ impl Web {
         web
     }
 
-    pub(crate) async fn get(&self, shared: &Shared, url: &str) -> Result<Response<Bytes>, String> {
-        self.send(shared, Request::get(url), String::new()).await
+    pub(crate) async fn get(
+        &self,
+        context: &ScalerContext,
+        url: &str,
+    ) -> Result<Response<Bytes>, String> {
+        self.send(context, Request::get(url), String::new()).await
     }
 
     /// Whatever the status. It follows no redirect.
     pub(crate) async fn send(
         &self,
-        shared: &Shared,
+        context: &ScalerContext,
         request: request::Builder,
         body: String,
     ) -> Result<Response<Bytes>, String> {
@@ -73,16 +78,16 @@ impl Web {
         request.headers_mut().extend(self.headers.iter().cloned());
         let is_secure = request.uri().scheme_str() == Some("https");
         let tls = is_secure.then_some(&self.tls);
-        let client = shared.kept::<OnceLock<Result<Client, String>>>(&tls);
+        let client = context.get_or_create::<OnceLock<Result<Client, String>>>(&tls);
         let client = client.get_or_init(|| match tls {
             Some(tls) => Client::with_tls(&tls.for_client(), None),
             None => Ok(Client::default()),
         });
-        // The hub's timeout is the one that counts.
+        // The poller's timeout is the one that counts.
         let client = client.as_ref()?;
-        let response = match client.fetch(request.clone(), Duration::MAX, LARGEST_ANSWER).await {
+        let response = match client.fetch(request.clone(), Duration::MAX, MAX_ANSWER).await {
             // The server may just have closed a connection that was kept, which is no outage.
-            Err(Error::Broken(_)) => client.fetch(request, Duration::MAX, LARGEST_ANSWER).await,
+            Err(Error::Broken(_)) => client.fetch(request, Duration::MAX, MAX_ANSWER).await,
             response => response,
         };
         response.map_err(|error| error.to_string())
@@ -90,7 +95,7 @@ impl Web {
 }
 
 /// Where modes are listed, each must have its credentials, and no others are sent.
-fn keep_to_modes(reader: &mut Reader<'_>, modes: &[Mode]) {
+fn keep_to_modes(reader: &mut SettingsParser<'_>, modes: &[Mode]) {
     let key = reader.spelling(&["authModes", "authMode"]);
     let Some(listed) = reader.get(key, |text| settings::list(text, settings::text)) else { return };
     let names: Vec<_> = modes.iter().map(|(name, _)| *name).collect();
@@ -98,7 +103,7 @@ fn keep_to_modes(reader: &mut Reader<'_>, modes: &[Mode]) {
         reader.lack(key, format!("only the modes {} are supported", names.join(", ")));
     }
     for (name, keys) in modes {
-        if !listed.iter().any(|it| it == name) {
+        if !listed.iter().any(|mode| mode == name) {
             for key in *keys {
                 reader.surplus(
                     key,
@@ -111,7 +116,7 @@ fn keep_to_modes(reader: &mut Reader<'_>, modes: &[Mode]) {
     }
 }
 
-pub(crate) fn basic(Login { user, password }: &Login, reader: &mut Reader<'_>) -> Header {
+pub(crate) fn basic(Login { user, password }: &Login, reader: &mut SettingsParser<'_>) -> Header {
     let credentials = BASE64_STANDARD.encode(format!("{user}:{password}"));
     let value = HeaderValue::try_from(format!("Basic {credentials}"));
     reader.hidden.push(credentials);
@@ -142,7 +147,7 @@ pub(crate) fn accepted(
 
 /// The first of `pointers` that leads to text, in an answer that is JSON.
 pub(crate) fn json_text(response: &Response<Bytes>, pointers: &[&str]) -> Option<String> {
-    let document = crate::document::json(response.body())?;
+    let document = crate::extract::json(response.body())?;
     pointers.iter().find_map(|pointer| Some(document.pointer(pointer)?.as_str()?.to_owned()))
 }
 

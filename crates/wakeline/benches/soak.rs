@@ -19,7 +19,7 @@ use wakeline_testkit::{Connection, Outcome, Port, Signal, Wakeline, is_alive, si
 const CLIENTS: u32 = 48;
 const WAVE: Duration = Duration::from_secs(22);
 /// How much memory may grow from the first third of the waves to the last.
-const MOST_GROWTH: f64 = 1.1;
+const MAX_GROWTH: f64 = 1.1;
 
 #[derive(Default)]
 struct Tally {
@@ -50,9 +50,12 @@ fn main() {
         deaths.extend([kill(&w, wave)]);
         sleep(WAVE / 8);
         define(&w, wave, tcp);
-        wait_for(|| w.status("app"), |it| it["revision"] == wave + 1 && it["rollout"].is_null());
+        wait_for(
+            || w.status("app"),
+            |status| status["revision"] == wave + 1 && status["rollout"].is_null(),
+        );
         deaths.extend([kill(&w, wave)]);
-        for done in clients.into_iter().map(|it| it.join().unwrap()) {
+        for done in clients.into_iter().map(|client| client.join().unwrap()) {
             tally.answered += done.answered;
             tally.lost.extend(done.lost);
         }
@@ -79,11 +82,12 @@ fn main() {
     );
     blame(&w, tally.lost, &deaths);
     println!("each lost request was sent to a killed instance before it was gone");
-    let thirds =
-        |all: &[f64]| [&all[..waves / 3], &all[waves - waves / 3..]].map(|it| median(it.into()));
+    let thirds = |all: &[f64]| {
+        [&all[..waves / 3], &all[waves - waves / 3..]].map(|third| median(third.into()))
+    };
     let (memory, open) = (thirds(&memory), thirds(&open));
     println!("in the first and the last third: {memory:.1?} MB, {open:?} descriptors");
-    assert!(most > 1 && memory[1] <= memory[0] * MOST_GROWTH && open[1] <= open[0]);
+    assert!(most > 1 && memory[1] <= memory[0] * MAX_GROWTH && open[1] <= open[0]);
 }
 
 /// Only `app` has instances killed.
@@ -127,9 +131,10 @@ fn client(gateway: SocketAddr, wave: usize, number: u32) -> Tally {
 
 /// Returns the id of the one that it chose, and when that was seen to be gone.
 fn kill(w: &Wakeline, wave: usize) -> (String, Timestamp) {
-    let status = wait_for(|| w.status("app"), |it| it["ready"] != 0 && it["draining"] == 0);
+    let status =
+        wait_for(|| w.status("app"), |status| status["ready"] != 0 && status["draining"] == 0);
     let all = status["instances"].as_array().unwrap();
-    let ready = Vec::from_iter(all.iter().filter(|it| it["state"] == "ready"));
+    let ready = Vec::from_iter(all.iter().filter(|instance| instance["state"] == "ready"));
     let victim = ready[wave % ready.len()];
     let address = victim["address"].as_str().unwrap().parse().unwrap();
     let pid = Connection::open(address).send("app", "GET /?delay=0", "", b"").answer().pid();

@@ -24,12 +24,12 @@ pub(crate) struct Identity {
 pub(crate) struct DataDir(pub(crate) PathBuf);
 
 /// The right to run on a data folder. The kernel takes it back when the process ends.
-pub(crate) struct Tenancy {
+pub(crate) struct DirLock {
     _lock: File,
     address: PathBuf,
 }
 
-impl Drop for Tenancy {
+impl Drop for DirLock {
     fn drop(&mut self) {
         // If it stays, the other verbs find nothing listening there, and say so.
         let _ = fs::remove_file(&self.address);
@@ -54,11 +54,11 @@ impl DataDir {
     }
 
     /// A folder from a newer Wakeline is refused, untouched.
-    pub(crate) fn occupy(&self) -> anyhow::Result<Tenancy> {
+    pub(crate) fn occupy(&self) -> anyhow::Result<DirLock> {
         wakeline_sqlite::SqliteStore::refuse_newer(&self.store())?;
         wakeline_openfaas::refuse_newer(&self.calls())?;
-        let (path, unusable) =
-            (self.0.display(), || format!("cannot use the data folder {}", self.0.display()));
+        let path = self.0.display();
+        let unusable = || format!("cannot use the data folder {}", self.0.display());
         DirBuilder::new().recursive(true).mode(0o700).create(&self.0).with_context(unusable)?;
         let lock = File::options()
             .append(true)
@@ -66,7 +66,7 @@ impl DataDir {
             .open(self.0.join("lock"))
             .with_context(unusable)?;
         match lock.try_lock() {
-            Ok(()) => Ok(Tenancy { _lock: lock, address: self.0.join(ADDRESS) }),
+            Ok(()) => Ok(DirLock { _lock: lock, address: self.0.join(ADDRESS) }),
             Err(TryLockError::WouldBlock) => {
                 bail!(
                     "another Wakeline is already running on the data folder {path}; stop it, or give another --data-dir"

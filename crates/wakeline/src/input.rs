@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
-use wakeline_manifest::{Finding, Source, Surroundings, list_folder};
+use wakeline_manifest::{Finding, ReadContext, Source, list_folder};
 
 use crate::cli::Reading;
 
@@ -51,16 +51,17 @@ pub(crate) struct Input {
     pub(crate) sources: Vec<Source>,
     /// A finding for each file that could not be read.
     pub(crate) unreadable: Vec<Finding>,
-    pub(crate) surroundings: Surroundings,
+    pub(crate) context: ReadContext,
 }
 
 impl Input {
     pub(crate) fn read(entries: &[Entry], reading: &Reading) -> Self {
-        let (mut sources, mut unreadable) = (Vec::new(), Vec::new());
-        let mut surroundings = Surroundings {
+        let mut sources = Vec::new();
+        let mut unreadable = Vec::new();
+        let mut context = ReadContext {
             vars: reading.vars.iter().cloned().collect(),
             prometheus: reading.prometheus.clone(),
-            ..Surroundings::default()
+            ..ReadContext::default()
         };
         for entry in entries {
             match entry.read() {
@@ -70,19 +71,21 @@ impl Input {
         }
         for path in &reading.var_files {
             match Source::read(path) {
-                Ok(source) => surroundings.var_files.push((source.name.to_string(), source.text)),
+                Ok(source) => context.var_files.push((source.name.to_string(), source.text)),
                 Err(finding) => unreadable.push(*finding),
             }
         }
-        surroundings.gather(&sources);
-        Self { sources, unreadable, surroundings }
+        context.gather(&sources);
+        Self { sources, unreadable, context }
     }
 
     /// Fails unless every file could be read.
     pub(crate) fn whole(self) -> anyhow::Result<Self> {
         match self.unreadable.first() {
-            Some(it) if it.message.contains(&*it.place.file) => bail!("{}", it.message),
-            Some(it) => bail!("{}: {}", it.place.file, it.message),
+            Some(finding) if finding.message.contains(&*finding.place.file) => {
+                bail!("{}", finding.message)
+            }
+            Some(finding) => bail!("{}: {}", finding.place.file, finding.message),
             None => Ok(self),
         }
     }
@@ -95,12 +98,12 @@ impl Input {
         let color =
             to.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         let by_name: std::collections::HashMap<_, _> =
-            self.sources.iter().map(|it| (&it.name, it)).collect();
+            self.sources.iter().map(|source| (&source.name, source)).collect();
         let mut to = io::BufWriter::new(to);
         let printed = findings.iter().try_for_each(|finding| {
             let source = by_name.get(&finding.place.file).copied();
             writeln!(to, "{}\n", wakeline_manifest::render(finding, source, color))
         });
-        crate::verbs::was_read(printed.and_then(|()| to.flush())).map(drop)
+        crate::commands::was_read(printed.and_then(|()| to.flush())).map(drop)
     }
 }

@@ -2,10 +2,10 @@
 
 mod admin;
 mod cli;
+mod commands;
 mod data_dir;
 mod input;
 mod up;
-mod verbs;
 
 use std::process::ExitCode;
 
@@ -34,7 +34,7 @@ fn main() -> ExitCode {
         _ => run(Cli::parse()),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    verbs::remark(format_args!("error: {error:#}"));
+    commands::eprint(format_args!("error: {error:#}"));
     ExitCode::FAILURE
 }
 
@@ -42,15 +42,15 @@ fn run(Cli { verb, data_dir }: Cli) -> anyhow::Result<()> {
     match verb {
         Verb::Up(up) => up::up(up, data_dir),
         Verb::Run(run) => up::run(run, data_dir),
-        Verb::Check(check) => verbs::check(&check),
-        Verb::Convert(convert) => verbs::convert(&convert),
-        Verb::Probe(probe) => on_one_thread(verbs::probe(probe, data_dir)),
-        Verb::Simulate(simulate) => verbs::simulate(&simulate),
-        Verb::Schema => verbs::schema(),
-        Verb::Completions { shell } => verbs::completions(shell),
-        Verb::Man { dir } => verbs::man(&dir),
+        Verb::Check(check) => commands::check(&check),
+        Verb::Convert(convert) => commands::convert(&convert),
+        Verb::Probe(probe) => on_one_thread(commands::probe(probe, data_dir)),
+        Verb::Simulate(simulate) => commands::simulate(&simulate),
+        Verb::Schema => commands::schema(),
+        Verb::Completions { shell } => commands::completions(shell),
+        Verb::Man { dir } => commands::man(&dir),
         Verb::Sample(options) => wakeline_sample::run(options),
-        Verb::Remote(verb) => on_one_thread(verbs::remote(verb, data_dir)),
+        Verb::Remote(verb) => on_one_thread(commands::remote(verb, data_dir)),
     }
 }
 

@@ -1,66 +1,70 @@
 //! The last step of a decision: what the gateway and the user are told.
 
-use super::{Decision, Ruling};
-use crate::fleet::{Member, tally};
-use crate::votes::{Ballot, Situation};
+use super::{Planner, ScaleDecision};
+use crate::instances::{TrackedInstance, count_u32};
+use crate::votes::{VoteContext, Votes};
 use crate::{
-    Action, Blindness, Evidence, Kind, Memory, Plan, Presence, Prospect, Refusal, Routes,
-    Shortfall, State, Status, Time, Trouble, Upcoming, Verdict, Vote,
+    Action, Availability, ChangeKind, Condition, Evidence, Kind, MissingData, Plan, RejectPolicy,
+    RoutingUpdate, ScheduledChange, State, Status, Time, Unavailable, Verdict, Vote, WorkloadState,
 };
 
-impl Decision<'_> {
+impl Planner<'_> {
     /// Whether instances keep failing, with none left that is known to work.
     pub(super) fn is_failing(&mut self) -> bool {
-        if self.platforms_refusal().is_some() {
+        if self.platform_reject_policy().is_some() {
             return true;
         }
-        let Memory { backoff, durable, fleet, .. } = &*self.memory;
+        let WorkloadState { backoff, persisted, instances, .. } = &*self.state;
         let settle = self.workload.rollout.settle;
-        backoff.streak(durable.target().number).is_some_and(|streak| streak.keeps_failing())
-            && !fleet.staying().any(|member| match member.ready_check(self.workload) {
+        backoff
+            .failure_streak(persisted.target().number)
+            .is_some_and(|failure_streak| failure_streak.keeps_failing())
+            && !instances.active().any(|member| match member.ready_check(self.workload) {
                 Some(_) => member.is_ready(),
                 None => member.ready_for(settle, &mut self.now),
             })
     }
 
-    fn troubles(&self, votes: &[Vote], failing: bool, desired: u32) -> Vec<Trouble> {
-        let Memory { backoff, durable, fleet, jobs, unavailable_at_first, .. } = &*self.memory;
-        let (target, newest) = (durable.target(), durable.newest());
-        let mut troubles: Vec<_> =
-            self.inputs.remarks.iter().cloned().map(Trouble::Engine).collect();
-        match self.memory.compared {
+    fn conditions(&self, votes: &[Vote], failing: bool, desired: u32) -> Vec<Condition> {
+        let WorkloadState { backoff, persisted, instances, jobs, unavailable_at_first, .. } =
+            &*self.state;
+        let target = persisted.target();
+        let newest = persisted.newest();
+        let mut conditions: Vec<_> =
+            self.inputs.engine_messages.iter().cloned().map(Condition::Engine).collect();
+        match self.state.compared {
             Some((actual, desired)) => {
-                troubles.extend((actual != desired).then_some(Trouble::Differs {
+                conditions.extend((actual != desired).then_some(Condition::Differs {
                     actual,
                     desired,
                     is_routed: self.workload.route.is_some(),
                 }))
             }
-            None => troubles.extend(self.platforms_troubles(desired)),
+            None => conditions.extend(self.platform_conditions(desired)),
         }
         let unmet = self
             .inputs
-            .ties
+            .dependencies
             .unmet
             .clone()
-            .filter(|(_, why)| desired > 0 || *why == Shortfall::Undefined);
-        troubles.extend(unmet.map(|(id, why)| Trouble::Needs(id, why)));
-        if let Some(streak) = backoff.streak(target.number) {
-            let last = streak.last.clone();
-            let is_short = tally(fleet.staying().filter(|m| m.is_ready())) < desired;
-            troubles.extend(match (self.workload.kind, streak.rounds) {
-                (Kind::Service, _) if failing => Some(Trouble::CannotStart(last)),
-                (Kind::Job, _) if failing => Some(Trouble::JobsKeepFailing(last)),
-                (_, 1) => is_short.then_some(Trouble::Replacing(last)),
-                (_, rounds) => is_short.then_some(Trouble::BackingOff { rounds, last }),
+            .filter(|(_, why)| desired > 0 || *why == Unavailable::Undefined);
+        conditions.extend(unmet.map(|(id, why)| Condition::Needs(id, why)));
+        if let Some(failure_streak) = backoff.failure_streak(target.number) {
+            let last = failure_streak.last.clone();
+            let is_short = count_u32(instances.active().filter(|m| m.is_ready())) < desired;
+            conditions.extend(match (self.workload.kind, failure_streak.rounds) {
+                (Kind::Service, _) if failing => Some(Condition::CannotStart(last)),
+                (Kind::Job, _) if failing => Some(Condition::JobsKeepFailing(last)),
+                (_, 1) => is_short.then_some(Condition::Replacing(last)),
+                (_, rounds) => is_short.then_some(Condition::BackingOff { rounds, last }),
             });
         }
-        troubles.extend((jobs.is_futile() && desired > 0).then_some(Trouble::FutileJobs));
+        conditions.extend((jobs.is_futile() && desired > 0).then_some(Condition::FutileJobs));
         if let Verdict::Failed(why) = &newest.verdict
             && newest.number != target.number
-            && newest.run == durable.submitted
+            && newest.run == persisted.submitted
         {
-            troubles.push(Trouble::RolledBack { failed: newest.number, why: why.clone() });
+            conditions.push(Condition::RolledBack { failed: newest.number, why: why.clone() });
         }
         // A formula that is blind only repeats what one of its inputs says.
         let is_echo = |vote: &Vote| {
@@ -70,11 +74,11 @@ impl Decision<'_> {
                         && matches!(other.evidence, Evidence::Blind(_) | Evidence::Fallback(_))
                 })
         };
-        troubles.extend(votes.iter().filter(|vote| !is_echo(vote)).filter_map(|vote| {
+        conditions.extend(votes.iter().filter(|vote| !is_echo(vote)).filter_map(|vote| {
             match &vote.evidence {
-                Evidence::Blind(Blindness::Unread) => None,
+                Evidence::Blind(MissingData::Unread) => None,
                 Evidence::Blind(blindness) | Evidence::Fallback(blindness) => {
-                    Some(Trouble::Blind {
+                    Some(Condition::Blind {
                         trigger: vote.trigger.clone(),
                         blindness: blindness.clone(),
                     })
@@ -82,87 +86,118 @@ impl Decision<'_> {
                 _ => None,
             }
         }));
-        troubles.extend(self.memory.voters.troubles());
+        conditions.extend(self.state.trigger_states.conditions());
         if *unavailable_at_first == Some(target.number) {
-            troubles.push(Trouble::UnavailableAtFirst);
+            conditions.push(Condition::UnavailableAtFirst);
         }
-        troubles
+        conditions
     }
 
     /// Requests that come after a failure wait for the next try, as they do for a workload's own.
-    fn note_shortfall(&mut self) {
-        let (last, arrivals) = (self.memory.let_down, self.inputs.demand.arrivals);
-        self.memory.let_down = match self.inputs.ties.unmet.as_ref().map(|(_, why)| *why) {
-            None | Some(Shortfall::Waking) => None,
-            Some(why @ Shortfall::Failing(_)) if last.is_some_and(|(known, _)| known == why) => {
-                last
-            }
-            Some(why) => Some((why, arrivals)),
-        };
+    fn note_unavailable(&mut self) {
+        let last = self.state.dependency_failure;
+        let arrivals = self.inputs.demand.arrivals;
+        self.state.dependency_failure =
+            match self.inputs.dependencies.unmet.as_ref().map(|(_, why)| *why) {
+                None | Some(Unavailable::Waking) => None,
+                Some(why @ Unavailable::Failing(_))
+                    if last.is_some_and(|(known, _)| known == why) =>
+                {
+                    last
+                }
+                Some(why) => Some((why, arrivals)),
+            };
     }
 
-    fn routes(&self, desired: u32, failing: bool) -> Routes {
+    fn routes(&self, desired: u32, failing: bool) -> RoutingUpdate {
         let Self { workload, inputs, .. } = *self;
-        let Memory { fleet, backoff, durable, voters, paused_at, let_down, .. } = &*self.memory;
-        let ready = fleet.staying().filter(|member| member.is_ready() && workload.route.is_some());
+        let WorkloadState {
+            instances,
+            backoff,
+            persisted,
+            trigger_states,
+            paused_at,
+            dependency_failure,
+            ..
+        } = &*self.state;
+        let ready =
+            instances.active().filter(|member| member.is_ready() && workload.route.is_some());
         let cannot_wake =
             *paused_at == Some(0) || (desired == 0 && workload.scale.is_rise_paused());
-        let refusal = match backoff.streak(durable.target().number) {
+        let refusal = match backoff.failure_streak(persisted.target().number) {
             // With no route, whatever is still held was let in before the route was taken away.
-            _ if cannot_wake || workload.route.is_none() => Some(Refusal::Paused),
-            _ if let Some(refusal) = self.platforms_refusal() => Some(refusal),
-            Some(streak) if failing && streak.never_gets_ready() => {
-                Some(Refusal::CannotStart { arrivals: streak.arrivals })
+            _ if cannot_wake || workload.route.is_none() => Some(RejectPolicy::Paused),
+            _ if let Some(refusal) = self.platform_reject_policy() => Some(refusal),
+            Some(failure_streak) if failing && failure_streak.never_gets_ready() => {
+                Some(RejectPolicy::CannotStart { arrivals: failure_streak.arrivals })
             }
-            _ if fleet.staying().next().is_some() => None,
-            _ => let_down.map(|(_, arrivals)| Refusal::CannotStart { arrivals }),
+            _ if instances.active().next().is_some() => None,
+            _ => dependency_failure.map(|(_, arrivals)| RejectPolicy::CannotStart { arrivals }),
         };
-        Routes {
+        RoutingUpdate {
             serving: ready.filter_map(|member| Some((member.id, member.address?))).collect(),
             refusal,
             max_in_flight: workload
                 .route
                 .as_ref()
                 .and_then(|route| route.max_in_flight)
-                .map(|limit| inputs.seat.share(limit)),
-            alarm: voters.alarm(&Situation { workload, inputs, fleet, count: desired }),
+                .map(|limit| inputs.peer_index.share(limit)),
+            threshold: trigger_states.threshold(&VoteContext {
+                workload,
+                inputs,
+                instances,
+                count: desired,
+            }),
         }
     }
 
-    fn outlook(&mut self, votes: &[Vote], sleeps_at: Option<Time>) -> Box<[Upcoming]> {
+    fn forecast(&mut self, votes: &[Vote], sleeps_at: Option<Time>) -> Box<[ScheduledChange]> {
         let can_fall = votes.iter().all(|vote| vote.wants.is_some());
         if let Some(at) = sleeps_at.filter(|_| can_fall) {
-            self.now.foresee(at, Prospect::Rest(self.workload.scale.min));
+            self.now.announce(at, ChangeKind::Rest(self.workload.scale.min));
         }
-        let (mut outlook, is_paused) =
-            (std::mem::take(&mut self.now.outlook), self.memory.paused_at.is_some());
-        outlook.retain(|it| match it.what {
-            Prospect::FallBelow(_) => can_fall && sleeps_at.is_none_or(|at| it.at < at),
-            Prospect::Opens { .. } | Prospect::Closes(_) => !is_paused,
+        let mut forecast = std::mem::take(&mut self.now.forecast);
+        let is_paused = self.state.paused_at.is_some();
+        forecast.retain(|change| match change.what {
+            ChangeKind::FallBelow(_) => can_fall && sleeps_at.is_none_or(|at| change.at < at),
+            ChangeKind::Opens { .. } | ChangeKind::Closes(_) => !is_paused,
             _ => true,
         });
-        outlook.sort_by_key(|it| it.at);
-        outlook.into()
+        forecast.sort_by_key(|change| change.at);
+        forecast.into()
     }
 
-    pub(super) fn finish(&mut self, ruling: Ruling, ballot: Ballot, actions: Vec<Action>) -> Plan {
-        let Ruling { desired, reason, uses, sleeps_at, rollout } = ruling;
+    pub(super) fn finish(
+        &mut self,
+        decision: ScaleDecision,
+        votes: Votes,
+        actions: Vec<Action>,
+    ) -> Plan {
+        let ScaleDecision { desired, reason, uses, sleeps_at, rollout } = decision;
         // A service shows its last failed wake while it sleeps. Jobs may only have met bad messages.
         let failing = self.is_failing() && (desired > 0 || self.workload.kind == Kind::Service);
-        self.note_shortfall();
+        self.note_unavailable();
         let routes = self.routes(desired, failing);
-        let troubles = self.troubles(&ballot.votes, failing, desired);
-        let outlook = self.outlook(&ballot.votes, sleeps_at);
+        let conditions = self.conditions(&votes.all, failing, desired);
+        let forecast = self.forecast(&votes.all, sleeps_at);
 
-        let Memory {
-            fleet, durable, backoff, unsaved, paused_at, count, let_down, compared, ..
-        } = &mut *self.memory;
-        let revision = durable.target().number;
+        let WorkloadState {
+            instances,
+            persisted,
+            backoff,
+            is_dirty,
+            paused_at,
+            count,
+            dependency_failure,
+            compared,
+            ..
+        } = &mut *self.state;
+        let revision = persisted.target().number;
         let state = match desired {
             _ if paused_at.is_some() => State::Paused,
             _ if failing => State::Failing,
-            0 if fleet.staying().next().is_none() => State::Asleep,
-            _ if fleet.staying().any(Member::is_ready) => State::Awake,
+            0 if instances.active().next().is_none() => State::Asleep,
+            _ if instances.active().any(TrackedInstance::is_ready) => State::Awake,
             _ => State::Waking,
         };
         let status = Status {
@@ -171,44 +206,46 @@ impl Decision<'_> {
             actual: compared.map(|(actual, _)| actual),
             revision,
             reason,
-            troubles,
-            outlook,
-            votes: ballot.votes.into(),
-            read_at: ballot.read_at.into(),
+            conditions,
+            forecast,
+            votes: votes.all.into(),
+            read_at: votes.read_at.into(),
             uses,
-            instances: fleet.statuses().collect(),
-            failed: backoff.streak(revision).map_or(0, |streak| streak.failures),
+            instances: instances.statuses().collect(),
+            failed: backoff
+                .failure_streak(revision)
+                .map_or(0, |failure_streak| failure_streak.failures),
             rollout,
             sleeps_at,
         };
-        let presence = Presence {
-            is_up: desired > 0 || fleet.members().next().is_some(),
-            is_ready: fleet.staying().any(Member::is_ready),
+        let availability = Availability {
+            is_up: desired > 0 || instances.members().next().is_some(),
+            is_ready: instances.active().any(TrackedInstance::is_ready),
             hindrance: match *paused_at {
-                Some(0) => Some(Shortfall::Paused),
-                _ => let_down
+                Some(0) => Some(Unavailable::Paused),
+                _ => dependency_failure
                     .map(|(why, _)| why)
-                    .or(failing.then_some(Shortfall::Failing(status.failed))),
+                    .or(failing.then_some(Unavailable::Failing(status.failed))),
             },
-            is_awaited: self.inputs.is_awaited(),
+            has_waiters: self.inputs.has_waiters(),
             is_awake_itself: desired > 0 && count.is_awake_itself,
         };
         Plan {
-            presence,
-            bulletin: None,
-            save: std::mem::take(unsaved).then(|| durable.clone()),
+            availability,
+            peer_update: None,
+            save: std::mem::take(is_dirty).then(|| persisted.clone()),
             routes,
             actions,
-            probes: fleet
+            probes: instances
                 .members()
                 .filter_map(|member| member.probe_order(self.workload))
                 .collect(),
             reads: Vec::new(),
-            measure: ballot.measure,
+            measure: votes.measure,
             status,
             events: std::mem::take(&mut self.events),
             next: self.now.next,
-            next_if_calm: self.now.next,
+            next_if_quiet: self.now.next,
         }
     }
 }

@@ -29,7 +29,8 @@ pub(super) fn parse(text: &str) -> Parsed<(Term, Vec<String>)> {
 }
 
 fn tokens(text: &str) -> Parsed<Vec<&str>> {
-    let (mut tokens, mut rest) = (Vec::new(), text.trim_start());
+    let mut tokens = Vec::new();
+    let mut rest = text.trim_start();
     while let Some(first) = rest.chars().next() {
         if let Some(end) = [("//", "\n"), ("/*", "*/")]
             .iter()
@@ -113,7 +114,8 @@ impl<'t> Parser<'t> {
                 return Ok(Term::Let([value, parser.binding(name)?].into()));
             }
             if parser.takes("if") {
-                let (condition, then) = (parser.operation(0)?, parser.braced()?);
+                let condition = parser.operation(0)?;
+                let then = parser.braced()?;
                 parser.expect("else")?;
                 let is_chained = parser.tokens.last() == Some(&"if");
                 let otherwise = if is_chained { parser.whole() } else { parser.braced() }?;
@@ -140,7 +142,8 @@ impl<'t> Parser<'t> {
         self.deeper(|parser| {
             let mut left = parser.operand()?;
             // `a < b < c` is `a < b and b < c`.
-            let (mut compared, mut was_ordering) = (None::<Term>, false);
+            let mut compared = None::<Term>;
+            let mut was_ordering = false;
             while let Some((operator, strength)) =
                 parser.tokens.last().and_then(|t| Operator::named(t))
                 && strength >= weakest

@@ -1,6 +1,6 @@
 //! Why a decision went as it did, as plain data.
 
-mod words;
+mod display;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,12 +8,12 @@ use std::time::Duration;
 use jiff::civil::DateTime;
 use serde::{Deserialize, Serialize};
 
-use crate::{Exit, InstanceId, Label, Resource, RevisionNumber, Shortfall, Time, WorkloadId};
+use crate::{Exit, Ident, InstanceId, Resource, RevisionNumber, Time, Unavailable, WorkloadId};
 
 /// What one trigger sees and wants.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Vote {
-    pub trigger: Label,
+    pub trigger: Ident,
     pub evidence: Evidence,
     /// `None` from a trigger that cannot see, which stops the count from falling.
     pub wants: Option<u32>,
@@ -54,7 +54,7 @@ impl Vote {
 
     /// Whether its last reading has failed, or had no data.
     pub fn is_lost(&self) -> bool {
-        matches!(&self.evidence, Evidence::Blind(why) | Evidence::Fallback(why) if *why != Blindness::Unread)
+        matches!(&self.evidence, Evidence::Blind(why) | Evidence::Fallback(why) if *why != MissingData::Unread)
     }
 }
 
@@ -103,12 +103,12 @@ pub enum Evidence {
     Input(f64),
     /// It would stay, and leaves the vote to another trigger of its group.
     Withheld,
-    Blind(Blindness),
-    Fallback(Blindness),
+    Blind(MissingData),
+    Fallback(MissingData),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Blindness {
+pub enum MissingData {
     Unread,
     NoData,
     Failed(Arc<str>),
@@ -116,15 +116,15 @@ pub enum Blindness {
 
 /// Something that keeps a workload awake.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Use {
+pub enum AwakeCause {
     Requests {
         held: u32,
         in_flight: u32,
     },
-    Trigger(Label),
+    Trigger(Ident),
     Busy(InstanceId),
     NeededBy(WorkloadId),
-    Group(Label),
+    Group(Ident),
     Command,
     Rollout(RevisionNumber),
     Waking,
@@ -140,7 +140,7 @@ pub enum Reason {
     Following,
     Unled,
     Silent {
-        replica: crate::ReplicaId,
+        replica: crate::PeerId,
         count: u32,
     },
     Closing,
@@ -153,10 +153,10 @@ pub enum Reason {
         vote: Vote,
         max: u32,
     },
-    InUse(Use),
+    InUse(AwakeCause),
     AlwaysAwake,
     Lingering {
-        last: Use,
+        last: AwakeCause,
         idle: Duration,
     },
     DownWindow {
@@ -168,7 +168,7 @@ pub enum Reason {
     },
     Braked {
         wanted: u32,
-        brake: Brake,
+        brake: LimitedBy,
         because: Box<Reason>,
     },
     Minimum(u32),
@@ -210,7 +210,7 @@ impl Reason {
 
 /// The setting that keeps the count from being what is wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Brake {
+pub enum LimitedBy {
     UpWindow,
     Limits,
     Cooldown,
@@ -220,9 +220,9 @@ pub enum Brake {
 
 /// Something wrong that does not itself set the count.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Trouble {
+pub enum Condition {
     Engine(Arc<str>),
-    Needs(WorkloadId, Shortfall),
+    Needs(WorkloadId, Unavailable),
     CannotStart(Failure),
     JobsKeepFailing(Failure),
     Replacing(Failure),
@@ -232,12 +232,12 @@ pub enum Trouble {
     },
     FutileJobs,
     Blind {
-        trigger: Label,
-        blindness: Blindness,
+        trigger: Ident,
+        blindness: MissingData,
     },
     /// `since` is by the calendar.
     EmptyAsZero {
-        trigger: Label,
+        trigger: Ident,
         since: Time,
     },
     RolledBack {
@@ -311,11 +311,11 @@ pub enum Event {
         reason: Reason,
     },
     TriggerLost {
-        trigger: Label,
-        blindness: Blindness,
+        trigger: Ident,
+        blindness: MissingData,
     },
-    TriggerBack(Label),
-    CountedAsZero(Label),
+    TriggerBack(Ident),
+    CountedAsZero(Ident),
     RolloutBegan(RevisionNumber),
     RolloutComplete(RevisionNumber),
     RolloutFailed {
@@ -346,7 +346,7 @@ impl Event {
         }
     }
 
-    pub fn is_bad_news(&self) -> bool {
+    pub fn is_warning(&self) -> bool {
         matches!(
             self,
             Self::InstanceFailed { .. }

@@ -2,66 +2,70 @@
 
 use std::time::Duration;
 
-use super::Situation;
-use super::judge::Judge;
-use crate::time::Now;
-use crate::{Blindness, Event, Label, Outcome, Polled, Read, Reading, Rule, Time, Trouble, Vote};
+use super::VoteContext;
+use super::rule_evaluator::RuleEvaluator;
+use crate::time::Deadlines;
+use crate::{
+    Condition, Event, Ident, MetricValue, MissingData, PollRequest, Polled, Reading, Rule, Time,
+    Vote,
+};
 
 /// However fast jobs end, one trigger is read no more often than this.
-const SHORTEST_GAP: Duration = Duration::from_millis(100);
+const MIN_GAP: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
-pub(super) struct Feed {
-    pub(super) name: Label,
+pub(super) struct PolledState {
+    pub(super) name: Ident,
     polled: Polled,
     /// A reading that began earlier belongs to whatever had this name before.
     created: Time,
     pub(super) latest: Option<Reading>,
     /// Readings in a row with no value.
     pub(super) misses: u32,
-    judge: Judge,
+    evaluate: RuleEvaluator,
     /// By the calendar: since when empty results have counted as 0.
     empty_since: Option<Time>,
 }
 
-impl Feed {
-    pub(super) fn new(name: &Label, polled: &Polled, now: &Now) -> Self {
-        let (name, polled) = (name.clone(), polled.clone());
+impl PolledState {
+    pub(super) fn new(name: &Ident, polled: &Polled, now: &Deadlines) -> Self {
+        let name = name.clone();
+        let polled = polled.clone();
         Self {
             name,
             polled,
             created: now.time,
             latest: None,
             misses: 0,
-            judge: Judge::default(),
+            evaluate: RuleEvaluator::default(),
             empty_since: None,
         }
     }
 
-    pub(super) fn is_for(&self, name: &Label, polled: &Polled) -> bool {
+    pub(super) fn is_for(&self, name: &Ident, polled: &Polled) -> bool {
         self.name == *name && self.polled == *polled
     }
 
-    pub(super) fn group_of(&self, trigger: &Label) -> Option<&Label> {
+    pub(super) fn group_of(&self, trigger: &Ident) -> Option<&Ident> {
         self.polled.restraint.group.as_ref().filter(|_| self.name == *trigger)
     }
 
     /// Takes in a new reading, and says whether that ended an outage.
-    pub(super) fn update(&mut self, situation: &Situation<'_>, events: &mut Vec<Event>) -> bool {
-        let reading = situation.inputs.readings.get(&self.name);
+    pub(super) fn update(&mut self, context: &VoteContext<'_>, events: &mut Vec<Event>) -> bool {
+        let reading = context.inputs.readings.get(&self.name);
         let Some(reading) = reading.filter(|reading| reading.began >= self.wanted_since()) else {
             return false;
         };
         self.latest = Some(reading.clone());
-        let is_empty = reading.outcome == Outcome::EmptyAsZero;
+        let is_empty = reading.outcome == MetricValue::EmptyAsZero;
         events.extend(
             (is_empty && self.empty_since.is_none())
                 .then(|| Event::CountedAsZero(self.name.clone())),
         );
-        self.empty_since = is_empty.then(|| self.empty_since.unwrap_or(situation.inputs.wall));
+        self.empty_since = is_empty.then(|| self.empty_since.unwrap_or(context.inputs.wall));
         match self.value() {
             Ok(value) => {
-                self.judge.take(value, &self.rule(), &self.polled.restraint, situation);
+                self.evaluate.take(value, &self.rule(), &self.polled.restraint, context);
                 let recovered = std::mem::take(&mut self.misses) > 0;
                 events.extend(recovered.then(|| Event::TriggerBack(self.name.clone())));
                 recovered
@@ -71,33 +75,39 @@ impl Feed {
                     events.push(Event::TriggerLost { trigger: self.name.clone(), blindness });
                 }
                 self.misses = self.misses.saturating_add(1);
-                self.judge.miss(situation);
+                self.evaluate.miss(context);
                 false
             }
         }
     }
 
-    pub(super) fn vote(&self, situation: &Situation<'_>) -> Vote {
-        let (rule, restraint) = (&self.rule(), &self.polled.restraint);
+    pub(super) fn vote(&self, context: &VoteContext<'_>) -> Vote {
+        let rule = &self.rule();
+        let restraint = &self.polled.restraint;
         match self.value() {
-            Ok(value) => self.judge.vote(&self.name, value, rule, restraint, situation),
-            Err(blindness) => self.judge.blind_vote(&self.name, blindness, self.misses, situation),
+            Ok(value) => self.evaluate.vote(&self.name, value, rule, restraint, context),
+            Err(blindness) => self.evaluate.blind_vote(&self.name, blindness, self.misses, context),
         }
     }
 
-    pub(super) fn trouble(&self) -> Option<Trouble> {
-        Some(Trouble::EmptyAsZero { trigger: self.name.clone(), since: self.empty_since? })
+    pub(super) fn condition(&self) -> Option<Condition> {
+        Some(Condition::EmptyAsZero { trigger: self.name.clone(), since: self.empty_since? })
     }
 
-    pub(super) fn read(&self, every: Duration, newer_than: Time, now: &mut Now) -> Option<Read> {
+    pub(super) fn read(
+        &self,
+        every: Duration,
+        newer_than: Time,
+        now: &mut Deadlines,
+    ) -> Option<PollRequest> {
         let due = self.latest.as_ref().is_none_or(|latest| {
             let outdated = latest.began < newer_than && self.misses == 0;
-            now.passed(latest.began + if outdated { SHORTEST_GAP.min(every) } else { every })
+            now.passed(latest.began + if outdated { MIN_GAP.min(every) } else { every })
         });
         due.then(|| {
-            now.look_again_in(every);
+            now.requeue_after(every);
             let since = self.wanted_since().max(newer_than).max(now.time - every / 2);
-            Read { trigger: self.name.clone(), since }
+            PollRequest { trigger: self.name.clone(), since }
         })
     }
 
@@ -105,14 +115,14 @@ impl Feed {
         self.latest.as_ref().map_or(self.created, |latest| latest.began + Duration::from_micros(1))
     }
 
-    pub(super) fn value(&self) -> Result<f64, Blindness> {
-        self.latest.as_ref().ok_or(Blindness::Unread)?.outcome.value()
+    pub(super) fn value(&self) -> Result<f64, MissingData> {
+        self.latest.as_ref().ok_or(MissingData::Unread)?.outcome.value()
     }
 
     /// With whatever the source has stated in place of the trigger's own figures.
     fn rule(&self) -> Rule {
         let mut rule = self.polled.rule.clone();
-        if let Some(Reading { outcome: Outcome::Stated { target: stated, active, .. }, .. }) =
+        if let Some(Reading { outcome: MetricValue::Stated { target: stated, active, .. }, .. }) =
             self.latest
             && let Rule::PerInstance { target, activation } | Rule::Ratio { target, activation } =
                 &mut rule

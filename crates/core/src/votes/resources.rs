@@ -5,17 +5,17 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Situation;
-use crate::fleet::Member;
+use super::VoteContext;
+use crate::instances::TrackedInstance;
 use crate::rule::instances_for;
-use crate::time::Now;
-use crate::{Blindness, Evidence, InstanceId, Label, Level, Resource, Run, Time, Usage, Vote};
+use crate::time::Deadlines;
+use crate::{Evidence, Ident, InstanceId, Level, MissingData, Resource, Run, Time, Usage, Vote};
 
 /// Starting up is expensive, so an instance this young cannot raise the count.
 const WARM_UP: Duration = Duration::from_secs(30);
-const LONGEST_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_INTERVAL: Duration = Duration::from_secs(1);
 /// Kernels count CPU time in steps of 10 ms, which would swamp a shorter sample.
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(500);
+const MIN_INTERVAL: Duration = Duration::from_millis(500);
 /// A rise helped if it brought the mean below this share of what it was.
 const RELIEF: f64 = 0.9;
 
@@ -67,13 +67,14 @@ impl Resources {
     }
 
     /// Takes in a new measurement, and says whether the next one is due.
-    pub(super) fn update(&mut self, situation: &Situation<'_>, now: &mut Now) -> bool {
-        if running(situation).next().is_none() {
-            (self.asked, self.failure) = (None, None);
+    pub(super) fn update(&mut self, context: &VoteContext<'_>, now: &mut Deadlines) -> bool {
+        if running(context).next().is_none() {
+            self.asked = None;
+            self.failure = None;
             self.samples.clear();
             return false;
         }
-        let fresh = situation.inputs.measured.as_ref().filter(|m| Some(m.at) > self.measured);
+        let fresh = context.inputs.measured.as_ref().filter(|m| Some(m.at) > self.measured);
         if let Some(measured) = fresh {
             let elapsed = self.measured.map(|before| measured.at.since(before).as_secs_f64());
             let sample = |(id, usage): (&InstanceId, &Usage)| {
@@ -86,37 +87,45 @@ impl Resources {
             self.measured = Some(measured.at);
         }
 
-        let every = situation.workload.scale.poll.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
+        let every = context.workload.scale.poll.clamp(MIN_INTERVAL, MAX_INTERVAL);
         let due = self.asked.is_none_or(|asked| now.passed(asked + every));
         if due {
             self.asked = Some(now.time);
-            now.look_again_in(every);
+            now.requeue_after(every);
         }
         due
     }
 
     pub(super) fn vote(
         &mut self,
-        name: &Label,
+        name: &Ident,
         resource: Resource,
         level: Level,
-        situation: &Situation<'_>,
-        now: &Now,
+        context: &VoteContext<'_>,
+        now: &Deadlines,
     ) -> Vote {
         let target = if let Level::Percent(percent) = level { percent } else { 100.0 };
-        let (mut total, mut warm_total, mut peak, mut sampled) = (0.0, 0.0, 0.0_f64, 0_u32);
-        let (mut complete, mut all_warm) = (true, true);
-        for member in running(situation) {
+        let mut total = 0.0;
+        let mut warm_total = 0.0;
+        let mut peak = 0.0_f64;
+        let mut sampled = 0_u32;
+        let mut complete = true;
+        let mut all_warm = true;
+        for member in running(context) {
             let sample = self.samples.get(&member.id);
-            let percent = sample.and_then(|s| s.percent(resource, level, &situation.workload.run));
+            let percent = sample.and_then(|s| s.percent(resource, level, &context.workload.run));
             let warm = member.launched.is_some_and(|launched| launched + WARM_UP <= now.time);
-            (complete, all_warm) = (complete && percent.is_some(), all_warm && warm);
+            complete = complete && percent.is_some();
+            all_warm = all_warm && warm;
             let Some(percent) = percent else { continue };
-            (total, peak, sampled) = (total + percent, peak.max(percent), sampled + 1);
+            total += percent;
+            peak = peak.max(percent);
+            sampled += 1;
             warm_total += if warm { percent } else { 0.0 };
         }
 
-        let (count, active) = (situation.count, peak >= target);
+        let count = context.count;
+        let active = peak >= target;
         let mean = total / f64::from(sampled.max(1));
         let mut ceiling = instances_for(warm_total, target).max(count);
         if resource == Resource::Memory {
@@ -129,7 +138,9 @@ impl Resources {
             (Evidence::Usage { resource, mean, peak, target }, Some(wants))
         } else {
             (
-                Evidence::Blind(self.failure.clone().map_or(Blindness::Unread, Blindness::Failed)),
+                Evidence::Blind(
+                    self.failure.clone().map_or(MissingData::Unread, MissingData::Failed),
+                ),
                 None,
             )
         };
@@ -150,6 +161,6 @@ impl Resources {
     }
 }
 
-fn running<'a>(situation: &Situation<'a>) -> impl Iterator<Item = &'a Member> + use<'a> {
-    situation.fleet.staying().filter(|member| member.launched.is_some())
+fn running<'a>(context: &VoteContext<'a>) -> impl Iterator<Item = &'a TrackedInstance> + use<'a> {
+    context.instances.active().filter(|member| member.launched.is_some())
 }

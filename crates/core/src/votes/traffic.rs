@@ -3,10 +3,12 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::Situation;
+use super::VoteContext;
 use crate::rule::instances_for;
-use crate::time::Now;
-use crate::{Alarm, Demand, Evidence, Label, Rate, Signal, Time, Trigger, Vote, Workload};
+use crate::time::Deadlines;
+use crate::{
+    Demand, Evidence, Ident, NotifyThreshold, Rate, Signal, Time, Trigger, Vote, Workload,
+};
 
 const CONCURRENCY_WINDOW: Duration = Duration::from_secs(1);
 
@@ -20,7 +22,7 @@ pub(super) struct Traffic {
     /// The totals when the traffic last stopped.
     resting: Totals,
     /// For each `Steps` trigger whose rate is exceeded: when it last stepped, and to what count.
-    climbs: Vec<(Label, Time, u32)>,
+    climbs: Vec<(Ident, Time, u32)>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -35,14 +37,20 @@ impl Traffic {
         Self { resting: Totals::of(so_far), ..Self::default() }
     }
 
-    pub(super) fn vote(&mut self, situation: &Situation<'_>, now: &mut Now, votes: &mut Vec<Vote>) {
-        let (workload, demand) = (situation.workload, &situation.inputs.demand);
+    pub(super) fn vote(
+        &mut self,
+        context: &VoteContext<'_>,
+        now: &mut Deadlines,
+        votes: &mut Vec<Vote>,
+    ) {
+        let workload = context.workload;
+        let demand = &context.inputs.demand;
         let windows = workload.triggers.iter().filter_map(|trigger| match trigger.signal {
             Signal::Http { rate, .. } => Some(rate?.window),
             _ => None,
         });
         self.sample(demand, windows.fold(Rate::DEFAULT_WINDOW, Duration::max));
-        let mut cast = |trigger: &Label, evidence, wants| {
+        let mut cast = |trigger: &Ident, evidence, wants| {
             // Requests are use in themselves, whatever the averages say.
             votes.push(Vote {
                 trigger: trigger.clone(),
@@ -53,8 +61,8 @@ impl Traffic {
         };
 
         let (name, target) = concurrency_target(workload);
-        let (held, in_flight) =
-            (demand.held.saturating_add(demand.queued), self.mean_in_flight(demand));
+        let held = demand.held.saturating_add(demand.queued);
+        let in_flight = self.mean_in_flight(demand);
         let load = f64::from(held) + in_flight;
         let wants = target.map_or(u32::from(load > 0.0), |target| instances_for(load, target));
         cast(&name, Evidence::Concurrency { held, in_flight, target }, wants);
@@ -72,14 +80,16 @@ impl Traffic {
                     );
                 }
                 Signal::Steps { above, add, every } => {
-                    let (per_second, mut wants) = (rate(Rate::DEFAULT_WINDOW), 0);
+                    let per_second = rate(Rate::DEFAULT_WINDOW);
+                    let mut wants = 0;
                     if per_second > above {
                         let mut since = now.time;
                         if let Some(climb) = climbs.iter().find(|climb| climb.0 == *name) {
                             (_, since, wants) = *climb;
                         }
                         if now.passed(since + every) {
-                            (since, wants) = (now.time, situation.count.saturating_add(add));
+                            since = now.time;
+                            wants = context.count.saturating_add(add);
                         }
                         self.climbs.push((name.clone(), since, wants));
                     }
@@ -91,21 +101,21 @@ impl Traffic {
     }
 
     /// At rest, the next request. Otherwise as many held requests as would raise the count.
-    pub(super) fn alarm(&self, situation: &Situation<'_>) -> Option<Alarm> {
-        let Situation { workload, inputs, count, .. } = *situation;
+    pub(super) fn threshold(&self, context: &VoteContext<'_>) -> Option<NotifyThreshold> {
+        let VoteContext { workload, inputs, count, .. } = *context;
         if self.samples.is_empty() {
-            return Some(Alarm::ArrivalsAbove(inputs.demand.arrivals));
+            return Some(NotifyThreshold::ArrivalsAbove(inputs.demand.arrivals));
         }
         let held = inputs.demand.held;
         if count == 0 {
-            return (held == 0).then_some(Alarm::HeldAbove(0));
+            return (held == 0).then_some(NotifyThreshold::HeldAbove(0));
         }
         let target = concurrency_target(workload).1.filter(|_| count < workload.scale.max)?;
         let room = f64::from(count) * target
             - self.mean_in_flight(&inputs.demand)
             - f64::from(inputs.demand.queued);
         // Already over, and not raised: the workload is paused, and an alarm would only spin.
-        (room >= f64::from(held)).then_some(Alarm::HeldAbove(room as u32))
+        (room >= f64::from(held)).then_some(NotifyThreshold::HeldAbove(room as u32))
     }
 
     fn sample(&mut self, demand: &Demand, kept: Duration) {
@@ -115,7 +125,8 @@ impl Traffic {
         if !open
             && (oldest.arrivals, oldest.request_micros) == (totals.arrivals, totals.request_micros)
         {
-            (self.samples, self.resting) = (VecDeque::new(), totals);
+            self.samples = VecDeque::new();
+            self.resting = totals;
             return;
         }
         match self.samples.back() {
@@ -149,7 +160,7 @@ impl Traffic {
 
 /// The traffic up to which a workload that is awake gets no vote above its floor.
 #[derive(Debug)]
-pub struct Calm {
+pub struct QuietBounds {
     /// Requests held and in flight.
     pub open: f64,
     /// The most that may arrive within each window.
@@ -158,7 +169,7 @@ pub struct Calm {
     pub memory: Duration,
 }
 
-impl Calm {
+impl QuietBounds {
     pub const SAMPLE_EVERY: Duration = SAMPLE_EVERY;
 
     /// `None` if any traffic can matter, or if its end has to be seen at once.
@@ -199,7 +210,7 @@ impl Totals {
 }
 
 /// The smallest of the written concurrency targets and `maxInFlight`, and whose vote that is.
-fn concurrency_target(workload: &Workload) -> (Label, Option<f64>) {
+fn concurrency_target(workload: &Workload) -> (Ident, Option<f64>) {
     let written = workload.triggers.iter().filter_map(|trigger| match trigger.signal {
         Signal::Http { concurrency, .. } => Some((&trigger.name, concurrency?)),
         _ => None,
@@ -208,5 +219,5 @@ fn concurrency_target(workload: &Workload) -> (Label, Option<f64>) {
     let limit = workload.route.as_ref().and_then(|route| route.max_in_flight);
     let targets = smallest.map(|(_, target)| target).into_iter();
     let target = targets.chain(limit.map(|limit| f64::from(limit.get()))).reduce(f64::min);
-    (smallest.map_or_else(|| Label::built_in("http"), |(name, _)| name.clone()), target)
+    (smallest.map_or_else(|| Ident::built_in("http"), |(name, _)| name.clone()), target)
 }

@@ -12,22 +12,26 @@ pub(crate) struct Cluster {
     pub(crate) version: u64,
     pub(crate) allowed: RangeInclusive<u32>,
     /// What its owner's doings make it.
-    pub(crate) gate: Gate,
-    pub(crate) picking: Picking,
+    pub(crate) gate: Scalability,
+    pub(crate) picking: VictimOrder,
     pub(crate) writer: Option<Arc<str>>,
     deployed: Option<(RevisionNumber, Arc<Run>)>,
     places: Vec<Option<InstanceId>>,
 }
 
 /// Puts `places` in the order in which the platform keeps them after `order`.
-pub(crate) fn take_hint(places: &mut [Option<InstanceId>], picking: &Picking, order: &SetCount) {
+pub(crate) fn take_hint(
+    places: &mut [Option<InstanceId>],
+    picking: &VictimOrder,
+    order: &SetCount,
+) {
     match *picking {
-        Picking::Fixed => {}
-        Picking::Hinted(free) => {
+        VictimOrder::Fixed => {}
+        VictimOrder::Hinted(free) => {
             let free = free.min(places.len());
-            places[..free].sort_by_key(|it| it.is_none_or(|id| order.victims.contains(&id)));
+            places[..free].sort_by_key(|place| place.is_none_or(|id| order.victims.contains(&id)));
         }
-        Picking::Unknown(_) => places.reverse(),
+        VictimOrder::Unknown(_) => places.reverse(),
     }
 }
 
@@ -36,13 +40,13 @@ impl Engine {
     pub(crate) fn become_cluster(&mut self, adopted: Option<&Arc<Run>>, count: u32) {
         self.is_adopted = adopted.is_some();
         let deployed = adopted.map(|run| (RevisionNumber(0), Arc::clone(run)));
-        let (allowed, gate) = (0..=u32::MAX, Gate::Open);
+        let (allowed, gate) = (0..=u32::MAX, Scalability::Open);
         self.cluster = Some(Cluster {
             count,
             version: 0,
             allowed,
             gate,
-            picking: Picking::Fixed,
+            picking: VictimOrder::Fixed,
             writer: None,
             deployed,
             places: Vec::new(),
@@ -53,22 +57,23 @@ impl Engine {
         self.cluster.as_mut().unwrap()
     }
 
-    pub(crate) fn control(&self) -> Control {
-        let Some(cluster) = &self.cluster else { return Control::Instances };
+    pub(crate) fn control(&self) -> ManagedBy {
+        let Some(cluster) = &self.cluster else { return ManagedBy::Wakeline };
         let deployed = cluster.deployed.as_ref().map(|(revision, _)| *revision);
-        let live =
-            |id: &InstanceId| self.processes.get(id).filter(|it| it.instance.phase == Phase::Live);
+        let live = |id: &InstanceId| {
+            self.processes.get(id).filter(|process| process.instance.phase == Phase::Live)
+        };
         let is_replacing = cluster
             .places
             .iter()
             .flatten()
             .filter_map(live)
-            .any(|it| Some(it.instance.revision) != deployed);
-        Control::Count(Box::new(Counted {
+            .any(|process| Some(process.instance.revision) != deployed);
+        ManagedBy::Platform(Box::new(ScaleTarget {
             lost_in_sleep: None,
             current: cluster.count,
-            version: Version(cluster.version),
-            spec: Spec::default(),
+            version: Generation(cluster.version),
+            spec: TemplateHash::default(),
             condemned: Vec::new(),
             is_on_trial: false,
             picking: cluster.picking.clone(),
@@ -77,7 +82,7 @@ impl Engine {
             allowed: cluster.allowed.clone(),
             places: cluster.places.iter().map(|id| id.filter(|id| live(id).is_some())).collect(),
             gate: if is_replacing {
-                Gate::RollingOut("a deployment".into())
+                Scalability::RollingOut("a deployment".into())
             } else {
                 cluster.gate.clone()
             },
@@ -87,7 +92,7 @@ impl Engine {
     pub(crate) fn write(&mut self, action: &Action) {
         let cluster = self.cluster();
         match action {
-            Action::SetCount(order) if order.if_version == Version(cluster.version) => {
+            Action::SetCount(order) if order.if_version == Generation(cluster.version) => {
                 (cluster.count, cluster.writer) = (order.to, None);
                 take_hint(&mut cluster.places, &cluster.picking, order);
             }
@@ -111,26 +116,32 @@ impl Engine {
         cluster.places.resize(cluster.count as usize, None);
         if let Some((revision, run)) = &cluster.deployed {
             let process = |place: &Option<InstanceId>| {
-                self.processes.get(place.as_ref()?).filter(|it| !it.has_ended())
+                self.processes.get(place.as_ref()?).filter(|process| !process.has_ended())
             };
             let is_old = |place: &Option<InstanceId>| {
-                process(place).is_some_and(|it| it.instance.revision != *revision)
+                process(place).is_some_and(|process| process.instance.revision != *revision)
             };
-            let is_healthy = cluster
+            let is_healthy = cluster.places.iter().all(|place| {
+                is_old(place) || process(place).is_some_and(|process| process.is_listening(now))
+            });
+            cluster
                 .places
-                .iter()
-                .all(|it| is_old(it) || process(it).is_some_and(|it| it.is_listening(now)));
-            cluster.places.iter_mut().filter(|it| process(it).is_none()).for_each(|it| *it = None);
+                .iter_mut()
+                .filter(|place| process(place).is_none())
+                .for_each(|place| *place = None);
             leaving.extend(
                 cluster
                     .places
                     .iter_mut()
-                    .find(|it| is_healthy && is_old(it))
+                    .find(|place| is_healthy && is_old(place))
                     .and_then(Option::take),
             );
             for place in cluster.places.iter_mut().filter(|place| place.is_none()) {
-                let id =
-                    self.started.last().map_or(InstanceId::default(), |it| it.id).successor(now);
+                let id = self
+                    .started
+                    .last()
+                    .map_or(InstanceId::default(), |start| start.id)
+                    .successor(now);
                 self.act(
                     &Action::Start(Start {
                         id,
@@ -144,7 +155,11 @@ impl Engine {
             }
         }
         for id in leaving {
-            match self.processes.get_mut(&id).filter(|it| !it.has_ended() && !self.is_adopted) {
+            match self
+                .processes
+                .get_mut(&id)
+                .filter(|process| !process.has_ended() && !self.is_adopted)
+            {
                 Some(process) => process.instance.phase = Phase::Leaving,
                 None => self.act(&Action::Stop(id), now),
             }

@@ -28,7 +28,7 @@ fn the_count_falls_only_when_those_that_the_platform_will_pick_have_drained() {
     let mut world = adopted(3, |_| {});
     world.feed(&[3.0]).run(3.0).request(3, 8.0);
     world.feed(&[1.0]).run(7.0);
-    assert_eq!((count(&mut world), world.plan.status.count(Standing::Draining)), (3, 2));
+    assert_eq!((count(&mut world), world.plan.status.count(InstanceState::Draining)), (3, 2));
     world.run(2.0);
     assert_eq!((count(&mut world), world.answered, world.unanswered), (1, 3, 0));
 }
@@ -49,13 +49,15 @@ fn a_wake_waits_until_the_last_instance_has_let_go_of_its_volumes() {
 
 #[test]
 fn a_count_that_had_to_wait_is_set_at_once_and_has_begun_no_cooldown() {
-    let pace = || Pace { cooldown: seconds(300.0), ..Pace::default() }.unless_free();
-    let mut world = adopted(1, |it| it.scale.up = pace());
-    world.feed(&[1.0]).run(3.0).engine.cluster().gate = Gate::Settling("deployment 1".into());
+    let pace =
+        || ScalingPolicy { cooldown: seconds(300.0), ..ScalingPolicy::default() }.unless_free();
+    let mut world = adopted(1, |workload| workload.scale.up = pace());
+    world.feed(&[1.0]).run(3.0).engine.cluster().gate =
+        Scalability::Settling("deployment 1".into());
     world.feed(&[4.0]).run(2.0).feed(&[6.0]).run(2.0);
     assert_eq!((count(&mut world), world.desired()), (1, 6));
     assert!(summary(&world).starts_with("waiting for deployment 1, and staying at 1"));
-    world.engine.cluster().gate = Gate::Open;
+    world.engine.cluster().gate = Scalability::Open;
     assert_eq!(count(world.tick()), 6);
     assert_eq!(count(world.feed(&[8.0]).run(10.0)), 6, "the cooldown begins with the change");
 }
@@ -65,9 +67,9 @@ fn a_count_that_someone_resets_comes_back_after_their_rollout() {
     let mut world = adopted(7, |_| {});
     let cluster = world.feed(&[7.0]).run(3.0).engine.cluster();
     (cluster.count, cluster.version, cluster.gate) =
-        (2, 9, Gate::RollingOut("deployment 2".into()));
+        (2, 9, Scalability::RollingOut("deployment 2".into()));
     assert_eq!(count(world.run(30.0)), 2);
-    world.engine.cluster().gate = Gate::Open;
+    world.engine.cluster().gate = Scalability::Open;
     assert_eq!(count(world.tick()), 7);
 }
 
@@ -75,7 +77,7 @@ fn a_count_that_someone_resets_comes_back_after_their_rollout() {
 fn after_a_failed_rollout_the_count_stays_and_at_zero_requests_are_refused() {
     for held in [2, 0] {
         let mut world = adopted(held, |_| {});
-        world.engine.cluster().gate = Gate::RolloutFailed("deployment 3 failed".into());
+        world.engine.cluster().gate = Scalability::RolloutFailed("deployment 3 failed".into());
         world.feed(&[5.0]).run(2.0).request(1, 0.1);
         assert_eq!(count(world.feed(&[0.0]).run(30.0)), held);
         assert_eq!((world.answered, world.unanswered), (held / 2, 1 - held / 2));
@@ -94,7 +96,7 @@ fn the_platforms_own_bounds_win() {
 
 #[test]
 fn a_count_that_is_set_by_hand_is_followed() {
-    let mut world = adopted(2, |it| it.scale.pause = Some(Pause::Here));
+    let mut world = adopted(2, |workload| workload.scale.pause = Some(Pause::Here));
     world.run(3.0).engine.cluster().count = 5;
     assert_eq!((count(world.run(30.0)), world.desired()), (5, 5));
 }
@@ -115,8 +117,8 @@ fn an_instance_serves_again_if_the_order_to_stop_it_is_lost_with_the_engine() {
     let mut world = adopted(1, |_| {});
     world.orders_lost_until = world.now + seconds(60.0);
     world.feed(&[0.0]);
-    assert_eq!(world.run(5.0).plan.status.count(Standing::Stopping), 1);
-    (world.inputs.seen, world.stale_until) = (None, world.now + seconds(60.0));
+    assert_eq!(world.run(5.0).plan.status.count(InstanceState::Stopping), 1);
+    (world.inputs.observed, world.stale_until) = (None, world.now + seconds(60.0));
     world.request(1, 0.1);
     assert_eq!(world.run(3.0).answered, 1);
 }
@@ -125,19 +127,22 @@ fn an_instance_serves_again_if_the_order_to_stop_it_is_lost_with_the_engine() {
 fn where_the_platform_takes_a_hint_the_idle_go_whichever_are_older() {
     for busy in [0..2, 2..4] {
         let mut world = adopted(4, |_| {});
-        world.feed(&[4.0]).engine.cluster().picking = Picking::Hinted(4);
-        let all = Vec::from_iter(world.run(3.0).engine.alive().map(|it| it.instance.id));
+        world.feed(&[4.0]).engine.cluster().picking = VictimOrder::Hinted(4);
+        let all = Vec::from_iter(world.run(3.0).engine.alive().map(|process| process.instance.id));
         let until = world.now + seconds(20.0);
         world.in_flight.extend(all[busy.clone()].iter().map(|id| (*id, until)));
         world.feed(&[2.0]).run(3.0);
-        assert_eq!(Vec::from_iter(world.engine.alive().map(|it| it.instance.id)), all[busy]);
+        assert_eq!(
+            Vec::from_iter(world.engine.alive().map(|process| process.instance.id)),
+            all[busy]
+        );
     }
 }
 
 #[test]
 fn while_nobody_can_tell_who_would_go_the_count_rises_and_falls_only_to_zero() {
     let mut world = adopted(3, |_| {});
-    world.engine.cluster().picking = Picking::Unknown("its rollout".into());
+    world.engine.cluster().picking = VictimOrder::Unknown("its rollout".into());
     assert_eq!(count(world.feed(&[5.0]).run(3.0)), 5);
     assert_eq!(count(world.feed(&[2.0]).run(10.0)), 5);
     assert!(summary(&world).starts_with("waiting for its rollout, and staying at 5"));
@@ -166,16 +171,16 @@ fn a_writer_that_insists_is_named_and_corrected_ever_more_rarely_until_it_stops(
 
 #[test]
 fn crashes_count_even_if_the_platform_never_shows_the_instance_alive() {
-    let mut world = adopted(1, |it| it.scale.min = 1);
+    let mut world = adopted(1, |workload| workload.scale.min = 1);
     world.feed(&[0.0]).run(3.0).stale_until = world.now + seconds(60.0);
     let mut failures = Vec::new();
     for (age, stopped) in [(0.0, false), (3600.0, false), (0.0, true), (0.0, false)] {
         let (at, instances) =
-            (world.now - seconds(age), &mut world.inputs.seen.as_mut().unwrap().instances);
+            (world.now - seconds(age), &mut world.inputs.observed.as_mut().unwrap().instances);
         let last = instances.last().unwrap().clone();
-        let phase = Phase::Ended(Ending { at, exit: Exit::Code(2), stopped });
+        let phase = Phase::Ended(Termination { at, exit: Exit::Code(2), stopped });
         instances.push(Instance { id: last.id.successor(world.now), phase, ..last });
-        failures.push(world.tie(Ties::default()).run(1.0).plan.status.failed);
+        failures.push(world.tie(DependencyState::default()).run(1.0).plan.status.failed);
     }
     assert_eq!(failures, [1, 1, 1, 2]);
 }
@@ -183,8 +188,8 @@ fn crashes_count_even_if_the_platform_never_shows_the_instance_alive() {
 #[test]
 fn a_pause_a_lower_max_or_ten_minutes_end_the_wait_for_a_stalled_rollout() {
     let mut world = adopted(8, |_| {});
-    world.engine.cluster().picking = Picking::Unknown("its rollout".into());
-    world.feed(&[2.0]).run(10.0).apply(Submission::Read, |it| it.scale.max = 6);
+    world.engine.cluster().picking = VictimOrder::Unknown("its rollout".into());
+    world.feed(&[2.0]).run(10.0).apply(SubmitSource::Read, |workload| workload.scale.max = 6);
     assert_eq!(count(world.run(10.0)), 6);
     world.command(Command::Pause(Some(4)));
     assert_eq!(count(world.run(10.0)), 4);
@@ -196,7 +201,7 @@ fn a_pause_a_lower_max_or_ten_minutes_end_the_wait_for_a_stalled_rollout() {
 fn a_reading_from_before_the_engines_silence_lowers_nothing_after_it() {
     let mut world = adopted(1, |_| {});
     world.feed(&[1.0]).run(3.0).feed(&[0.0]).run(1.0);
-    (world.inputs.seen, world.stale_until) = (None, world.now + seconds(30.0));
-    let version = world.tie(Ties::default()).run(1.0).engine.cluster().version;
+    (world.inputs.observed, world.stale_until) = (None, world.now + seconds(30.0));
+    let version = world.tie(DependencyState::default()).run(1.0).engine.cluster().version;
     assert_eq!(world.feed(&[1.0]).run(40.0).engine.cluster().version, version);
 }

@@ -39,7 +39,7 @@ impl Process {
     pub(crate) fn end(&mut self, exit: Exit, at: Time) {
         let stopped = self.instance.phase == Phase::Stopping;
         (self.instance.phase, self.working_until) =
-            (Phase::Ended(Ending { at, exit, stopped }), None);
+            (Phase::Ended(Termination { at, exit, stopped }), None);
     }
 }
 
@@ -68,8 +68,8 @@ impl Engine {
         self.alive().filter(|process| process.instance.phase == Phase::Live).count() as u32
     }
 
-    pub(crate) fn seen(&self) -> Seen {
-        Seen {
+    pub(crate) fn seen(&self) -> Observed {
+        Observed {
             instances: self.processes.values().map(|process| process.instance.clone()).collect(),
             is_adopted: self.is_adopted,
             control: self.control(),
@@ -134,7 +134,9 @@ impl Engine {
     }
 
     fn shift(&mut self, id: &InstanceId, from: Phase, to: Phase) {
-        if let Some(process) = self.processes.get_mut(id).filter(|it| it.instance.phase == from) {
+        if let Some(process) =
+            self.processes.get_mut(id).filter(|process| process.instance.phase == from)
+        {
             process.instance.phase = to;
         }
     }

@@ -7,8 +7,9 @@ use crate::world::World;
 
 fn evaluate(text: &str) -> Result<Option<f64>, String> {
     let formula = Formula::try_from(text.to_owned()).map_err(|problem| problem.to_string())?;
-    let value_of =
-        |name: &str| [("a", 6.0), ("b_2", 3.0)].into_iter().find(|it| it.0 == name).map(|it| it.1);
+    let value_of = |name: &str| {
+        [("a", 6.0), ("b_2", 3.0)].into_iter().find(|pair| pair.0 == name).map(|pair| pair.1)
+    };
     Ok(formula.evaluate(&value_of)?)
 }
 
@@ -72,7 +73,7 @@ fn world(formula: &str, inputs: [Signal; 2], fallback: Option<Fallback>) -> Worl
         Rule::PerInstance { target: 1.0, activation: 0.0 },
     );
     let composite =
-        Signal::Formula(Composite { formula, rule, restraint: Restraint::default() }.into());
+        Signal::Formula(FormulaTrigger { formula, rule, restraint: StepLimits::default() }.into());
     let mut workload = service(30, inputs.into_iter().chain([composite]));
     (workload.scale.min, workload.scale.fallback) = (3, fallback);
     World::new(workload)
@@ -95,10 +96,10 @@ fn a_formula_votes_in_place_of_its_inputs() {
 fn a_formula_with_failing_inputs_falls_back_once_and_stays_there() {
     let fallback = Fallback { after: 5, replicas: 12, behavior: Behavior::Static };
     let mut world = world("max(t0, t1)", queues(), Some(fallback));
-    world.feed(&[1.0, 2.0]).run(3.5).outcomes.insert(0, Outcome::Failed("down".into()));
+    world.feed(&[1.0, 2.0]).run(3.5).outcomes.insert(0, MetricValue::Failed("down".into()));
     assert_eq!(world.counts(4.0), [3]);
     assert_eq!(world.counts(26.0), [3, 12]);
-    world.outcomes.insert(1, Outcome::Failed("down".into()));
+    world.outcomes.insert(1, MetricValue::Failed("down".into()));
     assert_eq!(world.counts(30.0), [12]);
     assert_eq!(world.feed(&[4.0, 2.0]).counts(30.0), [12, 4]);
 }
@@ -107,10 +108,10 @@ fn a_formula_with_failing_inputs_falls_back_once_and_stays_there() {
 fn a_formula_may_stand_in_for_a_failing_input_and_then_only_adds() {
     let fallback = Fallback { after: 2, replicas: 20, behavior: Behavior::Formula };
     let mut world = world("t0 ?? t1", queues(), Some(fallback));
-    world.feed(&[6.0, 9.0]).run(3.5).outcomes.insert(0, Outcome::NoData);
+    world.feed(&[6.0, 9.0]).run(3.5).outcomes.insert(0, MetricValue::NoData);
     assert_eq!(world.counts(10.0), [6, 9]);
-    world.outcomes.insert(1, Outcome::Value(1.0));
+    world.outcomes.insert(1, MetricValue::Value(1.0));
     assert_eq!(world.counts(30.0), [9, 6]);
-    world.outcomes.insert(1, Outcome::NoData);
+    world.outcomes.insert(1, MetricValue::NoData);
     assert_eq!(world.counts(10.0), [6, 20]);
 }

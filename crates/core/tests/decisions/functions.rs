@@ -39,9 +39,9 @@ fn a_scale_call_takes_effect_at_once_and_does_not_outlast_a_sleep() {
 #[test]
 fn a_scale_call_to_zero_spares_open_requests_and_ends_with_a_request_a_wake_or_a_deployment() {
     let endings: [fn(&mut World); 3] = [
-        |it| it.request(1, 0.1),
-        |it| it.command(Command::Wake),
-        |it| it.command(Command::Restart),
+        |world| world.request(1, 0.1),
+        |world| world.command(Command::Wake),
+        |world| world.command(Command::Restart),
     ];
     for end in endings {
         let mut world = world(2);
@@ -67,20 +67,22 @@ fn queued_calls_vote_as_held_requests_do() {
 #[test]
 fn the_wait_doubles_within_its_bounds_unless_the_answer_names_one() {
     let retry = Retry { codes: vec![429, 500], ..Retry::default() };
-    let answered =
-        |status, asked: Option<f64>| Tried::Answered { status, retry_after: asked.map(seconds) };
-    let again = |wait, failures| Sequel::Again { wait: seconds(wait), failures };
+    let answered = |status, asked: Option<f64>| AttemptResult::Answered {
+        status,
+        retry_after: asked.map(seconds),
+    };
+    let again = |wait, failures| RetryDecision::Again { wait: seconds(wait), failures };
     for (tried, failures, expected) in [
-        (Tried::Undelivered { age: seconds(86_399.0) }, 9, again(1.0, 9)),
-        (Tried::Undelivered { age: seconds(86_400.0) }, 0, Sequel::GiveUp),
+        (AttemptResult::Undelivered { age: seconds(86_399.0) }, 9, again(1.0, 9)),
+        (AttemptResult::Undelivered { age: seconds(86_400.0) }, 0, RetryDecision::GiveUp),
         (answered(500, None), 0, again(10.0, 1)),
-        (Tried::Unanswered, 2, again(40.0, 3)),
+        (AttemptResult::Unanswered, 2, again(40.0, 3)),
         (answered(500, Some(1.0)), 8, again(120.0, 9)),
         (answered(429, Some(1.0)), 8, again(10.0, 9)),
         (answered(429, Some(1e9)), 0, again(3600.0, 1)),
-        (answered(500, None), 9, Sequel::GiveUp),
-        (Tried::Unanswered, u32::MAX, Sequel::GiveUp),
-        (answered(503, Some(1.0)), 9, Sequel::Done),
+        (answered(500, None), 9, RetryDecision::GiveUp),
+        (AttemptResult::Unanswered, u32::MAX, RetryDecision::GiveUp),
+        (answered(503, Some(1.0)), 9, RetryDecision::Done),
     ] {
         assert_eq!(retry.after(tried, failures), expected, "{tried:?} {failures}");
     }
@@ -95,11 +97,11 @@ fn a_cadence_names_its_next_moment_and_reads_back_as_itself() {
         ("@every 1m30s", "2026-03-28T10:01:30Z"),
         ("CRON_TZ=Europe/Paris 0 9 * * *", "2026-03-29T07:00:00Z"),
     ] {
-        let cadence: Cadence = text.parse().unwrap();
+        let cadence: CronSchedule = text.parse().unwrap();
         assert_eq!(cadence.next(time("2026-03-28T10:00:00Z")), Some(time(next)), "{text}");
-        assert_eq!(cadence.to_string().parse::<Cadence>().unwrap(), cadence);
+        assert_eq!(cadence.to_string().parse::<CronSchedule>().unwrap(), cadence);
     }
     for text in ["", "@often", "@every 0s", "@every", "* * * *", "TZ=Paris @daily", "CRON_TZ=UTC"] {
-        assert!(text.parse::<Cadence>().is_err(), "{text}");
+        assert!(text.parse::<CronSchedule>().is_err(), "{text}");
     }
 }

@@ -17,34 +17,44 @@ fn other() -> WorkloadId {
 }
 
 fn phases(world: &World) -> Vec<Phase> {
-    world.engine.alive().map(|it| it.instance.phase.clone()).collect()
+    world.engine.alive().map(|process| process.instance.phase.clone()).collect()
 }
 
 #[test]
 fn nothing_starts_until_all_that_it_needs_is_ready() {
     let mut world = world(|_| {});
     world
-        .tie(Ties { unmet: Some((other(), Shortfall::Waking)), ..Ties::default() })
+        .tie(DependencyState {
+            unmet: Some((other(), Unavailable::Waking)),
+            ..DependencyState::default()
+        })
         .request(1, 0.1);
     assert_eq!((world.run(20.0).desired(), phases(&world)), (1, vec![]));
-    assert!(world.plan.presence.is_up, "which is what wakes the other");
-    assert_eq!(world.tie(Ties::default()).run(2.0).answered, 1);
+    assert!(world.plan.availability.is_up, "which is what wakes the other");
+    assert_eq!(world.tie(DependencyState::default()).run(2.0).answered, 1);
 }
 
 #[test]
 fn being_needed_is_use_and_a_group_adds_no_idle_time_of_its_own() {
     let mut needed = world(|_| {});
-    assert_eq!(needed.tie(Ties { needed_by: Some(other()), ..Ties::default() }).counts(20.0), [1]);
-    assert_eq!(needed.tie(Ties::default()).counts(2.5), [1]);
+    assert_eq!(
+        needed
+            .tie(DependencyState { needed_by: Some(other()), ..DependencyState::default() })
+            .counts(20.0),
+        [1]
+    );
+    assert_eq!(needed.tie(DependencyState::default()).counts(2.5), [1]);
     assert_eq!(needed.run(1.0).desired(), 0);
 
     let mut member = world(|_| {});
     assert_eq!(
-        member.tie(Ties { awake_group: "wiki".parse().ok(), ..Ties::default() }).counts(20.0),
+        member
+            .tie(DependencyState { awake_group: "wiki".parse().ok(), ..DependencyState::default() })
+            .counts(20.0),
         [1]
     );
-    assert!(!member.plan.presence.is_awake_itself);
-    assert_eq!(member.tie(Ties::default()).run(0.5).desired(), 0);
+    assert!(!member.plan.availability.is_awake_itself);
+    assert_eq!(member.tie(DependencyState::default()).run(0.5).desired(), 0);
 }
 
 #[test]
@@ -60,9 +70,9 @@ fn sleep_freezes_as_many_as_a_wake_needs_and_a_new_revision_thaws_none() {
         (vec![Phase::Live], started)
     );
 
-    world
-        .run(10.0)
-        .apply(Submission::Read, |workload| workload.run = crate::workloads::run("sound 2").into());
+    world.run(10.0).apply(SubmitSource::Read, |workload| {
+        workload.run = crate::workloads::run("sound 2").into()
+    });
     assert_eq!(phases(world.run(10.0)), []);
 }
 

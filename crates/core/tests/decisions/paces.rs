@@ -12,9 +12,9 @@ fn world(change: impl FnOnce(&mut Scale)) -> World {
     World::new(workload)
 }
 
-fn pace(select: Select, steps: &[Step]) -> Option<Box<Pace>> {
+fn pace(select: Select, steps: &[Step]) -> Option<Box<ScalingPolicy>> {
     let limits = steps.iter().map(|&step| Limit { step, per: seconds(15.0) }).collect();
-    Pace { limits, select, ..Pace::default() }.unless_free()
+    ScalingPolicy { limits, select, ..ScalingPolicy::default() }.unless_free()
 }
 
 #[test]
@@ -52,7 +52,8 @@ fn a_rise_waits_out_the_up_window_but_a_wake_does_not() {
 
 #[test]
 fn a_cooldown_holds_both_directions_and_never_a_held_request() {
-    let cooldown = |time| Pace { cooldown: seconds(time), ..Pace::default() }.unless_free();
+    let cooldown =
+        |time| ScalingPolicy { cooldown: seconds(time), ..ScalingPolicy::default() }.unless_free();
     let mut world = world(|scale| (scale.up, scale.down) = (cooldown(20.0), cooldown(100.0)));
     assert_eq!(world.feed(&[3.0]).run(1.0).feed(&[0.0]).counts(18.0), [3]);
     assert_eq!(world.counts(5.0), [3, 0]);
@@ -77,13 +78,16 @@ fn a_disabled_direction_still_wakes_and_sleeps_and_a_paused_one_does_not() {
 #[test]
 fn a_written_pause_holds_across_a_restart_and_ends_only_with_an_edit() {
     let mut world = world(|_| {});
-    world.feed(&[4.0]).run(2.0).apply(Submission::Read, |it| it.scale.pause = Some(Pause::Here));
+    world
+        .feed(&[4.0])
+        .run(2.0)
+        .apply(SubmitSource::Read, |workload| workload.scale.pause = Some(Pause::Here));
     world.feed(&[9.0]).command(Command::Resume);
     world.run(5.0).restart();
     assert_eq!((world.run(0.1).counts(20.0), world.plan.status.state), (vec![4], State::Paused));
-    world.apply(Submission::Read, |it| it.scale.pause = Some(Pause::At(2)));
+    world.apply(SubmitSource::Read, |workload| workload.scale.pause = Some(Pause::At(2)));
     assert_eq!(world.counts(20.0), [2]);
-    world.apply(Submission::Read, |it| it.scale.pause = None);
+    world.apply(SubmitSource::Read, |workload| workload.scale.pause = None);
     assert_eq!(world.counts(5.0), [9]);
 
     let mut jobs = job(5, false);

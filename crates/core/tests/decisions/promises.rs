@@ -17,7 +17,7 @@ pub(crate) struct Promises {
     last_routed: BTreeMap<InstanceId, Time>,
     stopped: BTreeSet<InstanceId>,
     /// Whether each schedule is open, in the minute that was last asked about.
-    open: (i64, Vec<(Schedule, bool)>),
+    open: (i64, Vec<(CronWindow, bool)>),
     /// Since when some instance has burnt CPU above the target, in full view.
     burning_since: Option<(InstanceId, Time)>,
 }
@@ -29,7 +29,7 @@ impl Promises {
     }
 
     pub(crate) fn check(&mut self, world: &World) {
-        let Some(seen) = &world.inputs.seen else {
+        let Some(seen) = &world.inputs.observed else {
             return assert_eq!(
                 world.plan.actions,
                 [],
@@ -51,12 +51,12 @@ impl Promises {
         }
         self.last_routed.extend(world.plan.routes.serving.iter().map(|(id, _)| (*id, world.now)));
         let before_restart = self.before_restart.take().map(|count| {
-            count.min(seen.control.counted().map_or(world.engine.usable(), |it| it.current))
+            count.min(seen.control.counted().map_or(world.engine.usable(), |target| target.current))
         });
         let is_called_to_sleep =
             status.reason == Reason::CalledToSleep && world.inputs.demand.held == 0;
         // A count that cannot be written is worked out afresh each time, from the last one that could.
-        let is_held = seen.control.counted().is_some_and(|it| !it.gate.is_open());
+        let is_held = seen.control.counted().is_some_and(|target| !target.gate.is_open());
         if world.workload.kind == Kind::Service
             && !is_held
             && status.state != State::Paused
@@ -100,15 +100,17 @@ impl Promises {
                         },
                         _,
                     ) => u32::from(self.is_burning(world, *percent)),
-                    (Signal::Polled(polled), Some(Outcome::Value(value))) => match polled.rule {
-                        Rule::PerInstance { target, .. }
-                            if polled.restraint == Restraint::default() =>
-                        {
-                            (value / target).ceil() as u32
+                    (Signal::Polled(polled), Some(MetricValue::Value(value))) => {
+                        match polled.rule {
+                            Rule::PerInstance { target, .. }
+                                if polled.restraint == StepLimits::default() =>
+                            {
+                                (value / target).ceil() as u32
+                            }
+                            _ => 0,
                         }
-                        _ => 0,
-                    },
-                    (Signal::Polled(_), Some(Outcome::EmptyAsZero)) => 0,
+                    }
+                    (Signal::Polled(_), Some(MetricValue::EmptyAsZero)) => 0,
                     (Signal::Polled(_), _) if scale.fallback.is_none() => {
                         assert!(
                             desired >= self.desired.min(scale.max),
@@ -118,7 +120,8 @@ impl Promises {
                     }
                     _ => 0,
                 };
-            let allowed = world.engine.cluster.as_ref().map_or(u32::MAX, |it| *it.allowed.end());
+            let allowed =
+                world.engine.cluster.as_ref().map_or(u32::MAX, |cluster| *cluster.allowed.end());
             assert!(
                 desired >= owed.min(scale.max).min(allowed),
                 "the vote of {name} for {owed} was lowered to {desired}"
@@ -126,7 +129,7 @@ impl Promises {
         }
     }
 
-    fn is_open(&mut self, schedule: &Schedule, now: Time) -> bool {
+    fn is_open(&mut self, schedule: &CronWindow, now: Time) -> bool {
         let (minute, (known_minute, known)) = (now.as_micros() / 60_000_000, &mut self.open);
         if std::mem::replace(known_minute, minute) != minute {
             known.clear();
@@ -145,7 +148,7 @@ impl Promises {
             .status
             .instances
             .iter()
-            .filter(|i| i.standing == Standing::Ready)
+            .filter(|i| i.standing == InstanceState::Ready)
             .map(|i| i.id);
         let visible = world.engine.cpu > target && world.now >= world.stale_until;
         let known = self.burning_since.filter(|(id, _)| visible && is_usable(id));
@@ -156,7 +159,7 @@ impl Promises {
         known.is_some_and(|(_, since)| world.now.since(since) > seconds(3.0))
     }
 
-    fn check_write(&mut self, world: &World, seen: &Seen, action: &Action) {
+    fn check_write(&mut self, world: &World, seen: &Observed, action: &Action) {
         let counted = seen.control.counted().expect("only a cluster keeps a count");
         match action {
             Action::SetCount(order) => {
@@ -224,8 +227,8 @@ fn check_start(world: &World, start: &Start) {
     match kind {
         _ if new == 0 => {}
         Kind::Job => {
-            let leaving = world.plan.status.count(Standing::Draining)
-                + world.plan.status.count(Standing::Stopping);
+            let leaving = world.plan.status.count(InstanceState::Draining)
+                + world.plan.status.count(InstanceState::Stopping);
             assert!(
                 world.engine.usable() + new <= scale.max + leaving as u32,
                 "more jobs than max"

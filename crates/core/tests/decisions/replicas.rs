@@ -15,33 +15,33 @@ use crate::world::TICK;
 const SIZE: NonZeroU32 = NonZeroU32::new(3).unwrap();
 
 struct Replica {
-    id: ReplicaId,
-    memory: Memory,
+    id: PeerId,
+    memory: WorkloadState,
     demand: Demand,
-    routes: Routes,
+    routes: RoutingUpdate,
     next: Option<Time>,
     /// What it last decided on, less the demand.
     known: Option<Known>,
     /// How long each will take.
     held: VecDeque<std::time::Duration>,
     in_flight: Vec<(InstanceId, Time)>,
-    said: Option<Bulletin>,
+    said: Option<PeerUpdate>,
     is_cut_off: bool,
     /// Until then its link delivers nothing, and neither end knows.
     lags_until: Time,
     /// As they have arrived at the other end.
-    report: Option<Report>,
-    directions: Directions,
+    report: Option<FollowerReport>,
+    directions: LeaderUpdate,
 }
 
 #[derive(PartialEq)]
-struct Known(Seen, BTreeMap<InstanceId, Probe>, Part);
+struct Known(Observed, BTreeMap<InstanceId, Probe>, HaRole);
 
 struct Cluster {
     now: Time,
     workload: Workload,
     engine: Engine,
-    saved: Durable,
+    saved: PersistedState,
     replicas: Vec<Replica>,
     leader: Option<usize>,
 }
@@ -69,7 +69,7 @@ fn drawn_partitions_and_changes_of_leader_lose_no_request() {
 
         // Requests are served with no leader too.
         let is_served = |cluster: &Cluster| {
-            cluster.replicas.iter().all(|it| it.held.len() + it.in_flight.len() == 0)
+            cluster.replicas.iter().all(|replica| replica.held.len() + replica.in_flight.len() == 0)
         };
         cluster.elect(None);
         cluster.settle(is_served);
@@ -111,14 +111,14 @@ fn a_fall_that_a_follower_never_heard_of_is_taken_back() {
 #[test]
 fn the_shares_of_a_limit_add_up_to_it_unless_a_replica_would_have_none() {
     let shares = |limit: u32| {
-        [0, 1, 2].map(|index| Seat { index, of: SIZE }.share(limit.try_into().unwrap()))
+        [0, 1, 2].map(|index| PeerIndex { index, of: SIZE }.share(limit.try_into().unwrap()))
     };
     assert_eq!([1, 3, 8].map(shares), [[1, 1, 1], [1, 1, 1], [3, 3, 2]]);
 }
 
 #[test]
 fn a_replica_is_gone_only_after_it_was_seen_to_be_still_for_long_enough() {
-    let (mut roster, start) = (Roster::default(), time("2026-01-05T08:00:00Z"));
+    let (mut roster, start) = (Membership::default(), time("2026-01-05T08:00:00Z"));
     let mut gone_at = |second: u32| {
         let marks = vec![
             ("live".parse().unwrap(), second.to_string()),
@@ -140,13 +140,13 @@ impl Cluster {
             (seconds(rng.f64() * 3.0), seconds(rng.f64() * 2.0));
         engine.become_cluster(Some(&workload.run), 0);
         (engine.start_time, engine.cluster().picking) =
-            (seconds(rng.f64()), Picking::Hinted(rng.usize(..6)));
-        let saved = Durable::new(Arc::clone(&workload.run), Cause::File, now);
+            (seconds(rng.f64()), VictimOrder::Hinted(rng.usize(..6)));
+        let saved = PersistedState::new(Arc::clone(&workload.run), Cause::File, now);
         let replica = |id: &str| Replica {
             id: id.parse().unwrap(),
-            memory: Memory::new(saved.clone()),
+            memory: WorkloadState::new(saved.clone()),
             demand: Demand::default(),
-            routes: Routes::default(),
+            routes: RoutingUpdate::default(),
             next: None,
             known: None,
             held: VecDeque::new(),
@@ -155,7 +155,7 @@ impl Cluster {
             is_cut_off: false,
             lags_until: now,
             report: None,
-            directions: Directions::default(),
+            directions: LeaderUpdate::default(),
         };
         Self {
             replicas: ["a", "b", "c"].map(replica).into(),
@@ -206,40 +206,40 @@ impl Cluster {
     fn carry_letters(&mut self) {
         let Some(leader) = self.leader else { return };
         let said = self.replicas[leader].said.clone();
-        for replica in self.replicas.iter_mut().filter(|it| it.lags_until <= self.now) {
+        for replica in self.replicas.iter_mut().filter(|replica| replica.lags_until <= self.now) {
             replica.report = match &replica.said {
                 _ if replica.is_cut_off => None,
-                Some(Bulletin::Report(report)) => Some(report.clone()),
-                _ => Some(Report::default()),
+                Some(PeerUpdate::Report(report)) => Some(report.clone()),
+                _ => Some(FollowerReport::default()),
             };
-            if let (Some(Bulletin::Directions(directions)), false) = (&said, replica.is_cut_off) {
+            if let (Some(PeerUpdate::Directions(directions)), false) = (&said, replica.is_cut_off) {
                 replica.directions = directions.clone();
             }
         }
     }
 
-    fn part(&self, index: usize) -> Part {
+    fn part(&self, index: usize) -> HaRole {
         let Replica { id, directions, report, .. } = &self.replicas[index];
         if self.leader != Some(index) {
-            return Part::Follower {
+            return HaRole::Follower {
                 me: id.clone(),
                 directions: directions.clone(),
-                is_led: report.is_some(),
+                has_leader: report.is_some(),
             };
         }
-        Part::Leader(
+        HaRole::Leader(
             self.replicas
                 .iter()
-                .filter(|it| it.id != *id)
-                .map(|it| (it.id.clone(), it.report.clone()))
+                .filter(|replica| replica.id != *id)
+                .map(|replica| (replica.id.clone(), replica.report.clone()))
                 .collect(),
         )
     }
 
     fn decide_if_due(&mut self, index: usize) -> bool {
         let (now, part) = (self.now, self.part(index));
-        let probe = |(id, it): (&InstanceId, &crate::engine::Process)| {
-            (*id, Probe { ready: Some(it.is_listening(now)), ..Probe::default() })
+        let probe = |(id, process): (&InstanceId, &crate::engine::Process)| {
+            (*id, Probe { ready: Some(process.is_listening(now)), ..Probe::default() })
         };
         let known =
             Known(self.engine.seen(), self.engine.processes.iter().map(probe).collect(), part);
@@ -254,16 +254,16 @@ impl Cluster {
         let Known(seen, probes, part) = replica.known.insert(known);
         let (seen, probes, part, demand) =
             (Some(seen.clone()), probes.clone(), part.clone(), replica.demand.clone());
-        let inputs = Inputs { wall: now, seen, probes, part, demand, ..Inputs::default() };
+        let inputs =
+            Inputs { wall: now, observed: seen, probes, part, demand, ..Inputs::default() };
         let plan = decide(&self.workload, &mut replica.memory, &inputs, now);
-        (replica.routes, replica.next, replica.said) = (plan.routes, plan.next, plan.bulletin);
+        (replica.routes, replica.next, replica.said) = (plan.routes, plan.next, plan.peer_update);
         self.saved = plan.save.unwrap_or(self.saved.clone());
 
         for action in &plan.actions {
             if let Action::SetCount(order) = action {
                 let count = self.engine.cluster().count;
-                let hears_all =
-                    matches!(&inputs.part, Part::Leader(all) if all.values().all(Option::is_some));
+                let hears_all = matches!(&inputs.part, HaRole::Leader(all) if all.values().all(Option::is_some));
                 assert!(
                     order.to >= count || hears_all,
                     "it lowers the count without hearing everyone"
@@ -285,8 +285,9 @@ impl Replica {
 
     /// Says whether the gateway would ring.
     fn serve(&mut self, engine: &Engine, now: Time) -> bool {
-        let listens =
-            |id: &InstanceId| engine.processes.get(id).is_some_and(|it| it.is_listening(now));
+        let listens = |id: &InstanceId| {
+            engine.processes.get(id).is_some_and(|process| process.is_listening(now))
+        };
         let was_used = self.held.len() + self.in_flight.len() > 0;
         self.in_flight.retain(|(_, ends)| *ends > now);
         assert!(
@@ -297,7 +298,7 @@ impl Replica {
         assert_eq!(self.routes.refusal, None);
 
         let mut loads: BTreeMap<_, _> =
-            self.routes.serving.iter().map(|(id, _)| (*id, Load::default())).collect();
+            self.routes.serving.iter().map(|(id, _)| (*id, InstanceLoad::default())).collect();
         self.in_flight.iter().for_each(|(id, _)| loads.entry(*id).or_default().in_flight += 1);
         let open = self.routes.serving.iter().map(|(id, _)| *id).filter(listens);
         while let Some(id) = open.clone().min_by_key(|id| loads[id].in_flight)
@@ -310,10 +311,10 @@ impl Replica {
         let has_drained = demand.instances.keys().any(|id| !loads.contains_key(id));
         (demand.at, demand.held, demand.instances) = (now, self.held.len() as u32, loads);
         demand.last_use = if was_used { Some(now) } else { demand.last_use };
-        let goes_off = |alarm: &mut Alarm| match *alarm {
-            Alarm::ArrivalsAbove(level) => demand.arrivals > level,
-            Alarm::HeldAbove(level) => demand.held > level,
+        let is_crossed = |threshold: &mut NotifyThreshold| match *threshold {
+            NotifyThreshold::ArrivalsAbove(level) => demand.arrivals > level,
+            NotifyThreshold::HeldAbove(level) => demand.held > level,
         };
-        self.routes.alarm.take_if(goes_off).is_some() || has_drained
+        self.routes.threshold.take_if(is_crossed).is_some() || has_drained
     }
 }

@@ -49,23 +49,23 @@ fn a_rise_takes_back_an_instance_that_is_still_draining() {
     world.command(Command::Pause(Some(2)));
     world.run(1.0).request(2, 60.0);
     world.run(1.0).command(Command::Pause(Some(1)));
-    assert_eq!(world.run(1.0).plan.status.count(Standing::Draining), 1);
+    assert_eq!(world.run(1.0).plan.status.count(InstanceState::Draining), 1);
     world.command(Command::Resume);
     assert_eq!(
-        (world.run(1.0).plan.status.count(Standing::Ready), world.engine.started.len()),
+        (world.run(1.0).plan.status.count(InstanceState::Ready), world.engine.started.len()),
         (2, 2)
     );
 }
 
 #[test]
 fn missing_data_holds_the_count_and_the_idle_clock_restarts_when_it_is_back() {
-    for outage in [Outcome::NoData, Outcome::Failed("down".into())] {
+    for outage in [MetricValue::NoData, MetricValue::Failed("down".into())] {
         let mut world = World::new(service(20, [queue(100.0, false)]));
         world.engine.queued = 1000;
         world.run(2.0).outage = Some(outage);
         world.engine.queued = 0;
         assert_eq!(world.counts(600.0), [10]);
-        assert!(matches!(world.plan.status.troubles[..], [Trouble::Blind { .. }]));
+        assert!(matches!(world.plan.status.conditions[..], [Condition::Blind { .. }]));
         world.restart();
         assert_eq!(world.run(0.1).counts(60.0), [10]);
         world.outage = None;
@@ -76,12 +76,12 @@ fn missing_data_holds_the_count_and_the_idle_clock_restarts_when_it_is_back() {
 
 #[test]
 fn fallback_wakes_for_a_failure_but_not_for_no_data_and_never_lowers_the_last_vote() {
-    let failed = Outcome::Failed("down".into());
+    let failed = MetricValue::Failed("down".into());
     for (queued, outage, expected) in [
-        (0, Outcome::NoData, vec![0]),
+        (0, MetricValue::NoData, vec![0]),
         (0, failed.clone(), vec![0, 4]),
         (7, failed, vec![7]),
-        (2, Outcome::NoData, vec![2, 4]),
+        (2, MetricValue::NoData, vec![2, 4]),
     ] {
         let mut workload = service(10, [queue(1.0, false)]);
         workload.scale.fallback =
@@ -145,7 +145,7 @@ fn overlapping_windows_give_the_largest_count_and_no_edge_passes_through_zero() 
 #[test]
 fn back_off_grows_and_is_at_most_two_seconds_while_a_request_is_held() {
     let mut world = World::new(Workload { run: Arc::new(run("crash")), ..service(3, []) });
-    world.apply(Submission::Read, |workload| workload.scale.min = 3);
+    world.apply(SubmitSource::Read, |workload| workload.scale.min = 3);
     assert_eq!(world.run(0.5).engine.started.len(), 6, "the first replacement is immediate");
     assert_eq!(world.run(60.0).engine.started.len(), 13);
     world.request(1, 0.1);
@@ -159,7 +159,7 @@ fn a_stop_timeout_equal_to_the_deadline_passes_and_a_greater_one_fails() {
         (workload.scale.min, workload.rollout.deadline) = (4, Deadline::After(seconds(10.0)));
         let version = |name| Arc::new(Run { stop_timeout: seconds(stop_timeout), ..run(name) });
         let mut world = World::new(Workload { run: version("deaf 1"), ..workload });
-        world.run(5.0).apply(Submission::Applied, |workload| workload.run = version("deaf 2"));
+        world.run(5.0).apply(SubmitSource::Applied, |workload| workload.run = version("deaf 2"));
         assert_eq!(world.run(100.0).saved.newest().verdict == Verdict::Good, passes);
     }
 }
@@ -168,7 +168,7 @@ fn a_stop_timeout_equal_to_the_deadline_passes_and_a_greater_one_fails() {
 fn capacity_added_during_a_rollout_comes_from_the_good_revision_until_the_new_one_is_proven() {
     let mut world = World::new(service(6, [HTTP]));
     world.request(2, 100.0);
-    world.run(5.0).apply(Submission::Applied, |workload| workload.run = Arc::new(run("hang")));
+    world.run(5.0).apply(SubmitSource::Applied, |workload| workload.run = Arc::new(run("hang")));
     world.run(1.0).request(3, 100.0);
     let revisions: Vec<_> =
         world.run(3.0).engine.started.iter().map(|start| start.revision.0).collect();
@@ -207,7 +207,7 @@ fn while_its_trigger_fails_only_the_pool_of_a_job_is_refilled() {
     workload.scale.min = 2;
     let mut world = World::new(workload);
     (world.engine.queued, world.engine.work_time) = (100, seconds(5.0));
-    world.run(2.0).outage = Some(Outcome::Failed("down".into()));
+    world.run(2.0).outage = Some(MetricValue::Failed("down".into()));
     assert_eq!((world.engine.usable(), world.run(20.0).engine.usable()), (10, 2));
 }
 
@@ -220,7 +220,7 @@ fn a_restart_in_the_middle_of_a_rollout_starts_no_old_instance_again() {
     let mut workload = service(20, []);
     workload.scale.min = 6;
     let mut world = World::new(workload);
-    world.run(5.0).apply(Submission::Applied, |workload| workload.run = Arc::new(run("sound 2")));
+    world.run(5.0).apply(SubmitSource::Applied, |workload| workload.run = Arc::new(run("sound 2")));
     world.run(10.0).restart();
     assert_eq!((revisions(world.run(10.0)), world.engine.started.len()), (vec![2; 6], 12));
 }
@@ -239,9 +239,9 @@ fn an_idle_job_is_not_timed_and_is_kept_until_its_replacement_is_proven() {
     let mut workload = Workload { run: pooled("sound"), ..job(5, false) };
     workload.scale.min = 1;
     let mut world = World::new(workload);
-    world.run(60.0).apply(Submission::Applied, |workload| workload.run = pooled("hang"));
+    world.run(60.0).apply(SubmitSource::Applied, |workload| workload.run = pooled("hang"));
     assert_eq!((revisions(world.run(60.0)), world.engine.started.len()), (vec![1, 2], 2));
-    world.apply(Submission::Applied, |workload| workload.run = pooled("sound 3"));
+    world.apply(SubmitSource::Applied, |workload| workload.run = pooled("sound 3"));
     assert_eq!(revisions(world.run(10.0)), [3]);
 }
 
@@ -254,7 +254,7 @@ fn a_leaving_worker_that_says_it_is_busy_is_waited_for_without_limit() {
     let until = world.run(5.0).now + seconds(3600.0);
     world.engine.processes.values_mut().for_each(|worker| worker.working_until = Some(until));
     world.run(1.0).command(Command::Pause(Some(0)));
-    assert_eq!(world.run(3500.0).plan.status.count(Standing::Draining), 1);
+    assert_eq!(world.run(3500.0).plan.status.count(InstanceState::Draining), 1);
     assert_eq!(world.run(200.0).engine.alive().count(), 0);
 }
 
@@ -262,7 +262,7 @@ fn a_leaving_worker_that_says_it_is_busy_is_waited_for_without_limit() {
 fn a_job_revision_is_failed_by_failing_always_and_not_by_one_bad_message() {
     let mut world = World::new(job(5, false));
     (world.engine.queued, world.engine.work_time) = (1, seconds(1.0));
-    world.run(5.0).apply(Submission::Applied, |workload| workload.run = Arc::new(run("sound 2")));
+    world.run(5.0).apply(SubmitSource::Applied, |workload| workload.run = Arc::new(run("sound 2")));
     let mut fail_after = |lifetime| {
         (world.engine.queued, world.engine.work_time) = (1, seconds(100.0));
         while world.tick().engine.queued > 0 {}
@@ -295,8 +295,8 @@ fn with_nothing_serving_one_hung_start_ends_the_rollout_and_rollback_goes_no_fur
     let mut workload = service(1, []);
     workload.scale.min = 1;
     let mut world = World::new(workload);
-    world.run(5.0).apply(Submission::Applied, |workload| workload.run = Arc::new(run("sound 2")));
-    world.run(5.0).apply(Submission::Applied, |workload| workload.run = Arc::new(run("hang")));
+    world.run(5.0).apply(SubmitSource::Applied, |workload| workload.run = Arc::new(run("sound 2")));
+    world.run(5.0).apply(SubmitSource::Applied, |workload| workload.run = Arc::new(run("hang")));
     assert_eq!(revisions(world.run(299.0)), [3]);
     assert_eq!(revisions(world.run(3.0)), [2]);
     world.command(Command::Rollback);

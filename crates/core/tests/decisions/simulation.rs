@@ -33,7 +33,7 @@ fn drawn_faults_break_no_promise_on_a_cluster() {
             let count = if is_adopted { rng.u32(..=world.workload.scale.max) } else { 0 };
             world.engine.become_cluster(is_adopted.then_some(&world.workload.run), count);
             if rng.bool() {
-                world.engine.cluster().picking = Picking::Hinted(rng.usize(..10));
+                world.engine.cluster().picking = VictimOrder::Hinted(rng.usize(..10));
             }
             simulate(world, rng);
         }
@@ -142,18 +142,24 @@ const TROUBLE: [(f64, Trouble); 14] = [
     (0.005, |world, rng| world.orders_lost_until = world.now + seconds(rng.f64() * 3.0)),
     (0.01, |world, rng| {
         world.outage = rng
-            .choice([None, None, Some(Outcome::NoData), Some(Outcome::Failed("down".into()))])
+            .choice([
+                None,
+                None,
+                Some(MetricValue::NoData),
+                Some(MetricValue::Failed("down".into())),
+            ])
             .unwrap()
     }),
     (0.01, |world, rng| {
         let behaviour = rng.choice(["sound", "deaf", "crash", "hang"]).unwrap();
         let run = draw_run(rng, world.workload.kind, behaviour);
-        world.apply(if rng.bool() { Submission::Read } else { Submission::Applied }, |workload| {
-            workload.run = run
-        });
+        world.apply(
+            if rng.bool() { SubmitSource::Read } else { SubmitSource::Applied },
+            |workload| workload.run = run,
+        );
     }),
     (0.003, |world, rng| {
-        world.apply(Submission::Read, |workload| {
+        world.apply(SubmitSource::Read, |workload| {
             workload.scale.max = rng.u32(workload.scale.floor()..=8)
         });
     }),
@@ -172,9 +178,17 @@ const TROUBLE: [(f64, Trouble); 14] = [
     (0.01, |world, _| world.restart()),
     (0.01, |world, rng| {
         if let Some(cluster) = world.engine.cluster.as_mut().filter(|_| world.engine.is_adopted) {
-            let gates = [Gate::Settling, Gate::RollingOut, Gate::RolloutFailed, Gate::GaveUp];
-            cluster.gate =
-                if rng.bool() { Gate::Open } else { rng.choice(gates).unwrap()("trouble".into()) };
+            let gates = [
+                Scalability::Settling,
+                Scalability::RollingOut,
+                Scalability::RolloutFailed,
+                Scalability::GaveUp,
+            ];
+            cluster.gate = if rng.bool() {
+                Scalability::Open
+            } else {
+                rng.choice(gates).unwrap()("trouble".into())
+            };
             cluster.version += 1;
         }
     }),
@@ -185,7 +199,7 @@ fn heal(world: &mut World, rng: &mut Rng) {
     (engine.placement_time, engine.start_time, engine.work_time) =
         (seconds(0.0), seconds(0.3), seconds(0.5));
     (engine.cpu, engine.queued) = (0.0, if kind == Kind::Job { engine.queued } else { 0 });
-    engine.cluster.iter_mut().for_each(|cluster| cluster.gate = Gate::Open);
+    engine.cluster.iter_mut().for_each(|cluster| cluster.gate = Scalability::Open);
     (world.outage, world.stale_until, world.orders_lost_until) = (None, world.now, world.now);
     world.command(Command::Resume);
     world.command(Command::Scale(1));
@@ -193,11 +207,11 @@ fn heal(world: &mut World, rng: &mut Rng) {
     settle(world, |world| {
         let status = &world.plan.status;
         status.rollout.is_none()
-            && status.count(Standing::Draining) + status.count(Standing::Stopping) == 0
+            && status.count(InstanceState::Draining) + status.count(InstanceState::Stopping) == 0
     });
 
     let run = draw_run(rng, kind, "sound");
-    world.apply(Submission::Applied, |workload| {
+    world.apply(SubmitSource::Applied, |workload| {
         (workload.run, workload.rollout.deadline) = (run, Deadline::Unset)
     });
     let (newest, min) = (world.saved.newest().number, world.workload.scale.min);
@@ -209,7 +223,8 @@ fn heal(world: &mut World, rng: &mut Rng) {
         };
         let alive = world.engine.alive().count() as u32;
         let frozen =
-            world.engine.alive().filter(|it| it.instance.phase == Phase::Frozen).count() as u32;
+            world.engine.alive().filter(|process| process.instance.phase == Phase::Frozen).count()
+                as u32;
         let (scale, unqueued) = (&world.workload.scale, world.engine.depth(true) == 0);
         let may_freeze = if scale.sleep == Sleep::Freeze { scale.floor() } else { 0 };
         // A job that lost the race for a message waits for the next, and is never stopped.

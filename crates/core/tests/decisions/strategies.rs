@@ -8,7 +8,8 @@ use crate::world::World;
 /// At 5 from the start, with a cooldown of a minute.
 fn at_five(signals: impl IntoIterator<Item = Signal>) -> World {
     let mut workload = service(20, signals);
-    let cooldown = Pace { cooldown: seconds(60.0), ..Pace::default() }.unless_free();
+    let cooldown =
+        ScalingPolicy { cooldown: seconds(60.0), ..ScalingPolicy::default() }.unless_free();
     let scale = Scale {
         min: 1,
         initial: Some(5),
@@ -32,7 +33,7 @@ fn threshold(
         readings: 2,
         adjustment: Adjustment::Add(add),
     });
-    judged(rule, Restraint { group: group.map(Label::built_in), ..Restraint::default() })
+    judged(rule, StepLimits { group: group.map(Ident::built_in), ..StepLimits::default() })
 }
 
 #[test]
@@ -56,8 +57,12 @@ fn a_quiet_threshold_vetoes_a_fall_only_from_outside_the_group() {
 #[test]
 fn a_share_scales_the_ready_instances_outside_its_tolerance() {
     let share = |max_rise| {
-        let restraint =
-            Restraint { tolerance_up: 0.1, tolerance_down: 0.1, max_rise, ..Restraint::default() };
+        let restraint = StepLimits {
+            tolerance_up: 0.1,
+            tolerance_down: 0.1,
+            max_rise,
+            ..StepLimits::default()
+        };
         at_five([judged(Rule::Ratio { target: 50.0, activation: 0.0 }, restraint)])
     };
     for (value, max_rise, expected) in [
@@ -75,7 +80,7 @@ fn a_share_scales_the_ready_instances_outside_its_tolerance() {
         );
     }
     assert_eq!(
-        at_five([judged(Rule::Exact, Restraint::default())]).feed(&[7.9]).run(5.0).desired(),
+        at_five([judged(Rule::Exact, StepLimits::default())]).feed(&[7.9]).run(5.0).desired(),
         7
     );
 }
@@ -123,8 +128,8 @@ fn each_fallback_behavior_starts_from_the_count_at_the_outage() {
         let mut workload = service(20, [queue(1.0, false), queue(1.0, false)]);
         workload.scale.fallback = Some(Fallback { after: 2, replicas, behavior });
         let mut world = World::new(workload);
-        world.feed(&[2.0, 6.0]).run(3.0).outcomes.insert(0, Outcome::Failed("down".into()));
-        world.run(3.0).outcomes.insert(1, Outcome::Value(0.0));
+        world.feed(&[2.0, 6.0]).run(3.0).outcomes.insert(0, MetricValue::Failed("down".into()));
+        world.run(3.0).outcomes.insert(1, MetricValue::Value(0.0));
         assert_eq!(world.run(30.0).desired(), expected, "{behavior:?} {replicas}");
     }
 }
@@ -150,12 +155,12 @@ fn the_largest_open_window_wins_and_no_edge_passes_through_zero() {
 #[test]
 fn an_empty_result_that_counts_as_zero_is_told_with_its_time() {
     let mut world = World::new(service(20, [queue(100.0, false)]));
-    world.feed(&[1000.0]).run(9.5).outcomes.insert(0, Outcome::EmptyAsZero);
+    world.feed(&[1000.0]).run(9.5).outcomes.insert(0, MetricValue::EmptyAsZero);
     assert_eq!(world.counts(30.0), [10, 1, 0]);
-    let told = world.plan.status.troubles[0].to_string();
+    let told = world.plan.status.conditions[0].to_string();
     assert!(
         told.starts_with("trigger t0 has had an empty result since 2026-01-05T08:00:10Z"),
         "{told}"
     );
-    assert_eq!(world.feed(&[0.0]).run(2.0).plan.status.troubles, []);
+    assert_eq!(world.feed(&[0.0]).run(2.0).plan.status.conditions, []);
 }

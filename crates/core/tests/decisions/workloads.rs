@@ -41,22 +41,22 @@ pub(crate) fn job(max: u32, includes_in_progress: bool) -> Workload {
 pub(crate) fn queue(target: f64, includes_in_progress: bool) -> Signal {
     let rule = Rule::PerInstance { target, activation: 0.0 };
     Signal::Polled(Box::new(Polled {
-        kind: Label::built_in("queue"),
+        kind: Ident::built_in("queue"),
         settings: Settings::new(),
         rule,
-        restraint: Restraint::default(),
+        restraint: StepLimits::default(),
         includes_in_progress,
     }))
 }
 
-pub(crate) fn judged(rule: Rule, restraint: Restraint) -> Signal {
+pub(crate) fn judged(rule: Rule, restraint: StepLimits) -> Signal {
     let Signal::Polled(polled) = queue(1.0, false) else { unreachable!() };
     Signal::Polled(Polled { rule, restraint, ..*polled }.into())
 }
 
-pub(crate) fn schedule(zone: &str, start: &str, end: &str) -> Schedule {
+pub(crate) fn schedule(zone: &str, start: &str, end: &str) -> CronWindow {
     let expression = |text: &str| text.to_owned().try_into().unwrap();
-    Schedule {
+    CronWindow {
         zone: zone.to_owned().try_into().unwrap(),
         start: expression(start),
         end: expression(end),

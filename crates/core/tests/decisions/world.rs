@@ -19,13 +19,13 @@ pub(crate) struct World {
     pub(crate) now: Time,
     pub(crate) workload: Workload,
     pub(crate) engine: Engine,
-    pub(crate) saved: Durable,
+    pub(crate) saved: PersistedState,
     pub(crate) inputs: Inputs,
     pub(crate) plan: Plan,
     /// What every read gives, instead of the queue's depth.
-    pub(crate) outage: Option<Outcome>,
+    pub(crate) outage: Option<MetricValue>,
     /// What the reads of single triggers give, by their indexes. It wins over `outage`.
-    pub(crate) outcomes: BTreeMap<usize, Outcome>,
+    pub(crate) outcomes: BTreeMap<usize, MetricValue>,
     /// Until then the engine's picture is not refreshed.
     pub(crate) stale_until: Time,
     pub(crate) orders_lost_until: Time,
@@ -35,7 +35,7 @@ pub(crate) struct World {
     pub(crate) answered: u32,
     pub(crate) unanswered: u32,
     pub(crate) decisions: u32,
-    pub(crate) memory: Memory,
+    pub(crate) memory: WorkloadState,
     promises: Promises,
     rung: bool,
 }
@@ -46,8 +46,8 @@ impl World {
     }
 
     pub(crate) fn at(now: Time, workload: Workload) -> Self {
-        let saved = Durable::new(Arc::clone(&workload.run), Cause::Apply, now);
-        let (mut memory, inputs) = (Memory::new(saved.clone()), Inputs::default());
+        let saved = PersistedState::new(Arc::clone(&workload.run), Cause::Apply, now);
+        let (mut memory, inputs) = (WorkloadState::new(saved.clone()), Inputs::default());
         Self {
             plan: decide(&workload, &mut memory, &inputs, now),
             engine: Engine::default(),
@@ -81,17 +81,17 @@ impl World {
         }
     }
 
-    pub(crate) fn tie(&mut self, ties: Ties) -> &mut Self {
-        (self.inputs.ties, self.rung) = (ties, true);
+    pub(crate) fn tie(&mut self, dependencies: DependencyState) -> &mut Self {
+        (self.inputs.dependencies, self.rung) = (dependencies, true);
         self
     }
 
     pub(crate) fn feed(&mut self, values: &[f64]) -> &mut Self {
-        self.outcomes = values.iter().copied().map(Outcome::Value).enumerate().collect();
+        self.outcomes = values.iter().copied().map(MetricValue::Value).enumerate().collect();
         self
     }
 
-    pub(crate) fn apply(&mut self, how: Submission, change: impl FnOnce(&mut Workload)) {
+    pub(crate) fn apply(&mut self, how: SubmitSource, change: impl FnOnce(&mut Workload)) {
         change(&mut self.workload);
         self.memory.submit(&self.workload.run, how, self.now);
         self.decide();
@@ -107,10 +107,11 @@ impl World {
     pub(crate) fn restart(&mut self) {
         self.promises.restarting(self.desired());
         let stored = serde_json::to_string(&self.saved).unwrap();
-        self.memory = Memory::new(serde_json::from_str(&stored).unwrap());
-        self.memory.submit(&self.workload.run, Submission::Read, self.now);
+        self.memory = WorkloadState::new(serde_json::from_str(&stored).unwrap());
+        self.memory.submit(&self.workload.run, SubmitSource::Read, self.now);
         self.unanswered += (self.held.drain(..).count() + self.in_flight.drain(..).count()) as u32;
-        self.inputs = Inputs { ties: self.inputs.ties.clone(), ..Inputs::default() };
+        self.inputs =
+            Inputs { dependencies: self.inputs.dependencies.clone(), ..Inputs::default() };
         self.decide();
     }
 
@@ -151,9 +152,9 @@ impl World {
         let (now, engine) = (self.now, &self.engine);
         if now >= self.stale_until {
             let seen = Some(engine.seen());
-            self.rung |= std::mem::replace(&mut self.inputs.seen, seen.clone()) != seen;
+            self.rung |= std::mem::replace(&mut self.inputs.observed, seen.clone()) != seen;
         }
-        let probe = |order: &ProbeOrder| {
+        let probe = |order: &ProbeSpec| {
             let process = engine.processes.get(&order.id);
             let busy = process.is_some_and(|process| process.working_until.is_some());
             let ready = order
@@ -165,7 +166,7 @@ impl World {
                 Probe {
                     ready,
                     miss: None,
-                    activity: order.busy.as_ref().map(|_| Activity { asked: now, busy }),
+                    activity: order.busy.as_ref().map(|_| BusyProbe { asked: now, busy }),
                 },
             )
         };
@@ -184,7 +185,7 @@ impl World {
             *if broke { &mut self.unanswered } else { &mut self.answered } += 1;
         }
         let mut loads: BTreeMap<_, _> =
-            routes.serving.iter().map(|(id, _)| (*id, Load::default())).collect();
+            routes.serving.iter().map(|(id, _)| (*id, InstanceLoad::default())).collect();
         for (id, _) in &self.in_flight {
             loads.entry(*id).or_default().in_flight += 1;
         }
@@ -200,8 +201,8 @@ impl World {
             self.in_flight.push((id, now + lasting));
         }
         let refused = match routes.refusal {
-            Some(Refusal::Paused | Refusal::RolloutFailed) => u64::MAX,
-            Some(Refusal::CannotStart { arrivals }) => arrivals,
+            Some(RejectPolicy::Paused | RejectPolicy::RolloutFailed) => u64::MAX,
+            Some(RejectPolicy::CannotStart { arrivals }) => arrivals,
             None => 0,
         };
         while self.held.pop_front_if(|(number, _)| *number <= refused).is_some() {
@@ -212,9 +213,9 @@ impl World {
         self.rung |= demand.instances.keys().any(|id| !loads.contains_key(id));
         (demand.at, demand.held, demand.instances) = (now, self.held.len() as u32, loads);
         demand.last_use = if was_used { Some(now) } else { demand.last_use };
-        self.rung |= match routes.alarm {
-            Some(Alarm::ArrivalsAbove(level)) => demand.arrivals > level,
-            Some(Alarm::HeldAbove(level)) => demand.held > level,
+        self.rung |= match routes.threshold {
+            Some(NotifyThreshold::ArrivalsAbove(level)) => demand.arrivals > level,
+            Some(NotifyThreshold::HeldAbove(level)) => demand.held > level,
             None => false,
         };
     }
@@ -244,8 +245,8 @@ impl World {
         self.decisions += 1;
         self.inputs.wall = self.now;
         self.plan = decide(&self.workload, &mut self.memory, &self.inputs, self.now);
-        if let Some(durable) = self.plan.save.take() {
-            self.saved = durable;
+        if let Some(persisted) = self.plan.save.take() {
+            self.saved = persisted;
         }
         if *TRACE {
             self.trace();
@@ -264,7 +265,7 @@ impl World {
             let Signal::Polled(polled) = &trigger.signal else {
                 panic!("{trigger:?} is not polled")
             };
-            let depth = Outcome::Value(self.engine.depth(polled.includes_in_progress).into());
+            let depth = MetricValue::Value(self.engine.depth(polled.includes_in_progress).into());
             let outcome =
                 self.outcomes.get(&index).or(self.outage.as_ref()).cloned().unwrap_or(depth);
             let reading = Reading { began: self.now, outcome };
@@ -275,7 +276,7 @@ impl World {
             let usage =
                 self.engine.alive().map(|process| (process.instance.id, process.usage)).collect();
             (self.inputs.measured, self.rung) =
-                (Some(Measured { at: self.now, usage: Ok(usage) }), true);
+                (Some(UsageSample { at: self.now, usage: Ok(usage) }), true);
         }
     }
 }

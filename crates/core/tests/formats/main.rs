@@ -45,9 +45,9 @@ fn every_variant<T: Serialize + DeserializeOwned>(name: &str) {
 #[test]
 fn records_and_messages_keep_their_fields() {
     round_trip::<model::Definition>("definition");
-    round_trip::<model::Durable>("persisted_state");
-    round_trip::<model::Report>("follower_report");
-    round_trip::<model::Directions>("leader_update");
+    round_trip::<model::PersistedState>("persisted_state");
+    round_trip::<model::FollowerReport>("follower_report");
+    round_trip::<model::LeaderUpdate>("leader_update");
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn every_variant_keeps_its_name_and_has_a_sample() {
     every_variant::<model::Phase>("phase");
     every_variant::<model::Program>("program");
     every_variant::<model::Protocol>("protocol");
-    every_variant::<model::Refusal>("reject_policy");
+    every_variant::<model::RejectPolicy>("reject_policy");
     every_variant::<model::Resource>("resource");
     every_variant::<model::RolloutFailure>("rollout_failure");
     every_variant::<model::Rule>("rule");

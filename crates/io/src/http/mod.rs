@@ -20,7 +20,7 @@ use hyper_util::client::legacy::connect::{Connect, HttpConnector};
 use hyper_util::client::legacy::{self};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::net::UnixStream;
-use wakeline_core::Human;
+use wakeline_core::DisplayDuration;
 
 pub use self::cap::Cap;
 use self::cap::Capped;
@@ -69,7 +69,7 @@ pub enum Error {
     Connect(String),
     #[error("the connection broke: {0}")]
     Broken(String),
-    #[error("no answer within {}", Human(*.0))]
+    #[error("no answer within {}", DisplayDuration(*.0))]
     Timeout(Duration),
     #[error("the answer is larger than {0} bytes")]
     TooLarge(usize),
@@ -147,10 +147,12 @@ pub async fn send_to(
     let resolver = tower::service_fn(move |_| {
         std::future::ready(Ok::<_, Infallible>(addresses.clone().into_iter()))
     });
-    let (tcp, request) = (HttpConnector::new_with_resolver(resolver), request.map(Full::new));
-    let response = match request.uri().scheme() == Some(&Scheme::HTTPS) {
-        true => pooled(secure(tcp)).request(request),
-        false => pooled(connector(tcp)).request(request),
+    let tcp = HttpConnector::new_with_resolver(resolver);
+    let request = request.map(Full::new);
+    let response = if request.uri().scheme() == Some(&Scheme::HTTPS) {
+        pooled(secure(tcp)).request(request)
+    } else {
+        pooled(connector(tcp)).request(request)
     };
     head(response, timeout).await
 }

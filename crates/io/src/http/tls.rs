@@ -155,8 +155,8 @@ impl ServerCertVerifier for AnyName {
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         if let Some(roots) = &self.roots {
-            let (parsed, algorithms) =
-                (certificate.try_into()?, self.provider.signature_verification_algorithms.all);
+            let parsed = certificate.try_into()?;
+            let algorithms = self.provider.signature_verification_algorithms.all;
             verify_server_cert_signed_by_trust_anchor(
                 &parsed,
                 roots,

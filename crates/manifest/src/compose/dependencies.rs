@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use wakeline_core::Objection;
+use wakeline_core::Diagnostic;
 
 use super::{Project, Service};
 use crate::tree::Node;
@@ -10,7 +10,9 @@ use crate::tree::Node;
 impl<'n> Project<'n> {
     /// The managed services that `service` depends on, itself or through those that are not.
     pub(super) fn needs(&self, service: &Service<'_>) -> impl Iterator<Item = &Service<'n>> {
-        self.reached_from(service).into_iter().filter(|it| it.is_managed && !self.must_complete(it))
+        self.reached_from(service)
+            .into_iter()
+            .filter(|reached| reached.is_managed && !self.must_complete(reached))
     }
 
     pub(super) fn is_needed(&self, service: &Service<'_>) -> bool {
@@ -22,10 +24,15 @@ impl<'n> Project<'n> {
     }
 
     pub(super) fn warn_of_unmanaged_dependents(&self) {
-        let on_the_way: HashSet<_> =
-            self.managed().flat_map(|it| self.reached_from(it)).map(Service::name).collect();
-        for service in
-            self.services.iter().filter(|it| !it.is_managed && !on_the_way.contains(it.name()))
+        let on_the_way: HashSet<_> = self
+            .managed()
+            .flat_map(|service| self.reached_from(service))
+            .map(Service::name)
+            .collect();
+        for service in self
+            .services
+            .iter()
+            .filter(|service| !service.is_managed && !on_the_way.contains(service.name()))
         {
             if let Some(need) =
                 self.managed().find(|need| depends_on(service).any(|name| name == need.name()))
@@ -35,22 +42,23 @@ impl<'n> Project<'n> {
                     service.name(),
                     need.name()
                 );
-                let objection = Objection::warning("unmanaged-dependent", "", message);
+                let diagnostic = Diagnostic::warning("unmanaged-dependent", "", message);
                 self.report.add(
                     service.entry.key_span,
-                    objection.help("label both, or have it send its requests through Wakeline"),
+                    diagnostic.help("label both, or have it send its requests through Wakeline"),
                 );
             }
         }
     }
 
     fn reached_from(&self, service: &Service<'_>) -> Vec<&Service<'n>> {
-        let (mut reached, mut seen) = (Vec::new(), HashSet::new());
+        let mut reached = Vec::new();
+        let mut seen = HashSet::new();
         let mut ahead: Vec<_> = depends_on(service).collect();
         while let Some(name) = ahead.pop() {
             let Some(next) = seen
                 .insert(name)
-                .then(|| self.services.iter().find(|it| it.name() == name))
+                .then(|| self.services.iter().find(|service| service.name() == name))
                 .flatten()
             else {
                 continue;
@@ -74,6 +82,9 @@ impl<'n> Project<'n> {
 
 fn depends_on<'s>(service: &'s Service<'_>) -> impl Iterator<Item = &'s str> {
     service.entry.node.get("depends_on").into_iter().flat_map(|node| {
-        node.items().iter().filter_map(Node::as_str).chain(node.entries().iter().map(|it| &*it.key))
+        node.items()
+            .iter()
+            .filter_map(Node::as_str)
+            .chain(node.entries().iter().map(|entry| &*entry.key))
     })
 }

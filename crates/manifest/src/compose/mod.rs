@@ -8,11 +8,11 @@ mod dependencies;
 mod route;
 mod sablier;
 
-use wakeline_core::Objection;
+use wakeline_core::Diagnostic;
 
 use crate::field::Field;
 use crate::labels::{self, Labels, Settings, settings};
-use crate::report::Report;
+use crate::report::Diagnostics;
 use crate::tree::{Entry, Node, Value};
 use crate::values;
 
@@ -33,11 +33,14 @@ struct Project<'n> {
     services: Vec<Service<'n>>,
     /// From the engine.
     live: Option<&'n Node<'n>>,
-    report: &'n Report<'n>,
+    report: &'n Diagnostics<'n>,
 }
 
 /// `None` if `root` is no Compose file, or one in a folder that has nothing for us.
-pub(crate) fn as_native<'n>(root: &'n Node<'n>, report: &'n Report<'n>) -> Option<Node<'static>> {
+pub(crate) fn as_native<'n>(
+    root: &'n Node<'n>,
+    report: &'n Diagnostics<'n>,
+) -> Option<Node<'static>> {
     let all = Field::root(root, report).get("services")?;
     let service = |entry: &'n Entry<'n>| {
         let labels = Labels::of(&entry.node);
@@ -46,9 +49,9 @@ pub(crate) fn as_native<'n>(root: &'n Node<'n>, report: &'n Report<'n>) -> Optio
     let services: Vec<_> = root.get("services")?.entries().iter().map(service).collect();
     if !services.iter().any(|service| service.is_managed) {
         (!report.source.is_from_folder).then_some(())?;
-        let objection =
-            Objection::warning("none-opted-in", "", "no service here is Wakeline's to manage");
-        all.object_to_key(objection.help("give one the label `wakeline.enable: true`"));
+        let diagnostic =
+            Diagnostic::warning("none-opted-in", "", "no service here is Wakeline's to manage");
+        all.object_to_key(diagnostic.help("give one the label `wakeline.enable: true`"));
     }
     let name = project_name(root, report);
     let project = Project { name, services, live: root.get("x-wakeline"), report };
@@ -69,7 +72,7 @@ pub(crate) fn as_native<'n>(root: &'n Node<'n>, report: &'n Report<'n>) -> Optio
 }
 
 /// As Compose makes it, from `name` or else from the folder.
-fn project_name(root: &Node<'_>, report: &Report<'_>) -> String {
+fn project_name(root: &Node<'_>, report: &Diagnostics<'_>) -> String {
     let written = root
         .get("name")
         .and_then(Node::as_str)
@@ -100,22 +103,23 @@ impl<'n> Project<'n> {
         sablier::read(&service.labels, zone.unwrap_or("UTC"), &mut settings, self.report);
         sablier::read_plugin(
             &service.labels,
-            self.services.iter().map(|it| &it.labels),
+            self.services.iter().map(|service| &service.labels),
             &mut settings,
             self.report,
         );
 
-        let adoptee = match self.live.and_then(|live| live.get("standalone")) {
+        let target_ref = match self.live.and_then(|live| live.get("standalone")) {
             Some(_) => format!("container/{name}"),
             None => format!("service/{}/{name}", self.name),
         };
         settings.suggest("namespace", *home, values::nearest_name(&self.name));
-        settings.suggest("run.adopt", *home, adoptee);
+        settings.suggest("run.adopt", *home, target_ref);
         // No container is ever added, so there is none to surge with.
         settings.suggest("rollout.surge", *home, 0);
         let copies = node.get("scale").or_else(|| node.get("deploy")?.get("replicas"));
-        if let Some(copies) =
-            copies.and_then(|it| values::positive_count(it.as_str()?).ok()).filter(|it| *it > 1)
+        if let Some(copies) = copies
+            .and_then(|field| values::positive_count(field.as_str()?).ok())
+            .filter(|copies| *copies > 1)
         {
             settings.suggest("scale.max", *home, copies);
         }
@@ -124,7 +128,7 @@ impl<'n> Project<'n> {
                 "needs",
                 settings::list(
                     written.span,
-                    self.needs(service).map(|it| values::nearest_name(it.name())),
+                    self.needs(service).map(|needed| values::nearest_name(needed.name())),
                 ),
             );
         }

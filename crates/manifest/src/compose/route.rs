@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use wakeline_core::{Match, Objection};
+use wakeline_core::{Diagnostic, Match};
 
 use super::{Project, Service};
 use crate::labels::{self, Settings, settings};
@@ -41,11 +41,11 @@ impl Project<'_> {
                 } else {
                     format!("the ports {}", several.join(", "))
                 };
-                let objection =
-                    Objection::error("ambiguous-port", "", format!("{name} has {found}"));
+                let diagnostic =
+                    Diagnostic::error("ambiguous-port", "", format!("{name} has {found}"));
                 let help =
                     "choose one with the label `wakeline.port`, or set `wakeline.route: false`";
-                self.report.add(*home, objection.help(help));
+                self.report.add(*home, diagnostic.help(help));
             }
         }
         if !settings.has("route.hosts") {
@@ -66,12 +66,13 @@ impl Project<'_> {
     }
 
     fn hosts(&self, service: &str) -> Vec<String> {
-        let (name, namespace) = (values::nearest_name(service), values::nearest_name(&self.name));
+        let name = values::nearest_name(service);
+        let namespace = values::nearest_name(&self.name);
         let unique =
             self.live.and_then(|live| live.get("unique")).map(Node::items).unwrap_or_default();
         let short = unique
             .iter()
-            .any(|it| it.as_str() == Some(service))
+            .any(|item| item.as_str() == Some(service))
             .then(|| format!("{name}.localhost"));
         short.into_iter().chain([format!("{name}.{namespace}.localhost")]).collect()
     }

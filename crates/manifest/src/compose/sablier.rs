@@ -1,13 +1,13 @@
 //! Sablier's labels, and those of its plugin for Traefik. Ours win over them.
 
-use wakeline_core::Objection;
+use wakeline_core::Diagnostic;
 
 use crate::labels::{Label, Labels, Settings, items};
-use crate::report::Report;
+use crate::report::Diagnostics;
 
 const DAYS: [&str; 7] = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"];
 
-pub(super) fn read(labels: &Labels, zone: &str, settings: &mut Settings, report: &Report<'_>) {
+pub(super) fn read(labels: &Labels, zone: &str, settings: &mut Settings, report: &Diagnostics<'_>) {
     for (key, label) in labels.under("sablier.") {
         match key {
             "enable" => {}
@@ -20,7 +20,7 @@ pub(super) fn read(labels: &Labels, zone: &str, settings: &mut Settings, report:
             }
             _ => {
                 let message = format!("`sablier.{key}` has no effect in Wakeline");
-                report.add(label.key_span, Objection::warning("unsupported", "", message));
+                report.add(label.key_span, Diagnostic::warning("unsupported", "", message));
             }
         }
     }
@@ -31,7 +31,7 @@ pub(super) fn read_plugin<'l>(
     labels: &'l Labels,
     project: impl Iterator<Item = &'l Labels>,
     settings: &mut Settings,
-    report: &Report<'_>,
+    report: &Diagnostics<'_>,
 ) {
     let used: Vec<_> = labels
         .of_traefik("routers", "middlewares")
@@ -39,8 +39,8 @@ pub(super) fn read_plugin<'l>(
         .map(|name| name.trim_end_matches("@docker").to_lowercase())
         .collect();
     let has_router = labels.under("traefik.http.routers.").next().is_some();
-    for (home, (key, label)) in
-        project.flat_map(|home| home.under("traefik.http.middlewares.").map(move |it| (home, it)))
+    for (home, (key, label)) in project
+        .flat_map(|home| home.under("traefik.http.middlewares.").map(move |label| (home, label)))
     {
         let key = key.to_lowercase();
         let Some((name, option)) = key.split_once(".plugin.sablier.") else { continue };
@@ -53,7 +53,8 @@ pub(super) fn read_plugin<'l>(
                 settings.suggest_node("groups", label.node(true))
             }
             _ if !has_router
-                || !(std::ptr::eq(home, labels) || used.iter().any(|it| it == name)) => {}
+                || !(std::ptr::eq(home, labels)
+                    || used.iter().any(|middleware| middleware == name)) => {}
             "group" | "sablierurl" => {}
             "sessionduration" => settings.suggest_node("scale.idle", label.node(false)),
             "blocking.timeout" => settings.suggest_node("route.hold.timeout", label.node(false)),
@@ -63,7 +64,7 @@ pub(super) fn read_plugin<'l>(
             }
             _ => {
                 let message = format!("the Sablier plugin's `{option}` has no effect in Wakeline");
-                report.add(label.key_span, Objection::warning("unsupported", "", message));
+                report.add(label.key_span, Diagnostic::warning("unsupported", "", message));
             }
         }
     }
@@ -74,10 +75,10 @@ fn keep_warm(
     days: Option<&Label>,
     zone: &str,
     settings: &mut Settings,
-    report: &Report<'_>,
+    report: &Diagnostics<'_>,
 ) {
     let refuse = |label: &Label, message| {
-        report.add(label.span, Objection::error("invalid-value", "", message))
+        report.add(label.span, Diagnostic::error("invalid-value", "", message))
     };
     let Some(window) = &hours.value else { return };
     let Some((start, end)) =

@@ -22,7 +22,7 @@ pub(super) const STEP: usize = 32;
 const DEEPEST: usize = 128;
 
 #[derive(Clone, Debug)]
-pub(crate) enum Gap {
+pub(crate) enum EvalError {
     /// Nomad may well know it.
     Unknown,
     /// A key or an index that is not there, which `try` and `can` catch.
@@ -31,7 +31,7 @@ pub(crate) enum Gap {
     Undeclared(String, Span),
 }
 
-type Evaluated = Result<Value, Gap>;
+type Evaluated = Result<Value, EvalError>;
 
 enum Local<'b> {
     Written(&'b Expression),
@@ -73,9 +73,9 @@ impl<'b> Scope<'b> {
         self.budget.get() == 0
     }
 
-    pub(crate) fn spend(&self, amount: usize) -> Result<(), Gap> {
+    pub(crate) fn spend(&self, amount: usize) -> Result<(), EvalError> {
         self.budget.set(self.budget.get().saturating_sub(amount.saturating_add(STEP)));
-        if self.is_exhausted() { Err(Gap::Unknown) } else { Ok(()) }
+        if self.is_exhausted() { Err(EvalError::Unknown) } else { Ok(()) }
     }
 
     pub(crate) fn with<T>(
@@ -93,11 +93,12 @@ impl<'b> Scope<'b> {
     pub(crate) fn evaluate(&self, expression: &Expression) -> Evaluated {
         self.spend(0)?;
         let depth = self.depth.replace(self.depth.get() + 1);
-        let value = if depth < DEEPEST { self.unweighed(expression) } else { Err(Gap::Unknown) };
+        let value =
+            if depth < DEEPEST { self.unweighed(expression) } else { Err(EvalError::Unknown) };
         self.depth.set(depth);
         // Values share their parts, so a small one in memory can be huge when it is written out.
         let value = value?;
-        let weight = value.weight(DEPTH_LIMIT).ok_or(Gap::Unknown)?;
+        let weight = value.weight(DEPTH_LIMIT).ok_or(EvalError::Unknown)?;
         self.spend(weight).map(|()| value)
     }
 
@@ -105,7 +106,7 @@ impl<'b> Scope<'b> {
         Ok(match expression {
             Expression::Null(_) => Value::Null,
             Expression::Bool(truth) => Value::Truth(**truth),
-            Expression::Number(number) => Value::Number(number.as_f64().ok_or(Gap::Unknown)?),
+            Expression::Number(number) => Value::Number(number.as_f64().ok_or(EvalError::Unknown)?),
             Expression::String(text) => Value::Text(text.as_str().into()),
             Expression::Array(items) => {
                 Value::List(items.iter().map(|item| self.evaluate(item)).collect::<Result<_, _>>()?)
@@ -151,7 +152,7 @@ impl<'b> Scope<'b> {
         })
     }
 
-    pub(crate) fn key(&self, key: &ObjectKey) -> Result<Rc<str>, Gap> {
+    pub(crate) fn key(&self, key: &ObjectKey) -> Result<Rc<str>, EvalError> {
         match key {
             ObjectKey::Ident(name) => Ok(name.as_str().into()),
             ObjectKey::Expression(expression) => self.evaluate(expression)?.text(),
@@ -165,8 +166,8 @@ impl<'b> Scope<'b> {
     /// Nomad leaves a name that it does not know, such as `NOMAD_PORT_http`, for the client.
     fn for_run_time(&self, expression: &Expression) -> Evaluated {
         let written =
-            self.text.get(std::ops::Range::from(span(expression))).filter(|it| !it.is_empty());
-        Ok(format!("${{{}}}", written.ok_or(Gap::Unknown)?.trim()).into())
+            self.text.get(std::ops::Range::from(span(expression))).filter(|text| !text.is_empty());
+        Ok(format!("${{{}}}", written.ok_or(EvalError::Unknown)?.trim()).into())
     }
 
     fn traversal(&self, traversal: &Traversal, whole: &Expression) -> Evaluated {
@@ -175,7 +176,7 @@ impl<'b> Scope<'b> {
             (_, Some(bound)) => (bound, &traversal.operators[..]),
             (None, _) => (self.evaluate(&traversal.expr)?, &traversal.operators[..]),
             (Some(root @ ("var" | "local")), _) => {
-                let (first, rest) = traversal.operators.split_first().ok_or(Gap::Unknown)?;
+                let (first, rest) = traversal.operators.split_first().ok_or(EvalError::Unknown)?;
                 let name = self.step(first)?.text()?;
                 let value = if root == "var" {
                     self.variables.get(&*name).cloned()
@@ -183,12 +184,13 @@ impl<'b> Scope<'b> {
                     self.local(&name)
                 };
                 (
-                    value
-                        .ok_or_else(|| Gap::Undeclared(format!("{root}.{name}"), span(whole)))??,
+                    value.ok_or_else(|| {
+                        EvalError::Undeclared(format!("{root}.{name}"), span(whole))
+                    })??,
                     rest,
                 )
             }
-            (Some("path"), _) => return Err(Gap::Unknown),
+            (Some("path"), _) => return Err(EvalError::Unknown),
             (Some(_), _) => return self.for_run_time(whole),
         };
         self.follow(start, steps)
@@ -211,7 +213,9 @@ impl<'b> Scope<'b> {
             TraversalOperator::GetAttr(name) => Ok(Value::Text(name.as_str().into())),
             TraversalOperator::Index(index) => self.evaluate(index),
             TraversalOperator::LegacyIndex(index) => Ok(Value::Number(**index as f64)),
-            TraversalOperator::AttrSplat(_) | TraversalOperator::FullSplat(_) => Err(Gap::Unknown),
+            TraversalOperator::AttrSplat(_) | TraversalOperator::FullSplat(_) => {
+                Err(EvalError::Unknown)
+            }
         }
     }
 
@@ -220,7 +224,7 @@ impl<'b> Scope<'b> {
         let slot = |local| {
             self.locals.borrow_mut().get_mut(name).map(|slot| std::mem::replace(slot, local))
         };
-        let value = match slot(Local::Known(Err(Gap::Unknown)))? {
+        let value = match slot(Local::Known(Err(EvalError::Unknown)))? {
             Local::Known(value) => value,
             Local::Written(expression) => {
                 let outer = self.bound.take();
@@ -236,11 +240,11 @@ impl<'b> Scope<'b> {
     fn call(&self, call: &FuncCall) -> Evaluated {
         let mut arguments = call.args.iter().map(|argument| self.evaluate(argument));
         let has_failed =
-            |value: &Evaluated| matches!(value, Err(Gap::Absent | Gap::Undeclared(..)));
+            |value: &Evaluated| matches!(value, Err(EvalError::Absent | EvalError::Undeclared(..)));
         match call.name.name.as_str() {
-            "try" => arguments.find(|value| !has_failed(value)).unwrap_or(Err(Gap::Absent)),
-            "can" => match arguments.next().ok_or(Gap::Unknown)? {
-                Err(Gap::Unknown) => Err(Gap::Unknown),
+            "try" => arguments.find(|value| !has_failed(value)).unwrap_or(Err(EvalError::Absent)),
+            "can" => match arguments.next().ok_or(EvalError::Unknown)? {
+                Err(EvalError::Unknown) => Err(EvalError::Unknown),
                 value => Ok(Value::Truth(!has_failed(&value))),
             },
             name => {
@@ -258,20 +262,23 @@ impl<'b> Scope<'b> {
         &self,
         (key, value): (Option<&Decorated<Ident>>, &Decorated<Ident>),
         collection: &Expression,
-        mut visit: impl FnMut() -> Result<(), Gap>,
-    ) -> Result<(), Gap> {
+        mut visit: impl FnMut() -> Result<(), EvalError>,
+    ) -> Result<(), EvalError> {
         self.evaluate(collection)?.pairs()?.into_iter().try_for_each(|pair| {
             self.spend(0)?;
             let bindings = [(key, pair.0), (Some(value), pair.1)];
             self.with(
-                bindings.into_iter().filter_map(|(name, it)| Some((name?.as_str().to_owned(), it))),
+                bindings
+                    .into_iter()
+                    .filter_map(|(name, value)| Some((name?.as_str().to_owned(), value))),
                 &mut visit,
             )
         })
     }
 
     fn comprehension(&self, each: &ForExpr) -> Evaluated {
-        let (mut items, mut entries) = (Vec::new(), BTreeMap::new());
+        let mut items = Vec::new();
+        let mut entries = BTreeMap::new();
         self.each(
             (each.intro.key_var.as_ref(), &each.intro.value_var),
             &each.intro.collection_expr,
@@ -283,7 +290,7 @@ impl<'b> Scope<'b> {
                 {
                     let value = self.evaluate(&each.value_expr)?;
                     match &each.key_expr {
-                        Some(_) if each.grouping => return Err(Gap::Unknown),
+                        Some(_) if each.grouping => return Err(EvalError::Unknown),
                         Some(key) => drop(entries.insert(self.evaluate(key)?.text()?, value)),
                         None => items.push(value),
                     }
@@ -298,37 +305,39 @@ impl<'b> Scope<'b> {
         })
     }
 
-    fn template(&self, template: &Template) -> Result<String, Gap> {
+    fn template(&self, template: &Template) -> Result<String, EvalError> {
         let unstripped = |strips: &[Strip]| {
-            strips.iter().all(|strip| *strip == Strip::None).then_some(()).ok_or(Gap::Unknown)
+            strips.iter().all(|strip| *strip == Strip::None).then_some(()).ok_or(EvalError::Unknown)
         };
         let mut text = String::new();
         for element in template.iter() {
             let before = text.len();
             match element {
                 Element::Literal(literal) => text.push_str(literal),
-                Element::Interpolation(it) => {
-                    text.push_str(&unstripped(&[it.strip]).and(self.evaluate(&it.expr))?.text()?)
-                }
+                Element::Interpolation(interpolation) => text.push_str(
+                    &unstripped(&[interpolation.strip])
+                        .and(self.evaluate(&interpolation.expr))?
+                        .text()?,
+                ),
                 Element::Directive(directive) => match &**directive {
-                    Directive::If(it) => {
-                        let otherwise = it.else_expr.as_ref();
+                    Directive::If(conditional) => {
+                        let otherwise = conditional.else_expr.as_ref();
                         unstripped(&[
-                            it.if_expr.strip,
-                            otherwise.map_or(Strip::None, |it| it.strip),
-                            it.endif_expr.strip,
+                            conditional.if_expr.strip,
+                            otherwise.map_or(Strip::None, |branch| branch.strip),
+                            conditional.endif_expr.strip,
                         ])?;
-                        let holds = self.evaluate(&it.if_expr.cond_expr)?.truth()?;
+                        let holds = self.evaluate(&conditional.if_expr.cond_expr)?.truth()?;
                         let chosen = if holds {
-                            Some(&it.if_expr.template)
+                            Some(&conditional.if_expr.template)
                         } else {
-                            otherwise.map(|it| &it.template)
+                            otherwise.map(|branch| &branch.template)
                         };
                         text.extend(chosen.map(|template| self.template(template)).transpose()?);
                     }
-                    Directive::For(it) => {
-                        let each = &it.for_expr;
-                        unstripped(&[each.strip, it.endfor_expr.strip])?;
+                    Directive::For(repeated) => {
+                        let each = &repeated.for_expr;
+                        unstripped(&[each.strip, repeated.endfor_expr.strip])?;
                         self.each(
                             (each.key_var.as_ref(), &each.value_var),
                             &each.collection_expr,
@@ -349,9 +358,9 @@ fn binary(operator: BinaryOperator, left: &Value, right: &Value) -> Evaluated {
         format!("{:.14e}", apply(left.number()?, right.number()?))
             .parse::<f64>()
             .ok()
-            .filter(|it| it.is_finite())
+            .filter(|number| number.is_finite())
             .map(Value::Number)
-            .ok_or(Gap::Unknown)
+            .ok_or(EvalError::Unknown)
     };
     Ok(Value::Truth(match operator {
         BinaryOperator::Eq => left == right,

@@ -5,30 +5,35 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::evaluate::STEP;
-use super::{Gap, Scope, Value};
+use super::{EvalError, Scope, Value};
 
 /// Nomad's own bound.
-const LONGEST_RANGE: usize = 1024;
+const MAX_RANGE: usize = 1024;
 
 /// A function whose result can be far larger than its arguments pays `scope` beforehand.
-pub(super) fn call(name: &str, arguments: &[Value], scope: &Scope<'_>) -> Result<Value, Gap> {
+pub(super) fn call(name: &str, arguments: &[Value], scope: &Scope<'_>) -> Result<Value, EvalError> {
     let numbers = || arguments.iter().map(Value::number).collect::<Result<Vec<_>, _>>();
     let list = |items: &mut dyn Iterator<Item = Value>| Value::List(items.collect());
     Ok(match (name, arguments) {
         ("abs", [number]) => Value::Number(number.number()?.abs()),
         ("ceil", [number]) => Value::Number(number.number()?.ceil()),
         ("floor", [number]) => Value::Number(number.number()?.floor()),
-        ("max", _) => Value::Number(numbers()?.into_iter().reduce(f64::max).ok_or(Gap::Unknown)?),
-        ("min", _) => Value::Number(numbers()?.into_iter().reduce(f64::min).ok_or(Gap::Unknown)?),
+        ("max", _) => {
+            Value::Number(numbers()?.into_iter().reduce(f64::max).ok_or(EvalError::Unknown)?)
+        }
+        ("min", _) => {
+            Value::Number(numbers()?.into_iter().reduce(f64::min).ok_or(EvalError::Unknown)?)
+        }
         ("parseint", [text, Value::Number(10.0)]) => {
-            Value::Number(text.text()?.parse::<i32>().map_err(|_| Gap::Unknown)?.into())
+            Value::Number(text.text()?.parse::<i32>().map_err(|_| EvalError::Unknown)?.into())
         }
         ("lower", [text]) => text.text()?.to_lowercase().into(),
         ("upper", [text]) => text.text()?.to_uppercase().into(),
         ("trimspace", [text]) => Value::Text(text.text()?.trim().into()),
         ("chomp", [text]) => Value::Text(text.text()?.trim_end_matches(['\r', '\n']).into()),
         ("trimprefix" | "trimsuffix", [text, end]) => {
-            let (text, end) = (text.text()?, end.text()?);
+            let text = text.text()?;
+            let end = end.text()?;
             let trimmed = if name == "trimprefix" {
                 text.strip_prefix(&*end)
             } else {
@@ -37,12 +42,15 @@ pub(super) fn call(name: &str, arguments: &[Value], scope: &Scope<'_>) -> Result
             Value::Text(trimmed.unwrap_or(&text).into())
         }
         ("replace", [text, old, new]) => {
-            let (text, old, new) = (text.text()?, old.text()?, new.text()?);
+            let text = text.text()?;
+            let old = old.text()?;
+            let new = new.text()?;
             scope.spend(text.matches(&*old).count().saturating_mul(new.len()))?;
             text.replace(&*old, &new).into()
         }
         ("split", [separator, text]) if !separator.text()?.is_empty() => {
-            let (text, separator) = (text.text()?, separator.text()?);
+            let text = text.text()?;
+            let separator = separator.text()?;
             scope.spend(text.matches(&*separator).count() * STEP)?;
             list(&mut text.split(&*separator).map(|piece| Value::Text(piece.into())))
         }
@@ -66,18 +74,19 @@ pub(super) fn call(name: &str, arguments: &[Value], scope: &Scope<'_>) -> Result
         ("contains", [items, item]) => Value::Truth(items.list()?.contains(item)),
         ("element", [items, index]) if index.number()? >= 0.0 => {
             let items = items.list()?;
-            items[(index.number()? as usize).checked_rem(items.len()).ok_or(Gap::Absent)?].clone()
+            items[(index.number()? as usize).checked_rem(items.len()).ok_or(EvalError::Absent)?]
+                .clone()
         }
         ("coalesce", _) => {
-            arguments.iter().find(|value| **value != Value::Null).ok_or(Gap::Absent)?.clone()
+            arguments.iter().find(|value| **value != Value::Null).ok_or(EvalError::Absent)?.clone()
         }
         ("range", [_] | [_, _]) => {
             let bounds = numbers()?;
             let (from, to) =
                 if let [from, to] = bounds[..] { (from, to) } else { (0.0, bounds[0]) };
             let count = Some(to - from)
-                .filter(|count| (0.0..=LONGEST_RANGE as f64).contains(count))
-                .ok_or(Gap::Unknown)?;
+                .filter(|count| (0.0..=MAX_RANGE as f64).contains(count))
+                .ok_or(EvalError::Unknown)?;
             list(&mut (0..count.ceil() as u32).map(|step| Value::Number(from + f64::from(step))))
         }
         ("keys", [map]) => list(&mut map.map()?.keys().cloned().map(Value::Text)),
@@ -90,11 +99,11 @@ pub(super) fn call(name: &str, arguments: &[Value], scope: &Scope<'_>) -> Result
             }
             Value::Map(Rc::new(merged))
         }
-        _ => return Err(Gap::Unknown),
+        _ => return Err(EvalError::Unknown),
     })
 }
 
-fn concatenated(lists: &[Value]) -> Result<Vec<Value>, Gap> {
+fn concatenated(lists: &[Value]) -> Result<Vec<Value>, EvalError> {
     Ok(lists.iter().map(Value::list).collect::<Result<Vec<_>, _>>()?.concat())
 }
 
@@ -106,13 +115,14 @@ fn flattened(items: &[Value]) -> Vec<Value> {
 }
 
 /// With the verbs `%s`, `%v` and `%d`.
-fn format(mut pattern: &str, arguments: &[Value]) -> Result<String, Gap> {
-    let (mut text, mut arguments) = (String::new(), arguments.iter());
+fn format(mut pattern: &str, arguments: &[Value]) -> Result<String, EvalError> {
+    let mut text = String::new();
+    let mut arguments = arguments.iter();
     while let Some((before, after)) = pattern.split_once('%') {
         let piece = match after.as_bytes().first() {
             Some(b'%') => "%".into(),
-            Some(b's' | b'v' | b'd') => arguments.next().ok_or(Gap::Unknown)?.text()?,
-            _ => return Err(Gap::Unknown),
+            Some(b's' | b'v' | b'd') => arguments.next().ok_or(EvalError::Unknown)?.text()?,
+            _ => return Err(EvalError::Unknown),
         };
         text.extend([before, &piece]);
         pattern = &after[1..];

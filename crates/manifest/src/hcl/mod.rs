@@ -6,11 +6,11 @@ mod value;
 
 use hcl_edit::parser::parse_body;
 use hcl_edit::structure::Body;
-use wakeline_core::Objection;
+use wakeline_core::Diagnostic;
 
-pub(crate) use self::evaluate::{Gap, Scope};
+pub(crate) use self::evaluate::{EvalError, Scope};
 pub(crate) use self::value::Value;
-use crate::report::Report;
+use crate::report::Diagnostics;
 use crate::tree::Span;
 use crate::yaml;
 
@@ -36,7 +36,7 @@ pub(crate) fn is_hcl(text: &str) -> bool {
 }
 
 /// `None` after a mistake, of which the parser finds only the first.
-pub(crate) fn parse(report: &Report<'_>) -> Option<Body> {
+pub(crate) fn parse(report: &Diagnostics<'_>) -> Option<Body> {
     let text = &report.source.text;
     let error = match parse_body(text).or_else(|_| parse_body(&with_for_on_one_line(text))) {
         Ok(body) => return Some(body),
@@ -44,31 +44,32 @@ pub(crate) fn parse(report: &Report<'_>) -> Option<Body> {
     };
     let at = text.floor_char_boundary(error.location().offset());
     let line_start = text[..at].rfind('\n').map_or(0, |end| end + 1);
-    let (before, after) = (&text[line_start..at], text[at..].lines().next().unwrap_or_default());
-    let objection = match older_syntax(before, after, error.message()) {
+    let before = &text[line_start..at];
+    let after = text[at..].lines().next().unwrap_or_default();
+    let diagnostic = match older_syntax(before, after, error.message()) {
         _ if error.message().contains("depth") => yaml::too_deep(),
         _ if error.message().contains("object") && error.message().contains("redefined") => {
-            let objection = Objection::error(
+            let diagnostic = Diagnostic::error(
                 "duplicate-key",
                 "",
                 "this key is written twice, and the file is not checked further",
             );
             // Nomad takes the later one.
             if matches!(report.options.purpose, crate::Purpose::Check) {
-                objection.softened()
+                diagnostic.softened()
             } else {
-                objection
+                diagnostic
             }
         }
         _ if is_template(&text[line_start..at + after.len()]) => yaml::template(),
         Some((what, help)) => {
             let message =
                 format!("only HCL1 allowed {what}, and Nomad has not read HCL1 since 1.9");
-            Objection::error("hcl1-syntax", "", message).help(help)
+            Diagnostic::error("hcl1-syntax", "", message).help(help)
         }
-        None => Objection::error("syntax", "", error.message()),
+        None => Diagnostic::error("syntax", "", error.message()),
     };
-    report.add((at..at + 1).into(), objection);
+    report.add((at..at + 1).into(), diagnostic);
     None
 }
 
@@ -82,7 +83,8 @@ fn is_template(line: &str) -> bool {
 
 /// HCL allows a line break anywhere in `{for ...}`, and the parser does not. Every offset stays.
 fn with_for_on_one_line(text: &str) -> String {
-    let (mut joined, mut depth) = (String::with_capacity(text.len()), 0_usize);
+    let mut joined = String::with_capacity(text.len());
+    let mut depth = 0_usize;
     let mut line_has_comment = false;
     for (at, c) in text.char_indices() {
         match c {

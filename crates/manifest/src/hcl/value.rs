@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 use std::rc::Rc;
 
-use super::Gap;
+use super::EvalError;
 use crate::tree::{self, Entry, Node, Span};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -54,41 +54,41 @@ impl fmt::Display for Value {
 
 /// Each conversion is one that HCL makes by itself.
 impl Value {
-    pub(crate) fn text(&self) -> Result<Rc<str>, Gap> {
+    pub(crate) fn text(&self) -> Result<Rc<str>, EvalError> {
         match self {
             Self::Text(text) => Ok(Rc::clone(text)),
             Self::Truth(truth) => Ok(truth.to_string().into()),
             Self::Number(number) => Ok(number.to_string().into()),
-            _ => Err(Gap::Unknown),
+            _ => Err(EvalError::Unknown),
         }
     }
 
-    pub(crate) fn number(&self) -> Result<f64, Gap> {
+    pub(crate) fn number(&self) -> Result<f64, EvalError> {
         match self {
             Self::Number(number) => Ok(*number),
-            Self::Text(text) => crate::values::number(text).map_err(|_| Gap::Unknown),
-            _ => Err(Gap::Unknown),
+            Self::Text(text) => crate::values::number(text).map_err(|_| EvalError::Unknown),
+            _ => Err(EvalError::Unknown),
         }
     }
 
-    pub(crate) fn truth(&self) -> Result<bool, Gap> {
+    pub(crate) fn truth(&self) -> Result<bool, EvalError> {
         match (self, &*self.text()?) {
             (Self::Truth(_) | Self::Text(_), "true" | "1") => Ok(true),
             (Self::Truth(_) | Self::Text(_), "false" | "0") => Ok(false),
-            _ => Err(Gap::Unknown),
+            _ => Err(EvalError::Unknown),
         }
     }
 
-    pub(super) fn list(&self) -> Result<&[Self], Gap> {
-        if let Self::List(items) = self { Ok(items) } else { Err(Gap::Unknown) }
+    pub(super) fn list(&self) -> Result<&[Self], EvalError> {
+        if let Self::List(items) = self { Ok(items) } else { Err(EvalError::Unknown) }
     }
 
-    pub(super) fn map(&self) -> Result<&BTreeMap<Rc<str>, Self>, Gap> {
-        if let Self::Map(entries) = self { Ok(entries) } else { Err(Gap::Unknown) }
+    pub(super) fn map(&self) -> Result<&BTreeMap<Rc<str>, Self>, EvalError> {
+        if let Self::Map(entries) = self { Ok(entries) } else { Err(EvalError::Unknown) }
     }
 
     /// Keys and values, or indexes and items.
-    pub(crate) fn pairs(&self) -> Result<Vec<(Self, Self)>, Gap> {
+    pub(crate) fn pairs(&self) -> Result<Vec<(Self, Self)>, EvalError> {
         Ok(match self {
             Self::List(items) => {
                 (0..).map(|index| Self::Number(index.into())).zip(items.iter().cloned()).collect()
@@ -101,16 +101,15 @@ impl Value {
         })
     }
 
-    pub(super) fn at(&self, key: &Self) -> Result<Self, Gap> {
-        let found =
-            match self {
-                Self::List(items) => items
-                    .get(Some(key.number()?).filter(|index| *index >= 0.0).ok_or(Gap::Absent)?
-                        as usize),
-                Self::Null => None,
-                _ => self.map()?.get(&key.text()?),
-            };
-        found.cloned().ok_or(Gap::Absent)
+    pub(super) fn at(&self, key: &Self) -> Result<Self, EvalError> {
+        let found = match self {
+            Self::List(items) => items
+                .get(Some(key.number()?).filter(|index| *index >= 0.0).ok_or(EvalError::Absent)?
+                    as usize),
+            Self::Null => None,
+            _ => self.map()?.get(&key.text()?),
+        };
+        found.cloned().ok_or(EvalError::Absent)
     }
 
     /// About its size in bytes when written out. `None` if it is nested deeper than `depth`.
@@ -153,7 +152,7 @@ impl Value {
             tree::Value::Scalar(text) => {
                 let is_bare = !source
                     .get(std::ops::Range::from(node.span))
-                    .is_some_and(|it| it.starts_with('"'));
+                    .is_some_and(|text| text.starts_with('"'));
                 let typed = text
                     .parse()
                     .map(Self::Truth)
@@ -167,7 +166,7 @@ impl Value {
             tree::Value::Map(entries) => Self::Map(Rc::new(
                 entries
                     .iter()
-                    .map(|it| (it.key.as_ref().into(), Self::from_node(&it.node, source)))
+                    .map(|entry| (entry.key.as_ref().into(), Self::from_node(&entry.node, source)))
                     .collect(),
             )),
             tree::Value::Null(_) | tree::Value::Unknown => Self::Null,

@@ -54,9 +54,10 @@ pub(super) fn absence<'a>(
     owner: Object<'a>,
     cluster: &Cluster<'a>,
 ) -> Option<Setting> {
-    let reference = trigger.find("authenticationRef").filter(|it| it.is_on_cluster())?;
-    let (kind, name) =
-        (reference.str_at("kind").unwrap_or("TriggerAuthentication"), reference.str_at("name")?);
+    let reference =
+        trigger.find("authenticationRef").filter(|reference| reference.is_on_cluster())?;
+    let kind = reference.str_at("kind").unwrap_or("TriggerAuthentication");
+    let name = reference.str_at("name")?;
     let namespace = if kind == "ClusterTriggerAuthentication" { "" } else { owner.namespace };
     let missing = || Err(format!("there is no {}", described(kind, namespace, name)));
     cluster.get(kind, namespace, name).is_none().then(|| live::setting(missing(), reference))
@@ -74,7 +75,7 @@ pub(super) fn parameters<'a>(
     };
     let kinds = [("TriggerAuthentication", false), ("ClusterTriggerAuthentication", true)];
     let name = reference.require("name")?;
-    let shared = trigger.report().options.surroundings.cluster_namespace.as_deref();
+    let shared = trigger.report().options.context.cluster_namespace.as_deref();
     let (object, namespace) = match reference.pick("kind", one_of(&kinds)) {
         Some(true) => (cluster.need(kinds[1].0, "", name)?, shared.unwrap_or(KEDA_NAMESPACE)),
         _ => (cluster.need(kinds[0].0, owner.namespace, name)?, owner.namespace),

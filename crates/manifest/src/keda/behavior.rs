@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use wakeline_core::{Limit, Pace, Restraint, Scale, Select, Step};
+use wakeline_core::{Limit, Scale, ScalingPolicy, Select, Step, StepLimits};
 
 use super::{Object, is_flagged, section};
 use crate::field::{Field, Keys};
@@ -17,7 +17,7 @@ const UP_LIMITS: [Limit; 2] = [
 ];
 
 /// Returns what restrains each polled trigger.
-pub(super) fn read(object: Object<'_>, config: Option<Field<'_>>, scale: &mut Scale) -> Restraint {
+pub(super) fn read(object: Object<'_>, config: Option<Field<'_>>, scale: &mut Scale) -> StepLimits {
     let behavior = config.and_then(|config| section(config, "behavior", &["scaleUp", "scaleDown"]));
     let [up, down] = ["scaleUp", "scaleDown"].map(|key| {
         section(
@@ -29,17 +29,22 @@ pub(super) fn read(object: Object<'_>, config: Option<Field<'_>>, scale: &mut Sc
     let window = |rules: Option<Field<'_>>| {
         rules?.pick("stabilizationWindowSeconds", seconds_within(0, 3600))
     };
-    (scale.up_window, scale.down_window) =
-        (window(up).unwrap_or_default(), window(down).unwrap_or(DOWN_WINDOW));
+    scale.up_window = window(up).unwrap_or_default();
+    scale.down_window = window(down).unwrap_or(DOWN_WINDOW);
     scale.up = pace(up, &UP_LIMITS, is_flagged(object, "paused-scale-out"));
     scale.down = pace(down, &[], is_flagged(object, "paused-scale-in"));
-    let [tolerance_up, tolerance_down] = [up, down]
-        .map(|rules| rules.and_then(|it| it.pick("tolerance", values::share)).unwrap_or(TOLERANCE));
-    Restraint { tolerance_up, tolerance_down, ..Restraint::default() }
+    let [tolerance_up, tolerance_down] = [up, down].map(|rules| {
+        rules.and_then(|rules| rules.pick("tolerance", values::share)).unwrap_or(TOLERANCE)
+    });
+    StepLimits { tolerance_up, tolerance_down, ..StepLimits::default() }
 }
 
-fn pace(rules: Option<Field<'_>>, default_limits: &[Limit], is_paused: bool) -> Option<Box<Pace>> {
-    let mut pace = Pace::default();
+fn pace(
+    rules: Option<Field<'_>>,
+    default_limits: &[Limit],
+    is_paused: bool,
+) -> Option<Box<ScalingPolicy>> {
+    let mut pace = ScalingPolicy::default();
     if let Some(rules) = rules {
         pace.limits = rules.list("policies").into_iter().filter_map(limit).collect();
         if pace.limits.is_empty() {
@@ -64,8 +69,9 @@ fn limit(policy: Field<'_>) -> Option<Limit> {
 
 fn seconds_within(least: u64, most: u64) -> impl Fn(&str) -> Result<Duration, String> {
     move |text| {
-        let seconds =
-            values::seconds(text).ok().filter(|it| (least..=most).contains(&it.as_secs()));
+        let seconds = values::seconds(text)
+            .ok()
+            .filter(|duration| (least..=most).contains(&duration.as_secs()));
         seconds.ok_or(format!("expected a whole number of seconds from {least} to {most}"))
     }
 }

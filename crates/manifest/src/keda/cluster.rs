@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use wakeline_core::{Label, Name, Objection, WorkloadId};
+use wakeline_core::{Diagnostic, Ident, Name, WorkloadId};
 
 use crate::field::{Field, Keys, closest};
 use crate::tree::Value;
@@ -36,7 +36,7 @@ const METADATA: &[&str] = &[
     "selfLink",
 ];
 /// Of the variables that all pods together take from ConfigMaps and Secrets.
-const MOST_COPIED: usize = 64 << 20;
+const MAX_COPIED: usize = 64 << 20;
 
 #[derive(Clone, Copy)]
 pub(super) struct Object<'a> {
@@ -51,7 +51,7 @@ pub(crate) struct Cluster<'a> {
     by_kind: HashMap<&'a str, Vec<Object<'a>>>,
     by_name: HashMap<(&'a str, &'a str, &'a str), Object<'a>>,
     /// The values that workloads have asked for.
-    secrets: RefCell<BTreeMap<(Name, Label), Vec<u8>>>,
+    secrets: RefCell<BTreeMap<(Name, Ident), Vec<u8>>>,
     copied: Cell<usize>,
 }
 
@@ -60,7 +60,7 @@ fn own_name(root: Field<'_>) -> Option<Field<'_>> {
     let name = root.require("metadata")?.with_keys(Keys::only(METADATA)).require("name")?;
     // A scaler's name becomes a label.
     let longest =
-        if root.str_at("kind").is_some_and(|it| it.contains("Scaled")) { 63 } else { 253 };
+        if root.str_at("kind").is_some_and(|kind| kind.contains("Scaled")) { 63 } else { 253 };
     let is_part = |part: &str| part.parse::<Name>().is_ok() || part.len() > 63;
     let is_valid = |text: &str| text.len() <= longest && text.split('.').all(is_part);
     // A tool that is still to run may fill it in.
@@ -81,9 +81,10 @@ pub(super) fn described(kind: &str, namespace: &str, name: &str) -> String {
 
 /// Reports that `field` names something that is not there.
 pub(super) fn unresolved(field: Field<'_>, what: &str) {
-    let (message, help) = match field.is_on_cluster() {
-        true => (format!("there is no {what}"), "create it"),
-        false => (format!("the files have no {what}"), "give the file that has it too"),
+    let (message, help) = if field.is_on_cluster() {
+        (format!("there is no {what}"), "create it")
+    } else {
+        (format!("the files have no {what}"), "give the file that has it too")
     };
     field.lacks("unresolved-reference", message, help);
 }
@@ -132,8 +133,9 @@ impl<'a> Cluster<'a> {
             None if version.contains("keda.sh/") => {
                 let kinds: Vec<_> = KEDA_KINDS.iter().map(|(kind, _)| *kind).collect();
                 if let Some((field, meant)) = root.get("kind").zip(closest(kind, &kinds)) {
-                    let objection = Objection::error("invalid-value", "", "KEDA has no such kind");
-                    field.object(objection.help(format!("did you mean `{meant}`?")));
+                    let diagnostic =
+                        Diagnostic::error("invalid-value", "", "KEDA has no such kind");
+                    field.object(diagnostic.help(format!("did you mean `{meant}`?")));
                 }
                 None
             }
@@ -161,7 +163,7 @@ impl<'a> Cluster<'a> {
     pub(super) fn all(&self, kind: &str) -> impl Iterator<Item = Object<'a>> {
         self.by_kind.get(kind).into_iter().flatten().copied().filter(|object| {
             let whole = || self.get(object.root.key, object.namespace, object.name);
-            let is_patch = object.is_partial() && whole().is_some_and(|it| !it.is_partial());
+            let is_patch = object.is_partial() && whole().is_some_and(|other| !other.is_partial());
             if is_patch {
                 let message =
                     "this looks like a patch to another object of its name, and is not applied";
@@ -178,19 +180,21 @@ impl<'a> Cluster<'a> {
     pub(crate) fn authentications(&self) -> impl Iterator<Item = Field<'a>> {
         self.all("TriggerAuthentication")
             .chain(self.all("ClusterTriggerAuthentication"))
-            .map(|it| it.root)
+            .map(|object| object.root)
     }
 
     /// The keys of a ConfigMap or a Secret, for one more pod to copy.
     pub(super) fn copy_keys(&self, object: Object<'a>, reference: Field<'a>) -> Vec<Field<'a>> {
-        if self.copied.get() > MOST_COPIED {
-            reference
-                .cannot_honour("limit-exceeded", "the pods' variables come to more than 64 MiB");
+        if self.copied.get() > MAX_COPIED {
+            reference.report_unsupported(
+                "limit-exceeded",
+                "the pods' variables come to more than 64 MiB",
+            );
             return Vec::new();
         }
         let keys: Vec<_> = Self::keys(object).collect();
         self.copied.update(|copied| {
-            copied + keys.iter().map(|it| 64 + it.as_written().len()).sum::<usize>()
+            copied + keys.iter().map(|key| 64 + key.as_written().len()).sum::<usize>()
         });
         keys
     }
@@ -222,22 +226,21 @@ impl<'a> Cluster<'a> {
     /// Each foreign scaler, with what it scales as `run.adopt` would name it.
     pub(crate) fn autoscalers(
         &self,
-    ) -> impl Iterator<Item = (Field<'a>, Name, wakeline_core::Adoptee)> {
+    ) -> impl Iterator<Item = (Field<'a>, Name, wakeline_core::TargetRef)> {
         self.all("HorizontalPodAutoscaler").filter_map(|hpa| {
             let is_kedas = hpa
                 .root
                 .list("metadata.ownerReferences")
                 .iter()
                 .any(|owner| owner.str_at("kind") == Some("ScaledObject"));
-            let exemption = hpa
-                .root
-                .find("metadata.annotations")
-                .and_then(|it| it.get("validations.keda.sh/hpa-ownership")?.as_str());
+            let exemption = hpa.root.find("metadata.annotations").and_then(|annotations| {
+                annotations.get("validations.keda.sh/hpa-ownership")?.as_str()
+            });
             let target = hpa
                 .root
                 .find("spec.scaleTargetRef")
                 .filter(|_| !is_kedas && exemption != Some("false"))?;
-            Some((hpa.root, hpa.id().namespace, super::pod::adoptee(target)?))
+            Some((hpa.root, hpa.id().namespace, super::pod::target_ref(target)?))
         })
     }
 
@@ -254,7 +257,7 @@ impl<'a> Cluster<'a> {
         let key = reference.require("key")?;
         let found = Self::keys(object).find(|entry| Some(entry.key) == key.as_str());
         if found.is_none() && reference.pick("optional", values::boolean) != Some(true) {
-            key.cannot_honour(
+            key.report_unsupported(
                 "unresolved-reference",
                 format!("the {} {} has no such key", object.root.key, object.name),
             );
@@ -271,10 +274,10 @@ impl<'a> Cluster<'a> {
         name: &'a str,
         key: Field<'a>,
         text: &str,
-    ) -> Option<Label> {
+    ) -> Option<Ident> {
         let prefix =
             if namespace == owner.namespace { String::new() } else { format!("{namespace}.") };
-        let label: Label = format!("{prefix}{name}.{text}")
+        let label: Ident = format!("{prefix}{name}.{text}")
             .parse()
             .map_err(|problem| key.lenient().invalid(problem))
             .ok()?;
@@ -304,8 +307,9 @@ impl<'a> Cluster<'a> {
         owner: Object<'a>,
         namespace: &'a str,
         reference: Field<'a>,
-    ) -> Option<Label> {
-        let (name, key) = (reference.require("name")?.text()?, reference.require("key")?);
+    ) -> Option<Ident> {
+        let name = reference.require("name")?.text()?;
+        let key = reference.require("key")?;
         match self.get("Secret", namespace, name) {
             Some(secret) => Self::key(secret, reference).map(drop)?,
             None if reference.pick("optional", values::boolean) == Some(true) => return None,

@@ -6,12 +6,12 @@ use std::num::NonZeroU16;
 use std::time::Duration;
 
 use wakeline_core::{
-    Adoptee, HostPattern, Match, Name, Objection, Protocol, Rate, Route, Run, Signal, Transport,
+    Diagnostic, HostPattern, Match, Name, Protocol, Rate, Route, Run, Signal, TargetRef, Transport,
 };
 
 use super::cluster::unresolved;
 use super::pod::{self, Pod};
-use super::{Cluster, Object, detours, section};
+use super::{Cluster, Object, fallbacks, section};
 use crate::field::{Field, Keys};
 use crate::values;
 
@@ -30,14 +30,17 @@ pub(super) struct Http<'a> {
 /// Hands out the HTTP objects to the ScaledObjects that they belong to.
 pub(super) struct Routes<'a, 'c> {
     cluster: &'c Cluster<'a>,
-    by_target: HashMap<(&'a str, Adoptee), Vec<Object<'a>>>,
+    by_target: HashMap<(&'a str, TargetRef), Vec<Object<'a>>>,
     claimed: HashSet<(&'a str, &'a str, &'a str)>,
 }
 
 impl<'a, 'c> Routes<'a, 'c> {
     pub(super) fn new(cluster: &'c Cluster<'a>) -> Self {
-        let target = |it: Object<'a>| {
-            Some(((it.namespace, pod::adoptee(it.root.find("spec.scaleTargetRef")?)?), it))
+        let target = |object: Object<'a>| {
+            Some((
+                (object.namespace, pod::target_ref(object.root.find("spec.scaleTargetRef")?)?),
+                object,
+            ))
         };
         let mut by_target = HashMap::<_, Vec<_>>::new();
         for (target, object) in cluster.all(SCALED).filter_map(target) {
@@ -50,16 +53,17 @@ impl<'a, 'c> Routes<'a, 'c> {
     pub(super) fn is_named_by(metadata: Field<'_>) -> bool {
         metadata.find("httpScaledObject").or(metadata.find("interceptorRoute")).is_some()
             || (metadata.find("hosts").is_some()
-                && metadata.str_at("scalerAddress").is_some_and(|it| it.contains("http")))
+                && metadata.str_at("scalerAddress").is_some_and(|address| address.contains("http")))
     }
 
     pub(super) fn named_by(
         &mut self,
         metadata: Field<'a>,
         owner: Object<'a>,
-        target: &Adoptee,
+        target: &TargetRef,
     ) -> Option<Http<'a>> {
-        let (cluster, namespace) = (self.cluster, owner.namespace);
+        let cluster = self.cluster;
+        let namespace = owner.namespace;
         let object = match (metadata.find("interceptorRoute"), metadata.find("httpScaledObject")) {
             (Some(name), _) => cluster.need(ROUTE, namespace, name),
             // A route of the same name replaces the older kind.
@@ -79,11 +83,11 @@ impl<'a, 'c> Routes<'a, 'c> {
     }
 
     /// Those that no trigger names, but that leave the scaling of `target` to another object.
-    pub(super) fn routing_only(&mut self, owner: Object<'a>, target: &Adoptee) -> Vec<Http<'a>> {
+    pub(super) fn routing_only(&mut self, owner: Object<'a>, target: &TargetRef) -> Vec<Http<'a>> {
         let mut all =
             self.by_target.get(&(owner.namespace, target.clone())).cloned().unwrap_or_default();
-        all.retain(|it| {
-            skips_scaling(*it) && !self.claimed.contains(&(SCALED, it.namespace, it.name))
+        all.retain(|route| {
+            skips_scaling(*route) && !self.claimed.contains(&(SCALED, route.namespace, route.name))
         });
         all.into_iter().filter_map(|object| self.claim(object)).collect()
     }
@@ -97,10 +101,11 @@ impl<'a, 'c> Routes<'a, 'c> {
     /// The HTTPScaledObjects that scale on their own.
     pub(super) fn into_unclaimed(self) -> impl Iterator<Item = Http<'a>> {
         let Self { cluster, mut claimed, .. } = self;
-        claimed.extend(cluster.all(SCALED).map(|it| (ROUTE, it.namespace, it.name)));
+        claimed.extend(cluster.all(SCALED).map(|object| (ROUTE, object.namespace, object.name)));
         let all = cluster.all(SCALED).chain(cluster.all(ROUTE));
-        let unclaimed =
-            all.filter(move |it| !claimed.contains(&(it.root.key, it.namespace, it.name)));
+        let unclaimed = all.filter(move |object| {
+            !claimed.contains(&(object.root.key, object.namespace, object.name))
+        });
         unclaimed.filter_map(Http::new).filter(|Http { object, .. }| {
             if object.root.key == ROUTE || skips_scaling(*object) {
                 let message =
@@ -110,7 +115,7 @@ impl<'a, 'c> Routes<'a, 'c> {
                     ROUTE => object.root.lacks("unresolved-reference", message, help),
                     _ => object
                         .root
-                        .object(Objection::note("unresolved-reference", "", message).help(help)),
+                        .object(Diagnostic::note("unresolved-reference", "", message).help(help)),
                 }
             }
             object.root.key == SCALED
@@ -125,8 +130,9 @@ pub(super) fn skips_scaling(object: Object<'_>) -> bool {
         "httpscaledobject.keda.sh/skip-scaledobject-creation",
         "httpscaledobject.keda.sh/orphan-scaledobject",
     ];
-    annotations.any(|it| {
-        flags.contains(&it.key) && it.as_str().and_then(wakeline_core::parse_boolean) == Some(true)
+    annotations.any(|annotation| {
+        flags.contains(&annotation.key)
+            && annotation.as_str().and_then(wakeline_core::parse_boolean) == Some(true)
     })
 }
 
@@ -175,11 +181,10 @@ impl<'a> Http<'a> {
     }
 
     pub(super) fn target(self) -> Option<Field<'a>> {
-        let (key, known): (_, &[_]) = match self.is_scaled_object() {
-            true => {
-                ("scaleTargetRef", &["name", "apiVersion", "kind", "service", "port", "portName"])
-            }
-            false => ("target", &["service", "port", "portName"]),
+        let (key, known): (_, &[_]) = if self.is_scaled_object() {
+            ("scaleTargetRef", &["name", "apiVersion", "kind", "service", "port", "portName"])
+        } else {
+            ("target", &["service", "port", "portName"])
         };
         Some(self.spec.require(key)?.with_keys(Keys::only(known)))
     }
@@ -190,7 +195,7 @@ impl<'a> Http<'a> {
         }
         let metric = section(self.spec, "scalingMetric", &["concurrency", "requestRate"]);
         let concurrency =
-            metric.and_then(|it| section(it, "concurrency", &["targetValue"])).map(target);
+            metric.and_then(|metric| section(metric, "concurrency", &["targetValue"])).map(target);
         let rate = metric.and_then(rate);
         let older = self.spec.pick("targetPendingRequests", values::target);
         let overridden = [
@@ -202,7 +207,7 @@ impl<'a> Http<'a> {
                 .filter(|_| rate.is_some() && self.is_scaled_object()),
         ];
         for field in overridden.into_iter().flatten() {
-            field.object(Objection::note(
+            field.object(Diagnostic::note(
                 "not-applicable",
                 "",
                 format!("`{}` has no effect, since another metric is written too", field.key),
@@ -223,21 +228,23 @@ impl<'a> Http<'a> {
             matches: Vec::new(),
             ..Route::new(HostPattern::Any, run)
         });
-        match self.is_scaled_object() {
-            true => route.matches.extend(rule(self.spec, self.spec.list("pathPrefixes"))),
-            false => route.matches.extend(rules(self.spec)),
+        if self.is_scaled_object() {
+            route.matches.extend(rule(self.spec, self.spec.list("pathPrefixes")))
+        } else {
+            route.matches.extend(rules(self.spec))
         }
         if !self.is_scaled_object() && self.spec.list("rules").is_empty() {
-            self.spec
-                .cannot_honour("invalid-value", "with no `rules`, no request would ever match");
+            self.spec.report_unsupported(
+                "invalid-value",
+                "with no `rules`, no request would ever match",
+            );
         }
-        if self
-            .app_protocol(cluster)
-            .is_some_and(|it| ["kubernetes.io/h2c", "h2c", "http2", "grpc"].contains(&it))
-        {
+        if self.app_protocol(cluster).is_some_and(|protocol| {
+            ["kubernetes.io/h2c", "h2c", "http2", "grpc"].contains(&protocol)
+        }) {
             route.transport = Transport { protocol: Protocol::Http2, tls: None }.unless_usual();
         }
-        detours::read(self, cluster, route);
+        fallbacks::read(self, cluster, route);
     }
 
     fn app_protocol(self, cluster: &Cluster<'a>) -> Option<&'a str> {
@@ -311,7 +318,7 @@ pub(super) fn service_port<'a>(
     let found = ports.find(|port| port.str_at(key) == written.as_str());
     if found.is_none() {
         let message = format!("the Service {} has no such port", service.name);
-        written.cannot_honour("unresolved-reference", message);
+        written.report_unsupported("unresolved-reference", message);
     }
     found.map(ServicePort::Found)
 }
@@ -324,11 +331,11 @@ fn rate(metrics: Field<'_>) -> Option<Rate> {
     let rate = section(metrics, "requestRate", &["targetValue", "window", "granularity"])?;
     if rate
         .pick("granularity", values::positive_duration)
-        .is_some_and(|it| it != Duration::from_secs(1))
+        .is_some_and(|granularity| granularity != Duration::from_secs(1))
     {
         let message =
             "KEDA's add-on counts requests for each such period, Wakeline for each second";
-        rate.find("granularity")?.object(Objection::note("keda-differs", "", message));
+        rate.find("granularity")?.object(Diagnostic::note("keda-differs", "", message));
     }
     let window = rate.lenient().pick("window", values::rate_window).unwrap_or(RATE_WINDOW);
     Some(Rate { target: target(rate), window })
@@ -351,7 +358,8 @@ fn rule(parent: Field<'_>, paths: Vec<Field<'_>>) -> Option<Match> {
         _ => values::host(if text.is_empty() { "*" } else { text }),
     };
     let path = |text: &str| values::path_prefix(&format!("/{}", text.trim_start_matches('/')));
-    let (hosts, mut rule) = (parent.list("hosts"), Match::host(HostPattern::Any));
+    let hosts = parent.list("hosts");
+    let mut rule = Match::host(HostPattern::Any);
     if !hosts.is_empty() {
         rule.hosts = hosts.into_iter().filter_map(|field| field.lenient().parse(host)).collect();
     }

@@ -2,7 +2,7 @@
 //! missing fails only its trigger.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use wakeline_core::{Objection, Run, Setting};
+use wakeline_core::{Diagnostic, Run, Setting};
 
 use super::cluster::described;
 use super::pod::{self, Pod};
@@ -12,7 +12,7 @@ use crate::field::Field;
 /// `place` is what asks for it.
 pub(super) fn setting(value: Result<String, String>, place: Field<'_>) -> Setting {
     let missing = |why: String| {
-        place.object(Objection::warning("unresolved-reference", "", &why));
+        place.object(Diagnostic::warning("unresolved-reference", "", &why));
         Setting::Missing(why)
     };
     value.map_or_else(missing, Setting::Lent)
@@ -25,18 +25,22 @@ pub(super) fn value<'a>(
     namespace: &'a str,
     reference: Field<'a>,
 ) -> Result<String, String> {
-    let [name, key] = ["name", "key"].map(|it| reference.str_at(it).unwrap_or_default());
+    let [name, key] = ["name", "key"].map(|field| reference.str_at(field).unwrap_or_default());
     let object = cluster.get(kind, namespace, name);
     let object =
         object.ok_or_else(|| format!("there is no {}", described(kind, namespace, name)))?;
     let entry = Cluster::keys(object).find(|entry| entry.key == key);
-    entry.map(|it| decoded(object, it)).ok_or_else(|| format!("the {kind} {name} has no key {key}"))
+    entry
+        .map(|entry| decoded(object, entry))
+        .ok_or_else(|| format!("the {kind} {name} has no key {key}"))
 }
 
 fn decoded(object: Object<'_>, entry: Field<'_>) -> String {
     let text = entry.as_str().unwrap_or_default();
     match object.root.key {
-        "Secret" if object.root.find("stringData").and_then(|it| it.get(entry.key)).is_none() => {
+        "Secret"
+            if object.root.find("stringData").and_then(|data| data.get(entry.key)).is_none() =>
+        {
             String::from_utf8_lossy(&BASE64_STANDARD.decode(text).unwrap_or_default()).into()
         }
         _ => text.to_owned(),
@@ -52,19 +56,24 @@ pub(super) fn variable(
     let Some(pod @ Pod { cluster, owner, .. }) = pod else {
         return Err(format!("there is no pod template to read {name} from"));
     };
-    let is_it = |it: &Field<'_>| container.is_none_or(|name| it.str_at("name") == Some(name));
+    let is_it =
+        |candidate: &Field<'_>| container.is_none_or(|name| candidate.str_at("name") == Some(name));
     let found = pod.containers().into_iter().find(is_it);
     let found =
         found.ok_or_else(|| format!("the pod has no container {}", container.unwrap_or("")))?;
 
-    let (mut run, mut room, mut why_not) = (Run::default(), pod::LARGEST_EXPANSION, None);
+    let mut run = Run::default();
+    let mut room = pod::MAX_EXPANSION;
+    let mut why_not = None;
     for from in found.list("envFrom") {
         let prefix = from.str_at("prefix").unwrap_or_default();
         let source = |(kind, path)| cluster.get(kind, owner.namespace, from.str_at(path)?);
         let kinds = [("ConfigMap", "configMapRef.name"), ("Secret", "secretRef.name")];
         for object in kinds.into_iter().filter_map(source) {
             let entries = cluster.copy_keys(object, from).into_iter();
-            run.env.extend(entries.map(|it| (format!("{prefix}{}", it.key), decoded(object, it))));
+            run.env.extend(
+                entries.map(|entry| (format!("{prefix}{}", entry.key), decoded(object, entry))),
+            );
         }
     }
     for entry in found.list("env") {
@@ -72,7 +81,7 @@ pub(super) fn variable(
         let value = match entry.find("valueFrom").and_then(|from| from.children().next()) {
             None => Ok(entry
                 .find("value")
-                .and_then(|it| pod::expand(it, &run, &mut room))
+                .and_then(|value| pod::expand(value, &run, &mut room))
                 .unwrap_or_default()),
             Some(from) if from.key == "secretKeyRef" => {
                 value(cluster, "Secret", owner.namespace, from)

@@ -1,10 +1,10 @@
 //! KEDA's objects and those of its HTTP add-on, with the Kubernetes objects that they name.
 
+mod aliases;
 mod auth;
 mod behavior;
 mod cluster;
-mod detours;
-mod dialect;
+mod fallbacks;
 mod http;
 mod live;
 mod pod;
@@ -12,13 +12,13 @@ mod scaled_job;
 mod scaled_object;
 mod triggers;
 
-use wakeline_core::Objection;
+use wakeline_core::Diagnostic;
 
 pub(crate) use self::cluster::Cluster;
 use self::cluster::Object;
 use crate::draft::Draft;
-use crate::field::{Field, Keys, stray_key};
-use crate::values::{self, MOST_INSTANCES};
+use crate::field::{Field, Keys, unknown_key};
+use crate::values::{self, MAX_INSTANCES};
 
 /// The largest count of a scaler that names none.
 const DEFAULT_MAX: u32 = 100;
@@ -29,10 +29,14 @@ pub(crate) fn read<'a>(cluster: &Cluster<'a>, drafts: &mut Vec<Draft<'a>>) {
     }
     let mut routes = http::Routes::new(cluster);
     drafts.extend(
-        cluster.all("ScaledObject").filter_map(|it| scaled_object::read(it, cluster, &mut routes)),
+        cluster
+            .all("ScaledObject")
+            .filter_map(|object| scaled_object::read(object, cluster, &mut routes)),
     );
-    drafts.extend(routes.into_unclaimed().filter_map(|it| scaled_object::generated(it, cluster)));
-    drafts.extend(cluster.all("ScaledJob").filter_map(|it| scaled_job::read(it, cluster)));
+    drafts.extend(
+        routes.into_unclaimed().filter_map(|object| scaled_object::generated(object, cluster)),
+    );
+    drafts.extend(cluster.all("ScaledJob").filter_map(|object| scaled_job::read(object, cluster)));
 }
 
 /// The object's `spec`, after the keys around it and in it have been checked.
@@ -58,13 +62,13 @@ fn count(field: Option<Field<'_>>, least: u32) -> Option<u32> {
             .filter(|count| *count >= least)
             .ok_or(format!("expected a whole number, {least} or more"))
     })?;
-    if count > MOST_INSTANCES {
-        field.cannot_honour(
+    if count > MAX_INSTANCES {
+        field.report_unsupported(
             "unsupported",
-            format!("Wakeline runs at most {MOST_INSTANCES} instances of a workload"),
+            format!("Wakeline runs at most {MAX_INSTANCES} instances of a workload"),
         );
     }
-    Some(count.min(MOST_INSTANCES))
+    Some(count.min(MAX_INSTANCES))
 }
 
 const TAKE_OVER: &str = "wakeline/take-over";
@@ -75,7 +79,7 @@ fn annotation<'a>(object: Object<'a>, name: &str) -> Option<Field<'a>> {
         .root
         .find("metadata.annotations")?
         .children()
-        .find(|it| it.key.strip_prefix(ANNOTATION) == Some(name))
+        .find(|annotation| annotation.key.strip_prefix(ANNOTATION) == Some(name))
 }
 
 /// KEDA takes whatever is not a Go boolean for true.
@@ -85,7 +89,7 @@ fn is_flagged(object: Object<'_>, name: &str) -> bool {
         "0" | "f" | "F" | "false" | "False" | "FALSE" => false,
         _ => {
             let message = "this is neither true nor false, and counts as true";
-            field.object(Objection::warning("invalid-value", "", message));
+            field.object(Diagnostic::warning("invalid-value", "", message));
             true
         }
     })
@@ -94,7 +98,7 @@ fn is_flagged(object: Object<'_>, name: &str) -> bool {
 /// An object that is handed over while KEDA runs is paused for KEDA alone.
 fn is_paused(object: Object<'_>) -> bool {
     let annotations = object.root.find("metadata.annotations");
-    let take_over = annotations.and_then(|it| it.get(TAKE_OVER)?.as_str());
+    let take_over = annotations.and_then(|annotations| annotations.get(TAKE_OVER)?.as_str());
     is_flagged(object, "paused") && take_over.and_then(wakeline_core::parse_boolean) != Some(true)
 }
 
@@ -102,7 +106,7 @@ fn check_annotations(object: Object<'_>, known: &[&str]) {
     for field in object.root.find("metadata.annotations").into_iter().flat_map(Field::children) {
         if let Some(name) = field.key.strip_prefix(ANNOTATION).filter(|name| !known.contains(name))
         {
-            field.object_to_key(stray_key(name, Keys::only(known)).softened());
+            field.object_to_key(unknown_key(name, Keys::only(known)).softened());
         }
     }
 }

@@ -2,16 +2,16 @@
 
 use std::num::NonZeroU16;
 
-use wakeline_core::{Adoptee, Program, Resource, Run};
+use wakeline_core::{Program, Resource, Run, TargetRef};
 
 use super::{Cluster, Object};
-use crate::draft::Places;
+use crate::draft::SourceMap;
 use crate::field::Field;
 use crate::tree::Value;
 use crate::values;
 
 /// `$(NAME)` may double a text again and again.
-pub(super) const LARGEST_EXPANSION: usize = 1 << 20;
+pub(super) const MAX_EXPANSION: usize = 1 << 20;
 /// Keys that are read, or that mean nothing away from a cluster.
 const POD_KEYS: &[&str] =
     &["containers", "terminationGracePeriodSeconds", "restartPolicy", "dnsPolicy", "schedulerName"];
@@ -32,7 +32,7 @@ const CONTAINER_KEYS: &[&str] = &[
 ];
 
 /// What a `scaleTargetRef` names.
-pub(super) fn adoptee(reference: Field<'_>) -> Option<Adoptee> {
+pub(super) fn target_ref(reference: Field<'_>) -> Option<TargetRef> {
     let kind = reference.str_at("kind").unwrap_or("Deployment").to_lowercase();
     let group = reference
         .str_at("apiVersion")
@@ -48,9 +48,10 @@ pub(super) fn adoptee(reference: Field<'_>) -> Option<Adoptee> {
 pub(super) fn measured_container(owner: Object<'_>) -> Option<&str> {
     let triggers =
         owner.root.list("spec.triggers").into_iter().filter(|_| owner.root.is_on_cluster());
-    let measuring = triggers.filter(|it| matches!(it.str_at("type"), Some("cpu" | "memory")));
-    let mut names = measuring.map(|it| it.str_at("metadata.containerName"));
-    names.next()?.filter(|first| names.all(|it| it == Some(first)))
+    let measuring =
+        triggers.filter(|trigger| matches!(trigger.str_at("type"), Some("cpu" | "memory")));
+    let mut names = measuring.map(|trigger| trigger.str_at("metadata.containerName"));
+    names.next()?.filter(|first| names.all(|name| name == Some(first)))
 }
 
 pub(super) struct Pod<'a, 'c> {
@@ -65,18 +66,18 @@ impl<'a> Pod<'a, '_> {
     }
 
     /// Of an adopted pod, only what scaling needs, unless it has a command that could be run as it is.
-    pub(super) fn read(&self, run: &mut Run, places: &mut Places<'a>) {
+    pub(super) fn read(&self, run: &mut Run, places: &mut SourceMap<'a>) {
         let mut containers = self.containers();
         if let Some(name) = measured_container(self.owner) {
-            containers.retain(|it| it.str_at("name") == Some(name));
+            containers.retain(|container| container.str_at("name") == Some(name));
         }
         let grace = places.note("run.stopTimeout", self.spec.find("terminationGracePeriodSeconds"));
         run.stop_timeout =
             grace.and_then(|field| field.parse(values::seconds)).unwrap_or(run.stop_timeout);
         let total = |resource, key| {
-            let sizes = containers
-                .iter()
-                .map(|it| size(*it, key)?.lenient().parse(|text| values::amount(resource, text)));
+            let sizes = containers.iter().map(|container| {
+                size(*container, key)?.lenient().parse(|text| values::amount(resource, text))
+            });
             sizes.flatten().reduce(|sum, size| sum.saturating_add(size.get()))
         };
         run.millicores = total(Resource::Cpu, "cpu").and_then(|sum| sum.try_into().ok());
@@ -109,19 +110,19 @@ impl<'a> Pod<'a, '_> {
         }
     }
 
-    fn whole(&self, container: Field<'a>, run: &mut Run, places: &mut Places<'a>) {
+    fn whole(&self, container: Field<'a>, run: &mut Run, places: &mut SourceMap<'a>) {
         if run.adopt.is_none() {
             run.image = places
                 .note("run.image", container.require("image"))
-                .and_then(|it| it.parse(values::image));
+                .and_then(|image| image.parse(values::image));
         }
         // None of this is KEDA's concern, and Kubernetes takes more than can be run here.
         let container = container.lenient();
-        let mut room = LARGEST_EXPANSION;
+        let mut room = MAX_EXPANSION;
         self.environment(container, run, &mut room);
         if let Some(command) = places
             .note("run.command", container.find("command"))
-            .filter(|it| !it.items().is_empty())
+            .filter(|command| !command.items().is_empty())
         {
             let words = command.items().into_iter().chain(container.list("args"));
             run.program = Some(Program::Command(
@@ -137,11 +138,11 @@ impl<'a> Pod<'a, '_> {
         let path = |text: &str| values::request_path(&format!("/{}", text.trim_start_matches('/')));
         run.ready = container
             .find("readinessProbe.httpGet")
-            .and_then(|it| it.pick("path", path).or(Some("/".into())));
+            .and_then(|probe| probe.pick("path", path).or(Some("/".into())));
         container.find("readinessProbe.exec").into_iter().for_each(Field::leave_to_platform);
 
         let others = |map: Field<'a>, known: &'static [&str]| {
-            map.children().filter(|it| !known.contains(&it.key))
+            map.children().filter(|child| !known.contains(&child.key))
         };
         for field in others(self.spec, POD_KEYS).chain(others(container, CONTAINER_KEYS)) {
             match (field.key, field.value()) {
@@ -170,13 +171,17 @@ impl<'a> Pod<'a, '_> {
         let text = |entry: Field<'_>| entry.as_str().unwrap_or_default().to_owned();
         for from in container.list("envFrom") {
             let prefix = from.str_at("prefix").unwrap_or_default();
-            if let Some(map) = from.find("configMapRef").and_then(|it| source("ConfigMap", it)) {
+            if let Some(map) =
+                from.find("configMapRef").and_then(|reference| source("ConfigMap", reference))
+            {
                 cluster
                     .copy_keys(map, from)
                     .into_iter()
                     .for_each(|entry| set(run, format!("{prefix}{}", entry.key), Ok(text(entry))));
             }
-            let Some(secret) = from.find("secretRef").and_then(|it| source("Secret", it)) else {
+            let Some(secret) =
+                from.find("secretRef").and_then(|reference| source("Secret", reference))
+            else {
                 continue;
             };
             for entry in cluster.copy_keys(secret, from) {
@@ -199,7 +204,7 @@ impl<'a> Pod<'a, '_> {
                 }
                 Some(from) if from.key == "configMapKeyRef" => source("ConfigMap", from)
                     .and_then(|map| Cluster::key(map, from))
-                    .map(|it| Ok(text(it))),
+                    .map(|entry| Ok(text(entry))),
                 Some(from) if from.str_at("fieldPath") == Some("metadata.namespace") => {
                     Some(Ok(owner.namespace.to_owned()))
                 }
@@ -225,7 +230,7 @@ impl<'a> Pod<'a, '_> {
     /// Reports a `name` that none of the containers has.
     pub(super) fn check_container(&self, name: Field<'_>) {
         if !self.containers().iter().any(|container| container.str_at("name") == name.as_str()) {
-            name.cannot_honour("unresolved-reference", "the pod has no such container");
+            name.report_unsupported("unresolved-reference", "the pod has no such container");
         }
     }
 
@@ -244,7 +249,7 @@ fn size<'a>(container: Field<'a>, resource: &str) -> Option<Field<'a>> {
 }
 
 /// To text, or to the name of a secret.
-fn set(run: &mut Run, name: String, value: Result<String, wakeline_core::Label>) {
+fn set(run: &mut Run, name: String, value: Result<String, wakeline_core::Ident>) {
     if !values::is_variable_name(&name) {
         return;
     }
@@ -258,7 +263,8 @@ fn set(run: &mut Run, name: String, value: Result<String, wakeline_core::Label>)
 
 /// Fills in `$(NAME)` as Kubernetes does. `$(PORT)` is left to the engine.
 pub(super) fn expand(field: Field<'_>, run: &Run, room: &mut usize) -> Option<String> {
-    let (mut filled, mut rest) = (String::new(), field.verbatim()?);
+    let mut filled = String::new();
+    let mut rest = field.verbatim()?;
     while let Some((before, after)) = rest.split_once('$') {
         let reference = after.strip_prefix('(').and_then(|inside| {
             inside.split_at_checked(inside.bytes().take(256).position(|byte| byte == b')')?)
@@ -273,11 +279,12 @@ pub(super) fn expand(field: Field<'_>, run: &Run, room: &mut usize) -> Option<St
             _ => ("$", after.strip_prefix('$').unwrap_or(after)),
         };
         let Some(left) = room.checked_sub(text.len()) else {
-            field.cannot_honour("limit-exceeded", "the variables expand to more than 1 MiB");
+            field.report_unsupported("limit-exceeded", "the variables expand to more than 1 MiB");
             return None;
         };
         filled.extend([before, text]);
-        (rest, *room) = (tail, left);
+        rest = tail;
+        *room = left;
     }
     Some(filled + rest)
 }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use wakeline_core::{Kind, Objection, Pause, Restraint, RolloutPolicy, Run, Scale, Workload};
+use wakeline_core::{Diagnostic, Kind, Pause, RolloutPolicy, Run, Scale, StepLimits, Workload};
 
 use super::pod::Pod;
 use super::triggers::Reader;
 use super::{Cluster, DEFAULT_MAX, Object, check_annotations, count, is_paused, section};
-use crate::draft::{Draft, Format, Places};
+use crate::draft::{Draft, Format, SourceMap};
 use crate::field::{Field, Keys};
 use crate::values::{self, one_of};
 
@@ -63,7 +63,8 @@ const STRATEGY: &[&str] = &[
 ];
 
 pub(super) fn read<'a>(object: Object<'a>, cluster: &Cluster<'a>) -> Option<Draft<'a>> {
-    let (spec, mut places) = (super::spec(object, KEYS)?, Places::default());
+    let spec = super::spec(object, KEYS)?;
+    let mut places = SourceMap::default();
     let job = spec.require("jobTargetRef")?.with_keys(Keys::only(JOB));
     let pod = Pod { spec: job.require("template")?.require("spec")?, owner: object, cluster };
     if pod.spec.require("containers")?.items().is_empty() {
@@ -75,8 +76,8 @@ pub(super) fn read<'a>(object: Object<'a>, cluster: &Cluster<'a>) -> Option<Draf
     };
     if spec.is_on_cluster() {
         // The cluster makes each Job from the template, and times it.
-        (run.adopt, run.timeout) =
-            (format!("scaledjob.keda.sh/{}", object.name).parse().ok(), None);
+        run.adopt = format!("scaledjob.keda.sh/{}", object.name).parse().ok();
+        run.timeout = None;
     }
     pod.read(&mut run, &mut places);
     spec.find("envSourceContainerName").inspect(|name| pod.check_container(*name));
@@ -99,7 +100,7 @@ pub(super) fn read<'a>(object: Object<'a>, cluster: &Cluster<'a>) -> Option<Draf
         let message = format!(
             "minReplicaCount is {min}, but maxReplicaCount is {max}, and it is lowered to that"
         );
-        spec.find("minReplicaCount")?.object(Objection::warning("min-above-max", "", message));
+        spec.find("minReplicaCount")?.object(Diagnostic::warning("min-above-max", "", message));
         min = max;
     }
     let scale = Scale {
@@ -116,7 +117,7 @@ pub(super) fn read<'a>(object: Object<'a>, cluster: &Cluster<'a>) -> Option<Draf
         cluster,
         pod: Some(&pod),
         kind: Kind::Job,
-        restraint: Restraint::default(),
+        restraint: StepLimits::default(),
         has_formula: false,
     };
     let triggers = reader.read(spec, |_| None);

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use wakeline_core::{
-    Behavior, Composite, Deadline, Fallback, Kind, Objection, Pause, Restraint, RolloutPolicy,
-    Route, Run, Scale, Signal, Workload,
+    Behavior, Deadline, Diagnostic, Fallback, FormulaTrigger, Kind, Pause, RolloutPolicy, Route,
+    Run, Scale, Signal, StepLimits, Workload,
 };
 
 use super::http::{Http, PodPort, Routes, skips_scaling};
@@ -15,7 +15,7 @@ use super::{
     Cluster, DEFAULT_MAX, Object, annotation, behavior, check_annotations, count, is_flagged,
     is_paused, section,
 };
-use crate::draft::{Draft, Format, Places};
+use crate::draft::{Draft, Format, SourceMap};
 use crate::field::{Field, Keys};
 use crate::lints::sleep_loses_data;
 use crate::triggers::{self, TriggerPlace, Triggers};
@@ -62,7 +62,7 @@ struct Scaler<'a, 'c> {
     pod: Option<Pod<'a, 'c>>,
     run: Run,
     scale: Scale,
-    places: Places<'a>,
+    places: SourceMap<'a>,
 }
 
 pub(super) fn read<'a>(
@@ -84,44 +84,56 @@ pub(super) fn read<'a>(
     scale.poll =
         spec.pick("pollingInterval", values::positive_seconds).unwrap_or(Duration::from_secs(30));
     if let Some((field, idle)) =
-        spec.find("idleReplicaCount").and_then(|it| Some((it, count(Some(it), 0)?)))
+        spec.find("idleReplicaCount").and_then(|field| Some((field, count(Some(field), 0)?)))
     {
         if idle >= scale.min.max(spec.find("minReplicaCount").is_some().into()) {
             field.invalid("it must be below minReplicaCount");
         }
         places.note("scale.wake", spec.find("minReplicaCount"));
         places.note("scale.min", Some(field));
-        (scale.wake, scale.min, scale.always_awake) = (scale.min.max(1), idle, false);
+        scale.wake = scale.min.max(1);
+        scale.min = idle;
+        scale.always_awake = false;
     }
-    let advanced = spec.find("advanced").map(|it| it.with_keys(Keys { known: ADVANCED, ..KEYS }));
-    let config =
-        advanced.and_then(|it| section(it, "horizontalPodAutoscalerConfig", &["name", "behavior"]));
+    let advanced =
+        spec.find("advanced").map(|advanced| advanced.with_keys(Keys { known: ADVANCED, ..KEYS }));
+    let config = advanced.and_then(|advanced| {
+        section(advanced, "horizontalPodAutoscalerConfig", &["name", "behavior"])
+    });
     let restraint = behavior::read(object, config, scale);
-    let modifiers = advanced.and_then(|it| {
-        section(it, "scalingModifiers", &["formula", "target", "activationTarget", "metricType"])
+    let modifiers = advanced.and_then(|advanced| {
+        section(
+            advanced,
+            "scalingModifiers",
+            &["formula", "target", "activationTarget", "metricType"],
+        )
     });
     let modifiers = modifiers.filter(|modifiers| modifiers.children().next().is_some());
     scale.fallback = fallback(spec, modifiers.is_some(), places);
     advanced
-        .and_then(|it| it.find("restoreToOriginalReplicaCount"))
-        .filter(|it| it.parse(values::boolean) == Some(true))
+        .and_then(|advanced| advanced.find("restoreToOriginalReplicaCount"))
+        .filter(|field| field.parse(values::boolean) == Some(true))
         .into_iter()
         .for_each(Field::leave_to_platform);
 
-    let (adoptee, mut https) = (scaler.run.adopt.clone()?, Vec::new());
-    let (pod, has_formula) = (scaler.pod.as_ref(), modifiers.is_some());
+    let target_ref = scaler.run.adopt.clone()?;
+    let mut https = Vec::new();
+    let pod = scaler.pod.as_ref();
+    let has_formula = modifiers.is_some();
     let reader =
         Reader { owner: object, cluster, pod, kind: Kind::Service, restraint, has_formula };
     let mut triggers = reader.read(spec, |metadata| {
-        Some(https.push_mut(routes.named_by(metadata, object, &adoptee)?).signal())
+        Some(https.push_mut(routes.named_by(metadata, object, &target_ref)?).signal())
     });
     let is_measured = triggers.signals().any(|signal| matches!(signal, Signal::Resource { .. }));
     for direction in
         ["scaleUp", "scaleDown"].into_iter().filter_map(|key| config?.find("behavior")?.find(key))
     {
         if let Some(tolerance) = direction.find("tolerance").filter(|_| is_measured) {
-            tolerance
-                .cannot_honour("unsupported", "Wakeline applies no tolerance to cpu and memory");
+            tolerance.report_unsupported(
+                "unsupported",
+                "Wakeline applies no tolerance to cpu and memory",
+            );
         }
     }
     if let Some(modifiers) = modifiers {
@@ -132,9 +144,9 @@ pub(super) fn read<'a>(
         }
         triggers.add(None, composite);
     }
-    https.extend(routes.routing_only(object, &adoptee));
+    https.extend(routes.routing_only(object, &target_ref));
     for http in https.iter().filter(|http| http.is_scaled_object()) {
-        compare(*http, &written, &adoptee);
+        compare(*http, &written, &target_ref);
     }
     Some(scaler.finish(triggers, &https))
 }
@@ -149,7 +161,8 @@ pub(super) fn generated<'a>(http: Http<'a>, cluster: &Cluster<'a>) -> Option<Dra
     )?;
     behavior::read(http.object, None, &mut scaler.scale);
     if http.spec.is_on_cluster() && skips_scaling(http.object) {
-        (scaler.scale.pause, scaler.scale.max) = (Some(Pause::Here), values::MOST_INSTANCES);
+        scaler.scale.pause = Some(Pause::Here);
+        scaler.scale.max = values::MAX_INSTANCES;
     }
     let mut triggers = Triggers::default();
     let http = http.successor(cluster).unwrap_or(http);
@@ -164,17 +177,18 @@ impl<'a, 'c> Scaler<'a, 'c> {
         [min, max, cooldown, initial]: [Option<Field<'a>>; 4],
         cluster: &'c Cluster<'a>,
     ) -> Option<Self> {
-        let mut places = Places::default();
+        let mut places = SourceMap::default();
         let name = places.note("run.adopt", reference.require("name"))?;
         let mut run = Run {
-            adopt: Some(pod::adoptee(reference).or_else(|| name.refuse("expected a name"))?),
+            adopt: Some(pod::target_ref(reference).or_else(|| name.refuse("expected a name"))?),
             ..Run::default()
         };
         let kind = reference.str_at("kind").unwrap_or("Deployment");
         // On a cluster its route is served meanwhile, and the engine says what is missing.
-        let target = match name.is_on_cluster() {
-            true => cluster.get(kind, object.namespace, name.text()?),
-            false => cluster.need(kind, object.namespace, name),
+        let target = if name.is_on_cluster() {
+            cluster.get(kind, object.namespace, name.text()?)
+        } else {
+            cluster.need(kind, object.namespace, name)
         };
         let spec =
             places.note("run", target.and_then(|target| target.root.find("spec.template.spec")));
@@ -217,7 +231,8 @@ impl<'a, 'c> Scaler<'a, 'c> {
             }
         }
 
-        let (mut route, mut first_port) = (None, None);
+        let mut route = None;
+        let mut first_port = None;
         for http in https {
             let port = http.port(cluster, pod.as_ref());
             if let Some((first, other)) =
@@ -226,7 +241,7 @@ impl<'a, 'c> Scaler<'a, 'c> {
                 let message = format!(
                     "this route leads to port {other} and another to {first}, and a workload has one port"
                 );
-                http.spec.cannot_honour("unsupported", message);
+                http.spec.report_unsupported("unsupported", message);
             }
             first_port = first_port.or(port);
             match &first_port {
@@ -242,7 +257,7 @@ impl<'a, 'c> Scaler<'a, 'c> {
         }
         if let ([_, .., last], Some(Route { detours: Some(_), .. })) = (https, &route) {
             let message = "the routes of one target share their timeouts, static routes, placeholder and fallback";
-            last.spec.object(Objection::warning("keda-differs", "", message));
+            last.spec.object(Diagnostic::warning("keda-differs", "", message));
         }
         let mut rollout = RolloutPolicy::for_max(scale.max);
         if let Some(target) = target.filter(|target| target.root.key == "Deployment") {
@@ -250,12 +265,12 @@ impl<'a, 'c> Scaler<'a, 'c> {
                 places.note("rollout.deadline", target.root.find("spec.progressDeadlineSeconds"));
             // Helm charts write the largest integer for no deadline.
             let seconds = deadline.and_then(|field| field.parse(values::positive));
-            rollout.deadline = seconds.map_or(Deadline::Unset, |it| {
-                values::duration(&it.to_string()).map_or(Deadline::Never, Deadline::After)
+            rollout.deadline = seconds.map_or(Deadline::Unset, |seconds| {
+                values::duration(&seconds.to_string()).map_or(Deadline::Never, Deadline::After)
             });
             rollout.settle = places
                 .note("rollout.settle", target.root.find("spec.minReadySeconds"))
-                .and_then(|it| it.parse(values::seconds))
+                .and_then(|field| field.parse(values::seconds))
                 .unwrap_or(rollout.settle);
             let surge = target.root.str_at("spec.strategy.rollingUpdate.maxSurge");
             if target.root.str_at("spec.strategy.type") == Some("Recreate")
@@ -285,7 +300,11 @@ impl<'a, 'c> Scaler<'a, 'c> {
     }
 }
 
-fn fallback<'a>(spec: Field<'a>, has_formula: bool, places: &mut Places<'a>) -> Option<Fallback> {
+fn fallback<'a>(
+    spec: Field<'a>,
+    has_formula: bool,
+    places: &mut SourceMap<'a>,
+) -> Option<Fallback> {
     let field = places.note(
         "scale.fallback",
         section(spec, "fallback", &["failureThreshold", "replicas", "behavior"]),
@@ -301,7 +320,8 @@ fn fallback<'a>(spec: Field<'a>, has_formula: bool, places: &mut Places<'a>) -> 
     if behavior == Behavior::Formula && !has_formula {
         field.find("behavior")?.invalid("it needs a formula in `advanced.scalingModifiers`");
     }
-    let threshold = field.require("failureThreshold").and_then(|it| it.parse(values::natural));
+    let threshold =
+        field.require("failureThreshold").and_then(|field| field.parse(values::natural));
     let replicas = count(places.note("scale.fallback.replicas", field.require("replicas")), 0)?;
     // A fallback to none would only wake a workload that nothing asks for.
     let fallback = Fallback { after: threshold?.saturating_add(1), replicas, behavior };
@@ -311,14 +331,14 @@ fn fallback<'a>(spec: Field<'a>, has_formula: bool, places: &mut Places<'a>) -> 
 fn composite<'a>(
     modifiers: Field<'a>,
     triggers: &Triggers<'a>,
-    restraint: Restraint,
+    restraint: StepLimits,
 ) -> Option<(Signal, TriggerPlace<'a>)> {
     let [formula, target] = ["formula", "target"].map(|key| modifiers.require(key));
     let activation = modifiers.pick("activationTarget", values::number).unwrap_or(0.0);
     let is_share =
         modifiers.pick("metricType", one_of(&[("AverageValue", false), ("Value", true)]));
     let target = target.and_then(|field| field.parse(values::target));
-    let composite = Composite {
+    let composite = FormulaTrigger {
         formula: triggers.formula(formula?)?,
         rule: triggers::rule(target?, activation, is_share == Some(true)),
         restraint,
@@ -327,10 +347,10 @@ fn composite<'a>(
 }
 
 /// `scale` is what the ScaledObject has.
-fn compare(http: Http<'_>, scale: &Scale, adoptee: &wakeline_core::Adoptee) {
+fn compare(http: Http<'_>, scale: &Scale, target_ref: &wakeline_core::TargetRef) {
     let note = |field: Field<'_>, theirs: String| {
         let message = format!("the ScaledObject has {theirs}, and it wins");
-        field.object(Objection::note("objects-disagree", "", message));
+        field.object(Diagnostic::note("objects-disagree", "", message));
     };
     section(http.spec, "replicas", &["min", "max"]);
     if let Some(pause) =
@@ -341,22 +361,21 @@ fn compare(http: Http<'_>, scale: &Scale, adoptee: &wakeline_core::Adoptee) {
     let written =
         [scale.min.into(), scale.max.into(), scale.idle.as_secs(), scale.initial_idle.as_secs()];
     for ((key, path), theirs) in SHARED.into_iter().zip(written) {
-        if let Some(field) = http
-            .spec
-            .find(path)
-            .filter(|it| it.parse(values::natural).is_some_and(|ours| u64::from(ours) != theirs))
-        {
+        if let Some(field) = http.spec.find(path).filter(|field| {
+            field.parse(values::natural).is_some_and(|ours| u64::from(ours) != theirs)
+        }) {
             note(field, format!("{key} {theirs}"));
         }
     }
-    if let Some(target) =
-        http.target().filter(|target| pod::adoptee(*target).is_some_and(|it| it != *adoptee))
+    if let Some(target) = http
+        .target()
+        .filter(|target| pod::target_ref(*target).is_some_and(|named| named != *target_ref))
     {
-        note(target, format!("the target {adoptee}"));
+        note(target, format!("the target {target_ref}"));
     }
     if !skips_scaling(http.object) {
         let message = "KEDA's add-on would make a second ScaledObject from this; Wakeline makes one workload of the two";
         let help = "for KEDA, add the annotation httpscaledobject.keda.sh/skip-scaledobject-creation: \"true\"";
-        http.object.root.object(Objection::note("keda-differs", "", message).help(help));
+        http.object.root.object(Diagnostic::note("keda-differs", "", message).help(help));
     }
 }

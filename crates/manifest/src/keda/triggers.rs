@@ -1,14 +1,15 @@
 //! `triggers`.
 
 use wakeline_core::{
-    Flaw, Kind, Level, Objection, Resource, Restraint, Setting, Settings, Signal, TriggerType,
+    Diagnostic, KeyErrorKind, Kind, Level, Resource, Setting, Settings, Signal, StepLimits,
+    TriggerType,
 };
 
+use super::aliases::{self, warn_of_unknown_keys};
 use super::auth::{self, Parameters};
-use super::dialect::{self, warn_of_strays};
 use super::pod::{Pod, measured_container};
 use super::{Cluster, Object, live};
-use crate::field::{Field, Keys, closest, stray_key};
+use crate::field::{Field, Keys, closest, unknown_key};
 use crate::tree::Value;
 use crate::triggers::{self, FROM_ENV, TriggerPlace, Triggers};
 use crate::values::{self, one_of};
@@ -27,7 +28,7 @@ pub(super) struct Reader<'a, 'c> {
     pub(super) cluster: &'c Cluster<'a>,
     pub(super) pod: Option<&'c Pod<'a, 'c>>,
     pub(super) kind: Kind,
-    pub(super) restraint: Restraint,
+    pub(super) restraint: StepLimits,
     pub(super) has_formula: bool,
 }
 
@@ -60,10 +61,10 @@ impl<'a> Reader<'a, '_> {
         http: &mut impl FnMut(Field<'a>) -> Option<Signal>,
     ) -> Option<(Signal, TriggerPlace<'a>)> {
         for field in item.entries().filter(|field| !KEYS.contains(&field.key)) {
-            let objection = stray_key(field.key, Keys::only(KEYS));
+            let diagnostic = unknown_key(field.key, Keys::only(KEYS));
             field.object_to_key(match closest(field.key, KEYS) {
-                Some(_) => objection,
-                None => objection.help("a trigger's settings belong under `metadata`"),
+                Some(_) => diagnostic,
+                None => diagnostic.help("a trigger's settings belong under `metadata`"),
             });
         }
         let is_cached = item.pick("useCachedMetrics", values::boolean) == Some(true);
@@ -71,10 +72,11 @@ impl<'a> Reader<'a, '_> {
             item.find("useCachedMetrics")?.invalid("KEDA refuses it for cpu, memory and cron");
         }
         let [kind, metadata] = ["type", "metadata"].map(|key| item.require(key));
-        let (mut place, metadata) = (TriggerPlace::new(kind?, metadata?), metadata?);
+        let mut place = TriggerPlace::new(kind?, metadata?);
+        let metadata = metadata?;
         let signal = match place.kind.text()? {
             "cpu" | "memory" if self.kind == Kind::Job => {
-                place.kind.cannot_honour(
+                place.kind.report_unsupported(
                     "not-applicable",
                     "cpu and memory triggers do nothing for a ScaledJob",
                 );
@@ -85,14 +87,14 @@ impl<'a> Reader<'a, '_> {
             "cron" => {
                 if is_share(item) {
                     item.find("metricType")?
-                        .cannot_honour("unsupported", "a schedule's count is no share");
+                        .report_unsupported("unsupported", "a schedule's count is no share");
                 }
-                triggers::cron(warn_of_strays(metadata, triggers::CRON))
+                triggers::cron(warn_of_unknown_keys(metadata, triggers::CRON))
             }
             "external" | "external-push"
                 if self.kind == Kind::Service && super::http::Routes::is_named_by(metadata) =>
             {
-                http(warn_of_strays(metadata, ADD_ON))
+                http(warn_of_unknown_keys(metadata, ADD_ON))
             }
             _ => self.polled(item, &mut place),
         };
@@ -100,7 +102,7 @@ impl<'a> Reader<'a, '_> {
     }
 
     fn resource(&self, item: Field<'a>, metadata: Field<'a>, resource: Resource) -> Option<Signal> {
-        warn_of_strays(metadata, &["value", "type", "containerName"]);
+        warn_of_unknown_keys(metadata, &["value", "type", "containerName"]);
         match (metadata.find("containerName"), self.pod.filter(|pod| pod.containers().len() == 1)) {
             (Some(name), _) if measured_container(self.owner).is_some() => {
                 self.pod.inspect(|pod| pod.check_container(name));
@@ -114,9 +116,10 @@ impl<'a> Reader<'a, '_> {
             field.parse(one_of(&[("Utilization", true), ("AverageValue", false)]))
         });
         let value = metadata.require("value")?;
-        let target = match is_share.unwrap_or(true) {
-            true => Level::Percent(value.parse(values::percent)?),
-            false => Level::Amount(value.parse(|text| values::amount(resource, text))?),
+        let target = if is_share.unwrap_or(true) {
+            Level::Percent(value.parse(values::percent)?)
+        } else {
+            Level::Amount(value.parse(|text| values::amount(resource, text))?)
         };
         Some(Signal::Resource { resource, target })
     }
@@ -135,7 +138,8 @@ impl<'a> Reader<'a, '_> {
         let mut settings =
             self.settings(&kind, metadata, parameters.as_ref().unwrap_or(&Parameters::new()));
         if let Some(absence) = absence {
-            let lacking = (kind.check)(&settings).err().into_iter().flatten().map(|it| it.key);
+            let lacking =
+                (kind.check)(&settings).err().into_iter().flatten().map(|error| error.key);
             for key in lacking.filter(|key| is_parameter(key)).chain(["authenticationRef"]) {
                 settings.entry(key.into()).or_insert(absence.clone());
             }
@@ -146,19 +150,19 @@ impl<'a> Reader<'a, '_> {
                 .err()
                 .into_iter()
                 .flatten()
-                .filter(|it| it.flaw == Flaw::Invalid);
-            for error in
-                errors.filter(|it| metadata.find(it.key).is_some() || !is_parameter(it.key))
+                .filter(|error| error.flaw == KeyErrorKind::Invalid);
+            for error in errors
+                .filter(|error| metadata.find(error.key).is_some() || !is_parameter(error.key))
             {
                 metadata.require(error.key).inspect(|field| field.invalid(error.message));
             }
             return None;
         }
         let errors =
-            (kind.check)(&dialect::as_keda_reads(&kind, &settings)).err().into_iter().flatten();
-        for error in errors.filter(|error| error.flaw == Flaw::Surplus) {
+            (kind.check)(&aliases::as_keda_reads(&kind, &settings)).err().into_iter().flatten();
+        for error in errors.filter(|error| error.flaw == KeyErrorKind::Unused) {
             settings.remove(error.key);
-            place.of(error.key).object(Objection::warning(
+            place.of(error.key).object(Diagnostic::warning(
                 "not-applicable",
                 "",
                 format!("`{}`: {}", error.key, error.message),
@@ -168,7 +172,7 @@ impl<'a> Reader<'a, '_> {
         let logins = ["awsSecretAccessKey", "podIdentity", "authenticationRef"];
         if kind.keys.contains(&logins[0]) && !logins.iter().any(|key| settings.contains_key(*key)) {
             let message = "it has no keys, and on Kubernetes Wakeline lends its own identity only through `podIdentity`";
-            place.of("identityOwner").object(Objection::warning("keda-differs", "", message));
+            place.of("identityOwner").object(Diagnostic::warning("keda-differs", "", message));
         }
         if self.kind == Kind::Job {
             metadata.set(&mut checked.includes_in_progress, "includesInProgress", values::boolean);
@@ -177,7 +181,7 @@ impl<'a> Reader<'a, '_> {
         let target = triggers::target(checked.target, metadata, self.has_formula)?;
         let rule = triggers::rule(target, checked.target.activation, is_share(item));
         let restraint =
-            if self.has_formula { Restraint::default() } else { self.restraint.clone() };
+            if self.has_formula { StepLimits::default() } else { self.restraint.clone() };
         Some(Signal::Polled(triggers::polled(&kind, settings, &checked, rule, restraint).into()))
     }
 
@@ -187,7 +191,9 @@ impl<'a> Reader<'a, '_> {
         metadata: Field<'a>,
         parameters: &Parameters<'a>,
     ) -> Settings {
-        let (mut variables, mut texts, mut passed_on) = (Vec::new(), Vec::new(), Vec::new());
+        let mut variables = Vec::new();
+        let mut texts = Vec::new();
+        let mut with_new_owner = Vec::new();
         for field in metadata.entries().filter(|field| !matches!(field.value(), Value::Null(_))) {
             let Some(text) = field.text().map(str::trim).filter(|text| !text.is_empty()) else {
                 continue;
@@ -196,9 +202,9 @@ impl<'a> Reader<'a, '_> {
                 Some(key) => (&mut variables, key, self.variable(field, text)),
                 None => (&mut texts, field.key, Some(Setting::Text(text.to_owned()))),
             };
-            match dialect::passed_on(kind, field.key) {
-                Some(key) => passed_on.extend(setting.map(|setting| (key, setting))),
-                None if auth::is_of_identity(key) => field.object_to_key(Objection::warning(
+            match aliases::with_new_owner(kind, field.key) {
+                Some(key) => with_new_owner.extend(setting.map(|setting| (key, setting))),
+                None if auth::is_of_identity(key) => field.object_to_key(Diagnostic::warning(
                     "not-applicable",
                     "",
                     "only a TriggerAuthentication's `podIdentity` sets this",
@@ -209,15 +215,16 @@ impl<'a> Reader<'a, '_> {
         let parameters =
             parameters.iter().map(|(key, (setting, field))| (*key, setting.clone(), *field));
         // A later one wins.
-        let (early, late) = match dialect::PARAMETERS_WIN.contains(&kind.kind) {
-            true => (texts, Vec::new()),
-            false => (Vec::new(), texts),
+        let (early, late) = if aliases::PARAMETERS_WIN.contains(&kind.kind) {
+            (texts, Vec::new())
+        } else {
+            (Vec::new(), texts)
         };
-        let mut settings = dialect::translate(
+        let mut settings = aliases::translate(
             kind,
             variables.into_iter().chain(early).chain(parameters).chain(late),
         );
-        settings.extend(passed_on);
+        settings.extend(with_new_owner);
         settings
     }
 
@@ -229,7 +236,7 @@ impl<'a> Reader<'a, '_> {
             return Some(live::setting(live::variable(self.pod, container, name), field));
         }
         if self.pod.is_some_and(|pod| pod.lacks_variable(name)) {
-            field.object(Objection::warning(
+            field.object(Diagnostic::warning(
                 "unresolved-reference",
                 "",
                 "no container has this variable",

@@ -3,10 +3,10 @@
 mod own;
 pub(crate) mod settings;
 
-use wakeline_core::Objection;
+use wakeline_core::Diagnostic;
 
 pub(crate) use self::settings::Settings;
-use crate::report::Report;
+use crate::report::Diagnostics;
 use crate::tree::{Node, Span, Value};
 use crate::values;
 
@@ -36,8 +36,13 @@ impl Labels {
             value: interpolated(value),
             span,
         };
-        let mapped = labels.entries().iter().map(|it| {
-            label(&it.key, it.key_span, it.node.as_str().unwrap_or_default(), it.node.span)
+        let mapped = labels.entries().iter().map(|entry| {
+            label(
+                &entry.key,
+                entry.key_span,
+                entry.node.as_str().unwrap_or_default(),
+                entry.node.span,
+            )
         });
         let listed = labels.items().iter().filter_map(|item| {
             let text = item.as_str()?;
@@ -73,15 +78,15 @@ impl Labels {
     }
 
     /// Our own label decides, where there are both.
-    pub(crate) fn opt_in(&self, report: &Report<'_>) -> bool {
+    pub(crate) fn opt_in(&self, report: &Diagnostics<'_>) -> bool {
         let Some(switch) = self.get("wakeline.enable").or(self.get("sablier.enable")) else {
             if let Some((_, label)) = self.under("wakeline.").next() {
-                let objection = Objection::warning(
+                let diagnostic = Diagnostic::warning(
                     "not-applicable",
                     "",
                     "without `wakeline.enable`, this label does nothing",
                 );
-                report.add(label.key_span, objection);
+                report.add(label.key_span, diagnostic);
             }
             return false;
         };
@@ -91,11 +96,11 @@ impl Labels {
 
 impl Label {
     /// One that depends on a variable may be true.
-    pub(crate) fn is_on(&self, report: &Report<'_>) -> bool {
+    pub(crate) fn is_on(&self, report: &Diagnostics<'_>) -> bool {
         let value = self.value.as_deref().map_or(Ok(true), |text| values::boolean(text.trim()));
         value.unwrap_or_else(|problem| {
             let message = format!("`{}`: {problem}", self.key);
-            report.add(self.span, Objection::error("invalid-value", "", message));
+            report.add(self.span, Diagnostic::error("invalid-value", "", message));
             false
         })
     }

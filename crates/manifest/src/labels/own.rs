@@ -1,9 +1,9 @@
 //! The labels that begin with `wakeline.`, as the settings of a native file.
 
-use wakeline_core::Objection;
+use wakeline_core::Diagnostic;
 
 use super::{Labels, Settings, items, settings};
-use crate::report::Report;
+use crate::report::Diagnostics;
 use crate::{native, values};
 
 /// Of `run`, what describes an instance without changing it.
@@ -12,7 +12,7 @@ const LISTS: &[&str] = &["hosts", "localHosts", "paths", "userAgents", "groups"]
 
 impl Labels {
     /// `wakeline.scale.idle`, or just `wakeline.idle`.
-    pub(crate) fn own_settings(&self, report: &Report<'_>) -> Settings {
+    pub(crate) fn own_settings(&self, report: &Diagnostics<'_>) -> Settings {
         let mut settings = Settings::default();
         for (rest, label) in self.under("wakeline.").filter(|(rest, _)| *rest != "enable") {
             let mut path: Vec<_> = rest.split('.').collect();
@@ -35,34 +35,34 @@ impl Labels {
                     let message = format!(
                         "`{rest}` cannot be set by a label, since what it adopts is not Wakeline's"
                     );
-                    Some(Objection::error("not-applicable", "", message))
+                    Some(Diagnostic::error("not-applicable", "", message))
                 }
                 ["route" | "scale" | "triggers" | "needs" | "groups", ..] => None,
                 _ => {
-                    let objection = Objection::error(
+                    let diagnostic = Diagnostic::error(
                         "unknown-key",
                         "",
                         format!("unknown label `wakeline.{}`", path[0]),
                     );
                     Some(match native::nearest_setting(path[0]) {
-                        Some(known) => objection.help(format!("did you mean `wakeline.{known}`?")),
-                        None => objection.help(
+                        Some(known) => diagnostic.help(format!("did you mean `wakeline.{known}`?")),
+                        None => diagnostic.help(
                             "a label is a key of the native file, such as `wakeline.scale.idle`",
                         ),
                     })
                 }
             };
             let twice = || {
-                Objection::error(
+                Diagnostic::error(
                     "duplicate-key",
                     "",
                     format!("another label has set `{}`", path.join(".")),
                 )
             };
-            if let Some(objection) =
+            if let Some(diagnostic) =
                 problem.or_else(|| (!settings.set(&path, label.key_span, node)).then(twice))
             {
-                report.add(label.key_span, objection);
+                report.add(label.key_span, diagnostic);
             }
         }
         settings

@@ -1,6 +1,6 @@
 //! A cron expression or a time zone that is none. The readers find those of triggers.
 
-use wakeline_core::{Expression, Objection, Zone};
+use wakeline_core::{Diagnostic, Expression, Zone};
 
 use super::{Check, Lint, Severity};
 use crate::nomad::Job;
@@ -30,10 +30,9 @@ pub(super) const LINT: Lint = Lint {
 const LARGEST: [u32; 5] = [59, 23, 31, 12, 7];
 
 fn check(job: &Job<'_>) {
-    let periodic = job
-        .block
-        .find("periodic")
-        .filter(|it| it.find("enabled").is_none_or(|it| it.parse(values::boolean) == Some(true)));
+    let periodic = job.block.find("periodic").filter(|periodic| {
+        periodic.find("enabled").is_none_or(|enabled| enabled.parse(values::boolean) == Some(true))
+    });
     let Some(periodic) = periodic else { return };
     if let Some(zone) =
         periodic.find("time_zone").filter(|zone| !matches!(zone.as_str(), Some("" | "Local")))
@@ -51,9 +50,10 @@ fn check(job: &Job<'_>) {
             field.parse().is_ok_and(|number: u32| number > largest)
         };
         if let (Err(problem), ..=5) = (owned::<Expression>(text), fields.len()) {
-            let objection = Objection::error(LINT.code, "", format!("`{}`: {problem}", field.key));
+            let diagnostic =
+                Diagnostic::error(LINT.code, "", format!("`{}`: {problem}", field.key));
             let is_refused = fields.len() < 5 || fields.iter().zip(LARGEST).any(is_out_of_range);
-            field.object(if is_refused { objection } else { objection.softened() });
+            field.object(if is_refused { diagnostic } else { diagnostic.softened() });
         }
     }
 }

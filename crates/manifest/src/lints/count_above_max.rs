@@ -1,6 +1,6 @@
 //! A count that `scale.max` would never let happen.
 
-use wakeline_core::{Objection, Pause, Signal};
+use wakeline_core::{Diagnostic, Pause, Signal};
 
 use super::{Check, Lint, Severity};
 use crate::draft::Draft;
@@ -25,7 +25,7 @@ fn check(draft: &Draft<'_>) {
     let (scale, max) = (&draft.workload.scale, draft.spelling("scale.max"));
     let paused = if let Some(Pause::At(count)) = scale.pause { Some(count) } else { None };
     let written = [
-        ("scale.fallback.replicas", scale.fallback.map(|it| it.replicas)),
+        ("scale.fallback.replicas", scale.fallback.map(|fallback| fallback.replicas)),
         ("scale.initial", scale.initial),
         ("scale.pausedReplicas", paused),
     ];
@@ -40,7 +40,7 @@ fn check(draft: &Draft<'_>) {
     for (field, count) in written.chain(scheduled).filter(|(_, count)| *count > scale.max) {
         let message = format!("{} is {count}, but {max} is {}", field.key, scale.max);
         field.object(
-            Objection::warning(LINT.code, "", message).help(format!("lower it, or raise {max}")),
+            Diagnostic::warning(LINT.code, "", message).help(format!("lower it, or raise {max}")),
         );
     }
 }

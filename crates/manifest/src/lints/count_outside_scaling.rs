@@ -34,7 +34,8 @@ fn check<'a>(job: &Job<'a>, group: &Group<'a>) {
     let Some(block) = group.own("scaling") else { return };
     block.require("max");
     let scaling = Merged::of(block, [Some(block)]);
-    let (min, max) = (scaling.integer("min", 0), scaling.integer("max", i64::MAX));
+    let min = scaling.integer("min", 0);
+    let max = scaling.integer("max", i64::MAX);
     if let Some(min) = min.filter(|min| min.value < 0) {
         scaling.blame(&[min.field]).invalid("it must not be negative");
     }

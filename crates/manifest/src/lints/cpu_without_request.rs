@@ -1,6 +1,6 @@
 //! A percentage of a request that some container does not make.
 
-use wakeline_core::{Level, Objection, Resource, Signal};
+use wakeline_core::{Diagnostic, Level, Resource, Signal};
 
 use super::{Check, Lint, Severity};
 use crate::draft::{Draft, Format};
@@ -46,7 +46,7 @@ fn check(draft: &Draft<'_>) {
         {
             let message = "this is a percentage of the cpu request, which a container of the target does not have";
             let help = "set resources.requests.cpu in every container";
-            place.of("value").object(Objection::warning(LINT.code, "", message).help(help));
+            place.of("value").object(Diagnostic::warning(LINT.code, "", message).help(help));
         }
     }
 }

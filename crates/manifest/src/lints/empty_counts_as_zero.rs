@@ -1,6 +1,6 @@
 //! KEDA's default for a query with no result.
 
-use wakeline_core::{Objection, Signal};
+use wakeline_core::{Diagnostic, Signal};
 
 use super::{Check, Lint, Severity};
 use crate::draft::{Draft, Format};
@@ -41,7 +41,7 @@ fn check(draft: &Draft<'_>) {
             let help = format!(
                 "write {KEY}: \"false\" to hold the count instead, or \"true\" if that is meant"
             );
-            place.kind.object(Objection::note(LINT.code, "", message).help(help));
+            place.kind.object(Diagnostic::note(LINT.code, "", message).help(help));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Two processes cannot listen on one port.
 
-use wakeline_core::{Objection, Workload};
+use wakeline_core::{Diagnostic, Workload};
 
 use super::{Check, Lint, Severity};
 use crate::draft::Draft;
@@ -30,6 +30,6 @@ fn check(draft: &Draft<'_>) {
     };
     let message = format!("only one process can have this port, but {cause}");
     draft.object(
-        Objection::error(LINT.code, "run.port", message).help("leave it out, and listen on $PORT"),
+        Diagnostic::error(LINT.code, "run.port", message).help("leave it out, and listen on $PORT"),
     );
 }

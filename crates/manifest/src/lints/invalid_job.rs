@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use wakeline_core::Objection;
+use wakeline_core::Diagnostic;
 
 use super::{Check, Lint, Severity};
 use crate::field::Field;
@@ -33,7 +33,7 @@ pub(super) const LINT: Lint = Lint {
 };
 
 fn refuse(field: Field<'_>, message: impl std::fmt::Display) {
-    field.object(Objection::error(LINT.code, "", message));
+    field.object(Diagnostic::error(LINT.code, "", message));
 }
 
 fn check(job: &Job<'_>) {
@@ -49,7 +49,9 @@ fn check(job: &Job<'_>) {
             ["periodic", "parameterized"].into_iter().filter_map(|kind| job.block.find(kind))
         {
             if !block.is_unknown()
-                && block.find("enabled").is_none_or(|it| it.parse(values::boolean) == Some(true))
+                && block
+                    .find("enabled")
+                    .is_none_or(|enabled| enabled.parse(values::boolean) == Some(true))
             {
                 refuse(block, format!("`{}` is only for batch and sysbatch jobs", block.key));
             }
@@ -80,7 +82,7 @@ fn check_group<'a>(job: &Job<'a>, group: &Group<'a>) {
         .tasks
         .iter()
         .filter_map(|task| task.find("leader"))
-        .filter(|it| it.parse(values::boolean) == Some(true));
+        .filter(|leader| leader.parse(values::boolean) == Some(true));
     leaders.skip(1).for_each(|second| refuse(second, "only one task of a group is its leader"));
     for task in group.tasks.iter().filter(|task| !task.is_unknown()) {
         if task.find("driver").is_none_or(|driver| driver.as_str() == Some("")) {
@@ -89,8 +91,8 @@ fn check_group<'a>(job: &Job<'a>, group: &Group<'a>) {
         let durations =
             ["kill_timeout", "shutdown_delay"].into_iter().filter_map(|key| task.find(key));
         durations
-            .filter(|it| Nanos::read(*it).is_some_and(|it| it < Nanos(0)))
-            .for_each(|it| refuse(it, format!("{} must not be negative", it.key)));
+            .filter(|field| Nanos::read(*field).is_some_and(|duration| duration < Nanos(0)))
+            .for_each(|field| refuse(field, format!("{} must not be negative", field.key)));
         for variable in task.find("env").into_iter().flat_map(Field::children) {
             if !matches!(variable.value(), Value::Null(_)) {
                 variable.text();
@@ -103,11 +105,11 @@ fn check_group<'a>(job: &Job<'a>, group: &Group<'a>) {
         let too_short = ["interval", "timeout"]
             .into_iter()
             .filter_map(|key| check.duration(key, 0))
-            .filter(|it| it.value < Nanos::seconds(1));
-        too_short.for_each(|it| {
+            .filter(|setting| setting.value < Nanos::seconds(1));
+        too_short.for_each(|setting| {
             refuse(
-                check.blame(&[it.field]),
-                format!("a check's {} must be set, to at least 1s", it.key),
+                check.blame(&[setting.field]),
+                format!("a check's {} must be set, to at least 1s", setting.key),
             )
         });
     }

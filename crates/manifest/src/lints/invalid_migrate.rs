@@ -33,18 +33,21 @@ fn check<'a>(job: &Job<'a>, group: &Group<'a>) {
     let parallel = migrate.integer("max_parallel", 1);
     let is_valid = |check| {
         ["checks", "task_states"].contains(&check)
-            || (check.is_empty() && parallel.is_none_or(|it| it.value == 0))
+            || (check.is_empty() && parallel.is_none_or(|setting| setting.value == 0))
     };
-    if let Some(it) = migrate.word("health_check", "checks").filter(|it| !is_valid(it.value)) {
-        refuse(&[it.field], "health_check is checks or task_states".into());
+    if let Some(setting) =
+        migrate.word("health_check", "checks").filter(|setting| !is_valid(setting.value))
+    {
+        refuse(&[setting.field], "health_check is checks or task_states".into());
     }
-    if let Some(it) = parallel.filter(|it| it.value < 0) {
-        refuse(&[it.field], format!("{it} must not be negative"));
+    if let Some(setting) = parallel.filter(|setting| setting.value < 0) {
+        refuse(&[setting.field], format!("{setting} must not be negative"));
     }
-    let (least, healthy) =
-        (migrate.duration("min_healthy_time", 10), migrate.duration("healthy_deadline", 300));
-    for it in [least, healthy].into_iter().flatten().filter(|it| it.value < Nanos(0)) {
-        refuse(&[it.field], format!("{it} must not be negative"));
+    let least = migrate.duration("min_healthy_time", 10);
+    let healthy = migrate.duration("healthy_deadline", 300);
+    for setting in [least, healthy].into_iter().flatten().filter(|setting| setting.value < Nanos(0))
+    {
+        refuse(&[setting.field], format!("{setting} must not be negative"));
     }
     if let Some((least, healthy)) =
         least.zip(healthy).filter(|(least, healthy)| least.value > healthy.value)

@@ -84,12 +84,14 @@ fn check<'a>(job: &Job<'a>, group: &Group<'a>) {
 /// By Nomad's own reckoning, which does not add up the delays below the ceiling.
 fn fit(attempts: i64, function: &str, delay: i128, ceiling: i128, interval: i128) -> bool {
     let attempts = i128::from(attempts);
-    let (mut before, mut last, mut made) =
-        (delay, delay, if function == "fibonacci" { 2 } else { 1 });
+    let mut before = delay;
+    let mut last = delay;
+    let mut made = if function == "fibonacci" { 2 } else { 1 };
     match function {
         "exponential" => {
             while made < attempts && last * 2 <= ceiling {
-                (last, made) = (last * 2, made + 1);
+                last *= 2;
+                made += 1;
             }
             // Its doubling overflows, and what it then decides is anyone's guess.
             let overflows = attempts > 64 || delay << (attempts - 1) > i64::MAX.into();

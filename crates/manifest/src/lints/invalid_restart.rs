@@ -1,6 +1,6 @@
 //! Nomad's rules for `restart`.
 
-use wakeline_core::Objection;
+use wakeline_core::Diagnostic;
 
 use super::{Check, Lint, Severity};
 use crate::field::Field;
@@ -37,7 +37,7 @@ fn check<'a>(job: &Job<'a>, group: &Group<'a>) {
     let Some(kind) = job.kind else { return };
     let of_group = problems(&Merged::of(group.block, [group.own("restart")]), kind);
     for (field, message) in &of_group {
-        field.object(Objection::error(LINT.code, "", message));
+        field.object(Diagnostic::error(LINT.code, "", message));
     }
     // The API shows each task with a copy of its group's block.
     for own in
@@ -45,7 +45,7 @@ fn check<'a>(job: &Job<'a>, group: &Group<'a>) {
     {
         for (field, message) in problems(&Merged::of(own, [Some(own), group.own("restart")]), kind)
         {
-            field.object(Objection::warning(LINT.code, "", message));
+            field.object(Diagnostic::warning(LINT.code, "", message));
         }
     }
 }
@@ -55,13 +55,13 @@ fn problems<'a>(restart: &Merged<'a>, kind: JobKind) -> Vec<(Field<'a>, String)>
         JobKind::Service | JobKind::System => (2, 1800),
         JobKind::Batch | JobKind::SysBatch => (3, 86_400),
     };
-    let (attempts, interval) =
-        (restart.integer("attempts", attempts), restart.duration("interval", seconds));
+    let attempts = restart.integer("attempts", attempts);
+    let interval = restart.duration("interval", seconds);
     let mut problems = Vec::new();
     let mut add = |at: &[Option<Field<'a>>], message| problems.push((restart.blame(at), message));
     match restart.word("mode", "fail").map(|mode| (mode.value, mode.field)) {
         None | Some(("fail", _)) => {}
-        Some(("delay", field)) if attempts.is_some_and(|it| it.value == 0) => {
+        Some(("delay", field)) if attempts.is_some_and(|attempts| attempts.value == 0) => {
             add(&[field], "with no attempts, the mode must be fail".into())
         }
         Some(("delay", _)) => {}

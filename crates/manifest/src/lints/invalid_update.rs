@@ -35,23 +35,25 @@ fn check<'a>(job: &Job<'a>, group: &Group<'a>) {
     if matches!(job.kind, Some(JobKind::Batch | JobKind::SysBatch)) && update.is_written() {
         return refuse(&[], "`update` is only for service and system jobs".into());
     }
-    if let Some(it) = update
+    if let Some(setting) = update
         .word("health_check", "checks")
-        .filter(|it| !["checks", "task_states", "manual"].contains(&it.value))
+        .filter(|setting| !["checks", "task_states", "manual"].contains(&setting.value))
     {
-        refuse(&[it.field], "health_check is one of checks, task_states and manual".into());
+        refuse(&[setting.field], "health_check is one of checks, task_states and manual".into());
     }
     let canary = update.integer("canary", 0);
-    for it in
-        [update.integer("max_parallel", 1), canary].into_iter().flatten().filter(|it| it.value < 0)
+    for setting in [update.integer("max_parallel", 1), canary]
+        .into_iter()
+        .flatten()
+        .filter(|setting| setting.value < 0)
     {
-        refuse(&[it.field], format!("{it} must not be negative"));
+        refuse(&[setting.field], format!("{setting} must not be negative"));
     }
     update.flag("auto_revert", false);
     if let Some((promote, canary)) = update
         .flag("auto_promote", false)
         .zip(canary)
-        .filter(|(it, canary)| it.value && canary.value == 0)
+        .filter(|(promote, canary)| promote.value && canary.value == 0)
     {
         refuse(&[promote.field], format!("auto_promote needs a canary, but there is {canary}"));
     }
@@ -59,15 +61,17 @@ fn check<'a>(job: &Job<'a>, group: &Group<'a>) {
     let least = update.duration("min_healthy_time", 10);
     let healthy = update.duration("healthy_deadline", 300);
     let progress = update.duration("progress_deadline", 600);
-    for it in [least, progress].into_iter().flatten().filter(|it| it.value < Nanos(0)) {
-        refuse(&[it.field], format!("{it} must not be negative"));
+    for setting in
+        [least, progress].into_iter().flatten().filter(|setting| setting.value < Nanos(0))
+    {
+        refuse(&[setting.field], format!("{setting} must not be negative"));
     }
-    for it in [healthy, update.duration("stagger", 30)]
+    for setting in [healthy, update.duration("stagger", 30)]
         .into_iter()
         .flatten()
-        .filter(|it| it.value <= Nanos(0))
+        .filter(|setting| setting.value <= Nanos(0))
     {
-        refuse(&[it.field], format!("{it} must be above 0"));
+        refuse(&[setting.field], format!("{setting} must be above 0"));
     }
     for (shorter, longer) in [least.zip(healthy), healthy.zip(progress)].into_iter().flatten() {
         if longer.value > Nanos(0) && shorter.value >= longer.value {

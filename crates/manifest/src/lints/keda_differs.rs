@@ -1,6 +1,6 @@
 //! Where KEDA itself would do something else with this file.
 
-use wakeline_core::{Behavior, Kind, Objection, Signal, Trigger, Workload};
+use wakeline_core::{Behavior, Diagnostic, Kind, Signal, Trigger, Workload};
 
 use super::{Check, Lint, Severity};
 use crate::draft::{Draft, Format};
@@ -33,7 +33,7 @@ spec:
 };
 
 fn note(field: Field<'_>, message: &str) {
-    field.object(Objection::note(LINT.code, "", message));
+    field.object(Diagnostic::note(LINT.code, "", message));
 }
 
 fn check(draft: &Draft<'_>) {
@@ -92,7 +92,7 @@ fn check_service(draft: &Draft<'_>, spec: Field<'_>) {
             (None, Some(_)) => continue,
         };
         field.object(
-            Objection::warning(LINT.code, "", message)
+            Diagnostic::warning(LINT.code, "", message)
                 .help("write `metricType` beside the trigger's `type`"),
         );
     }
@@ -128,18 +128,18 @@ fn check_job(draft: &Draft<'_>, spec: Field<'_>) {
                 "KEDA deletes the running jobs whenever this object is edited; Wakeline lets them finish"
             }
         };
-        let objection = Objection::note(LINT.code, "", message)
+        let diagnostic = Diagnostic::note(LINT.code, "", message)
             .help("for KEDA, write `rollout: {strategy: gradual}`");
-        rollout.unwrap_or(draft.home).object(objection);
+        rollout.unwrap_or(draft.home).object(diagnostic);
     }
     let written = spec.find("scalingStrategy.strategy");
     for (trigger, place) in draft.triggers() {
         let message = match (&trigger.signal, written.and_then(Field::as_str).unwrap_or("default"))
         {
-            (Signal::Polled(it), "default") if !it.includes_in_progress => {
+            (Signal::Polled(polled), "default") if !polled.includes_in_progress => {
                 "this depth leaves out messages being worked on, so KEDA's default strategy makes a new message wait for a running job; Wakeline starts one for it"
             }
-            (Signal::Polled(it), "accurate") if it.includes_in_progress => {
+            (Signal::Polled(polled), "accurate") if polled.includes_in_progress => {
                 "this depth counts messages being worked on, so KEDA's accurate strategy starts a second job for them; Wakeline does not"
             }
             (Signal::Cron { .. }, _) => {
@@ -149,7 +149,9 @@ fn check_job(draft: &Draft<'_>, spec: Field<'_>) {
         };
         note(place.kind, message);
     }
-    if let Some(strategy) = written.filter(|it| matches!(it.as_str(), Some("custom" | "eager"))) {
+    if let Some(strategy) =
+        written.filter(|strategy| matches!(strategy.as_str(), Some("custom" | "eager")))
+    {
         note(
             strategy,
             "Wakeline starts one job for each target of messages that no job has taken, so it may start more or fewer than this strategy",
@@ -157,7 +159,7 @@ fn check_job(draft: &Draft<'_>, spec: Field<'_>) {
     }
     let combination = spec
         .find("scalingStrategy.multipleScalersCalculation")
-        .filter(|it| it.as_str() != Some("max"));
+        .filter(|field| field.as_str() != Some("max"));
     if let Some(combination) = combination.filter(|_| spec.list("triggers").len() > 1) {
         note(combination, "Wakeline starts as many jobs as the neediest trigger asks for");
     }

@@ -1,6 +1,6 @@
 //! A timeout that a Nomad client cuts short.
 
-use wakeline_core::Objection;
+use wakeline_core::Diagnostic;
 
 use super::{Check, Lint, Severity};
 use crate::nomad::{Group, Job, Nanos, kill_timeout};
@@ -33,14 +33,17 @@ pub(super) const LINT: Lint = Lint {
 const CLIENT_CAP: Nanos = Nanos::seconds(30);
 
 fn check<'a>(_: &Job<'a>, group: &Group<'a>) {
-    for timeout in
-        group.tasks.iter().filter_map(|task| kill_timeout(*task)).filter(|it| it.value > CLIENT_CAP)
+    for timeout in group
+        .tasks
+        .iter()
+        .filter_map(|task| kill_timeout(*task))
+        .filter(|timeout| timeout.value > CLIENT_CAP)
     {
         let message = format!(
             "{timeout} is cut to {CLIENT_CAP} by a client with the default max_kill_timeout"
         );
-        let objection = Objection::warning(LINT.code, "", message)
+        let diagnostic = Diagnostic::warning(LINT.code, "", message)
             .help("raise max_kill_timeout on the clients");
-        timeout.field.unwrap_or(group.block).object(objection);
+        timeout.field.unwrap_or(group.block).object(diagnostic);
     }
 }

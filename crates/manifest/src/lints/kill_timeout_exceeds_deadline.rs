@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use wakeline_core::{Deadline, Human, Kind, Objection, Workload};
+use wakeline_core::{Deadline, Diagnostic, DisplayDuration, Kind, Workload};
 
 use super::{Check, Lint, Severity};
 use crate::draft::{Draft, Format};
@@ -44,7 +44,8 @@ const KUBERNETES_DEADLINE: Duration = Duration::from_mins(10);
 
 fn check(draft: &Draft<'_>) {
     let Workload { kind, run, rollout, .. } = &draft.workload;
-    let is_deployment = run.adopt.as_ref().is_some_and(|it| it.as_str().starts_with("deployment/"));
+    let is_deployment =
+        run.adopt.as_ref().is_some_and(|target| target.as_str().starts_with("deployment/"));
     let (deadline, name) = match (draft.format, rollout.deadline) {
         // A rollout stops no job, unless jobs say when they are idle.
         _ if *kind == Kind::Job && run.busy.is_none() => return,
@@ -62,15 +63,16 @@ fn check(draft: &Draft<'_>) {
         } else {
             "rollout.deadline"
         };
-        let (timeout, stop, deadline) =
-            (draft.spelling("run.stopTimeout"), Human(run.stop_timeout), Human(deadline));
+        let timeout = draft.spelling("run.stopTimeout");
+        let stop = DisplayDuration(run.stop_timeout);
+        let deadline = DisplayDuration(deadline);
         let message = format!(
             "{timeout} ({stop}) is greater than {name} ({deadline}), so one slow stop fails the rollout"
         );
         draft.object(match draft.format {
-            Format::Native => Objection::error(LINT.code, key, message)
+            Format::Native => Diagnostic::error(LINT.code, key, message)
                 .help("raise the deadline, lower the timeout, or write `deadline: 0` for none"),
-            _ => Objection::warning(LINT.code, key, message)
+            _ => Diagnostic::warning(LINT.code, key, message)
                 .help("raise the deadline, or shorten the grace period"),
         });
     }
@@ -78,8 +80,8 @@ fn check(draft: &Draft<'_>) {
 
 fn check_nomad<'a>(job: &Job<'a>, group: &Group<'a>) {
     let deadline = job.inherited(group, "update").duration("progress_deadline", 600);
-    let Some(deadline) =
-        deadline.filter(|it| it.value > Nanos(0) && matches!(job.kind, Some(JobKind::Service)))
+    let Some(deadline) = deadline
+        .filter(|deadline| deadline.value > Nanos(0) && matches!(job.kind, Some(JobKind::Service)))
     else {
         return;
     };
@@ -87,7 +89,7 @@ fn check_nomad<'a>(job: &Job<'a>, group: &Group<'a>) {
         .tasks
         .iter()
         .filter_map(|task| kill_timeout(*task))
-        .filter(|it| it.value > deadline.value)
+        .filter(|timeout| timeout.value > deadline.value)
     {
         let message =
             format!("{timeout} is greater than {deadline}, so one slow stop fails the deployment");
@@ -96,6 +98,6 @@ fn check_nomad<'a>(job: &Job<'a>, group: &Group<'a>) {
             .field
             .or(deadline.field)
             .unwrap_or(group.block)
-            .object(Objection::error(LINT.code, "", message).help(help));
+            .object(Diagnostic::error(LINT.code, "", message).help(help));
     }
 }

@@ -1,6 +1,6 @@
 //! Memory as a sign of use, in a workload that is meant to sleep.
 
-use wakeline_core::{Objection, Resource, Signal};
+use wakeline_core::{Diagnostic, Resource, Signal};
 
 use super::{Check, Lint, Severity};
 use crate::draft::Draft;
@@ -30,7 +30,7 @@ fn check(draft: &Draft<'_>) {
             let message =
                 "an idle instance that stays at this memory keeps the workload awake for ever";
             let help = "scale on requests or cpu, or make sure that an idle instance uses less";
-            place.kind.object(Objection::warning(LINT.code, "", message).help(help));
+            place.kind.object(Diagnostic::warning(LINT.code, "", message).help(help));
         }
     }
 }

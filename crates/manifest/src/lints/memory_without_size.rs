@@ -1,6 +1,6 @@
 //! A percentage of nothing.
 
-use wakeline_core::{Level, Objection, Resource, Signal};
+use wakeline_core::{Diagnostic, Level, Resource, Signal};
 
 use super::{Check, Lint, Severity};
 use crate::draft::{Draft, Format};
@@ -46,7 +46,7 @@ fn check(draft: &Draft<'_>) {
             } else {
                 place.of("value")
             };
-            field.object(Objection::error(LINT.code, "", message).help(help));
+            field.object(Diagnostic::error(LINT.code, "", message).help(help));
         }
     }
 }

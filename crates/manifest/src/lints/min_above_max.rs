@@ -1,6 +1,6 @@
 //! Bounds that leave no count.
 
-use wakeline_core::Objection;
+use wakeline_core::Diagnostic;
 
 use super::{Check, Lint, Severity};
 use crate::draft::{Draft, Format};
@@ -33,7 +33,8 @@ fn check(draft: &Draft<'_>) {
             let message =
                 format!("{} is {count}, but {max} is {}{default}", draft.spelling(key), scale.max);
             draft.object(
-                Objection::error(LINT.code, key, message).help(format!("lower it, or raise {max}")),
+                Diagnostic::error(LINT.code, key, message)
+                    .help(format!("lower it, or raise {max}")),
             );
         }
     }
@@ -45,7 +46,7 @@ fn check_scaling<'a>(_: &Job<'a>, group: &Group<'a>) {
     if let (Some(min), Some(max)) = (scaling.integer("min", 0), scaling.integer("max", i64::MAX))
         && min.value > max.value
     {
-        let objection = Objection::error(LINT.code, "", format!("{min} is above {max}"));
-        scaling.blame(&[min.field, max.field]).object(objection);
+        let diagnostic = Diagnostic::error(LINT.code, "", format!("{min} is above {max}"));
+        scaling.blame(&[min.field, max.field]).object(diagnostic);
     }
 }

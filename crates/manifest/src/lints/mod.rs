@@ -101,18 +101,18 @@ enum Check {
     Workload(fn(&Draft<'_>)),
     Job(fn(&Job<'_>)),
     Group(for<'a> fn(&Job<'a>, &Group<'a>)),
-    Whole(fn(&Whole<'_, '_>)),
+    Whole(fn(&LintInput<'_, '_>)),
 }
 
 /// All that the files have.
-pub(crate) struct Whole<'w, 'a> {
+pub(crate) struct LintInput<'w, 'a> {
     pub(crate) drafts: &'w [Draft<'a>],
     pub(crate) jobs: &'w [Job<'a>],
     pub(crate) cluster: &'w Cluster<'a>,
     pub(crate) secrets: &'w [Secret],
 }
 
-pub(crate) fn check(whole: &Whole<'_, '_>) {
+pub(crate) fn check(whole: &LintInput<'_, '_>) {
     for check in LINTS.iter().flat_map(|lint| lint.checks) {
         match check {
             Check::Workload(check) => whole.drafts.iter().for_each(check),
@@ -139,7 +139,7 @@ fn severity(code: &str) -> Option<Severity> {
         .map(|lint| (lint.code, lint.severity))
         .chain(others)
         .find(|(known, _)| *known == code)
-        .map(|it| it.1)
+        .map(|entry| entry.1)
 }
 
 /// Whether the manual has the code.
@@ -150,12 +150,12 @@ pub fn is_known(code: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::LINTS;
-    use crate::{Options, Purpose, Source, Surroundings, read};
+    use crate::{Options, Purpose, ReadContext, Source, read};
 
     #[test]
     fn each_bad_example_has_its_finding_and_no_other_and_each_good_one_has_none() {
-        let (trigger_types, surroundings) = (&wakeline_triggers::types(), &Surroundings::default());
-        let options = Options { trigger_types, allow: &[], surroundings, purpose: Purpose::Check };
+        let (trigger_types, context) = (&wakeline_triggers::types(), &ReadContext::default());
+        let options = Options { trigger_types, allow: &[], context, purpose: Purpose::Check };
         let findings = |text: &str| {
             let mut findings =
                 read(&[Source::new("example", "/".into(), text.into())], options).findings;
@@ -168,7 +168,7 @@ mod tests {
         for lint in LINTS {
             let found = findings(lint.bad);
             assert!(
-                !found.is_empty() && found.iter().all(|it| it.code == lint.code),
+                !found.is_empty() && found.iter().all(|finding| finding.code == lint.code),
                 "{}: {found:#?}",
                 lint.code
             );

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use wakeline_core::Objection;
+use wakeline_core::Diagnostic;
 
-use super::{Check, Lint, Severity, Whole};
+use super::{Check, Lint, LintInput, Severity};
 use crate::draft::Format;
 
 pub(super) const LINT: Lint = Lint {
@@ -21,13 +21,13 @@ workloads: {app: {namespace: next, run: {command: ./new}, route: {hosts: next.lo
     checks: &[Check::Whole(check)],
 };
 
-fn check(whole: &Whole<'_, '_>) {
+fn check(whole: &LintInput<'_, '_>) {
     let mut homes = HashMap::new();
     for draft in whole.drafts {
         if let Some(first) = homes.insert(&draft.workload.id, draft.home) {
             let home =
                 if draft.format == Format::Native { draft.home } else { draft.home.lenient() };
-            home.object_to_key(Objection::name_taken(
+            home.object_to_key(Diagnostic::name_taken(
                 &draft.workload.id,
                 format!("the workload at {}", first.key_place()),
             ));

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use wakeline_core::{Kind, Objection, in_order_of_need};
+use wakeline_core::{Diagnostic, Kind, topological_order};
 
-use super::{Check, Lint, Severity, Whole};
+use super::{Check, Lint, LintInput, Severity};
 
 pub(super) const LINT: Lint = Lint {
     code: "needs-cycle",
@@ -20,23 +20,23 @@ pub(super) const LINT: Lint = Lint {
     checks: &[Check::Whole(check), Check::Whole(check_names)],
 };
 
-fn check_names(whole: &Whole<'_, '_>) {
+fn check_names(whole: &LintInput<'_, '_>) {
     let mut drafts =
         whole.drafts.iter().filter(|draft| !draft.workload.needs.is_empty()).peekable();
     let Some(_) = drafts.peek() else { return };
     let kinds: HashMap<_, _> =
-        whole.drafts.iter().map(|it| (&it.workload.id, it.workload.kind)).collect();
+        whole.drafts.iter().map(|draft| (&draft.workload.id, draft.workload.kind)).collect();
     for (draft, need) in
         drafts.flat_map(|draft| draft.workload.needed().map(move |need| (draft, need)))
     {
         draft.object(match kinds.get(&need) {
             Some(Kind::Service) => continue,
-            Some(Kind::Job) => Objection::error(
+            Some(Kind::Job) => Diagnostic::error(
                 "not-applicable",
                 "needs",
                 format!("{need} is a job, and only a service can be needed"),
             ),
-            None => Objection::note(
+            None => Diagnostic::note(
                 "unresolved-reference",
                 "needs",
                 format!("{need} is not in these files, and requests get 503 unless it is running"),
@@ -45,11 +45,11 @@ fn check_names(whole: &Whole<'_, '_>) {
     }
 }
 
-fn check(whole: &Whole<'_, '_>) {
+fn check(whole: &LintInput<'_, '_>) {
     let drafts: Vec<_> =
         whole.drafts.iter().filter(|draft| !draft.workload.needs.is_empty()).collect();
     let workloads: Vec<_> = drafts.iter().map(|draft| &draft.workload).collect();
-    if let Err(cycle) = in_order_of_need(&workloads) {
-        drafts[cycle[0]].object(Objection::needs_cycle(&workloads, &cycle));
+    if let Err(cycle) = topological_order(&workloads) {
+        drafts[cycle[0]].object(Diagnostic::needs_cycle(&workloads, &cycle));
     }
 }

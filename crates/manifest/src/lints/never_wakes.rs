@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use wakeline_core::{Objection, Signal, Workload};
+use wakeline_core::{Diagnostic, Signal, Workload};
 
-use super::{Check, Lint, Severity, Whole};
+use super::{Check, Lint, LintInput, Severity};
 use crate::draft::{Draft, Format};
 
 pub(super) const LINT: Lint = Lint {
@@ -28,7 +28,7 @@ spec:
     checks: &[Check::Whole(check)],
 };
 
-fn check(whole: &Whole<'_, '_>) {
+fn check(whole: &LintInput<'_, '_>) {
     let needed: HashSet<_> =
         whole.drafts.iter().flat_map(|draft| draft.workload.needed()).collect();
     let is_alone = |draft: &&Draft<'_>| {
@@ -53,7 +53,7 @@ fn check_alone(draft: &Draft<'_>) {
             draft.spelling("scale.min")
         };
         draft.object(
-            Objection::warning(LINT.code, "", message)
+            Diagnostic::warning(LINT.code, "", message)
                 .help(format!("add a queue or cron trigger, or raise {min}")),
         );
     }

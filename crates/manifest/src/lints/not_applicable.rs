@@ -1,6 +1,6 @@
 //! A setting that would have no effect on this workload.
 
-use wakeline_core::{Behavior, Kind, Objection, Restraint, Rule, Signal, Workload};
+use wakeline_core::{Behavior, Diagnostic, Kind, Rule, Signal, StepLimits, Workload};
 
 use super::{Check, Lint, Severity};
 use crate::draft::{Draft, Format};
@@ -58,9 +58,9 @@ fn check_kind(draft: &Draft<'_>) {
             }
             (Signal::Resource { .. }, Kind::Job) => "cpu and memory triggers are for services",
             (Signal::Formula(_), Kind::Job) => "a formula is for services",
-            (Signal::Polled(it), Kind::Job)
-                if !matches!(it.rule, Rule::PerInstance { .. })
-                    || it.restraint != Restraint::default() =>
+            (Signal::Polled(polled), Kind::Job)
+                if !matches!(polled.rule, Rule::PerInstance { .. })
+                    || polled.restraint != StepLimits::default() =>
             {
                 "a job's trigger has a plain target, and no other rule"
             }
@@ -70,10 +70,10 @@ fn check_kind(draft: &Draft<'_>) {
             }
             _ => continue,
         };
-        place.kind.object(Objection::error(LINT.code, "", problem));
+        place.kind.object(Diagnostic::error(LINT.code, "", problem));
     }
     for field in misplaced {
-        field.object(Objection::error(
+        field.object(Diagnostic::error(
             LINT.code,
             "",
             format!("`{}` applies only to {only_for}", field.key),
@@ -86,12 +86,12 @@ fn check_args(draft: &Draft<'_>) {
     if !run.args.is_empty()
         && (run.program.is_some() || (run.image.is_none() && draft.format == Format::Native))
     {
-        let objection = Objection::error(
+        let diagnostic = Diagnostic::error(
             LINT.code,
             "run.args",
             "`args` applies only to an image's own program",
         );
-        draft.object(objection.help("add them to `command`"));
+        draft.object(diagnostic.help("add them to `command`"));
     }
 }
 
@@ -99,7 +99,7 @@ fn check_busy_timeout(draft: &Draft<'_>) {
     let Workload { run, scale, .. } = &draft.workload;
     if scale.busy_timeout.is_some() && run.busy.is_none() {
         let message = "without `run.busy`, no instance says that it is busy";
-        draft.object(Objection::error(LINT.code, "scale.busyTimeout", message));
+        draft.object(Diagnostic::error(LINT.code, "scale.busyTimeout", message));
     }
 }
 
@@ -126,5 +126,5 @@ fn check_fallback(draft: &Draft<'_>) {
         }
         _ => return,
     };
-    draft.object(Objection::warning(LINT.code, "scale.fallback", message));
+    draft.object(Diagnostic::warning(LINT.code, "scale.fallback", message));
 }

@@ -1,8 +1,8 @@
 //! A credential that is written out.
 
-use wakeline_core::Objection;
+use wakeline_core::Diagnostic;
 
-use super::{Check, Lint, Severity, Whole};
+use super::{Check, Lint, LintInput, Severity};
 use crate::draft::Draft;
 use crate::field::Field;
 use crate::nomad::{Group, Job};
@@ -45,7 +45,7 @@ fn check(draft: &Draft<'_>) {
         .home
         .list("spec.triggers")
         .into_iter()
-        .filter_map(|it| it.find("metadata"))
+        .filter_map(|trigger| trigger.find("metadata"))
         .flat_map(Field::children);
     native.chain(keda).for_each(look_at);
 }
@@ -55,11 +55,11 @@ fn check_nomad<'a>(_: &Job<'a>, group: &Group<'a>) {
     maps.flatten().flat_map(Field::children).for_each(look_at);
 }
 
-fn check_vaults(whole: &Whole<'_, '_>) {
+fn check_vaults(whole: &LintInput<'_, '_>) {
     whole
         .cluster
         .authentications()
-        .filter_map(|it| it.find("spec.hashiCorpVault.credential.token"))
+        .filter_map(|authentication| authentication.find("spec.hashiCorpVault.credential.token"))
         .for_each(look_at);
 }
 
@@ -88,11 +88,11 @@ fn look_at(field: Field<'_>) {
         .split([';', ',', ' ', '&', '?'])
         .any(|part| PARTS.iter().any(|key| part.len() > key.len() && part.starts_with(key)));
     if by_name || in_url || in_string {
-        let objection = Objection::warning(
+        let diagnostic = Diagnostic::warning(
             LINT.code,
             "",
             format!("`{}` holds a credential in clear text", field.key),
         );
-        field.object_to_key(objection.help("keep it in a secret, and name that here"));
+        field.object_to_key(diagnostic.help("keep it in a secret, and name that here"));
     }
 }

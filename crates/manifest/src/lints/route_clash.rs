@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use wakeline_core::Objection;
+use wakeline_core::Diagnostic;
 
-use super::{Check, Lint, Severity, Whole};
+use super::{Check, Lint, LintInput, Severity};
 use crate::draft::{Draft, Format};
 
 pub(super) const LINT: Lint = Lint {
@@ -21,19 +21,19 @@ pub(super) const LINT: Lint = Lint {
     checks: &[Check::Whole(check)],
 };
 
-fn check(whole: &Whole<'_, '_>) {
+fn check(whole: &LintInput<'_, '_>) {
     let mut owners = HashMap::new();
     for draft in whole.drafts {
         for claim in draft.workload.route.iter().flat_map(|route| route.claims()) {
             let first: &Draft<'_> = owners.entry(claim).or_insert(draft);
             if first.workload.id != draft.workload.id {
-                let objection = Objection::route_clash(
+                let diagnostic = Diagnostic::route_clash(
                     claim,
                     format!("{} at {}", first.workload.id, first.home.key_place()),
                 );
                 match draft.format {
-                    Format::Native => draft.home.object_to_key(objection),
-                    _ => draft.object(objection),
+                    Format::Native => draft.home.object_to_key(diagnostic),
+                    _ => draft.object(diagnostic),
                 }
             }
         }

@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use wakeline_core::{Objection, Setting, Signal};
+use wakeline_core::{Diagnostic, Setting, Signal};
 
 use super::Severity::{Allowable, Error, Note, Warning};
-use super::{Severity, Whole};
+use super::{LintInput, Severity};
 use crate::Purpose;
 
 #[rustfmt::skip]
@@ -29,21 +29,21 @@ pub(super) const CODES: &[(&str, Severity, &str)] = &[
     ("kind-changed", Error, "A running service cannot become a job, nor the reverse, and what it adopts cannot change"),
 ];
 
-pub(super) fn check(whole: &Whole<'_, '_>) {
+pub(super) fn check(whole: &LintInput<'_, '_>) {
     let given: HashSet<_> =
         whole.secrets.iter().map(|secret| (&secret.namespace, &secret.name)).collect();
     for draft in whole.drafts {
         let Purpose::Run(runner) = draft.home.report().options.purpose else { return };
         let workload = &draft.workload;
-        runner.objections(workload).into_iter().for_each(|objection| draft.object(objection));
+        runner.diagnostics(workload).into_iter().for_each(|diagnostic| draft.object(diagnostic));
 
         let settings = workload.triggers.iter().filter_map(|trigger| match &trigger.signal {
             Signal::Polled(polled) => Some(polled.settings.values()),
             _ => None,
         });
-        let of_triggers = settings
-            .flatten()
-            .filter_map(|it| if let Setting::Secret(name) = it { Some(name) } else { None });
+        let of_triggers = settings.flatten().filter_map(|setting| {
+            if let Setting::Secret(name) = setting { Some(name) } else { None }
+        });
         let namespace = &workload.id.namespace;
         for name in workload.run.secret_names().chain(of_triggers) {
             // Only a warning, since a secret can be set only once Wakeline is up.
@@ -53,7 +53,7 @@ pub(super) fn check(whole: &Whole<'_, '_>) {
                     "nothing that needs it works until `wakeline secret set {name} -n {namespace}`"
                 );
                 draft.object(
-                    Objection::warning("missing-secret", "run.secrets", message).help(help),
+                    Diagnostic::warning("missing-secret", "run.secrets", message).help(help),
                 );
             }
         }

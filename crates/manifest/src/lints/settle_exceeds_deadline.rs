@@ -1,6 +1,6 @@
 //! No instance can be proven before the deadline, so every rollout fails.
 
-use wakeline_core::{Deadline, Human, Objection};
+use wakeline_core::{Deadline, Diagnostic, DisplayDuration};
 
 use super::{Check, Lint, Severity};
 use crate::draft::{Draft, Format};
@@ -27,15 +27,15 @@ fn check(draft: &Draft<'_>) {
     if let (Deadline::After(deadline), false) = (rollout.deadline, draft.format == Format::Nomad)
         && rollout.settle > deadline
     {
-        let (settle, limit) =
-            (draft.spelling("rollout.settle"), draft.spelling("rollout.deadline"));
+        let settle = draft.spelling("rollout.settle");
+        let limit = draft.spelling("rollout.deadline");
         let message = format!(
             "{settle} ({}) is greater than {limit} ({}), so every rollout fails",
-            Human(rollout.settle),
-            Human(deadline)
+            DisplayDuration(rollout.settle),
+            DisplayDuration(deadline)
         );
         draft.object(
-            Objection::error(LINT.code, "rollout.deadline", message)
+            Diagnostic::error(LINT.code, "rollout.deadline", message)
                 .help("leave time for an instance to start and settle"),
         );
     }

@@ -1,6 +1,6 @@
 //! A platform that throws a workload's disk away when its count falls to 0.
 
-use wakeline_core::Objection;
+use wakeline_core::Diagnostic;
 
 use super::{Check, Lint, Severity};
 use crate::draft::Draft;
@@ -48,6 +48,6 @@ fn check(draft: &Draft<'_>) {
         let message = "this data would be lost in sleep, so one instance is kept running";
         let help =
             "keep the data in a volume that outlasts the instance, or raise the minimum to 1";
-        draft.object(Objection::warning(LINT.code, PLACE, message).help(help));
+        draft.object(Diagnostic::warning(LINT.code, PLACE, message).help(help));
     }
 }

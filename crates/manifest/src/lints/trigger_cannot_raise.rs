@@ -1,6 +1,6 @@
 //! A trigger with no room to act in.
 
-use wakeline_core::{Objection, Signal};
+use wakeline_core::{Diagnostic, Signal};
 
 use super::{Check, Lint, Severity};
 use crate::draft::{Draft, Format};
@@ -45,6 +45,6 @@ fn check(draft: &Draft<'_>) {
             _ => continue,
         };
         let message = format!("trigger {} can never raise the count above {ceiling}", trigger.name);
-        place.kind.object(Objection::warning(LINT.code, "", message).help(help));
+        place.kind.object(Diagnostic::warning(LINT.code, "", message).help(help));
     }
 }

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use wakeline_core::Objection;
+use wakeline_core::Diagnostic;
 
-use super::{Check, Lint, Severity, Whole};
+use super::{Check, Lint, LintInput, Severity};
 
 pub(super) const LINT: Lint = Lint {
     code: "two-scalers",
@@ -39,7 +39,7 @@ spec:
 
 const TRANSFER: &str = "scaledobject.keda.sh/transfer-hpa-ownership";
 
-fn check(whole: &Whole<'_, '_>) {
+fn check(whole: &LintInput<'_, '_>) {
     let foreign: HashMap<_, _> = whole
         .cluster
         .autoscalers()
@@ -48,8 +48,10 @@ fn check(whole: &Whole<'_, '_>) {
     let mut scalers = HashMap::new();
     for draft in whole.drafts {
         let (id, Some(target)) = (&draft.workload.id, &draft.workload.run.adopt) else { continue };
-        let takes_over =
-            draft.home.find("metadata.annotations").is_some_and(|it| it.get(TRANSFER).is_some());
+        let takes_over = draft
+            .home
+            .find("metadata.annotations")
+            .is_some_and(|annotations| annotations.get(TRANSFER).is_some());
         let hpa = foreign.get(&(id.namespace.clone(), target.clone())).filter(|_| !takes_over);
         let first = *scalers.entry((&id.namespace, target)).or_insert(draft);
         let (other, name) = match hpa {
@@ -60,7 +62,7 @@ fn check(whole: &Whole<'_, '_>) {
         };
         let message =
             format!("{} and {name} (at {}) both scale {target}", id.name, other.key_place());
-        let objection = Objection::error(LINT.code, "run.adopt", message);
-        draft.object(objection.help("keep one of them, with the triggers of both"));
+        let diagnostic = Diagnostic::error(LINT.code, "run.adopt", message);
+        draft.object(diagnostic.help("keep one of them, with the triggers of both"));
     }
 }

@@ -1,6 +1,6 @@
 //! A boolean where a program expects text.
 
-use wakeline_core::Objection;
+use wakeline_core::Diagnostic;
 
 use super::{Check, Lint, Severity};
 use crate::field::Field;
@@ -40,7 +40,7 @@ fn check<'a>(_: &Job<'a>, group: &Group<'a>) {
                 variable.key
             );
             variable.object(
-                Objection::warning(LINT.code, "", message).help(format!("write \"{word}\"")),
+                Diagnostic::warning(LINT.code, "", message).help(format!("write \"{word}\"")),
             );
         }
     }

@@ -1,6 +1,6 @@
 //! Instances that run at the same time share their workload's volumes.
 
-use wakeline_core::{Objection, Workload};
+use wakeline_core::{Diagnostic, Workload};
 
 use super::{Check, Lint, Severity};
 use crate::draft::Draft;
@@ -30,5 +30,5 @@ fn check(draft: &Draft<'_>) {
     };
     let message = format!("{cause}, so several instances would write to these volumes at once");
     let help = "allow one instance and no surge, or give `--allow volume-with-copies`";
-    draft.object(Objection::error(LINT.code, "run.volumes", message).help(help));
+    draft.object(Diagnostic::error(LINT.code, "run.volumes", message).help(help));
 }

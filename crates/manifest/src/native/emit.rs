@@ -109,7 +109,8 @@ impl Map {
     /// A workload's own keys are always spread out. Below them, what fits on a line gets one.
     pub(super) fn write_block(&self, indent: usize, file: &mut String) {
         for (key, value) in &self.0 {
-            let (key, flow) = (quoted(key), value.flow());
+            let key = quoted(key);
+            let flow = value.flow();
             let _ = write!(file, "\n{:indent$}{key}:", "");
             let fits = indent > 4 && indent + key.len() + flow.len() < WIDEST;
             match value {

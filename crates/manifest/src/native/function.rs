@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use wakeline_core::{Cadence, Function, Name, Objection};
+use wakeline_core::{CronSchedule, Diagnostic, Function, Name};
 
 use super::keys;
 use crate::field::Field;
@@ -11,7 +11,7 @@ use crate::values;
 
 pub(super) const KEYS: &[&str] = &["retry", "schedules"];
 pub(super) const RETRY: &[&str] = &["attempts", "codes", "minWait", "maxWait"];
-const MOST_SCHEDULES: usize = 64;
+const MAX_SCHEDULES: usize = 64;
 
 pub(super) fn is_usual(namespace: &Name, is_routed: bool) -> bool {
     is_routed && *namespace == Name::function_namespace()
@@ -34,7 +34,7 @@ pub(super) fn read(
         _ => settings(field.with_keys(keys(KEYS, &[]))),
     };
     if !is_routed {
-        field.object_to_key(Objection::error(
+        field.object_to_key(Diagnostic::error(
             "not-applicable",
             "",
             "a function is a service with a route",
@@ -45,33 +45,33 @@ pub(super) fn read(
 
 fn settings(field: Field<'_>) -> Function {
     let Function { mut retry, .. } = Function::default();
-    if let Some(field) = field.get("retry").map(|it| it.with_keys(keys(RETRY, &[]))) {
+    if let Some(field) = field.get("retry").map(|retry| retry.with_keys(keys(RETRY, &[]))) {
         retry.is_requested = true;
         field.set(&mut retry.attempts, "attempts", values::positive);
         field.set(&mut retry.min_wait, "minWait", values::retry_wait);
         field.set(&mut retry.max_wait, "maxWait", values::retry_wait);
         if let Some(codes) = field.get("codes") {
             retry.codes =
-                codes.items().into_iter().filter_map(|it| it.parse(values::status)).collect();
+                codes.items().into_iter().filter_map(|code| code.parse(values::status)).collect();
         }
     }
     let schedules = field
         .list("schedules")
         .into_iter()
-        .filter_map(|it| it.parse_as("bad-schedule", str::parse));
+        .filter_map(|schedule| schedule.parse_as("bad-schedule", str::parse));
     Function { retry, schedules: bounded_schedules(field.get("schedules"), schedules.collect()) }
 }
 
 pub(crate) fn bounded_schedules(
     field: Option<Field<'_>>,
-    mut schedules: Vec<Cadence>,
-) -> Vec<Cadence> {
-    if let Some(field) = field.filter(|_| schedules.len() > MOST_SCHEDULES) {
-        field.cannot_honour(
+    mut schedules: Vec<CronSchedule>,
+) -> Vec<CronSchedule> {
+    if let Some(field) = field.filter(|_| schedules.len() > MAX_SCHEDULES) {
+        field.report_unsupported(
             "limit-exceeded",
-            format!("a function has at most {MOST_SCHEDULES} schedules"),
+            format!("a function has at most {MAX_SCHEDULES} schedules"),
         );
-        schedules.truncate(MOST_SCHEDULES);
+        schedules.truncate(MAX_SCHEDULES);
     }
     schedules
 }

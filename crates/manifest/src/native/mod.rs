@@ -14,7 +14,7 @@ mod write;
 use std::fmt::Display;
 use std::str::FromStr;
 
-use wakeline_core::{Kind, Name, Objection, Scale, Workload, WorkloadId};
+use wakeline_core::{Diagnostic, Kind, Name, Scale, Workload, WorkloadId};
 
 pub(crate) use self::function::bounded_schedules;
 pub(crate) use self::route::answer_headers;
@@ -22,7 +22,7 @@ pub use self::schema::schema;
 pub(crate) use self::triggers::is_reserved;
 pub use self::write::write;
 pub(crate) use self::write::write_with;
-use crate::draft::{Draft, Format, Places};
+use crate::draft::{Draft, Format, SourceMap};
 use crate::field::{Field, Keys, closest};
 use crate::tree::Value;
 use crate::triggers::Triggers;
@@ -88,7 +88,7 @@ pub(crate) fn read<'a>(root: Field<'a>, drafts: &mut Vec<Draft<'a>>) {
 fn workload(field: Field<'_>) -> Draft<'_> {
     let field = field.with_keys(keys(WORKLOAD, &[]));
     let name = field.key.parse().unwrap_or_else(|problem| {
-        field.object_to_key(Objection::error(
+        field.object_to_key(Diagnostic::error(
             "invalid-value",
             "",
             format!("the name of a workload: {problem}"),
@@ -109,18 +109,19 @@ fn workload(field: Field<'_>) -> Draft<'_> {
     };
     let kind = kind.or_else(meant_job).unwrap_or(Kind::Service);
 
-    let mut places = Places::default();
+    let mut places = SourceMap::default();
     let run = run::read(field, &mut places);
     let route = route::read(field, &name, &run, kind == Kind::Service);
     let mut triggers = Triggers::default();
     triggers::read(field, &mut triggers);
     let scale = scale::read(field, Scale::default(), &triggers);
     let rollout = scale::read_rollout(field, scale.max);
-    let (needs, groups) = (names(field, "needs"), names(field, "groups"));
+    let needs = names(field, "needs");
+    let groups = names(field, "groups");
     let function = function::read(
         field,
         &namespace,
-        kind == Kind::Service && route.as_ref().is_some_and(|it| it.tcp().is_none()),
+        kind == Kind::Service && route.as_ref().is_some_and(|route| route.tcp().is_none()),
     );
     let id = WorkloadId { namespace, name };
     let workload =

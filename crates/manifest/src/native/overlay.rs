@@ -29,5 +29,6 @@ pub(crate) fn route(
 pub(crate) fn rest<'a>(settings: Field<'a>, workload: &mut Workload, all: &mut Triggers<'a>) {
     triggers::read(settings, all);
     workload.scale = scale::read(settings, std::mem::take(&mut workload.scale), all);
-    (workload.needs, workload.groups) = (names(settings, "needs"), names(settings, "groups"));
+    workload.needs = names(settings, "needs");
+    workload.groups = names(settings, "groups");
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use wakeline_core::{
-    Canned, Detours, FixedRoute, HostPattern, Match, Name, Objection, Quiet, Route, Run,
+    Diagnostic, Fallbacks, HostPattern, Match, Name, Quiet, Route, Run, StaticResponse, StaticRoute,
 };
 
 use super::{keys, transport};
@@ -87,7 +87,7 @@ pub(super) fn read(workload: Field<'_>, name: &Name, run: &Run, is_default: bool
         let of_quiet = ["quiet.paths", "quiet.userAgents"];
         for setting in OF_REQUESTS.iter().chain(&of_quiet).filter_map(|key| field.find(key)) {
             let message = format!("a TCP route has no requests, and so no `{}`", setting.key);
-            setting.object_to_key(Objection::error("invalid-value", "", message));
+            setting.object_to_key(Diagnostic::error("invalid-value", "", message));
         }
     }
     route.transport = transport::read(field, &route, run).unless_usual();
@@ -100,34 +100,36 @@ pub(super) fn read(workload: Field<'_>, name: &Name, run: &Run, is_default: bool
         hold.set(&mut route.hold.max, "max", |text| values::positive(text).map(u32::from));
     }
     route.quiet =
-        field.get("quiet").map(quiet).filter(|it| *it != Quiet::default()).map(Into::into);
+        field.get("quiet").map(quiet).filter(|quiet| *quiet != Quiet::default()).map(Into::into);
     field.set(&mut route.waiting_page, "waitingPage", values::boolean);
     route.detours = detours(field).unless_empty();
     Some(route)
 }
 
-fn detours(route: Field<'_>) -> Detours {
+fn detours(route: Field<'_>) -> Fallbacks {
     let fixed = |item: Field<'_>| {
-        let (item, mut rule) = (item.with_keys(keys(FIXED, &[])), Match::host(HostPattern::Any));
+        let item = item.with_keys(keys(FIXED, &[]));
+        let mut rule = Match::host(HostPattern::Any);
         read_match(item, &mut rule);
         let always = item.read("always", values::boolean).unwrap_or(false);
-        let answer = item.get("answer").map_or(Canned::empty(200), |it| answer(it, 200));
-        FixedRoute { rule, always, answer }
+        let answer =
+            item.get("answer").map_or(StaticResponse::empty(200), |field| answer(field, 200));
+        StaticRoute { rule, always, answer }
     };
-    Detours {
+    Fallbacks {
         fixed: route.list("fixed").into_iter().map(fixed).collect(),
-        placeholder: route.get("placeholder").map(|it| answer(it, 503)),
-        overflow: route.get("overflow").map(|it| answer(it, 503)),
+        placeholder: route.get("placeholder").map(|field| answer(field, 503)),
+        overflow: route.get("overflow").map(|field| answer(field, 503)),
         standby: route.read("standby", values::host_and_port),
         answer_timeout: route.read("answerTimeout", values::positive_duration),
     }
 }
 
-fn answer(field: Field<'_>, usual_status: u16) -> Canned {
+fn answer(field: Field<'_>, usual_status: u16) -> StaticResponse {
     let field = field.with_keys(keys(ANSWER, &[]));
     let files = field.get("files").into_iter().flat_map(Field::entries);
     let files = files.filter_map(|file| Some((file.key.to_owned(), file.text()?.to_owned())));
-    Canned {
+    StaticResponse {
         status: field.read("status", values::status).unwrap_or(usual_status),
         headers: answer_headers(field),
         body: field.find("body").and_then(Field::text).unwrap_or_default().into(),

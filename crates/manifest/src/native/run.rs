@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use wakeline_core::{Objection, Program, Run, Volume};
+use wakeline_core::{Diagnostic, Program, Run, Volume};
 
 use super::keys;
-use crate::draft::Places;
+use crate::draft::SourceMap;
 use crate::field::Field;
 use crate::tree::Value;
 use crate::values;
@@ -36,7 +36,7 @@ pub(super) const VOLUME: &[&str] = &["name", "path", "size"];
 /// At least one of them is needed.
 pub(super) const PROGRAMS: &[&str] = &["command", "image", "adopt"];
 
-pub(super) fn read<'a>(workload: Field<'a>, places: &mut Places<'a>) -> Run {
+pub(super) fn read<'a>(workload: Field<'a>, places: &mut SourceMap<'a>) -> Run {
     let base = &workload.source().dir;
     let Some(field) = workload.require("run") else { return Run::default() };
     let field = field.with_keys(keys(KEYS, &[]));
@@ -64,7 +64,7 @@ pub(super) fn read<'a>(workload: Field<'a>, places: &mut Places<'a>) -> Run {
     field.set(&mut run.read_only, "readOnly", values::boolean);
     run.secrets = super::names(field, "secrets");
     run.constraints =
-        field.list("constraints").into_iter().filter_map(|it| it.parse(str::parse)).collect();
+        field.list("constraints").into_iter().filter_map(|item| item.parse(str::parse)).collect();
     run.volumes = volumes(field);
     run.stop_signal = field.read("stopSignal", str::parse);
     run.timeout = field.read("timeout", values::positive_duration);
@@ -117,7 +117,8 @@ fn volume(field: Field<'_>) -> Option<Volume> {
     };
     if let Value::Map(_) = field.value() {
         let field = field.with_keys(keys(VOLUME, &[]));
-        let (name, bytes) = (field.read("name", str::parse), field.read("size", values::bytes));
+        let name = field.read("name", str::parse);
+        let bytes = field.read("size", values::bytes);
         return Some(Volume { name, bytes, ..field.require("path")?.parse(mount_point)? });
     }
     field.parse(|text| match text.split_once(':') {
@@ -157,7 +158,7 @@ fn variable(field: Field<'_>, run: &mut Run) -> Option<()> {
         _ => None,
     };
     if let Some((message, help)) = problem {
-        field.object_to_key(Objection::error("invalid-value", "", message).help(help));
+        field.object_to_key(Diagnostic::error("invalid-value", "", message).help(help));
     }
     match (field.get("secret"), field.children().count()) {
         (Some(secret), 1) => {

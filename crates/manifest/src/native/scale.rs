@@ -1,8 +1,8 @@
 //! `scale:` and `rollout:`
 
 use wakeline_core::{
-    Behavior, Deadline, Fallback, Limit, Pace, Pause, RolloutPolicy, Scale, Select, Signal, Sleep,
-    Step,
+    Behavior, Deadline, Fallback, Limit, Pause, RolloutPolicy, Scale, ScalingPolicy, Select,
+    Signal, Sleep, Step,
 };
 
 use super::keys;
@@ -97,7 +97,7 @@ pub(super) fn read(workload: Field<'_>, mut scale: Scale, triggers: &Triggers<'_
     scale
 }
 
-fn pace(field: Field<'_>) -> Pace {
+fn pace(field: Field<'_>) -> ScalingPolicy {
     let field = field.with_keys(keys(PACE, &[]));
     let limit = |item: Field<'_>| {
         let item = item.with_keys(keys(LIMIT, &[]));
@@ -108,7 +108,7 @@ fn pace(field: Field<'_>) -> Pace {
         };
         Some(Limit { step, per: item.require("per")?.parse(values::positive_duration)? })
     };
-    Pace {
+    ScalingPolicy {
         limits: field.list("limits").into_iter().filter_map(limit).collect(),
         select: field.read("select", one_of(SELECTS)).unwrap_or_default(),
         cooldown: field.read("cooldown", values::duration).unwrap_or_default(),

@@ -108,7 +108,7 @@ fn describe(heading: &str, key: &str) -> Value {
             (named("text"), "In place of hosts and paths: an address to take connections at")
         }
         (_, "protocol") => (
-            json!({"enum": Vec::from_iter(transport::PROTOCOLS.iter().map(|it| it.0))}),
+            json!({"enum": Vec::from_iter(transport::PROTOCOLS.iter().map(|entry| entry.0))}),
             "What the instances speak",
         ),
         (_, "upstreamTls") => (
@@ -260,10 +260,8 @@ pub fn schema(types: &[TriggerType]) -> Value {
         let mut shape = map(kind, &[&["type", "name"], &own.concat()[..]].concat(), required);
         if let Some(polled) = types.iter().find(|polled| polled.kind == kind) {
             polled.keys.iter().for_each(|key| shape["properties"][key] = named("setting"));
-            shape["patternProperties"] = match polled.is_open {
-                true => json!({}),
-                false => json!({"FromEnv$": named("text")}),
-            };
+            shape["patternProperties"] =
+                if polled.is_open { json!({}) } else { json!({"FromEnv$": named("text")}) };
             if polled.is_open {
                 shape["additionalProperties"] = named("setting");
             }
@@ -280,7 +278,7 @@ pub fn schema(types: &[TriggerType]) -> Value {
     ];
     let polled = types
         .iter()
-        .map(|it| trigger(it.kind, &[it.keys, triggers::JUDGED, triggers::POLLED], &[]));
+        .map(|known| trigger(known.kind, &[known.keys, triggers::JUDGED, triggers::POLLED], &[]));
     let (kinds, shapes): (Vec<_>, Vec<_>) = built_in.into_iter().chain(polled).unzip();
     let cases = kinds.iter().zip(shapes).map(|(kind, shape)| {
         json!({"if": {"properties": {"type": {"const": kind}}, "required": ["type"]}, "then": shape})

@@ -19,8 +19,8 @@ pub(super) const PROTOCOLS: &[(&str, Protocol)] = &[
 const POSTGRES_PORT: u16 = 5432;
 
 pub(super) fn usual_protocol(route: &Route, run: &Run) -> Protocol {
-    let is_postgres = route.tcp().is_some_and(|it| {
-        [Some(it.port()), run.port.map(u16::from)].contains(&Some(POSTGRES_PORT))
+    let is_postgres = route.tcp().is_some_and(|address| {
+        [Some(address.port()), run.port.map(u16::from)].contains(&Some(POSTGRES_PORT))
     });
     if is_postgres { Protocol::Postgres } else { Protocol::Auto }
 }
@@ -35,7 +35,7 @@ pub(super) fn read(field: Field<'_>, route: &Route, run: &Run) -> Transport {
     });
     Transport {
         protocol: protocol.unwrap_or(usual_protocol(route, run)),
-        tls: field.get("upstreamTls").and_then(|it| tls(it, route)),
+        tls: field.get("upstreamTls").and_then(|field| tls(field, route)),
     }
 }
 

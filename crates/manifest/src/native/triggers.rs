@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use wakeline_core::{
-    Adjustment, Composite, Level, Rate, Resource, Restraint, Rule, Setting, Settings, Signal,
+    Adjustment, FormulaTrigger, Level, Rate, Resource, Rule, Setting, Settings, Signal, StepLimits,
     Threshold, TriggerType,
 };
 
@@ -70,14 +70,13 @@ fn trigger<'a>(
             });
             let own = [&["type", "name"], kind.keys, JUDGED, POLLED, &from_env.collect::<Vec<_>>()]
                 .concat();
-            let passed_on = match kind.is_open {
-                true => item.entries().filter(|field| !own.contains(&field.key)).collect(),
-                false => {
-                    item.with_keys(keys(&own, kind.lacks));
-                    Vec::new()
-                }
+            let with_new_owner = if kind.is_open {
+                item.entries().filter(|field| !own.contains(&field.key)).collect()
+            } else {
+                item.with_keys(keys(&own, kind.lacks));
+                Vec::new()
             };
-            polled(&mut place, &kind, &passed_on, has_formula)?
+            polled(&mut place, &kind, &with_new_owner, has_formula)?
         }
     };
     Some((signal, place))
@@ -117,7 +116,7 @@ fn formula(item: Field<'_>, others: &Triggers<'_>) -> Option<Signal> {
     let activation = item.read("activationTarget", values::number).unwrap_or(0.0);
     let rule =
         triggers::rule(item.require("target")?.parse(values::target)?, activation, is_share(item));
-    Some(Signal::Formula(Box::new(Composite {
+    Some(Signal::Formula(Box::new(FormulaTrigger {
         formula: formula?,
         rule,
         restraint: restraint(item),
@@ -128,7 +127,7 @@ fn is_share(item: Field<'_>) -> bool {
     item.read("metricType", one_of(&[("AverageValue", false), ("Value", true)])).unwrap_or(false)
 }
 
-fn restraint(item: Field<'_>) -> Restraint {
+fn restraint(item: Field<'_>) -> StepLimits {
     let [tolerance_up, tolerance_down] = match item.get("tolerance") {
         Some(both) if matches!(both.value(), Value::Map(_)) => {
             both.with_keys(keys(&["up", "down"], &[]));
@@ -138,7 +137,7 @@ fn restraint(item: Field<'_>) -> Restraint {
     }
     .map(Option::unwrap_or_default);
     let [max_rise, max_fall] = ["maxRise", "maxFall"].map(|key| item.read(key, values::count));
-    Restraint {
+    StepLimits {
         tolerance_up,
         tolerance_down,
         max_rise,
@@ -150,11 +149,12 @@ fn restraint(item: Field<'_>) -> Restraint {
 fn polled(
     place: &mut TriggerPlace<'_>,
     kind: &TriggerType,
-    passed_on: &[Field<'_>],
+    with_new_owner: &[Field<'_>],
     has_formula: bool,
 ) -> Option<Signal> {
-    let (item, mut settings) = (place.settings, Settings::new());
-    for &field in passed_on {
+    let item = place.settings;
+    let mut settings = Settings::new();
+    for &field in with_new_owner {
         let is_variable = field.key.ends_with(FROM_ENV) && !matches!(field.value(), Value::Map(_));
         let setting = if is_variable { field.parse(triggers::variable) } else { setting(field) };
         settings.insert(field.key.to_owned(), setting?);
@@ -170,8 +170,8 @@ fn polled(
         };
         settings.insert(key.to_owned(), setting?);
     }
-    let (overridden, restraint) =
-        (item.read("includesInProgress", values::boolean), restraint(item));
+    let overridden = item.read("includesInProgress", values::boolean);
+    let restraint = restraint(item);
     let mut checked = triggers::check(kind, &settings, item)?;
     checked.includes_in_progress = overridden.unwrap_or(checked.includes_in_progress);
     place.works_at_zero = checked.works_at_zero;

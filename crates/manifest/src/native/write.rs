@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use wakeline_core::{
-    Adjustment, Canned, Composite, Deadline, Detours, FixedRoute, Function, Human, Kind, Level,
-    Limit, Match, Name, Pace, Pause, Polled, Program, Quiet, Rate, Resource, Restraint, Retry,
-    RolloutPolicy, Route, Rule, Run, Scale, Setting, Signal, Step, Trigger, UpstreamTls, Volume,
-    Workload,
+    Adjustment, Deadline, DisplayDuration, Fallbacks, FormulaTrigger, Function, Kind, Level, Limit,
+    Match, Name, Pause, Polled, Program, Quiet, Rate, Resource, Retry, RolloutPolicy, Route, Rule,
+    Run, Scale, ScalingPolicy, Setting, Signal, StaticResponse, StaticRoute, Step, StepLimits,
+    Trigger, UpstreamTls, Volume, Workload,
 };
 
 use super::emit::{Map, Out, list, one, plain, text, word};
@@ -15,7 +15,8 @@ use crate::triggers::type_of;
 
 /// Workloads of one name, in different namespaces, go in documents of their own.
 pub fn write<'w>(workloads: impl IntoIterator<Item = &'w Workload>) -> String {
-    let (mut file, mut names) = ("workloads:".to_owned(), std::collections::HashSet::new());
+    let mut file = "workloads:".to_owned();
+    let mut names = std::collections::HashSet::new();
     for workload in workloads {
         if !names.insert(&workload.id.name) {
             file.push_str("\n---\nworkloads:");
@@ -40,10 +41,12 @@ pub(crate) fn write_with(
         scale.0.retain(|(key, _)| key != "max");
     }
     for (key, value) in settings {
-        let trigger = workload.triggers.iter().enumerate().find_map(|(index, it)| {
+        let trigger = workload.triggers.iter().enumerate().find_map(|(index, trigger)| {
             Some((
                 index,
-                key.strip_prefix("triggers.")?.strip_prefix(it.name.as_str())?.strip_prefix('.')?,
+                key.strip_prefix("triggers.")?
+                    .strip_prefix(trigger.name.as_str())?
+                    .strip_prefix('.')?,
             ))
         });
         match (trigger, map.entry("triggers")) {
@@ -173,12 +176,12 @@ fn route(route: &Route, run: &Run, has_needs: bool) -> Map {
         detours,
         transport,
     } = route;
-    let tls = transport.as_ref().and_then(|it| it.tls.as_ref()).map(upstream_tls);
-    let Detours { fixed, placeholder, overflow, standby, answer_timeout } =
+    let tls = transport.as_ref().and_then(|transport| transport.tls.as_ref()).map(upstream_tls);
+    let Fallbacks { fixed, placeholder, overflow, standby, answer_timeout } =
         &detours.as_deref().cloned().unwrap_or_default();
     let usual = Route::new(wakeline_core::HostPattern::Any, run);
     let mut matches = matches.iter().map(matched);
-    let fixed = list(fixed, |FixedRoute { rule, always, answer }| {
+    let fixed = list(fixed, |StaticRoute { rule, always, answer }| {
         matched(rule).changed("always", *always, false, plain).with("answer", canned(answer)).into()
     });
     let quiet = quiet.as_deref().map(|Quiet { paths, user_agents, connections }| {
@@ -197,9 +200,12 @@ fn route(route: &Route, run: &Run, has_needs: bool) -> Map {
         .next()
         .unwrap_or_default()
         .with("also", list(matches, Out::Map))
-        .changed("protocol", route.protocol(), super::transport::usual_protocol(route, run), |it| {
-            word(super::transport::PROTOCOLS, it)
-        })
+        .changed(
+            "protocol",
+            route.protocol(),
+            super::transport::usual_protocol(route, run),
+            |protocol| word(super::transport::PROTOCOLS, protocol),
+        )
         .maybe("upstreamTls", tls)
         .maybe("maxInFlight", max_in_flight.map(plain))
         .with("hold", hold)
@@ -218,14 +224,14 @@ fn upstream_tls(
 ) -> Map {
     Map::default()
         .maybe("serverName", server_name.as_ref().map(text))
-        .maybe("ca", authority.as_ref().map(|it| text(it.display())))
-        .maybe("cert", identity.as_ref().map(|(it, _)| text(it.display())))
-        .maybe("key", identity.as_ref().map(|(_, it)| text(it.display())))
+        .maybe("ca", authority.as_ref().map(|path| text(path.display())))
+        .maybe("cert", identity.as_ref().map(|(path, _)| text(path.display())))
+        .maybe("key", identity.as_ref().map(|(_, path)| text(path.display())))
         .with("verify", plain(!skips_verification))
 }
 
 fn matched(Match { hosts, paths, headers, is_local }: &Match) -> Map {
-    if let Some(address) = hosts.first().and_then(|it| it.tcp()) {
+    if let Some(address) = hosts.first().and_then(|host| host.tcp()) {
         return Map::default().with("tcp", text(address));
     }
     let headers =
@@ -238,7 +244,7 @@ fn matched(Match { hosts, paths, headers, is_local }: &Match) -> Map {
         .with("headers", Map(headers.collect()))
 }
 
-fn canned(Canned { status, headers, body, files }: &Canned) -> Map {
+fn canned(StaticResponse { status, headers, body, files }: &StaticResponse) -> Map {
     let texts = |map: &std::collections::BTreeMap<String, String>| {
         Map(map.iter().map(|(key, value)| (key.clone(), text(value))).collect())
     };
@@ -274,7 +280,9 @@ fn scale(scale: &Scale, is_job: bool) -> Map {
         let counts = Map::default()
             .with("after", plain(fallback.after))
             .with("replicas", plain(fallback.replicas));
-        counts.changed("behavior", fallback.behavior, Default::default(), |it| word(BEHAVIORS, it))
+        counts.changed("behavior", fallback.behavior, Default::default(), |behavior| {
+            word(BEHAVIORS, behavior)
+        })
     });
     let map = Map::default()
         .with("min", plain(min))
@@ -290,7 +298,7 @@ fn scale(scale: &Scale, is_job: bool) -> Map {
     map.changed("alwaysAwake", *always_awake, false, plain)
         .maybe("idle", (sleeps || *idle != usual.idle).then(|| duration(*idle)))
         .changed("initialIdle", *initial_idle, usual.initial_idle, duration)
-        .changed("sleep", *sleep, usual.sleep, |it| word(SLEEPS, it))
+        .changed("sleep", *sleep, usual.sleep, |sleep| word(SLEEPS, sleep))
         .changed("upWindow", *up_window, usual.up_window, duration)
         .changed("downWindow", *down_window, usual.down_window, duration)
         .maybe("up", up.as_deref().map(pace))
@@ -301,7 +309,7 @@ fn scale(scale: &Scale, is_job: bool) -> Map {
         .maybe("fallback", fallback)
 }
 
-fn pace(Pace { limits, select, cooldown }: &Pace) -> Map {
+fn pace(ScalingPolicy { limits, select, cooldown }: &ScalingPolicy) -> Map {
     let limit = |Limit { step, per }: &Limit| {
         let (key, size) = match step {
             Step::Instances(instances) => ("instances", instances),
@@ -324,7 +332,9 @@ fn trigger(Trigger { name, signal }: &Trigger, is_job: bool) -> Map {
             .maybe("rate", rate.map(|rate| plain(rate.target)))
             .maybe(
                 "window",
-                rate.map(|rate| rate.window).filter(|it| *it != Rate::DEFAULT_WINDOW).map(duration),
+                rate.map(|rate| rate.window)
+                    .filter(|window| *window != Rate::DEFAULT_WINDOW)
+                    .map(duration),
             ),
         Signal::Steps { above, add, every } => {
             map.with("above", plain(above)).with("add", plain(add)).with("every", duration(*every))
@@ -341,7 +351,7 @@ fn trigger(Trigger { name, signal }: &Trigger, is_job: bool) -> Map {
             map.with("averageValue", amount(*resource, size.get()))
         }
         Signal::Formula(composite) => {
-            let Composite { formula, rule, restraint } = &**composite;
+            let FormulaTrigger { formula, rule, restraint } = &**composite;
             let mut map = map.with("formula", text(formula.as_str()));
             if let Rule::PerInstance { target, activation } | Rule::Ratio { target, activation } =
                 *rule
@@ -370,8 +380,9 @@ fn trigger(Trigger { name, signal }: &Trigger, is_job: bool) -> Map {
     }
 }
 
-fn judged(map: Map, rule: &Rule, restraint: &Restraint) -> Map {
-    let Restraint { tolerance_up: up, tolerance_down: down, max_rise, max_fall, group } = restraint;
+fn judged(map: Map, rule: &Rule, restraint: &StepLimits) -> Map {
+    let StepLimits { tolerance_up: up, tolerance_down: down, max_rise, max_fall, group } =
+        restraint;
     let map = match rule {
         Rule::PerInstance { .. } => map,
         Rule::Ratio { .. } => map.with("metricType", text("Value")),
@@ -389,11 +400,10 @@ fn judged(map: Map, rule: &Rule, restraint: &Restraint) -> Map {
             map.with("rule", bounds.with(key, change))
         }
     };
-    let map = match up == down {
-        true => map.changed("tolerance", *up, 0.0, plain),
-        false => {
-            map.with("tolerance", Map::default().with("up", plain(up)).with("down", plain(down)))
-        }
+    let map = if up == down {
+        map.changed("tolerance", *up, 0.0, plain)
+    } else {
+        map.with("tolerance", Map::default().with("up", plain(up)).with("down", plain(down)))
     };
     map.maybe("maxRise", max_rise.map(plain))
         .maybe("maxFall", max_fall.map(plain))
@@ -415,7 +425,7 @@ fn rollout(RolloutPolicy { surge, settle, deadline }: &RolloutPolicy, max: u32) 
 
 fn duration(duration: Duration) -> Out {
     if duration.subsec_micros().is_multiple_of(1000) {
-        plain(Human(duration))
+        plain(DisplayDuration(duration))
     } else {
         plain(duration.as_secs_f64())
     }

@@ -4,18 +4,18 @@ use std::collections::{BTreeMap, HashSet};
 
 use hcl_edit::expr::Expression;
 use hcl_edit::structure::{Block, Body, Structure};
-use wakeline_core::Objection;
+use wakeline_core::Diagnostic;
 
 use super::grammar::{self, Shape};
 use super::{LABEL, variables};
-use crate::field::{Keys, stray_key};
-use crate::hcl::{self, Gap, Scope, span};
-use crate::recognise::Content;
-use crate::report::Report;
+use crate::detect::DocumentKind;
+use crate::field::{Keys, unknown_key};
+use crate::hcl::{self, EvalError, Scope, span};
+use crate::report::Diagnostics;
 use crate::tree::{Entry, Node, Span, Value};
 
 /// `None` after a mistake in the syntax.
-pub(crate) fn from_hcl(report: &Report<'_>) -> Option<(Option<Content>, Node<'static>)> {
+pub(crate) fn from_hcl(report: &Diagnostics<'_>) -> Option<(Option<DocumentKind>, Node<'static>)> {
     let file = hcl::parse(report)?;
     let has = |kinds: &[&str]| kinds.iter().any(|kind| file.has_blocks(kind));
     // Other programs have `group` blocks too.
@@ -24,8 +24,8 @@ pub(crate) fn from_hcl(report: &Report<'_>) -> Option<(Option<Content>, Node<'st
             .get_blocks("group")
             .any(|group| group.body.has_blocks("task") || !report.source.is_from_folder);
     let (content, shape) = match (has_tasks, has(&["apm"])) {
-        (true, _) => (Some(Content::Job), Some(&grammar::FILE)),
-        (_, true) => (Some(Content::Autoscaler), None),
+        (true, _) => (Some(DocumentKind::Job), Some(&grammar::FILE)),
+        (_, true) => (Some(DocumentKind::Autoscaler), None),
         _ => (None, None),
     };
     let is_piece = !has(&["job"]);
@@ -34,18 +34,18 @@ pub(crate) fn from_hcl(report: &Report<'_>) -> Option<(Option<Content>, Node<'st
     let entries = if content.is_some() { lowering.body(&file, shape) } else { Vec::new() };
     if lowering.scope.is_exhausted() {
         let message = "the expressions expand to more than 64 MiB, so the rest are not checked";
-        report.add(start, Objection::warning("limit-exceeded", "", message));
+        report.add(start, Diagnostic::warning("limit-exceeded", "", message));
     }
     for name in report
         .options
-        .surroundings
+        .context
         .vars
         .keys()
         .filter(|name| !is_piece && !variables::declares(&file, name))
     {
         report.add(
             start,
-            Objection::note(
+            Diagnostic::note(
                 "unknown-variable",
                 "",
                 format!("--var gives {name}, which this file does not declare"),
@@ -56,7 +56,7 @@ pub(crate) fn from_hcl(report: &Report<'_>) -> Option<(Option<Content>, Node<'st
 }
 
 struct Lowering<'b> {
-    report: &'b Report<'b>,
+    report: &'b Diagnostics<'b>,
     scope: Scope<'b>,
     /// Cut out of a job, whose variables it may use.
     is_piece: bool,
@@ -69,7 +69,8 @@ impl Lowering<'_> {
         for structure in body {
             match structure {
                 Structure::Attribute(attribute) => {
-                    let (key, key_span) = (attribute.key.as_str(), span(&attribute.key));
+                    let key = attribute.key.as_str();
+                    let key_span = span(&attribute.key);
                     if self.admits(shape, key, key_span, false) {
                         entries.push(Entry {
                             key: key.to_owned().into(),
@@ -79,7 +80,7 @@ impl Lowering<'_> {
                     }
                 }
                 Structure::Block(block)
-                    if shape.is_none_or(|it| it.name == grammar::FILE.name)
+                    if shape.is_none_or(|shape| shape.name == grammar::FILE.name)
                         && block.ident.starts_with("variable") => {}
                 // Within `config` and `policy`, Nomad takes it for a block like any other.
                 Structure::Block(block) if block.has_ident("dynamic") && shape.is_some() => {
@@ -107,9 +108,9 @@ impl Lowering<'_> {
         for Entry { key, key_span, node } in &entries {
             let is_single = shape.is_some_and(|shape| !shape.allows_several(key));
             if is_single && !matches!(node.value, Value::Unknown) && !seen.insert(key) {
-                let objection =
-                    Objection::error("duplicate-key", "", format!("`{key}` is written twice"));
-                self.report.add(*key_span, objection.help("keep one of them"));
+                let diagnostic =
+                    Diagnostic::error("duplicate-key", "", format!("`{key}` is written twice"));
+                self.report.add(*key_span, diagnostic.help("keep one of them"));
             }
         }
         entries
@@ -127,7 +128,7 @@ impl Lowering<'_> {
         if let Some(shape) = shape.filter(|shape| labels.len() != usize::from(shape.has_label)) {
             let needs = if shape.has_label { "one label, its name" } else { "no label" };
             self.report
-                .add(at, Objection::error("syntax", "", format!("a `{kind}` block has {needs}")));
+                .add(at, Diagnostic::error("syntax", "", format!("a `{kind}` block has {needs}")));
         }
         let label = labels.into_iter().next().map(|node| Entry {
             key: LABEL.into(),
@@ -143,14 +144,14 @@ impl Lowering<'_> {
 
     /// Where it is not known how many blocks there are, one unknown value stands for them.
     fn dynamic(&self, block: &Block, shape: Option<&Shape>, entries: &mut Vec<Entry<'static>>) {
-        let attribute = |key| block.body.get_attribute(key).map(|it| &it.value);
+        let attribute = |key| block.body.get_attribute(key).map(|attribute| &attribute.value);
         let parts =
             (block.labels.first(), attribute("for_each"), block.body.get_blocks("content").next());
         let (Some(kind), Some(collection), Some(content)) = parts else {
             let message = "a `dynamic` block needs a label, `for_each` and `content`";
             return self
                 .report
-                .add(span(&block.ident), Objection::error("missing-key", "", message));
+                .add(span(&block.ident), Diagnostic::error("missing-key", "", message));
         };
         let (kind, at) = (kind.as_str(), span(kind));
         if !self.admits(shape, kind, at, true) {
@@ -184,16 +185,16 @@ impl Lowering<'_> {
     /// Reports a key that does not belong here, or not in this form.
     fn admits(&self, shape: Option<&Shape>, key: &str, at: Span, is_block: bool) -> bool {
         let Some(shape) = shape else { return true };
-        let (as_attribute, as_block) =
-            (shape.attributes().any(|it| it == key), shape.blocks().any(|it| it == key));
-        let objection = match (is_block, as_attribute, as_block) {
+        let as_attribute = shape.attributes().any(|name| name == key);
+        let as_block = shape.blocks().any(|name| name == key);
+        let diagnostic = match (is_block, as_attribute, as_block) {
             (true, _, true) | (false, true, _) => return true,
             (false, _, true) => {
                 let message =
                     format!("only HCL1 allowed `=` after the name of a block, such as `{key}`");
-                Objection::error("hcl1-syntax", "", message).help("remove the `=`")
+                Diagnostic::error("hcl1-syntax", "", message).help("remove the `=`")
             }
-            (true, true, _) => Objection::error("syntax", "", format!("`{key}` is an attribute"))
+            (true, true, _) => Diagnostic::error("syntax", "", format!("`{key}` is an attribute"))
                 .help(format!("write `{key} = ...`")),
             (_, false, false) => {
                 let known: Vec<_> = shape.attributes().chain(shape.blocks()).collect();
@@ -203,7 +204,7 @@ impl Lowering<'_> {
                     .collect::<Vec<_>>()
                     .join(" or ");
                 let elsewhere = [(homes.as_str(), &[key][..])];
-                stray_key(
+                unknown_key(
                     key,
                     Keys {
                         elsewhere: &elsewhere[..usize::from(!homes.is_empty())],
@@ -212,7 +213,7 @@ impl Lowering<'_> {
                 )
             }
         };
-        self.report.add(at, objection);
+        self.report.add(at, diagnostic);
         false
     }
 
@@ -241,10 +242,10 @@ impl Lowering<'_> {
 
     fn known(&self, expression: &Expression) -> Option<hcl::Value> {
         let value = self.scope.evaluate(expression);
-        if let (Err(Gap::Undeclared(name, at)), false) = (&value, self.is_piece) {
+        if let (Err(EvalError::Undeclared(name, at)), false) = (&value, self.is_piece) {
             self.report.add(
                 *at,
-                Objection::error("unknown-variable", "", format!("{name} is not declared")),
+                Diagnostic::error("unknown-variable", "", format!("{name} is not declared")),
             );
         }
         value.ok()

@@ -53,7 +53,7 @@ fn api_block<'t>(kind: Cow<'t, str>, node: &Node<'t>, shape: &Shape) -> Entry<'t
     let label = ["ID", "Name", "Label"]
         .into_iter()
         .filter_map(|key| node.get(key))
-        .find(|it| it.as_str().is_some());
+        .find(|name| name.as_str().is_some());
     let label = label.filter(|_| shape.has_label).map(|node| Entry {
         key: LABEL.into(),
         key_span: node.span,
@@ -87,10 +87,10 @@ fn api_block<'t>(kind: Cow<'t, str>, node: &Node<'t>, shape: &Shape) -> Entry<'t
 fn hcl_blocks<'t>(entry: &Entry<'t>, has_label: bool, shape: Option<&Shape>) -> Vec<Entry<'t>> {
     let block = |label: Option<&Entry<'t>>, body: &Node<'t>| {
         let key_span = label.unwrap_or(entry).key_span;
-        let label = label.map(|it| Entry {
+        let label = label.map(|label| Entry {
             key: LABEL.into(),
             key_span,
-            node: Node { span: key_span, value: Value::Scalar(it.key.clone()) },
+            node: Node { span: key_span, value: Value::Scalar(label.key.clone()) },
         });
         let inner = body.entries().iter().flat_map(|inner| match (shape, &*inner.key) {
             (Some(shape), key) if let Some(shape) = shape.inner(key) => {
@@ -99,9 +99,9 @@ fn hcl_blocks<'t>(entry: &Entry<'t>, has_label: bool, shape: Option<&Shape>) -> 
             (Some(_), "dynamic") => {
                 let kinds = inner.node.items().iter().flat_map(Node::entries);
                 kinds
-                    .map(|it| Entry {
-                        node: Node { span: it.key_span, value: Value::Unknown },
-                        ..it.clone()
+                    .map(|entry| Entry {
+                        node: Node { span: entry.key_span, value: Value::Unknown },
+                        ..entry.clone()
                     })
                     .collect()
             }
@@ -120,12 +120,13 @@ fn hcl_blocks<'t>(entry: &Entry<'t>, has_label: bool, shape: Option<&Shape>) -> 
         }
     };
     let items = entry.node.items().iter();
-    match has_label {
-        true => items
+    if has_label {
+        items
             .flat_map(Node::entries)
-            .flat_map(|it| it.node.items().iter().map(move |body| block(Some(it), body)))
-            .collect(),
-        false => items.map(|body| block(None, body)).collect(),
+            .flat_map(|entry| entry.node.items().iter().map(move |body| block(Some(entry), body)))
+            .collect()
+    } else {
+        items.map(|body| block(None, body)).collect()
     }
 }
 

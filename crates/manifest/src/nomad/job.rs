@@ -69,10 +69,10 @@ impl<'a> Job<'a> {
         match pieces {
             Some(piece) if jobs.is_empty() => {
                 let message = "this is a piece of a job, so what it would inherit is not checked";
-                piece.object_to_key(wakeline_core::Objection::note("job-fragment", "", message));
+                piece.object_to_key(wakeline_core::Diagnostic::note("job-fragment", "", message));
                 return vec![Self::new(file, true)];
             }
-            Some(piece) => piece.object_to_key(wakeline_core::Objection::error(
+            Some(piece) => piece.object_to_key(wakeline_core::Diagnostic::error(
                 "unknown-key",
                 "",
                 format!("`{}` belongs under `job`", piece.key),
@@ -95,8 +95,8 @@ impl<'a> Job<'a> {
         let alone = blocks(block, "task").map(|task| Group { block: task, tasks: vec![task] });
         let groups = blocks(block, "group")
             .map(|block| Group { block, tasks: blocks(block, "task").collect() });
-        let settings = block.children().filter(|it| {
-            !["group", "task"].contains(&it.key) && !matches!(it.value(), Value::Null(_))
+        let settings = block.children().filter(|child| {
+            !["group", "task"].contains(&child.key) && !matches!(child.value(), Value::Null(_))
         });
         Self {
             block,
@@ -205,7 +205,7 @@ impl<'a> Merged<'a> {
 
     /// Reports an error where [`Self::blame`] points.
     pub(crate) fn refuse(&self, code: &'static str, at: &[Option<Field<'a>>], message: String) {
-        self.blame(at).object(wakeline_core::Objection::error(code, "", message));
+        self.blame(at).object(wakeline_core::Diagnostic::error(code, "", message));
     }
 }
 

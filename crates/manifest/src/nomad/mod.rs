@@ -28,11 +28,11 @@ pub(crate) use self::nanos::Nanos;
 use self::run::Names;
 pub(crate) use self::run::kill_timeout;
 pub(crate) use self::tagged::Tagged;
-use crate::draft::{Draft, Format, Places};
+use crate::draft::{Draft, Format, SourceMap};
 use crate::field::Field;
 use crate::lints::sleep_loses_data;
 use crate::triggers::Triggers;
-use crate::values::{self, MOST_INSTANCES};
+use crate::values::{self, MAX_INSTANCES};
 use crate::{JobFile, native};
 
 /// The key under which a block has its label.
@@ -52,11 +52,12 @@ pub(crate) fn read<'a>(
             kind.known_as("a job that is no service", kind).needs_platform();
             continue;
         }
-        let (report, mut scaled_groups, mut with_tags) =
-            (job.block.report(), Vec::new(), Vec::new());
+        let report = job.block.report();
+        let mut scaled_groups = Vec::new();
+        let mut with_tags = Vec::new();
         for (group, tagged) in job.groups.iter().zip(tagged) {
             let name = label(group.block);
-            let is_listed = |all: Field<'_>| all.items().iter().any(|it| it.as_str() == name);
+            let is_listed = |all: Field<'_>| all.items().iter().any(|item| item.as_str() == name);
             let settings = match tagged {
                 _ if !job.adopted_groups.is_none_or(is_listed) => continue,
                 Tagged::Declined => continue,
@@ -66,7 +67,8 @@ pub(crate) fn read<'a>(
             let is_scaled = settings.is_some() || group.own("scaling").is_some();
             scaled_groups.extend(name.filter(|_| is_scaled).map(str::to_owned));
             let draft = draft(job, group, settings, agents);
-            with_tags.extend(draft.as_ref().zip(settings).map(|(it, _)| it.workload.id.clone()));
+            with_tags
+                .extend(draft.as_ref().zip(settings).map(|(draft, _)| draft.workload.id.clone()));
             drafts.extend(draft);
         }
         files.extend((!job.is_piece).then(|| JobFile {
@@ -89,8 +91,9 @@ fn draft<'a>(
     let home = group.block.lenient();
     let name = home.get(LABEL).unwrap_or(home);
     let group_name = if name.is_unknown() { name.text()? } else { name.as_str()? };
-    let text_of =
-        |key| job.find(key).and_then(|it| it.lenient().text()).filter(|text| !text.is_empty());
+    let text_of = |key| {
+        job.find(key).and_then(|field| field.lenient().text()).filter(|text| !text.is_empty())
+    };
     let id = text_of("id").or(label(job.block)).unwrap_or(group_name);
     let metas = group
         .tasks
@@ -103,7 +106,9 @@ fn draft<'a>(
     let mut names =
         Names { job: id, group: group_name, namespace, port: None, metas: metas.collect() };
 
-    let (mut places, mut matches, mut routed) = (Places::default(), Vec::new(), None::<Field<'a>>);
+    let mut places = SourceMap::default();
+    let mut matches = Vec::new();
+    let mut routed = None::<Field<'a>>;
     for service in group.services().map(Field::lenient) {
         let Some((found, tag)) = tags::matches(service, &names) else { continue };
         if routed.get_or_insert(service).str_at("port") == service.str_at("port") {
@@ -117,11 +122,12 @@ fn draft<'a>(
             );
         }
     }
-    let is_ours = |tag: &Field<'_>| tag.as_str().is_some_and(|it| it.starts_with(tagged::PREFIX));
+    let is_ours = |tag: &Field<'_>| tag.as_str().is_some_and(|tag| tag.starts_with(tagged::PREFIX));
     let with_our_tags = group.services().find(|service| tagged::tags(*service).iter().any(is_ours));
     let service = routed.or(with_our_tags).or(group.services().next());
-    names.port =
-        service.and_then(|it| it.str_at("port")).or_else(|| label(run::ports(group).next()?));
+    names.port = service
+        .and_then(|service| service.str_at("port"))
+        .or_else(|| label(run::ports(group).next()?));
 
     let is_alone = job.groups.len() == 1 || job.is_piece;
     let adopt = if is_alone { format!("job/{id}") } else { format!("job/{id}/{group_name}") };
@@ -166,13 +172,14 @@ fn draft<'a>(
         names: &names,
         is_routed: route.is_some(),
         is_tagged: settings.is_some(),
-        is_meant_to_sleep: settings.is_some_and(|it| it.find("scale.idle").is_some()),
+        is_meant_to_sleep: settings.is_some_and(|settings| settings.find("scale.idle").is_some()),
     };
     let scale = scale(group, &reading, &mut places, &mut triggers);
     let mut workload = Workload { route, ..Workload::new(id, Kind::Service, run, scale) };
     settings.inspect(|settings| native::overlay::rest(*settings, &mut workload, &mut triggers));
     rollout.surge = RolloutPolicy::for_max(workload.scale.max).surge;
-    (workload.rollout, places.overlay) = (rollout, settings);
+    workload.rollout = rollout;
+    places.overlay = settings;
     Some(Draft::new(Format::Nomad, home.known_as(home.key, name), places, triggers, workload))
 }
 
@@ -189,7 +196,7 @@ struct Reading<'r, 'a> {
 fn scale<'a>(
     group: &Group<'a>,
     reading: &Reading<'_, 'a>,
-    places: &mut Places<'a>,
+    places: &mut SourceMap<'a>,
     triggers: &mut Triggers<'a>,
 ) -> Scale {
     let Reading { is_routed, is_tagged, .. } = *reading;
@@ -197,25 +204,28 @@ fn scale<'a>(
     // The lints report a value that is no count, so this only says when one is unknown or too large.
     let size = |field: Option<Field<'a>>| {
         let size = values::integer(
-            field.filter(|it| it.as_str().is_some() || it.is_unknown())?.lenient().text()?,
+            field
+                .filter(|field| field.as_str().is_some() || field.is_unknown())?
+                .lenient()
+                .text()?,
         )
         .ok()?;
-        if size > MOST_INSTANCES.into() {
+        if size > MAX_INSTANCES.into() {
             field?.lenient().lacks(
                 "unsupported",
-                format!("Wakeline runs at most {MOST_INSTANCES} instances of a workload"),
+                format!("Wakeline runs at most {MAX_INSTANCES} instances of a workload"),
                 "lower it",
             );
         }
-        Some(size.clamp(0, MOST_INSTANCES.into()) as u32)
+        Some(size.clamp(0, MAX_INSTANCES.into()) as u32)
     };
-    let least = size(places.note("scale.min", scaling.and_then(|it| it.find("min"))));
+    let least = size(places.note("scale.min", scaling.and_then(|scaling| scaling.find("min"))));
     let count = size(group.own("count")).or(least).unwrap_or(1);
     let on_nomad = group.block.report().is_for_nomad();
     let Some(scaling) = scaling else {
         // Nothing asks for it to be scaled, so its count stays its owner's.
         if on_nomad && !is_tagged {
-            return Scale { max: MOST_INSTANCES, pause: Some(Pause::Here), ..Scale::default() };
+            return Scale { max: MAX_INSTANCES, pause: Some(Pause::Here), ..Scale::default() };
         }
         return Scale {
             min: if is_tagged { 0 } else { count },
@@ -231,8 +241,9 @@ fn scale<'a>(
 
     // Tags take over from a policy that is switched off.
     let is_off = scaling.pick("enabled", values::boolean) == Some(false);
-    let policy =
-        scaling.find("policy").filter(|it| it.entries().next().is_some() && !(is_off && is_tagged));
+    let policy = scaling
+        .find("policy")
+        .filter(|policy| policy.entries().next().is_some() && !(is_off && is_tagged));
     match policy {
         Some(policy) => policy::read(policy, reading, &mut scale, triggers),
         // Someone scales it by hand.
@@ -250,7 +261,7 @@ fn scale<'a>(
     // A policy has no idle time of its own, and what it does not measure needs one.
     if policy.is_some()
         && !is_routed
-        && triggers.signals().all(|it| !matches!(it, Signal::Resource { .. }))
+        && triggers.signals().all(|signal| !matches!(signal, Signal::Resource { .. }))
     {
         scale.idle = Duration::ZERO;
     }
@@ -258,13 +269,16 @@ fn scale<'a>(
 }
 
 fn rollout(update: &Merged<'_>, run: &mut Run) -> RolloutPolicy {
-    let duration = |key, default| update.duration(key, default).filter(|it| it.value >= Nanos(0));
+    let duration =
+        |key, default| update.duration(key, default).filter(|setting| setting.value >= Nanos(0));
     let mut rollout = RolloutPolicy::for_max(1);
-    rollout.settle =
-        duration("min_healthy_time", 10).map_or(rollout.settle, |it| it.value.to_duration());
-    let healthy = duration("healthy_deadline", 300).map(|it| it.value.to_duration());
+    rollout.settle = duration("min_healthy_time", 10)
+        .map_or(rollout.settle, |setting| setting.value.to_duration());
+    let healthy = duration("healthy_deadline", 300).map(|setting| setting.value.to_duration());
     run.start_timeout = healthy.filter(|limit| !limit.is_zero()).unwrap_or(run.start_timeout);
-    if let Some(deadline) = duration("progress_deadline", 600).filter(|it| it.field.is_some()) {
+    if let Some(deadline) =
+        duration("progress_deadline", 600).filter(|setting| setting.field.is_some())
+    {
         rollout.deadline = Deadline::of(deadline.value.to_duration());
     }
     rollout

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use wakeline_core::{Human, split_number};
+use wakeline_core::{DisplayDuration, split_number};
 
 use crate::field::Field;
 use crate::values::{self};
@@ -47,7 +47,8 @@ impl Nanos {
                     .iter()
                     .find_map(|(unit, worth)| Some((after.strip_prefix(unit)?, worth)))
                     .ok_or(EXPECTED)?;
-                (nanos, rest) = (nanos + number * worth, after);
+                nanos += number * worth;
+                rest = after;
                 if rest.is_empty() {
                     break;
                 }
@@ -66,7 +67,7 @@ impl fmt::Display for Nanos {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match u64::try_from(self.0.abs()).map(Duration::from_nanos) {
             Ok(size) if size.is_zero() || size.as_millis() > 0 => {
-                write!(f, "{}{}", if self.0 < 0 { "-" } else { "" }, Human(size))
+                write!(f, "{}{}", if self.0 < 0 { "-" } else { "" }, DisplayDuration(size))
             }
             _ => write!(f, "{}ns", self.0),
         }

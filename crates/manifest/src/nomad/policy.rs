@@ -4,8 +4,8 @@ use std::num::NonZeroU64;
 use std::time::Duration;
 
 use wakeline_core::{
-    Adjustment, Level, Objection, Pace, Pause, Resource, Restraint, Rule, Scale, Schedule, Setting,
-    Settings, Signal, Threshold, TriggerType,
+    Adjustment, CronWindow, Diagnostic, Level, Pause, Resource, Rule, Scale, ScalingPolicy,
+    Setting, Settings, Signal, StepLimits, Threshold, TriggerType,
 };
 
 use super::job::{blocks, label};
@@ -40,19 +40,23 @@ pub(super) fn read<'a>(
         &[("a job, a group or a task: in a policy, Nomad does not expand it", &["dynamic"][..])];
     let policy = policy.with_keys(Keys { known, unsupported: &["schedule"], elsewhere });
     let duration = |key| {
-        policy.find(key).and_then(Nanos::read).map(Nanos::to_duration).filter(|it| !it.is_zero())
+        policy
+            .find(key)
+            .and_then(Nanos::read)
+            .map(Nanos::to_duration)
+            .filter(|duration| !duration.is_zero())
     };
     scale.poll = duration("evaluation_interval")
         .unwrap_or(EVALUATION_INTERVAL)
         .max(Duration::from_millis(50));
     let after_fall = duration("cooldown").unwrap_or(COOLDOWN);
     let after_rise = duration("cooldown_on_scale_up").unwrap_or(after_fall);
-    [scale.up, scale.down] =
-        [after_rise, after_fall].map(|cooldown| Pace { cooldown, ..Pace::default() }.unless_free());
+    [scale.up, scale.down] = [after_rise, after_fall]
+        .map(|cooldown| ScalingPolicy { cooldown, ..ScalingPolicy::default() }.unless_free());
     scale.down_window = Duration::ZERO;
     for target in blocks(policy, "target") {
         if label(target).is_some_and(|name| name != "nomad-target") {
-            target.cannot_honour("unsupported", "Wakeline scales only the group itself");
+            target.report_unsupported("unsupported", "Wakeline scales only the group itself");
         } else if target.pick("dry-run", values::boolean) == Some(true) {
             scale.pause = Some(Pause::Here);
         }
@@ -83,7 +87,7 @@ pub(super) fn read<'a>(
                 let count = strategy
                     .with_keys(Keys::only(&[LABEL, "value"]))
                     .require("value")
-                    .and_then(|it| it.parse(values::count));
+                    .and_then(|value| value.parse(values::count));
                 match (count, schedule) {
                     (Some(0), _) => continue,
                     (Some(count), None) => {
@@ -106,14 +110,14 @@ pub(super) fn read<'a>(
             },
         };
         let works_at_zero =
-            !matches!(&signal, Some(Signal::Polled(it)) if it.kind.as_str() == OWN_SOURCE);
+            !matches!(&signal, Some(Signal::Polled(polled)) if polled.kind.as_str() == OWN_SOURCE);
         let place = TriggerPlace { works_at_zero, ..TriggerPlace::new(check, strategy) };
         triggers.add(name, signal.map(|signal| (signal, place)));
     }
 }
 
 fn unsupported<T>(field: Field<'_>, message: &str) -> Option<T> {
-    field.cannot_honour("unsupported", message);
+    field.report_unsupported("unsupported", message);
     None
 }
 
@@ -123,7 +127,7 @@ fn window(schedule: Field<'_>, replicas: u32) -> Option<Signal> {
     schedule.find("duration").is_none().then_some(())?;
     let [start, end] = ["start", "end"]
         .map(|key| schedule.require(key)?.parse_as("bad-schedule", triggers::owned));
-    let schedule = Schedule { zone: triggers::owned("UTC").ok()?, start: start?, end: end? };
+    let schedule = CronWindow { zone: triggers::owned("UTC").ok()?, start: start?, end: end? };
     (schedule.start != schedule.end).then(|| Signal::Cron { schedule: schedule.into(), replicas })
 }
 
@@ -134,7 +138,7 @@ fn resource(check: Field<'_>, strategy: Field<'_>, names: &Names<'_>) -> Option<
     if matches!(&rule, Rule::Threshold(threshold) if threshold.readings > 1) {
         let message = format!("{OWN_SOURCE} gives one point, so this check never fires");
         strategy.object(
-            Objection::warning("not-applicable", "", message)
+            Diagnostic::warning("not-applicable", "", message)
                 .help("write within_bounds_trigger = 1"),
         );
     }
@@ -147,11 +151,13 @@ fn resource(check: Field<'_>, strategy: Field<'_>, names: &Names<'_>) -> Option<
         return Some(signal);
     }
     let Names { job, group, namespace, .. } = names;
-    let query = match query.contains('/') {
-        true => query.to_owned(),
-        false => format!("taskgroup_{query}/{group}/{job}@{namespace}"),
+    let query = if query.contains('/') {
+        query.to_owned()
+    } else {
+        format!("taskgroup_{query}/{group}/{job}@{namespace}")
     };
-    let kind = check.report().options.trigger_types.iter().find(|it| it.kind == OWN_SOURCE)?;
+    let kind =
+        check.report().options.trigger_types.iter().find(|known| known.kind == OWN_SOURCE)?;
     polled(check, kind, vec![("query", query)], rule, restraint)
 }
 
@@ -175,8 +181,10 @@ fn query<'a>(
     agents: &[Field<'a>],
     poll: Duration,
 ) -> Option<Signal> {
-    let (options, written) = (check.report().options, check.find("source")?);
-    let (query, judged) = (check.require("query").and_then(Field::text), rule(strategy, poll));
+    let options = check.report().options;
+    let written = check.find("source")?;
+    let query = check.require("query").and_then(Field::text);
+    let judged = rule(strategy, poll);
     let apm = agents
         .iter()
         .flat_map(|agent| blocks(*agent, "apm"))
@@ -185,21 +193,18 @@ fn query<'a>(
     let Some(kind) = options
         .trigger_types
         .iter()
-        .find(|it| it.kind == "prometheus" && !["datadog", "influxdb"].contains(&driver))
+        .find(|known| known.kind == "prometheus" && !["datadog", "influxdb"].contains(&driver))
     else {
         return unsupported(written, "of the sources, only prometheus and nomad-apm are supported");
     };
     if let Some(offset) = check
         .find("query_window_offset")
-        .filter(|it| Nanos::read(*it).is_some_and(|it| it != Nanos(0)))
+        .filter(|offset| Nanos::read(*offset).is_some_and(|nanos| nanos != Nanos(0)))
     {
         offset.unsupported();
     }
-    let Some(address) = options
-        .surroundings
-        .prometheus
-        .as_deref()
-        .or(apm.and_then(|apm| apm.str_at("config.address")))
+    let Some(address) =
+        options.context.prometheus.as_deref().or(apm.and_then(|apm| apm.str_at("config.address")))
     else {
         let help = "give --prometheus URL, or the autoscaler's configuration with its `apm` block";
         written.lacks("unresolved-reference", "the job does not say where this source is", help);
@@ -215,7 +220,7 @@ fn polled(
     kind: &TriggerType,
     mut settings: Vec<(&str, String)>,
     rule: Rule,
-    mut restraint: Restraint,
+    mut restraint: StepLimits,
 ) -> Option<Signal> {
     restraint.group =
         check.str_at("group").filter(|group| !group.is_empty()).map(values::nearest_label);
@@ -228,25 +233,26 @@ fn polled(
     Some(Signal::Polled(triggers::polled(kind, settings, &checked, rule, restraint).into()))
 }
 
-fn rule(strategy: Field<'_>, poll: Duration) -> Option<(Rule, Restraint)> {
+fn rule(strategy: Field<'_>, poll: Duration) -> Option<(Rule, StepLimits)> {
     let with_keys = |known: &[&str]| strategy.with_keys(Keys::only(&[&[LABEL], known].concat()));
     // Nomad's way to write no limit is -1.
     let most = |key| {
         strategy
             .pick(key, values::integer)
             .and_then(|most| u32::try_from(most).ok())
-            .map(|it| it.min(values::MOST_INSTANCES))
+            .map(|most| most.min(values::MAX_INSTANCES))
     };
-    let mut restraint = Restraint {
+    let mut restraint = StepLimits {
         max_rise: most("max_scale_up"),
         max_fall: most("max_scale_down"),
-        ..Restraint::default()
+        ..StepLimits::default()
     };
     let rule = match strategy.require(LABEL)?.text()? {
         "target-value" => {
             with_keys(&["target", "threshold", "max_scale_up", "max_scale_down"]);
             let tolerance = strategy.pick("threshold", values::share).unwrap_or(TOLERANCE);
-            (restraint.tolerance_up, restraint.tolerance_down) = (tolerance, tolerance);
+            restraint.tolerance_up = tolerance;
+            restraint.tolerance_down = tolerance;
             Rule::Ratio {
                 target: strategy.require("target")?.parse(values::target)?,
                 activation: 0.0,

@@ -6,7 +6,7 @@ use wakeline_core::{Program, Run};
 
 use super::Nanos;
 use super::job::{Group, Job, Merged, blocks, label};
-use crate::draft::Places;
+use crate::draft::SourceMap;
 use crate::field::Field;
 use crate::values;
 
@@ -52,7 +52,7 @@ impl Names<'_> {
         let first = pieces.next().unwrap_or_default().to_owned();
         pieces.fold(first, |filled, piece| {
             match piece.split_once('}').and_then(|(name, rest)| {
-                Some((self.value(name).filter(|it| !it.contains('\0'))?, rest))
+                Some((self.value(name).filter(|value| !value.contains('\0'))?, rest))
             }) {
                 Some((value, rest)) => filled + value + rest,
                 None => filled + "${" + piece,
@@ -84,7 +84,7 @@ pub(super) fn read<'a>(
     service: Option<Field<'a>>,
     names: &Names<'a>,
     run: &mut Run,
-    places: &mut Places<'a>,
+    places: &mut SourceMap<'a>,
 ) {
     let each = |size: &dyn Fn(Field<'a>) -> u32| {
         group.tasks.iter().map(|task| u64::from(size(task.lenient()))).sum::<u64>()
@@ -95,7 +95,7 @@ pub(super) fn read<'a>(
     // A megahertz counts as a thousandth of a core.
     let millicores = each(&|task| {
         written(task, "cores")
-            .map(|it| it.saturating_mul(1000))
+            .map(|cores| cores.saturating_mul(1000))
             .or(written(task, "cpu"))
             .unwrap_or(MEGAHERTZ)
     });
@@ -134,7 +134,7 @@ pub(super) fn read<'a>(
                 .chain(task.list("config.args"))
                 .filter_map(|word| Some(filled(word, word.verbatim()?, names)));
             run.program = Some(Program::Command(words.collect()))
-                .filter(|_| command.as_str().is_some_and(|it| !it.trim().is_empty()));
+                .filter(|_| command.as_str().is_some_and(|text| !text.trim().is_empty()));
             let dir = task.source().dir.join(task.str_at("config.work_dir").unwrap_or_default());
             run.dir = run.program.as_ref().map(|_| dir.components().collect()).unwrap_or_default();
             places.note("run.command", Some(command));
@@ -142,13 +142,13 @@ pub(super) fn read<'a>(
                 names
                     .port
                     .map(|port| (format!("NOMAD_PORT_{port}"), "$PORT".to_owned()))
-                    .filter(|it| values::is_variable_name(&it.0)),
+                    .filter(|pair| values::is_variable_name(&pair.0)),
             );
         }
         None if job.is_piece => {
             run.image = places
                 .note("run.image", task.find("config.image"))
-                .and_then(|it| it.parse(values::image))
+                .and_then(|image| image.parse(values::image))
         }
         None => return,
     }

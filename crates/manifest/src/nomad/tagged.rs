@@ -34,16 +34,18 @@ impl Tagged {
         };
         let meta = |meta: Option<Field<'_>>| {
             let entries = meta.into_iter().flat_map(Field::children);
-            entries.filter_map(|it| label(it, it.key, it.as_str())).collect::<Vec<_>>()
+            entries.filter_map(|entry| label(entry, entry.key, entry.as_str())).collect::<Vec<_>>()
         };
         let tags = group.services().flat_map(tags).filter_map(tag).collect();
         let mut all = Vec::<Label>::new();
         for layer in [tags, meta(group.own("meta")), meta(job.find("meta"))] {
-            let inner: std::collections::HashSet<_> = all.iter().map(|it| it.key.clone()).collect();
+            let inner: std::collections::HashSet<_> =
+                all.iter().map(|entry| entry.key.clone()).collect();
             all.extend(layer.into_iter().filter(|label| !inner.contains(&label.key)));
         }
         let Some(span) = all.first().map(|first| first.key_span) else { return Self::No };
-        let (labels, report) = (Labels::from_iter(all), group.block.report());
+        let labels = Labels::from_iter(all);
+        let report = group.block.report();
         if labels.get("wakeline.enable").is_none_or(|switch| switch.is_on(report)) {
             Self::Settings(labels.own_settings(report).into_node(span))
         } else {
@@ -54,6 +56,7 @@ impl Tagged {
 
 /// With no finding for a list that is not known.
 pub(super) fn tags(service: Field<'_>) -> Vec<Field<'_>> {
-    let list = service.find("tags").filter(|it| matches!(it.value(), crate::tree::Value::List(_)));
+    let list =
+        service.find("tags").filter(|tags| matches!(tags.value(), crate::tree::Value::List(_)));
     list.map(Field::items).unwrap_or_default()
 }

@@ -37,7 +37,9 @@ pub(super) fn matches<'a>(
     // On Nomad, Traefik applies its own rules and middlewares, and names the workload to the gateway.
     let on_nomad = service.report().is_for_nomad();
     let is_guarded = on_nomad && is_guarded(service);
-    let (mut pairs, mut first, mut has_router) = (Vec::new(), None, false);
+    let mut pairs = Vec::new();
+    let mut first = None;
+    let mut has_router = false;
     let mut add = |field: Field<'a>, read: Option<Vec<Pair>>| match read {
         Some(read) => {
             pairs.extend(read);

@@ -4,20 +4,21 @@ use std::collections::BTreeMap;
 
 use hcl_edit::expr::Expression;
 use hcl_edit::structure::{Block, Body};
-use wakeline_core::Objection;
+use wakeline_core::Diagnostic;
 
-use crate::hcl::{self, Gap, Scope, Value, span};
-use crate::report::Report;
+use crate::hcl::{self, EvalError, Scope, Value, span};
+use crate::report::Diagnostics;
 use crate::yaml;
 
-pub(super) fn scope<'b>(file: &'b Body, report: &Report<'b>) -> Scope<'b> {
+pub(super) fn scope<'b>(file: &'b Body, report: &Diagnostics<'b>) -> Scope<'b> {
     let mut scope = Scope::new(&report.source.text);
     let from_files = from_files(file, report);
     let attributes = |kind| file.get_blocks(kind).flat_map(|block| block.body.attributes());
-    let short =
-        attributes("variables").map(|it| (it.key.as_str(), None, Some(&it.value), span(&it.key)));
+    let short = attributes("variables").map(|attribute| {
+        (attribute.key.as_str(), None, Some(&attribute.value), span(&attribute.key))
+    });
     let declared = |block: &'b Block| {
-        let attribute = |key| block.body.get_attribute(key).map(|it| &it.value);
+        let attribute = |key| block.body.get_attribute(key).map(|attribute| &attribute.value);
         let label = block.labels.first()?;
         Some((label.as_str(), attribute("type"), attribute("default"), span(label)))
     };
@@ -25,14 +26,14 @@ pub(super) fn scope<'b>(file: &'b Body, report: &Report<'b>) -> Scope<'b> {
         let default = default.map(|expression| scope.evaluate(expression));
         let written = kind;
         let kind = kind.map(Kind::written).or(default.as_ref().map(Kind::of)).unwrap_or(Kind::Text);
-        let surroundings = report.options.surroundings;
+        let context = report.options.context;
         let from_text = |text: &String| match kind {
-            Kind::Other => scope.evaluate(&text.parse().map_err(|_| Gap::Unknown)?),
+            Kind::Other => scope.evaluate(&text.parse().map_err(|_| EvalError::Unknown)?),
             _ => Ok(text.clone().into()),
         };
-        let given = (surroundings.vars.get(name).map(from_text))
+        let given = (context.vars.get(name).map(from_text))
             .or_else(|| from_files.get(name).cloned())
-            .or_else(|| surroundings.environment.get(&format!("NOMAD_VAR_{name}")).map(from_text));
+            .or_else(|| context.environment.get(&format!("NOMAD_VAR_{name}")).map(from_text));
         if let Some(Ok(given)) = &given {
             *report.given_variables.borrow_mut() += &format!("{name} = {given}\n");
         }
@@ -42,15 +43,15 @@ pub(super) fn scope<'b>(file: &'b Body, report: &Report<'b>) -> Scope<'b> {
                 format!("the variable {name} has no value, so what depends on it is not checked");
             report.add(
                 at,
-                Objection::note("unset-variable", "", message)
+                Diagnostic::note("unset-variable", "", message)
                     .help(format!("give it one with --var {name}=VALUE")),
             );
         }
-        let value = value.unwrap_or(Err(Gap::Unknown)).and_then(|value| {
+        let value = value.unwrap_or(Err(EvalError::Unknown)).and_then(|value| {
             kind.convert(value).inspect_err(|_| {
                 report.add(
                     at,
-                    Objection::error(
+                    Diagnostic::error(
                         "invalid-value",
                         "",
                         format!("the value of {name} is not of its type"),
@@ -70,7 +71,7 @@ pub(super) fn scope<'b>(file: &'b Body, report: &Report<'b>) -> Scope<'b> {
 }
 
 /// Converts the insides of a collection, as its type has Nomad do.
-fn conform(value: Value, kind: &Expression) -> Result<Value, Gap> {
+fn conform(value: Value, kind: &Expression) -> Result<Value, EvalError> {
     let Some((call, inner)) = kind.as_func_call().and_then(|call| Some((call, call.args.get(0)?)))
     else {
         return Kind::written(kind).convert(value);
@@ -85,7 +86,8 @@ fn conform(value: Value, kind: &Expression) -> Result<Value, Gap> {
     let entry = |(key, item): (Value, Value)| {
         let key = key.text()?;
         let own = inner.as_object().and_then(|all| {
-            all.iter().find(|(name, _)| name.as_ident().is_some_and(|it| it.as_str() == &*key))
+            all.iter()
+                .find(|(name, _)| name.as_ident().is_some_and(|ident| ident.as_str() == &*key))
         });
         Ok((key, conform(item, own.map_or(inner, |(_, kind)| kind.expr()))?))
     };
@@ -102,7 +104,7 @@ fn conform(value: Value, kind: &Expression) -> Result<Value, Gap> {
         "map" | "object" => Value::Map(
             value.pairs()?.into_iter().map(entry).collect::<Result<BTreeMap<_, _>, _>>()?.into(),
         ),
-        _ => return Err(Gap::Unknown),
+        _ => return Err(EvalError::Unknown),
     })
 }
 
@@ -112,21 +114,23 @@ pub(super) fn declares(file: &Body, name: &str) -> bool {
         || file.get_blocks("variables").any(|block| block.body.has_attribute(name))
 }
 
-fn from_files(file: &Body, report: &Report<'_>) -> BTreeMap<String, Result<Value, Gap>> {
+fn from_files(file: &Body, report: &Diagnostics<'_>) -> BTreeMap<String, Result<Value, EvalError>> {
     let mut values = BTreeMap::new();
-    for (name, text) in &report.options.surroundings.var_files {
+    for (name, text) in &report.options.context.var_files {
         report.beside(name, text, |report| {
             if text.trim_start().starts_with('{') {
                 let documents = yaml::parse(text, report).unwrap_or_default();
                 let entries = documents.iter().flat_map(|document| document.entries());
                 values.extend(
-                    entries.map(|it| (it.key.to_string(), Ok(Value::from_node(&it.node, text)))),
+                    entries.map(|entry| {
+                        (entry.key.to_string(), Ok(Value::from_node(&entry.node, text)))
+                    }),
                 );
             } else if let Some(body) = hcl::parse(report) {
-                for stray in body.attributes().filter(|it| !declares(file, &it.key)) {
+                for stray in body.attributes().filter(|attribute| !declares(file, &attribute.key)) {
                     report.add(
                         span(&stray.key),
-                        Objection::note(
+                        Diagnostic::note(
                             "unknown-variable",
                             "",
                             format!("a job does not declare {}", stray.key.as_str()),
@@ -134,9 +138,9 @@ fn from_files(file: &Body, report: &Report<'_>) -> BTreeMap<String, Result<Value
                     );
                 }
                 let scope = Scope::new(text);
-                values.extend(
-                    body.attributes().map(|it| (it.key.to_string(), scope.evaluate(&it.value))),
-                );
+                values.extend(body.attributes().map(|attribute| {
+                    (attribute.key.to_string(), scope.evaluate(&attribute.value))
+                }));
             }
         });
     }
@@ -162,7 +166,7 @@ impl Kind {
         }
     }
 
-    fn of(default: &Result<Value, Gap>) -> Self {
+    fn of(default: &Result<Value, EvalError>) -> Self {
         match default {
             Ok(Value::Text(_)) => Self::Text,
             Ok(Value::Number(_)) => Self::Number,
@@ -171,7 +175,7 @@ impl Kind {
         }
     }
 
-    fn convert(self, value: Value) -> Result<Value, Gap> {
+    fn convert(self, value: Value) -> Result<Value, EvalError> {
         match self {
             _ if value == Value::Null => Ok(value),
             Self::Text => value.text().map(Value::Text),

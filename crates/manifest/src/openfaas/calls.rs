@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use wakeline_core::{Function, Objection, Retry};
+use wakeline_core::{Diagnostic, Function, Retry};
 
 use super::labels::entry;
 use crate::field::Field;
@@ -23,13 +23,13 @@ pub(super) fn read(function: Field<'_>) -> Function {
     });
 
     let topic = entry(function, "annotations", "topic");
-    let topic = topic.filter(|it| {
-        it.as_str().is_some_and(|all| all.split(',').any(|it| it.trim() == CRON_TOPIC))
+    let topic = topic.filter(|field| {
+        field.as_str().is_some_and(|all| all.split(',').any(|topic| topic.trim() == CRON_TOPIC))
     });
     let schedule = entry(function, "annotations", "schedule");
     let schedules = schedule.and_then(|field| {
         field.parse_as("bad-schedule", |text| {
-            text.split(';').filter(|it| !it.trim().is_empty()).map(str::parse).collect()
+            text.split(';').filter(|part| !part.trim().is_empty()).map(str::parse).collect()
         })
     });
     let lacking = match (topic, schedule) {
@@ -38,7 +38,7 @@ pub(super) fn read(function: Field<'_>) -> Function {
         _ => None,
     };
     if let Some((field, other)) = lacking {
-        field.object(Objection::warning(
+        field.object(Diagnostic::warning(
             "not-applicable",
             "",
             format!("this has no effect without {other}"),
@@ -61,9 +61,9 @@ fn set<T, E: Display>(
     match parse(field.as_str().unwrap_or_default().trim()) {
         Ok(value) => *setting = value,
         Err(problem) => {
-            let objection =
-                Objection::warning("invalid-value", "", format!("`{}`: {problem}", field.key));
-            field.object(objection.help("the default is used"));
+            let diagnostic =
+                Diagnostic::warning("invalid-value", "", format!("`{}`: {problem}", field.key));
+            field.object(diagnostic.help("the default is used"));
         }
     }
 }

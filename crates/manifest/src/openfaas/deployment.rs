@@ -69,7 +69,7 @@ impl Deployment {
         let one = |key| function.find(key).map(text).unwrap_or_default();
         let list = |key| function.list(key).into_iter().map(text).collect();
         let entries = |key| function.find(key).into_iter().flat_map(Field::children);
-        let map = |key| entries(key).map(|it| (it.key.to_owned(), text(it)));
+        let map = |key| entries(key).map(|entry| (entry.key.to_owned(), text(entry)));
         let sizes = |key| map(key).filter(|(_, size)| !size.is_empty()).collect();
         Self {
             service: function.key.to_owned(),
@@ -102,23 +102,23 @@ pub(crate) fn as_stack(source: &Source) -> Option<Node<'static>> {
             |(key, node): (K, _)| Entry { key: key.into(), key_span: Span::default(), node };
         node(Value::Map(entries.into_iter().map(entry).collect()))
     }
-    let it: Deployment =
+    let sent: Deployment =
         Deployment::is_in(source).then(|| serde_json::from_str(&source.text).ok())??;
     let text = |text: String| node(Value::Scalar(text.into()));
     let texts = |texts: Texts| map(texts.into_iter().map(|(key, value)| (key, text(value))));
     let list = |items: Vec<String>| node(Value::List(items.into_iter().map(text).collect()));
     let function = [
-        ("image", text(it.image)),
-        ("namespace", text(it.namespace)),
-        ("fprocess", text(it.env_process)),
-        ("environment", texts(it.env_vars)),
-        ("constraints", list(it.constraints)),
-        ("secrets", list(it.secrets)),
-        ("labels", texts(it.labels)),
-        ("annotations", texts(it.annotations)),
-        ("limits", texts(it.limits)),
-        ("requests", texts(it.requests)),
-        ("readonly_root_filesystem", text(it.read_only_root_filesystem.to_string())),
+        ("image", text(sent.image)),
+        ("namespace", text(sent.namespace)),
+        ("fprocess", text(sent.env_process)),
+        ("environment", texts(sent.env_vars)),
+        ("constraints", list(sent.constraints)),
+        ("secrets", list(sent.secrets)),
+        ("labels", texts(sent.labels)),
+        ("annotations", texts(sent.annotations)),
+        ("limits", texts(sent.limits)),
+        ("requests", texts(sent.requests)),
+        ("readonly_root_filesystem", text(sent.read_only_root_filesystem.to_string())),
     ];
     let is_given = |(_, node): &(_, Node<'_>)| match &node.value {
         Value::List(items) => !items.is_empty(),
@@ -126,6 +126,6 @@ pub(crate) fn as_stack(source: &Source) -> Option<Node<'static>> {
         _ => true,
     };
     let provider = map([("name", text("openfaas".into()))]);
-    let functions = map([(it.service, map(function.into_iter().filter(is_given)))]);
+    let functions = map([(sent.service, map(function.into_iter().filter(is_given)))]);
     Some(map([("provider", provider), ("functions", functions)]))
 }

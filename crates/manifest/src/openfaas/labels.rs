@@ -3,11 +3,11 @@
 use std::num::NonZeroU64;
 use std::time::Duration;
 
-use wakeline_core::{Level, Objection, Rate, Resource, Run, Scale, Signal};
+use wakeline_core::{Diagnostic, Level, Rate, Resource, Run, Scale, Signal};
 
 use super::calls::RETRY_KEYS;
-use crate::draft::Places;
-use crate::field::{Field, Keys, closest, stray_key};
+use crate::draft::SourceMap;
+use crate::field::{Field, Keys, closest, unknown_key};
 use crate::tree::Value;
 use crate::triggers::{TriggerPlace, Triggers};
 use crate::values;
@@ -42,20 +42,20 @@ const TARGET_DOWN_WINDOW: Duration = Duration::from_secs(30);
 /// An empty value is what an unset variable leaves, and OpenFaaS takes it for none.
 pub(super) fn entry<'a>(function: Field<'a>, heading: &str, key: &str) -> Option<Field<'a>> {
     let field =
-        function.get(heading)?.get(key).filter(|it| !matches!(it.value(), Value::Null(_)))?;
+        function.get(heading)?.get(key).filter(|field| !matches!(field.value(), Value::Null(_)))?;
     field.text().filter(|text| !text.is_empty()).and(Some(field))
 }
 
 pub(super) fn scale<'a>(
     function: Field<'a>,
-    places: &mut Places<'a>,
+    places: &mut SourceMap<'a>,
     triggers: &mut Triggers<'a>,
 ) -> Scale {
     let label = |key: &str| entry(function, "labels", &format!("{SCALE}{key}"));
     let least = places.note("scale.min", label("min")).and_then(|field| field.parse(values::count));
     if let (Some(field), Some(0), None) = (label("min"), least, label("zero")) {
-        let objection = Objection::warning("not-applicable", "", "a minimum of 0 counts as 1");
-        field.object(objection.help(format!("to scale to zero, write `{SCALE}zero: true`")));
+        let diagnostic = Diagnostic::warning("not-applicable", "", "a minimum of 0 counts as 1");
+        field.object(diagnostic.help(format!("to scale to zero, write `{SCALE}zero: true`")));
     }
     let least = least.unwrap_or(1).max(1);
     let max = places
@@ -66,9 +66,11 @@ pub(super) fn scale<'a>(
     let idle = label("zero-duration").and_then(|field| field.parse(values::duration));
     if label("zero").and_then(|field| field.parse(values::boolean)) == Some(true) {
         places.note("scale.wake", label("min"));
-        (scale.min, scale.wake, scale.idle) = (0, least, idle.unwrap_or(Duration::from_mins(15)));
+        scale.min = 0;
+        scale.wake = least;
+        scale.idle = idle.unwrap_or(Duration::from_mins(15));
     } else if let Some(field) = label("zero-duration") {
-        field.object(Objection::warning(
+        field.object(Diagnostic::warning(
             "not-applicable",
             "",
             format!("this has no effect without `{SCALE}zero: true`"),
@@ -79,7 +81,7 @@ pub(super) fn scale<'a>(
         field.parse(|text| {
             values::count(text)
                 .ok()
-                .filter(|it| *it <= 100)
+                .filter(|percent| *percent <= 100)
                 .ok_or("expected a whole number from 0 to 100")
         })
     });
@@ -109,7 +111,7 @@ pub(super) fn scale<'a>(
     };
     if let Some(field) = unused {
         let message = format!("this has no effect {cause} a `type` or `target` label");
-        field.object(Objection::warning("not-applicable", "", message));
+        field.object(Diagnostic::warning("not-applicable", "", message));
     }
     if let Some(window) = label("down.window").and_then(|field| field.parse(values::duration)) {
         scale.down_window = window;
@@ -130,7 +132,7 @@ fn by_target(kind: Option<Field<'_>>, target: f64) -> Option<Signal> {
             Some(Signal::Resource { resource: Resource::Cpu, target: Level::Amount(millicores) })
         }
         _ => {
-            kind?.cannot_honour(
+            kind?.report_unsupported(
                 "unsupported",
                 "of the types, only rps, capacity, queue and cpu are supported",
             );
@@ -151,7 +153,7 @@ pub(super) fn others(function: Field<'_>, run: &mut Run) {
     let each = |heading| function.get(heading).into_iter().flat_map(Field::entries);
     let ignored = |field: Field<'_>, message: &str, help: String| {
         field.object_to_key(
-            Objection::warning("unknown-key", "", format!("`{}` {message}", field.key)).help(help),
+            Diagnostic::warning("unknown-key", "", format!("`{}` {message}", field.key)).help(help),
         );
     };
     let scale_keys: Vec<_> = SCALE_KEYS.iter().map(|key| format!("{SCALE}{key}")).collect();
@@ -189,20 +191,19 @@ pub(super) fn others(function: Field<'_>, run: &mut Run) {
     for field in each("annotations") {
         let probe = ["ready", "health"]
             .into_iter()
-            .find_map(|it| field.key.strip_prefix(&format!("com.openfaas.{it}.http.")));
+            .find_map(|probe| field.key.strip_prefix(&format!("com.openfaas.{probe}.http.")));
         match (field.key.strip_prefix("com.openfaas."), probe) {
             (_, Some("path")) => {}
             (_, Some(key)) if !PROBE_KEYS.contains(&key) => {
-                field.object_to_key(stray_key(key, Keys::only(PROBE_KEYS)).softened())
+                field.object_to_key(unknown_key(key, Keys::only(PROBE_KEYS)).softened())
             }
             (Some(key), _) if key.starts_with("scale.") => {
                 ignored(field, "has effect only as a label", "move it to `labels`".into())
             }
+            (Some(key), _)
+                if key.strip_prefix("retry.").is_some_and(|key| RETRY_KEYS.contains(&key)) => {}
             (Some(key), _) if let Some(key) = key.strip_prefix("retry.") => {
-                match RETRY_KEYS.contains(&key) {
-                    true => {}
-                    false => field.object_to_key(stray_key(key, Keys::only(RETRY_KEYS)).softened()),
-                }
+                field.object_to_key(unknown_key(key, Keys::only(RETRY_KEYS)).softened())
             }
             // Each function has a queue of its own, which is all that a named one is for.
             (Some(key), _) if key != "queue" && !key.starts_with("git-") => {
@@ -218,5 +219,5 @@ fn is_annotation(key: &str) -> bool {
     key == "schedule"
         || key
             .strip_prefix("com.openfaas.")
-            .is_some_and(|key| families.iter().any(|it| key.starts_with(it)))
+            .is_some_and(|key| families.iter().any(|family| key.starts_with(family)))
 }

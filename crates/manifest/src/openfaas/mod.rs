@@ -10,15 +10,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use wakeline_core::{
-    Constraint, Kind, Name, Objection, RolloutPolicy, Route, Run, Workload, WorkloadId,
+    Constraint, Diagnostic, Kind, Name, RolloutPolicy, Route, Run, Workload, WorkloadId,
 };
 
 pub use self::deployment::Deployment;
 pub(crate) use self::deployment::as_stack;
 pub(crate) use self::substitute::substituted;
-use crate::draft::{Draft, Format, Places};
-use crate::field::{Field, Keys, closest, stray_key};
-use crate::report::Report;
+use crate::draft::{Draft, Format, SourceMap};
+use crate::field::{Field, Keys, closest, unknown_key};
+use crate::report::Diagnostics;
 use crate::tree::Node;
 use crate::triggers::Triggers;
 use crate::values::{self, one_of};
@@ -65,7 +65,7 @@ pub(crate) fn environment_files<'n>(stack: &'n Node<'_>) -> impl Iterator<Item =
 
 pub(crate) fn read<'a>(root: Field<'a>, drafts: &mut Vec<Draft<'a>>) {
     let root = root.foreign();
-    warn_of_strays(root, &["version", "provider", "functions", "configuration"]);
+    warn_of_unknown_keys(root, &["version", "provider", "functions", "configuration"]);
     if let Some(name) = root.require("provider").and_then(|provider| provider.require("name")) {
         name.parse(one_of(&[("openfaas", ()), ("faas", ())]));
     }
@@ -80,60 +80,69 @@ pub(crate) fn read<'a>(root: Field<'a>, drafts: &mut Vec<Draft<'a>>) {
 }
 
 /// faas-cli passes over a key that it does not know.
-fn warn_of_strays(map: Field<'_>, known: &[&str]) {
+fn warn_of_unknown_keys(map: Field<'_>, known: &[&str]) {
     for field in
         map.entries().filter(|field| !known.contains(&field.key) && !field.key.starts_with("x-"))
     {
-        let mut objection = stray_key(field.key, Keys::only(known));
+        let mut diagnostic = unknown_key(field.key, Keys::only(known));
         if field.key.starts_with("com.openfaas.") {
-            objection = objection.help("it belongs under `labels` or `annotations`");
+            diagnostic = diagnostic.help("it belongs under `labels` or `annotations`");
         }
-        field.object_to_key(objection.softened());
+        field.object_to_key(diagnostic.softened());
     }
 }
 
 fn function<'a>(field: Field<'a>, files: &mut EnvironmentFiles) -> Draft<'a> {
-    warn_of_strays(field, FUNCTION);
+    warn_of_unknown_keys(field, FUNCTION);
     let name = field.key.parse().unwrap_or_else(|problem| {
         let message = format!("the name of a function: {problem}");
-        field.lenient().object_to_key(Objection::error("invalid-value", "", message));
+        field.lenient().object_to_key(Diagnostic::error("invalid-value", "", message));
         values::nearest_name(field.key)
     });
     let namespace: Name = field
         .find("namespace")
-        .filter(|it| it.as_str() != Some(""))
-        .and_then(|it| it.parse(str::parse))
+        .filter(|field| field.as_str() != Some(""))
+        .and_then(|field| field.parse(str::parse))
         .unwrap_or_else(Name::function_namespace);
-    let host = match namespace == Name::function_namespace() {
-        true => format!("{name}.localhost"),
-        false => format!("{name}.{namespace}.localhost"),
+    let host = if namespace == Name::function_namespace() {
+        format!("{name}.localhost")
+    } else {
+        format!("{name}.{namespace}.localhost")
     };
 
-    let (mut places, mut triggers) = (Places::default(), Triggers::default());
+    let mut places = SourceMap::default();
+    let mut triggers = Triggers::default();
     let mut run = run(field, files, &mut places);
-    let text = match Deployment::is_in(field.source()) {
-        true => field.source().text.clone(),
-        false => Deployment::of(field, run.image.as_deref().unwrap_or_default(), run.env.clone())
-            .to_text(),
+    let text = if Deployment::is_in(field.source()) {
+        field.source().text.clone()
+    } else {
+        Deployment::of(field, run.image.as_deref().unwrap_or_default(), run.env.clone()).to_text()
     };
-    let process = field.find("fprocess").and_then(Field::verbatim).filter(|it| !it.is_empty());
+    let process = field.find("fprocess").and_then(Field::verbatim).filter(|text| !text.is_empty());
     run.env.extend(process.map(|process| ("fprocess".into(), process.into())));
     let scale = labels::scale(field, &mut places, &mut triggers);
     let mut route = Route::local(host, &run);
     route.max_in_flight = run.env.get("max_inflight").and_then(|limit| limit.trim().parse().ok());
     field
         .find("environment.max_inflight")
-        .filter(|it| it.as_str() != Some(""))
-        .and_then(|it| it.lenient().parse(values::natural));
+        .filter(|field| field.as_str() != Some(""))
+        .and_then(|field| field.lenient().parse(values::natural));
     // A call that the watchdog allows so long is not cut short by a scale-down.
     let allowed = ["write_timeout", "exec_timeout"]
         .map(|name| values::duration(run.env.get(name)?.trim()).ok());
     route.drain_timeout = allowed.into_iter().flatten().fold(route.drain_timeout, Duration::max);
-    if let Some(adoptee) =
-        labels::entry(field, "annotations", ADOPT).and_then(|it| it.parse(str::parse))
+    if let Some(target_ref) =
+        labels::entry(field, "annotations", ADOPT).and_then(|field| field.parse(str::parse))
     {
         let Run { port, ready, millicores, memory_bytes, .. } = run;
-        run = Run { adopt: Some(adoptee), port, ready, millicores, memory_bytes, ..Run::default() };
+        run = Run {
+            adopt: Some(target_ref),
+            port,
+            ready,
+            millicores,
+            memory_bytes,
+            ..Run::default()
+        };
     }
     let workload = Workload {
         route: Some(route),
@@ -147,7 +156,7 @@ fn function<'a>(field: Field<'a>, files: &mut EnvironmentFiles) -> Draft<'a> {
     draft
 }
 
-fn run<'a>(function: Field<'a>, files: &mut EnvironmentFiles, places: &mut Places<'a>) -> Run {
+fn run<'a>(function: Field<'a>, files: &mut EnvironmentFiles, places: &mut SourceMap<'a>) -> Run {
     let mut run = Run { port: WATCHDOG_PORT.try_into().ok(), ..Run::default() };
     let image = places
         .note("run.image", function.require("image"))
@@ -170,7 +179,7 @@ fn run<'a>(function: Field<'a>, files: &mut EnvironmentFiles, places: &mut Place
         .collect();
     run.secrets.sort();
     run.secrets.dedup();
-    function.find("limits").inspect(|limits| warn_of_strays(*limits, &["cpu", "memory"]));
+    function.find("limits").inspect(|limits| warn_of_unknown_keys(*limits, &["cpu", "memory"]));
     let size = |key| function.find("limits")?.find(key).filter(|size| size.as_str() != Some(""));
     // faas-nomad takes bare numbers for megahertz and megabytes, and no function has 64 cores or 64 KiB.
     let in_unit = |text: &str, small: std::ops::Range<u32>, unit| match text.parse() {
@@ -194,7 +203,7 @@ fn run<'a>(function: Field<'a>, files: &mut EnvironmentFiles, places: &mut Place
 }
 
 /// With those of the label `datacenters`, which early versions of faas-nomad read.
-fn constraints<'a>(function: Field<'a>, places: &mut Places<'a>) -> Box<[Constraint]> {
+fn constraints<'a>(function: Field<'a>, places: &mut SourceMap<'a>) -> Box<[Constraint]> {
     let label = places.note("run.constraints", labels::entry(function, "labels", "datacenters"));
     let names = crate::labels::items(label.and_then(Field::as_str).unwrap_or_default());
     let datacenters = names.filter_map(|name| format!("datacenter == {name}").parse().ok());
@@ -228,16 +237,16 @@ impl EnvironmentFiles {
         let (report, Some(path)) = (field.report(), field.text()) else { return BTreeMap::new() };
         let given = report
             .options
-            .surroundings
+            .context
             .files
             .get(&*field.source().name)
             .and_then(|files| files.get(path));
         let (name, text) = match given
-            .map_or(Err("it was not sent along"), |it| it.as_ref().map_err(String::as_str))
+            .map_or(Err("it was not sent along"), |given| given.as_ref().map_err(String::as_str))
         {
             Ok(file) => file,
             Err(why) => {
-                field.object(Objection::error(
+                field.object(Diagnostic::error(
                     "unreadable-file",
                     "",
                     format!("`environment_file`: {why}"),
@@ -247,14 +256,14 @@ impl EnvironmentFiles {
         };
         self.copied += text.len();
         if self.copied > 2 * crate::SIZE_LIMIT {
-            field.object(Objection::error(
+            field.object(Diagnostic::error(
                 "limit-exceeded",
                 "",
                 "the variables expand to more than 64 MiB",
             ));
             return BTreeMap::new();
         }
-        let parse = |report: &Report<'_>| {
+        let parse = |report: &Diagnostics<'_>| {
             let mut variables = BTreeMap::new();
             for document in yaml::parse(&report.source.text, report).iter().flatten() {
                 let root = Field::root(document, report).foreign();

@@ -6,16 +6,16 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 
-use wakeline_core::Objection;
+use wakeline_core::Diagnostic;
 
-use crate::report::Report;
+use crate::report::Diagnostics;
 use crate::tree::{Entry, Node, Span, Value};
 use crate::{SIZE_LIMIT, yaml};
 
 /// An expression's stand-in is as long as it, so that every place in the file stays right. It is one
 /// private-use character, which says which expression it is, and then padding.
 const FIRST_STAND_IN: u32 = 0xf_0000;
-const MOST_EXPRESSIONS: usize = 0xfffe;
+const MAX_EXPRESSIONS: usize = 0xfffe;
 const ESCAPES: [&str; 3] = ["$$", "\\\\", "\\/"];
 const DEEPEST: usize = 16;
 
@@ -23,7 +23,7 @@ pub(crate) type Environment<'e> = &'e dyn Fn(&str) -> Option<String>;
 
 /// `None` unless the file is a stack, and `Some(None)` for one that does not parse.
 pub(crate) fn substituted(
-    report: &Report<'_>,
+    report: &Diagnostics<'_>,
     environment: Environment<'_>,
 ) -> Option<Option<Vec<Node<'static>>>> {
     let text = &report.source.text;
@@ -34,14 +34,14 @@ pub(crate) fn substituted(
         return None;
     }
     let (masked, expressions) = set_aside(text, environment);
-    let trial = Report::new(report.source, report.index, report.options);
+    let trial = Diagnostics::new(report.source, report.index, report.options);
     let filler =
-        Filler { report: &trial, environment, expressions, room: Cell::new(2 * SIZE_LIMIT) };
-    let documents: Option<Vec<_>> =
-        yaml::parse(&masked, &trial).map(|all| all.iter().map(|it| filler.node(it)).collect());
+        Substituter { report: &trial, environment, expressions, room: Cell::new(2 * SIZE_LIMIT) };
+    let documents: Option<Vec<_>> = yaml::parse(&masked, &trial)
+        .map(|all| all.iter().map(|document| filler.node(document)).collect());
     if filler.room.get() == 0 {
         let message = "the variables expand to more than 64 MiB";
-        trial.add(Span::default(), Objection::error("limit-exceeded", "", message));
+        trial.add(Span::default(), Diagnostic::error("limit-exceeded", "", message));
     }
     documents.as_ref().is_none_or(|all| all.iter().any(super::is_provider)).then(|| {
         report.adopt(&trial);
@@ -50,12 +50,14 @@ pub(crate) fn substituted(
 }
 
 fn set_aside<'t>(text: &'t str, environment: Environment<'_>) -> (String, Vec<&'t str>) {
-    let (mut masked, mut expressions, mut rest) = (String::new(), Vec::new(), text);
+    let mut masked = String::new();
+    let mut expressions = Vec::new();
+    let mut rest = text;
     while let Some(at) = rest.find('$') {
         masked.push_str(&rest[..at]);
         rest = &rest[at..];
         let length = expression_length(rest)
-            .filter(|length| *length >= 4 && expressions.len() < MOST_EXPRESSIONS);
+            .filter(|length| *length >= 4 && expressions.len() < MAX_EXPRESSIONS);
         let taken;
         (taken, rest) = rest.split_at(length.unwrap_or(if rest.starts_with("$$") { 2 } else { 1 }));
         let is_whole_value =
@@ -97,15 +99,15 @@ fn expression_length(text: &str) -> Option<usize> {
     end.map(|(at, _)| at + 3)
 }
 
-struct Filler<'f> {
-    report: &'f Report<'f>,
+struct Substituter<'f> {
+    report: &'f Diagnostics<'f>,
     environment: Environment<'f>,
     expressions: Vec<&'f str>,
     /// How many more bytes may be filled in.
     room: Cell<usize>,
 }
 
-impl Filler<'_> {
+impl Substituter<'_> {
     fn node(&self, node: &Node<'_>) -> Node<'static> {
         let value = match &node.value {
             Value::Scalar(text) => Value::Scalar(self.scalar(text, node.span)),
@@ -125,15 +127,18 @@ impl Filler<'_> {
     }
 
     fn scalar(&self, text: &str, span: Span) -> Cow<'static, str> {
-        let (mut filled, mut rest) = (String::new(), text);
+        let mut filled = String::new();
+        let mut rest = text;
         while let Some(next) = rest.chars().next() {
             let index = u32::from(next).wrapping_sub(FIRST_STAND_IN) as usize;
             let mut taken = next.len_utf8();
-            if let Some(expression) =
-                self.expressions.get(index).filter(|it| rest.is_char_boundary(it.len()))
+            if let Some(expression) = self
+                .expressions
+                .get(index)
+                .filter(|expression| rest.is_char_boundary(expression.len()))
             {
                 taken = expression.len();
-                let object = |objection| self.report.add(span, objection);
+                let object = |diagnostic| self.report.add(span, diagnostic);
                 filled.push_str(&self.expand(expression, 0, &object).unwrap_or_default());
             } else if let Some(escape) = ESCAPES.iter().find(|escape| rest.starts_with(**escape)) {
                 taken = 2;
@@ -143,7 +148,7 @@ impl Filler<'_> {
                     let message = "this `${` does not end on its line, or is beyond the limits";
                     self.report.add(
                         span,
-                        Objection::error("syntax", "", message)
+                        Diagnostic::error("syntax", "", message)
                             .help("to keep it as it stands, write `$${`"),
                     );
                 }
@@ -154,8 +159,13 @@ impl Filler<'_> {
         filled.into()
     }
 
-    /// `None` after an objection, or when there is no more room.
-    fn expand(&self, expression: &str, depth: usize, object: &dyn Fn(Objection)) -> Option<String> {
+    /// `None` after an diagnostic, or when there is no more room.
+    fn expand(
+        &self,
+        expression: &str,
+        depth: usize,
+        object: &dyn Fn(Diagnostic),
+    ) -> Option<String> {
         let inside = &expression[2..expression.len() - 1];
         let (wants_length, inside) =
             inside.strip_prefix('#').map_or((false, inside), |rest| (true, rest));
@@ -168,7 +178,7 @@ impl Filler<'_> {
         if value.is_none() && default.is_none() && operate("", operation).is_some() {
             let message = format!("the variable {name} is not set, and counts as empty");
             object(
-                Objection::warning("unset-variable", "", message)
+                Diagnostic::warning("unset-variable", "", message)
                     .help(format!("set it, or write ${{{name}:-default}}")),
             );
         }
@@ -178,22 +188,24 @@ impl Filler<'_> {
             _ if self.room.get() == 0 => return None,
             _ if name.is_empty() || depth > DEEPEST => None,
             _ if wants_length => operation.is_empty().then(|| value.len().to_string()),
-            Some(default) if value.is_empty() && !default.contains("${") => {
-                Some(ESCAPES.iter().fold(default.to_owned(), |text, it| text.replace(it, &it[1..])))
-            }
+            Some(default) if value.is_empty() && !default.contains("${") => Some(
+                ESCAPES
+                    .iter()
+                    .fold(default.to_owned(), |text, escape| text.replace(escape, &escape[1..])),
+            ),
             Some(default) if value.is_empty() => Some(self.nested(default, depth, object)?),
             Some(_) => Some(value),
             None => operate(&value, &self.nested(operation, depth, object)?),
         };
         if result.is_none() {
-            let objection =
-                Objection::error("syntax", "", "this is not a form of `${...}` that faas-cli has");
-            object(objection.help("to keep it as it stands, write `$${`"));
+            let diagnostic =
+                Diagnostic::error("syntax", "", "this is not a form of `${...}` that faas-cli has");
+            object(diagnostic.help("to keep it as it stands, write `$${`"));
         }
         result
     }
 
-    fn nested(&self, mut text: &str, depth: usize, object: &dyn Fn(Objection)) -> Option<String> {
+    fn nested(&self, mut text: &str, depth: usize, object: &dyn Fn(Diagnostic)) -> Option<String> {
         let mut filled = String::new();
         while let Some((at, length)) =
             text.find("${").and_then(|at| Some((at, expression_length(&text[at..])?)))
@@ -215,10 +227,8 @@ fn operate(value: &str, operation: &str) -> Option<String> {
         .find(|form| operation.starts_with(form))?;
     let argument = &operation[form.len()..];
     let (old, new) = argument.split_once('/').unwrap_or((argument, ""));
-    let (mut heads, mut tails) = (
-        cuts().filter(|at| matches(argument, &value[..*at])),
-        cuts().filter(|at| matches(argument, &value[*at..])),
-    );
+    let mut heads = cuts().filter(|at| matches(argument, &value[..*at]));
+    let mut tails = cuts().filter(|at| matches(argument, &value[*at..]));
     Some(match form {
         "" | "^" | "^^" | "," | ",," if !argument.is_empty() => return None,
         "^" => value[..first].to_uppercase() + &value[first..],

@@ -1,9 +1,7 @@
 //! What holds for every format.
 
 use wakeline_core::decode_text;
-use wakeline_manifest::{
-    Manifest, Options, Purpose, Surroundings, read, render, render_for_github,
-};
+use wakeline_manifest::{Manifest, Options, Purpose, ReadContext, read, render, render_for_github};
 
 use crate::native::FULL;
 use crate::{
@@ -16,8 +14,8 @@ const ALL: [&str; 5] = [FULL, KEDA, STACK, JOB, crate::COMPOSE];
 #[track_caller]
 fn assert_reads_back(read: &Manifest, text: &str) {
     let (native, again) = (converted(read), manifest(&converted(read)));
-    let workloads = |it: &Manifest| {
-        it.workloads.iter().map(|declared| declared.workload.clone()).collect::<Vec<_>>()
+    let workloads = |manifest: &Manifest| {
+        manifest.workloads.iter().map(|declared| declared.workload.clone()).collect::<Vec<_>>()
     };
     assert!(
         !again.has_errors() && workloads(&again) == workloads(read),
@@ -37,15 +35,13 @@ fn a_file_reads_the_same_however_it_was_saved() {
         } else {
             format!("---\n# nothing\n---\n{text}...\n---\n")
         };
-        let quoted = match text == JOB {
-            true => {
-                text.replace("min = 1", "min = \"1\"").replace("target = 70", "target = \"70\"")
-            }
-            false => text
-                .replace(": \"70\"", ": 70")
+        let quoted = if text == JOB {
+            text.replace("min = 1", "min = \"1\"").replace("target = 70", "target = \"70\"")
+        } else {
+            text.replace(": \"70\"", ": 70")
                 .replace("Count: 6", "Count: '6'")
                 .replace("\"true\"", "true")
-                .replace("zero: true", "zero: 'true'"),
+                .replace("zero: true", "zero: 'true'")
         };
         let spellings: [Vec<u8>; 7] = [
             text.replace('\n', "\r\n").into(),
@@ -142,7 +138,7 @@ fn a_quoted_line_does_not_show_a_password() {
         let shown: String = manifest(&text)
             .findings
             .iter()
-            .map(|it| render(it, Some(&source(&text)), false))
+            .map(|finding| render(finding, Some(&source(&text)), false))
             .collect();
         assert!(shown.contains("error[") || shown.contains("warning["), "{shown}");
         assert!(!shown.contains("hunter2"), "{shown}");
@@ -151,8 +147,8 @@ fn a_quoted_line_does_not_show_a_password() {
 
 #[test]
 fn a_folders_other_files_are_passed_over_and_a_named_one_is_not() {
-    let surroundings = &Surroundings::default();
-    let options = Options { trigger_types: &[], allow: &[], surroundings, purpose: Purpose::Check };
+    let context = &ReadContext::default();
+    let options = Options { trigger_types: &[], allow: &[], context, purpose: Purpose::Check };
     for text in [
         "",
         "{\"a\": 1, /* b */}",
@@ -256,12 +252,11 @@ fn no_damage_causes_a_panic_or_a_place_outside_the_file_and_what_is_left_convert
             // Half the time a whole word, so that the damage gets past the parser.
             let from = text.floor_char_boundary(rng.usize(..text.len()));
             let is_edge = |c: char| !c.is_alphanumeric();
-            let range = match rng.bool() {
-                true => from..text.floor_char_boundary(from + rng.usize(..6)),
-                false => {
-                    text[..from].trim_end_matches(|c| !is_edge(c)).len()
-                        ..text[from..].find(is_edge).map_or(text.len(), |at| from + at)
-                }
+            let range = if rng.bool() {
+                from..text.floor_char_boundary(from + rng.usize(..6))
+            } else {
+                text[..from].trim_end_matches(|c| !is_edge(c)).len()
+                    ..text[from..].find(is_edge).map_or(text.len(), |at| from + at)
             };
             text.replace_range(range, pieces[rng.usize(..pieces.len())]);
         }

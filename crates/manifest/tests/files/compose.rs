@@ -1,6 +1,6 @@
 //! Labels in Compose files.
 
-use wakeline_manifest::{Options, Purpose, Surroundings};
+use wakeline_manifest::{Options, Purpose, ReadContext};
 
 use crate::{COMPOSE, added, converted, edit, findings, manifest, source};
 
@@ -85,7 +85,7 @@ fn a_file_with_no_service_of_ours_gets_a_warning_unless_it_was_only_found_in_a_f
     let options = Options {
         trigger_types: &[],
         allow: &[],
-        surroundings: &Surroundings::default(),
+        context: &ReadContext::default(),
         purpose: Purpose::Check,
     };
     assert_eq!(
@@ -109,8 +109,8 @@ fn dependencies_and_middlewares_are_followed_through_services_that_have_not_opte
   db: {labels: [sablier.enable=true]}
   cache: {labels: [wakeline.enable=true]}";
     assert_eq!(findings(text), [""; 0]);
-    let summary = |it: &wakeline_manifest::Declared| {
-        let wakeline_core::Workload { needs, groups, scale, .. } = &*it.workload;
+    let summary = |parsed: &wakeline_manifest::ParsedWorkload| {
+        let wakeline_core::Workload { needs, groups, scale, .. } = &*parsed.workload;
         (
             needs.iter().map(|name| name.as_str()).collect::<Vec<_>>().join(" "),
             groups.len(),

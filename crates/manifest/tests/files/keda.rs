@@ -10,7 +10,12 @@ use crate::{
 
 fn workload(text: &str, name: &str) -> Workload {
     let read = manifest(text);
-    (*read.workloads.iter().find(|it| it.workload.id.name.as_str() == name).unwrap().workload)
+    (*read
+        .workloads
+        .iter()
+        .find(|parsed| parsed.workload.id.name.as_str() == name)
+        .unwrap()
+        .workload)
         .clone()
 }
 
@@ -22,23 +27,29 @@ fn the_objects_come_to_these_workloads() {
         verdicts(&read),
         ["note keda-differs", "note objects-disagree", "note empty-counts-as-zero"]
     );
-    let secrets: Vec<_> =
-        read.secrets.iter().map(|it| (it.name.as_str(), it.value.expose_secret())).collect();
+    let secrets: Vec<_> = read
+        .secrets
+        .iter()
+        .map(|secret| (secret.name.as_str(), secret.value.expose_secret()))
+        .collect();
     assert_eq!(secrets, [("queue.api", &b"swordfish"[..]), ("queue.password", b"open-sesame")]);
 }
 
 #[test]
 fn objects_may_stand_in_any_order_in_many_files_in_a_list_or_in_a_sequence() {
     let documents: Vec<_> = KEDA.split("---\n").collect();
-    let sequence: String =
-        documents.iter().map(|it| format!("  -\n    {}\n", it.replace('\n', "\n    "))).collect();
+    let sequence: String = documents
+        .iter()
+        .map(|document| format!("  -\n    {}\n", document.replace('\n', "\n    ")))
+        .collect();
     let list = format!("apiVersion: v1\nkind: List\nitems:\n{sequence}");
     let others = "{\"apiVersion\": \"networking.k8s.io/v1\", \"kind\": \"Ingress\", \"metadata\": {\"name\": \"shop\"}, \"spec\": 3}";
     let reversed: Vec<_> = documents.iter().rev().copied().chain([others]).collect();
     for texts in [&[&*sequence][..], &[&*list], &reversed] {
         let mut read = read_all(texts, &with_prometheus(), Purpose::Check);
-        read.workloads
-            .sort_by_key(|it| (it.workload.kind == Kind::Job, it.workload.route.is_none()));
+        read.workloads.sort_by_key(|parsed| {
+            (parsed.workload.kind == Kind::Job, parsed.workload.route.is_none())
+        });
         assert_eq!((converted(&read), read.findings.len()), (converted(&manifest(KEDA)), 3));
     }
 }
@@ -88,8 +99,12 @@ fn a_rule_with_headers_may_share_a_host_with_one_without() {
     let expected = [("beta".to_owned(), None), ("x-a".into(), Some("b".to_owned()))];
     assert_eq!(workload(&text, "beta").route.unwrap().matches[0].headers, expected.into());
     let unreadable = manifest(&object("beta", "headers: [{name: 'no name'}],"));
-    let mut routes = unreadable.workloads.iter().filter_map(|it| it.workload.route.as_ref());
-    assert!(routes.all(|it| it.matches.is_empty()), "a rule that cannot be read is not widened");
+    let mut routes =
+        unreadable.workloads.iter().filter_map(|parsed| parsed.workload.route.as_ref());
+    assert!(
+        routes.all(|route| route.matches.is_empty()),
+        "a rule that cannot be read is not widened"
+    );
 }
 
 #[test]
@@ -104,7 +119,7 @@ fn what_a_route_does_besides_routing_survives_conversion() {
         edit(&text, "name: web, port: 80", "name: web, appProtocol: kubernetes.io/h2c, port: 80");
     let route = workload(&text, "shop").route.unwrap();
     assert_eq!(route.protocol(), Protocol::Http2);
-    let Detours { fixed, placeholder, standby, answer_timeout, .. } =
+    let Fallbacks { fixed, placeholder, standby, answer_timeout, .. } =
         route.detours.as_deref().unwrap();
     assert_eq!(
         (fixed[0].always, fixed[0].answer.status, &*fixed[0].rule.paths[0]),
@@ -150,7 +165,8 @@ fn two_objects_for_one_target_are_refused_by_both_their_names() {
     ] {
         let text = format!("{KEDA}{other}");
         assert!(
-            manifest(&text).has_errors() && findings(&text).iter().any(|it| it.contains(words)),
+            manifest(&text).has_errors()
+                && findings(&text).iter().any(|finding| finding.contains(words)),
             "{:#?}",
             findings(&text)
         );
@@ -288,7 +304,11 @@ fn every_route_of_a_target_is_served_unless_they_lead_to_different_ports() {
     let text = |port| [scaler.to_owned(), route("a", 80), route("b", port)].concat();
     assert!(!manifest(&text(80)).has_errors());
     assert_eq!(workload(&text(80), "app").route.unwrap().claims().count(), 2);
-    assert!(findings(&text(81)).iter().any(|it| it.contains("leads to port 81 and another to 80")));
+    assert!(
+        findings(&text(81))
+            .iter()
+            .any(|finding| finding.contains("leads to port 81 and another to 80"))
+    );
 }
 
 #[test]
@@ -301,7 +321,7 @@ fn a_trigger_gets_the_credentials_that_keda_would_send() {
   triggers: [{{authenticationRef: {{name: a}}, {trigger}}}]}}}}"
         );
         assert!(!manifest(&text).has_errors(), "{:#?}", findings(&text));
-        match workload(&text, "app").triggers.pop().map(|it| it.signal) {
+        match workload(&text, "app").triggers.pop().map(|trigger| trigger.signal) {
             Some(wakeline_core::Signal::Polled(polled)) => {
                 Vec::from_iter(polled.settings.into_keys()).join(" ")
             }

@@ -11,8 +11,8 @@ mod nomad;
 mod openfaas;
 mod with_nomad;
 
-use wakeline_core::{Label, Name, Objection, Workload};
-use wakeline_manifest::{Manifest, Options, Purpose, Runner, Source, Surroundings};
+use wakeline_core::{Diagnostic, Ident, Name, Workload};
+use wakeline_manifest::{EngineContext, Manifest, Options, Purpose, ReadContext, Source};
 
 const KEDA: &str = include_str!("fixtures/keda.yaml");
 const STACK: &str = include_str!("fixtures/stack.yml");
@@ -22,12 +22,12 @@ const JOB: &str = include_str!("fixtures/job.nomad");
 /// Runs anything.
 struct Anywhere;
 
-impl Runner for Anywhere {
-    fn objections(&self, _: &Workload) -> Vec<Objection> {
+impl EngineContext for Anywhere {
+    fn diagnostics(&self, _: &Workload) -> Vec<Diagnostic> {
         Vec::new()
     }
 
-    fn has_secret(&self, _: &Name, _: &Label) -> bool {
+    fn has_secret(&self, _: &Name, _: &Ident) -> bool {
         true
     }
 }
@@ -36,14 +36,14 @@ fn source(text: &str) -> Source {
     Source::new("a.yaml", "/srv".into(), text.to_owned())
 }
 
-fn read_all(texts: &[&str], surroundings: &Surroundings, purpose: Purpose<'_>) -> Manifest {
+fn read_all(texts: &[&str], context: &ReadContext, purpose: Purpose<'_>) -> Manifest {
     let sources: Vec<_> = texts.iter().copied().map(source).collect();
     let trigger_types = &wakeline_triggers::types();
-    wakeline_manifest::read(&sources, Options { trigger_types, allow: &[], surroundings, purpose })
+    wakeline_manifest::read(&sources, Options { trigger_types, allow: &[], context, purpose })
 }
 
-fn with_prometheus() -> Surroundings {
-    Surroundings { prometheus: Some("http://prometheus:9090".into()), ..Surroundings::default() }
+fn with_prometheus() -> ReadContext {
+    ReadContext { prometheus: Some("http://prometheus:9090".into()), ..ReadContext::default() }
 }
 
 fn manifest(text: &str) -> Manifest {
@@ -56,8 +56,9 @@ fn findings(text: &str) -> Vec<String> {
 
 /// As `severity code`, in the order of the file.
 fn verdicts(manifest: &Manifest) -> Vec<String> {
-    let verdict =
-        |it: &wakeline_manifest::Finding| format!("{:?} {}", it.severity, it.code).to_lowercase();
+    let verdict = |finding: &wakeline_manifest::Finding| {
+        format!("{:?} {}", finding.severity, finding.code).to_lowercase()
+    };
     manifest.findings.iter().map(verdict).collect()
 }
 
@@ -79,7 +80,7 @@ fn added(text: &str, old: &str, new: &str) -> [String; 2] {
         let read = |text: &str| verdicts(&read_all(&[text], &with_prometheus(), purpose));
         let mut after = read(&edit(text, old, new));
         for verdict in read(text) {
-            if let Some(at) = after.iter().position(|it| *it == verdict) {
+            if let Some(at) = after.iter().position(|other| *other == verdict) {
                 after.remove(at);
             }
         }

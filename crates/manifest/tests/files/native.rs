@@ -181,13 +181,16 @@ fn a_tcp_route_and_the_way_to_instances_survive_conversion() {
         api: {run: {command: x}, route: {protocol: http2, upstreamTls: {ca: ca.pem, cert: a.crt, key: a.key}}}}";
     let routes = |text: &str| {
         Vec::from_iter(
-            crate::manifest(text).workloads.iter().map(|it| it.workload.route.clone().unwrap()),
+            crate::manifest(text)
+                .workloads
+                .iter()
+                .map(|parsed| parsed.workload.route.clone().unwrap()),
         )
     };
     let all = routes(text);
     assert_eq!(all, routes(&crate::converted(&crate::manifest(text))));
     use wakeline_core::Protocol::{Auto, Http2, Postgres};
-    assert_eq!(Vec::from_iter(all.iter().map(|it| it.protocol())), [Postgres, Auto, Http2]);
+    assert_eq!(Vec::from_iter(all.iter().map(|route| route.protocol())), [Postgres, Auto, Http2]);
     let tls = all[2].transport.as_ref().unwrap().tls.as_ref().unwrap();
     assert_eq!(
         (tls.server_name.as_deref(), tls.skips_verification),
@@ -195,6 +198,8 @@ fn a_tcp_route_and_the_way_to_instances_survive_conversion() {
     );
     let clash = text.replace("[::]", "127.0.0.1");
     assert!(
-        crate::findings(&clash).iter().any(|it| it.contains("127.0.0.1:5432 is already routed to"))
+        crate::findings(&clash)
+            .iter()
+            .any(|finding| finding.contains("127.0.0.1:5432 is already routed to"))
     );
 }

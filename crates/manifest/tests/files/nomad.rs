@@ -1,5 +1,5 @@
 use wakeline_core::{Pause, Rule, Signal};
-use wakeline_manifest::{Purpose, Surroundings};
+use wakeline_manifest::{Purpose, ReadContext};
 
 use crate::{JOB, added, converted, edit, findings, manifest, read_all, verdicts, with_prometheus};
 
@@ -14,26 +14,26 @@ fn the_groups_come_to_these_workloads() {
 
 #[test]
 fn a_flag_wins_over_a_file_and_that_over_the_environment_and_the_default() {
-    let most = |surroundings: &Surroundings| {
-        read_all(&[JOB], surroundings, Purpose::Check).workloads[0].workload.scale.max
+    let most = |context: &ReadContext| {
+        read_all(&[JOB], context, Purpose::Check).workloads[0].workload.scale.max
     };
-    let mut surroundings = with_prometheus();
-    surroundings.environment.insert("NOMAD_VAR_most".into(), "2".into());
-    assert_eq!(most(&surroundings), 2);
-    surroundings.var_files.push(("a.hcl".into(), "most = 1 + 2".into()));
-    assert_eq!(most(&surroundings), 3);
-    surroundings.var_files.push(("b.json".into(), r#"{"most": 4}"#.into()));
-    assert_eq!(most(&surroundings), 4);
-    surroundings.vars.insert("most".into(), "5".into());
-    assert_eq!(most(&surroundings), 5);
-    surroundings.vars.insert("most".into(), "many".into());
-    assert_eq!(verdicts(&read_all(&[JOB], &surroundings, Purpose::Check)), ["error invalid-value"]);
+    let mut context = with_prometheus();
+    context.environment.insert("NOMAD_VAR_most".into(), "2".into());
+    assert_eq!(most(&context), 2);
+    context.var_files.push(("a.hcl".into(), "most = 1 + 2".into()));
+    assert_eq!(most(&context), 3);
+    context.var_files.push(("b.json".into(), r#"{"most": 4}"#.into()));
+    assert_eq!(most(&context), 4);
+    context.vars.insert("most".into(), "5".into());
+    assert_eq!(most(&context), 5);
+    context.vars.insert("most".into(), "many".into());
+    assert_eq!(verdicts(&read_all(&[JOB], &context, Purpose::Check)), ["error invalid-value"]);
 }
 
 #[test]
 fn the_autoscalers_configuration_says_where_a_source_is() {
     let agent = "apm \"prometheus\" {\n driver = \"prometheus\"\n config = { address = \"http://prometheus:9090\" }\n}";
-    let read = |texts: &[&str]| read_all(texts, &Surroundings::default(), Purpose::Check);
+    let read = |texts: &[&str]| read_all(texts, &ReadContext::default(), Purpose::Check);
     assert_eq!(converted(&read(&[JOB, agent])), converted(&manifest(JOB)));
     assert_eq!(verdicts(&read(&[JOB])), ["note unresolved-reference"; 2]);
 }
@@ -78,7 +78,9 @@ fn syntax_that_only_hcl1_allowed_is_named() {
     ] {
         let found = findings(&format!("task \"t\" {{\ndriver = \"exec\"\n{body}\n}}"));
         assert!(
-            found.iter().any(|it| it.contains("HCL1") && it.contains("[hcl1-syntax]")),
+            found
+                .iter()
+                .any(|finding| finding.contains("HCL1") && finding.contains("[hcl1-syntax]")),
             "{body}: {found:?}"
         );
     }
@@ -101,7 +103,9 @@ fn each_strategy_has_its_rule() {
         (*read.workloads[1].workload).clone()
     };
     let polled = |strategy| match worker(strategy).triggers.swap_remove(0).signal {
-        Signal::Polled(it) => (it.rule, it.restraint.tolerance_up, it.restraint.max_rise),
+        Signal::Polled(polled) => {
+            (polled.rule, polled.restraint.tolerance_up, polled.restraint.max_rise)
+        }
         other => panic!("{other:?}"),
     };
     assert_eq!(
@@ -155,7 +159,11 @@ fn what_nomad_accepts_is_an_error_only_when_it_is_run() {
         let sorted = |verdicts: &str| {
             verdicts.split(", ").map(str::to_owned).collect::<std::collections::BTreeSet<_>>()
         };
-        assert_eq!(added(JOB, old, new).map(|it| sorted(&it)), expected.map(sorted), "{new}");
+        assert_eq!(
+            added(JOB, old, new).map(|findings| sorted(&findings)),
+            expected.map(sorted),
+            "{new}"
+        );
     }
     let twice =
         read_all(&[JOB, &edit(JOB, "Corner_Shop", "other")], &with_prometheus(), Purpose::Check);
@@ -235,6 +243,9 @@ fn a_mistake_in_a_tag_is_found_at_the_tag() {
         ("wakeline.min=3 wakeline.max=2", "min-above-max"),
     ] {
         let found = manifest(&tagged(1, tags, "")).findings;
-        assert_eq!(Vec::from_iter(found.iter().map(|it| (&*it.code, it.place.line))), [(code, 11)]);
+        assert_eq!(
+            Vec::from_iter(found.iter().map(|finding| (&*finding.code, finding.place.line))),
+            [(code, 11)]
+        );
     }
 }

@@ -1,12 +1,12 @@
 use wakeline_core::{Level, Resource, Signal};
-use wakeline_manifest::{Manifest, Purpose, Surroundings, render};
+use wakeline_manifest::{Manifest, Purpose, ReadContext, render};
 
 use crate::{STACK, added, converted, edit, manifest, read_all, source, verdicts};
 
 fn with_variables(text: &str, variables: &[(&str, &str)]) -> Manifest {
     let environment =
         variables.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
-    read_all(&[text], &Surroundings { environment, ..Surroundings::default() }, Purpose::Check)
+    read_all(&[text], &ReadContext { environment, ..ReadContext::default() }, Purpose::Check)
 }
 
 #[test]
@@ -61,8 +61,11 @@ fn a_variable_of_many_lines_stays_one_value_and_no_error_shows_it() {
     {
         let text = edit(STACK, "scale.min: 2", misuse);
         let read = with_variables(&text, &[("CERT", certificate)]);
-        let shown: String =
-            read.findings.iter().map(|it| render(it, Some(&source(&text)), false)).collect();
+        let shown: String = read
+            .findings
+            .iter()
+            .map(|finding| render(finding, Some(&source(&text)), false))
+            .collect();
         assert!(shown.contains("a.yaml:15:") && !shown.contains("BEGIN"), "{shown}");
     }
 }
@@ -100,11 +103,11 @@ fn environment_files_win_in_their_order_and_a_missing_one_is_an_error() {
                 text.map(|text| (path.to_owned(), text.to_owned())).map_err(str::to_owned),
             )
         });
-        let surroundings = Surroundings {
+        let context = ReadContext {
             files: [("a.yaml".to_owned(), files.into())].into(),
-            ..Surroundings::default()
+            ..ReadContext::default()
         };
-        read_all(&[&text], &surroundings, Purpose::Check)
+        read_all(&[&text], &context, Purpose::Check)
     };
     let env = read(Ok("environment: {b: 2}")).workloads[0].workload.run.env.clone();
     assert_eq!([&env["debug"], &env["a"], &env["b"]], ["1", "${X}", "2"]);

@@ -8,7 +8,7 @@ use http::Uri;
 use http::uri::{Authority, Scheme};
 use ipnet::IpNet;
 
-use crate::call::Manner;
+use crate::call::CallMode;
 
 /// IANA's special-purpose ranges, multicast, and the one public address that a cloud keeps for its agent.
 const NOT_PUBLIC: &[&str] = &[
@@ -39,9 +39,9 @@ const NOT_PUBLIC: &[&str] = &[
 const SITE_PREFIX: u8 = 48;
 const NAT64: [u16; 6] = [0x64, 0xff9b, 0, 0, 0, 0];
 /// What functions that were written for OpenFaaS call its gateway.
-pub(crate) const USUAL_NAMES: [&str; 4] =
+pub(crate) const DEFAULT_NAMES: [&str; 4] =
     ["gateway", "gateway.openfaas", "gateway.openfaas.svc", "gateway.openfaas.svc.cluster.local"];
-const USUAL_PORT: u16 = 8080;
+const DEFAULT_PORT: u16 = 8080;
 
 /// A host that the operator trusts with callbacks, on one port or on all.
 #[derive(Clone, Debug)]
@@ -101,12 +101,12 @@ impl Url {
     pub(crate) fn of(uri: &Uri) -> Option<Self> {
         let usual_port = [(Scheme::HTTP, 80), (Scheme::HTTPS, 443)]
             .into_iter()
-            .find(|(it, _)| uri.scheme() == Some(it))?
+            .find(|(scheme, _)| uri.scheme() == Some(scheme))?
             .1;
         Some(Self {
             host: bare_host(uri.authority()?)?,
             port: uri.port_u16().unwrap_or(usual_port),
-            is_call: Manner::of(uri.path()).is_some(),
+            is_call: CallMode::of(uri.path()).is_some(),
         })
     }
 
@@ -117,7 +117,7 @@ impl Url {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Way {
+pub(crate) enum Destination {
     /// To one of this gateway's functions, with no connection made.
     Here,
     To(Vec<SocketAddr>),
@@ -140,14 +140,15 @@ impl Guard {
                 asked.port_u16().map_or([80, 443].contains(&url.port), |port| port == url.port);
             bare_host(&asked).as_ref() == Some(&url.host) && is_same_port
         });
-        let is_usual =
-            url.port == USUAL_PORT && USUAL_NAMES.contains(&&*url.host) && !self.lists(url, None);
+        let is_usual = url.port == DEFAULT_PORT
+            && DEFAULT_NAMES.contains(&&*url.host)
+            && !self.lists(url, None);
         url.is_call && (is_asked || is_usual)
     }
 
     /// `found` is what the URL's host resolves to. `own` are this machine's addresses with their
     /// networks, where a firewall at the edge guards nothing.
-    pub(crate) fn judge(&self, url: &Url, found: &[IpAddr], own: &[IpNet]) -> Way {
+    pub(crate) fn judge(&self, url: &Url, found: &[IpAddr], own: &[IpNet]) -> Destination {
         let found = found.iter().map(IpAddr::to_canonical);
         let is_own = |address: IpAddr| {
             address == self.listen.ip()
@@ -155,18 +156,18 @@ impl Guard {
                     && (address.is_loopback() || own.iter().any(|own| own.addr() == address)))
         };
         if url.is_call && url.port == self.listen.port() && found.clone().any(is_own) {
-            return Way::Here;
+            return Destination::Here;
         }
         let allowed = found.filter(|address| {
             (is_public(*address) && !is_near(*address, own)) || self.lists(url, Some(*address))
         });
         let allowed: Vec<_> = allowed.map(|address| SocketAddr::new(address, url.port)).collect();
-        if allowed.is_empty() { Way::Refused } else { Way::To(allowed) }
+        if allowed.is_empty() { Destination::Refused } else { Destination::To(allowed) }
     }
 
     fn lists(&self, url: &Url, address: Option<IpAddr>) -> bool {
         let mut on_this_port =
-            self.listed.iter().filter(|it| it.port.is_none_or(|port| port == url.port));
+            self.listed.iter().filter(|listed| listed.port.is_none_or(|port| port == url.port));
         on_this_port.any(|listed| match &listed.pattern {
             Pattern::Addresses(range) => address.is_some_and(|address| range.contains(&address)),
             Pattern::Name(name) => *name == url.host,

@@ -14,9 +14,9 @@ use ipnet::IpNet;
 use wakeline_core::Retry;
 
 pub use self::guard::ListedHost;
-pub(crate) use self::guard::{Guard, USUAL_NAMES, Url, Way};
+pub(crate) use self::guard::{DEFAULT_NAMES, Destination, Guard, Url};
 use crate::call::{CALL_ID, CANCEL_TOKEN, Message};
-use crate::problem::{Answer, Problem};
+use crate::error::{Answer, ApiError};
 
 const CALLBACK_URL: HeaderName = HeaderName::from_static("x-callback-url");
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -37,10 +37,10 @@ impl Guard {
     /// The callback that a request asks for: a bare path if it is for this gateway. A name is not looked
     /// up yet, since the answer would tell a stranger which ones exist here.
     pub(crate) fn asked_for(&self, headers: &HeaderMap) -> Answer<Option<Uri>> {
-        let Some(text) = headers.get(CALLBACK_URL).filter(|it| !it.is_empty()) else {
+        let Some(text) = headers.get(CALLBACK_URL).filter(|value| !value.is_empty()) else {
             return Ok(None);
         };
-        let refusal = |text| Problem::bad(text).coded("bad-callback");
+        let refusal = |text| ApiError::bad(text).coded("bad-callback");
         let uri = Uri::try_from(text.as_bytes()).ok();
         let (url, uri) = uri
             .as_ref()
@@ -50,22 +50,22 @@ impl Guard {
         let host =
             headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
         let way = match url.literal() {
-            _ if self.is_here_by_name(&url, host) => Some(Way::Here),
+            _ if self.is_here_by_name(&url, host) => Some(Destination::Here),
             Some(address) => {
-                Some(self.judge(&url, &[address], &own_networks().map_err(Problem::internal)?))
+                Some(self.judge(&url, &[address], &own_networks().map_err(ApiError::internal)?))
             }
             None => None,
         };
         match way {
-            Some(Way::Here) => Ok(uri.path_and_query().cloned().map(Uri::from)),
-            Some(Way::Refused) => Err(refusal(RULE)),
-            Some(Way::To(_)) | None => Ok(Some(uri)),
+            Some(Destination::Here) => Ok(uri.path_and_query().cloned().map(Uri::from)),
+            Some(Destination::Refused) => Err(refusal(RULE)),
+            Some(Destination::To(_)) | None => Ok(Some(uri)),
         }
     }
 
     /// Looks the name up, and judges what that gives.
-    pub(crate) async fn way_to(&self, target: &Uri) -> Result<Way, String> {
-        let Some(url) = Url::of(target) else { return Ok(Way::Here) };
+    pub(crate) async fn way_to(&self, target: &Uri) -> Result<Destination, String> {
+        let Some(url) = Url::of(target) else { return Ok(Destination::Here) };
         let found =
             tokio::time::timeout(TIMEOUT, tokio::net::lookup_host((&*url.host, url.port))).await;
         let found =
@@ -91,7 +91,8 @@ pub(crate) async fn send(
     mut message: Message,
     addresses: Vec<SocketAddr>,
 ) -> Result<Response<()>, String> {
-    if let Some((login, _)) = message.target.authority().and_then(|it| it.as_str().rsplit_once('@'))
+    if let Some((login, _)) =
+        message.target.authority().and_then(|authority| authority.as_str().rsplit_once('@'))
     {
         let pair: Vec<_> = percent_encoding::percent_decode_str(login)
             .chain((!login.contains(':')).then_some(b':'))

@@ -1,4 +1,4 @@
-//! The bounds on what waits. A [`Charge`] is one call's share, from its first byte to its end.
+//! The bounds on what waits. A [`BudgetPermit`] is one call's share, from its first byte to its end.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -25,7 +25,7 @@ struct Share {
     bytes: u64,
 }
 
-pub(super) struct Charge {
+pub(super) struct BudgetPermit {
     budget: Arc<Budget>,
     stage: Stage,
     bytes: u64,
@@ -57,13 +57,13 @@ impl Budget {
         self.used.lock()[Stage::Callback as usize].bytes < BYTES_FOR_ONE
     }
 
-    pub(super) fn charge(self: &Arc<Self>) -> Charge {
+    pub(super) fn charge(self: &Arc<Self>) -> BudgetPermit {
         self.used.lock()[Stage::Call as usize].rows += 1;
-        Charge { budget: Arc::clone(self), stage: Stage::Call, bytes: 0 }
+        BudgetPermit { budget: Arc::clone(self), stage: Stage::Call, bytes: 0 }
     }
 }
 
-impl Charge {
+impl BudgetPermit {
     pub(super) fn set(&mut self, stage: Stage, bytes: u64) {
         let mut used = self.budget.used.lock();
         used[self.stage as usize].rows -= 1;
@@ -71,7 +71,8 @@ impl Charge {
         used[stage as usize].rows += 1;
         used[stage as usize].bytes += bytes;
         self.budget.bytes_in_all.fetch_add(bytes.wrapping_sub(self.bytes), Ordering::SeqCst);
-        (self.stage, self.bytes) = (stage, bytes);
+        self.stage = stage;
+        self.bytes = bytes;
     }
 
     /// Makes this a call of `bytes`, and says whether that is within the bounds.
@@ -89,7 +90,7 @@ impl Charge {
     }
 }
 
-impl Drop for Charge {
+impl Drop for BudgetPermit {
     fn drop(&mut self) {
         self.set(self.stage, 0);
         self.budget.used.lock()[self.stage as usize].rows -= 1;

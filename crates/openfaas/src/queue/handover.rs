@@ -19,16 +19,16 @@ use tokio::time::{Instant, sleep, timeout_at};
 use wakeline_core::{Time, WorkloadId};
 use wakeline_replicas::{Replicas, Service};
 
-use super::line::Post;
-use super::records::{Fate, Loaded, Record, Row, Slip, Stage};
-use super::{Place, Queue, jetstream, unstored};
-use crate::problem::{Answer, Problem};
+use super::function_queue::QueueCommand;
+use super::records::{Loaded, NextStep, Record, Row, RowMeta, Stage};
+use super::{Queue, Reservation, jetstream, unstored};
+use crate::error::{Answer, ApiError};
 
 /// A batch is closed once it has this much, in the sizes that the budget counts.
 const BATCH_BYTES: u64 = 4 << 20;
 const BATCH_ROWS: usize = 256;
 /// A full batch and one largest answer, in Base64.
-const LARGEST_BATCH: usize = 32 << 20;
+const MAX_BATCH: usize = 32 << 20;
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 /// For the calls that are still under way at the deadline.
 const LAST_BATCHES: Duration = Duration::from_secs(4);
@@ -60,7 +60,7 @@ impl Queue {
 
     pub(super) fn take_handovers(self: &Arc<Self>, replicas: &Replicas) {
         let router =
-            Router::new().route("/", post(receive)).layer(DefaultBodyLimit::max(LARGEST_BATCH));
+            Router::new().route("/", post(receive)).layer(DefaultBodyLimit::max(MAX_BATCH));
         replicas.offer(Service::Calls, &router.with_state(Arc::clone(self)));
     }
 
@@ -70,7 +70,8 @@ impl Queue {
         drained: impl Future<Output = ()>,
         deadline: Instant,
     ) {
-        let (mut drained, mut is_drained) = (pin!(drained), false);
+        let mut drained = pin!(drained);
+        let mut is_drained = false;
         loop {
             let is_last_try = Instant::now() >= deadline;
             let sweep = self.sweep(replicas, is_last_try);
@@ -96,27 +97,30 @@ impl Queue {
 
     /// Sends every row that is not being tried or, `with_busy`, every row.
     async fn sweep(&self, replicas: &Replicas, with_busy: bool) -> Result<(), String> {
-        let slips = self.records.own_slips().await.map_err(|error| error.0)?;
-        let mut slips = slips.into_iter().peekable();
-        while slips.peek().is_some() {
-            let (mut batch, mut sent, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let metas = self.records.own_metas().await.map_err(|error| error.0)?;
+        let mut metas = metas.into_iter().peekable();
+        while metas.peek().is_some() {
+            let mut batch = Vec::new();
+            let mut sent = Vec::new();
+            let mut bytes = 0;
             while bytes < BATCH_BYTES
                 && batch.len() < BATCH_ROWS
-                && let Some((function, slip)) = slips.next()
+                && let Some((function, meta)) = metas.next()
             {
-                let claim = self.claim(slip.row);
+                let claim = self.claim(meta.row);
                 if claim.is_none() && !with_busy {
                     continue;
                 }
-                let loaded = self.records.load(slip.row).await.map_err(|error| error.0)?;
+                let loaded = self.records.load(meta.row).await.map_err(|error| error.0)?;
                 let Loaded::Whole(record) = loaded else { continue };
-                batch.push(Transfer::new(function, slip, &record));
-                bytes += slip.size;
-                sent.push((slip, claim));
+                batch.push(Transfer::new(function, meta, &record));
+                bytes += meta.size;
+                sent.push((meta, claim));
             }
             if !batch.is_empty() {
                 replicas.post(Service::Calls, &batch).await?;
-                let removals = sent.iter().map(|(slip, _)| self.records.settle(*slip, Fate::Over));
+                let removals =
+                    sent.iter().map(|(meta, _)| self.records.settle(*meta, NextStep::Over));
                 try_join_all(removals).await.map_err(|error| error.0)?;
                 tracing::info!("gave {} async calls to the leader", batch.len());
             }
@@ -126,34 +130,37 @@ impl Queue {
 }
 
 impl Transfer {
-    fn new(function: WorkloadId, slip: Slip, record: &Record) -> Self {
+    fn new(function: WorkloadId, meta: RowMeta, record: &Record) -> Self {
         let Record { stage, failures, .. } = *record;
         let record = STANDARD.encode(jetstream::encode(record));
-        Self { function, stage, due: slip.due, failures, record }
+        Self { function, stage, due: meta.due, failures, record }
     }
 }
 
 /// These calls have had their 202, so no budget refuses them.
 async fn receive(State(queue): State<Arc<Queue>>, Json(batch): Json<Vec<Transfer>>) -> Answer<()> {
-    let background = queue.directory.background.clone();
+    let background = queue.function_index.background.clone();
     if background.closing.is_cancelled() {
-        return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "This replica is stopping too."));
+        return Err(ApiError::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "This replica is stopping too.",
+        ));
     }
     let stored = background.spawn(async move {
         let each =
             batch.into_iter().map(async |Transfer { function, stage, due, failures, record }| {
-                let bytes = STANDARD.decode(record).map_err(Problem::internal)?;
+                let bytes = STANDARD.decode(record).map_err(ApiError::internal)?;
                 let record = Record {
                     stage,
                     failures,
-                    ..jetstream::decode(bytes.into()).map_err(Problem::internal)?
+                    ..jetstream::decode(bytes.into()).map_err(ApiError::internal)?
                 };
-                let Place { id, charge, inbox } = queue.place(function);
-                let slip = queue.records.add(id, record, due, false).await.map_err(unstored)?;
-                let _ = inbox.send(Post::Add(slip, charge));
+                let Reservation { id, charge, inbox } = queue.place(function);
+                let meta = queue.records.add(id, record, due, false).await.map_err(unstored)?;
+                let _ = inbox.send(QueueCommand::Add(meta, charge));
                 Ok(())
             });
         try_join_all(each).await.map(drop)
     });
-    stored.await.map_err(Problem::internal)?
+    stored.await.map_err(ApiError::internal)?
 }

@@ -22,11 +22,11 @@ use wakeline_io::clock;
 use wakeline_sqlite::Fallible;
 
 use super::budget::{BYTES_IN_ALL, Sender};
-use super::line::Post;
+use super::function_queue::QueueCommand;
 use super::records::{self, Cancel, Record, Row, Stage};
-use super::{Place, Queue};
+use super::{Queue, Reservation};
 use crate::call::Message;
-use crate::problem::{Answer, Problem};
+use crate::error::{Answer, ApiError};
 
 /// How long NATS waits for a word about a call that it has lent.
 const LOAN: Duration = Duration::from_secs(10);
@@ -57,11 +57,11 @@ pub(super) struct JetStream {
     settings: Nats,
     /// From when the stream is known to exist.
     connection: watch::Sender<Option<(Client, Context)>>,
-    loans: Mutex<Loans>,
+    loans: Mutex<InFlight>,
 }
 
 #[derive(Default)]
-struct Loans {
+struct InFlight {
     /// By their place in the stream, where to acknowledge them.
     receipts: HashMap<u64, Subject>,
     places: HashMap<Row, u64>,
@@ -85,7 +85,7 @@ impl JetStream {
     /// Returns when NATS has stored it.
     pub(super) async fn publish(&self, id: &WorkloadId, record: &Record) -> Answer<()> {
         let away = || {
-            Problem::new(StatusCode::SERVICE_UNAVAILABLE, "The queue cannot be reached.")
+            ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "The queue cannot be reached.")
                 .coded("store-failed")
         };
         let mut connection = self.connection.subscribe();
@@ -93,7 +93,7 @@ impl JetStream {
         let ((client, context), payload) =
             (connection.borrow().clone().ok_or_else(away)?, encode(record));
         if payload.len() > client.server_info().max_payload {
-            return Err(Problem::new(
+            return Err(ApiError::new(
                 StatusCode::PAYLOAD_TOO_LARGE,
                 "The call is larger than NATS takes.",
             )
@@ -113,12 +113,13 @@ impl JetStream {
             return false;
         };
         let subject = self.subject("cancel");
-        match is_known {
-            true => client.publish(subject, payload.into()).await.is_ok(),
-            false => matches!(
+        if is_known {
+            client.publish(subject, payload.into()).await.is_ok()
+        } else {
+            matches!(
                 timeout(CANCEL_PATIENCE, client.request(subject, payload.into())).await,
                 Ok(Ok(_))
-            ),
+            )
         }
     }
 
@@ -126,7 +127,7 @@ impl JetStream {
         let mut options = ConnectOptions::new().name("wakeline");
         let decoded =
             |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
-        match self.settings.servers.first().map(|it| (it.username(), it.password())) {
+        match self.settings.servers.first().map(|server| (server.username(), server.password())) {
             Some((Some(user), Some(password))) => {
                 options = options.user_and_password(decoded(user), decoded(password))
             }
@@ -171,8 +172,8 @@ impl JetStream {
 
 impl Queue {
     /// Loans are renewed until the process ends, since calls that are under way go on during a shutdown.
-    pub(super) async fn keep_borrowing(self: Arc<Self>) {
-        let (Some(jetstream), closing) = (&self.jetstream, &self.directory.background.closing)
+    pub(super) async fn consume(self: Arc<Self>) {
+        let (Some(jetstream), closing) = (&self.jetstream, &self.function_index.background.closing)
         else {
             return;
         };
@@ -236,10 +237,8 @@ impl Queue {
         jetstream: &JetStream,
         call: jetstream::Message,
     ) -> Result<(), Failure> {
-        let (place, receipt) = (
-            call.info()?.stream_sequence,
-            call.reply.clone().ok_or("a call cannot be acknowledged")?,
-        );
+        let place = call.info()?.stream_sequence;
+        let receipt = call.reply.clone().ok_or("a call cannot be acknowledged")?;
         // It is lent again if NATS has not heard of the renewals.
         if let Some(known) = jetstream.loans.lock().receipts.get_mut(&place) {
             *known = receipt;
@@ -251,20 +250,20 @@ impl Queue {
             tracing::error!("the async call at {place} in the stream is damaged, and is dropped");
             return call.ack_with(AckKind::Term).await;
         };
-        let Place { id, mut charge, inbox } = self.place(id);
+        let Reservation { id, mut charge, inbox } = self.place(id);
         if !charge.fits(records::size(&record.message), Sender::Callback) {
             return call.ack_with(AckKind::Nak(Some(LOAN))).await;
         }
-        let slip = self.records.add(id, record, clock::wall(), true).await?;
+        let meta = self.records.add(id, record, clock::wall(), true).await?;
         let mut loans = jetstream.loans.lock();
         loans.receipts.insert(place, receipt);
-        loans.places.insert(slip.row, place);
-        let _ = inbox.send(Post::Add(slip, charge));
+        loans.places.insert(meta.row, place);
+        let _ = inbox.send(QueueCommand::Add(meta, charge));
         Ok(())
     }
 
     /// For a row that is gone. If NATS does not hear of it, the call is made once more.
-    pub(super) async fn give_back(&self, row: Row) {
+    pub(super) async fn nack(&self, row: Row) {
         let Some(jetstream) = &self.jetstream else { return };
         let receipt = {
             let mut loans = jetstream.loans.lock();
@@ -289,8 +288,8 @@ impl Queue {
 
 /// Four fields, each after its length, and then the body.
 pub(super) fn encode(Record { message, called, callback, .. }: &Record) -> Bytes {
-    let (mut bytes, callback) =
-        (Vec::new(), callback.as_ref().map(ToString::to_string).unwrap_or_default());
+    let mut bytes = Vec::new();
+    let callback = callback.as_ref().map(ToString::to_string).unwrap_or_default();
     for field in [
         called.as_bytes(),
         callback.as_bytes(),
@@ -315,7 +314,10 @@ pub(super) fn decode(mut bytes: Bytes) -> Fallible<Record> {
         let length = bytes.try_get_u32()? as usize;
         Ok((length <= bytes.len()).then(|| bytes.split_to(length)).ok_or("it is cut short")?)
     };
-    let (called, callback, target, headers) = (field()?, field()?, field()?, field()?);
+    let called = field()?;
+    let callback = field()?;
+    let target = field()?;
+    let headers = field()?;
     Ok(Record {
         stage: Stage::Call,
         message: Message {

@@ -1,10 +1,10 @@
 //! Async calls: taken in once they are on disk, and delivered at least once.
 
 mod budget;
-mod courier;
+mod delivery;
+mod function_queue;
 mod handover;
 mod jetstream;
-mod line;
 mod records;
 
 use std::collections::{HashMap, HashSet};
@@ -20,29 +20,29 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use wakeline_controller::Controller;
 use wakeline_core::WorkloadId;
-use wakeline_gateway::Visitor;
+use wakeline_gateway::RequestHandle;
 use wakeline_io::{StoreError, clock};
 use wakeline_sqlite::Database;
 
-use self::budget::{Budget, Charge, Sender};
+use self::budget::{Budget, BudgetPermit, Sender};
+use self::function_queue::{Inbox, QueueCommand};
 use self::jetstream::JetStream;
 pub use self::jetstream::Nats;
-use self::line::{Inbox, Post};
 use self::records::{Cancel, Record, Records, Row, Stage};
-use crate::call::{self, Address, CALL_ID, CANCEL_TOKEN, Message, Stamp};
+use crate::call::{self, Address, CALL_ID, CANCEL_TOKEN, CallId, Message};
 use crate::callback::Guard;
-use crate::directory::Directory;
-use crate::problem::{Answer, Problem};
+use crate::error::{Answer, ApiError};
+use crate::function_index::FunctionIndex;
 use crate::system::is_logged_in;
 use crate::{Login, Settings};
 
-const LARGEST_PAYLOAD: usize = 1 << 20;
+const MAX_PAYLOAD: usize = 1 << 20;
 /// Calls and callbacks that are out at once, besides each function's first. Each has its message in memory.
-const MOST_OUT: usize = 512;
+const MAX_OUT: usize = 512;
 
 pub(crate) struct Queue {
     controller: Arc<Controller>,
-    directory: Arc<Directory>,
+    function_index: Arc<FunctionIndex>,
     records: Records,
     jetstream: Option<JetStream>,
     guard: Guard,
@@ -57,22 +57,22 @@ pub(crate) struct Queue {
 }
 
 /// A call's place in its function's line, before it is on disk.
-struct Place {
+struct Reservation {
     id: WorkloadId,
-    charge: Charge,
+    charge: BudgetPermit,
     inbox: Inbox,
 }
 
 impl Queue {
     pub(crate) fn resume(
         controller: &Arc<Controller>,
-        directory: &Arc<Directory>,
+        function_index: &Arc<FunctionIndex>,
         database: Arc<Database>,
         settings: &Settings,
     ) -> Result<Arc<Self>, StoreError> {
         let queue = Arc::new(Self {
             controller: Arc::clone(controller),
-            directory: Arc::clone(directory),
+            function_index: Arc::clone(function_index),
             records: Records(database),
             jetstream: settings.nats.clone().map(JetStream::new),
             guard: Guard { listed: settings.callback_hosts.clone(), listen: settings.listen },
@@ -81,18 +81,18 @@ impl Queue {
             lines: Mutex::default(),
             most_calls: settings.backlog,
             bytes_in_all: Arc::default(),
-            out: Arc::new(Semaphore::new(MOST_OUT)),
+            out: Arc::new(Semaphore::new(MAX_OUT)),
         });
-        let slips = queue.records.slips()?;
-        if !slips.is_empty() {
-            tracing::info!("async calls left from the last run: {}", slips.len());
+        let metas = queue.records.metas()?;
+        if !metas.is_empty() {
+            tracing::info!("async calls left from the last run: {}", metas.len());
         }
-        for (id, slip) in slips {
-            let Place { charge, inbox, .. } = queue.place(id);
-            let _ = inbox.send(Post::Add(slip, charge));
+        for (id, meta) in metas {
+            let Reservation { charge, inbox, .. } = queue.place(id);
+            let _ = inbox.send(QueueCommand::Add(meta, charge));
         }
         settings.replicas.iter().for_each(|replicas| queue.take_handovers(replicas));
-        tokio::spawn(Arc::clone(&queue).keep_borrowing());
+        tokio::spawn(Arc::clone(&queue).consume());
         Ok(queue)
     }
 
@@ -100,10 +100,10 @@ impl Queue {
         self: &Arc<Self>,
         address: Address,
         request: Request<Incoming>,
-        visitor: Visitor<'_>,
+        handle: RequestHandle<'_>,
     ) -> Answer<Response> {
         match *request.method() {
-            Method::POST => self.take_in(address, request, visitor).await,
+            Method::POST => self.take_in(address, request, handle).await,
             Method::DELETE => {
                 let key = percent_encoding::percent_decode_str(&address.called)
                     .decode_utf8_lossy()
@@ -114,7 +114,7 @@ impl Queue {
             }
             _ => {
                 let problem =
-                    Problem::new(StatusCode::METHOD_NOT_ALLOWED, "An async call is a POST.");
+                    ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "An async call is a POST.");
                 Ok(([(header::ALLOW, "POST, DELETE")], problem).into_response())
             }
         }
@@ -124,14 +124,14 @@ impl Queue {
         self: &Arc<Self>,
         address: Address,
         request: Request<Incoming>,
-        visitor: Visitor<'_>,
+        handle: RequestHandle<'_>,
     ) -> Answer<Response> {
         let (mut head, body) = request.into_parts();
         let callback = self.guard.asked_for(&head.headers)?;
         let mut place = self.reserve(&address.called, body.size_hint().lower(), Sender::Client)?;
-        let whole = tokio::time::timeout(Visitor::PATIENCE, read(body, &mut place.charge));
+        let whole = tokio::time::timeout(RequestHandle::PATIENCE, read(body, &mut place.charge));
         let body = whole.await.unwrap_or_else(|_| Err(broken_body()))?.freeze();
-        visitor.introduce(&mut head);
+        handle.add_forwarded_headers(&mut head);
         // An id that a caller has chosen may be guessed. One that is made here is its own token.
         let token = call::random_id();
         if call::given_id(&head.headers).is_none() {
@@ -156,7 +156,7 @@ impl Queue {
         Address { called, target }: Address,
         mut message: Message,
     ) -> Answer<()> {
-        if message.body.len() > LARGEST_PAYLOAD {
+        if message.body.len() > MAX_PAYLOAD {
             message.body.clear();
             call::mark_too_large(&mut message.headers);
         }
@@ -171,22 +171,27 @@ impl Queue {
         self.commit(place, record, Sender::Callback).await.map(drop)
     }
 
-    fn reserve(self: &Arc<Self>, called: &str, announced: u64, sender: Sender) -> Answer<Place> {
-        let id = self.directory.find(called)?.workload().id.clone();
-        if announced > LARGEST_PAYLOAD as u64 {
+    fn reserve(
+        self: &Arc<Self>,
+        called: &str,
+        announced: u64,
+        sender: Sender,
+    ) -> Answer<Reservation> {
+        let id = self.function_index.find(called)?.workload().id.clone();
+        if announced > MAX_PAYLOAD as u64 {
             return Err(too_large());
         }
         let mut place = self.place(id);
         if place.charge.fits(0, sender) { Ok(place) } else { Err(full()) }
     }
 
-    fn place(self: &Arc<Self>, id: WorkloadId) -> Place {
+    fn place(self: &Arc<Self>, id: WorkloadId) -> Reservation {
         let mut lines = self.lines.lock();
         let (budget, inbox) = lines.entry(id.clone()).or_insert_with(|| {
             let budget = Budget::new(self.most_calls, &self.bytes_in_all);
-            (Arc::clone(&budget), line::start(self, id.clone(), budget))
+            (Arc::clone(&budget), function_queue::start(self, id.clone(), budget))
         });
-        Place { id, charge: budget.charge(), inbox: inbox.clone() }
+        Reservation { id, charge: budget.charge(), inbox: inbox.clone() }
     }
 
     /// Says whether the line has been given up, which it is only when no call has a place in it.
@@ -197,12 +202,12 @@ impl Queue {
 
     async fn commit(
         self: &Arc<Self>,
-        place: Place,
+        place: Reservation,
         mut record: Record,
         sender: Sender,
-    ) -> Answer<Stamp> {
-        let (Place { id, mut charge, inbox }, stamp) =
-            (place, Stamp::on(&mut record.message.headers));
+    ) -> Answer<CallId> {
+        let (Reservation { id, mut charge, inbox }, stamp) =
+            (place, CallId::on(&mut record.message.headers));
         if !charge.fits(records::size(&record.message), sender) {
             return Err(full());
         }
@@ -211,13 +216,13 @@ impl Queue {
         }
         let queue = Arc::clone(self);
         // In a task of its own, so that a client that hangs up cannot leave a row that nobody knows of.
-        let stored = self.directory.background.spawn(async move {
-            let slip = queue.records.add(id, record, clock::wall(), false).await?;
+        let stored = self.function_index.background.spawn(async move {
+            let meta = queue.records.add(id, record, clock::wall(), false).await?;
             // If the line has closed for a shutdown, the next run finds the row.
-            let _ = inbox.send(Post::Add(slip, charge));
+            let _ = inbox.send(QueueCommand::Add(meta, charge));
             Ok(())
         });
-        stored.await.map_err(Problem::internal)?.map_err(unstored).map(|()| stamp)
+        stored.await.map_err(ApiError::internal)?.map_err(unstored).map(|()| stamp)
     }
 
     async fn cancel(&self, cancel: Cancel) -> Answer<StatusCode> {
@@ -226,11 +231,10 @@ impl Queue {
             Some(jetstream) => jetstream.cancel(&cancel, is_here).await,
             None => false,
         };
-        match is_here || is_elsewhere {
-            true => Ok(StatusCode::ACCEPTED),
-            false => {
-                Err(Problem::missing("No such call is queued or running. Without the login, name it by its X-Cancel-Token.").coded("no-call"))
-            }
+        if is_here || is_elsewhere {
+            Ok(StatusCode::ACCEPTED)
+        } else {
+            Err(ApiError::missing("No such call is queued or running. Without the login, name it by its X-Cancel-Token.").coded("no-call"))
         }
     }
 
@@ -239,20 +243,20 @@ impl Queue {
         let rows = self.records.cancel(cancel).await?;
         for (id, row) in &rows {
             if let Some((_, inbox)) = self.lines.lock().get(id) {
-                let _ = inbox.send(Post::Cancel(*row));
+                let _ = inbox.send(QueueCommand::Cancel(*row));
             }
-            self.give_back(*row).await;
+            self.nack(*row).await;
         }
         Ok(!rows.is_empty())
     }
 }
 
 /// The bytes are charged for as they come, so that uploads that never end are bounded too.
-async fn read(mut body: Incoming, charge: &mut Charge) -> Answer<BytesMut> {
+async fn read(mut body: Incoming, charge: &mut BudgetPermit) -> Answer<BytesMut> {
     let mut whole = BytesMut::new();
     while let Some(frame) = body.frame().await {
         whole.extend_from_slice(&frame.map_err(|_| broken_body())?.into_data().unwrap_or_default());
-        if whole.len() > LARGEST_PAYLOAD {
+        if whole.len() > MAX_PAYLOAD {
             return Err(too_large());
         }
         if !charge.fits(whole.len() as u64, Sender::Client) {
@@ -262,22 +266,22 @@ async fn read(mut body: Incoming, charge: &mut Charge) -> Answer<BytesMut> {
     Ok(whole)
 }
 
-fn broken_body() -> Problem {
-    Problem::bad("The body broke off.").coded("bad-request")
+fn broken_body() -> ApiError {
+    ApiError::bad("The body broke off.").coded("bad-request")
 }
 
-fn too_large() -> Problem {
-    Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "An async call's body is at most 1 MiB.")
+fn too_large() -> ApiError {
+    ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "An async call's body is at most 1 MiB.")
         .coded("too-large")
 }
 
-fn full() -> Problem {
-    Problem::new(StatusCode::TOO_MANY_REQUESTS, "Too many async calls are waiting.")
+fn full() -> ApiError {
+    ApiError::new(StatusCode::TOO_MANY_REQUESTS, "Too many async calls are waiting.")
         .coded("queue-full")
 }
 
 /// The cause names a path, which is not for strangers.
-fn unstored(error: StoreError) -> Problem {
+fn unstored(error: StoreError) -> ApiError {
     tracing::error!("{error}");
-    Problem::internal("The queue cannot be written to.").coded("store-failed")
+    ApiError::internal("The queue cannot be written to.").coded("store-failed")
 }

@@ -47,7 +47,7 @@ impl Stage {
 
 /// What is kept of a row in memory.
 #[derive(Clone, Copy)]
-pub(super) struct Slip {
+pub(super) struct RowMeta {
     pub(super) row: Row,
     pub(super) stage: Stage,
     /// By the calendar.
@@ -73,7 +73,7 @@ pub(super) enum Loaded {
 
 /// What a try leaves to be done.
 #[derive(Clone)]
-pub(super) enum Fate {
+pub(super) enum NextStep {
     Over,
     Again { failures: u32, due: Time },
     CallBack(Message),
@@ -85,23 +85,25 @@ const OVERHEAD: usize = 1024;
 pub(super) fn size(Message { target, headers, body }: &Message) -> u64 {
     let headers: usize =
         headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
-    (OVERHEAD + target.path_and_query().map_or(0, |it| it.as_str().len()) + headers + body.len())
-        as u64
+    (OVERHEAD
+        + target.path_and_query().map_or(0, |path| path.as_str().len())
+        + headers
+        + body.len()) as u64
 }
 
 impl Records {
     /// Oldest first.
-    pub(super) fn slips(&self) -> Result<Vec<(WorkloadId, Slip)>, StoreError> {
+    pub(super) fn metas(&self) -> Result<Vec<(WorkloadId, RowMeta)>, StoreError> {
         self.0.read_at_start(|connection| {
             // NATS still has these, and has given them to another replica by now.
             connection.execute("DELETE FROM calls WHERE is_borrowed", [])?;
-            own_slips(connection)
+            own_metas(connection)
         })
     }
 
     /// Those that no one else has a copy of, oldest first.
-    pub(super) async fn own_slips(&self) -> Result<Vec<(WorkloadId, Slip)>, StoreError> {
-        self.0.run(own_slips).await
+    pub(super) async fn own_metas(&self) -> Result<Vec<(WorkloadId, RowMeta)>, StoreError> {
+        self.0.run(own_metas).await
     }
 
     pub(super) async fn add(
@@ -110,7 +112,7 @@ impl Records {
         record: Record,
         due: Time,
         is_borrowed: bool,
-    ) -> Result<Slip, StoreError> {
+    ) -> Result<RowMeta, StoreError> {
         let Record { stage, message, called, callback, failures } = record;
         let size = size(&message);
         let add = self.0.run(move |connection| {
@@ -125,7 +127,7 @@ impl Records {
                 failures,
                 size as i64,
                 called,
-                callback.map(|it| it.to_string()),
+                callback.map(|url| url.to_string()),
                 message.target.to_string(),
                 encode(&message.headers),
                 &*message.body,
@@ -138,7 +140,7 @@ impl Records {
                 )?
                 .insert(values)?)
         });
-        Ok(Slip { row: Row(add.await?), stage, due, size })
+        Ok(RowMeta { row: Row(add.await?), stage, due, size })
     }
 
     pub(super) async fn load(&self, Row(row): Row) -> Result<Loaded, StoreError> {
@@ -147,7 +149,7 @@ impl Records {
             Ok(connection
                 .prepare_cached(sql)?
                 .query_row([row], |row| {
-                    Ok(record(row).map_or(Loaded::Damaged, |it| Loaded::Whole(it.into())))
+                    Ok(record(row).map_or(Loaded::Damaged, |record| Loaded::Whole(record.into())))
                 })
                 .optional()?
                 .unwrap_or(Loaded::Cancelled))
@@ -156,22 +158,29 @@ impl Records {
     }
 
     /// Returns what is left of the row.
-    pub(super) async fn settle(&self, slip: Slip, fate: Fate) -> Result<Option<Slip>, StoreError> {
+    pub(super) async fn settle(
+        &self,
+        meta: RowMeta,
+        next_step: NextStep,
+    ) -> Result<Option<RowMeta>, StoreError> {
         let settle = move |connection: &rusqlite::Connection| {
-            let (Row(row), run) = (slip.row, |sql, values: &[&dyn rusqlite::ToSql]| {
+            let (Row(row), run) = (meta.row, |sql, values: &[&dyn rusqlite::ToSql]| {
                 connection.prepare_cached(sql)?.execute(values)
             });
-            Ok(match fate {
-                Fate::Over => run("DELETE FROM calls WHERE row = ?", params![row]).map(|_| None)?,
-                Fate::Again { failures, due } => {
+            Ok(match next_step {
+                NextStep::Over => {
+                    run("DELETE FROM calls WHERE row = ?", params![row]).map(|_| None)?
+                }
+                NextStep::Again { failures, due } => {
                     run(
                         "UPDATE calls SET failures = ?, due = ? WHERE row = ?",
                         params![failures, due.as_micros(), row],
                     )?;
-                    Some(Slip { due, ..slip })
+                    Some(RowMeta { due, ..meta })
                 }
-                Fate::CallBack(message) => {
-                    let (stage, size) = (Stage::Callback, size(&message));
+                NextStep::CallBack(message) => {
+                    let stage = Stage::Callback;
+                    let size = size(&message);
                     run(
                         "UPDATE calls SET stage = ?, failures = 0, size = ?, callback = NULL, target = ?, headers = ?, body = ? WHERE row = ?",
                         params![
@@ -183,7 +192,7 @@ impl Records {
                             row
                         ],
                     )?;
-                    Some(Slip { stage, size, ..slip })
+                    Some(RowMeta { stage, size, ..meta })
                 }
             })
         };
@@ -208,16 +217,16 @@ impl Records {
     }
 }
 
-fn own_slips(connection: &rusqlite::Connection) -> Fallible<Vec<(WorkloadId, Slip)>> {
+fn own_metas(connection: &rusqlite::Connection) -> Fallible<Vec<(WorkloadId, RowMeta)>> {
     let mut statement = connection.prepare_cached(
         "SELECT namespace, name, row, stage, due, size FROM calls WHERE NOT is_borrowed ORDER BY row",
     )?;
-    let slips = statement.query_and_then([], |row| {
+    let metas = statement.query_and_then([], |row| {
         let stage = Stage::named(row.get_ref(3)?.as_str()?);
         let (due, size) = (Time::from_micros(row.get(4)?), row.get::<_, i64>(5)?.unsigned_abs());
-        Ok((function(row)?, Slip { row: Row(row.get(2)?), stage, due, size }))
+        Ok((function(row)?, RowMeta { row: Row(row.get(2)?), stage, due, size }))
     })?;
-    slips.collect()
+    metas.collect()
 }
 
 fn function(row: &rusqlite::Row<'_>) -> Fallible<WorkloadId> {

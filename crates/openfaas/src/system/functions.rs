@@ -8,13 +8,13 @@ use axum::extract::{Path, Query, State};
 use http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use wakeline_controller::{Admission, Change, Intent};
-use wakeline_core::{Command, Definition, Origin, Severity, Standing, WorkloadId};
-use wakeline_manifest::{Deployment, Finding, Surroundings};
+use wakeline_controller::{Admission, AdmitOptions, Change};
+use wakeline_core::{Command, Definition, InstanceState, Origin, Severity, WorkloadId};
+use wakeline_manifest::{Deployment, Finding, ReadContext};
 
 use super::{Scope, Sent, Shared, System, is_true};
-use crate::directory::Callable;
-use crate::problem::{Answer, Problem};
+use crate::error::{Answer, ApiError};
+use crate::function_index::IndexedFunction;
 
 /// What the use of CPU is averaged over.
 const USAGE_WINDOW: Duration = Duration::from_millis(200);
@@ -25,7 +25,8 @@ pub(super) async fn list(
     Query(scope): Query<Scope>,
 ) -> Answer<Json<Vec<Value>>> {
     let namespace = scope.name()?;
-    let functions = system.directory.all().into_iter().filter(|(id, _)| id.namespace == namespace);
+    let functions =
+        system.function_index.all().into_iter().filter(|(id, _)| id.namespace == namespace);
     Ok(Json(functions.map(|(_, function)| status(&function)).collect()))
 }
 
@@ -40,7 +41,7 @@ pub(super) async fn describe(
     Query(scope): Query<Scope>,
     Query(detail): Query<Detail>,
 ) -> Answer<Json<Value>> {
-    let function = system.directory.find_in(Some(scope.name()?), &name)?;
+    let function = system.function_index.find_in(Some(scope.name()?), &name)?;
     let mut status = status(&function);
     if is_true(detail.usage.as_deref())
         && let Ok(Some(usage)) =
@@ -51,9 +52,10 @@ pub(super) async fn describe(
     Ok(Json(status))
 }
 
-fn status(function: &Callable) -> Value {
-    let view = function.worker.view();
-    let (id, mut deployment) = (&view.definition.workload.id, deployment(&view.definition));
+fn status(function: &IndexedFunction) -> Value {
+    let view = function.reconciler.view();
+    let id = &view.definition.workload.id;
+    let mut deployment = deployment(&view.definition);
     deployment.labels.insert("faas_function".into(), id.name.to_string());
     let mut status = json!(deployment);
     status.as_object_mut().map(|fields| fields.remove("service"));
@@ -61,11 +63,12 @@ fn status(function: &Callable) -> Value {
         ("name", json!(id.name)),
         ("namespace", json!(id.namespace)),
         ("replicas", json!(view.status.desired)),
-        ("availableReplicas", json!(view.status.count(Standing::Ready))),
+        ("availableReplicas", json!(view.status.count(InstanceState::Ready))),
         (
             "invocationCount",
             json!(
-                function.tally.lock().invocations() + function.worker.followers_traffic().arrivals
+                function.tally.lock().invocations()
+                    + function.reconciler.followers_traffic().arrivals
             ),
         ),
         ("createdAt", json!(view.created.timestamp())),
@@ -92,15 +95,15 @@ fn deployment(Definition { workload, text, .. }: &Definition) -> Deployment {
 
 async fn usage(system: &System, id: &WorkloadId) -> Option<Value> {
     let engine = system.controller.engine();
-    let (before, began) =
-        (engine.measure(id).await.ok().filter(|it| !it.is_empty())?, Instant::now());
+    let before = engine.measure(id).await.ok().filter(|usage| !usage.is_empty())?;
+    let began = Instant::now();
     tokio::time::sleep(USAGE_WINDOW).await;
     let after = engine.measure(id).await.ok()?;
     let cpu: Duration =
         after.iter().filter_map(|(id, now)| now.cpu.checked_sub(before.get(id)?.cpu)).sum();
     Some(json!({
         "cpu": cpu.div_duration_f64(began.elapsed()) * 1000.0,
-        "totalMemoryBytes": after.values().map(|it| it.memory_bytes).sum::<u64>(),
+        "totalMemoryBytes": after.values().map(|usage| usage.memory_bytes).sum::<u64>(),
     }))
 }
 
@@ -111,8 +114,8 @@ pub(super) async fn create(
 ) -> Answer<(StatusCode, String)> {
     let _changing = system.changing.lock().await;
     let id = identify(&mut deployment, scope)?;
-    if system.controller.worker(&id).is_some_and(|it| !it.view().deleted) {
-        return Err(Problem::conflict(format!("{id} exists already.")));
+    if system.controller.reconciler(&id).is_some_and(|reconciler| !reconciler.view().deleted) {
+        return Err(ApiError::conflict(format!("{id} exists already.")));
     }
     deploy(&system, &id, &deployment).await
 }
@@ -124,7 +127,7 @@ pub(super) async fn update(
 ) -> Answer<(StatusCode, String)> {
     let _changing = system.changing.lock().await;
     let id = identify(&mut deployment, scope)?;
-    system.directory.find_in(Some(id.namespace.clone()), id.name.as_str())?;
+    system.function_index.find_in(Some(id.namespace.clone()), id.name.as_str())?;
     deploy(&system, &id, &deployment).await
 }
 
@@ -134,7 +137,7 @@ fn identify(deployment: &mut Deployment, scope: Scope) -> Answer<WorkloadId> {
     let name = deployment
         .service
         .parse()
-        .map_err(|problem| Problem::bad(format!("The name of a function: {problem}.")))?;
+        .map_err(|problem| ApiError::bad(format!("The name of a function: {problem}.")))?;
     Ok(WorkloadId { namespace, name })
 }
 
@@ -148,23 +151,25 @@ async fn deploy(
     let admission = Admission::read(
         &system.controller,
         &[deployment.to_source()],
-        &Surroundings::default(),
+        &ReadContext::default(),
         &system.settings.allow,
     );
     // Elsewhere a warning, since a file is read before any secret can be set.
-    if let Some(missing) = admission.manifest.findings.iter().find(|it| it.code == "missing-secret")
+    if let Some(missing) =
+        admission.manifest.findings.iter().find(|finding| finding.code == "missing-secret")
     {
-        return Err(Problem::bad(format!("{}.", missing.message)));
+        return Err(ApiError::bad(format!("{}.", missing.message)));
     }
-    let outcome =
-        admission.admit(|_| Origin::Api, Intent { try_now: true, ..Intent::default() }).await?;
+    let outcome = admission
+        .admit(|_| Origin::Api, AdmitOptions { try_now: true, ..AdmitOptions::default() })
+        .await?;
     let mut lines: Vec<_> = outcome
         .findings
         .iter()
-        .filter(|it| it.severity > Severity::Note)
+        .filter(|finding| finding.severity > Severity::Note)
         .map(Finding::unplaced)
         .collect();
-    let Some(accepted) = outcome.accepted else { return Err(Problem::bad(lines.join("\n"))) };
+    let Some(accepted) = outcome.accepted else { return Err(ApiError::bad(lines.join("\n"))) };
     lines.extend(
         deployment
             .registry_auth
@@ -173,10 +178,11 @@ async fn deploy(
     lines.iter().for_each(|line| tracing::warn!("{id}: {line}"));
 
     // As in OpenFaaS, to deploy again is to start anew: the image's tag or a secret may have changed.
-    let is_same_run =
-        accepted.iter().all(|it| matches!(it.change, Change::Unchanged | Change::Reconfigured));
-    if let Some(worker) = system.controller.worker(id).filter(|_| is_same_run) {
-        worker.command(Command::Restart).await?;
+    let is_same_run = accepted
+        .iter()
+        .all(|workload| matches!(workload.change, Change::Unchanged | Change::Reconfigured));
+    if let Some(reconciler) = system.controller.reconciler(id).filter(|_| is_same_run) {
+        reconciler.command(Command::Restart).await?;
     }
     tracing::info!("{id} is deployed");
     Ok((StatusCode::ACCEPTED, lines.into_iter().map(|line| line + "\n").collect()))
@@ -197,10 +203,11 @@ pub(super) async fn delete(
 ) -> Answer<StatusCode> {
     let _changing = system.changing.lock().await;
     if removal.function_name.is_empty() {
-        return Err(Problem::bad("`functionName` is empty."));
+        return Err(ApiError::bad("`functionName` is empty."));
     }
-    let function =
-        system.directory.find_in(Some(removal.scope.or(scope).name()?), &removal.function_name)?;
+    let function = system
+        .function_index
+        .find_in(Some(removal.scope.or(scope).name()?), &removal.function_name)?;
     system.controller.delete(&function.workload().id, &Origin::Api).await?;
     Ok(StatusCode::ACCEPTED)
 }

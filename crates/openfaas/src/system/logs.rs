@@ -16,7 +16,7 @@ use wakeline_core::Time;
 use wakeline_io::LogLine;
 
 use super::{Scope, Shared, is_true};
-use crate::problem::{Answer, Problem};
+use crate::error::{Answer, ApiError};
 
 #[derive(Deserialize)]
 pub(super) struct Options {
@@ -37,19 +37,17 @@ pub(super) async fn stream(
     let since =
         parsed::<jiff::Timestamp>(since, "`since` is not an RFC 3339 time.")?.map(Time::from);
     let tail = parsed::<i64>(tail, "`tail` is not a whole number.")?
-        .and_then(|it| usize::try_from(it).ok())
-        .filter(|it| *it > 0);
-    let (workload, follow) = (
-        system.directory.find_in(Some(scope.name()?), &name)?.workload(),
-        is_true(follow.as_deref()),
-    );
-    let instance = instance.filter(|it| !it.is_empty());
+        .and_then(|tail| usize::try_from(tail).ok())
+        .filter(|tail| *tail > 0);
+    let workload = system.function_index.find_in(Some(scope.name()?), &name)?.workload();
+    let follow = is_true(follow.as_deref());
+    let instance = instance.filter(|instance| !instance.is_empty());
     let read = |follow| {
         let instance = instance.clone();
         lines(system.controller.logs(&workload.id, follow)).filter(move |line| {
             ready(
                 Some(line.at) >= since
-                    && instance.as_ref().is_none_or(|it| *it == line.instance.to_string()),
+                    && instance.as_ref().is_none_or(|wanted| *wanted == line.instance.to_string()),
             )
         })
     };
@@ -68,13 +66,13 @@ pub(super) async fn stream(
         .filter(move |line| ready(Some(line.at) >= from))
         .skip(skipped)
         .take(tail.filter(|_| !follow).unwrap_or(usize::MAX))
-        .take_until(system.directory.background.closing.clone().cancelled_owned());
+        .take_until(system.function_index.background.closing.clone().cancelled_owned());
     Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(shown.map(json))))
 }
 
 fn parsed<T: std::str::FromStr>(text: Option<String>, problem: &str) -> Answer<Option<T>> {
-    let parsed = text.filter(|it| !it.is_empty()).map(|it| it.parse()).transpose();
-    parsed.map_err(|_| Problem::new(StatusCode::UNPROCESSABLE_ENTITY, problem))
+    let parsed = text.filter(|text| !text.is_empty()).map(|text| text.parse()).transpose();
+    parsed.map_err(|_| ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, problem))
 }
 
 fn lines(logs: Logs) -> impl Stream<Item = LogLine> {

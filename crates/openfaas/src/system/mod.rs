@@ -24,17 +24,17 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
-use wakeline_controller::{Controller, Vault};
+use wakeline_controller::{Controller, SecretStore};
 use wakeline_core::Name;
 use wakeline_replicas::{Service, relay};
 use wakeline_sqlite::Database;
 
 use crate::Settings;
-use crate::directory::Directory;
-use crate::problem::{Answer, Problem};
+use crate::error::{Answer, ApiError};
+use crate::function_index::FunctionIndex;
 
 /// faas-cli sends a secret twice, once as Base64.
-const LARGEST_BODY: usize = 8 << 20;
+const MAX_BODY: usize = 8 << 20;
 
 #[derive(Clone)]
 pub struct Login {
@@ -44,7 +44,7 @@ pub struct Login {
 
 struct System {
     controller: Arc<Controller>,
-    directory: Arc<Directory>,
+    function_index: Arc<FunctionIndex>,
     database: Arc<Database>,
     settings: Settings,
     /// Held for the whole of a change, so that "if it exists" is still true when the change is made.
@@ -55,15 +55,16 @@ type Shared = State<Arc<System>>;
 
 pub(crate) fn router(
     controller: &Arc<Controller>,
-    directory: &Arc<Directory>,
+    function_index: &Arc<FunctionIndex>,
     database: Arc<Database>,
     settings: Settings,
 ) -> Router {
-    let (controller, directory) = (Arc::clone(controller), Arc::clone(directory));
+    let controller = Arc::clone(controller);
+    let function_index = Arc::clone(function_index);
     let replicas = settings.replicas.clone();
     let system = Arc::new(System {
         controller,
-        directory,
+        function_index,
         database,
         settings,
         changing: Default::default(),
@@ -92,26 +93,26 @@ pub(crate) fn router(
             "/system/namespace/{name}",
             get(namespaces::describe).put(namespaces::update).delete(namespaces::delete),
         )
-        .fallback(async || Problem::missing("Wakeline does not have this part of OpenFaaS's API."))
-        .layer(DefaultBodyLimit::max(LARGEST_BODY))
+        .fallback(async || ApiError::missing("Wakeline does not have this part of OpenFaaS's API."))
+        .layer(DefaultBodyLimit::max(MAX_BODY))
         .layer(middleware::from_fn_with_state((replicas.clone(), Service::OpenFaas), relay))
         .layer(middleware::from_fn_with_state(Arc::clone(&system), guard))
         .route("/healthz", get(async || "OK"))
         .with_state(system);
-    replicas.inspect(|it| it.offer(Service::OpenFaas, &router));
+    replicas.inspect(|replicas| replicas.offer(Service::OpenFaas, &router));
     router
 }
 
 async fn guard(State(system): Shared, request: Request, next: Next) -> Answer<Response> {
     if !is_logged_in(&system.settings.logins, request.headers()) {
-        return Err(Problem::new(
+        return Err(ApiError::new(
             StatusCode::UNAUTHORIZED,
             "The user or the password is missing or wrong. `wakeline token openfaas` prints the password.",
         ));
     }
     // A browser that has been given the password once adds it by itself, for any page, a function's too.
     if !request.method().is_safe() && request.headers().contains_key(header::ORIGIN) {
-        return Err(Problem::new(StatusCode::FORBIDDEN, "A web page may not make changes."));
+        return Err(ApiError::new(StatusCode::FORBIDDEN, "A web page may not make changes."));
     }
     Ok(next.run(request).await)
 }
@@ -128,17 +129,21 @@ impl System {
         if *namespace == Name::function_namespace() {
             return Ok(());
         }
-        let running = self.controller.workers().into_iter().map(|worker| worker.view().definition);
+        let running = self
+            .controller
+            .reconcilers()
+            .into_iter()
+            .map(|reconciler| reconciler.view().definition);
         let mut all =
             running.chain(self.controller.dormant().await).map(|definition| definition.workload);
-        let is_others = *namespace == Vault::own_namespace()
+        let is_others = *namespace == SecretStore::own_namespace()
             || all
                 .any(|workload| workload.id.namespace == *namespace && workload.function.is_none());
         if is_others {
             let text = format!(
                 "The namespace {namespace} has workloads that are not functions, so this API may not use it."
             );
-            return Err(Problem::new(StatusCode::FORBIDDEN, text));
+            return Err(ApiError::new(StatusCode::FORBIDDEN, text));
         }
         Ok(())
     }
@@ -174,22 +179,22 @@ async fn info(State(system): Shared) -> Json<Value> {
 struct Sent<T>(T);
 
 impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Sent<T> {
-    type Rejection = Problem;
+    type Rejection = ApiError;
 
     async fn from_request(request: Request, state: &S) -> Answer<Self> {
         let body = tokio::time::timeout(
-            wakeline_gateway::Visitor::PATIENCE,
+            wakeline_gateway::RequestHandle::PATIENCE,
             Bytes::from_request(request, state),
         )
         .await;
-        let body = body.map_err(|_| Problem::bad("The body broke off."))?;
-        let body = body.map_err(|refusal| Problem::new(refusal.status(), refusal.body_text()))?;
+        let body = body.map_err(|_| ApiError::bad("The body broke off."))?;
+        let body = body.map_err(|refusal| ApiError::new(refusal.status(), refusal.body_text()))?;
         serde_json::from_slice(&body).map(Self).map_err(|error| match error.to_string() {
             text if text.starts_with("missing field") || !error.is_data() => {
-                Problem::bad(format!("The body cannot be read: {text}."))
+                ApiError::bad(format!("The body cannot be read: {text}."))
             }
             // The parser's own message would quote the value, which may be a secret.
-            _ => Problem::bad(format!(
+            _ => ApiError::bad(format!(
                 "The body has a value of the wrong type at line {} column {}.",
                 error.line(),
                 error.column()
@@ -207,19 +212,21 @@ struct Scope {
 impl Scope {
     /// Old clients name the namespace in the query, and new ones in the body.
     fn or(self, other: Self) -> Self {
-        Self { namespace: self.namespace.filter(|it| !it.is_empty()).or(other.namespace) }
+        Self {
+            namespace: self.namespace.filter(|namespace| !namespace.is_empty()).or(other.namespace),
+        }
     }
 
     fn name(&self) -> Answer<Name> {
         self.namespace
             .as_deref()
-            .filter(|it| !it.is_empty())
+            .filter(|namespace| !namespace.is_empty())
             .map_or(Ok(Name::function_namespace()), namespace_name)
     }
 }
 
 fn namespace_name(text: &str) -> Answer<Name> {
-    text.parse().map_err(|problem| Problem::bad(format!("The name of a namespace: {problem}.")))
+    text.parse().map_err(|problem| ApiError::bad(format!("The name of a namespace: {problem}.")))
 }
 
 fn is_true(text: Option<&str>) -> bool {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use wakeline_core::{Name, Origin};
 
 use super::{Sent, Shared, System, namespace_name};
-use crate::problem::{Answer, Problem};
+use crate::error::{Answer, ApiError};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -28,7 +28,7 @@ impl System {
                 .collect::<Result<BTreeSet<_>, _>>()?)
         });
         let in_use = self
-            .directory
+            .function_index
             .all()
             .into_iter()
             .map(|(id, _)| id.namespace)
@@ -41,12 +41,12 @@ impl System {
         if self.namespaces().await?.contains(text) {
             Ok(name)
         } else {
-            Err(Problem::missing(format!("There is no namespace {name}.")))
+            Err(ApiError::missing(format!("There is no namespace {name}.")))
         }
     }
 
     async fn keep_namespace(&self, name: Name, namespace: Namespace) -> Answer<StatusCode> {
-        let description = serde_json::to_string(&namespace).map_err(Problem::internal)?;
+        let description = serde_json::to_string(&namespace).map_err(ApiError::internal)?;
         let sql = "INSERT OR REPLACE INTO namespaces VALUES (?, ?)";
         self.database
             .run(move |connection| Ok(connection.execute(sql, [name.as_str(), &description])?))
@@ -85,10 +85,11 @@ pub(super) async fn create(
     State(system): Shared,
     Sent(namespace): Sent<Namespace>,
 ) -> Answer<StatusCode> {
-    let (_changing, name) = (system.changing.lock().await, namespace_name(&namespace.name)?);
+    let _changing = system.changing.lock().await;
+    let name = namespace_name(&namespace.name)?;
     system.require_own_namespace(&name).await?;
     if system.namespaces().await?.contains(name.as_str()) {
-        return Err(Problem::conflict(format!("The namespace {name} exists already.")));
+        return Err(ApiError::conflict(format!("The namespace {name} exists already.")));
     }
     system.keep_namespace(name, namespace).await
 }
@@ -104,25 +105,26 @@ pub(super) async fn update(
 
 /// Its functions and secrets go with it, unless it has something that this API could not have made.
 pub(super) async fn delete(State(system): Shared, Path(name): Path<String>) -> Answer<StatusCode> {
-    let (_changing, controller) = (system.changing.lock().await, &system.controller);
+    let _changing = system.changing.lock().await;
+    let controller = &system.controller;
     let name = system.existing_namespace(&name).await?;
     if name == Name::function_namespace() {
-        return Err(Problem::bad(format!("{name} is the default namespace, and stays.")));
+        return Err(ApiError::bad(format!("{name} is the default namespace, and stays.")));
     }
     let running = controller
-        .workers()
+        .reconcilers()
         .into_iter()
-        .map(|it| it.view())
-        .filter(|it| !it.deleted)
-        .map(|it| it.definition);
+        .map(|reconciler| reconciler.view())
+        .filter(|view| !view.deleted)
+        .map(|view| view.definition);
     let inside: Vec<_> = running
         .chain(controller.dormant().await)
-        .filter(|it| it.workload.id.namespace == name)
+        .filter(|definition| definition.workload.id.namespace == name)
         .collect();
-    if let Some(other) =
-        inside.iter().find(|it| it.origin != Origin::Api || it.workload.function.is_none())
-    {
-        return Err(Problem::conflict(format!(
+    if let Some(other) = inside.iter().find(|definition| {
+        definition.origin != Origin::Api || definition.workload.function.is_none()
+    }) {
+        return Err(ApiError::conflict(format!(
             "{} is from {}; remove it there first.",
             other.workload.id, other.origin
         )));
@@ -130,8 +132,8 @@ pub(super) async fn delete(State(system): Shared, Path(name): Path<String>) -> A
     for function in inside {
         controller.delete(&function.workload.id, &Origin::Api).await?;
     }
-    for secret in controller.vault.list().iter().filter(|id| id.namespace == name) {
-        controller.vault.remove(secret).await?;
+    for secret in controller.secret_store.list().iter().filter(|id| id.namespace == name) {
+        controller.secret_store.remove(secret).await?;
     }
     system
         .database

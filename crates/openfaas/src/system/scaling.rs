@@ -7,7 +7,7 @@ use wakeline_controller::Error;
 use wakeline_core::{Command, Signal};
 
 use super::{Scope, Sent, Shared};
-use crate::problem::Answer;
+use crate::error::Answer;
 
 #[derive(Deserialize)]
 pub(super) struct Order {
@@ -22,10 +22,12 @@ pub(super) async fn scale(
     Query(scope): Query<Scope>,
     Sent(order): Sent<Order>,
 ) -> Answer<(StatusCode, String)> {
-    let function = system.directory.find_in(Some(order.scope.or(scope).name()?), &name)?;
-    let (count, workload) = (order.replicas.try_into().unwrap_or(u32::MAX), function.workload());
-    function.worker.command(Command::Scale(count)).await?;
-    let (least, most) = (workload.scale.floor(), workload.scale.max);
+    let function = system.function_index.find_in(Some(order.scope.or(scope).name()?), &name)?;
+    let count = order.replicas.try_into().unwrap_or(u32::MAX);
+    let workload = function.workload();
+    function.reconciler.command(Command::Scale(count)).await?;
+    let least = workload.scale.floor();
+    let most = workload.scale.max;
     let is_within = count == 0 || (least..=most).contains(&count);
     let remark = if is_within {
         String::new()
@@ -60,8 +62,8 @@ pub(super) async fn alert(
     Sent(Alerts { alerts }): Sent<Alerts>,
 ) -> Answer<StatusCode> {
     for Alert { status, labels } in alerts {
-        let Ok(function) = system.directory.find(&labels.function_name) else { continue };
-        let view = function.worker.view();
+        let Ok(function) = system.function_index.find(&labels.function_name) else { continue };
+        let view = function.reconciler.view();
         let step =
             view.definition.workload.triggers.iter().find_map(|trigger| match trigger.signal {
                 Signal::Steps { add, .. } => Some(add),
@@ -73,7 +75,7 @@ pub(super) async fn alert(
             _ => continue,
         };
         // One that is paused is passed over, since Alertmanager would only send the alert again.
-        if let Err(Error::Store(error)) = function.worker.command(Command::Scale(count)).await {
+        if let Err(Error::Store(error)) = function.reconciler.command(Command::Scale(count)).await {
             return Err(error.into());
         }
     }

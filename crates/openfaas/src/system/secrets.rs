@@ -7,11 +7,11 @@ use base64::engine::general_purpose::STANDARD;
 use http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use wakeline_controller::Vault;
+use wakeline_controller::SecretStore;
 use wakeline_io::SecretId;
 
 use super::{Scope, Sent, Shared, System};
-use crate::problem::{Answer, Problem};
+use crate::error::{Answer, ApiError};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -27,7 +27,7 @@ impl Secret {
         let name = self
             .name
             .parse()
-            .map_err(|problem| Problem::bad(format!("The name of a secret: {problem}.")))?;
+            .map_err(|problem| ApiError::bad(format!("The name of a secret: {problem}.")))?;
         Ok(SecretId {
             namespace: Scope { namespace: self.namespace.clone() }.or(scope).name()?,
             name,
@@ -38,12 +38,12 @@ impl Secret {
     fn bytes(self) -> Answer<Vec<u8>> {
         let raw = STANDARD
             .decode(self.raw_value.unwrap_or_default())
-            .map_err(|_| Problem::bad("`rawValue` is not Base64."))?;
+            .map_err(|_| ApiError::bad("`rawValue` is not Base64."))?;
         let text = self.value.filter(|text| !text.is_empty() && str::from_utf8(&raw).is_ok());
         Some(text.map_or(raw, String::into_bytes))
-            .filter(|bytes| bytes.len() <= Vault::LARGEST)
+            .filter(|bytes| bytes.len() <= SecretStore::LARGEST)
             .ok_or_else(|| {
-                Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "A secret is at most 1 MiB.")
+                ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "A secret is at most 1 MiB.")
             })
     }
 }
@@ -54,7 +54,8 @@ pub(super) async fn list(
 ) -> Answer<Json<Vec<Value>>> {
     let namespace = scope.name()?;
     system.require_own_namespace(&namespace).await?;
-    let secrets = system.controller.vault.list().into_iter().filter(|id| id.namespace == namespace);
+    let secrets =
+        system.controller.secret_store.list().into_iter().filter(|id| id.namespace == namespace);
     Ok(Json(secrets.map(|id| json!({"name": id.name, "namespace": id.namespace})).collect()))
 }
 
@@ -63,10 +64,11 @@ pub(super) async fn create(
     Query(scope): Query<Scope>,
     Sent(secret): Sent<Secret>,
 ) -> Answer<StatusCode> {
-    let (_changing, id) = (system.changing.lock().await, secret.id(scope)?);
+    let _changing = system.changing.lock().await;
+    let id = secret.id(scope)?;
     system.require_own_namespace(&id.namespace).await?;
-    if system.controller.vault.has(&id) {
-        return Err(Problem::conflict(format!(
+    if system.controller.secret_store.has(&id) {
+        return Err(ApiError::conflict(format!(
             "The secret {} exists already in {}.",
             id.name, id.namespace
         )));
@@ -79,16 +81,17 @@ pub(super) async fn update(
     Query(scope): Query<Scope>,
     Sent(secret): Sent<Secret>,
 ) -> Answer<StatusCode> {
-    let (_changing, id) = (system.changing.lock().await, secret.id(scope)?);
+    let _changing = system.changing.lock().await;
+    let id = secret.id(scope)?;
     system.require_own_namespace(&id.namespace).await?;
-    if !system.controller.vault.has(&id) {
+    if !system.controller.secret_store.has(&id) {
         return Err(missing(&id));
     }
     set(&system, id, secret).await
 }
 
 async fn set(system: &System, id: SecretId, secret: Secret) -> Answer<StatusCode> {
-    system.controller.vault.set(id, secret.bytes()?.into()).await?;
+    system.controller.secret_store.set(id, secret.bytes()?.into()).await?;
     Ok(StatusCode::ACCEPTED)
 }
 
@@ -97,15 +100,16 @@ pub(super) async fn delete(
     Query(scope): Query<Scope>,
     Sent(secret): Sent<Secret>,
 ) -> Answer<StatusCode> {
-    let (_changing, id) = (system.changing.lock().await, secret.id(scope)?);
+    let _changing = system.changing.lock().await;
+    let id = secret.id(scope)?;
     system.require_own_namespace(&id.namespace).await?;
-    if system.controller.vault.remove(&id).await? {
+    if system.controller.secret_store.remove(&id).await? {
         Ok(StatusCode::ACCEPTED)
     } else {
         Err(missing(&id))
     }
 }
 
-fn missing(id: &SecretId) -> Problem {
-    Problem::missing(format!("There is no secret {} in {}.", id.name, id.namespace))
+fn missing(id: &SecretId) -> ApiError {
+    ApiError::missing(format!("There is no secret {} in {}.", id.name, id.namespace))
 }

@@ -111,7 +111,8 @@ pub(crate) fn to_pid(pid: u32) -> Option<Pid> {
 
 /// Signals a process group, and those descendants of `root` that have left it, each once.
 pub(crate) fn signal_tree(root: u32, group: u32, signal: Signal) {
-    let (table, group) = (Table::read(), to_pid(group));
+    let table = Table::read();
+    let group = to_pid(group);
     let descendants = table.iter().flat_map(|table| table.descendants(root));
     let pids = descendants.filter_map(|process| to_pid(process.pid));
     let strays: Vec<_> =

@@ -1,16 +1,16 @@
 //! The gateway and the engine, as `core` would meet them, moved from one event to the next.
 
-mod lane;
+mod busy_periods;
 mod platform;
-mod restless;
-mod subject;
+mod service;
+mod workload;
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use wakeline_core::{Kind, Neighbours, Signal, Time, Workload, WorkloadId};
+use wakeline_core::{DependencyGraph, Kind, Signal, Time, Workload, WorkloadId};
 
-use self::subject::Subject;
+use self::workload::SimWorkload;
 use crate::{Load, Report};
 
 /// Events between two reports of progress.
@@ -50,7 +50,8 @@ pub enum Sampling {
 
 impl Role {
     pub fn of(workload: &Workload) -> Self {
-        let is_polled = workload.triggers.iter().any(|it| matches!(it.signal, Signal::Polled(_)));
+        let is_polled =
+            workload.triggers.iter().any(|trigger| matches!(trigger.signal, Signal::Polled(_)));
         match workload.route {
             Some(_) => Self::Server,
             None if is_polled || workload.kind == Kind::Job => Self::Consumer,
@@ -72,7 +73,7 @@ pub fn replay(
     sampling: Sampling,
     progress: &mut dyn FnMut(f64),
 ) -> Vec<Report> {
-    let mut neighbours = Neighbours::default();
+    let mut neighbours = DependencyGraph::default();
     cases.iter().for_each(|(workload, ..)| neighbours.replace(None, Some(workload)));
     let places: HashMap<&WorkloadId, usize> =
         cases.iter().zip(0..).map(|(case, place)| (&case.0.id, place)).collect();
@@ -80,11 +81,10 @@ pub fn replay(
         Vec::from_iter(neighbours.around(workload).filter_map(|id| places.get(&id).copied()))
     };
     let around = Vec::from_iter(cases.iter().map(|(workload, ..)| around(workload)));
-    let mut subjects = Vec::from_iter(
-        cases
-            .iter()
-            .map(|&(workload, load, pace)| Subject::new(workload, load, pace, period, sampling)),
-    );
+    let mut subjects =
+        Vec::from_iter(cases.iter().map(|&(workload, load, pace)| {
+            SimWorkload::new(workload, load, pace, period, sampling)
+        }));
 
     let mut agenda = BTreeSet::from_iter((0..cases.len()).map(|place| (period.from, place)));
     let mut events = 0_u64;
@@ -98,10 +98,10 @@ pub fn replay(
         while now < period.to && now <= until {
             if subjects[place].advance(now) {
                 let look = |id: &WorkloadId| {
-                    places.get(id).map(|&it| (cases[it].0.kind, subjects[it].presence))
+                    places.get(id).map(|&place| (cases[place].0.kind, subjects[place].availability))
                 };
-                let ties = neighbours.ties(cases[place].0, look);
-                if subjects[place].decide(ties, now) {
+                let dependencies = neighbours.dependencies(cases[place].0, look);
+                if subjects[place].decide(dependencies, now) {
                     for &other in &around[place] {
                         agenda.remove(&(subjects[other].next_event(), other));
                         subjects[other].ring(now);
@@ -125,5 +125,5 @@ pub fn replay(
             agenda.insert((now, place));
         }
     }
-    subjects.into_iter().map(Subject::finish).collect()
+    subjects.into_iter().map(SimWorkload::finish).collect()
 }

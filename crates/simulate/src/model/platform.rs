@@ -5,17 +5,17 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use wakeline_core::{
-    Action, Activity, Ending, Exit, Instance, InstanceId, Phase, Probe, Seen, Start, Time,
+    Action, BusyProbe, Exit, Instance, InstanceId, Observed, Phase, Probe, Start, Termination, Time,
 };
 
 #[derive(Default)]
 pub(super) struct Platform {
-    units: BTreeMap<InstanceId, Unit>,
+    units: BTreeMap<InstanceId, SimInstance>,
     /// Whether there is something that `core` has not been shown.
     pub(super) has_news: bool,
 }
 
-struct Unit {
+struct SimInstance {
     instance: Instance,
     ready_at: Time,
     is_ready: bool,
@@ -28,21 +28,21 @@ impl Platform {
         let units = self
             .units
             .iter()
-            .filter(|(_, it)| matches!(it.instance.phase, Phase::Live | Phase::Stopping));
+            .filter(|(_, unit)| matches!(unit.instance.phase, Phase::Live | Phase::Stopping));
         units.map(|(id, _)| *id)
     }
 
     pub(super) fn ready(&self) -> impl Iterator<Item = InstanceId> {
         self.units
             .iter()
-            .filter(|(_, it)| it.is_ready && it.instance.phase == Phase::Live)
+            .filter(|(_, unit)| unit.is_ready && unit.instance.phase == Phase::Live)
             .map(|(id, _)| *id)
     }
 
     pub(super) fn next_event(&self) -> Option<Time> {
         self.units
             .values()
-            .flat_map(|it| [(!it.is_ready).then_some(it.ready_at), it.ends_at])
+            .flat_map(|unit| [(!unit.is_ready).then_some(unit.ready_at), unit.ends_at])
             .flatten()
             .min()
     }
@@ -50,12 +50,13 @@ impl Platform {
     pub(super) fn advance(&mut self, now: Time) {
         for unit in self.units.values_mut() {
             if !unit.is_ready && unit.ready_at <= now {
-                (unit.is_ready, self.has_news) = (true, true);
+                unit.is_ready = true;
+                self.has_news = true;
             }
             if unit.ends_at.take_if(|at| *at <= now).is_some() {
                 let stopped = unit.instance.phase == Phase::Stopping;
                 unit.instance.phase =
-                    Phase::Ended(Ending { at: now, exit: Exit::Code(0), stopped });
+                    Phase::Ended(Termination { at: now, exit: Exit::Code(0), stopped });
                 self.has_news = true;
             }
         }
@@ -66,24 +67,24 @@ impl Platform {
         &mut self,
         is_busy: impl Fn(InstanceId) -> bool,
         now: Time,
-    ) -> (Seen, BTreeMap<InstanceId, Probe>) {
-        let seen = Seen {
-            instances: self.units.values().map(|it| it.instance.clone()).collect(),
-            ..Seen::default()
+    ) -> (Observed, BTreeMap<InstanceId, Probe>) {
+        let observed = Observed {
+            instances: self.units.values().map(|unit| unit.instance.clone()).collect(),
+            ..Observed::default()
         };
-        self.units.retain(|_, it| !matches!(it.instance.phase, Phase::Ended(_)));
-        let probe = |(&id, unit): (&InstanceId, &Unit)| {
+        self.units.retain(|_, unit| !matches!(unit.instance.phase, Phase::Ended(_)));
+        let probe = |(&id, unit): (&InstanceId, &SimInstance)| {
             (
                 id,
                 Probe {
                     ready: Some(unit.is_ready),
                     miss: None,
-                    activity: Some(Activity { asked: now, busy: is_busy(id) }),
+                    activity: Some(BusyProbe { asked: now, busy: is_busy(id) }),
                 },
             )
         };
         self.has_news = false;
-        (seen, self.units.iter().map(probe).collect())
+        (observed, self.units.iter().map(probe).collect())
     }
 
     /// Has an instance exit by itself.
@@ -115,8 +116,12 @@ impl Platform {
                     launched: Some(now),
                     phase: Phase::Live,
                 };
-                let unit =
-                    Unit { instance, ready_at: now + start_time, is_ready: false, ends_at: None };
+                let unit = SimInstance {
+                    instance,
+                    ready_at: now + start_time,
+                    is_ready: false,
+                    ends_at: None,
+                };
                 // One that is known is thawed.
                 self.units.entry(id).or_insert(unit).instance.phase = Phase::Live;
             }
@@ -124,7 +129,8 @@ impl Platform {
                 unit.instance.phase = Phase::Frozen
             }
             Action::Stop(id) if let Some(unit) = self.units.get_mut(&id) => {
-                (unit.instance.phase, unit.ends_at) = (Phase::Stopping, Some(stops_at(id)));
+                unit.instance.phase = Phase::Stopping;
+                unit.ends_at = Some(stops_at(id));
             }
             _ => self.has_news = false,
         }

@@ -9,12 +9,12 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use wakeline_core::Time;
 
-use super::moments::Moment;
 use super::routes::Address;
+use super::timestamps::Moment;
 use super::{Reader, TraceError, quoted};
 
-const LONGEST_LINE: u64 = 1 << 20;
-const LONGEST_REQUEST: Duration = Duration::from_hours(24 * 30);
+const MAX_LINE: u64 = 1 << 20;
+const MAX_REQUEST: Duration = Duration::from_hours(24 * 30);
 
 struct Entry<'l> {
     moment: Moment,
@@ -73,17 +73,19 @@ pub(super) fn read(
     reader: &mut Reader<'_>,
     mut source: impl BufRead,
 ) -> Result<Vec<String>, TraceError> {
-    let (mut bytes, mut date, mut unread) = (Vec::new(), LastDate::default(), None);
+    let mut bytes = Vec::new();
+    let mut date = LastDate::default();
+    let mut unread = None;
     for number in 1.. {
         bytes.clear();
-        match source.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes)? as u64 {
+        match source.by_ref().take(MAX_LINE).read_until(b'\n', &mut bytes)? as u64 {
             0 => break,
-            LONGEST_LINE => return Err(TraceError::Line(number, "it is longer than 1 MiB".into())),
+            MAX_LINE => return Err(TraceError::Line(number, "it is longer than 1 MiB".into())),
             _ => {}
         }
         let line =
             str::from_utf8(&bytes).map_or_else(|_| String::from_utf8_lossy(&bytes), Cow::from);
-        for line in line.split('\r').map(str::trim).filter(|it| !it.is_empty()) {
+        for line in line.split('\r').map(str::trim).filter(|line| !line.is_empty()) {
             match with_entry(line, &mut date, |entry| take(reader, entry)) {
                 Some(taken) => taken.map_err(|why| TraceError::Line(number, why))?,
                 // A container's output has other lines among them.
@@ -103,10 +105,10 @@ fn take(
 ) -> Result<(), String> {
     let Some(index) = reader.destination(&address)? else { return Ok(()) };
     let took = took.filter(|_| instance != Some("-"));
-    if let Some(instance) = instance.filter(|it| *it != "-") {
+    if let Some(instance) = instance.filter(|instance| *instance != "-") {
         reader.note_hold(index, instance, (moment.at, held));
     }
-    reader.add_request(index, moment, took.map(|it| it.saturating_sub(held)))
+    reader.add_request(index, moment, took.map(|took| took.saturating_sub(held)))
 }
 
 fn with_entry<T>(line: &str, date: &mut LastDate, then: impl FnOnce(Entry<'_>) -> T) -> Option<T> {
@@ -119,13 +121,13 @@ fn with_entry<T>(line: &str, date: &mut LastDate, then: impl FnOnce(Entry<'_>) -
 }
 
 fn seconds(seconds: f64) -> Option<Duration> {
-    Duration::try_from_secs_f64(seconds).ok().filter(|it| *it <= LONGEST_REQUEST)
+    Duration::try_from_secs_f64(seconds).ok().filter(|duration| *duration <= MAX_REQUEST)
 }
 
 impl Object<'_> {
     fn entry(&self) -> Option<Entry<'_>> {
         fn text<'t>(field: &'t Option<Text<'_>>) -> Option<&'t str> {
-            field.as_ref().map(|it| &*it.0)
+            field.as_ref().map(|text| &*text.0)
         }
         let own = self.held_seconds.map(|_| "-");
         Some(Entry {
@@ -138,7 +140,10 @@ impl Object<'_> {
                 path: text(&self.path),
                 agent: text(&self.user_agent),
             },
-            took: self.seconds.or(self.nanoseconds.map(|it| it / 1e9)).and_then(seconds),
+            took: self
+                .seconds
+                .or(self.nanoseconds.map(|nanoseconds| nanoseconds / 1e9))
+                .and_then(seconds),
             held: self.held_seconds.and_then(seconds).unwrap_or_default(),
             instance: text(&self.instance).or(own),
         })
@@ -161,8 +166,10 @@ fn combined<'l>(line: &'l str, date: &mut LastDate) -> Option<Entry<'l>> {
     let stamp = front.rsplit_once('[')?.1;
     let mut fields = Fields(&line[line.len() - rest.len() - 1..]);
     let mut request = fields.next()?.split(' ');
-    let (method, path) = (request.next(), request.next());
-    let (_status, _bytes) = (fields.next()?, fields.next()?);
+    let method = request.next();
+    let path = request.next();
+    let _status = fields.next()?;
+    let _bytes = fields.next()?;
     let mut entry = Entry {
         moment: Moment { at: date.read(stamp)?, grain: Duration::from_secs(1) },
         address: Address { method, path, agent: fields.nth(1), ..Address::default() },
@@ -186,7 +193,8 @@ fn combined<'l>(line: &'l str, date: &mut LastDate) -> Option<Entry<'l>> {
             }
             Some(_) => {}
             None if let Some(Ok(millis)) = field.strip_suffix("ms").map(str::parse::<f64>) => {
-                (entry.took, is_end) = (seconds(millis / 1000.0), false);
+                entry.took = seconds(millis / 1000.0);
+                is_end = false;
                 // Traefik had no router for it.
                 address.workload = address.upstream.is_none().then_some("-");
             }
@@ -212,7 +220,8 @@ impl<'l> Iterator for Fields<'l> {
 
     fn next(&mut self) -> Option<&'l str> {
         let text = self.0.trim_ascii_start();
-        let (mut is_quoted, mut is_escaped) = (false, false);
+        let mut is_quoted = false;
+        let mut is_escaped = false;
         let end = text.bytes().position(|byte| {
             is_quoted ^= byte == b'"' && !is_escaped;
             is_escaped = byte == b'\\' && !is_escaped;
@@ -220,7 +229,7 @@ impl<'l> Iterator for Fields<'l> {
         });
         let field;
         (field, self.0) = text.split_at(end.unwrap_or(text.len()));
-        let bare = field.strip_prefix('"').and_then(|it| it.strip_suffix('"'));
+        let bare = field.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
         (!field.is_empty()).then_some(bare.unwrap_or(field))
     }
 }

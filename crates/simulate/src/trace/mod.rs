@@ -1,10 +1,10 @@
 //! Reads recorded load, and gives each part of it to its workload.
 
 mod log;
-mod moments;
 mod numbers;
 mod routes;
 mod sheet;
+mod timestamps;
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, BufReader, Read};
@@ -12,15 +12,15 @@ use std::time::Duration;
 
 use encoding_rs_io::DecodeReaderBytes;
 use jiff::tz::TimeZone;
-use wakeline_core::{Label, Time, Workload};
+use wakeline_core::{Ident, Time, Workload};
 
-use self::moments::Moment;
-pub use self::moments::{TimeFormat, parse_time};
 pub use self::numbers::DecimalMark;
 use self::routes::{Address, Destination, Routes};
+use self::timestamps::Moment;
+pub use self::timestamps::{TimeFormat, parse_time};
 
 /// At 16 bytes each.
-const MOST_ENTRIES: usize = 100_000_000;
+const MAX_ENTRIES: usize = 100_000_000;
 /// What is looked at to tell the format.
 const HEAD: u64 = 64 << 10;
 
@@ -55,7 +55,7 @@ pub struct Load {
     /// Or messages. Oldest first.
     pub requests: Vec<Request>,
     /// A trigger's readings, oldest first. `None` is no data.
-    pub series: BTreeMap<Label, Vec<(Time, Option<f64>)>>,
+    pub series: BTreeMap<Ident, Vec<(Time, Option<f64>)>>,
     /// How long its instances took to start, if the trace shows that.
     pub start_time: Option<Duration>,
 }
@@ -95,7 +95,9 @@ impl Request {
     pub fn new(at: Time, duration: Option<Duration>) -> Self {
         Self {
             at,
-            micros: duration.and_then(|it| it.as_micros().try_into().ok()).unwrap_or(u64::MAX),
+            micros: duration
+                .and_then(|duration| duration.as_micros().try_into().ok())
+                .unwrap_or(u64::MAX),
         }
     }
 
@@ -126,7 +128,8 @@ impl<'w> Reader<'w> {
 
     /// `name` is for the notes.
     pub fn read(&mut self, name: &str, source: impl Read) -> Result<(), TraceError> {
-        let (mut source, mut head) = (DecodeReaderBytes::new(source), Vec::new());
+        let mut source = DecodeReaderBytes::new(source);
+        let mut head = Vec::new();
         source.by_ref().take(HEAD).read_to_end(&mut head)?;
         let refusal = match &head[..] {
             [0x1f, 0x8b, ..] => {
@@ -166,11 +169,12 @@ impl<'w> Reader<'w> {
 
     fn make_room(&mut self, entries: usize) -> Result<(), String> {
         self.entries = self.entries.saturating_add(entries);
-        match self.entries <= MOST_ENTRIES {
-            true => Ok(()),
-            false => Err(format!(
-                "there are more than {MOST_ENTRIES} requests and readings; replay a shorter time"
-            )),
+        if self.entries <= MAX_ENTRIES {
+            Ok(())
+        } else {
+            Err(format!(
+                "there are more than {MAX_ENTRIES} requests and readings; replay a shorter time"
+            ))
         }
     }
 
@@ -194,7 +198,7 @@ impl<'w> Reader<'w> {
     fn add_reading(
         &mut self,
         index: usize,
-        trigger: &Label,
+        trigger: &Ident,
         at: Time,
         value: Option<f64>,
     ) -> Result<(), String> {
@@ -215,7 +219,8 @@ impl<'w> Reader<'w> {
         if let Some(((index, count, first), spare)) = self.spares.zip(self.drafts.pop()) {
             let Draft { load, coarse, .. } = &mut self.drafts[index];
             if load.requests.is_empty() && coarse.is_empty() {
-                (load.requests, *coarse) = (spare.load.requests, spare.coarse);
+                load.requests = spare.load.requests;
+                *coarse = spare.coarse;
                 let id = &self.workloads[index].id;
                 self.notes.push(format!("no line names {id}, so it gets all that name none of these workloads: {count}, the first for {first}"));
             } else {
@@ -247,7 +252,7 @@ impl Draft {
         let Self { mut load, coarse, first_holds } = self;
         // Or all the requests of one second would seem to be open at once.
         for (grain, mut requests) in coarse {
-            requests.sort_by_key(|it| it.at);
+            requests.sort_by_key(|request| request.at);
             for run in requests.chunk_by_mut(|a, b| a.at == b.at) {
                 let step = grain.div_f64(run.len() as f64);
                 run.iter_mut()
@@ -256,10 +261,10 @@ impl Draft {
             }
             load.requests.append(&mut requests);
         }
-        load.requests.sort_by_key(|it| it.at);
+        load.requests.sort_by_key(|request| request.at);
         load.series.values_mut().for_each(|series| series.sort_by_key(|(at, _)| *at));
         let mut holds = Vec::from_iter(
-            first_holds.into_values().map(|(_, held)| held).filter(|it| !it.is_zero()),
+            first_holds.into_values().map(|(_, held)| held).filter(|held| !held.is_zero()),
         );
         holds.sort_unstable();
         Load { start_time: holds.get(holds.len() / 2).copied(), ..load }

@@ -38,20 +38,20 @@ impl DecimalMark {
         let is_gap = |c: char| c == between || GAPS.contains(&c);
         let number = if whole.contains(is_gap) {
             let groups = Vec::from_iter(whole.split(is_gap));
-            let (first, last) =
-                (groups[0].trim_start_matches(['-', '−']), groups[groups.len() - 1]);
+            let first = groups[0].trim_start_matches(['-', '−']);
+            let last = groups[groups.len() - 1];
             // In India the middle groups have two digits.
             let is_grouped = (1..=3).contains(&first.len())
                 && !first.starts_with('0')
                 && last.len() == 3
-                && groups[1..].iter().all(|it| (2..=3).contains(&it.len()));
+                && groups[1..].iter().all(|group| (2..=3).contains(&group.len()));
             format!("{}.{fraction}", is_grouped.then(|| groups.concat())?).replace('−', "-").parse()
         } else if self == Self::Point && text.is_ascii() {
             text.parse()
         } else {
             text.replacen(mark, ".", 1).replace('−', "-").parse()
         };
-        number.ok().filter(|it: &f64| it.is_finite())
+        number.ok().filter(|number: &f64| number.is_finite())
     }
 
     /// The mark that `text` has to have been written with, if it can be only one.

@@ -47,7 +47,7 @@ pub(super) struct Routes<'w> {
 impl fmt::Display for Address<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name =
-            self.workload.filter(|it| *it != "-").or(self.host).or(self.upstream).or(self.path);
+            self.workload.filter(|name| *name != "-").or(self.host).or(self.upstream).or(self.path);
         f.write_str(&quoted(name.unwrap_or("-")))
     }
 }
@@ -57,14 +57,18 @@ impl<'w> Routes<'w> {
         let (mut names, mut exact, mut below) =
             (HashMap::new(), HashMap::<_, Paths>::new(), HashMap::new());
         for (index, Workload { id, route, .. }) in workloads.iter().enumerate() {
-            let (namespace, name) = (&id.namespace, &id.name);
+            let namespace = &id.namespace;
+            let name = &id.name;
             names.entry(name.to_string()).or_insert(index);
             let spellings =
                 [id.to_string(), format!("{namespace}/{name}"), format!("{name}.{namespace}")];
-            names.extend(spellings.map(|it| (it, index)));
+            names.extend(spellings.map(|spelling| (spelling, index)));
             names.entry(format!("{namespace}-{name}")).or_insert(index);
             // No log has the headers.
-            for claim in route.iter().flat_map(|it| it.claims()).filter(|it| it.headers.is_empty())
+            for claim in route
+                .iter()
+                .flat_map(|route| route.claims())
+                .filter(|claim| claim.headers.is_empty())
             {
                 let (table, key) = match claim.host {
                     HostPattern::Exact(host) => (&mut exact, &**host),
@@ -78,10 +82,12 @@ impl<'w> Routes<'w> {
         exact
             .values_mut()
             .chain(below.values_mut())
-            .for_each(|it| it.sort_by_key(|(path, _)| Reverse(path.len())));
+            .for_each(|paths| paths.sort_by_key(|(path, _)| Reverse(path.len())));
         // Requests are for HTTP if anything speaks that, and then for TCP, and then for a queue.
-        let rank = |it: &Workload| match Role::of(it) {
-            Role::Server => 2 + u8::from(it.route.as_ref().is_some_and(|it| it.tcp().is_none())),
+        let rank = |workload: &Workload| match Role::of(workload) {
+            Role::Server => {
+                2 + u8::from(workload.route.as_ref().is_some_and(|route| route.tcp().is_none()))
+            }
             role => u8::from(role == Role::Consumer),
         };
         let best = workloads.iter().map(rank).max();
@@ -100,7 +106,9 @@ impl<'w> Routes<'w> {
     }
 
     pub(super) fn find(&self, address: &Address<'_>) -> Result<Destination, String> {
-        let path = address.path.map_or("/", |it| it.split_once('?').map_or(it, |(path, _)| path));
+        let path = address
+            .path
+            .map_or("/", |target| target.split_once('?').map_or(target, |(path, _)| path));
         let host = address.host.map(HostPattern::bare);
         let found = address
             .workload
@@ -128,11 +136,11 @@ impl<'w> Routes<'w> {
             .is_some_and(|route| {
                 let is_safe = address
                     .method
-                    .is_none_or(|it| ["GET", "HEAD", "OPTIONS", "TRACE"].contains(&it));
-                let mut fixed = route.detours.iter().flat_map(|it| &it.fixed);
-                route.quiet.as_ref().is_some_and(|it| {
-                    it.covers(is_safe, path, address.agent.unwrap_or("").as_bytes())
-                }) || fixed.any(|it| fits(&it.rule, host.as_deref(), path))
+                    .is_none_or(|method| ["GET", "HEAD", "OPTIONS", "TRACE"].contains(&method));
+                let mut fixed = route.detours.iter().flat_map(|fallbacks| &fallbacks.fixed);
+                route.quiet.as_ref().is_some_and(|quiet| {
+                    quiet.covers(is_safe, path, address.agent.unwrap_or("").as_bytes())
+                }) || fixed.any(|fixed| fits(&fixed.rule, host.as_deref(), path))
             });
         Ok(match (is_quiet, is_spare) {
             (true, _) => Destination::Quiet,
@@ -144,7 +152,7 @@ impl<'w> Routes<'w> {
     fn by_host(&self, host: &str, path: &str) -> Option<usize> {
         let mut domains = host.match_indices('.').map(|(dot, _)| &host[dot + 1..]);
         longest(self.exact.get(host), path)
-            .or_else(|| domains.find_map(|it| longest(self.below.get(it), path)))
+            .or_else(|| domains.find_map(|domain| longest(self.below.get(domain), path)))
     }
 
     fn by_function(&self, path: &str) -> Option<usize> {
@@ -169,5 +177,6 @@ fn fits(rule: &Match, host: Option<&str>, path: &str) -> bool {
             *pattern == HostPattern::Any || pattern.overlaps(&HostPattern::Exact(host.into()))
         })
     };
-    rule.claims().any(|it| it.headers.is_empty() && is_under(path, it.path) && has_host(it.host))
+    rule.claims()
+        .any(|claim| claim.headers.is_empty() && is_under(path, claim.path) && has_host(claim.host))
 }

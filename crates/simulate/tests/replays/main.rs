@@ -7,7 +7,7 @@ mod traces;
 
 use jiff::tz::TimeZone;
 use wakeline_core::{Time, Workload};
-use wakeline_manifest::{Options, Purpose, Source, Surroundings};
+use wakeline_manifest::{Options, Purpose, ReadContext, Source};
 use wakeline_simulate::{Conventions, Reader, Trace};
 
 /// `text` is the inside of a flow map.
@@ -17,13 +17,13 @@ fn workloads(text: &str) -> Vec<Workload> {
         "/".into(),
         format!("workloads: {{\n {}\n }}", text.replace("RUN", "run: {command: app}")),
     );
-    let (trigger_types, surroundings) = (&wakeline_triggers::types(), &Surroundings::default());
+    let (trigger_types, context) = (&wakeline_triggers::types(), &ReadContext::default());
     let manifest = wakeline_manifest::read(
         &[source],
-        Options { trigger_types, surroundings, allow: &[], purpose: Purpose::Check },
+        Options { trigger_types, context, allow: &[], purpose: Purpose::Check },
     );
     assert!(!manifest.has_errors(), "{:?}", manifest.findings);
-    manifest.workloads.iter().map(|it| Workload::clone(&it.workload)).collect()
+    manifest.workloads.iter().map(|parsed| Workload::clone(&parsed.workload)).collect()
 }
 
 fn time(text: &str) -> Time {

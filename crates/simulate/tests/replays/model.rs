@@ -21,8 +21,13 @@ fn reports(file: &str, sheet: &str) -> Vec<Report> {
 }
 
 /// Cold starts, the peak, instance-seconds, and seconds of waiting.
-fn figures(it: &Report) -> (u64, u32, f64, f64) {
-    (it.cold_starts, it.peak, it.instance_seconds.round(), it.wait_seconds.total.round())
+fn figures(report: &Report) -> (u64, u32, f64, f64) {
+    (
+        report.cold_starts,
+        report.peak,
+        report.instance_seconds.round(),
+        report.wait_seconds.total.round(),
+    )
 }
 
 #[test]
@@ -83,7 +88,7 @@ fn recorded_readings_set_the_count_and_a_gap_in_them_does_not_lower_it() {
         "app: {{RUN, route: false, scale: {{max: 9, idle: 0, downWindow: 0, poll: 1s}}, triggers: [{QUEUE}]}}"
     );
     let report = &reports(&file, "time,redis\n0,0\n99.5,4\n199.5,NaN\n299.5,1\n399.5,0")[0];
-    assert_eq!(Vec::from_iter(report.changes.iter().map(|it| it.to)), [4, 1, 0]);
+    assert_eq!(Vec::from_iter(report.changes.iter().map(|change| change.to)), [4, 1, 0]);
     assert!((900.0..910.0).contains(&report.instance_seconds), "{report:?}");
 }
 
@@ -93,7 +98,8 @@ fn cpu_is_shared_among_the_instances_and_keeps_them_awake() {
     let report = &reports(file, "time,duration,cpu\n0,1,140\n600,,0")[0];
     assert_eq!((report.cold_starts, report.peak), (1, 2));
     assert!(
-        report.changes.last().is_some_and(|it| it.to == 0) && report.asleep_seconds < 3100.0,
+        report.changes.last().is_some_and(|change| change.to == 0)
+            && report.asleep_seconds < 3100.0,
         "{report:?}"
     );
 }
@@ -125,7 +131,7 @@ fn skipping_samples_of_calm_traffic_changes_no_wake_and_hardly_any_cost() {
             "app: {{RUN, scale: {{max: 30, idle: 40s, downWindow: 15s, {scale}}}, triggers: [{{type: http, {trigger}}}]}}"
         );
         let [quick, full] = [Sampling::WhereItMatters, Sampling::Always]
-            .map(|it| reports_by(it, &file, &sheet).remove(0));
+            .map(|sampling| reports_by(sampling, &file, &sheet).remove(0));
         assert_eq!(quick.cold_starts, full.cold_starts, "{seed}");
         let ratio = quick.instance_seconds / full.instance_seconds;
         assert!((0.97..1.03).contains(&ratio), "{seed}: {ratio}");
@@ -140,7 +146,7 @@ fn work_that_a_stop_cuts_off_is_counted() {
         )
     };
     assert_eq!(
-        ["30s", "1h"].map(|it| reports(&worker(it), "time,duration\n0,600")[0].interrupted),
+        ["30s", "1h"].map(|idle| reports(&worker(idle), "time,duration\n0,600")[0].interrupted),
         [1, 0]
     );
 }

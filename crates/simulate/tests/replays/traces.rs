@@ -58,7 +58,7 @@ fn lines_go_to_their_workloads_and_what_is_left_out_is_told() {
     .map(line)
     .concat();
     let trace = read(&all, &format!("starting\n{log}")).unwrap();
-    assert_eq!(Vec::from_iter(trace.loads.iter().map(|it| it.requests.len())), [2, 1]);
+    assert_eq!(Vec::from_iter(trace.loads.iter().map(|load| load.requests.len())), [2, 1]);
     assert_eq!(
         trace.notes,
         [
@@ -169,7 +169,7 @@ fn what_is_ambiguous_or_wrong_is_refused_with_its_line_and_the_way_out() {
         ("time\n", "a header and no rows"),
         ("PK\x03\x04", "save the sheet as CSV"),
     ] {
-        let outcome = read(&workloads(APP), sheet).map(|it| it.loads);
+        let outcome = read(&workloads(APP), sheet).map(|trace| trace.loads);
         assert!(outcome.as_ref().is_err_and(|why| why.contains(words)), "{sheet}: {outcome:?}");
     }
     let told = Conventions {

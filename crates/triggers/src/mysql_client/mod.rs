@@ -6,10 +6,10 @@ mod password;
 use bytes::{Buf, Bytes};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::link::{Address, Login};
-use crate::net::{self, LARGEST_ANSWER, Stream};
+use crate::address::{Address, Login};
+use crate::context::ScalerContext;
+use crate::net::{self, MAX_ANSWER, Stream};
 use crate::pool;
-use crate::shared::Shared;
 use crate::tls::Encryption;
 
 /// Capabilities: long passwords, a database, protocol 4.1 and its passwords, procedures' results, and plugins.
@@ -56,24 +56,20 @@ struct Greeting {
 impl pool::Server for Server {
     type Connection = Connection;
 
-    async fn connect(&self, shared: &Shared) -> Fallible<Connection> {
+    async fn connect(&self, context: &ScalerContext) -> Fallible<Connection> {
         let mut connection =
             Connection { stream: net::dial(&self.address).await?, sequence: 0, id: 0 };
         let Greeting { id, capabilities, nonce, plugin } =
             Greeting::parse(connection.receive().await?).ok_or(NOT_MYSQL)?;
         let tls = self.encryption.choose(capabilities & SSL != 0)?;
         let flags = WANTED | tls.map_or(0, |_| SSL);
-        let head = [
-            &flags.to_le_bytes()[..],
-            &(LARGEST_ANSWER as u32).to_le_bytes(),
-            &[UTF8MB4],
-            &[0; 23],
-        ]
-        .concat();
+        let head =
+            [&flags.to_le_bytes()[..], &(MAX_ANSWER as u32).to_le_bytes(), &[UTF8MB4], &[0; 23]]
+                .concat();
         if let Some(tls) = tls {
             connection.send(&head).await?;
             connection.stream =
-                tls.secure(shared, connection.stream, &self.address.host, None).await?;
+                tls.secure(context, connection.stream, &self.address.host, None).await?;
         }
         // For one that we lack, the server switches to the account's own.
         let plugin = if plugin == password::SHA2 { password::SHA2 } else { password::NATIVE };
@@ -96,12 +92,16 @@ impl pool::Server for Server {
 impl Greeting {
     fn parse(mut packet: Bytes) -> Option<Self> {
         packet.try_get_u8().ok().filter(|protocol| *protocol == 10)?;
-        let (_version, id) = (until_nul(&mut packet)?, packet.try_get_u32_le().ok()?);
-        let (start, low) = (take(&mut packet, 9)?, packet.try_get_u16_le().ok()?);
-        let (_charset_and_status, high) = (take(&mut packet, 3)?, packet.try_get_u16_le().ok()?);
-        let (_reserved, rest) = (take(&mut packet, 11)?, take(&mut packet, 13)?);
-        let (nonce, plugin) =
-            ([&start[..8], &rest[..12]].concat(), until_nul(&mut packet).unwrap_or_default());
+        let _version = until_nul(&mut packet)?;
+        let id = packet.try_get_u32_le().ok()?;
+        let start = take(&mut packet, 9)?;
+        let low = packet.try_get_u16_le().ok()?;
+        let _charset_and_status = take(&mut packet, 3)?;
+        let high = packet.try_get_u16_le().ok()?;
+        let _reserved = take(&mut packet, 11)?;
+        let rest = take(&mut packet, 13)?;
+        let nonce = [&start[..8], &rest[..12]].concat();
+        let plugin = until_nul(&mut packet).unwrap_or_default();
         Some(Self { id, capabilities: u32::from(high) << 16 | u32::from(low), nonce, plugin })
     }
 }

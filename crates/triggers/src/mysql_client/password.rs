@@ -13,8 +13,8 @@ pub(super) const IS_KNOWN: &[u8] = &[3];
 pub(super) const IS_UNKNOWN: &[u8] = &[4];
 pub(super) const ASK_FOR_KEY: &[u8] = &[2];
 /// In bytes. A larger key would keep a thread busy.
-const LARGEST_MODULUS: usize = 1024;
-const LARGEST_EXPONENT: usize = 8;
+const MAX_MODULUS: usize = 1024;
+const MAX_EXPONENT: usize = 8;
 
 pub(super) fn prove(
     plugin: &str,
@@ -43,7 +43,8 @@ pub(super) fn in_clear(password: &str) -> Vec<u8> {
 /// By RSA with OAEP (RFC 8017), for a server that needs the whole password and has no TLS.
 pub(super) fn encrypted(password: &str, nonce: &[u8], pem: &[u8]) -> Option<Vec<u8>> {
     let (modulus, exponent) = public_key(&SubjectPublicKeyInfoDer::from_pem_slice(pem).ok()?)?;
-    let (size, message) = (modulus.bits().div_ceil(8) as usize, xor(&in_clear(password), nonce));
+    let size = modulus.bits().div_ceil(8) as usize;
+    let message = xor(&in_clear(password), nonce);
     let seed = rand::generate::<[u8; 20]>(&SystemRandom::new()).ok()?.expose();
     let zeros = vec![0; size.checked_sub(message.len() + 2 * seed.len() + 2)?];
     let block = [hash(&SHA1, &[]), zeros, vec![1], message].concat();
@@ -65,7 +66,7 @@ fn public_key(der: &[u8]) -> Option<(BigUint, BigUint)> {
     let bits = element(rest)?.0.get(1..)?;
     let (modulus, rest) = element(element(bits)?.0)?;
     let (exponent, _) = element(rest)?;
-    let is_sane = modulus.len() <= LARGEST_MODULUS + 1 && exponent.len() <= LARGEST_EXPONENT;
+    let is_sane = modulus.len() <= MAX_MODULUS + 1 && exponent.len() <= MAX_EXPONENT;
     is_sane.then(|| (BigUint::from_bytes_be(modulus), BigUint::from_bytes_be(exponent)))
 }
 

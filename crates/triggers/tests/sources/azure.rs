@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 use wakeline_testkit::{Server, python_script};
-use wakeline_triggers::Grant;
+use wakeline_triggers::IdentityPolicy;
 
 use crate::relay::Relay;
 use crate::rig::{Certificates, HTTP_FLOOD, Trigger, run};
@@ -111,7 +111,8 @@ fn workload_identity_serves_only_the_namespaces_that_are_listed() {
         let settings = json!({"podIdentity": "azure-workload", name: "127", "cloud": "Private", "endpointSuffix": "0.0.1:@port", "ca": certificates.text("ca.crt")});
         let trigger = orders(kind, &server).at(front.address).with(settings);
         let lent_to = |namespace: &str| {
-            trigger.lent(Grant::Listed(vec![namespace.parse().unwrap()]), variables.clone())
+            trigger
+                .lent(IdentityPolicy::Listed(vec![namespace.parse().unwrap()]), variables.clone())
         };
         lent_to("team").reads(7);
         lent_to("other").fails("team is not among them");
@@ -121,11 +122,11 @@ fn workload_identity_serves_only_the_namespaces_that_are_listed() {
         lent_to("team")
             .with(json!({"endpointSuffix": "0.0.2:@port"}))
             .fails("only to the cloud's service");
-        trigger.lent(Grant::Operator, json!({})).fails("has no AZURE_CLIENT_ID");
+        trigger.lent(IdentityPolicy::Operator, json!({})).fails("has no AZURE_CLIENT_ID");
     }
     let login = json!({"host": "127.0.0.2", "port": "@port", "userName": "app", "dbName": "shop", "sslmode": "disable"});
     Trigger::new("postgresql", server.address(), login)
         .with(json!({"podIdentity": "azure-workload", "query": "SELECT 1", "targetQueryValue": 1}))
-        .lent(Grant::Operator, variables)
+        .lent(IdentityPolicy::Operator, variables)
         .fails("only to the cloud's service");
 }

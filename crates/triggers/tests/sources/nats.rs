@@ -22,7 +22,7 @@ fn fill(port: &Port, replicas: u32) {
     let until_done = |subject, body: Value| {
         wait_for(
             || ask(port, subject, body.clone()),
-            |reply| reply.as_ref().is_some_and(|it| !it.contains("error")),
+            |reply| reply.as_ref().is_some_and(|reply| !reply.contains("error")),
         )
     };
     until_done(
@@ -70,8 +70,10 @@ fn it_withstands_faults_and_takes_certificates() {
 #[cfg(target_os = "linux")]
 fn any_server_of_a_cluster_leads_to_the_consumers_leader() {
     let [client, monitor, route] = [(); 3].map(|()| Port::free().unwrap());
-    let (hosts, ports) =
-        (["127.0.0.1", "127.0.0.2", "127.0.0.3"], [&client, &monitor, &route].map(|it| it.number));
+    let (hosts, ports) = (
+        ["127.0.0.1", "127.0.0.2", "127.0.0.3"],
+        [&client, &monitor, &route].map(|port| port.number),
+    );
     let routes = hosts.map(|host| format!("'nats://{host}:{}'", ports[2])).join(",");
     let servers = hosts.map(|host| {
         let [client, monitor, route] = ports;

@@ -13,7 +13,7 @@ fn both_protocols_withstand_faults_and_take_certificates() {
         (Certificates::new(), Server::start("epmd -address 127.0.0.1 -port PORT", &[]));
     let ports = [(); 3].map(|()| Port::free().unwrap());
     let ([management, secure, cluster], folder) =
-        (ports.each_ref().map(|it| it.number), certificates.folder());
+        (ports.each_ref().map(|port| port.number), certificates.folder());
     let config = format!(
         "listeners.tcp.1 = 127.0.0.1:PORT
          listeners.ssl.1 = 127.0.0.1:{secure}
@@ -107,7 +107,9 @@ fn both_protocols_withstand_faults_and_take_certificates() {
     let rate = all.with(json!({"mode": "MessageRate", "value": 1}));
     wait_for(
         || rate.read(),
-        |it| *it == wakeline_core::Outcome::Stated { value: 0.0, target: None, active: true },
+        |value| {
+            *value == wakeline_core::MetricValue::Stated { value: 0.0, target: None, active: true }
+        },
     );
     amqp.with(json!({"mode": "MessageRate", "value": 1})).fails("needs the management API");
 }

@@ -10,10 +10,10 @@ use std::sync::{Arc, LazyLock};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
-use wakeline_core::{Outcome, WorkloadId};
+use wakeline_core::{MetricValue, WorkloadId};
 use wakeline_io::{Poller, Query, clock};
 use wakeline_testkit::{Server, certify, wait_for};
-use wakeline_triggers::{Grant, Hub, Identity, Platform};
+use wakeline_triggers::{Identity, IdentityPolicy, Platform, TriggerPoller};
 
 use crate::relay::{Conduct, Relay};
 
@@ -24,7 +24,7 @@ const SECRETS: [&str; 3] = ["sesame", "c2VzYW1l", "NhbWU"];
 
 #[derive(Clone)]
 pub(crate) struct Trigger {
-    hub: Arc<Hub>,
+    hub: Arc<TriggerPoller>,
     kind: &'static str,
     /// `@address`, `@host` and `@port` are filled in.
     settings: BTreeMap<String, String>,
@@ -36,7 +36,7 @@ impl Trigger {
     pub(crate) fn new(kind: &'static str, address: SocketAddr, settings: Value) -> Self {
         let patient = [("timeout".into(), "30s".into())].into();
         Self {
-            hub: Hub::new(Platform::default()).into(),
+            hub: TriggerPoller::new(Platform::default()).into(),
             kind,
             settings: patient,
             address,
@@ -65,14 +65,17 @@ impl Trigger {
     }
 
     /// In a Wakeline with these variables, which may send its tokens to the server's own address.
-    pub(crate) fn lent(&self, grant: Grant, variables: Value) -> Self {
+    pub(crate) fn lent(&self, grant: IdentityPolicy, variables: Value) -> Self {
         let hosts = vec![wakeline_core::HostPattern::Exact("127.0.0.1".into())];
         let identity =
             Identity { grant, hosts, variables: serde_json::from_value(variables).unwrap() };
-        Self { hub: Hub::new(Platform { identity, ..Platform::default() }).into(), ..self.clone() }
+        Self {
+            hub: TriggerPoller::new(Platform { identity, ..Platform::default() }).into(),
+            ..self.clone()
+        }
     }
 
-    pub(crate) fn read(&self) -> Outcome {
+    pub(crate) fn read(&self) -> MetricValue {
         let (host, port) = (self.address.ip().to_string(), self.address.port().to_string());
         let fill = |text: &str| {
             text.replace("@address", "@host:@port").replace("@host", &host).replace("@port", &port)
@@ -107,7 +110,7 @@ impl Trigger {
     #[track_caller]
     pub(crate) fn fails(&self, words: &str) {
         let outcome = self.read();
-        let Outcome::Failed(cause) = &outcome else { panic!("{outcome:?} is no failure") };
+        let MetricValue::Failed(cause) = &outcome else { panic!("{outcome:?} is no failure") };
         assert!(cause.contains(words), "{words:?} is not in {cause:?}");
         assert!(!cause.contains("within 30s"), "it was not noticed");
         assert!(!SECRETS.iter().any(|secret| cause.contains(secret)), "{cause:?} has a secret");
@@ -153,7 +156,7 @@ impl Trigger {
             relay.set(Conduct::Corrupt(sound));
             let outcome = relayed.read();
             assert!(
-                matches!(outcome, Outcome::Failed(_)) || outcome.value() == Ok(7.0),
+                matches!(outcome, MetricValue::Failed(_)) || outcome.value() == Ok(7.0),
                 "{outcome:?} after {sound} bytes"
             );
         }

@@ -1,6 +1,6 @@
 use serde_json::json;
 use wakeline_testkit::Server;
-use wakeline_triggers::Grant;
+use wakeline_triggers::IdentityPolicy;
 
 use crate::rig::{HTTP_FLOOD, Trigger};
 
@@ -36,10 +36,10 @@ fn it_withstands_faults_and_takes_certificates() {
 fn wakelines_own_keys_serve_only_those_that_may_have_them() {
     let (server, trigger, [id, secret]) = moto("PORT");
     trigger
-        .lent(Grant::Operator, json!({}))
+        .lent(IdentityPolicy::Operator, json!({}))
         .fails("neither AWS_ACCESS_KEY_ID nor AWS_WEB_IDENTITY_TOKEN_FILE");
     let variables = json!({"AWS_ACCESS_KEY_ID": id, "AWS_SECRET_ACCESS_KEY": secret, "AWS_ENDPOINT_URL_STS": format!("http://{}", server.address())});
-    let alone = trigger.lent(Grant::Operator, variables.clone());
+    let alone = trigger.lent(IdentityPolicy::Operator, variables.clone());
     alone.reads(7);
     alone.with(json!({"awsRoleArn": ROLE})).reads(7);
     alone.of_tenant().fails("lent only through this");
@@ -49,7 +49,7 @@ fn wakelines_own_keys_serve_only_those_that_may_have_them() {
         .fails("only to the cloud's service");
 
     let lent_to = |namespace: &str| {
-        trigger.lent(Grant::Listed(vec![namespace.parse().unwrap()]), variables.clone())
+        trigger.lent(IdentityPolicy::Listed(vec![namespace.parse().unwrap()]), variables.clone())
     };
     lent_to("team").of_tenant().with(json!({"podIdentity": "aws"})).reads(7);
     lent_to("other").with(json!({"podIdentity": "aws"})).fails("team is not among them");
@@ -68,7 +68,8 @@ fn wakelines_own_keys_serve_only_those_that_may_have_them() {
 fn a_web_identity_is_exchanged_for_keys_once() {
     let (server, trigger, _) = moto("PORT unchecked");
     let variables = json!({"AWS_ROLE_ARN": ROLE, "AWS_WEB_IDENTITY_TOKEN_FILE": server.path("token"), "AWS_ENDPOINT_URL_STS": format!("http://{}", server.address())});
-    let trigger = trigger.with(json!({"podIdentity": "aws"})).lent(Grant::Operator, variables);
+    let trigger =
+        trigger.with(json!({"podIdentity": "aws"})).lent(IdentityPolicy::Operator, variables);
     trigger.fails("cannot read AWS_WEB_IDENTITY_TOKEN_FILE");
     server.write("token", "federated-sesame");
     trigger.reads(7);

@@ -1,5 +1,5 @@
 use serde_json::json;
-use wakeline_core::Outcome;
+use wakeline_core::MetricValue;
 use wakeline_testkit::Server;
 
 use crate::rig::{HTTP_FLOOD, Trigger};
@@ -64,7 +64,7 @@ fn the_metrics_api_is_read_in_every_format_and_with_every_credential() {
     of("a.yaml", "yaml", "queues.0.depth").reads(8);
     of("a.xml", "xml", "queues.queue.1.depth").reads(9);
     of("a.txt", "prometheus", r#"depth{queue="b"}"#).reads(10);
-    assert_eq!(of("a.txt", "prometheus", "ratio").read(), Outcome::NoData);
+    assert_eq!(of("a.txt", "prometheus", "ratio").read(), MetricValue::NoData);
 
     let stranger = trigger.with(json!({"token": ""}));
     stranger.with(json!({"username": "reader", "password": "open-sesame"})).reads(7);

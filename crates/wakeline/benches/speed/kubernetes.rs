@@ -39,9 +39,11 @@ impl Rig {
         let (sender, changes) = mpsc::channel();
         thread::spawn(move || {
             let mut text = Vec::new();
-            while std::io::BufRead::fill_buf(&mut connection.0).is_ok_and(|it| !it.is_empty()) {
+            while std::io::BufRead::fill_buf(&mut connection.0)
+                .is_ok_and(|buffer| !buffer.is_empty())
+            {
                 text.extend(connection.chunk()?);
-                while let Some(end) = text.iter().position(|it| *it == b'\n') {
+                while let Some(end) = text.iter().position(|byte| *byte == b'\n') {
                     let (now, line) = (Instant::now(), Vec::from_iter(text.drain(..=end)));
                     sender
                         .send((now, serde_json::from_slice::<Value>(&line).ok()?["object"].take()))
@@ -70,7 +72,7 @@ impl Rig {
         let this = Self::new();
         let changes = this.watch("apis/apps/v1", "deployments");
         this.create("apps/v1", "deployments", count, |name| paused_deployment(name, 0));
-        until(&changes, count, |it| it["status"]["observedGeneration"] == 1);
+        until(&changes, count, |object| object["status"]["observedGeneration"] == 1);
         this
     }
 
@@ -99,7 +101,7 @@ fn until(
 fn is_ready(pod: &Value) -> bool {
     let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
     pod["metadata"]["deletionTimestamp"].is_null()
-        && conditions.any(|it| it["type"] == "Ready" && it["status"] == "True")
+        && conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
 }
 
 pub(crate) fn wake() {
@@ -126,7 +128,7 @@ pub(crate) fn wake() {
             let mut request = rig.w.send("shop", "GET /drip?count=2&delay=1h", b"");
             assert_eq!(request.head().status, 200);
             let [answered, ready] = [Instant::now(), until(&pods, 1, is_ready)]
-                .map(|it| (it - began).as_secs_f64() * 1e3);
+                .map(|time| (time - began).as_secs_f64() * 1e3);
             whole.push(answered);
             after.push(answered - ready);
         }
@@ -163,9 +165,9 @@ pub(crate) fn failed_jobs() {
             200
         );
     }
-    let is_new = |pod: &Value| !before.iter().any(|it| pod["metadata"]["name"] == **it);
+    let is_new = |pod: &Value| !before.iter().any(|name| pod["metadata"]["name"] == **name);
     let [made, running] =
-        [until(&made, 8, is_new), until(&running, 8, |it| is_new(it) && is_ready(it))];
+        [until(&made, 8, is_new), until(&running, 8, |pod| is_new(pod) && is_ready(pod))];
     println!(
         "kubernetes, 8 of 12 pods failed: 8 new ones exist after {:.2} s, and run after {:.2} s",
         (made - began).as_secs_f64(),
@@ -184,9 +186,10 @@ pub(crate) fn new_objects() {
             scaled_object(name, &always(2), "")
         });
         let created = began.elapsed().as_secs_f64();
-        let written =
-            (until(&changes, count, |it| it["spec"]["replicas"] == 2) - began).as_secs_f64();
-        let told = (until(&scalers, count, |it| !it["status"].is_null()) - began).as_secs_f64();
+        let written = (until(&changes, count, |object| object["spec"]["replicas"] == 2) - began)
+            .as_secs_f64();
+        let told =
+            (until(&scalers, count, |object| !object["status"].is_null()) - began).as_secs_f64();
         println!(
             "kubernetes, {count} new objects: created in {created:.1} s, counts written in {written:.1} s, status in {told:.1} s; peak {:.1} MB, {:.1} CPU-seconds",
             megabytes(rig.w.pid(), "VmHWM:"),
@@ -223,7 +226,10 @@ pub(crate) fn burst() {
         let (asked, _held) = (Instant::now(), rig.w.send("shop", "GET /", b""));
         let times = |words| {
             Vec::from_iter(
-                api.writes().into_iter().filter(|it| it.1.ends_with(words)).map(|it| it.0),
+                api.writes()
+                    .into_iter()
+                    .filter(|write| write.1.ends_with(words))
+                    .map(|write| write.0),
             )
         };
         while times("/events").len() <= count {

@@ -74,7 +74,7 @@ pub(crate) fn reports() {
             |number| [1, 2].map(|follower| r.all[follower].send(&name(number), "GET /", b""));
         let _held = Vec::from_iter((0..busy).map(send));
         sleep(Duration::from_secs(3));
-        let look = || r.all.each_ref().map(|it| cpu_seconds(it.pid()));
+        let look = || r.all.each_ref().map(|replica| cpu_seconds(replica.pid()));
         let before = look();
         sleep(Duration::from_secs(10));
         let after = look();

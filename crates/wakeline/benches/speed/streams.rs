@@ -34,7 +34,11 @@ pub(crate) fn held() {
     w.wait("app", r#"{"held": 10000}"#);
     let (holding, began) = (megabytes(w.pid(), "VmRSS:"), Instant::now());
     std::fs::write(w.path("go"), "").unwrap();
-    let good = requests.iter_mut().map(|it| it.answer().status).filter(|it| *it == 200).count();
+    let good = requests
+        .iter_mut()
+        .map(|request| request.answer().status)
+        .filter(|status| *status == 200)
+        .count();
     println!(
         "10,000 held in {holding:.0} MB (peak {:.0}); {good} succeeded, the last after {:.2} s",
         megabytes(w.pid(), "VmHWM:"),

@@ -102,7 +102,11 @@ pub(crate) fn nomad() {
         w.write("wakeline.yaml", "woken: {run: {adopt: job/woken}, scale: {idle: 200ms, max: 3}, triggers: [{type: http, concurrency: 2}]}");
         w.start("up");
         let with_status = |job, status| {
-            nomad.allocations(job).iter().filter(|it| it["ClientStatus"] == status).count()
+            nomad
+                .allocations(job)
+                .iter()
+                .filter(|allocation| allocation["ClientStatus"] == status)
+                .count()
         };
         let at_rest = || {
             w.wait("woken", r#"{"state": "asleep", "instances": []}"#);
@@ -119,7 +123,7 @@ pub(crate) fn nomad() {
                 let index = nomad
                     .allocations("direct")
                     .iter()
-                    .filter_map(|it| it["ModifyIndex"].as_u64())
+                    .filter_map(|allocation| allocation["ModifyIndex"].as_u64())
                     .max();
                 if with_status("direct", "running") > 0 {
                     break;
@@ -140,7 +144,7 @@ pub(crate) fn nomad() {
                 (Instant::now(), [(); 12].map(|()| w.send("woken", "GET /?delay=1500ms", b"")));
             wakeline_testkit::wait_for(|| nomad.counts("woken"), |counts| counts[0] > 1);
             burst.push(began.elapsed().as_secs_f64() * 1e3);
-            assert!(requests.into_iter().all(|mut it| it.answer().status == 200));
+            assert!(requests.into_iter().all(|mut request| request.answer().status == 200));
         }
         let (direct, woken, burst) = (median(direct), median(woken), median(burst));
         println!(

@@ -13,9 +13,9 @@ use secrecy::{ExposeSecret, SecretString};
 use subtle::ConstantTimeEq;
 use wakeline_io::clock;
 
-use super::passes::Purpose;
+use super::sessions::Purpose;
 use super::sign_outs::SignOuts;
-use super::{Api, Problem, Scope};
+use super::{Api, ApiError, Scope};
 
 pub(super) const SPENT_LINK: &str =
     "this link has been used or has expired; `wakeline dashboard` prints a new one";
@@ -45,7 +45,7 @@ pub(super) async fn guard(
     let has = |token| bearer(headers).is_some_and(|given| is(token, given.as_bytes()));
     let has_password = |token| password(headers).is_some_and(|given| is(token, &given));
     let pass = |purpose| api.passes.verify(purpose, bearer(headers)?, clock::wall());
-    let is_open = |session| !SignOuts::load(&api.controller.vault).has(&session);
+    let is_open = |session| !SignOuts::load(&api.controller.secret_store).has(&session);
     let admin = &api.tokens.admin;
     let is_allowed = match access {
         Access::Open => true,
@@ -66,7 +66,8 @@ pub(super) async fn guard(
         }
         _ => "the admin token is missing or wrong".to_owned(),
     };
-    ([(header::WWW_AUTHENTICATE, "Bearer")], Problem(StatusCode::UNAUTHORIZED, why)).into_response()
+    ([(header::WWW_AUTHENTICATE, "Bearer")], ApiError(StatusCode::UNAUTHORIZED, why))
+        .into_response()
 }
 
 fn credentials<'h>(headers: &'h HeaderMap, scheme: &str) -> Option<&'h str> {

@@ -3,9 +3,9 @@
 use axum::extract::Path;
 use axum::response::{IntoResponse, Response};
 use http::{StatusCode, header};
-use wakeline_core::Canned;
+use wakeline_core::StaticResponse;
 
-use super::Problem;
+use super::ApiError;
 
 /// Nothing inline, nothing from elsewhere, no text that becomes markup, and no frame around it.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -33,15 +33,15 @@ pub(super) async fn page() -> Response {
     file("index.html", include_str!("../../dashboard/index.html"))
 }
 
-pub(super) async fn asset(Path(name): Path<String>) -> Result<Response, Problem> {
+pub(super) async fn asset(Path(name): Path<String>) -> Result<Response, ApiError> {
     let found =
         ASSETS.iter().find(|(known, _)| *known == name).map(|(name, text)| file(name, text));
-    found.ok_or(Problem(StatusCode::NOT_FOUND, "the dashboard has no such file".into()))
+    found.ok_or(ApiError(StatusCode::NOT_FOUND, "the dashboard has no such file".into()))
 }
 
 fn file(name: &str, text: &'static str) -> Response {
     let headers = [
-        (header::CONTENT_TYPE, Canned::content_type(name).unwrap_or("text/plain")),
+        (header::CONTENT_TYPE, StaticResponse::content_type(name).unwrap_or("text/plain")),
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::REFERRER_POLICY, "no-referrer"),

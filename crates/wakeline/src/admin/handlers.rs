@@ -11,20 +11,20 @@ use bytes::Bytes;
 use http::{HeaderMap, StatusCode, header};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
-use wakeline_controller::{Admission, Error, Intent, Vault, Worker};
-use wakeline_core::{Command, Label, Name, Origin, Span, WorkloadId};
+use wakeline_controller::{Admission, AdmitOptions, Error, Reconciler, SecretStore};
+use wakeline_core::{Command, Ident, Name, Origin, Span, WorkloadId};
 use wakeline_io::{LogLine, SecretId, clock};
 use wakeline_manifest::Source;
 
-use super::passes::Purpose;
+use super::sessions::Purpose;
 use super::sign_outs::SignOuts;
-use super::{Api, Problem, Scope, access, metrics, views, wire};
+use super::{Api, ApiError, Scope, access, metrics, views, wire};
 
 type Shared = State<Arc<Api>>;
-type Answer<T> = Result<T, Problem>;
+type Answer<T> = Result<T, ApiError>;
 
-fn find(api: &Api, id: WorkloadId) -> Answer<Arc<Worker>> {
-    Ok(api.controller.worker(&id).ok_or(Error::Unknown(id))?)
+fn find(api: &Api, id: WorkloadId) -> Answer<Arc<Reconciler>> {
+    Ok(api.controller.reconciler(&id).ok_or(Error::Unknown(id))?)
 }
 
 #[derive(Deserialize)]
@@ -38,13 +38,14 @@ pub(super) async fn list(
     Query(filter): Query<Filter>,
 ) -> Json<wire::Workloads> {
     let allows = |wanted: &Option<Name>, name| wanted.as_ref().is_none_or(|wanted| *wanted == name);
-    let workers = api.controller.workers();
-    futures_util::future::join_all(workers.iter().map(|worker| worker.catch_up())).await;
-    let workloads = workers.into_iter().filter_map(|worker| {
-        let view = worker.view();
+    let reconcilers = api.controller.reconcilers();
+    futures_util::future::join_all(reconcilers.iter().map(|reconciler| reconciler.catch_up()))
+        .await;
+    let workloads = reconcilers.into_iter().filter_map(|reconciler| {
+        let view = reconciler.view();
         let WorkloadId { namespace, name } = view.definition.workload.id.clone();
         (allows(&filter.namespace, namespace) && allows(&filter.name, name))
-            .then(|| views::workload(&worker, &view, api.listen))
+            .then(|| views::workload(&reconciler, &view, api.listen))
     });
     Json(wire::Workloads { workloads: workloads.collect(), warnings: api.warnings() })
 }
@@ -60,28 +61,29 @@ pub(super) struct Page {
 }
 
 pub(super) async fn overview(State(api): Shared, Query(page): Query<Page>) -> Json<wire::Overview> {
-    const USUAL_PAGE: usize = 50;
-    const LARGEST_PAGE: usize = 200;
-    let (search, mut states) = (page.search.trim().to_lowercase(), BTreeMap::new());
-    let mut workers = api.controller.workers();
-    workers.retain(|worker| {
-        let WorkloadId { namespace, name } = &worker.lane.id;
+    const DEFAULT_PAGE: usize = 50;
+    const MAX_PAGE: usize = 200;
+    let search = page.search.trim().to_lowercase();
+    let mut states = BTreeMap::new();
+    let mut reconcilers = api.controller.reconcilers();
+    reconcilers.retain(|reconciler| {
+        let WorkloadId { namespace, name } = &reconciler.service.id;
         if !search.is_empty() && !format!("{namespace}/{name}").contains(&search) {
             return false;
         }
-        let state = worker.view().status.state;
+        let state = reconciler.view().status.state;
         *states.entry(state.name()).or_default() += 1;
         page.state.is_none_or(|wanted| wanted == state)
     });
     let shown =
-        workers.iter().skip(page.offset).take(page.limit.unwrap_or(USUAL_PAGE).min(LARGEST_PAGE));
-    let glance = |worker: &Arc<Worker>| wire::Glance {
-        workload: views::workload(worker, &worker.view(), api.listen),
-        chart: views::chart(&worker.chronicle(), page.span),
+        reconcilers.iter().skip(page.offset).take(page.limit.unwrap_or(DEFAULT_PAGE).min(MAX_PAGE));
+    let glance = |reconciler: &Arc<Reconciler>| wire::Summary {
+        workload: views::workload(reconciler, &reconciler.view(), api.listen),
+        chart: views::chart(&reconciler.history(), page.span),
     };
     Json(wire::Overview {
         states: states.into_iter().map(|(state, count)| (state.to_owned(), count)).collect(),
-        matching: workers.len(),
+        matching: reconcilers.len(),
         workloads: shown.map(glance).collect(),
         warnings: api.warnings(),
     })
@@ -91,15 +93,18 @@ pub(super) async fn explain(
     State(api): Shared,
     Path(id): Path<WorkloadId>,
 ) -> Answer<Json<wire::Explanation>> {
-    let worker = find(&api, id.clone())?;
-    worker.catch_up().await;
-    let seen = api.controller.engine().seen(&id);
+    let reconciler = find(&api, id.clone())?;
+    reconciler.catch_up().await;
+    let seen = api.controller.engine().observe(&id);
     let deployment = seen.as_ref().and_then(|seen| seen.control.counted()).map(views::deployment);
     // Whoever waits for it stops here, and prints the reason.
-    if deployment.as_ref().is_some_and(|it| it.state == wire::DeploymentState::Failed) {
-        worker.decide_now().await;
+    if deployment
+        .as_ref()
+        .is_some_and(|deployment| deployment.state == wire::DeploymentState::Failed)
+    {
+        reconciler.decide_now().await;
     }
-    let explanation = views::explanation(&worker, api.listen);
+    let explanation = views::explanation(&reconciler, api.listen);
     // The last decision may be older than what has just been seen, or newer.
     let is_unheard = explanation.is_unheard || seen.is_none();
     Ok(Json(wire::Explanation { deployment, is_unheard, ..explanation }))
@@ -109,11 +114,11 @@ pub(super) async fn history(
     State(api): Shared,
     Path(id): Path<WorkloadId>,
 ) -> Answer<Json<wire::History>> {
-    let seen = api.controller.engine().seen(&id).unwrap_or_default();
-    let worker = find(&api, id.clone())?;
-    let durable = worker.durable().await;
-    let mut history = views::history(&worker.chronicle(), &durable, &seen);
-    if let Some(registry) = api.controller.registry_of(&id) {
+    let seen = api.controller.engine().observe(&id).unwrap_or_default();
+    let reconciler = find(&api, id.clone())?;
+    let persisted = reconciler.persisted().await;
+    let mut history = views::history(&reconciler.history(), &persisted, &seen);
+    if let Some(registry) = api.controller.deployer_of(&id) {
         let versions = registry.versions(&id).await.map_err(|error| Error::Engine(id, error))?;
         history.versions = versions.iter().map(views::version).collect();
     }
@@ -131,7 +136,7 @@ pub(super) async fn chart(
     Path(id): Path<WorkloadId>,
     Query(options): Query<ChartOptions>,
 ) -> Answer<Json<wire::Chart>> {
-    Ok(Json(views::chart(&find(&api, id)?.chronicle(), options.span)))
+    Ok(Json(views::chart(&find(&api, id)?.history(), options.span)))
 }
 
 #[derive(Deserialize)]
@@ -201,12 +206,12 @@ pub(super) async fn steer(
         Verb::Rollback => Command::Rollback,
     };
     let id = WorkloadId { namespace, name };
-    let worker = find(&api, id.clone())?;
-    match (api.controller.registry_of(&id), command) {
+    let reconciler = find(&api, id.clone())?;
+    match (api.controller.deployer_of(&id), command) {
         (Some(registry), Command::Rollback) => {
             let version = registry.revert(&id).await.map_err(|error| Error::Engine(id, error))?;
             return Ok(Json(wire::Steered {
-                revision: worker.view().status.revision.0,
+                revision: reconciler.view().status.revision.0,
                 reverted_to: Some(version),
             }));
         }
@@ -214,16 +219,16 @@ pub(super) async fn steer(
         (Some(registry), Command::Wake) => registry.catch_up(&id).await,
         _ => {}
     }
-    Ok(Json(wire::Steered { revision: worker.command(command).await?.0, reverted_to: None }))
+    Ok(Json(wire::Steered { revision: reconciler.command(command).await?.0, reverted_to: None }))
 }
 
 pub(super) async fn apply(
     State(api): Shared,
     Json(request): Json<wire::Apply>,
 ) -> Answer<impl IntoResponse> {
-    let wire::Apply { files, allow, surroundings, dry_run, try_now } = request;
+    let wire::Apply { files, allow, context, dry_run, try_now } = request;
     if let Some(file) = files.iter().find(|file| !file.dir.is_absolute()) {
-        return Err(Problem(
+        return Err(ApiError(
             StatusCode::BAD_REQUEST,
             format!("the `dir` of {} is not an absolute path", file.name),
         ));
@@ -233,12 +238,15 @@ pub(super) async fn apply(
     };
     let sources: Vec<_> = files.into_iter().map(source).collect();
     let admission = tokio::task::block_in_place(|| {
-        Admission::read(&api.controller, &sources, &surroundings, &allow)
+        Admission::read(&api.controller, &sources, &context, &allow)
     });
     let outcome = admission
-        .admit(|_| Origin::Api, Intent { dry_run, try_now, submit: true, ..Intent::default() })
+        .admit(
+            |_| Origin::Api,
+            AdmitOptions { dry_run, try_now, submit: true, ..AdmitOptions::default() },
+        )
         .await
-        .map_err(Problem::internal)?;
+        .map_err(ApiError::internal)?;
     let status =
         if outcome.accepted.is_some() { StatusCode::OK } else { StatusCode::UNPROCESSABLE_ENTITY };
     let accepted = |a: wakeline_controller::Accepted| wire::Accepted {
@@ -253,16 +261,16 @@ pub(super) async fn apply(
 pub(super) async fn list_secrets(State(api): Shared) -> Json<wire::Secrets> {
     let secrets = api
         .controller
-        .vault
+        .secret_store
         .list()
         .into_iter()
         .map(|SecretId { namespace, name }| wire::Secret { namespace, name });
     Json(wire::Secrets { secrets: secrets.collect() })
 }
 
-fn users_secret(namespace: Name, name: Label) -> Answer<SecretId> {
-    if namespace == Vault::own_namespace() {
-        return Err(Problem(
+fn users_secret(namespace: Name, name: Ident) -> Answer<SecretId> {
+    if namespace == SecretStore::own_namespace() {
+        return Err(ApiError(
             StatusCode::BAD_REQUEST,
             format!("the namespace {namespace} is Wakeline's own"),
         ));
@@ -272,45 +280,46 @@ fn users_secret(namespace: Name, name: Label) -> Answer<SecretId> {
 
 pub(super) async fn set_secret(
     State(api): Shared,
-    Path((namespace, name)): Path<(Name, Label)>,
+    Path((namespace, name)): Path<(Name, Ident)>,
     value: Bytes,
 ) -> Answer<StatusCode> {
     api.controller
-        .vault
+        .secret_store
         .set(users_secret(namespace, name)?, Vec::from(value).into())
         .await
-        .map_err(Problem::internal)?;
+        .map_err(ApiError::internal)?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 pub(super) async fn remove_secret(
     State(api): Shared,
-    Path((namespace, name)): Path<(Name, Label)>,
+    Path((namespace, name)): Path<(Name, Ident)>,
 ) -> Answer<StatusCode> {
     let id = users_secret(namespace, name)?;
-    match api.controller.vault.remove(&id).await.map_err(Problem::internal)? {
-        true => Ok(StatusCode::NO_CONTENT),
-        false => Err(Problem(StatusCode::NOT_FOUND, id.absence())),
+    if api.controller.secret_store.remove(&id).await.map_err(ApiError::internal)? {
+        Ok(StatusCode::NO_CONTENT)
+    } else {
+        Err(ApiError(StatusCode::NOT_FOUND, id.absence()))
     }
 }
 
 pub(super) async fn make_link(State(api): Shared) -> Answer<Json<wire::Pass>> {
-    api.passes.link(clock::wall()).map(Json).map_err(Problem::internal)
+    api.passes.link(clock::wall()).map(Json).map_err(ApiError::internal)
 }
 
 pub(super) async fn sign_in(State(api): Shared, headers: HeaderMap) -> Answer<Json<wire::Pass>> {
     let session = access::bearer(&headers).and_then(|link| api.passes.redeem(link, clock::wall()));
-    session.map(Json).ok_or(Problem(StatusCode::UNAUTHORIZED, access::SPENT_LINK.into()))
+    session.map(Json).ok_or(ApiError(StatusCode::UNAUTHORIZED, access::SPENT_LINK.into()))
 }
 
 pub(super) async fn sign_out(State(api): Shared, headers: HeaderMap) -> Answer<StatusCode> {
     let session = access::bearer(&headers)
         .and_then(|pass| api.passes.verify(Purpose::Session, pass, clock::wall()))
-        .ok_or(Problem(StatusCode::BAD_REQUEST, "only a session can be signed out".into()))?;
+        .ok_or(ApiError(StatusCode::BAD_REQUEST, "only a session can be signed out".into()))?;
     let _signing_out = api.signing_out.lock().await;
-    let mut ended = SignOuts::load(&api.controller.vault);
+    let mut ended = SignOuts::load(&api.controller.secret_store);
     ended.add(session, clock::wall());
-    ended.save(&api.controller.vault).await.map_err(Problem::internal)?;
+    ended.save(&api.controller.secret_store).await.map_err(ApiError::internal)?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -323,6 +332,6 @@ pub(super) async fn readiness(State(api): Shared) -> Answer<&'static str> {
 }
 
 pub(super) async fn metrics(State(api): Shared) -> Answer<impl IntoResponse> {
-    let page = tokio::task::block_in_place(|| metrics::render(&api)).map_err(Problem::internal)?;
+    let page = tokio::task::block_in_place(|| metrics::render(&api)).map_err(ApiError::internal)?;
     Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], page))
 }

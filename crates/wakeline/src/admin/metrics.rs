@@ -14,9 +14,9 @@ use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
-use wakeline_controller::{Controller, View, Worker};
-use wakeline_core::{Histogram, Standing, State, Totals, Vote};
-use wakeline_gateway::{Counters, Outcomes};
+use wakeline_controller::{Controller, Reconciler, WorkloadSnapshot};
+use wakeline_core::{Histogram, InstanceState, State, Totals, Vote};
+use wakeline_gateway::{Counters, ResponseStats};
 use wakeline_io::clock;
 
 use super::Api;
@@ -27,7 +27,7 @@ pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0
 struct Metric<F>(&'static str, MetricType, &'static str, F);
 
 type OfWhole = fn(&Controller) -> u64;
-type OfWorkload = for<'f> fn(&'f Facts) -> Samples<'f>;
+type OfWorkload = for<'f> fn(&'f WorkloadMetrics) -> Samples<'f>;
 /// Each with one more label, or none.
 type Samples<'f> = Vec<(Option<(&'static str, &'f str)>, Value<'f>)>;
 
@@ -38,72 +38,72 @@ enum Value<'f> {
 }
 
 /// A workload that has only slept has no `outcomes` and no `totals`, and so few series.
-struct Facts {
-    view: View,
+struct WorkloadMetrics {
+    view: WorkloadSnapshot,
     traffic: Counters,
-    outcomes: Option<Outcomes>,
+    outcomes: Option<ResponseStats>,
     totals: Option<Totals>,
     asleep: Duration,
 }
 
 #[rustfmt::skip]
 const OF_WHOLE: &[Metric<OfWhole>] = &[
-    Metric("wakeline_requests_unrouted", Counter, "Requests that matched no route.", |it| it.gateway().unrouted()),
-    Metric("wakeline_connections_shed", Counter, "Connections that there was no room for.", |it| it.gateway().shed_connections()),
-    Metric("wakeline_connections", Gauge, "Open client connections.", |it| it.gateway().open_connections() as u64),
-    Metric("wakeline_engine_up", Gauge, "1 if the engine answers.", |it| it.engine().outage().is_none().into()),
-    Metric("wakeline_leader", Gauge, "1 if this replica leads.", |it| it.leads().into()),
-    Metric("wakeline_replicas", Gauge, "Replicas that the cluster knows of.", |it| it.company.size() as u64),
-    Metric("wakeline_replicas_silent", Gauge, "Replicas that the leader does not hear.", |it| it.company.silent().len() as u64),
+    Metric("wakeline_requests_unrouted", Counter, "Requests that matched no route.", |controller| controller.gateway().unrouted()),
+    Metric("wakeline_connections_shed", Counter, "Connections that there was no room for.", |controller| controller.gateway().shed_connections()),
+    Metric("wakeline_connections", Gauge, "Open client connections.", |controller| controller.gateway().open_connections() as u64),
+    Metric("wakeline_engine_up", Gauge, "1 if the engine answers.", |controller| controller.engine().outage().is_none().into()),
+    Metric("wakeline_leader", Gauge, "1 if this replica leads.", |controller| controller.leads().into()),
+    Metric("wakeline_replicas", Gauge, "Replicas that the cluster knows of.", |controller| controller.peers.size() as u64),
+    Metric("wakeline_replicas_silent", Gauge, "Replicas that the leader does not hear.", |controller| controller.peers.silent().len() as u64),
 ];
 
 #[rustfmt::skip]
 const OF_WORKLOAD: &[Metric<OfWorkload>] = &[
-    Metric("wakeline_requests", Counter, "Requests that have arrived.", |it| one(it.traffic.arrivals)),
-    Metric("wakeline_responses", Counter, "Answers of instances.", |it| {
-        by("class", it.outcomes.iter().flat_map(|it| ["1xx", "2xx", "3xx", "4xx", "5xx"].into_iter().zip(it.answers)))
+    Metric("wakeline_requests", Counter, "Requests that have arrived.", |workload| one(workload.traffic.arrivals)),
+    Metric("wakeline_responses", Counter, "Answers of instances.", |workload| {
+        by("class", workload.outcomes.iter().flat_map(|outcomes| ["1xx", "2xx", "3xx", "4xx", "5xx"].into_iter().zip(outcomes.answers)))
     }),
-    Metric("wakeline_requests_rejected", Counter, "Requests that the gateway answered itself.", |it| {
-        by("reason", it.traffic.rejections.iter().map(|(why, count)| (why.code(), *count)))
+    Metric("wakeline_requests_rejected", Counter, "Requests that the gateway answered itself.", |workload| {
+        by("reason", workload.traffic.rejections.iter().map(|(why, count)| (why.code(), *count)))
     }),
-    Metric("wakeline_requests_held", Gauge, "Requests waiting for an instance.", |it| one(it.traffic.held)),
-    Metric("wakeline_requests_in_flight", Gauge, "Requests at an instance.", |it| one(it.traffic.in_flight)),
-    Metric("wakeline_hold_seconds", MetricType::Histogram, "How long the requests that were held waited.", |it| {
-        maybe(it.outcomes.as_ref().map(|it| Value::Times(&it.holds)))
+    Metric("wakeline_requests_held", Gauge, "Requests waiting for an instance.", |workload| one(workload.traffic.held)),
+    Metric("wakeline_requests_in_flight", Gauge, "Requests at an instance.", |workload| one(workload.traffic.in_flight)),
+    Metric("wakeline_hold_seconds", MetricType::Histogram, "How long the requests that were held waited.", |workload| {
+        maybe(workload.outcomes.as_ref().map(|outcomes| Value::Times(&outcomes.holds)))
     }),
-    Metric("wakeline_calls_queued", Gauge, "Async calls that are due, and wait on disk.", |it| {
-        maybe(it.view.definition.workload.function.as_ref().map(|_| Value::Whole(it.traffic.queued.into())))
+    Metric("wakeline_calls_queued", Gauge, "Async calls that are due, and wait on disk.", |workload| {
+        maybe(workload.view.definition.workload.function.as_ref().map(|_| Value::Whole(workload.traffic.queued.into())))
     }),
-    Metric("wakeline_wakes", Counter, "Rises from zero.", |it| one(it.totals.as_ref().map_or(0, |it| it.wakes))),
-    Metric("wakeline_wake_seconds", MetricType::Histogram, "From a wake until an instance is ready.", |it| {
-        maybe(it.totals.as_ref().map(|it| Value::Times(&it.wake_times)))
+    Metric("wakeline_wakes", Counter, "Rises from zero.", |workload| one(workload.totals.as_ref().map_or(0, |totals| totals.wakes))),
+    Metric("wakeline_wake_seconds", MetricType::Histogram, "From a wake until an instance is ready.", |workload| {
+        maybe(workload.totals.as_ref().map(|totals| Value::Times(&totals.wake_times)))
     }),
-    Metric("wakeline_asleep_seconds", Counter, "Time with no instance, and none wanted.", |it| {
-        maybe(Some(Value::Real(it.asleep.as_secs_f64())))
+    Metric("wakeline_asleep_seconds", Counter, "Time with no instance, and none wanted.", |workload| {
+        maybe(Some(Value::Real(workload.asleep.as_secs_f64())))
     }),
-    Metric("wakeline_count_changes", Counter, "Changes of the count.", |it| {
-        by("direction", it.totals.iter().flat_map(|it| [("up", it.rises), ("down", it.falls)]))
+    Metric("wakeline_count_changes", Counter, "Changes of the count.", |workload| {
+        by("direction", workload.totals.iter().flat_map(|totals| [("up", totals.rises), ("down", totals.falls)]))
     }),
-    Metric("wakeline_instances_desired", Gauge, "The count that was decided.", |it| one(it.view.status.desired)),
-    Metric("wakeline_instances_max", Gauge, "The most that are allowed.", |it| one(it.view.definition.workload.scale.max)),
-    Metric("wakeline_instances", Gauge, "Instances that have not ended.", |it| {
-        use Standing::{Draining, Frozen, Ready, Starting, Stopping};
-        by("state", [Starting, Ready, Draining, Stopping, Frozen].map(|state| (state.name(), it.view.status.count(state) as u64)))
+    Metric("wakeline_instances_desired", Gauge, "The count that was decided.", |workload| one(workload.view.status.desired)),
+    Metric("wakeline_instances_max", Gauge, "The most that are allowed.", |workload| one(workload.view.definition.workload.scale.max)),
+    Metric("wakeline_instances", Gauge, "Instances that have not ended.", |workload| {
+        use InstanceState::{Draining, Frozen, Ready, Starting, Stopping};
+        by("state", [Starting, Ready, Draining, Stopping, Frozen].map(|state| (state.name(), workload.view.status.count(state) as u64)))
     }),
-    Metric("wakeline_instance_failures", Counter, "Instances that have failed.", |it| {
-        maybe(it.totals.as_ref().map(|it| Value::Whole(it.instance_failures)))
+    Metric("wakeline_instance_failures", Counter, "Instances that have failed.", |workload| {
+        maybe(workload.totals.as_ref().map(|totals| Value::Whole(totals.instance_failures)))
     }),
-    Metric("wakeline_failing", Gauge, "1 if its instances keep failing.", |it| one(it.view.status.state == State::Failing)),
-    Metric("wakeline_trigger_up", Gauge, "0 if the last reading failed, or had no data.", |it| {
-        by_trigger(it, |vote| Some(u8::from(!vote.is_lost()).into()))
+    Metric("wakeline_failing", Gauge, "1 if its instances keep failing.", |workload| one(workload.view.status.state == State::Failing)),
+    Metric("wakeline_trigger_up", Gauge, "0 if the last reading failed, or had no data.", |workload| {
+        by_trigger(workload, |vote| Some(u8::from(!vote.is_lost()).into()))
     }),
-    Metric("wakeline_trigger_value", Gauge, "The last reading, in the trigger's own unit.", |it| by_trigger(it, Vote::value)),
-    Metric("wakeline_trigger_wants", Gauge, "The trigger's vote.", |it| by_trigger(it, |vote| vote.wants.map(f64::from))),
-    Metric("wakeline_rollouts", Counter, "Rollouts that have ended.", |it| {
-        by("outcome", it.totals.iter().flat_map(|it| [("complete", it.rollouts_complete), ("failed", it.rollouts_failed)]))
+    Metric("wakeline_trigger_value", Gauge, "The last reading, in the trigger's own unit.", |workload| by_trigger(workload, Vote::value)),
+    Metric("wakeline_trigger_wants", Gauge, "The trigger's vote.", |workload| by_trigger(workload, |vote| vote.wants.map(f64::from))),
+    Metric("wakeline_rollouts", Counter, "Rollouts that have ended.", |workload| {
+        by("outcome", workload.totals.iter().flat_map(|totals| [("complete", totals.rollouts_complete), ("failed", totals.rollouts_failed)]))
     }),
-    Metric("wakeline_rollout_active", Gauge, "1 during a rollout.", |it| {
-        maybe(it.totals.as_ref().map(|_| Value::Whole(it.view.status.rollout.is_some().into())))
+    Metric("wakeline_rollout_active", Gauge, "1 during a rollout.", |workload| {
+        maybe(workload.totals.as_ref().map(|_| Value::Whole(workload.view.status.rollout.is_some().into())))
     }),
 ];
 
@@ -119,7 +119,7 @@ fn by<'f>(label: &'static str, values: impl IntoIterator<Item = (&'f str, u64)>)
     values.into_iter().map(|(word, value)| (Some((label, word)), Value::Whole(value))).collect()
 }
 
-fn by_trigger(facts: &Facts, value: fn(&Vote) -> Option<f64>) -> Samples<'_> {
+fn by_trigger(facts: &WorkloadMetrics, value: fn(&Vote) -> Option<f64>) -> Samples<'_> {
     let votes = facts.view.status.votes.iter();
     votes
         .filter_map(|vote| {
@@ -128,11 +128,14 @@ fn by_trigger(facts: &Facts, value: fn(&Vote) -> Option<f64>) -> Samples<'_> {
         .collect()
 }
 
-impl Facts {
-    fn of(worker: &Worker) -> Self {
-        let (view, traffic, outcomes) = (worker.view(), worker.traffic(), worker.lane.outcomes());
-        let chronicle = worker.chronicle();
-        let (totals, asleep) = (chronicle.totals().cloned(), chronicle.time_asleep(clock::now()));
+impl WorkloadMetrics {
+    fn of(reconciler: &Reconciler) -> Self {
+        let view = reconciler.view();
+        let traffic = reconciler.traffic();
+        let outcomes = reconciler.service.outcomes();
+        let history = reconciler.history();
+        let totals = history.totals().cloned();
+        let asleep = history.time_asleep(clock::now());
         Self { view, traffic, outcomes, totals, asleep }
     }
 }
@@ -180,7 +183,9 @@ impl Collector for Scrape {
             Value::Whole(value(controller))
                 .encode(*kind, encoder.encode_descriptor(name, help, None, *kind)?)?;
         }
-        let workloads = Vec::from_iter(controller.workers().iter().map(|worker| Facts::of(worker)));
+        let workloads = Vec::from_iter(
+            controller.reconcilers().iter().map(|reconciler| WorkloadMetrics::of(reconciler)),
+        );
         for Metric(name, kind, help, samples) in OF_WORKLOAD {
             let mut family = encoder.encode_descriptor(name, help, None, *kind)?;
             for facts in &workloads {

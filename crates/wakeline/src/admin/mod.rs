@@ -4,10 +4,10 @@ mod access;
 mod dashboard;
 mod handlers;
 mod metrics;
-mod passes;
 mod platform;
 mod routes;
 mod secure;
+mod sessions;
 mod sign_outs;
 mod tokens;
 mod views;
@@ -23,11 +23,11 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use wakeline_controller::{Controller, Error};
 use wakeline_gateway::Certificates;
-use wakeline_openfaas::Directory;
+use wakeline_openfaas::FunctionIndex;
 use wakeline_replicas::{Replicas, Service};
 
-use self::passes::Passes;
 pub(crate) use self::platform::PlatformView;
+use self::sessions::Sessions;
 pub(crate) use self::tokens::{Scope, Tokens};
 
 pub(crate) const IN_SHADOW: &str =
@@ -35,9 +35,9 @@ pub(crate) const IN_SHADOW: &str =
 
 pub(crate) struct Api {
     controller: Arc<Controller>,
-    functions: Arc<Directory>,
+    functions: Arc<FunctionIndex>,
     pub(crate) tokens: Tokens,
-    passes: Passes,
+    passes: Sessions,
     /// Held while the list of ended sessions is changed.
     signing_out: tokio::sync::Mutex<()>,
     /// Where the gateway listens.
@@ -52,7 +52,7 @@ pub(crate) struct Api {
 impl Api {
     pub(crate) fn new(
         controller: Arc<Controller>,
-        functions: Arc<Directory>,
+        functions: Arc<FunctionIndex>,
         tokens: Tokens,
         listen: SocketAddr,
         platform: Option<PlatformView>,
@@ -61,7 +61,7 @@ impl Api {
         Arc::new(Self {
             controller,
             functions,
-            passes: Passes::new(&tokens.admin),
+            passes: Sessions::new(&tokens.admin),
             tokens,
             signing_out: tokio::sync::Mutex::default(),
             listen,
@@ -86,7 +86,7 @@ impl Api {
             .chain(outage)
             .chain(self.controller.gateway().warning())
             .chain(self.refused_files.lock().clone())
-            .chain(self.replicas.iter().flat_map(|it| it.warnings()))
+            .chain(self.replicas.iter().flat_map(|replicas| replicas.warnings()))
             .chain(self.platform.iter().flat_map(PlatformView::warnings))
             .collect()
     }
@@ -96,13 +96,14 @@ impl Api {
         self.platform.iter().for_each(|view| view.follow_rules(&self.controller));
     }
 
-    fn readiness(&self) -> Result<(), Problem> {
-        match self.ready.load(Ordering::Acquire) {
-            true => Ok(()),
-            false => Err(Problem(
+    fn readiness(&self) -> Result<(), ApiError> {
+        if self.ready.load(Ordering::Acquire) {
+            Ok(())
+        } else {
+            Err(ApiError(
                 StatusCode::SERVICE_UNAVAILABLE,
                 "Wakeline is starting or shutting down".into(),
-            )),
+            ))
         }
     }
 
@@ -112,11 +113,11 @@ impl Api {
         certificates: Option<&Arc<Certificates>>,
     ) -> std::io::Result<()> {
         let router = routes::router(self);
-        self.replicas.iter().for_each(|it| it.offer(Service::Admin, &router));
+        self.replicas.iter().for_each(|replicas| replicas.offer(Service::Admin, &router));
         let listener = tokio::net::TcpListener::from_std(listener)?;
         match certificates {
-            Some(it) => drop(tokio::spawn(
-                axum::serve(secure::Listener::new(listener, it), router).into_future(),
+            Some(certificates) => drop(tokio::spawn(
+                axum::serve(secure::Listener::new(listener, certificates), router).into_future(),
             )),
             None => drop(tokio::spawn(axum::serve(listener, router).into_future())),
         }
@@ -124,22 +125,22 @@ impl Api {
     }
 }
 
-struct Problem(StatusCode, String);
+struct ApiError(StatusCode, String);
 
-impl Problem {
+impl ApiError {
     fn internal(error: impl ToString) -> Self {
         Self(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
     }
 }
 
-impl From<Error> for Problem {
+impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         Self(error.http_status(), error.to_string())
     }
 }
 
-impl IntoResponse for Problem {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        (self.0, Json(wire::Problem { error: self.1 })).into_response()
+        (self.0, Json(wire::ApiError { error: self.1 })).into_response()
     }
 }

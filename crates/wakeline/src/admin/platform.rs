@@ -12,9 +12,9 @@ use serde::Deserialize;
 use tokio::sync::watch;
 use wakeline_controller::Controller;
 use wakeline_gateway::{Gateway, ROUTE_HEADER};
-use wakeline_traefik::{Answer, Asker, Site, Sites};
+use wakeline_traefik::{Answer, Client, Service, ServiceSource};
 
-use super::{Api, Problem};
+use super::{Api, ApiError};
 
 pub(super) const TRAEFIK_PATH: &str = "/v1/traefik";
 /// Traefik asks every 5 s unless it is told otherwise.
@@ -24,7 +24,7 @@ const OVERDUE: Duration = Duration::from_mins(2);
 const REST_FACTOR: u32 = 20;
 
 pub(crate) struct PlatformView {
-    sites: Option<Arc<dyn Sites>>,
+    sites: Option<Arc<dyn ServiceSource>>,
     /// The findings in its documents.
     complaints: watch::Receiver<Vec<String>>,
     /// When Traefik last asked, and what it was not given.
@@ -33,7 +33,7 @@ pub(crate) struct PlatformView {
 
 impl PlatformView {
     pub(crate) fn new(
-        sites: Option<Arc<dyn Sites>>,
+        sites: Option<Arc<dyn ServiceSource>>,
         complaints: watch::Receiver<Vec<String>>,
     ) -> Self {
         Self { sites, complaints, fetched: Mutex::default() }
@@ -41,7 +41,8 @@ impl PlatformView {
 
     pub(super) fn follow_rules(&self, controller: &Arc<Controller>) {
         let Some(sites) = self.sites.clone() else { return };
-        let (controller, mut changes) = (Arc::clone(controller), sites.changes());
+        let controller = Arc::clone(controller);
+        let mut changes = sites.changes();
         publish_rules(&*sites, controller.gateway());
         tokio::spawn(async move {
             while changes.changed().await.is_ok() {
@@ -53,11 +54,15 @@ impl PlatformView {
     }
 
     pub(super) fn warnings(&self) -> Vec<String> {
-        let left_out =
-            self.fetched.lock().clone().filter(|(at, _)| at.elapsed() < OVERDUE).map(|(_, it)| it);
+        let left_out = self
+            .fetched
+            .lock()
+            .clone()
+            .filter(|(at, _)| at.elapsed() < OVERDUE)
+            .map(|(_, left_out)| left_out);
         let sites =
-            self.sites.as_ref().filter(|_| left_out.is_none()).and_then(|it| it.sites(None));
-        let stranded: Vec<_> = sites.iter().flatten().filter_map(Site::fronted).collect();
+            self.sites.as_ref().filter(|_| left_out.is_none()).and_then(|sites| sites.sites(None));
+        let stranded: Vec<_> = sites.iter().flatten().filter_map(Service::fronted).collect();
         let stranded = stranded.first().map(|id| {
             let others = if stranded.len() > 1 { format!(" and {} more have", stranded.len() - 1) } else { " has".to_owned() };
             format!("{id}{others} Traefik labels, but nobody fetches {TRAEFIK_PATH}, so requests through Traefik wake nothing")
@@ -68,7 +73,7 @@ impl PlatformView {
 }
 
 /// A workload whose container is being replaced has no site for a moment, and keeps its rules.
-fn publish_rules(sites: &dyn Sites, gateway: &Gateway) {
+fn publish_rules(sites: &dyn ServiceSource, gateway: &Gateway) {
     let sites = sites.sites(None).unwrap_or_default();
     for (id, rules) in wakeline_traefik::rules(&sites) {
         gateway.set_proxy_rules(id, rules);
@@ -90,9 +95,12 @@ pub(super) async fn traefik(
     State(api): State<Arc<Api>>,
     Query(options): Query<Options>,
     headers: HeaderMap,
-) -> Result<Json<serde_json::Value>, Problem> {
-    let (platform, sites) =
-        api.platform.as_ref().and_then(|it| Some((it, it.sites.as_ref()?))).ok_or(Problem(
+) -> Result<Json<serde_json::Value>, ApiError> {
+    let (platform, sites) = api
+        .platform
+        .as_ref()
+        .and_then(|platform| Some((platform, platform.sites.as_ref()?)))
+        .ok_or(ApiError(
             StatusCode::NOT_FOUND,
             "this is for `--engine docker` and `--engine nomad`".into(),
         ))?;
@@ -100,12 +108,13 @@ pub(super) async fn traefik(
     api.readiness()?;
     let asked =
         headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    let url = options
+        .gateway
+        .or(asked.map(|authority| format!("http://{}:{}", authority.host(), api.listen.port())));
     let url =
-        options.gateway.or(asked.map(|it| format!("http://{}:{}", it.host(), api.listen.port())));
-    let url =
-        url.ok_or(Problem(StatusCode::BAD_REQUEST, "give a Host header, or ?gateway=URL".into()))?;
+        url.ok_or(ApiError(StatusCode::BAD_REQUEST, "give a Host header, or ?gateway=URL".into()))?;
     let header = ROUTE_HEADER;
-    let asker = Asker {
+    let asker = Client {
         gateway: &url,
         header: header.as_str(),
         key: &|id, rules| api.controller.gateway().proxy_key(id, rules),
@@ -114,7 +123,7 @@ pub(super) async fn traefik(
     let constraint =
         options.label.as_deref().map(|label| label.split_once('=').unwrap_or((label, "")));
     let unheard =
-        || Problem(StatusCode::SERVICE_UNAVAILABLE, "the engine has not answered yet".into());
+        || ApiError(StatusCode::SERVICE_UNAVAILABLE, "the engine has not answered yet".into());
     let document_sites = sites.sites(constraint).ok_or_else(unheard)?;
     publish_rules(&**sites, api.controller.gateway());
     let Answer { document, warnings } = wakeline_traefik::answer(&document_sites, &asker);

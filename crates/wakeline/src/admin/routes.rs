@@ -9,23 +9,23 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum::routing::{MethodFilter, MethodRouter, any, on};
 use http::StatusCode;
-use wakeline_controller::Vault;
+use wakeline_controller::SecretStore;
 use wakeline_replicas::{Service, relay};
 
 use super::access::{Access, guard};
-use super::{Api, Problem, Scope, dashboard, handlers, platform};
+use super::{Api, ApiError, Scope, dashboard, handlers, platform};
 
 struct Endpoint {
     path: &'static str,
     access: Access,
-    reach: Reach,
+    reach: ServedBy,
     handler: MethodRouter<Arc<Api>>,
     #[cfg(test)]
     method: MethodFilter,
 }
 
 #[derive(Clone, Copy)]
-enum Reach {
+enum ServedBy {
     /// The replica that is asked answers.
     Here,
     Leader,
@@ -37,11 +37,12 @@ enum Reach {
 fn endpoints() -> Vec<Endpoint> {
     use Access::{Link, Open, Session, Token};
     use MethodFilter as M;
-    use Reach::{Change, Here, Leader};
+    use ServedBy::{Change, Here, Leader};
     use handlers as h;
-    let (metrics, traefik) = (Access::Scoped(Scope::Metrics), Access::Scoped(Scope::Traefik));
+    let metrics = Access::Scoped(Scope::Metrics);
+let traefik = Access::Scoped(Scope::Traefik);
     let apply = h::apply.layer(DefaultBodyLimit::max(2 * wakeline_manifest::SIZE_LIMIT));
-    let set_secret = h::set_secret.layer(DefaultBodyLimit::max(Vault::LARGEST));
+    let set_secret = h::set_secret.layer(DefaultBodyLimit::max(SecretStore::LARGEST));
     vec![
         at(M::GET,    "/",                                        Open,     Here,   dashboard::page),
         at(M::GET,    "/assets/{file}",                           Open,     Here,   dashboard::asset),
@@ -72,7 +73,7 @@ fn at<T: 'static>(
     method: MethodFilter,
     path: &'static str,
     access: Access,
-    reach: Reach,
+    reach: ServedBy,
     handler: impl Handler<T, Arc<Api>>,
 ) -> Endpoint {
     Endpoint {
@@ -88,13 +89,14 @@ fn at<T: 'static>(
 pub(super) fn router(api: &Arc<Api>) -> Router {
     let guarded = |access| from_fn_with_state((Arc::clone(api), access), guard);
     let relayed = from_fn_with_state((api.replicas.clone(), Service::Admin), relay);
-    let unknown = async || Problem(StatusCode::NOT_FOUND, "the admin API has no such route".into());
+    let unknown =
+        async || ApiError(StatusCode::NOT_FOUND, "the admin API has no such route".into());
     let mut router = Router::new().fallback(any(unknown).layer(guarded(Access::Token)));
     for Endpoint { path, access, reach, handler, .. } in endpoints() {
         let handler = match reach {
-            Reach::Here => handler,
-            Reach::Leader => handler.route_layer(relayed.clone()),
-            Reach::Change => handler
+            ServedBy::Here => handler,
+            ServedBy::Leader => handler.route_layer(relayed.clone()),
+            ServedBy::Change => handler
                 .route_layer(relayed.clone())
                 .route_layer(from_fn_with_state(Arc::clone(api), change)),
         };
@@ -107,13 +109,13 @@ async fn change(
     State(api): State<Arc<Api>>,
     request: Request,
     next: Next,
-) -> Result<Response, Problem> {
+) -> Result<Response, ApiError> {
     api.readiness()?;
     if api.controller.is_shadow() {
-        return Err(Problem(StatusCode::CONFLICT, wakeline_io::SHADOW_REFUSAL.into()));
+        return Err(ApiError(StatusCode::CONFLICT, wakeline_io::SHADOW_REFUSAL.into()));
     }
     // In a task of its own, so that a client that hangs up cannot leave a change half made.
-    tokio::spawn(next.run(request)).await.map_err(Problem::internal)
+    tokio::spawn(next.run(request)).await.map_err(ApiError::internal)
 }
 
 #[cfg(test)]
@@ -129,7 +131,7 @@ mod tests {
         let mut documented = Vec::new();
         for (path, item) in document["paths"].as_object().unwrap() {
             for (method, operation) in
-                item.as_object().unwrap().iter().filter(|it| it.0 != "parameters")
+                item.as_object().unwrap().iter().filter(|entry| entry.0 != "parameters")
             {
                 let method: http::Method = method.to_uppercase().parse().unwrap();
                 let security = operation.get("security").unwrap_or(&document["security"]);
@@ -137,7 +139,7 @@ mod tests {
                     .as_array()
                     .unwrap()
                     .iter()
-                    .flat_map(|it| it.as_object().unwrap().keys());
+                    .flat_map(|requirement| requirement.as_object().unwrap().keys());
                 let access = match Vec::from_iter(schemes.map(String::as_str))[..] {
                     [] => Access::Open,
                     ["link"] => Access::Link,
@@ -153,9 +155,9 @@ mod tests {
                 ));
             }
         }
-        let mut served = Vec::from_iter(
-            endpoints().iter().map(|it| format!("{} {:?} {:?}", it.path, it.method, it.access)),
-        );
+        let mut served = Vec::from_iter(endpoints().iter().map(|endpoint| {
+            format!("{} {:?} {:?}", endpoint.path, endpoint.method, endpoint.access)
+        }));
         served.sort();
         documented.sort();
         assert_eq!(documented, served);

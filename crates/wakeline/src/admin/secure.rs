@@ -13,7 +13,7 @@ use tokio_rustls::server::TlsStream;
 use wakeline_gateway::Certificates;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
-const MOST_HANDSHAKES: usize = 256;
+const MAX_HANDSHAKES: usize = 256;
 
 /// A slow handshake holds up no other.
 pub(super) struct Listener {
@@ -35,7 +35,7 @@ impl axum::serve::Listener for Listener {
     async fn accept(&mut self) -> (Self::Io, SocketAddr) {
         loop {
             tokio::select! {
-                (stream, address) = axum::serve::Listener::accept(&mut self.plain), if self.handshakes.len() < MOST_HANDSHAKES => {
+                (stream, address) = axum::serve::Listener::accept(&mut self.plain), if self.handshakes.len() < MAX_HANDSHAKES => {
                     let handshake = timeout(HANDSHAKE_TIMEOUT, self.acceptor.accept(stream));
                     self.handshakes.spawn(async move { Some((handshake.await.ok()?.ok()?, address)) });
                 }

@@ -2,27 +2,27 @@
 //! reaches every replica.
 
 use secrecy::ExposeSecret;
-use wakeline_controller::Vault;
-use wakeline_core::{Label, Time};
+use wakeline_controller::SecretStore;
+use wakeline_core::{Ident, Time};
 use wakeline_io::{SecretId, StoreError};
 
-use super::passes::Ticket;
+use super::sessions::Ticket;
 
 /// So many fit into one of Nomad's variables.
-const MOST_KEPT: usize = 1000;
+const MAX_KEPT: usize = 1000;
 
 /// Soonest to expire first.
 #[derive(Default)]
 pub(super) struct SignOuts(Vec<Ticket>);
 
 fn id() -> SecretId {
-    SecretId { namespace: Vault::own_namespace(), name: Label::built_in("ended-sessions") }
+    SecretId { namespace: SecretStore::own_namespace(), name: Ident::built_in("ended-sessions") }
 }
 
 impl SignOuts {
-    pub(super) fn load(vault: &Vault) -> Self {
+    pub(super) fn load(secret_store: &SecretStore) -> Self {
         let SecretId { namespace, name } = id();
-        let stored = vault.get(&namespace, &name).ok();
+        let stored = secret_store.get(&namespace, &name).ok();
         Self(
             stored
                 .and_then(|json| serde_json::from_slice(json.expose_secret()).ok())
@@ -30,21 +30,21 @@ impl SignOuts {
         )
     }
 
-    pub(super) async fn save(&self, vault: &Vault) -> Result<(), StoreError> {
+    pub(super) async fn save(&self, secret_store: &SecretStore) -> Result<(), StoreError> {
         let json = serde_json::to_vec(&self.0).map_err(|error| StoreError(error.to_string()))?;
-        vault.set(id(), json.into()).await
+        secret_store.set(id(), json.into()).await
     }
 
     /// A full list may have dropped its oldest entries, so it ends every session that is as old.
     pub(super) fn has(&self, session: &Ticket) -> bool {
-        self.0.binary_search(session).is_ok() || (self.0.len() >= MOST_KEPT && *session < self.0[0])
+        self.0.binary_search(session).is_ok() || (self.0.len() >= MAX_KEPT && *session < self.0[0])
     }
 
     pub(super) fn add(&mut self, session: Ticket, wall: Time) {
         self.0.retain(|ended| !ended.has_expired(wall));
         self.0.push(session);
         self.0.sort();
-        self.0.drain(..self.0.len().saturating_sub(MOST_KEPT));
+        self.0.drain(..self.0.len().saturating_sub(MAX_KEPT));
     }
 }
 

@@ -2,27 +2,33 @@
 
 use std::net::SocketAddr;
 
-use wakeline_controller::{View, Worker};
+use wakeline_controller::{Reconciler, WorkloadSnapshot};
 use wakeline_core::{
-    Cause, Chronicle, Counted, Durable, Exit, Failure, Gate, Instance, LastRequest, Phase, Reason,
-    Seen, Span, Standing, Verdict,
+    Cause, Exit, Failure, History, Instance, InstanceState, LastRequest, Observed, PersistedState,
+    Phase, Reason, Scalability, ScaleTarget, Span, Verdict,
 };
 use wakeline_io::{PlatformVersion, clock};
 
 use super::wire::{self, DeploymentState};
 
-pub(super) fn workload(worker: &Worker, view: &View, listen: SocketAddr) -> wire::Workload {
-    let (workload, status, traffic) = (&view.definition.workload, &view.status, worker.traffic());
-    let others = worker.followers_traffic();
+pub(super) fn workload(
+    reconciler: &Reconciler,
+    view: &WorkloadSnapshot,
+    listen: SocketAddr,
+) -> wire::Workload {
+    let workload = &view.definition.workload;
+    let status = &view.status;
+    let traffic = reconciler.traffic();
+    let others = reconciler.followers_traffic();
     wire::Workload {
         id: workload.id.clone(),
         kind: workload.kind,
         state: status.state,
         desired: status.desired,
         actual: status.actual,
-        ready: status.count(Standing::Ready),
-        starting: status.count(Standing::Starting),
-        draining: status.count(Standing::Draining) + status.count(Standing::Stopping),
+        ready: status.count(InstanceState::Ready),
+        starting: status.count(InstanceState::Starting),
+        draining: status.count(InstanceState::Draining) + status.count(InstanceState::Stopping),
         failed: status.failed,
         revision: status.revision.0,
         held: traffic.held + others.held,
@@ -33,23 +39,26 @@ pub(super) fn workload(worker: &Worker, view: &View, listen: SocketAddr) -> wire
             .unsaved
             .as_ref()
             .map_or_else(|| status.summary(), |error| format!("{error}; {}", status.summary())),
-        url: wire::url(worker, listen),
+        url: wire::url(reconciler, listen),
     }
 }
 
-pub(super) fn explanation(worker: &Worker, listen: SocketAddr) -> wire::Explanation {
-    let view = worker.view();
-    let (status, scale) = (&view.status, &view.definition.workload.scale);
-    let (workload, now) = (workload(worker, &view, listen), clock::now());
+pub(super) fn explanation(reconciler: &Reconciler, listen: SocketAddr) -> wire::Explanation {
+    let view = reconciler.view();
+    let status = &view.status;
+    let scale = &view.definition.workload.scale;
+    let workload = workload(reconciler, &view, listen);
+    let now = clock::now();
     let age = |at| now.since(at).as_secs_f64();
-    let obstacles = status.obstacles(workload.held).into_iter().map(|it| it.to_string());
-    let next = status.outlook.iter().map(|it| wire::Upcoming {
-        in_seconds: it.at.since(now).as_secs_f64(),
-        what: it.what.to_string(),
+    let obstacles = status.obstacles(workload.held).into_iter().map(|blocker| blocker.to_string());
+    let next = status.forecast.iter().map(|change| wire::Upcoming {
+        in_seconds: change.at.since(now).as_secs_f64(),
+        what: change.what.to_string(),
     });
-    let last_request = worker.last_request().map(|LastRequest { at, method, path, user_agent }| {
-        wire::LastRequest { age_seconds: age(at), method, path, user_agent }
-    });
+    let last_request =
+        reconciler.last_request().map(|LastRequest { at, method, path, user_agent }| {
+            wire::LastRequest { age_seconds: age(at), method, path, user_agent }
+        });
     let votes = status.votes.iter().map(|vote| wire::Vote {
         trigger: vote.trigger.clone(),
         wants: vote.wants,
@@ -98,14 +107,20 @@ pub(super) fn explanation(worker: &Worker, listen: SocketAddr) -> wire::Explanat
 }
 
 pub(super) fn deployment(
-    Counted { current, spec, gate, is_on_trial, .. }: &Counted,
+    ScaleTarget { current, spec, gate, is_on_trial, .. }: &ScaleTarget,
 ) -> wire::Deployment {
     let (state, detail) = match gate {
-        Gate::Open | Gate::Settling(_) if *is_on_trial => (DeploymentState::RollingOut, None),
-        Gate::Open => (DeploymentState::Settled, None),
-        Gate::Settling(what) | Gate::GaveUp(what) => (DeploymentState::Settled, Some(what)),
-        Gate::RollingOut(what) => (DeploymentState::RollingOut, Some(what)),
-        Gate::RolloutFailed(why) | Gate::Absent(why) => (DeploymentState::Failed, Some(why)),
+        Scalability::Open | Scalability::Settling(_) if *is_on_trial => {
+            (DeploymentState::RollingOut, None)
+        }
+        Scalability::Open => (DeploymentState::Settled, None),
+        Scalability::Settling(what) | Scalability::GaveUp(what) => {
+            (DeploymentState::Settled, Some(what))
+        }
+        Scalability::RollingOut(what) => (DeploymentState::RollingOut, Some(what)),
+        Scalability::RolloutFailed(why) | Scalability::Absent(why) => {
+            (DeploymentState::Failed, Some(why))
+        }
     };
     wire::Deployment {
         count: *current,
@@ -134,29 +149,33 @@ pub(super) fn version(version: &PlatformVersion) -> wire::Version {
     }
 }
 
-pub(super) fn chart(chronicle: &Chronicle, span: Span) -> wire::Chart {
+pub(super) fn chart(history: &History, span: Span) -> wire::Chart {
     let now = clock::now();
-    let (from, points) = chronicle.chart(span, now);
+    let (from, points) = history.chart(span, now);
     wire::Chart {
         from: (clock::wall() - now.since(from)).timestamp(),
         step_seconds: span.step().as_secs(),
-        demand: points.iter().map(|it| (it.demand * 100.0).round() / 100.0).collect(),
-        wanted: points.iter().map(|it| it.wanted).collect(),
-        ready: points.iter().map(|it| it.ready).collect(),
-        requests: points.iter().map(|it| it.requests).collect(),
-        watched_seconds: now.since(chronicle.began).as_secs_f64(),
-        asleep_seconds: chronicle.time_asleep(now).as_secs_f64(),
+        demand: points.iter().map(|point| (point.demand * 100.0).round() / 100.0).collect(),
+        wanted: points.iter().map(|point| point.wanted).collect(),
+        ready: points.iter().map(|point| point.ready).collect(),
+        requests: points.iter().map(|point| point.requests).collect(),
+        watched_seconds: now.since(history.began).as_secs_f64(),
+        asleep_seconds: history.time_asleep(now).as_secs_f64(),
     }
 }
 
-pub(super) fn history(chronicle: &Chronicle, durable: &Durable, seen: &Seen) -> wire::History {
-    let decisions = chronicle.events().map(|(time, event)| wire::Decision {
+pub(super) fn history(
+    history: &History,
+    persisted: &PersistedState,
+    seen: &Observed,
+) -> wire::History {
+    let decisions = history.events().map(|(time, event)| wire::Decision {
         time: time.timestamp(),
         kind: event.code().to_owned(),
         text: event.to_string(),
-        bad: event.is_bad_news(),
+        bad: event.is_warning(),
     });
-    let revisions = durable.revisions().map(|revision| {
+    let revisions = persisted.revisions().map(|revision| {
         let (verdict, failure) = verdict(&revision.verdict);
         let cause = match revision.cause {
             Cause::File => "file".to_owned(),
@@ -173,7 +192,7 @@ pub(super) fn history(chronicle: &Chronicle, durable: &Durable, seen: &Seen) -> 
         }
     });
     let mut ended: Vec<_> =
-        seen.instances.iter().filter_map(|instance| ended(instance, durable)).collect();
+        seen.instances.iter().filter_map(|instance| ended(instance, persisted)).collect();
     ended.sort_by_key(|instance| instance.ended);
     wire::History {
         decisions: decisions.collect(),
@@ -183,11 +202,11 @@ pub(super) fn history(chronicle: &Chronicle, durable: &Durable, seen: &Seen) -> 
     }
 }
 
-fn ended(instance: &Instance, durable: &Durable) -> Option<wire::Ended> {
+fn ended(instance: &Instance, persisted: &PersistedState) -> Option<wire::Ended> {
     let Phase::Ended(ending) = &instance.phase else { return None };
     let lived = instance.launched.map(|launched| ending.at.since(launched));
     // With `busy`, its age does not tell how long it worked.
-    let timeout = durable
+    let timeout = persisted
         .revision(instance.revision)
         .filter(|r| r.run.busy.is_none())
         .and_then(|r| r.run.timeout);

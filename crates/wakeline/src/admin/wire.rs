@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use wakeline_controller::Change;
-use wakeline_core::{Adoptee, HostPattern, Kind, Label, Name, Standing, State, WorkloadId};
-use wakeline_manifest::{Finding, Surroundings};
+use wakeline_core::{HostPattern, Ident, InstanceState, Kind, Name, State, TargetRef, WorkloadId};
+use wakeline_manifest::{Finding, ReadContext};
 
 use crate::data_dir::reachable;
 
@@ -54,7 +54,7 @@ json! {
         #[serde(flatten)]
         workload: Workload,
         origin: String,
-        adopts: Option<Adoptee>,
+        adopts: Option<TargetRef>,
         min: u32,
         max: u32,
         /// The rule that set the count, as a code and in words.
@@ -86,7 +86,7 @@ json! {
         detail: Option<String>,
     }
     struct Vote {
-        trigger: Label,
+        trigger: Ident,
         wants: Option<u32>,
         active: bool,
         evidence: String,
@@ -107,9 +107,9 @@ json! {
     struct Instance {
         id: String,
         revision: u32,
-        state: Standing,
+        state: InstanceState,
         address: Option<SocketAddr>,
-        trigger: Option<Label>,
+        trigger: Option<Ident>,
         busy: bool,
     }
     struct Rollout {
@@ -137,10 +137,10 @@ json! {
         /// Of the workloads that the search finds, whatever their state.
         states: BTreeMap<String, usize>,
         matching: usize,
-        workloads: Vec<Glance>,
+        workloads: Vec<Summary>,
         warnings: Vec<String>,
     }
-    struct Glance {
+    struct Summary {
         #[serde(flatten)]
         workload: Workload,
         chart: Chart,
@@ -177,7 +177,7 @@ json! {
     struct Ended {
         id: String,
         revision: u32,
-        trigger: Option<Label>,
+        trigger: Option<Ident>,
         started: Option<Timestamp>,
         ended: Timestamp,
         exit_code: Option<i32>,
@@ -193,7 +193,8 @@ json! {
         #[serde(default)]
         allow: Vec<String>,
         #[serde(default)]
-        surroundings: Surroundings,
+        #[serde(rename = "surroundings")]
+        context: ReadContext,
         #[serde(default)]
         dry_run: bool,
         /// Try the revisions even of workloads that are new.
@@ -230,9 +231,9 @@ json! {
     }
     struct Secret {
         namespace: Name,
-        name: Label,
+        name: Ident,
     }
-    struct Problem {
+    struct ApiError {
         error: String,
     }
 }
@@ -255,11 +256,14 @@ pub(crate) enum DeploymentState {
 }
 
 /// An address at which `workload` answers, if it has a route.
-pub(crate) fn url(worker: &wakeline_controller::Worker, listen: SocketAddr) -> Option<String> {
-    let workload = worker.view().definition.workload;
+pub(crate) fn url(
+    reconciler: &wakeline_controller::Reconciler,
+    listen: SocketAddr,
+) -> Option<String> {
+    let workload = reconciler.view().definition.workload;
     let rules = workload.route.as_ref()?.matches.iter();
-    let open = rules.filter(|rule| !rule.is_local || !worker.lane.is_needed());
-    let wakeline_core::Claim { host, path, .. } =
+    let open = rules.filter(|rule| !rule.is_local || !reconciler.service.is_needed());
+    let wakeline_core::RouteKey { host, path, .. } =
         open.flat_map(wakeline_core::Match::claims).next()?;
     Some(match host {
         HostPattern::Tcp(address) => format!("tcp://{}", reachable(*address)),

@@ -9,7 +9,7 @@ use std::time::Duration;
 use clap::builder::BoolishValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use jiff::tz::TimeZone;
-use wakeline_core::{HostPattern, Label, Name, parse_duration};
+use wakeline_core::{HostPattern, Ident, Name, parse_duration};
 use wakeline_manifest::parse_host;
 use wakeline_simulate::{DecimalMark, TimeFormat, Variation};
 
@@ -139,7 +139,7 @@ pub(crate) enum SecretVerb {
     /// Set a secret from standard input, less one final line break
     Set {
         /// Letters, digits, `-`, `_` and `.`
-        name: Label,
+        name: Ident,
         /// Take the value from this file instead, byte for byte
         #[arg(long, env = "WAKELINE_FROM_FILE", value_name = "FILE")]
         from_file: Option<PathBuf>,
@@ -149,7 +149,7 @@ pub(crate) enum SecretVerb {
     /// Remove a secret
     Remove {
         /// As `secret list` shows it
-        name: Label,
+        name: Ident,
     },
 }
 

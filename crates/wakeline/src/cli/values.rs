@@ -16,7 +16,8 @@ pub(crate) struct Reference {
 
 impl Reference {
     pub(crate) fn names(&self, id: &WorkloadId) -> bool {
-        self.name == id.name && self.namespace.as_ref().is_none_or(|it| *it == id.namespace)
+        self.name == id.name
+            && self.namespace.as_ref().is_none_or(|namespace| *namespace == id.namespace)
     }
 }
 

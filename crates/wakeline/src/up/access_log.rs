@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use http::HeaderValue;
 use serde_json::json;
-use wakeline_gateway::{Access, Asked};
+use wakeline_gateway::{Access, RequestLine};
 
 use crate::cli::LogFormat;
 
@@ -45,23 +45,24 @@ impl AccessLog {
         let lost = Arc::<AtomicU64>::default();
         let this = Self { queue, lost: Arc::clone(&lost), finished };
         std::thread::Builder::new().name("access-log".into()).spawn(move || {
-            let (_done, mut last_complaint) = (done, None::<Instant>);
+            let _done = done;
+            let mut last_complaint = None::<Instant>;
             while let Ok(first) = entries.recv() {
                 std::thread::sleep(GATHER);
                 let batch: Vec<_> =
                     [first].into_iter().chain(entries.try_iter().take(BACKLOG)).collect();
                 let text: String =
-                    batch.iter().flatten().map(|it| line(it, format) + "\n").collect();
+                    batch.iter().flatten().map(|access| line(access, format) + "\n").collect();
                 let failure = output.write(text.as_bytes()).err();
                 lost.fetch_add(
                     failure.as_ref().map_or(0, |_| batch.len() as u64),
                     Ordering::Relaxed,
                 );
-                if last_complaint.is_none_or(|it| it.elapsed() > COMPLAIN_EVERY)
+                if last_complaint.is_none_or(|last| last.elapsed() > COMPLAIN_EVERY)
                     && let count @ 1.. = lost.swap(0, Ordering::Relaxed)
                 {
                     last_complaint = Some(Instant::now());
-                    let why = failure.map_or("it cannot keep up".into(), |it| it.to_string());
+                    let why = failure.map_or("it cannot keep up".into(), |error| error.to_string());
                     tracing::warn!("{count} lines are missing from the access log: {why}");
                 }
                 if batch.iter().any(Option::is_none) {
@@ -73,7 +74,8 @@ impl AccessLog {
     }
 
     pub(super) fn sink(&self) -> Arc<dyn Fn(Access) + Send + Sync> {
-        let (queue, lost) = (self.queue.clone(), Arc::clone(&self.lost));
+        let queue = self.queue.clone();
+        let lost = Arc::clone(&self.lost);
         Arc::new(move |access| {
             if queue.try_send(Some(access.into())).is_err() {
                 lost.fetch_add(1, Ordering::Relaxed);
@@ -97,7 +99,7 @@ impl Output {
     fn write(&mut self, text: &[u8]) -> io::Result<()> {
         let Some((path, file)) = &mut self.0 else { return io::stdout().write_all(text) };
         // It has been rotated.
-        if path.metadata().map(|it| it.ino()).ok() != Some(file.metadata()?.ino()) {
+        if path.metadata().map(|metadata| metadata.ino()).ok() != Some(file.metadata()?.ino()) {
             *file = open(path)?;
         }
         file.write_all(text)
@@ -108,19 +110,22 @@ impl Output {
 fn line(access: &Access, format: LogFormat) -> String {
     let Access { at, client, request, workload, instance, status, rejection, bytes, held, took } =
         access;
-    let header = |pick: fn(&Asked) -> &Option<HeaderValue>| {
+    let header = |pick: fn(&RequestLine) -> &Option<HeaderValue>| {
         Some(String::from_utf8_lossy(pick(request.as_ref()?).as_ref()?.as_bytes()))
     };
-    let (host, agent, trace) =
-        (header(|it| &it.host), header(|it| &it.user_agent), header(|it| &it.traceparent));
-    let (method, path) =
-        (request.as_ref().map(|it| it.method.as_str()), request.as_ref().map(|it| it.uri.path()));
-    let protocol = request.as_ref().map_or("TCP".into(), |it| format!("{:?}", it.version));
-    let workload = workload.as_ref().map(|it| format!("{}/{}", it.namespace, it.name));
-    let (instance, error) = (instance.map(|it| it.to_string()), rejection.map(|it| it.code()));
+    let host = header(|request| &request.host);
+    let agent = header(|request| &request.user_agent);
+    let trace = header(|request| &request.traceparent);
+    let method = request.as_ref().map(|request| request.method.as_str());
+    let path = request.as_ref().map(|request| request.uri.path());
+    let protocol =
+        request.as_ref().map_or("TCP".into(), |request| format!("{:?}", request.version));
+    let workload = workload.as_ref().map(|id| format!("{}/{}", id.namespace, id.name));
+    let instance = instance.map(|instance| instance.to_string());
+    let error = rejection.map(|rejection| rejection.code());
     // As nginx has it for a client that left first.
     let (status, [held, took]) =
-        (status.unwrap_or(499), [held, took].map(|it| it.as_micros() as f64 / 1e6));
+        (status.unwrap_or(499), [held, took].map(|duration| duration.as_micros() as f64 / 1e6));
     match format {
         LogFormat::Json => json!({
             "time": format!("{:.3}", at.timestamp()), "client": client, "protocol": protocol, "method": method,

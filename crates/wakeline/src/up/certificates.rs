@@ -12,7 +12,7 @@ use wakeline_gateway::{Certificate, Certificates};
 use wakeline_io::{Source, digest};
 
 const READ_EVERY: Duration = Duration::from_secs(2);
-const LARGEST_FILE: u64 = 1 << 20;
+const MAX_FILE: u64 = 1 << 20;
 
 #[derive(Clone)]
 pub(crate) enum CertificateSource {
@@ -45,7 +45,7 @@ impl CertificateSource {
         let pem = match self.clone() {
             Self::File(path) => tokio::task::spawn_blocking(move || with_key(&path)).await??,
             Self::Secret { namespace, name } => {
-                let pending = platform.and_then(|it| it.certificate(&namespace, &name));
+                let pending = platform.and_then(|platform| platform.certificate(&namespace, &name));
                 pending.context("that takes --engine kubernetes")?.await?
             }
         };
@@ -61,7 +61,7 @@ fn with_key(path: &Path) -> anyhow::Result<Vec<u8>> {
     let mut pem = Vec::new();
     let mut add = |path: &Path| {
         std::fs::File::open(path)?
-            .take(LARGEST_FILE)
+            .take(MAX_FILE)
             .chain(&b"\n"[..])
             .read_to_end(&mut pem)
             .map(|_| String::from_utf8_lossy(&pem).contains("PRIVATE KEY-----"))
@@ -69,7 +69,7 @@ fn with_key(path: &Path) -> anyhow::Result<Vec<u8>> {
     if !add(path)? {
         let stem = path.file_stem().unwrap_or_default().display();
         let names = [format!("{stem}.key"), format!("{stem}-key.pem"), "privkey.pem".into()];
-        let key = names.iter().map(|name| path.with_file_name(name)).find(|it| it.exists());
+        let key = names.iter().map(|name| path.with_file_name(name)).find(|path| path.exists());
         let key = key.with_context(|| {
             format!("its key is neither in it, nor beside it as {}", names.join(" or "))
         })?;
@@ -83,7 +83,9 @@ pub(super) async fn keep(
     sources: Vec<CertificateSource>,
     platform: Option<Arc<dyn Source>>,
 ) -> anyhow::Result<Arc<Certificates>> {
-    let (served, mut all, mut states) = (Arc::<Certificates>::default(), Vec::new(), Vec::new());
+    let served = Arc::<Certificates>::default();
+    let mut all = Vec::new();
+    let mut states = Vec::new();
     for source in &sources {
         let read = source.read(platform.as_deref()).await;
         let (certificate, digest) =

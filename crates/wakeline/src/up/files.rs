@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use wakeline_controller::{Accepted, Admission, Change, Controller, Intent};
+use wakeline_controller::{Accepted, Admission, AdmitOptions, Change, Controller};
 use wakeline_core::{Origin, Severity, WorkloadId};
 use wakeline_manifest::Finding;
 
@@ -23,7 +23,7 @@ const LOOKS_PER_LISTING: usize = 5;
 const GRACE: Duration = Duration::from_secs(2);
 /// A file that was refused is tried again this often, since the cause may lie outside it.
 const RETRY_EVERY: Duration = Duration::from_secs(5);
-const MOST_LOGGED: usize = 20;
+const MAX_LOGGED: usize = 20;
 
 pub(super) struct Files {
     controller: Arc<Controller>,
@@ -80,7 +80,8 @@ impl File {
     }
 
     fn refusal(&self) -> Option<String> {
-        let (first, path) = (self.complaints.first()?, self.entry.path.display());
+        let first = self.complaints.first()?;
+        let path = self.entry.path.display();
         Some(format!("{path} is not applied, and its last good version serves on: {first}"))
     }
 
@@ -105,14 +106,13 @@ impl Files {
         let entries = input::list(&given)?;
         let mut files: Vec<_> = entries.iter().cloned().map(File::new).collect();
         let input = Input::read(&entries, &reading).whole()?;
-        let admission =
-            Admission::read(controller, &input.sources, &input.surroundings, &reading.allow);
+        let admission = Admission::read(controller, &input.sources, &input.context, &reading.allow);
         for declared in &admission.manifest.workloads {
             files[declared.source].holds.insert(declared.workload.id.clone());
         }
         admission.manifest.linked.iter().for_each(|source| files[*source].is_linked = true);
         let outcome =
-            admission.admit(|source| files[source].origin.clone(), Intent::default()).await?;
+            admission.admit(|source| files[source].origin.clone(), AdmitOptions::default()).await?;
         input.print(&outcome.findings, std::io::stderr())?;
         ensure!(outcome.accepted.is_some(), "nothing was started, because of the errors above");
 
@@ -120,7 +120,7 @@ impl Files {
         let folders: Vec<_> = given
             .iter()
             .filter(|path| has_files(path, &entries))
-            .flat_map(|it| it.canonicalize())
+            .flat_map(|path| path.canonicalize())
             .collect();
         for definition in controller.dormant().await {
             let Origin::File(path) = &definition.origin else { continue };
@@ -155,7 +155,8 @@ impl Files {
                 self.list_again();
             }
             for index in 0..self.files.len() {
-                let (file, now) = (&mut self.files[index], Instant::now());
+                let file = &mut self.files[index];
+                let now = Instant::now();
                 let stamp = stamp(&file.entry.path);
                 // A file is read at the first look that finds it unchanged, when its writer is done.
                 if std::mem::replace(&mut file.stamp, stamp) != stamp {
@@ -168,15 +169,18 @@ impl Files {
             self.files.retain(|file| !file.is_gone || file.due.is_some() || !file.holds.is_empty());
             self.delete_departed().await;
             *refused.lock() =
-                self.files.iter().filter_map(File::refusal).take(MOST_LOGGED).collect();
+                self.files.iter().filter_map(File::refusal).take(MAX_LOGGED).collect();
         }
     }
 
     /// A folder that is empty, missing or unreadable says nothing about its files.
     fn list_again(&mut self) {
         let Ok(entries) = tokio::task::block_in_place(|| input::list(&self.given)) else { return };
-        let mut unknown: BTreeMap<_, _> =
-            entries.iter().filter(|it| it.is_from_folder).map(|it| (&it.path, it)).collect();
+        let mut unknown: BTreeMap<_, _> = entries
+            .iter()
+            .filter(|entry| entry.is_from_folder)
+            .map(|entry| (&entry.path, entry))
+            .collect();
         let folders: Vec<_> = self.given.iter().filter(|path| has_files(path, &entries)).collect();
         for file in &mut self.files {
             let is_gone = unknown.remove(&file.entry.path).is_none()
@@ -209,7 +213,7 @@ impl Files {
         match outcome {
             Ok(accepted) => {
                 for Accepted { id, change, .. } in
-                    accepted.iter().filter(|a| a.change != Change::Unchanged).take(MOST_LOGGED)
+                    accepted.iter().filter(|a| a.change != Change::Unchanged).take(MAX_LOGGED)
                 {
                     tracing::info!("{id} is {change} after a change to {path}");
                 }
@@ -224,7 +228,7 @@ impl Files {
                 if complaints != file.complaints {
                     complaints
                         .iter()
-                        .take(MOST_LOGGED)
+                        .take(MAX_LOGGED)
                         .for_each(|complaint| tracing::error!("{complaint}"));
                     tracing::warn!("{path} is not applied; its last good version serves on");
                     file.complaints = complaints;
@@ -240,17 +244,18 @@ impl Files {
         let entries: Vec<_> = present.iter().map(|index| self.files[*index].to_read()).collect();
         tokio::task::block_in_place(|| {
             let input = Input::read(&entries, &self.reading);
-            match input.unreadable.is_empty() {
-                true => Ok((
+            if input.unreadable.is_empty() {
+                Ok((
                     Admission::read(
                         &self.controller,
                         &input.sources,
-                        &input.surroundings,
+                        &input.context,
                         &self.reading.allow,
                     ),
                     present,
-                )),
-                false => Err(input.unreadable.iter().map(Finding::to_string).collect()),
+                ))
+            } else {
+                Err(input.unreadable.iter().map(Finding::to_string).collect())
             }
         })
     }
@@ -271,7 +276,7 @@ impl Files {
             .manifest
             .workloads
             .iter()
-            .map(|it| (it.workload.id.clone(), present[it.source]))
+            .map(|parsed| (parsed.workload.id.clone(), present[parsed.source]))
             .collect();
         // What is leaving these very files gives up its routes too, as when a workload is renamed.
         let held = together
@@ -285,14 +290,16 @@ impl Files {
             self.departed.keys().chain(leaving.iter().map(|(id, _)| id)).cloned().collect();
 
         let origin = |source: usize| self.files[present[source]].origin.clone();
-        let outcome =
-            admission.admit(origin, Intent { departed: &departed, ..Intent::default() }).await;
+        let outcome = admission
+            .admit(origin, AdmitOptions { departed: &departed, ..AdmitOptions::default() })
+            .await;
         let outcome = outcome.map_err(|error| vec![error.to_string()])?;
-        let of = |severity| outcome.findings.iter().filter(move |it| it.severity == severity);
+        let of =
+            |severity| outcome.findings.iter().filter(move |finding| finding.severity == severity);
         let Some(accepted) = outcome.accepted else {
             return Err(of(Severity::Error).map(Finding::to_string).collect());
         };
-        of(Severity::Warning).take(MOST_LOGGED).for_each(|finding| tracing::warn!("{finding}"));
+        of(Severity::Warning).take(MAX_LOGGED).for_each(|finding| tracing::warn!("{finding}"));
 
         self.departed.extend(
             leaving
@@ -302,8 +309,9 @@ impl Files {
         self.departed.retain(|id, _| !homes.contains_key(id));
         for index in together {
             let file = &mut self.files[index];
-            (file.holds, file.is_linked, file.due) =
-                (BTreeSet::new(), linked.contains(&index), None);
+            file.holds = BTreeSet::new();
+            file.is_linked = linked.contains(&index);
+            file.due = None;
             file.complaints.clear();
         }
         for (id, index) in homes {

@@ -9,15 +9,15 @@ use wakeline_openfaas::Login;
 const USER: &str = "basic-auth-user";
 const PASSWORD: &str = "basic-auth-password";
 /// Where OpenFaaS looks unless `secret_mount_path` says otherwise.
-const USUAL_FOLDER: &str = "/run/secrets";
+const DEFAULT_FOLDER: &str = "/run/secrets";
 
 pub(super) fn find(token: SecretString, given: Option<PathBuf>) -> anyhow::Result<Vec<Login>> {
     let mut logins = vec![Login { user: "admin".into(), password: token }];
     let named = given.or(std::env::var_os("secret_mount_path").map(PathBuf::from));
     // Nobody has said that the usual folder's files are meant for Wakeline.
     let is_usable =
-        |folder: &PathBuf| [USER, PASSWORD].iter().all(|it| read(&folder.join(it)).is_ok());
-    if let Some(folder) = named.or(Some(USUAL_FOLDER.into()).filter(is_usable)) {
+        |folder: &PathBuf| [USER, PASSWORD].iter().all(|name| read(&folder.join(name)).is_ok());
+    if let Some(folder) = named.or(Some(DEFAULT_FOLDER.into()).filter(is_usable)) {
         logins.push(Login {
             user: read(&folder.join(USER))?,
             password: read(&folder.join(PASSWORD))?.into(),

@@ -9,9 +9,9 @@ use ring::digest::{SHA256, digest};
 use secrecy::ExposeSecret;
 use tokio::net::TcpListener;
 use wakeline_controller::Controller;
-use wakeline_core::ReplicaId;
-use wakeline_io::{Assembly, Candidate, Keys, Mandate};
-use wakeline_openfaas::Directory;
+use wakeline_core::PeerId;
+use wakeline_io::{Candidate, ClusterKeys, Coordinator, LeaderLease};
+use wakeline_openfaas::FunctionIndex;
 use wakeline_replicas::Election;
 
 use crate::cli::Up;
@@ -19,7 +19,7 @@ use crate::data_dir::{hex, random_text};
 
 pub(super) struct Membership {
     pub(super) election: Arc<Election>,
-    pub(super) keys: Keys,
+    pub(super) keys: ClusterKeys,
     pub(super) listener: TcpListener,
 }
 
@@ -32,20 +32,21 @@ pub(super) fn advertised(up: &Up) -> IpAddr {
 impl Membership {
     /// `None` if it has to run alone.
     pub(super) async fn join(
-        assembly: Arc<dyn Assembly>,
+        coordinator: Arc<dyn Coordinator>,
         up: &Up,
-        id: ReplicaId,
-        mandate: &Arc<Mandate>,
+        id: PeerId,
+        leader_lease: &Arc<LeaderLease>,
     ) -> anyhow::Result<Option<Self>> {
-        let fresh = Keys { token: random_text()?.into(), link: random_text()?.into() };
-        let Some(keys) = assembly.keys(fresh).await.context("cannot get the replicas' keys")?
+        let fresh = ClusterKeys { token: random_text()?.into(), link: random_text()?.into() };
+        let Some(keys) = coordinator.keys(fresh).await.context("cannot get the replicas' keys")?
         else {
             tracing::warn!(
                 "the token may not write variables under wakeline/, so this must be the only replica"
             );
             return Ok(None);
         };
-        let (listen, port) = (up.network.listen.ip(), up.peer_port.unwrap_or(0));
+        let listen = up.network.listen.ip();
+        let port = up.peer_port.unwrap_or(0);
         let reached_at = advertised(up);
         // Behind NAT, the address that is advertised is not this machine's.
         let listener = match TcpListener::bind((reached_at, port)).await {
@@ -59,7 +60,7 @@ impl Membership {
         })?;
         let me =
             Candidate { id, address: SocketAddr::new(reached_at, listener.local_addr()?.port()) };
-        let election = Election::join(assembly, me, Arc::clone(mandate))
+        let election = Election::join(coordinator, me, Arc::clone(leader_lease))
             .await
             .context("cannot join the replicas")?;
         Ok(Some(Self { election, keys, listener }))
@@ -86,10 +87,10 @@ fn outward_address() -> IpAddr {
 /// As soon as there are both other replicas and functions.
 pub(super) async fn warn_of_own_disk(
     controller: Arc<Controller>,
-    functions: Arc<Directory>,
+    functions: Arc<FunctionIndex>,
     always_on: bool,
 ) {
-    while controller.company.size() == 1 || !(always_on || functions.has_been_used()) {
+    while controller.peers.size() == 1 || !(always_on || functions.has_been_used()) {
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
     tracing::warn!(

@@ -19,34 +19,34 @@ use anyhow::Context;
 use clap::ValueEnum;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::Builder;
-use wakeline_controller::{Controller, Intent, Parts};
+use wakeline_controller::{AdmitOptions, Controller, Dependencies};
 use wakeline_core::{
-    Definition, HostPattern, Kind, Name, Origin, Program, ReplicaId, Route, Scale, Trigger,
-    Workload, WorkloadId,
+    Definition, HostPattern, Kind, Name, Origin, PeerId, Program, Route, Scale, Trigger, Workload,
+    WorkloadId,
 };
 use wakeline_gateway::{Gateway, Limits, Threads};
-use wakeline_io::Mandate;
-use wakeline_openfaas::{Directory, Nats, OpenFaas};
+use wakeline_io::LeaderLease;
+use wakeline_openfaas::{FunctionIndex, Nats, OpenFaas};
 use wakeline_replicas::Replicas;
-use wakeline_triggers::{Grant, Hub, Identity};
+use wakeline_triggers::{Identity, IdentityPolicy, TriggerPoller};
 
 use self::access_log::AccessLog;
 pub(crate) use self::certificates::CertificateSource;
-use self::engines::Opened;
+use self::engines::Platform;
 use self::files::Files;
 use self::membership::Membership;
 use self::platform::PlatformWatcher;
-use self::shutdown::{Handover, Signals, wind_down};
+use self::shutdown::{Handover, Signals, shut_down};
 use crate::admin::{self, wire};
 use crate::cli::{self, EngineName, Network};
 use crate::data_dir::{self, DataDir};
 
 const DEFAULT_FILE: &str = "wakeline.yaml";
 /// With more workloads than this, `up` prints a summary.
-const MOST_LISTED: usize = 20;
+const MAX_LISTED: usize = 20;
 const TIDY_EVERY: Duration = Duration::from_secs(5);
 
-enum Work {
+enum Mode {
     Files(Box<cli::Up>),
     Command(Box<Workload>),
 }
@@ -56,7 +56,7 @@ pub(crate) fn up(mut up: Box<cli::Up>, data_dir: Option<PathBuf>) -> anyhow::Res
         up.files.push(DEFAULT_FILE.into());
     }
     let network = up.network.clone();
-    serve(Work::Files(up), &DataDir::locate(data_dir)?, network)
+    serve(Mode::Files(up), &DataDir::locate(data_dir)?, network)
 }
 
 pub(crate) fn run(run: cli::Run, data_dir: Option<PathBuf>) -> anyhow::Result<()> {
@@ -77,10 +77,10 @@ pub(crate) fn run(run: cli::Run, data_dir: Option<PathBuf>) -> anyhow::Result<()
     std::fs::create_dir_all(&parent)
         .with_context(|| format!("cannot create {}", parent.display()))?;
     let folder = tempfile::Builder::new().prefix("wakeline-").tempdir_in(parent)?;
-    serve(Work::Command(Box::new(workload)), &DataDir(folder.path().into()), network)
+    serve(Mode::Command(Box::new(workload)), &DataDir(folder.path().into()), network)
 }
 
-fn serve(work: Work, data_dir: &DataDir, network: Network) -> anyhow::Result<()> {
+fn serve(work: Mode, data_dir: &DataDir, network: Network) -> anyhow::Result<()> {
     let _tenancy = data_dir.occupy()?;
     let _log = log::start()?;
     let control = Builder::new_multi_thread()
@@ -88,15 +88,15 @@ fn serve(work: Work, data_dir: &DataDir, network: Network) -> anyhow::Result<()>
         .worker_threads(2)
         .enable_all()
         .build()?;
-    let served = control.block_on(operate(work, data_dir, network));
+    let served = control.block_on(run_server(work, data_dir, network));
     // Whatever was worth waiting for is over.
     control.shutdown_timeout(Duration::ZERO);
     served
 }
 
-async fn operate(work: Work, data_dir: &DataDir, network: Network) -> anyhow::Result<()> {
+async fn run_server(work: Mode, data_dir: &DataDir, network: Network) -> anyhow::Result<()> {
     // Nothing could take back the instances of `run`, so they end with its terminal.
-    let mut signals = Signals::listen(matches!(work, Work::Command(_)))?;
+    let mut signals = Signals::listen(matches!(work, Mode::Command(_)))?;
     let (inherited_limit, most_connections) = raise_open_file_limit();
     let (listener, listen) = bind(network.listen, "--listen")?;
     let (admin_listener, admin_address) = bind(network.admin, "--admin")?;
@@ -111,32 +111,39 @@ async fn operate(work: Work, data_dir: &DataDir, network: Network) -> anyhow::Re
         .map(|path| AccessLog::start(path, network.access_log_format))
         .transpose()?;
     let identity = data_dir.identity()?;
-    let up = if let Work::Files(up) = &work { Some(&**up) } else { None };
+    let up = if let Mode::Files(up) = &work { Some(&**up) } else { None };
     for (flag, engines) in up.iter().flat_map(|up| up.idle_flags()) {
         tracing::warn!("{flag} does nothing without --engine {engines}");
     }
     let is_shadow = up.is_some_and(|up| up.shadow);
-    let (mandate, replica) = (Arc::new(Mandate::default()), identity.public.parse::<ReplicaId>()?);
-    let Opened { engine, store, platform, sites, allocations, pods, assembly } = match up
+    let leader_lease = Arc::new(LeaderLease::default());
+    let replica = identity.public.parse::<PeerId>()?;
+    let Platform { engine, store, platform, sites, allocations, pods, coordinator } = match up
         .map(|up| (up.engine, up))
     {
         None | Some((EngineName::Process, _)) => {
             engines::processes(data_dir, inherited_limit).await?
         }
         Some((EngineName::Docker, up)) => engines::docker(up, data_dir, identity.public).await?,
-        Some((EngineName::Nomad, up)) => engines::nomad(up, data_dir, Arc::clone(&mandate)).await?,
-        Some((EngineName::Kubernetes, up)) => engines::kubernetes(up, Arc::clone(&mandate)).await?,
+        Some((EngineName::Nomad, up)) => {
+            engines::nomad(up, data_dir, Arc::clone(&leader_lease)).await?
+        }
+        Some((EngineName::Kubernetes, up)) => {
+            engines::kubernetes(up, Arc::clone(&leader_lease)).await?
+        }
     };
-    let is_cluster = assembly.is_some();
-    let membership = match assembly.zip(up).filter(|_| !is_shadow) {
-        Some((assembly, up)) => Membership::join(assembly, up, replica.clone(), &mandate).await?,
+    let is_cluster = coordinator.is_some();
+    let membership = match coordinator.zip(up).filter(|_| !is_shadow) {
+        Some((coordinator, up)) => {
+            Membership::join(coordinator, up, replica.clone(), &leader_lease).await?
+        }
         None => None,
     };
     if membership.is_none() {
-        mandate.make_lasting();
+        leader_lease.make_permanent();
     }
     // It has read the cluster without the right to write there.
-    engine.start_over();
+    engine.on_role_change();
     let settings = wakeline_gateway::Settings {
         trusted_proxies: network.trusted_proxies.into_iter().flat_map(|ranges| ranges.0).collect(),
         reserved_hosts: up.map(|up| up.reserved_hosts.clone()).unwrap_or_default(),
@@ -153,7 +160,7 @@ async fn operate(work: Work, data_dir: &DataDir, network: Network) -> anyhow::Re
             && up.is_some_and(|up| !up.reading.allow.iter().any(|code| code == "host-taken")),
     };
     let threads = Threads::start()?;
-    let directory = Directory::new(threads.first().clone());
+    let function_index = FunctionIndex::new(threads.first().clone());
     let gateway = Gateway::new(settings, threads);
     let certificates = certificates::keep(network.certificates, platform.clone()).await?;
     let leave_running = is_cluster || is_shadow || up.is_some_and(|up| up.leave_running);
@@ -163,7 +170,10 @@ async fn operate(work: Work, data_dir: &DataDir, network: Network) -> anyhow::Re
     };
     let grant = up
         .map(|up| {
-            Grant::new(up.identity_namespaces.clone(), matches!(up.engine, EngineName::Kubernetes))
+            IdentityPolicy::new(
+                up.identity_namespaces.clone(),
+                matches!(up.engine, EngineName::Kubernetes),
+            )
         })
         .unwrap_or_default();
     let platform_for_triggers = wakeline_triggers::Platform {
@@ -174,52 +184,56 @@ async fn operate(work: Work, data_dir: &DataDir, network: Network) -> anyhow::Re
             up.map(|up| up.identity_hosts.clone()).unwrap_or_default(),
         ),
     };
-    let controller = Controller::load(Parts {
+    let controller = Controller::load(Dependencies {
         engine,
         store,
-        poller: Arc::new(Hub::new(platform_for_triggers)),
+        poller: Arc::new(TriggerPoller::new(platform_for_triggers)),
         trigger_types: wakeline_triggers::types(),
         gateway: Arc::clone(&gateway),
-        observer: Arc::clone(&directory) as _,
+        observer: Arc::clone(&function_index) as _,
         routes_by_key: sites.is_some(),
         advertised,
         needs_host: up.and_then(|up| up.needs_host.clone()),
         is_shadow,
         replica,
-        mandate,
+        leader_lease,
     })
     .await?;
 
     let handover_timeout =
         up.map(|up| up.functions.handover_timeout).filter(|limit| !limit.is_zero());
     let token = data_dir::given_token(data_dir::TOKEN_VARIABLE)?
-        .or(membership.as_ref().map(|it| it.keys.token.clone()));
+        .or(membership.as_ref().map(|membership| membership.keys.token.clone()));
     let token = token.map_or_else(|| data_dir.own_token(), Ok)?;
     let replicas = membership
         .as_ref()
-        .map(|it| Replicas::new(Arc::clone(&it.election), &controller, &it.keys.link))
+        .map(|membership| {
+            Replicas::new(Arc::clone(&membership.election), &controller, &membership.keys.link)
+        })
         .transpose()?;
     let (complaints, heard) = tokio::sync::watch::channel(Vec::new());
     let platform_view = platform.as_ref().map(|_| admin::PlatformView::new(sites, heard));
     let api = admin::Api::new(
         Arc::clone(&controller),
-        Arc::clone(&directory),
+        Arc::clone(&function_index),
         admin::Tokens::new(token.clone())?,
         listen,
         platform_view,
         replicas.clone(),
     );
     api.serve(admin_listener, network.admin_tls.then_some(&certificates))?;
-    let (mut watchers, mut reading, mut openfaas) = (Vec::new(), None, None);
+    let mut watchers = Vec::new();
+    let mut reading = None;
+    let mut openfaas = None;
     match work {
-        Work::Files(up) => {
+        Mode::Files(up) => {
             let cli::Up { files, reading: given, engine, functions, .. } = *up;
             let nats = functions.nats.map(|urls| Nats::new(&urls, functions.nats_stream));
             let nats = nats.transpose().map_err(|why| anyhow::anyhow!("--nats: {why}"))?;
             if replicas.is_some() && nats.is_none() {
                 tokio::spawn(membership::warn_of_own_disk(
                     Arc::clone(&controller),
-                    Arc::clone(&directory),
+                    Arc::clone(&function_index),
                     functions.openfaas,
                 ));
             }
@@ -240,7 +254,7 @@ async fn operate(work: Work, data_dir: &DataDir, network: Network) -> anyhow::Re
                 nats,
                 orchestration: engine
                     .to_possible_value()
-                    .map(|it| it.get_name().to_owned())
+                    .map(|value| value.get_name().to_owned())
                     .unwrap_or_default(),
             })
             .filter(|_| !is_shadow);
@@ -249,29 +263,30 @@ async fn operate(work: Work, data_dir: &DataDir, network: Network) -> anyhow::Re
                 Files::load(&controller, files, given).await?.watch(api.refused_files.clone()),
             ));
         }
-        Work::Command(workload) => {
+        Mode::Command(workload) => {
             tracing::info!("the other verbs find this with --data-dir {}", data_dir.0.display());
             controller
                 .admit(
                     vec![Definition { origin: Origin::Api, workload: workload.into(), text: None }],
                     Vec::new(),
-                    Intent::default(),
+                    AdmitOptions::default(),
                 )
                 .await?;
         }
     }
     controller.resume(platform.is_some()).await;
-    controller.clear_strays().await;
+    controller.remove_orphans().await;
     if let Some((source, reading)) = platform.zip(reading) {
         watchers.push(tokio::spawn(
             PlatformWatcher::load(&controller, source, reading, complaints).await.watch(),
         ));
     }
     api.follow_proxy_rules();
-    let openfaas =
-        openfaas.map(|settings| OpenFaas::open(&controller, &directory, settings)).transpose()?;
+    let openfaas = openfaas
+        .map(|settings| OpenFaas::open(&controller, &function_index, settings))
+        .transpose()?;
     if let Some(openfaas) = &openfaas {
-        gateway.open_desk(Arc::clone(openfaas) as _);
+        gateway.mount(Arc::clone(openfaas) as _);
     }
     if let Some((replicas, membership)) = replicas.as_ref().zip(membership) {
         replicas.start(membership.listener).await;
@@ -307,7 +322,7 @@ async fn operate(work: Work, data_dir: &DataDir, network: Network) -> anyhow::Re
     watchers.iter().for_each(tokio::task::JoinHandle::abort);
     tracing::info!("shutting down; signal again to stop waiting");
     tokio::select! {
-        () = wind_down(&controller, &directory, handover, leave_running) => {}
+        () = shut_down(&controller, &function_index, handover, leave_running) => {}
         () = signals.next() => {}
     }
     if let Some(replicas) = replicas {
@@ -346,17 +361,17 @@ async fn announce(controller: &Controller, listen: SocketAddr, admin: &str, data
     if controller.is_shadow() {
         tracing::info!("{}", admin::IN_SHADOW);
     }
-    let workers = controller.workers();
-    match workers.len() {
+    let reconcilers = controller.reconcilers();
+    match reconcilers.len() {
         0 => tracing::info!(
             "no workloads yet; name a file after `up`, or add some with `wakeline apply FILE`"
         ),
-        1..=MOST_LISTED => {
-            for worker in workers.iter().filter(|worker| !worker.view().deleted) {
-                let Workload { id, route, .. } = &*worker.view().definition.workload;
+        1..=MAX_LISTED => {
+            for reconciler in reconcilers.iter().filter(|reconciler| !reconciler.view().deleted) {
+                let Workload { id, route, .. } = &*reconciler.view().definition.workload;
                 let is_local =
                     route.iter().flat_map(|route| &route.matches).all(|rule| rule.is_local);
-                match wire::url(worker, listen) {
+                match wire::url(reconciler, listen) {
                     Some(url) if is_local && !listen.ip().is_loopback() => {
                         tracing::info!(
                             "{id} is at {url} for this machine alone; give it `hosts` for others"

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
-use wakeline_controller::{Accepted, Admission, Change, Controller, Intent};
+use wakeline_controller::{Accepted, Admission, AdmitOptions, Change, Controller};
 use wakeline_core::{Origin, Severity, WorkloadId};
-use wakeline_io::{Documents, Review};
-use wakeline_manifest::{Finding, Source, Surroundings};
+use wakeline_io::{AdmissionResult, Documents};
+use wakeline_manifest::{Finding, ReadContext, Source};
 
 use crate::cli;
 
@@ -16,14 +16,14 @@ use crate::cli;
 const GRACE: Duration = Duration::from_secs(5);
 /// While there is a finding, whose cause may lie outside its document, or a workload is about to go.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
-const MOST_COMPLAINTS: usize = 20;
+const MAX_COMPLAINTS: usize = 20;
 
 pub(super) struct PlatformWatcher {
     controller: Arc<Controller>,
     source: Arc<dyn wakeline_io::Source>,
     documents: watch::Receiver<Option<Documents>>,
     allow: Vec<String>,
-    surroundings: Surroundings,
+    context: ReadContext,
     read: BTreeMap<Arc<str>, Reading>,
     departed: BTreeMap<WorkloadId, Instant>,
     complaints: watch::Sender<Vec<String>>,
@@ -47,15 +47,16 @@ impl PlatformWatcher {
         cli::Reading { allow, prometheus, .. }: cli::Reading,
         complaints: watch::Sender<Vec<String>>,
     ) -> Self {
-        let (controller, documents) = (Arc::clone(controller), source.documents());
+        let controller = Arc::clone(controller);
+        let documents = source.documents();
         let mut platform = Self {
             controller,
             documents,
             allow,
-            surroundings: Surroundings {
+            context: ReadContext {
                 prometheus,
                 cluster_namespace: source.cluster_namespace(),
-                ..Surroundings::default()
+                ..ReadContext::default()
             },
             source,
             read: BTreeMap::new(),
@@ -70,14 +71,14 @@ impl PlatformWatcher {
         if self.documents.borrow().is_none()
             && self.documents.wait_for(Option::is_some).await.is_ok()
         {
-            self.controller.clear_strays().await;
+            self.controller.remove_orphans().await;
             self.catch_up().await;
         }
         // A new leader may find workloads in the store whose objects have gone.
-        let mut terms = self.controller.company.terms();
+        let mut terms = self.controller.peers.terms();
         loop {
-            let is_unsettled =
-                !self.departed.is_empty() || self.read.values().any(|it| self.may_change(it));
+            let is_unsettled = !self.departed.is_empty()
+                || self.read.values().any(|reading| self.may_change(reading));
             tokio::select! {
                 Ok(()) = self.documents.changed() => {}
                 Ok(()) = terms.changed() => {}
@@ -89,7 +90,7 @@ impl PlatformWatcher {
     }
 
     fn is_cluster(&self) -> bool {
-        self.surroundings.cluster_namespace.is_some()
+        self.context.cluster_namespace.is_some()
     }
 
     /// Whether the same text may read differently next time. A cluster's document has all that it refers to.
@@ -116,17 +117,17 @@ impl PlatformWatcher {
             }
         }
         let standing: Vec<_> =
-            self.read.values().flat_map(|it| it.complaints.iter().cloned()).collect();
+            self.read.values().flat_map(|reading| reading.complaints.iter().cloned()).collect();
         let before = self.complaints.send_replace(standing.clone());
         standing
             .iter()
-            .filter(|it| !before.contains(it))
+            .filter(|complaint| !before.contains(complaint))
             .for_each(|complaint| tracing::warn!("{complaint}"));
 
         let absent = self.running(|name, id| {
-            self.read
-                .get(name)
-                .is_none_or(|it| it.holds.as_ref().is_some_and(|holds| !holds.contains(id)))
+            self.read.get(name).is_none_or(|reading| {
+                reading.holds.as_ref().is_some_and(|holds| !holds.contains(id))
+            })
         });
         self.departed.retain(|id, _| absent.contains_key(id));
         for (id, origin) in absent {
@@ -142,9 +143,9 @@ impl PlatformWatcher {
     fn running(&self, chosen: impl Fn(&str, &WorkloadId) -> bool) -> BTreeMap<WorkloadId, Origin> {
         let views = self
             .controller
-            .workers()
+            .reconcilers()
             .into_iter()
-            .map(|worker| worker.view())
+            .map(|reconciler| reconciler.view())
             .filter(|view| !view.deleted);
         let pairs = views.map(|view| (view.definition.workload.id.clone(), view.definition.origin));
         pairs
@@ -157,26 +158,28 @@ impl PlatformWatcher {
             return Reading::default();
         }
         let sources = [Source::new(name, "/".into(), text.to_string())];
-        let admission =
-            Admission::read(&self.controller, &sources, &self.surroundings, &self.allow);
+        let admission = Admission::read(&self.controller, &sources, &self.context, &self.allow);
         let holds: BTreeSet<_> =
-            admission.manifest.workloads.iter().map(|it| it.workload.id.clone()).collect();
+            admission.manifest.workloads.iter().map(|parsed| parsed.workload.id.clone()).collect();
         // An object has one workload, and keeps its name.
-        let dropped = match self.is_cluster() {
-            true => BTreeMap::new(),
-            false => self.running(|home, id| home == &**name && !holds.contains(id)),
+        let dropped = if self.is_cluster() {
+            BTreeMap::new()
+        } else {
+            self.running(|home, id| home == &**name && !holds.contains(id))
         };
         let departed = dropped.keys().chain(homeless).chain(self.departed.keys());
         let departed: Vec<_> = departed.cloned().collect();
         let shares_hosts = self.allow.iter().any(|code| code == "host-taken");
         let tenancy = (!shares_hosts).then(|| self.source.tenancy());
-        let intent = Intent { departed: &departed, tenancy, ..Intent::default() };
+        let intent = AdmitOptions { departed: &departed, tenancy, ..AdmitOptions::default() };
         let is_sound = !admission.manifest.has_errors();
         let outcome = match admission.admit(|_| Origin::Platform(Arc::clone(name)), intent).await {
             Ok(outcome) => outcome,
             Err(error) => {
-                self.source
-                    .report(name, Review { is_accepted: false, findings: vec![error.to_string()] });
+                self.source.report(
+                    name,
+                    AdmissionResult { is_accepted: false, findings: vec![error.to_string()] },
+                );
                 let complaints = vec![format!("{name}: {error}")];
                 return Reading {
                     text: Arc::clone(text),
@@ -186,19 +189,25 @@ impl PlatformWatcher {
                 };
             }
         };
-        for Accepted { id, change, .. } in
-            outcome.accepted.iter().flatten().filter(|it| it.change != Change::Unchanged)
+        for Accepted { id, change, .. } in outcome
+            .accepted
+            .iter()
+            .flatten()
+            .filter(|accepted| accepted.change != Change::Unchanged)
         {
             tracing::info!("{id} is {change} from {name}");
         }
-        let findings =
-            outcome.findings.iter().filter(|it| it.severity > Severity::Note).take(MOST_COMPLAINTS);
+        let findings = outcome
+            .findings
+            .iter()
+            .filter(|finding| finding.severity > Severity::Note)
+            .take(MAX_COMPLAINTS);
         let is_accepted = outcome.accepted.is_some();
-        let telling = outcome.findings.iter().filter(|it| {
-            it.severity == if is_accepted { Severity::Warning } else { Severity::Error }
+        let telling = outcome.findings.iter().filter(|finding| {
+            finding.severity == if is_accepted { Severity::Warning } else { Severity::Error }
         });
-        let telling = telling.take(MOST_COMPLAINTS).map(Finding::unplaced).collect();
-        self.source.report(name, Review { is_accepted, findings: telling });
+        let telling = telling.take(MAX_COMPLAINTS).map(Finding::unplaced).collect();
+        self.source.report(name, AdmissionResult { is_accepted, findings: telling });
         Reading {
             text: Arc::clone(text),
             holds: is_accepted.then_some(holds),

@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::Instant;
 use wakeline_controller::Controller;
-use wakeline_openfaas::{Directory, OpenFaas};
+use wakeline_openfaas::{FunctionIndex, OpenFaas};
 use wakeline_replicas::Replicas;
 
 /// Whose async calls go to whom, and by when.
@@ -33,20 +33,20 @@ impl Signals {
 }
 
 /// Held requests are still woken for and served, so the controller outlives the gateway.
-pub(super) async fn wind_down(
+pub(super) async fn shut_down(
     controller: &Controller,
-    functions: &Directory,
+    functions: &FunctionIndex,
     handover: Option<Handover<'_>>,
     leave_running: bool,
 ) {
     if !leave_running {
         controller.start_no_more_jobs().await;
     }
-    let patience = controller.workers().into_iter().filter_map(|worker| {
-        let route = worker.view().definition.workload.route.clone()?;
+    let patience = controller.reconcilers().into_iter().filter_map(|reconciler| {
+        let route = reconciler.view().definition.workload.route.clone()?;
         Some(
             route.drain_timeout
-                + if worker.traffic().held > 0 { route.hold.timeout } else { Duration::ZERO },
+                + if reconciler.traffic().held > 0 { route.hold.timeout } else { Duration::ZERO },
         )
     });
     let patience = patience.fold(Duration::from_secs(1), Duration::max);

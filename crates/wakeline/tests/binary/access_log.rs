@@ -10,7 +10,7 @@ const TRACE: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
 fn lines(w: &Wakeline, count: usize) -> Vec<String> {
     let text = wait_for(
         || std::fs::read_to_string(w.path("access")).unwrap_or_default(),
-        |it| it.matches('\n').count() == count,
+        |text| text.matches('\n').count() == count,
     );
     text.lines().map(Into::into).collect()
 }
@@ -37,8 +37,9 @@ fn it_says_how_long_each_request_was_held_and_what_came_of_it() {
     w.wait("never", r#"{"held": 1}"#);
     drop(leaving);
 
-    let all =
-        Vec::from_iter(lines(&w, 4).iter().map(|it| serde_json::from_str::<Value>(it).unwrap()));
+    let all = Vec::from_iter(
+        lines(&w, 4).iter().map(|line| serde_json::from_str::<Value>(line).unwrap()),
+    );
     let [cold, warm, unrouted, left] = &all[..] else { panic!() };
     assert!(
         cold["heldSeconds"].as_f64() >= Some(0.3)

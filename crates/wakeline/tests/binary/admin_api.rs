@@ -10,11 +10,14 @@ use crate::up;
 /// Makes every object refuse a field that it does not list, so that the document cannot lag behind.
 fn close(schema: &mut Value, is_a_part: bool) {
     match schema {
-        Value::Array(all) => all.iter_mut().for_each(|it| close(it, is_a_part)),
+        Value::Array(all) => all.iter_mut().for_each(|item| close(item, is_a_part)),
         Value::Object(map) => {
-            map.iter_mut().for_each(|(key, it)| close(it, key == "allOf" || key == "Workload"));
+            map.iter_mut()
+                .for_each(|(key, value)| close(value, key == "allOf" || key == "Workload"));
             let is_schema = map.contains_key("properties")
-                || map.get("$ref").is_some_and(|it| it == "#/components/schemas/Workload");
+                || map
+                    .get("$ref")
+                    .is_some_and(|reference| reference == "#/components/schemas/Workload");
             if is_schema && !is_a_part {
                 map.insert("unevaluatedProperties".into(), false.into());
             }
@@ -52,10 +55,12 @@ fn every_answer_is_as_the_openapi_document_says() {
             .get(status.to_string())
             .or(responses.get("default").filter(|_| status >= 400))
             .unwrap();
-        let response =
-            response["$ref"].as_str().map_or(response, |it| document.pointer(&it[1..]).unwrap());
+        let response = response["$ref"]
+            .as_str()
+            .map_or(response, |reference| document.pointer(&reference[1..]).unwrap());
         called.insert(format!("{} {template}", method.to_lowercase()));
-        let Some(kind) = answer.header("content-type").and_then(|it| it.split(';').next()) else {
+        let Some(kind) = answer.header("content-type").and_then(|kind| kind.split(';').next())
+        else {
             assert!(response.get("content").is_none(), "{route}");
             return answer;
         };
@@ -77,8 +82,10 @@ fn every_answer_is_as_the_openapi_document_says() {
                 answer.text().lines().map(|line| serde_json::from_str::<Value>(line).unwrap()),
             );
             assert!(!values.is_empty(), "{route}");
-            values.iter().for_each(|it| {
-                schemas.validate(it, schema).unwrap_or_else(|why| panic!("{route}: {why:#}\n{it}"))
+            values.iter().for_each(|value| {
+                schemas
+                    .validate(value, schema)
+                    .unwrap_or_else(|why| panic!("{route}: {why:#}\n{value}"))
             });
         }
         answer
@@ -117,7 +124,7 @@ fn every_answer_is_as_the_openapi_document_says() {
         item.as_object()
             .unwrap()
             .keys()
-            .filter(|it| *it != "parameters")
+            .filter(|key| *key != "parameters")
             .map(move |method| format!("{method} {path}"))
     });
     assert_eq!(called, documented.collect());
@@ -186,15 +193,16 @@ fn a_token_for_one_job_can_do_no_other() {
 
 #[test]
 fn the_overview_pages_searches_and_counts() {
-    let w =
-        up(&Vec::from_iter((100..350).map(|it| format!("app-{it}: {{run: {{command: [APP]}}}}")))
-            .join(",\n "));
+    let w = up(&Vec::from_iter(
+        (100..350).map(|number| format!("app-{number}: {{run: {{command: [APP]}}}}")),
+    )
+    .join(",\n "));
     w.get("app-207", "/");
     w.wait("app-207", r#"{"state": "awake"}"#);
     let page = |query| {
         let page = w.api(&w.token(), &format!("GET /v1/overview?{query}"), "").json();
         let rows = page["workloads"].as_array().unwrap();
-        json!([page["states"], page["matching"], rows.len(), rows.first().map(|it| &it["name"])])
+        json!([page["states"], page["matching"], rows.len(), rows.first().map(|row| &row["name"])])
     };
     assert_eq!(
         page("limit=999&offset=1"),

@@ -190,7 +190,7 @@ fn followed_logs_have_each_line_once_across_wakes(w: &mut Wakeline) {
             assert_eq!(followed, whole);
         }
         let untimed = |log: &str| {
-            Vec::from_iter(log.lines().map(|it| it.split_once(' ').unwrap().1.to_owned()))
+            Vec::from_iter(log.lines().map(|line| line.split_once(' ').unwrap().1.to_owned()))
         };
         assert_eq!(untimed(&followed), untimed(&whole));
     }
@@ -207,7 +207,7 @@ fn cpu_and_memory_are_measured(w: &mut Wakeline) {
             .as_array()
             .unwrap()
             .iter()
-            .find(|it| it["trigger"] == name)
+            .find(|vote| vote["trigger"] == name)
             .unwrap()
             .clone()
     };

@@ -35,8 +35,9 @@ fn a_folder_of_version_0_1_opens_whole() {
     let again =
         json!({"dryRun": true, "files": [{"name": "workloads.yaml", "dir": "/", "text": text}]});
     let outcome = w.api(&w.token(), "POST /v1/apply", &again.to_string()).json();
-    let changes =
-        Vec::from_iter(outcome["workloads"].as_array().unwrap().iter().map(|it| &it["change"]));
+    let changes = Vec::from_iter(
+        outcome["workloads"].as_array().unwrap().iter().map(|workload| &workload["change"]),
+    );
     // The function's implied host was stored as an open one, and its file now means a local one.
     assert_eq!(changes, ["unchanged", "reconfigured", "unchanged"]);
 

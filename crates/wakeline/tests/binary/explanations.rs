@@ -12,7 +12,7 @@ use crate::{applied, up, wakeline};
 fn prints(w: &Wakeline, arguments: &str, snapshot: &str) {
     let lines = |text: &str| {
         Vec::from_iter(
-            text.trim().lines().map(|it| Vec::from_iter(it.split_whitespace()).join(" ")),
+            text.trim().lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" ")),
         )
     };
     let fits = |(pattern, line): (&String, &String)| {
@@ -203,7 +203,7 @@ fn history_keeps_the_last_hundred_decisions_with_their_reasons() {
                 .as_array()
                 .unwrap()
                 .iter()
-                .map(|it| it["text"].to_string()),
+                .map(|decision| decision["text"].to_string()),
         )
     };
     w.get("app", "/");

@@ -136,8 +136,8 @@ fn a_refused_edit_shows_in_status_with_its_true_cause_until_it_is_mended() {
     let w = up("app: {run: {command: [APP]}}");
     let warnings = || w.json("status")["warnings"].to_string();
     w.write("wakeline.yaml", "app: {run: {comand: [APP]}}");
-    let said = wait_for(warnings, |it| it.contains("wakeline.yaml is not applied"));
+    let said = wait_for(warnings, |text| text.contains("wakeline.yaml is not applied"));
     assert!(said.contains("comand") && !w.log().contains("missing-dir"), "{said}");
     w.write("wakeline.yaml", "app: {run: {command: [APP]}}");
-    wait_for(warnings, |it| it == "[]");
+    wait_for(warnings, |text| text == "[]");
 }

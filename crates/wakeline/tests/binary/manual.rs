@@ -19,26 +19,26 @@ fn pages() -> impl Iterator<Item = PathBuf> {
     [".", "docs", "examples"]
         .into_iter()
         .flat_map(files)
-        .filter(|it| it.extension().is_some_and(|it| it == "md"))
+        .filter(|path| path.extension().is_some_and(|extension| extension == "md"))
 }
 
 fn blocks<'t>(page: &'t str, language: &str) -> impl Iterator<Item = &'t str> {
     page.split("```")
         .skip(1)
         .step_by(2)
-        .filter_map(move |it| it.strip_prefix(language)?.strip_prefix('\n'))
+        .filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
 }
 
 /// Runs the lines as a user would, but on free ports. Gives what they print.
 fn follow<'l>(w: &mut Wakeline, lines: impl Iterator<Item = &'l str>) -> String {
     w.shell(&format!("[ -e examples ] || cp -R '{ROOT}/examples' .")).assert(0, "");
     let mut printed = String::new();
-    for line in
-        lines.map(|it| it.split(" #").next().unwrap().trim().replace("cargo run --", "wakeline"))
+    for line in lines
+        .map(|line| line.split(" #").next().unwrap().trim().replace("cargo run --", "wakeline"))
     {
         match line
             .strip_prefix("wakeline ")
-            .filter(|it| it.starts_with("up ") || it.starts_with("run "))
+            .filter(|arguments| arguments.starts_with("up ") || arguments.starts_with("run "))
         {
             Some(arguments) => w.start(arguments),
             None => {
@@ -62,7 +62,7 @@ fn the_readmes_commands_print_what_it_shows_with_clients() {
     let (readme, mut w) = (read("README.md"), wakeline());
     // That one is running.
     let lines =
-        blocks(&readme, "sh").flat_map(str::lines).filter(|it| !it.starts_with("scripts/test"));
+        blocks(&readme, "sh").flat_map(str::lines).filter(|line| !line.starts_with("scripts/test"));
     assert!(follow(&mut w, lines).contains("hello is awake"));
     for line in blocks(&readme, "text").flat_map(str::lines) {
         w.wait_for_log(&line.replace(":8080", &format!(":{}", w.gateway.port())));
@@ -112,7 +112,9 @@ fn the_page_on_simulate_shows_what_it_prints() {
 
 #[test]
 fn every_example_passes_a_strict_check() {
-    for example in files("examples").filter(|it| it.extension().is_none_or(|it| it == "yaml")) {
+    for example in files("examples")
+        .filter(|path| path.extension().is_none_or(|extension| extension == "yaml"))
+    {
         let output = wakeline().command("check --strict").arg(example).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
     }
@@ -124,7 +126,7 @@ fn every_piece_of_yaml_in_the_docs_passes_check_in_the_place_that_it_is_for() {
     const APP: &str = "workloads:\n app:\n  run: {command: app}\n";
     const QUEUE: &str = "type: redis, address: 'redis:6379', listName: work";
     let w = wakeline();
-    for page in pages().filter(|it| !it.ends_with("findings.md")) {
+    for page in pages().filter(|path| !path.ends_with("findings.md")) {
         for piece in blocks(&read(&page), "yaml") {
             let under = |front: &str, piece: &str| {
                 front.to_owned()
@@ -167,16 +169,16 @@ fn every_link_leads_to_a_file_and_a_heading() {
         for link in read(&page)
             .split("](")
             .skip(1)
-            .map(|it| it.split(')').next().unwrap())
-            .filter(|it| !it.contains("://"))
+            .map(|rest| rest.split(')').next().unwrap())
+            .filter(|link| !link.contains("://"))
         {
             let (file, wanted) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
             let has_heading = || {
                 read(&target)
                     .lines()
-                    .filter_map(|it| it.strip_prefix('#')?.split_once(' '))
-                    .any(|(_, it)| anchor(it) == wanted)
+                    .filter_map(|line| line.strip_prefix('#')?.split_once(' '))
+                    .any(|(_, heading)| anchor(heading) == wanted)
             };
             assert!(
                 target.exists() && (wanted.is_empty() || has_heading()),
@@ -202,8 +204,12 @@ fn the_service_unit_is_sound_and_its_command_runs_with_systemd() {
             .contains("wakeline.service")
     );
     fs::create_dir(w.path("empty")).unwrap();
-    let (_, arguments) =
-        unit.lines().find(|it| it.starts_with("ExecStart=")).unwrap().split_once(" up ").unwrap();
+    let (_, arguments) = unit
+        .lines()
+        .find(|line| line.starts_with("ExecStart="))
+        .unwrap()
+        .split_once(" up ")
+        .unwrap();
     w.start(&format!("up {}", arguments.replace("/etc/wakeline", "empty")));
     w.write("empty/app.yaml", "app: {run: {command: [APP]}}").wait("app", r#"{"state": "asleep"}"#);
 }

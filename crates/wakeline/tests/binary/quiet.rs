@@ -19,7 +19,7 @@ fn monitors_get_a_fixed_answer_while_it_sleeps_reach_it_while_it_is_up_and_keep_
     );
     let monitors = || {
         [ask(&w, "GET /healthz", ""), ask(&w, "GET /", "User-Agent: x UptimeRobot/2.0\r\n")]
-            .map(|it| (it.status, it.text().contains("Hello")))
+            .map(|answer| (answer.status, answer.text().contains("Hello")))
     };
     assert_eq!(monitors(), [(200, false); 2]);
     assert_eq!(w.journal("start"), []);
@@ -73,6 +73,6 @@ fn a_browser_gets_a_page_that_wakes_the_workload_and_other_clients_are_held() {
     held[1].send("app.localhost", "POST /echo", BROWSER, b"a form");
     w.wait("app", r#"{"held": 2}"#);
     std::fs::write(w.path("go"), "").unwrap();
-    assert_eq!(held.map(|mut it| it.answer().status), [200; 2]);
+    assert_eq!(held.map(|mut request| request.answer().status), [200; 2]);
     assert!(ask(&w, "GET /", BROWSER).text().contains("Hello"));
 }

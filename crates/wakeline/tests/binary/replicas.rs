@@ -59,7 +59,7 @@ fn busy(cluster: Cluster, used: &[usize]) -> (Replicas, Vec<Traffic>) {
 }
 
 fn finish(traffic: Vec<Traffic>) {
-    traffic.into_iter().for_each(|it| _ = it.finish());
+    traffic.into_iter().for_each(|each| _ = each.finish());
 }
 
 fn any_replica_has_the_whole_picture_and_a_drain_waits_for_all(cluster: Cluster) {
@@ -91,7 +91,7 @@ fn any_replica_has_the_whole_picture_and_a_drain_waits_for_all(cluster: Cluster)
     r.all[2].cli("pause shop --replicas 1").assert(0, "");
     r.all[0].wait("shop", r#"{"draining": 1}"#);
     stays(2.0, || r.cluster.count("shop").0, |count| *count == Some(2));
-    requests.iter_mut().for_each(|it| assert_eq!(it.write("b").answer().text(), "ab"));
+    requests.iter_mut().for_each(|request| assert_eq!(request.write("b").answer().text(), "ab"));
     r.cluster.wait_for_count("shop", 1);
 
     let traffic = vec![load(&r.all[1]), load(&r.all[2])];
@@ -224,7 +224,8 @@ fn async_calls_outlast_the_replica_that_holds_them(cluster: Cluster) {
     r.all[victim].stop(Signal::KILL);
     std::fs::remove_dir_all(r.all[victim].path("data")).unwrap();
     r.all[0].cli("resume echo").assert(0, "");
-    let delivered = || BTreeSet::from_iter(receiver.received().iter().map(|it| it.text()));
+    let delivered =
+        || BTreeSet::from_iter(receiver.received().iter().map(|callback| callback.text()));
     assert_eq!(wait_for(delivered, |ids| ids.is_superset(&expected)), expected);
     // Each has been acknowledged, so there is room for as many again.
     wait_for(|| queue(&r.all[0], "again"), |status| *status == 202);

@@ -20,7 +20,7 @@ fn predicts_a_real_run(format: &str) {
         for _ in 0..2 {
             let open =
                 Vec::from_iter((0..clients).map(|_| w.send("app", &format!("GET {path}"), b"")));
-            open.into_iter().for_each(|mut it| assert_eq!(it.answer().status, 200));
+            open.into_iter().for_each(|mut request| assert_eq!(request.answer().status, 200));
             sleep(Duration::from_millis(500));
         }
         w.wait("app", r#"{"state": "asleep", "instances": []}"#);
@@ -29,14 +29,20 @@ fn predicts_a_real_run(format: &str) {
     }
     let history = w.json("history app");
     w.stop(Signal::TERM);
-    let wakes =
-        history["decisions"].as_array().unwrap().iter().filter(|it| it["kind"] == "wake").count();
-    let time = |it: &serde_json::Value| it.as_str().unwrap().parse::<Timestamp>().unwrap();
+    let wakes = history["decisions"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|decision| decision["kind"] == "wake")
+        .count();
+    let time = |value: &serde_json::Value| value.as_str().unwrap().parse::<Timestamp>().unwrap();
     let ended = history["ended"].as_array().unwrap();
     assert_eq!(ended.len(), w.journal("start").len(), "the history has dropped some");
     let real: f64 = ended
         .iter()
-        .map(|it| time(&it["ended"]).duration_since(time(&it["started"])).as_secs_f64())
+        .map(|instance| {
+            time(&instance["ended"]).duration_since(time(&instance["started"])).as_secs_f64()
+        })
         .sum();
 
     let result = &w.json("simulate wakeline.yaml --trace access")["results"][0];
@@ -78,12 +84,12 @@ fn settings_are_compared_side_by_side_in_a_table_in_json_and_in_a_chart() {
     let w = with_trace(APP, VISITS);
     let command = "simulate app.yaml --trace trace --start-time 2s --vary scale.idle=1m,5m,30m";
     let results = w.json(command)["results"].take();
-    let figures = results.as_array().unwrap().iter().map(|it| {
+    let figures = results.as_array().unwrap().iter().map(|result| {
         json!([
-            it["settings"]["scale.idle"],
-            it["coldStarts"],
-            it["waitSeconds"]["total"],
-            it["instanceSeconds"].as_f64().unwrap().round()
+            result["settings"]["scale.idle"],
+            result["coldStarts"],
+            result["waitSeconds"]["total"],
+            result["instanceSeconds"].as_f64().unwrap().round()
         ])
     });
     assert_eq!(
@@ -133,7 +139,7 @@ fn a_varied_key_means_what_it_would_in_the_file_and_only_for_those_that_can_have
     );
     let figures = |flags: &str, field: &str| {
         let results = w.json(&format!("simulate app.yaml --trace trace {flags}"))["results"].take();
-        json!(Vec::from_iter(results.as_array().unwrap().iter().map(|it| &it[field])))
+        json!(Vec::from_iter(results.as_array().unwrap().iter().map(|result| &result[field])))
     };
     assert_eq!(figures("--vary scale.idle=1m", "coldStarts"), json!([3, 3, 0]));
     assert_eq!(figures("--vary db:scale.min=0,3", "peak"), json!([1, 1, 1, 3, 0, 0]));

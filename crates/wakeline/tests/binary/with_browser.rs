@@ -136,7 +136,7 @@ fn another_site_cannot_act_with_a_signed_in_browser() {
 #[ignore = "needs chromium"]
 fn ten_thousand_workloads_can_be_searched_by_keyboard() {
     let w = up(&Vec::from_iter(
-        (0..10_000).map(|it| format!("app-{it:04}: {{run: {{command: [APP]}}}}")),
+        (0..10_000).map(|number| format!("app-{number:04}: {{run: {{command: [APP]}}}}")),
     )
     .join(",\n "));
     let browser = signed_in(&w);

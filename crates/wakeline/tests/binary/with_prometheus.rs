@@ -70,7 +70,7 @@ fn the_alerts_fire_when_they_should_and_name_only_metrics_that_exist() {
     let rules = std::fs::read_to_string(format!("{ROOT}/deploy/monitoring/alerts.yaml")).unwrap();
     for name in rules
         .split(|c: char| !c.is_alphanumeric() && c != '_')
-        .filter(|it| it.starts_with("wakeline_"))
+        .filter(|word| word.starts_with("wakeline_"))
     {
         assert!(page.contains(&format!("# TYPE {} ", name.trim_end_matches("_total"))), "{name}");
     }
@@ -98,7 +98,7 @@ fn every_query_of_the_grafana_dashboard_finds_data() {
         .as_array()
         .unwrap()
         .iter()
-        .flat_map(|it| it["targets"].as_array().unwrap())
+        .flat_map(|panel| panel["targets"].as_array().unwrap())
     {
         let variables = [
             ("$namespace", ".*"),
@@ -109,8 +109,8 @@ fn every_query_of_the_grafana_dashboard_finds_data() {
         ];
         let query = variables
             .iter()
-            .fold(target["expr"].as_str().unwrap().to_owned(), |it, (name, value)| {
-                it.replace(name, value)
+            .fold(target["expr"].as_str().unwrap().to_owned(), |query, (name, value)| {
+                query.replace(name, value)
             });
         let form = format!("query={}", query.replace('+', "%2B"));
         let ask = || {

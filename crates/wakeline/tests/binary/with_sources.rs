@@ -79,7 +79,7 @@ fn a_push_wakes_at_once_and_an_inactive_one_is_only_that_triggers_vote() {
         "app: {{run: {{command: [APP]}}, scale: {{max: 2, poll: 1h, idle: 100ms}}, triggers: [{{type: http}}, {pushed}]}}"
     ));
     let push = |scaler: &Server, line: &str| {
-        wait_for(|| scaler.path("listening").exists(), |it| *it);
+        wait_for(|| scaler.path("listening").exists(), |exists| *exists);
         let mut pushes =
             std::fs::OpenOptions::new().append(true).open(scaler.path("pushes")).unwrap();
         std::io::Write::write_all(&mut pushes, line.as_bytes()).unwrap();
@@ -93,7 +93,7 @@ fn a_push_wakes_at_once_and_an_inactive_one_is_only_that_triggers_vote() {
     open.send("app.localhost", "POST /echo", "Content-Length: 2\r\n", b"").write("a");
     w.wait("app", r#"{"inFlight": 1}"#);
     push(&scaler, "false\n");
-    wait_for(is_active, |it| *it == false);
+    wait_for(is_active, |active| *active == false);
     w.stays(0.5, "app", r#"{"state": "awake"}"#);
     assert_eq!(open.write("b").answer().text(), "ab");
     w.wait("app", r#"{"state": "asleep"}"#);

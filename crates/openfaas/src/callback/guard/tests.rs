@@ -2,7 +2,7 @@ use super::*;
 
 fn guard(listed: &[&str]) -> Guard {
     Guard {
-        listed: listed.iter().map(|it| it.parse().unwrap()).collect(),
+        listed: listed.iter().map(|host| host.parse().unwrap()).collect(),
         listen: "0.0.0.0:7000".parse().unwrap(),
     }
 }
@@ -11,14 +11,14 @@ fn url(text: &str) -> Url {
     Url::of(&text.parse().unwrap()).unwrap()
 }
 
-fn judge(listed: &[&str], text: &str, found: &str) -> Way {
+fn judge(listed: &[&str], text: &str, found: &str) -> Destination {
     let own = ["11.22.33.44/24", "2600:1:2:3::4/128"].map(|network| network.parse().unwrap());
     let found: Vec<_> = found.split(' ').map(|address| address.parse().unwrap()).collect();
     guard(listed).judge(&url(text), &found, &own)
 }
 
-fn to(address: &str) -> Way {
-    Way::To(vec![address.parse().unwrap()])
+fn to(address: &str) -> Destination {
+    Destination::To(vec![address.parse().unwrap()])
 }
 
 #[test]
@@ -27,18 +27,18 @@ fn an_address_that_is_not_public_is_refused_however_it_is_spelt() {
         100.100.100.200 168.63.129.16 192.0.0.192 198.19.0.1 224.0.0.1 255.255.255.255 :: ::1 ::ffff:127.0.0.1 \
         ::ffff:10.0.0.1 ::10.0.0.1 64:ff9b::10.0.0.1 64:ff9b:1::1 2002:a00:1::1 2001::1 fd00:ec2::254 fe80::1 fec0::1 ff02::1";
     for address in addresses.split_whitespace() {
-        assert_eq!(judge(&[], "http://hook.test/", address), Way::Refused, "{address}");
+        assert_eq!(judge(&[], "http://hook.test/", address), Destination::Refused, "{address}");
     }
 }
 
 #[test]
 fn this_machine_and_its_neighbours_are_refused_though_their_addresses_are_public() {
     for address in ["11.22.33.44", "11.22.33.1", "2600:1:2:3::4", "2600:1:2:ff::9"] {
-        assert_eq!(judge(&[], "http://hook.test/", address), Way::Refused, "{address}");
+        assert_eq!(judge(&[], "http://hook.test/", address), Destination::Refused, "{address}");
     }
     assert_eq!(judge(&[], "http://hook.test/", "11.22.34.1"), to("11.22.34.1:80"));
     assert_eq!(judge(&["11.22.33.1"], "http://hook.test/", "11.22.33.1"), to("11.22.33.1:80"));
-    assert_eq!(judge(&[], "http://hook.test:7000/function/a", "11.22.33.44"), Way::Here);
+    assert_eq!(judge(&[], "http://hook.test:7000/function/a", "11.22.33.44"), Destination::Here);
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn a_listed_host_is_reached_and_its_neighbours_are_not() {
         ("http://[fd00::1]:82/", "fd00::1", true),
         ("http://[fd00::1]:83/", "fd00::1", false),
     ] {
-        assert_eq!(judge(&listed, text, found) != Way::Refused, is_reached, "{text}");
+        assert_eq!(judge(&listed, text, found) != Destination::Refused, is_reached, "{text}");
     }
     for text in ["", "*", "http://a.test", "a.test:x", "a@b.test", "*.10.0.0.1", "10.0.0.0/33"] {
         assert!(text.parse::<ListedHost>().is_err(), "{text}");
@@ -71,10 +71,13 @@ fn a_listed_host_is_reached_and_its_neighbours_are_not() {
 
 #[test]
 fn of_this_gateway_only_the_functions_are_reached() {
-    assert_eq!(judge(&[], "http://localhost:7000/function/a", "::1 127.0.0.1"), Way::Here);
-    assert_eq!(judge(&[], "http://localhost:7000/system/functions", "127.0.0.1"), Way::Refused);
-    assert_eq!(judge(&[], "http://localhost:7001/function/a", "127.0.0.1"), Way::Refused);
-    assert_eq!(judge(&[], "http://10.0.0.1:7000/function/a", "10.0.0.1"), Way::Refused);
+    assert_eq!(judge(&[], "http://localhost:7000/function/a", "::1 127.0.0.1"), Destination::Here);
+    assert_eq!(
+        judge(&[], "http://localhost:7000/system/functions", "127.0.0.1"),
+        Destination::Refused
+    );
+    assert_eq!(judge(&[], "http://localhost:7001/function/a", "127.0.0.1"), Destination::Refused);
+    assert_eq!(judge(&[], "http://10.0.0.1:7000/function/a", "10.0.0.1"), Destination::Refused);
     for (text, is_here) in [
         ("https://Faas.test/async-function/a", true),
         ("https://faas.test:9080/function/a", false),

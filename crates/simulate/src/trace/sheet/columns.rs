@@ -1,7 +1,7 @@
 //! Finds a sheet's header, and what each of its columns is for.
 
 use csv::StringRecord;
-use wakeline_core::{Label, Signal};
+use wakeline_core::{Ident, Signal};
 
 use super::records;
 use crate::trace::{Reader, TraceError, quoted};
@@ -23,7 +23,7 @@ pub(super) enum Column {
     Path,
     Agent,
     /// The readings of these workloads' triggers.
-    Metric(Vec<(usize, Label)>),
+    Metric(Vec<(usize, Ident)>),
     Unknown,
 }
 
@@ -82,22 +82,22 @@ impl Column {
             .and_then(|(name, trigger)| Some((reader.routes.named(name)?, trigger)));
         let (owner, name) = named
             .map_or((reader.routes.chosen(), title), |(index, trigger)| (Some(index), trigger));
-        let (name, mut triggers) = (squeezed(name), Vec::new());
+        let name = squeezed(name);
+        let mut triggers = Vec::new();
         for (index, workload) in reader
             .workloads
             .iter()
             .enumerate()
-            .filter(|(index, _)| owner.is_none_or(|it| it == *index))
+            .filter(|(index, _)| owner.is_none_or(|owner| owner == *index))
         {
-            let measured = workload
-                .triggers
-                .iter()
-                .filter(|it| matches!(it.signal, Signal::Polled(_) | Signal::Resource { .. }));
+            let measured = workload.triggers.iter().filter(|trigger| {
+                matches!(trigger.signal, Signal::Polled(_) | Signal::Resource { .. })
+            });
             let is_only = measured.clone().count() == 1 && name == "value";
             triggers.extend(
                 measured
-                    .filter(|it| is_only || squeezed(it.name.as_str()) == name)
-                    .map(|it| (index, it.name.clone())),
+                    .filter(|trigger| is_only || squeezed(trigger.name.as_str()) == name)
+                    .map(|trigger| (index, trigger.name.clone())),
             );
         }
         if triggers.is_empty() { Self::known(title) } else { Self::Metric(triggers) }
@@ -107,7 +107,7 @@ impl Column {
 impl Header {
     pub(super) fn find(text: &str, reader: &Reader<'_>) -> Result<Self, TraceError> {
         let has_time = |titles: &StringRecord| {
-            titles.iter().any(|it| matches!(Column::known(it), Column::Time | Column::Date))
+            titles.iter().any(|title| matches!(Column::known(title), Column::Time | Column::Date))
         };
         let candidates = b",;\t|".iter().flat_map(|&separator| {
             let rows = records(text, separator)
@@ -121,12 +121,12 @@ impl Header {
             })
         });
         // A remark such as "Date,today" is not the header, and nor is a row that is split wrongly.
-        let worth = |it: &Self| {
-            let known = it.columns.iter().filter(|it| **it != Column::Unknown).count();
+        let worth = |header: &Self| {
+            let known = header.columns.iter().filter(|column| **column != Column::Unknown).count();
             (
-                it.columns.contains(&Column::Time),
+                header.columns.contains(&Column::Time),
                 known,
-                std::cmp::Reverse((it.place, it.separator != b';')),
+                std::cmp::Reverse((header.place, header.separator != b';')),
             )
         };
         let header = candidates.max_by_key(worth).ok_or_else(|| {

@@ -8,12 +8,12 @@ use std::io::Read;
 use std::time::Duration;
 
 use csv::{ReaderBuilder, StringRecord};
-use wakeline_core::{Human, LONGEST_DURATION, Time, parse_duration};
+use wakeline_core::{DisplayDuration, MAX_DURATION, Time, parse_duration};
 
 use self::columns::{Column, Header, seconds_in};
-use super::moments::{LIKELY_DAYS, Moment};
 use super::numbers::{number, split_unit};
 use super::routes::Address;
+use super::timestamps::{LIKELY_DAYS, Moment};
 use super::{Conventions, DecimalMark, Reader, TimeFormat, TraceError, quoted};
 
 const LARGEST: u64 = 2 << 30;
@@ -55,7 +55,8 @@ pub(super) fn read(reader: &mut Reader<'_>, source: impl Read) -> Result<Vec<Str
         ));
     }
     let text = &*String::from_utf8_lossy(&bytes);
-    let (header, conventions) = (Header::find(text, reader)?, reader.conventions);
+    let header = Header::find(text, reader)?;
+    let conventions = reader.conventions;
     let sheet = Sheet {
         text,
         header,
@@ -65,13 +66,15 @@ pub(super) fn read(reader: &mut Reader<'_>, source: impl Read) -> Result<Vec<Str
         may_be_days: OnceCell::new(),
         last_clock: Cell::default(),
     };
-    let (mut buckets, mut rows, mut footer) = (Vec::new(), 0, None);
+    let mut buckets = Vec::new();
+    let mut rows = 0;
+    let mut footer = None;
     let failure = sheet.find_in_rows(|row| {
         let time = sheet.time_text(row);
         let is_footer = !time.contains(|c: char| c.is_ascii_digit())
-            || ["# ", "total", "sum"]
-                .iter()
-                .any(|word| time.get(..word.len()).is_some_and(|it| it.eq_ignore_ascii_case(word)));
+            || ["# ", "total", "sum"].iter().any(|word| {
+                time.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word))
+            });
         let taken = match (is_footer, &footer) {
             (true, _) => {
                 footer.get_or_insert_with(|| (sheet.line_of(row), time.into_owned()));
@@ -103,14 +106,14 @@ pub(super) fn read(reader: &mut Reader<'_>, source: impl Read) -> Result<Vec<Str
     let unknown = Vec::from_iter(unknown.take(20).map(|(title, _)| quoted(title.trim())));
     let has_amounts = sheet
         .header
-        .has(|it| matches!(it, Column::Metric(_) | Column::Count | Column::Duration(_)));
+        .has(|column| matches!(column, Column::Metric(_) | Column::Count | Column::Duration(_)));
     let so = if has_amounts {
         ""
     } else {
         ". So each row is one request; name a column `requests`, or for its trigger, to have it read"
     };
     let notes = [
-        step.map(|it| format!("each row's requests are spread over {}", Human(it))),
+        step.map(|step| format!("each row's requests are spread over {}", DisplayDuration(step))),
         (!unknown.is_empty()).then(|| {
             format!("columns that name no trigger are left out: {}{so}", unknown.join(", "))
         }),
@@ -132,12 +135,12 @@ fn timeless(line: u64, cell: &str) -> TraceError {
 
 /// A bucket lasts the usual step between two, since empty ones are often left out.
 fn spread(buckets: Vec<Bucket>, reader: &mut Reader<'_>) -> Result<Option<Duration>, TraceError> {
-    let mut times = Vec::from_iter(buckets.iter().map(|it| it.moment.at));
+    let mut times = Vec::from_iter(buckets.iter().map(|bucket| bucket.moment.at));
     times.sort_unstable();
     times.dedup();
     let mut steps = Vec::from_iter(times.windows(2).map(|pair| pair[1].since(pair[0])));
     steps.sort_unstable();
-    let usual = steps.chunk_by(|a, b| a == b).rev().max_by_key(|it| it.len()).map(|it| it[0]);
+    let usual = steps.chunk_by(|a, b| a == b).rev().max_by_key(|run| run.len()).map(|run| run[0]);
     for Bucket { line, workload, moment, count, duration } in buckets {
         let moment = Moment { grain: usual.unwrap_or(moment.grain), ..moment };
         (0..count)
@@ -150,12 +153,14 @@ fn spread(buckets: Vec<Bucket>, reader: &mut Reader<'_>) -> Result<Option<Durati
 impl Sheet<'_> {
     /// Looks at each row that is neither empty nor the header again, until `look` finds something.
     fn find_in_rows<T>(&self, mut look: impl FnMut(&StringRecord) -> Option<T>) -> Option<T> {
-        let (mut all, mut row) = (records(self.text, self.header.separator), StringRecord::new());
+        let mut all = records(self.text, self.header.separator);
+        let mut row = StringRecord::new();
         // Reading from memory, with rows of any length, cannot fail.
         while all.read_record(&mut row).unwrap_or(false) {
-            let is_data = row.position().is_some_and(|it| it.record() > self.header.place as u64)
-                && row != self.header.titles
-                && row.iter().any(|cell| !cell.trim().is_empty());
+            let is_data =
+                row.position().is_some_and(|position| position.record() > self.header.place as u64)
+                    && row != self.header.titles
+                    && row.iter().any(|cell| !cell.trim().is_empty());
             if is_data && let Some(found) = look(&row) {
                 return Some(found);
             }
@@ -165,14 +170,14 @@ impl Sheet<'_> {
 
     /// The reader's own count misses empty lines before a row, and lines that end in a bare CR.
     fn line_of(&self, row: &StringRecord) -> u64 {
-        let rest = &self.text[row.position().map_or(0, |it| it.byte() as usize)..];
+        let rest = &self.text[row.position().map_or(0, |position| position.byte() as usize)..];
         let before = &self.text[..self.text.len() - rest.trim_start_matches(['\r', '\n']).len()];
         1 + before.matches('\n').count().max(before.matches('\r').count()) as u64
     }
 
     fn cells<'r>(&'r self, row: &'r StringRecord) -> impl Iterator<Item = (&'r Column, &'r str)> {
         // A leading apostrophe is how a spreadsheet keeps a cell as text.
-        let cells = row.iter().map(|it| it.trim().trim_start_matches('\'').trim_matches('"'));
+        let cells = row.iter().map(|cell| cell.trim().trim_start_matches('\'').trim_matches('"'));
         self.header.columns.iter().zip(cells).filter(|(_, cell)| !cell.is_empty())
     }
 
@@ -260,7 +265,7 @@ impl Sheet<'_> {
         }
         let number = self.number(text)?;
         let is_no_day = |row: &StringRecord| {
-            self.number(&self.time_text(row)).ok().filter(|it| !LIKELY_DAYS.contains(it))
+            self.number(&self.time_text(row)).ok().filter(|number| !LIKELY_DAYS.contains(number))
         };
         let moment = match time_format {
             Some(TimeFormat::Days) => Moment::from_days(number, zone),
@@ -293,7 +298,7 @@ impl Sheet<'_> {
             parse_duration(text).map_err(|why| format!("{}: {why}", quoted(text)))?.as_secs_f64()
         };
         let duration =
-            Duration::try_from_secs_f64(seconds).ok().filter(|it| *it <= LONGEST_DURATION);
+            Duration::try_from_secs_f64(seconds).ok().filter(|duration| *duration <= MAX_DURATION);
         duration
             .ok_or_else(|| format!("{} is not a duration between nothing and a year", quoted(text)))
     }
@@ -311,10 +316,13 @@ impl Sheet<'_> {
                     .into(),
             );
         }
-        let (moment, mut address) = (self.moment(time)?, Address::default());
-        let (mut duration, mut count, mut readings) = (None, None, Vec::new());
+        let moment = self.moment(time)?;
+        let mut address = Address::default();
+        let mut duration = None;
+        let mut count = None;
+        let mut readings = Vec::new();
         for (column, cell) in self.cells(row) {
-            let is_missing = NO_DATA.iter().any(|it| it.eq_ignore_ascii_case(cell));
+            let is_missing = NO_DATA.iter().any(|word| word.eq_ignore_ascii_case(cell));
             match column {
                 Column::Metric(triggers) => {
                     let value = (!is_missing)
@@ -325,7 +333,7 @@ impl Sheet<'_> {
                 _ if is_missing => {}
                 Column::Duration(unit) => duration = Some(self.duration(cell, *unit)?),
                 Column::Count => {
-                    let number = Some(self.number(cell)?).filter(|it| *it >= 0.0);
+                    let number = Some(self.number(cell)?).filter(|number| *number >= 0.0);
                     count = Some(
                         number.ok_or_else(|| format!("{} is not a count", quoted(cell)))?.round()
                             as u64,
@@ -340,17 +348,18 @@ impl Sheet<'_> {
             }
         }
         let owner = address.workload.map(|name| reader.routes.named(name));
-        for ((index, trigger), value) in
-            readings.into_iter().filter(|((index, _), _)| owner.is_none_or(|it| it == Some(*index)))
+        for ((index, trigger), value) in readings
+            .into_iter()
+            .filter(|((index, _), _)| owner.is_none_or(|owner| owner == Some(*index)))
         {
             reader.add_reading(*index, trigger, moment.at, value)?;
         }
-        let is_counted = self.header.has(|it| *it == Column::Count);
+        let is_counted = self.header.has(|column| *column == Column::Count);
         let is_request = if is_counted {
             count.is_some()
         } else {
-            self.cells(row).any(|(it, _)| matches!(it, Column::Duration(_)))
-                || !self.header.has(|it| matches!(it, Column::Metric(_)))
+            self.cells(row).any(|(column, _)| matches!(column, Column::Duration(_)))
+                || !self.header.has(|column| matches!(column, Column::Metric(_)))
         };
         match (is_request.then(|| reader.destination(&address)).transpose()?.flatten(), count) {
             (None, _) => {}

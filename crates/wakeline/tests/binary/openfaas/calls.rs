@@ -29,7 +29,7 @@ fn a_call_wakes_its_function_which_sees_the_rest_of_the_path_and_the_call_header
             format!("Http_x_start_time={start}"),
             "OPENFAAS_NAME=show".into(),
         ] {
-            assert!(text.lines().any(|it| it == line), "{line} in {text}");
+            assert!(text.lines().any(|seen| seen == line), "{line} in {text}");
         }
         assert_eq!(
             (id.len(), start.len(), answer.header("content-type")),
@@ -103,7 +103,7 @@ fn a_call_that_the_watchdog_has_no_room_for_waits_and_runs_once() {
     let mut second = Connection::open(w.gateway);
     second.send("gateway", "POST /function/slow", "X-Call-Id: second\r\n", b"2");
     wait_for(
-        || w.journal("call").iter().filter(|it| it.detail == "second").count(),
+        || w.journal("call").iter().filter(|call| call.detail == "second").count(),
         |tries| *tries > 1,
     );
     std::fs::write(w.path("go"), "").unwrap();
@@ -155,7 +155,7 @@ fn a_schedule_calls_its_function_until_it_is_taken_away() {
     w.write("tick.yaml", &function("'@every 1s', '@yearly'")).cli("apply tick.yaml").assert(0, "");
     let ticks = || std::fs::read_to_string(w.path("ticks")).unwrap_or_default();
     assert!(
-        wait_for(ticks, |it| it.lines().count() > 1)
+        wait_for(ticks, |text| text.lines().count() > 1)
             .starts_with("POST cron-function cron-connector\n")
     );
     w.write("tick.yaml", &function("")).cli("apply tick.yaml").assert(0, "");

@@ -76,7 +76,7 @@ fn a_call_is_accepted_at_once_and_its_answer_goes_to_the_callback() {
     assert!(
         ["x-mine: kept\n", "content-length: 2\n", "x-forwarded-for: 127.0.0.1\n"]
             .iter()
-            .all(|it| seen.contains(it)),
+            .all(|line| seen.contains(line)),
         "{seen}"
     );
 }
@@ -105,16 +105,16 @@ fn a_thousand_calls_are_each_delivered_and_called_back_though_wakeline_is_killed
     assert!(receiver.received().len() < 1000);
 
     w.start(&format!("up {LOOPBACK}"));
-    let is_success = |it: &Answer| it.header("x-function-status") == Some("200");
+    let is_success = |callback: &Answer| callback.header("x-function-status") == Some("200");
     let called_back = || {
         receiver
             .received()
             .into_iter()
             .filter(is_success)
-            .map(|it| it.header("x-call-id").unwrap().to_owned())
+            .map(|callback| callback.header("x-call-id").unwrap().to_owned())
     };
     wait_for(|| ids.difference(&called_back().collect()).count(), |missing| *missing == 0);
-    assert_eq!(w.journal("call").into_iter().map(|it| it.detail).collect::<BTreeSet<_>>(), ids);
+    assert_eq!(w.journal("call").into_iter().map(|call| call.detail).collect::<BTreeSet<_>>(), ids);
 }
 
 #[test]
@@ -173,7 +173,7 @@ fn a_call_is_tried_again_as_its_function_says_and_then_called_back() {
         assert_eq!(
             w.journal("call")
                 .iter()
-                .filter(|it| Some(&*it.detail) == accepted.header("x-call-id"))
+                .filter(|call| Some(&*call.detail) == accepted.header("x-call-id"))
                 .count(),
             tries,
             "{path}"

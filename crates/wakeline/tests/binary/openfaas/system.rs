@@ -167,7 +167,7 @@ fn a_namespace_is_kept_until_it_is_removed_with_its_functions_and_secrets() {
     let body = |value| json!({"name": "team", "labels": {"openfaas": "1"}, "annotations": {"owner": value}});
     let statuses =
         ["PUT /system/namespace/team", "POST /system/namespace/", "POST /system/namespace/"]
-            .map(|it| w.system(it, body("a")).status);
+            .map(|request| w.system(request, body("a")).status);
     assert_eq!(
         (statuses, w.system("PUT /system/namespace/team", body("b")).status),
         ([404, 202, 409], 202)
@@ -184,8 +184,9 @@ fn a_namespace_is_kept_until_it_is_removed_with_its_functions_and_secrets() {
         .cli("apply app.yaml")
         .assert(0, "");
     w.system("POST /system/secrets", json!({"name": "key", "namespace": "team", "value": "a"}));
-    let removals = ["team", "team", "openfaas-fn", "filed", "default"]
-        .map(|it| w.system(&format!("DELETE /system/namespace/{it}"), json!({"name": it})).status);
+    let removals = ["team", "team", "openfaas-fn", "filed", "default"].map(|name| {
+        w.system(&format!("DELETE /system/namespace/{name}"), json!({"name": name})).status
+    });
     assert_eq!(removals, [202, 404, 400, 409, 404]);
     assert_eq!(
         (
@@ -229,7 +230,7 @@ fn logs_are_cut_as_asked_and_followed_until_wakeline_stops() {
         logs("since=2999-01-01T00:00:00%2B01:00").is_empty() && logs("instance=other").is_empty()
     );
     let statuses = ["name=none", "name=app&tail=x", "name=app&since=noon"]
-        .map(|it| w.system(&format!("GET /system/logs?{it}"), NOTHING).status);
+        .map(|query| w.system(&format!("GET /system/logs?{query}"), NOTHING).status);
     assert_eq!(statuses, [404, 422, 422]);
 
     let mut follower = Connection::open(w.gateway);

@@ -25,7 +25,7 @@ pub(super) fn grpcurl(
 
 /// Each word is one message.
 fn call(w: &Wakeline, name: &str, method: &str, words: &[&str]) -> Outcome {
-    let messages: String = words.iter().map(|it| format!(r#"{{"words": ["{it}"]}}"#)).collect();
+    let messages: String = words.iter().map(|word| format!(r#"{{"words": ["{word}"]}}"#)).collect();
     let mut outcome = w.shell(&format!(
         "echo '{messages}' | {}",
         grpcurl("-plaintext", &format!("{name}.localhost"), w.gateway, method)

@@ -19,7 +19,7 @@ fn curl(w: &Wakeline, arguments: &str) -> Outcome {
 /// The command of a workload that is nginx, with this inside of its `server` block.
 fn nginx(w: &Wakeline, server: &str) -> &'static str {
     let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-        .map(|it| format!("{it}_temp_path .;"))
+        .map(|folder| format!("{folder}_temp_path .;"))
         .concat();
     let config = format!(
         "daemon off; master_process off; pid pid.PORT; events {{}} http {{ access_log off; {folders} server {{ {server} }} }}"

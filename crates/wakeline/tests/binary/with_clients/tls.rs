@@ -60,7 +60,7 @@ fn the_name_chooses_the_certificate_and_a_new_one_is_taken_up_unless_it_is_broke
     w.wait_for_log("first.crt stays as it was: the key is not that of its first certificate");
     assert_eq!(subject(&w, "app.localhost"), "first");
     w.shell("mv renewed.key first.key").assert(0, "");
-    wait_for(|| subject(&w, "app.localhost"), |it| it == "renewed");
+    wait_for(|| subject(&w, "app.localhost"), |name| name == "renewed");
 }
 
 #[test]

@@ -22,7 +22,7 @@ fn example(name: &str, image: &str, changes: &[&str]) -> Docker {
 
 fn wait_until_asleep(docker: &Docker) {
     wait_for(
-        || ["demo-shop-1", "demo-store-1"].map(|it| docker.state(it)),
+        || ["demo-shop-1", "demo-store-1"].map(|container| docker.state(container)),
         |states| *states == ["exited"; 2],
     );
 }
@@ -49,9 +49,12 @@ fn a_stack_wakes_through_traefik_and_only_with_the_password() {
     let before = started(&docker, "demo-shop-1");
     // Traefik gathers changes for a while, and its own router may still stand in for ours.
     let guest = "Authorization: Basic Z3Vlc3Q6c2VzYW1l\r\n";
-    wait_for(|| ask("GET /", "", b"").map(|it| it.status), |status| *status == Some(401));
+    wait_for(|| ask("GET /", "", b"").map(|answer| answer.status), |status| *status == Some(401));
     assert_eq!(started(&docker, "demo-shop-1"), before);
-    wait_for(|| ask("GET /", guest, b"").map(|it| it.status), |status| *status == Some(200));
+    wait_for(
+        || ask("GET /", guest, b"").map(|answer| answer.status),
+        |status| *status == Some(200),
+    );
 
     wait_until_asleep(&docker);
     let before = started(&docker, "demo-shop-1");

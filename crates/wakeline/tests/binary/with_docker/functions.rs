@@ -28,7 +28,10 @@ fn deploy(w: &Wakeline, function: &Value) {
 }
 
 fn wait_for_replicas(w: &Wakeline, name: &str, count: u32) {
-    wait_for(|| w.describe(name), |it| it["replicas"] == count && it["availableReplicas"] == count);
+    wait_for(
+        || w.describe(name),
+        |described| described["replicas"] == count && described["availableReplicas"] == count,
+    );
 }
 
 /// Runs `check` once with the stack given to `up`, and once with what faas-cli sends for it.
@@ -74,19 +77,19 @@ functions:
         let mut callers: Vec<_> = (0..20).map(|_| Connection::open(w.gateway)).collect();
         callers
             .iter_mut()
-            .for_each(|it| _ = it.send("gateway", "POST /function/echoer", "", b"message"));
+            .for_each(|caller| _ = caller.send("gateway", "POST /function/echoer", "", b"message"));
         assert!(
             callers
                 .iter_mut()
                 .map(Connection::answer)
-                .all(|it| it.status == 200 && it.text() == "message")
+                .all(|answer| answer.status == 200 && answer.text() == "message")
         );
         assert_eq!(w.describe("echoer")["replicas"], 2);
         w.wait("openfaas-fn/echoer", ASLEEP);
         // One that lingered would have been killed at its stop timeout.
         let history = w.json("history echoer");
         assert!(
-            history["ended"].as_array().unwrap().iter().all(|it| it["exitCode"] == 0),
+            history["ended"].as_array().unwrap().iter().all(|instance| instance["exitCode"] == 0),
             "{history}"
         );
     });

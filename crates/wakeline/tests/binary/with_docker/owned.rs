@@ -40,7 +40,7 @@ fn a_missing_image_refuses_requests_with_its_cause_until_it_is_there() {
     );
     w.start("up");
     let requests: Vec<_> = (0..150).map(|_| w.send("app", "GET /", b"")).collect();
-    assert!(requests.into_iter().all(|mut it| [503, 504].contains(&it.answer().status)));
+    assert!(requests.into_iter().all(|mut request| [503, 504].contains(&request.answer().status)));
     w.wait_for_reason("app", "cannot pull 127.0.0.1:1/late");
     docker.run("tag app 127.0.0.1:1/late");
     assert_eq!(w.get("app", "/").status, 200);

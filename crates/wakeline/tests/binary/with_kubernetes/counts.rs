@@ -63,19 +63,20 @@ fn a_burst_costs_one_write_for_each_object_with_wakes_ahead_of_it_and_status_beh
     api.limit_writes(4);
     k.point(&w, &format!("http://{}", api.address));
     w.start("up");
-    let writes = || Vec::from_iter(api.writes().into_iter().map(|(_, it)| it));
-    let having = |words: &str| writes().iter().filter(|it| it.contains(words)).count();
+    let writes = || Vec::from_iter(api.writes().into_iter().map(|(_, write)| write));
+    let having = |words: &str| writes().iter().filter(|write| write.contains(words)).count();
 
     let _held = w.send("shop", "GET /", b"");
     wait_for(|| having("/shop/scale"), |count| *count > 0);
     assert!(having("/scale") < MANY, "the wake waited for the backlog");
     api.limit_writes(100);
     wait_for(|| having("/events"), |count| *count > MANY);
-    let counts = k.list("deployments").into_iter().filter(|it| it["spec"]["replicas"] == 2);
+    let counts =
+        k.list("deployments").into_iter().filter(|deployment| deployment["spec"]["replicas"] == 2);
     assert_eq!(counts.count(), MANY);
 
     let all = writes();
-    let is_scale = |it: &String| it.ends_with("/scale");
+    let is_scale = |write: &String| write.ends_with("/scale");
     let burst =
         &all[all.iter().position(is_scale).unwrap()..=all.iter().rposition(is_scale).unwrap()];
     assert_eq!(burst.len(), MANY + 1, "{burst:#?}");

@@ -38,9 +38,9 @@ fn pods_that_their_provider_has_failed_do_not_count_and_their_jobs_are_replaced(
 
     let after = wait_for(
         || k.pods(ITS_PODS),
-        |now| now.len() == 12 && !now.iter().any(|it| failed.contains(it)),
+        |now| now.len() == 12 && !now.iter().any(|pod| failed.contains(pod)),
     );
-    assert!(sound.iter().all(|it| after.contains(it)));
+    assert!(sound.iter().all(|pod| after.contains(pod)));
     w.wait(&id(&k, "solver"), r#"{"ready": 12, "starting": 0}"#);
     assert_eq!(k.list("jobs").len(), 12);
     wait_for(|| k.run("describe sj/solver"), |text| text.contains("ProviderFailed"));
@@ -81,7 +81,7 @@ fn running_jobs_outlast_a_change_unless_it_is_to_be_immediate() {
     let names = || {
         let pods = k.list("pods").into_iter();
         let mut all = Vec::from_iter(
-            pods.map(|it| it["spec"]["containers"][0]["args"][1].as_str().unwrap().to_owned()),
+            pods.map(|pod| pod["spec"]["containers"][0]["args"][1].as_str().unwrap().to_owned()),
         );
         all.sort();
         all
@@ -154,8 +154,8 @@ fn jobs_that_keda_or_an_earlier_wakeline_made_count_and_so_does_an_evicted_one_b
     }
     // By the Jobs, since the kubelet knows better and may bring a pod back.
     let unfinished = || {
-        let all = k.list("jobs").into_iter().filter(|it| it["status"]["conditions"].is_null());
-        Vec::from_iter(all.map(|it| it["metadata"]["name"].as_str().unwrap().to_owned()))
+        let all = k.list("jobs").into_iter().filter(|job| job["status"]["conditions"].is_null());
+        Vec::from_iter(all.map(|job| job["metadata"]["name"].as_str().unwrap().to_owned()))
     };
     let has_job = |jobs: &[String], pod: &String| jobs.iter().any(|job| pod.starts_with(job));
     wait_for(unfinished, |now| {

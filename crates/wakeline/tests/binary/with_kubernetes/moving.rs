@@ -116,7 +116,8 @@ fn a_shadow_compares_beside_keda_with_rights_that_let_it_write_nothing() {
     assert!(!w.log().contains("forbidden") && !w.log().contains("only reads"), "{}", w.log());
     let rights =
         k.run(&format!("auth can-i --list --as system:serviceaccount:{}:wakeline", k.namespace));
-    let writes =
-        |line: &&str| ["patch", "create", "delete", "update"].iter().any(|it| line.contains(it));
+    let writes = |line: &&str| {
+        ["patch", "create", "delete", "update"].iter().any(|verb| line.contains(verb))
+    };
     assert!(rights.lines().filter(writes).all(|line| line.starts_with("selfsubject")), "{rights}");
 }

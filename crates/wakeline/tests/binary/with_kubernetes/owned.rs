@@ -84,17 +84,16 @@ fn the_chart_runs_restricted_pods_that_wake_an_app_and_update_with_no_lost_reque
         .text();
     assert!(seen.contains("proto: https") && seen.contains("for: 192.0.2.7, "), "{seen}");
 
-    let gateways =
-        || {
-            let slices = k.get(
-                "endpointslices -l kubernetes.io/service-name=keda-add-ons-http-interceptor-proxy",
-            );
-            let endpoints = slices["items"][0]["endpoints"].as_array().into_iter().flatten();
-            let ready = endpoints.filter(|it| it["conditions"]["ready"] == true);
-            Vec::from_iter(ready.map(|it| {
-                SocketAddr::new(it["addresses"][0].as_str().unwrap().parse().unwrap(), 8080)
-            }))
-        };
+    let gateways = || {
+        let slices = k.get(
+            "endpointslices -l kubernetes.io/service-name=keda-add-ons-http-interceptor-proxy",
+        );
+        let endpoints = slices["items"][0]["endpoints"].as_array().into_iter().flatten();
+        let ready = endpoints.filter(|endpoint| endpoint["conditions"]["ready"] == true);
+        Vec::from_iter(ready.map(|endpoint| {
+            SocketAddr::new(endpoint["addresses"][0].as_str().unwrap().parse().unwrap(), 8080)
+        }))
+    };
     let before = wait_for(gateways, |all| all.len() == 2 && all.contains(&gateway));
     assert!(k.run("exec deployment/wakeline -- wakeline status").contains("shop"));
     assert!(!k.run("logs deployment/wakeline").contains("forbidden"));
@@ -106,7 +105,7 @@ fn the_chart_runs_restricted_pods_that_wake_an_app_and_update_with_no_lost_reque
         k.run("rollout status deployment/wakeline --timeout 2m");
         wait_for(|| k.list("pods").len(), |count| *count == 2);
     });
-    assert!(gateways().iter().all(|it| !before.contains(it)));
+    assert!(gateways().iter().all(|address| !before.contains(address)));
 }
 
 #[test]
@@ -134,7 +133,7 @@ fn the_chart_serves_a_certificate_from_a_secret_and_takes_up_its_renewal() {
     };
     ask().assert(0, "CN=first").assert(0, "No route");
     issue("second");
-    wait_for(ask, |it| it.text.contains("CN=second"));
+    wait_for(ask, |outcome| outcome.text.contains("CN=second"));
     k.run("exec deployment/wakeline -- wakeline status");
 }
 

@@ -137,7 +137,7 @@ fn a_lower_count_takes_the_idle_pods_and_loses_no_request() {
 
     redis.run::<()>("LPOP work 2");
     wait_for(|| k.list("pods").len(), |count| *count == 2);
-    busy.iter_mut().for_each(|it| assert_eq!(it.write("still").bytes(5), b"still"));
+    busy.iter_mut().for_each(|connection| assert_eq!(connection.write("still").bytes(5), b"still"));
     drop(busy);
 
     let traffic = Traffic::start(w.gateway, "shop.localhost", "/?delay=200ms", 6);
@@ -196,7 +196,7 @@ fn the_add_ons_header_rules_static_routes_placeholders_and_fallbacks_work() {
         ]
         .concat(),
     );
-    ["so/shop", "so/beta"].iter().for_each(|it| wait_until_taken(&k, it));
+    ["so/shop", "so/beta"].iter().for_each(|object| wait_until_taken(&k, object));
 
     assert_eq!(ask(&w, "shop.test", "/up", ""), (200, "Up".into()));
     assert!(ask(&w, "shop.test", "/", "x-beta: yes\r\n").1.contains("standby"));
@@ -248,8 +248,12 @@ fn the_route_of_an_object_with_a_broken_edit_outlasts_a_restart() {
     k.wait_for_condition("so/shop", "Ready", "PartialTriggerError");
     k.wait_for_condition("so/shop", "Ready", "there is no TriggerAuthentication none");
 
-    let stored =
-        || k.list("secrets").iter().filter(|it| it["metadata"]["name"] != "wakeline.keys").count();
+    let stored = || {
+        k.list("secrets")
+            .iter()
+            .filter(|secret| secret["metadata"]["name"] != "wakeline.keys")
+            .count()
+    };
     k.apply(&scaler("cooldownPeriod: soon"));
     wait_for(stored, |count| *count == 1);
     w.stop(Signal::KILL);

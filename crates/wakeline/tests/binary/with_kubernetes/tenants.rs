@@ -121,7 +121,10 @@ fn a_host_stays_with_the_namespace_that_had_it_first_even_after_a_restart() {
     w.stop(Signal::KILL);
     w.start("up");
     assert_eq!(w.get("shop", "/login").status, 200);
-    assert_eq!([&first, &later].map(|it| it.count("deployment/shop")), [Some(1), Some(0)]);
+    assert_eq!(
+        [&first, &later].map(|namespace| namespace.count("deployment/shop")),
+        [Some(1), Some(0)]
+    );
     first.run("delete httpso/shop");
     wait_until_taken(&later, "httpso/shop");
 }

@@ -61,7 +61,7 @@ fn those_that_nomad_will_pick_finish_their_requests_first() {
     w.wait("shop", r#"{"inFlight": 3}"#);
     w.cli("pause shop --replicas 1").assert(0, "");
     let draining = w.wait("shop", r#"{"ready": 1, "draining": 2}"#)["instances"].take();
-    assert_eq!(requests.map(|mut it| it.answer().status), [200; 3]);
+    assert_eq!(requests.map(|mut request| request.answer().status), [200; 3]);
     let left = w.wait("shop", r#"{"ready": 1, "draining": 0}"#)["instances"].take();
     assert!(draining.as_array().unwrap().contains(&left[0]), "{left} was to stay, of {draining}");
 }
@@ -163,7 +163,7 @@ fn a_shadow_with_a_read_only_token_says_where_it_differs_and_writes_nothing() {
     stays(
         1.0,
         || (nomad.get("jobs").as_array().unwrap().len(), nomad.get("job/shop")["Version"].take()),
-        |it| *it == (1, json!(0)),
+        |seen| *seen == (1, json!(0)),
     );
     assert!(!w.log().contains("warning"), "{}", w.log());
 }
@@ -190,7 +190,9 @@ fn traefik_wakes_a_job_through_its_middlewares_with_docker() {
     let get =
         |address| Connection::open(address).send("shop.test", "GET /headers", "", b"").answer();
     assert!(
-        wait_for(|| get(traefik.address()), |it| it.status != 404).text().contains("x-mark: seen")
+        wait_for(|| get(traefik.address()), |answer| answer.status != 404)
+            .text()
+            .contains("x-mark: seen")
     );
     assert_eq!(
         get(w.gateway).verdict(),

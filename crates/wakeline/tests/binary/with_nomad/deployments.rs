@@ -52,9 +52,9 @@ fn an_owners_rollout_is_waited_for_its_canary_kept_out_and_the_count_restored() 
     w.wait_for_reason("shop", "waiting for deployment");
     let deployment = wait_for(
         || nomad.get("job/shop/deployment"),
-        |it| {
-            it["TaskGroups"]["web"]["HealthyAllocs"] == 1
-                && it["TaskGroups"]["web"]["DesiredCanaries"] == 1
+        |deployment| {
+            deployment["TaskGroups"]["web"]["HealthyAllocs"] == 1
+                && deployment["TaskGroups"]["web"]["DesiredCanaries"] == 1
         },
     );
     // Another Wakeline must know whose deployment it is, too.
@@ -138,7 +138,7 @@ fn a_pipeline_can_prove_a_job_that_it_deploys_asleep() {
     w.wait_for_log("without `-preserve-counts`, changed the count from 0 to 2");
     let id = wait_for(
         || nomad.get("job/shop/deployment"),
-        |it| it["TaskGroups"]["web"]["DesiredTotal"] == 2,
+        |deployment| deployment["TaskGroups"]["web"]["DesiredTotal"] == 2,
     )["ID"]
         .take();
     nomad.wait_for_counts("shop", &[0]);
@@ -184,11 +184,10 @@ fn apply_checks_a_job_file_has_nomad_run_it_and_keeps_the_scaled_count() {
         .assert(0, "shop-a is revised");
     assert!(w.get("shop-a", "/").text().contains("YSIke2J9"));
     let versions = nomad.get("job/shop/versions")["Versions"].take();
-    let counts = versions
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|it| [0, 1].map(|group| it["TaskGroups"][group]["Count"].as_u64().unwrap()));
+    let counts =
+        versions.as_array().unwrap().iter().map(|version| {
+            [0, 1].map(|group| version["TaskGroups"][group]["Count"].as_u64().unwrap())
+        });
     assert_eq!(Vec::from_iter(counts), [[7, 2], [7, 1], [2, 1]]);
 
     w.cli("pause shop-a --replicas 1").assert(1, "allows only 2 to 10");

@@ -122,7 +122,12 @@ fn vouch_for(nomad: &Nomad, job: &str) {
             let deployment = nomad.get(&format!("job/{job}/deployment"));
             let id = deployment["ID"].as_str().unwrap_or_default();
             let placed = nomad.get(&format!("deployment/allocations/{id}"));
-            let ids: Vec<_> = placed.as_array().into_iter().flatten().map(|it| &it["ID"]).collect();
+            let ids: Vec<_> = placed
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(|allocation| &allocation["ID"])
+                .collect();
             nomad.call(
                 &format!("PUT deployment/allocation-health/{id}"),
                 serde_json::json!({"DeploymentID": id, "HealthyAllocationIDs": ids}),

@@ -36,7 +36,7 @@ fn a_wakeline_with_an_empty_data_folder_carries_on() {
     w.cli("rollback shop --wait").assert(0, "revision 3 is rolled out");
     assert!(w.get("shop", "/").text().contains("old"));
     let lists = ["jobs", "vars?prefix=wakeline/workloads", "vars?prefix=wakeline/secrets"];
-    let are_empty = || lists.map(|it| nomad.get(it)[0].is_null());
+    let are_empty = || lists.map(|list| nomad.get(list)[0].is_null());
     assert_eq!(are_empty(), [false; 3]);
     w.cli("delete shop").assert(0, "");
     w.cli("secret remove db.word").assert(0, "");

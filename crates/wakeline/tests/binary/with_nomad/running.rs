@@ -60,7 +60,7 @@ fn two_hundred_jobs_take_fewer_than_ten_connections() {
     let mut held: Vec<_> =
         (0..5).map(|number| w.send(&format!("job-{number}"), "GET /", b"")).collect();
     stays(1.0, connections, |count| (1..10).contains(count));
-    assert!(held.iter_mut().all(|it| it.answer().status == 200));
+    assert!(held.iter_mut().all(|request| request.answer().status == 200));
 }
 
 #[test]
@@ -111,11 +111,9 @@ fn the_shipped_job_runs_with_its_tasks_identity_and_updates_with_no_lost_request
     run("[]");
     let gateways = || {
         let services = nomad.get("service/wakeline").as_array().cloned().unwrap_or_default();
-        Vec::from_iter(
-            services
-                .iter()
-                .map(|it| SocketAddr::from(([127, 0, 0, 1], it["Port"].as_u64().unwrap() as u16))),
-        )
+        Vec::from_iter(services.iter().map(|service| {
+            SocketAddr::from(([127, 0, 0, 1], service["Port"].as_u64().unwrap() as u16))
+        }))
     };
     let before = gateways();
     assert_eq!(before.len(), 2);
@@ -142,14 +140,15 @@ fn the_shipped_job_runs_with_its_tasks_identity_and_updates_with_no_lost_request
     for gateway in &before {
         wait_for(
             || Connection::open(*gateway).send("shop.localhost", "GET /", "", b"").answer().status,
-            |it| *it == 200,
+            |status| *status == 200,
         );
     }
     // Nomad lists a replica from its launch, and leaves it to the balancer to see that it listens.
-    let listening =
-        || Vec::from_iter(gateways().into_iter().filter(|it| TcpStream::connect(it).is_ok()));
+    let listening = || {
+        Vec::from_iter(gateways().into_iter().filter(|address| TcpStream::connect(address).is_ok()))
+    };
     balancing("shop.localhost", listening, || run(r#"["--openfaas"]"#));
-    assert!(gateways().iter().all(|it| !before.contains(it)));
+    assert!(gateways().iter().all(|address| !before.contains(address)));
 }
 
 #[test]
@@ -211,12 +210,16 @@ fn a_file_that_changes_in_an_upgrade_is_carried_out_and_a_token_that_lapses_lose
     wait_for(|| nomad.counts("dropped"), Vec::is_empty);
 
     let tokens = nomad.get("acl/tokens");
-    for token in tokens.as_array().unwrap().iter().filter(|it| it["Type"] == "client") {
+    for token in tokens.as_array().unwrap().iter().filter(|token| token["Type"] == "client") {
         nomad.call(
             &format!("DELETE acl/token/{}", token["AccessorID"].as_str().unwrap()),
             json!(null),
         );
     }
     new.wait_for_log("has ceased to lead");
-    stays(12.0, || ["kept", "applied"].map(|name| new.get(name, "/").status), |it| *it == [200; 2]);
+    stays(
+        12.0,
+        || ["kept", "applied"].map(|name| new.get(name, "/").status),
+        |statuses| *statuses == [200; 2],
+    );
 }

@@ -1,0 +1,147 @@
+//! A window of time that one cron expression opens and another closes.
+
+use croner::Cron;
+use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
+
+use crate::Time;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CronWindow {
+    pub zone: Zone,
+    pub start: Expression,
+    pub end: Expression,
+}
+
+/// The state of a schedule at one moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Window {
+    pub open: bool,
+    /// When `open` may next change.
+    pub edge: Option<Edge>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Edge {
+    pub at: Time,
+    pub local: DateTime,
+}
+
+impl CronWindow {
+    /// Open while the latest start is later than the latest end.
+    pub fn window(&self, wall: Time) -> Window {
+        let now = whole_second(wall).timestamp().to_zoned_datetime(self.zone.rules.clone());
+        let latest = |cron: &Cron| cron.find_previous_occurrence(&now, true).ok();
+        let open = latest(&self.start.cron) > latest(&self.end.cron);
+        let changes = if open { &self.end } else { &self.start };
+        let edge = changes.cron.find_next_occurrence(&now, false).ok();
+        let edge = edge.map(|at| Edge { at: at.timestamp().into(), local: at.datetime() });
+        Window { open, edge }
+    }
+
+    /// Whether each start has an end of its own, judged by the first few of some year.
+    pub fn alternates(&self) -> bool {
+        let days =
+            |expression: &Expression| expression.text.splitn(3, ' ').last().map(str::to_owned);
+        let next = |expression: &Expression, after: DateTime| {
+            expression.cron.find_next_occurrence(&after, false).ok()
+        };
+        let mut start = next(&self.start, jiff::civil::date(2001, 1, 1).at(0, 0, 0, 0));
+        // Searching the calendar is slow, and a day's hours are seldom at fault.
+        days(&self.start) == days(&self.end)
+            || (0..8).all(|_| {
+                let end = start.and_then(|start| next(&self.end, start));
+                start = start.and_then(|start| next(&self.start, start));
+                end < start && start < end.and_then(|end| next(&self.end, end))
+            })
+    }
+}
+
+/// Cron has nothing finer.
+fn whole_second(wall: Time) -> Time {
+    Time::from_micros(wall.as_micros() - wall.as_micros().rem_euclid(1_000_000))
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidSchedule(pub(crate) String);
+
+/// An IANA time zone, from the database that is compiled in.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Zone {
+    name: String,
+    rules: TimeZone,
+}
+
+impl TryFrom<String> for Zone {
+    type Error = InvalidSchedule;
+
+    fn try_from(name: String) -> Result<Self, InvalidSchedule> {
+        match TimeZone::get(&name) {
+            Ok(rules) if !rules.is_unknown() => Ok(Self { name, rules }),
+            _ => Err(InvalidSchedule("expected an IANA time zone, such as Europe/Paris".into())),
+        }
+    }
+}
+
+impl From<Zone> for String {
+    fn from(zone: Zone) -> Self {
+        zone.name
+    }
+}
+
+/// Five cron fields.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Expression {
+    text: String,
+    cron: Cron,
+}
+
+impl Expression {
+    /// The first match after `wall`.
+    pub(crate) fn next(&self, zone: &Zone, wall: Time) -> Option<Time> {
+        let now = whole_second(wall).timestamp().to_zoned_datetime(zone.rules.clone());
+        Some(self.cron.find_next_occurrence(&now, false).ok()?.timestamp().into())
+    }
+}
+
+/// By text, because every decision compares schedules and comparing parsed ones is slow.
+impl PartialEq for Expression {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+impl TryFrom<String> for Expression {
+    type Error = InvalidSchedule;
+
+    fn try_from(text: String) -> Result<Self, InvalidSchedule> {
+        let fields: Vec<_> = text.split_whitespace().collect();
+        if fields.len() != 5 {
+            let expected = "expected five cron fields (minute, hour, day, month, weekday)";
+            return Err(InvalidSchedule(format!("{expected}, found {}", fields.len())));
+        }
+        let text = fields.join(" ");
+        let parser = CronParser::builder()
+            .seconds(Seconds::Disallowed)
+            .year(Year::Disallowed)
+            .sloppy_ranges(true)
+            .fixed_time_rule(FixedTimeRule::NoWildcard)
+            .build();
+        let cron = parser.parse(&text).map_err(|error| InvalidSchedule(error.to_string()))?;
+        match cron.find_next_occurrence(&jiff::civil::date(2000, 1, 1).at(0, 0, 0, 0), true) {
+            Ok(_) => Ok(Self { text, cron }),
+            Err(_) => Err(InvalidSchedule("no date matches this expression".into())),
+        }
+    }
+}
+
+impl From<Expression> for String {
+    fn from(expression: Expression) -> Self {
+        expression.text
+    }
+}

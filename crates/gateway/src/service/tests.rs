@@ -1,0 +1,128 @@
+use wakeline_core::{HostPattern, Program, Run};
+
+use super::*;
+
+impl Service {
+    pub(crate) fn for_tests() -> Arc<Self> {
+        let name = wakeline_core::Name::default_namespace;
+        Self::new(Notifier::default(), WorkloadId { namespace: name(), name: name() })
+    }
+}
+
+fn service(hold_max: u32) -> Arc<Service> {
+    let mut route =
+        Route::new(HostPattern::Any, &Run::new(Program::Shell(String::new()), "/".into()));
+    route.hold.max = hold_max;
+    let service = Service::for_tests();
+    service.configure(&route, &Limit::new(usize::MAX));
+    service
+}
+
+fn arrive(service: &Arc<Service>) -> Result<(Ticket, Admission), Rejection> {
+    match service.arrive(None)? {
+        Arrival::Counted(ticket, admission) => Ok((ticket, admission)),
+        Arrival::Quiet(_) => panic!("nothing is quiet here"),
+    }
+}
+
+fn id(number: i64) -> InstanceId {
+    InstanceId::default().successor(Time::from_micros(number * 1000))
+}
+
+fn serving(ids: &[i64]) -> RoutingUpdate {
+    let address = ([127, 0, 0, 1], 1).into();
+    RoutingUpdate {
+        serving: ids.iter().map(|&number| (id(number), address)).collect(),
+        ..RoutingUpdate::default()
+    }
+}
+
+fn one_at_a_time(ids: &[i64]) -> RoutingUpdate {
+    RoutingUpdate { max_in_flight: Some(1), ..serving(ids) }
+}
+
+fn held(service: &Arc<Service>) -> HeldRequest {
+    match arrive(service) {
+        Ok((_, Admission::Held(waiting))) => waiting,
+        _ => panic!("the request was not held"),
+    }
+}
+
+fn admitted(service: &Arc<Service>) -> (Ticket, Permit) {
+    match arrive(service) {
+        Ok((ticket, Admission::Now(permit))) => (ticket, permit),
+        _ => panic!("the request was not admitted"),
+    }
+}
+
+#[tokio::test]
+async fn held_requests_leave_oldest_first_as_room_appears() {
+    let service = service(10);
+    let (first, second, third) = (held(&service), held(&service), held(&service));
+    service.publish(&one_at_a_time(&[1]));
+    assert!(second.grant.is_empty());
+    drop(first.permit().await.unwrap());
+    assert!(!second.grant.is_empty() && third.grant.is_empty());
+}
+
+#[test]
+fn a_request_that_no_instance_received_goes_to_the_front_even_of_a_full_queue() {
+    let service = service(1);
+    service.publish(&one_at_a_time(&[1]));
+    let (ticket, permit) = admitted(&service);
+    let later = held(&service);
+    assert!(matches!(arrive(&service), Err(Rejection::QueueFull)));
+
+    permit.unreachable();
+    let Ok(Admission::Held(returned)) = service.requeue(ticket) else { panic!("not held") };
+    service.publish(&one_at_a_time(&[1]));
+    assert_eq!(service.counters().held, 2, "routes that predate the refusal must not undo it");
+
+    assert_eq!(service.take_unreachable(), [id(1)]);
+    service.publish(&one_at_a_time(&[1]));
+    assert!(!returned.grant.is_empty() && later.grant.is_empty());
+}
+
+#[test]
+fn a_request_that_leaves_just_as_it_is_granted_passes_its_place_on() {
+    let service = service(10);
+    let (first, second) = (held(&service), held(&service));
+    service.publish(&one_at_a_time(&[1]));
+    drop(first);
+    assert!(!second.grant.is_empty());
+    drop(second);
+    assert_eq!((service.counters().held, service.counters().in_flight), (0, 0));
+}
+
+#[test]
+fn the_least_busy_instance_gets_the_request_and_ties_take_turns() {
+    let service = service(10);
+    service.publish(&serving(&[1]));
+    let _busy = [admitted(&service), admitted(&service)];
+    service.publish(&serving(&[1, 2, 3]));
+    let chosen: Vec<_> = (0..6).map(|_| admitted(&service).1.upstream.id).collect();
+    assert!(!chosen.contains(&id(1)) && chosen.contains(&id(2)) && chosen.contains(&id(3)));
+}
+
+#[test]
+fn an_instance_is_listed_until_its_last_request_ends() {
+    let service = service(10);
+    service.publish(&serving(&[1]));
+    let request = admitted(&service);
+    service.publish(&serving(&[]));
+    assert_eq!(service.demand().instances[&id(1)].in_flight, 1);
+    drop(request);
+    assert!(service.demand().instances.is_empty());
+}
+
+#[tokio::test]
+async fn a_failed_start_refuses_only_the_requests_that_it_was_tried_for() {
+    let service = service(10);
+    let (early, late) = (held(&service), held(&service));
+    service.publish(&RoutingUpdate {
+        refusal: Some(RejectPolicy::CannotStart { arrivals: 1 }),
+        ..RoutingUpdate::default()
+    });
+    assert!(matches!(early.permit().await, Err(Rejection::CannotStart)));
+    assert!(late.grant.is_empty());
+}

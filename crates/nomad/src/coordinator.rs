@@ -1,0 +1,135 @@
+//! The replicas' records, as variables: a lock for the leader, a mark for each, and their keys.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use http::StatusCode;
+use parking_lot::Mutex;
+use secrecy::ExposeSecret;
+use serde_json::json;
+use wakeline_core::PeerId;
+use wakeline_io::{Candidate, ClusterKeys, Coordinator, EngineError, LeaderLease, clock};
+
+use crate::NomadEngine;
+use crate::api::{Caller, Error, IfFound, Priority};
+use crate::store::{KEYS, Variable};
+
+const LEADER: &str = "var/wakeline/leader";
+const REPLICAS: &str = "wakeline/replicas/";
+/// Nomad frees a lock after twice its time to live, and then this. Zero would mean 15 s.
+const LOCK_DELAY: &str = "1ms";
+
+pub struct NomadCoordinator {
+    engine: Arc<NomadEngine>,
+    /// The id of the lock, while it may be ours.
+    lock: Mutex<Option<String>>,
+    /// Has that id too, so that the next run on this data folder need not wait for the lock to expire.
+    lock_file: PathBuf,
+    /// What the last run left there.
+    inherited: Mutex<Option<String>>,
+}
+
+impl NomadCoordinator {
+    pub fn new(engine: Arc<NomadEngine>, lock_file: PathBuf) -> Self {
+        let inherited = std::fs::read_to_string(&lock_file).ok().into();
+        Self { engine, lock: Mutex::default(), lock_file, inherited }
+    }
+
+    fn nomad(&self) -> Caller<'_> {
+        self.engine.api.on(Priority::Assembly, &self.engine.namespaces.home)
+    }
+
+    /// Says whether the lock was still the one of this `id`.
+    async fn with_lock(&self, verb: &str, id: &str) -> Result<bool, Error> {
+        match self.nomad().put(&format!("{LEADER}?{verb}"), &json!({"Lock": {"ID": id}})).await {
+            Ok(_) => Ok(true),
+            Err(error @ Error::Refused(..)) if !error.is_transient() => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+#[async_trait]
+impl Coordinator for NomadCoordinator {
+    async fn keys(&self, fresh: ClusterKeys) -> Result<Option<ClusterKeys>, EngineError> {
+        let items =
+            json!({"token": fresh.token.expose_secret(), "link": fresh.link.expose_secret()});
+        match self.nomad().put(&format!("var/{KEYS}?cas=0"), &json!({"Items": items})).await {
+            Ok(_) | Err(Error::Refused(StatusCode::CONFLICT, _)) => {}
+            Err(Error::Denied(_)) => return Ok(None),
+            Err(error) => return Err(error.into()),
+        }
+        let Variable { mut items, .. } = self.nomad().get(&format!("var/{KEYS}")).await?;
+        match (items.remove("token"), items.remove("link")) {
+            (Some(token), Some(link)) => {
+                Ok(Some(ClusterKeys { token: token.into(), link: link.into() }))
+            }
+            _ => Err(EngineError(
+                "the variable wakeline/keys is damaged; purge it, and restart all replicas".into(),
+            )),
+        }
+    }
+
+    async fn campaign(&self, me: &Candidate) -> Result<Option<Candidate>, EngineError> {
+        let (inherited, held) = (self.inherited.lock().take(), self.lock.lock().clone());
+        if let Some(id) = inherited {
+            self.with_lock("lock-release", &id).await?;
+        }
+        if let Some(id) = held {
+            if self.with_lock("lock-renew", &id).await? {
+                return Ok(Some(me.clone()));
+            }
+            *self.lock.lock() = None;
+        }
+        let lock =
+            json!({"TTL": format!("{}s", LeaderLease::LASTS.as_secs()), "LockDelay": LOCK_DELAY});
+        let claim = json!({"Items": {"holder": me.to_string()}, "Lock": lock});
+        match self.nomad().put(&format!("{LEADER}?lock-acquire"), &claim).await {
+            Ok(answer) => {
+                let id = answer["Lock"]["ID"]
+                    .as_str()
+                    .ok_or(EngineError("Nomad gave the lock no id".into()))?;
+                *self.lock.lock() = Some(id.into());
+                // Without it, a restart only waits longer.
+                let _ = std::fs::write(&self.lock_file, id);
+                return Ok(Some(me.clone()));
+            }
+            Err(Error::Refused(StatusCode::CONFLICT, _)) => {}
+            Err(error) => return Err(error.into()),
+        }
+        // If it names us, the reply to our claim was lost, and with it the lock's id.
+        Ok(self.holder().await?.filter(|holder| holder.id != me.id))
+    }
+
+    async fn holder(&self) -> Result<Option<Candidate>, EngineError> {
+        let variable = self.nomad().get::<Variable>(LEADER).await.if_found()?;
+        Ok(variable.and_then(|variable| Candidate::parse(variable.items.get("holder")?)))
+    }
+
+    async fn resign(&self, _: &Candidate) -> Result<(), EngineError> {
+        let Some(id) = self.lock.lock().take() else { return Ok(()) };
+        Ok(self.with_lock("lock-release", &id).await.map(drop)?)
+    }
+
+    async fn attend(&self, me: &PeerId) -> Result<(), EngineError> {
+        let mark = json!({"Items": {"at": clock::wall().timestamp().to_string()}});
+        Ok(self.nomad().put(&format!("var/{REPLICAS}{me}"), &mark).await.map(drop)?)
+    }
+
+    async fn marks(&self) -> Result<Vec<(PeerId, String)>, EngineError> {
+        let listed: Option<Vec<Variable>> =
+            self.nomad().get(&format!("vars?prefix={REPLICAS}")).await?;
+        let mark = |variable: Variable| {
+            Some((
+                variable.path.strip_prefix(REPLICAS)?.parse().ok()?,
+                variable.modify_index.to_string(),
+            ))
+        };
+        Ok(listed.into_iter().flatten().filter_map(mark).collect())
+    }
+
+    async fn strike(&self, replica: &PeerId) -> Result<(), EngineError> {
+        Ok(self.nomad().delete(&format!("var/{REPLICAS}{replica}")).await?)
+    }
+}

@@ -1,0 +1,58 @@
+//! What a local process can stand in for.
+
+use std::num::NonZeroU16;
+
+use wakeline_core::{Diagnostic, Program, Run, Workload};
+use wakeline_io::environment;
+
+pub(crate) fn diagnostics(Workload { run, scale, rollout, .. }: &Workload) -> Vec<Diagnostic> {
+    let other = match (&run.image, &run.adopt) {
+        (_, Some(target_ref)) => Some(("run.adopt", format!("adopt {target_ref}"))),
+        (Some(image), _) => Some(("run.image", format!("run the image {image}"))),
+        (None, None) => None,
+    };
+    let mut diagnostics = Vec::new();
+    match (other, &run.program) {
+        (Some((key, what)), None) => {
+            let message = format!("the process engine cannot {what}, and there is no `command`");
+            let help = "use another --engine, or give it one container or task with a `command`";
+            return vec![Diagnostic::error("cannot-run", key, message).help(help)];
+        }
+        (Some((_, what)), Some(_)) => {
+            let message =
+                format!("the process engine does not {what}: it runs `command` on this machine");
+            diagnostics.push(Diagnostic::note("runs-on-host", "run.command", message));
+        }
+        (None, _) => {}
+    }
+    if let Some(port) = fixed_port(run).filter(|_| run.is_contained())
+        && (scale.max > 1 || rollout.surge > 0)
+    {
+        let message = format!("the command names port {port}, which only one process can have");
+        let help = "write $PORT in its place, or allow one instance";
+        diagnostics
+            .push(Diagnostic::error("fixed-port-with-copies", "run.command", message).help(help));
+    }
+    diagnostics.extend(environment::ignored_without_container(run));
+    // It is empty where `run` could not be read, which has its own finding.
+    if !run.dir.as_os_str().is_empty() && !run.dir.is_dir() {
+        let message = format!("{} is not a folder", run.dir.display());
+        diagnostics.push(Diagnostic::error("missing-dir", "run.dir", message));
+    }
+    diagnostics.extend(environment::diagnostic(run));
+    diagnostics.extend(environment::ignored_constraints(run));
+    diagnostics
+}
+
+/// A container's port is its own affair, unless its command spells it out and so ignores `$PORT`.
+pub(crate) fn fixed_port(run: &Run) -> Option<NonZeroU16> {
+    let port = run.port?;
+    let words = match &run.program {
+        Some(Program::Command(words)) if run.is_contained() => words,
+        Some(Program::Shell(line)) if run.is_contained() => std::slice::from_ref(line),
+        _ => return Some(port),
+    };
+    let pieces = || words.iter().flat_map(|word| word.split(|c: char| !c.is_ascii_alphanumeric()));
+    let number = port.to_string();
+    (pieces().any(|piece| piece == number) && pieces().all(|piece| piece != "PORT")).then_some(port)
+}

@@ -1,0 +1,220 @@
+//! A workload's share of the gateway, or its queue: what waits, and what is at which instance.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::time::Duration;
+
+use wakeline_core::{Demand, Hold, InstanceId, InstanceLoad, NotifyThreshold, RejectPolicy, Time};
+
+#[derive(Default)]
+pub(super) struct SimService {
+    /// `None` for a queue, where a message waits for as long as it takes.
+    hold: Option<Hold>,
+    /// Whether an instance takes one message, and no other after it.
+    is_for_jobs: bool,
+    max_in_flight: u32,
+    endpoints: Vec<Endpoint>,
+    turn: usize,
+    /// When each arrived, and how long it will take.
+    waiting: VecDeque<(Time, Duration)>,
+    ends: BinaryHeap<Reverse<(Time, InstanceId)>>,
+    refuses_all: bool,
+    threshold: Option<NotifyThreshold>,
+    now: Time,
+    request_micros: u64,
+    last_use: Option<Time>,
+    pub(super) arrivals: u64,
+    pub(super) refused: u64,
+    pub(super) interrupted: u64,
+    waits: Vec<Duration>,
+    /// The end of the last request that was held, and so is not where the trace has it.
+    pub(super) shifted_until: Time,
+    /// Whether `core` would have been told to look.
+    pub(super) has_rung: bool,
+}
+
+struct Endpoint {
+    id: InstanceId,
+    is_serving: bool,
+    in_flight: u32,
+    /// The end of the last request that it was given.
+    busy_until: Option<Time>,
+}
+
+impl SimService {
+    pub(super) fn new(hold: Option<Hold>, is_for_jobs: bool) -> Self {
+        Self { hold, is_for_jobs, ..Self::default() }
+    }
+
+    pub(super) fn held(&self) -> u32 {
+        self.waiting.len().try_into().unwrap_or(u32::MAX)
+    }
+
+    pub(super) fn in_flight(&self) -> u32 {
+        self.ends.len().try_into().unwrap_or(u32::MAX)
+    }
+
+    pub(super) fn busy_until(&self, id: InstanceId) -> Option<Time> {
+        self.endpoints.iter().find(|endpoint| endpoint.id == id)?.busy_until
+    }
+
+    pub(super) fn next_event(&self) -> Option<Time> {
+        let timeout =
+            self.waiting.front().zip(self.hold).map(|((arrived, _), hold)| *arrived + hold.timeout);
+        self.ends.peek().map(|Reverse((at, _))| *at).into_iter().chain(timeout).min()
+    }
+
+    pub(super) fn advance(&mut self, now: Time) {
+        if !self.ends.is_empty() || !self.waiting.is_empty() {
+            let micros =
+                (now.since(self.now).as_micros() as u64).saturating_mul(self.ends.len() as u64);
+            self.request_micros = self.request_micros.saturating_add(micros);
+            self.last_use = Some(now);
+        }
+        self.now = now;
+        while let Some(&Reverse((_, id))) = self.ends.peek().filter(|Reverse((at, _))| *at <= now) {
+            self.ends.pop();
+            self.endpoints
+                .iter_mut()
+                .filter(|endpoint| endpoint.id == id)
+                .for_each(|endpoint| endpoint.in_flight -= 1);
+            self.drop_drained();
+        }
+        self.release();
+        while let Some(hold) = self.hold
+            && self.waiting.pop_front_if(|(arrived, _)| *arrived + hold.timeout <= now).is_some()
+        {
+            self.refused += 1;
+            self.waits.push(hold.timeout);
+        }
+    }
+
+    pub(super) fn arrive(&mut self, work: Duration) {
+        self.arrivals += 1;
+        if !self.assign(work) {
+            match self.hold {
+                Some(_) if self.refuses_all => self.refused += 1,
+                Some(hold) if self.held() >= hold.max => {
+                    (self.refused, self.last_use) = (self.refused + 1, Some(self.now))
+                }
+                _ => self.waiting.push_back((self.now, work)),
+            }
+        }
+        self.check_threshold();
+    }
+
+    pub(super) fn serve_from(&mut self, serving: &[InstanceId], max_in_flight: u32) {
+        self.max_in_flight = max_in_flight;
+        self.endpoints
+            .iter_mut()
+            .for_each(|endpoint| endpoint.is_serving = serving.contains(&endpoint.id));
+        for &id in serving {
+            if self.endpoints.iter().all(|endpoint| endpoint.id != id) {
+                self.endpoints.push(Endpoint {
+                    id,
+                    is_serving: true,
+                    in_flight: 0,
+                    busy_until: None,
+                });
+            }
+        }
+        self.release();
+        self.drop_drained();
+    }
+
+    pub(super) fn obey(
+        &mut self,
+        refusal: Option<RejectPolicy>,
+        threshold: Option<NotifyThreshold>,
+    ) {
+        let up_to = refusal.map_or(0, |policy| {
+            if let RejectPolicy::CannotStart { arrivals } = policy { arrivals } else { u64::MAX }
+        });
+        while self.arrivals - u64::from(self.held()) < up_to
+            && let Some((arrived, _)) = self.waiting.pop_front()
+        {
+            self.refused += 1;
+            self.waits.push(self.now.since(arrived));
+        }
+        self.refuses_all = up_to == u64::MAX;
+        self.threshold = threshold;
+        self.check_threshold();
+    }
+
+    /// Ends, at `limit`, whatever is still at the instance then. Gives the end of its last request.
+    pub(super) fn cut_off(&mut self, id: InstanceId, limit: Time) -> Time {
+        let last = self.busy_until(id).unwrap_or(self.now).max(self.now);
+        if last > limit {
+            let mut ends = std::mem::take(&mut self.ends).into_vec();
+            for Reverse((end, _)) in
+                ends.iter_mut().filter(|Reverse((end, at))| *at == id && *end > limit)
+            {
+                *end = limit;
+                self.interrupted += 1;
+            }
+            self.ends = ends.into();
+        }
+        last.min(limit)
+    }
+
+    /// What still waits has waited until `end`.
+    pub(super) fn all_waits(mut self, end: Time) -> Vec<Duration> {
+        self.waits.extend(self.waiting.iter().map(|(arrived, _)| end.since(*arrived)));
+        self.waits
+    }
+
+    pub(super) fn demand(&self) -> Demand {
+        let load = |endpoint: &Endpoint| {
+            (endpoint.id, InstanceLoad { in_flight: endpoint.in_flight, first_status: None })
+        };
+        Demand {
+            at: self.now,
+            held: self.held(),
+            queued: 0,
+            arrivals: self.arrivals,
+            request_micros: self.request_micros,
+            last_use: self.last_use,
+            instances: self.endpoints.iter().map(load).collect(),
+        }
+    }
+
+    /// To the least busy instance that has room. Ties take turns.
+    fn assign(&mut self, work: Duration) -> bool {
+        self.turn = if self.turn + 1 < self.endpoints.len() { self.turn + 1 } else { 0 };
+        let (earlier, later) = self.endpoints.split_at_mut(self.turn);
+        let open = later.iter_mut().chain(earlier).filter(|endpoint| {
+            endpoint.is_serving
+                && endpoint.in_flight < self.max_in_flight
+                && !(self.is_for_jobs && endpoint.busy_until.is_some())
+        });
+        let Some(endpoint) = open.min_by_key(|endpoint| endpoint.in_flight) else { return false };
+        let end = self.now + work;
+        endpoint.in_flight += 1;
+        endpoint.busy_until = endpoint.busy_until.max(Some(end));
+        self.ends.push(Reverse((end, endpoint.id)));
+        true
+    }
+
+    fn release(&mut self) {
+        while let Some(&(arrived, work)) = self.waiting.front()
+            && self.assign(work)
+        {
+            self.waiting.pop_front();
+            self.waits.push(self.now.since(arrived));
+            self.shifted_until = self.shifted_until.max(self.now + work);
+        }
+    }
+
+    fn drop_drained(&mut self) {
+        let before = self.endpoints.len();
+        self.endpoints.retain(|endpoint| endpoint.is_serving || endpoint.in_flight > 0);
+        self.has_rung |= self.endpoints.len() < before;
+    }
+
+    fn check_threshold(&mut self) {
+        let arrivals = self.arrivals;
+        let held = self.held();
+        self.has_rung |=
+            self.threshold.take_if(|threshold| threshold.is_crossed(arrivals, held)).is_some();
+    }
+}

@@ -1,0 +1,107 @@
+//! Where a server is, as settings write it.
+
+use std::fmt;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use url::Url;
+
+use crate::settings::{self, Parsed, SettingsParser};
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Address {
+    pub(crate) host: String,
+    pub(crate) port: u16,
+}
+
+impl Address {
+    /// `host:port`
+    pub(crate) fn parse(text: &str) -> Parsed<Self> {
+        let (name, number) = text.rsplit_once(':').ok_or("expected host:port")?;
+        let host = host(name).map_err(|_| "expected host:port, with no scheme or password")?;
+        Ok(Self { host, port: port(number)? })
+    }
+
+    /// `host` or `host:port`
+    pub(crate) fn parse_or(text: &str, port: u16) -> Parsed<Self> {
+        if text.ends_with(']') || !text.contains(':') {
+            Ok(Self { host: host(text)?, port })
+        } else {
+            Self::parse(text)
+        }
+    }
+
+    /// From the keys `host` and `port`.
+    pub(crate) fn in_parts(reader: &mut SettingsParser<'_>) -> Self {
+        Self { host: reader.require("host", host), port: reader.require("port", port) }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
+
+pub(crate) fn host(text: &str) -> Parsed<String> {
+    let bare = text.trim_matches(['[', ']']);
+    let is_name =
+        !bare.is_empty() && bare.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+    if is_name || bare.parse::<std::net::Ipv6Addr>().is_ok() {
+        Ok(bare.to_owned())
+    } else {
+        Err("expected the name or the address of a host")
+    }
+}
+
+pub(crate) fn port(text: &str) -> Parsed<u16> {
+    text.parse().ok().filter(|port| *port > 0).ok_or("expected a port from 1 to 65535")
+}
+
+#[derive(Clone, Default, Hash)]
+pub(crate) struct Login {
+    pub(crate) user: String,
+    pub(crate) password: String,
+}
+
+impl Login {
+    /// From the keys `username` and `password`, if either is set.
+    pub(crate) fn parse(reader: &mut SettingsParser<'_>) -> Option<Self> {
+        (reader.has("username") || reader.has("password")).then(|| Self {
+            user: reader.require("username", settings::text),
+            password: reader.secret("password").unwrap_or_default(),
+        })
+    }
+
+    pub(crate) fn in_url(url: &Url, reader: &mut SettingsParser<'_>) -> Option<Self> {
+        let password = unescape(url.password().unwrap_or_default());
+        reader.hidden.push(password.clone());
+        (!url.username().is_empty()).then(|| Self { user: unescape(url.username()), password })
+    }
+}
+
+pub(crate) fn web_url(text: &str) -> Parsed<Url> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or("expected an http:// or https:// address")
+}
+
+/// An address to which paths are added. The result does not end in a slash.
+pub(crate) fn base_url(text: &str) -> Parsed<String> {
+    match web_url(text) {
+        Ok(url) if !text.contains(['@', '?', '#']) => {
+            Ok(url.as_str().trim_end_matches('/').to_owned())
+        }
+        _ => Err("expected an http:// or https:// address, with no password or query in it"),
+    }
+}
+
+/// For one segment of a path, or one value in a query.
+pub(crate) fn escape(text: &str) -> String {
+    utf8_percent_encode(text, RESERVED).to_string()
+}
+
+pub(crate) fn unescape(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
+}

@@ -1,0 +1,143 @@
+//! `azure-queue`: the approximate number of messages in a Storage queue.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use http::{Request, Response, Uri, header};
+use wakeline_core::{MetricValue, ValidatedTrigger};
+use wakeline_io::clock;
+
+use crate::address;
+use crate::azure::{self, ConnectionString, Credential, WorkloadIdentity};
+use crate::context::ScalerContext;
+use crate::extract::xml;
+use crate::scaler::{Keys, ReadResult, Scaler};
+use crate::settings::{self, Parsed, SettingsParser};
+use crate::tls::Tls;
+use crate::web::{self, Web};
+
+const VERSION: &str = "2024-08-04";
+const SCOPE: &str = "https://storage.azure.com/.default";
+const SUFFIXES: [&str; 3] =
+    ["queue.core.windows.net", "queue.core.usgovcloudapi.net", "queue.core.chinacloudapi.cn"];
+/// The most that the service shows.
+const MAX_PEEKED: usize = 32;
+
+#[derive(Hash)]
+pub(crate) struct AzureQueue {
+    web: Web,
+    url: String,
+    credential: Credential,
+    counts_hidden: bool,
+}
+
+impl Scaler for AzureQueue {
+    const KIND: &'static str = "azure-queue";
+    const SOURCE: &'static str = "Azure Storage";
+    const KEYS: Keys = &[
+        &["queueName", "queueLength", "activationQueueLength", "queueLengthStrategy"],
+        &["connection", "accountName", "cloud", "endpointSuffix"],
+        WorkloadIdentity::KEYS,
+        Tls::KEYS,
+    ];
+    const LACKS: Keys = &[Tls::LACKS];
+
+    fn parse(reader: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
+        let (endpoint, credential) = azure::access(reader, "accountName", SUFFIXES, connection);
+        reader.literal("queueLengthStrategy", settings::text);
+        let counts_hidden = reader
+            .choice("queueLengthStrategy", &[("all", true), ("visibleonly", false)])
+            .unwrap_or(true);
+        let url = format!("{endpoint}/{}", reader.require("queueName", azure::entity));
+        let scaler = Self { web: Web::parse(reader), url, credential, counts_hidden };
+        let target = reader.target("queueLength", Some(5.0), "activationQueueLength");
+        (
+            scaler,
+            ValidatedTrigger { target, includes_in_progress: counts_hidden, works_at_zero: true },
+        )
+    }
+
+    async fn read(&self, context: &ScalerContext) -> ReadResult {
+        if !self.counts_hidden {
+            let query = [("numofmessages", &*MAX_PEEKED.to_string()), ("peekonly", "true")];
+            let document = xml::parse(self.get(context, "/messages", &query).await?.body())
+                .unwrap_or_default();
+            let list =
+                document.get("QueueMessagesList").ok_or("the answer is not a list of messages")?;
+            if let visible @ ..MAX_PEEKED = xml::each(&list["QueueMessage"]).len() {
+                return Ok(MetricValue::Value(visible as f64));
+            }
+        }
+        let response = self.get(context, "", &[("comp", "metadata")]).await?;
+        let count = response.headers().get("x-ms-approximate-messages-count");
+        let count = count.and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
+        Ok(MetricValue::Value(count.ok_or("the answer has no count of messages")? as f64))
+    }
+}
+
+impl AzureQueue {
+    /// `query` is sorted, and needs no escaping.
+    async fn get(
+        &self,
+        context: &ScalerContext,
+        path: &str,
+        query: &[(&str, &str)],
+    ) -> Result<Response<Bytes>, String> {
+        let pairs: Vec<_> = query.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let url = format!("{}{path}?{}", self.url, pairs.join("&"));
+        let date = clock::wall().timestamp().strftime("%a, %d %b %Y %H:%M:%S GMT").to_string();
+        let request = match &self.credential {
+            Credential::Signature(signed) => Request::get(format!("{url}&{signed}")),
+            Credential::Identity(identity) => {
+                let token = identity.token(context, SCOPE).await?;
+                Request::get(url).header(header::AUTHORIZATION, format!("Bearer {token}"))
+            }
+            Credential::Key { name: account, key } => {
+                let uri: Uri = url.parse().map_err(|_| "the queue has no valid address")?;
+                let lines: String =
+                    query.iter().map(|(name, value)| format!("\n{name}:{value}")).collect();
+                // Eleven standard headers are signed, and a GET has none of them.
+                let text = format!(
+                    "GET\n{}x-ms-date:{date}\nx-ms-version:{VERSION}\n/{account}{}{lines}",
+                    "\n".repeat(11),
+                    uri.path()
+                );
+                let key =
+                    BASE64_STANDARD.decode(key).map_err(|_| "the AccountKey is not base64")?;
+                Request::get(uri).header(
+                    header::AUTHORIZATION,
+                    format!("SharedKey {account}:{}", azure::signature(&key, &text)),
+                )
+            }
+        };
+        let request = request.header("x-ms-date", date).header("x-ms-version", VERSION);
+        web::accepted(self.web.send(context, request, String::new()).await?, |response| {
+            azure::explanation(response.body())
+        })
+    }
+}
+
+fn connection(text: &str) -> Parsed<(String, Credential)> {
+    let parts = ConnectionString::parse(text);
+    let account = || parts.get("AccountName").ok_or("it has no AccountName");
+    let endpoint = match parts.get("QueueEndpoint") {
+        Some(endpoint) => endpoint.to_owned(),
+        None => {
+            let scheme = parts.get("DefaultEndpointsProtocol").unwrap_or("https");
+            format!(
+                "{scheme}://{}.queue.{}",
+                account()?,
+                parts.get("EndpointSuffix").unwrap_or("core.windows.net")
+            )
+        }
+    };
+    let credential = match (parts.get("AccountKey"), parts.get("SharedAccessSignature")) {
+        (Some(key), _) => Credential::Key { name: account()?.into(), key: key.into() },
+        (None, Some(signed)) => Credential::Signature(signed.trim_start_matches('?').into()),
+        (None, None) => return Err("it has neither an AccountKey nor a SharedAccessSignature"),
+    };
+    Ok((
+        address::base_url(&endpoint)
+            .map_err(|_| "its endpoint is not an http:// or https:// address")?,
+        credential,
+    ))
+}

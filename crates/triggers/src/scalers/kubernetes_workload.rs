@@ -1,0 +1,45 @@
+//! `kubernetes-workload`: the pods that a selector matches, in the workload's own namespace.
+
+use std::collections::BTreeSet;
+
+use wakeline_core::{MetricValue, Name, ValidatedTrigger};
+
+use crate::context::ScalerContext;
+use crate::scaler::{Keys, ReadResult, Scaler};
+use crate::settings::{self, SettingsParser};
+
+#[derive(Hash)]
+pub(crate) struct KubernetesWorkload {
+    namespace: Name,
+    selector: String,
+    counts_nodes: bool,
+}
+
+impl Scaler for KubernetesWorkload {
+    const KIND: &'static str = "kubernetes-workload";
+    const SOURCE: &'static str = "Kubernetes";
+    const KEYS: Keys = &[&["podSelector", "value", "activationValue", "groupByNode"]];
+
+    fn parse(reader: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
+        let scaler = Self {
+            namespace: reader.asker.map_or_else(Name::default_namespace, |(query, _)| {
+                query.workload.namespace.clone()
+            }),
+            selector: reader.require("podSelector", settings::text),
+            counts_nodes: reader.flag("groupByNode"),
+        };
+        let target = reader.target("value", None, "activationValue");
+        (scaler, ValidatedTrigger { target, includes_in_progress: true, works_at_zero: true })
+    }
+
+    async fn read(&self, context: &ScalerContext) -> ReadResult {
+        let pods = context.platform.pods.as_ref().ok_or("it needs `--engine kubernetes`")?;
+        let nodes = pods.nodes(&self.namespace, &self.selector).await?;
+        let count = if self.counts_nodes {
+            nodes.iter().flatten().collect::<BTreeSet<_>>().len()
+        } else {
+            nodes.len()
+        };
+        Ok(MetricValue::Value(count as f64))
+    }
+}

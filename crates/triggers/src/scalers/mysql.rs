@@ -1,0 +1,103 @@
+//! `mysql`: the number that a query gives.
+
+use wakeline_core::{MetricValue, ValidatedTrigger, parse_boolean};
+use wakeline_io::http::Trust;
+
+use crate::address::{Address, Login};
+use crate::context::ScalerContext;
+use crate::mysql_client::Server;
+use crate::pool::{self, Server as _};
+use crate::scaler::{Keys, ReadResult, Scaler};
+use crate::settings::{self, Parsed, SettingsParser};
+use crate::sql;
+use crate::tls::{Encryption, Tls};
+
+const PARTS: &[&str] = &["host", "port", "username", "password", "dbName"];
+
+#[derive(Hash)]
+pub(crate) struct MySql {
+    server: Server,
+    query: String,
+}
+
+impl Scaler for MySql {
+    const KIND: &'static str = "mysql";
+    const SOURCE: &'static str = "MySQL";
+    const KEYS: Keys =
+        &[&["query", "queryValue", "activationQueryValue", "connectionString"], PARTS, Tls::KEYS];
+    const LACKS: Keys = &[Tls::LACKS];
+
+    fn parse(reader: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
+        let tls = Tls::parse(reader);
+        let server = if reader.has("connectionString") || !PARTS.iter().any(|key| reader.has(key)) {
+            reader.displace(PARTS, "connectionString");
+            reader.require("connectionString", |text| data_source(text, tls))
+        } else {
+            let login = Login {
+                user: reader.require("username", settings::text),
+                password: reader.secret("password").unwrap_or_default(),
+            };
+            Server {
+                address: Address::in_parts(reader),
+                login,
+                database: reader.require("dbName", settings::text),
+                encryption: unless_unset(tls),
+            }
+        };
+        reader.hidden.push(server.login.password.clone());
+        let scaler = Self { server, query: reader.require("query", settings::text) };
+        let target = reader.target("queryValue", None, "activationQueryValue");
+        (scaler, ValidatedTrigger { target, includes_in_progress: true, works_at_zero: true })
+    }
+
+    async fn read(&self, context: &ScalerContext) -> ReadResult {
+        pool::with(context, &self.server, |mut connection| async move {
+            let server = self.server.clone();
+            let kill = format!("KILL QUERY {}", connection.id);
+            let cancel = async move {
+                let mut other =
+                    server.connect(&ScalerContext::new(Default::default())).await.ok()?;
+                other.first_row(&kill).await.ok().map(drop)
+            };
+            let row = sql::cancelling(connection.first_row(&self.query), cancel).await?;
+            Ok((connection, MetricValue::Value(sql::number(row)?)))
+        })
+        .await
+    }
+}
+
+/// Any of the keys for TLS turns it on.
+fn unless_unset(tls: Tls) -> Encryption {
+    let is_set = tls.authority.is_some() || tls.identity.is_some() || tls.trust == Trust::Anyone;
+    if is_set { Encryption::Required(tls) } else { Encryption::Off }
+}
+
+/// The form that Go's driver takes.
+fn data_source(text: &str, tls: Tls) -> Parsed<Server> {
+    const FORM: &str = "expected user:password@tcp(host:port)/database";
+    let (login, rest) = text.rsplit_once("@tcp(").or(text.rsplit_once("@(")).ok_or(FORM)?;
+    let (address, rest) = rest.split_once(")/").ok_or(FORM)?;
+    let (user, password) = login.split_once(':').unwrap_or((login, ""));
+    let (database, options) = rest.split_once('?').unwrap_or((rest, ""));
+    // The other options tune that driver.
+    let mode = form_urlencoded::parse(options.as_bytes()).find(|(name, _)| name == "tls");
+    let encryption = match mode.as_ref().map_or("false", |(_, value)| value) {
+        "preferred" | "skip-verify" if tls.authority.is_some() => Encryption::Required(tls),
+        "preferred" => Encryption::IfOffered(Tls { trust: Trust::Anyone, ..tls }),
+        "skip-verify" => Encryption::Required(Tls { trust: Trust::Anyone, ..tls }),
+        flag => {
+            if parse_boolean(flag).ok_or("its `tls` is true, false, skip-verify or preferred")? {
+                Encryption::Required(tls)
+            } else {
+                unless_unset(tls)
+            }
+        }
+    };
+    let login = Login { user: user.into(), password: password.into() };
+    Ok(Server {
+        address: Address::parse_or(address, 3306)?,
+        login,
+        database: database.into(),
+        encryption,
+    })
+}

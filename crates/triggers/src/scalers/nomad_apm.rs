@@ -1,0 +1,123 @@
+//! `nomad-apm`: the CPU or memory of a Nomad group's allocations, by nomad-autoscaler's queries.
+
+use wakeline_core::{MetricValue, ValidatedTrigger};
+use wakeline_io::{AllocationUsage, GroupPath};
+
+use crate::context::ScalerContext;
+use crate::scaler::{Keys, ReadResult, Scaler};
+use crate::settings::{Parsed, SettingsParser};
+
+#[derive(Default, Hash)]
+pub(crate) struct NomadApm {
+    summary: Summary,
+    metric: Metric,
+    group: GroupPath,
+}
+
+#[derive(Clone, Copy, Default, Hash)]
+enum Summary {
+    #[default]
+    Mean,
+    Sum,
+    Least,
+    Most,
+}
+
+#[derive(Clone, Copy, Default, Hash)]
+enum Metric {
+    #[default]
+    Cpu,
+    CpuAllocated,
+    Memory,
+    MemoryAllocated,
+}
+
+impl Scaler for NomadApm {
+    const KIND: &'static str = "nomad-apm";
+    const SOURCE: &'static str = "Nomad";
+    const KEYS: Keys = &[&["query", "threshold", "activationThreshold"]];
+
+    fn parse(reader: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
+        let scaler = reader.require("query", query);
+        let target = reader.target("threshold", None, "activationThreshold");
+        (scaler, ValidatedTrigger { target, includes_in_progress: true, works_at_zero: false })
+    }
+
+    async fn read(&self, context: &ScalerContext) -> ReadResult {
+        let nomad = context.platform.allocations.as_ref().ok_or("it needs `--engine nomad`")?;
+        Ok(self
+            .summarise(&nomad.usage(&self.group).await?)
+            .map_or(MetricValue::NoData, MetricValue::Value))
+    }
+}
+
+impl NomadApm {
+    fn summarise(&self, allocations: &[AllocationUsage]) -> Option<f64> {
+        let values = allocations.iter().map(|usage| match self.metric {
+            Metric::Cpu => usage.cores * 100.0,
+            Metric::CpuAllocated => usage.megahertz / usage.reserved_megahertz * 100.0,
+            Metric::Memory => usage.bytes,
+            Metric::MemoryAllocated => usage.bytes / usage.reserved_bytes * 100.0,
+        });
+        match self.summary {
+            Summary::Mean => values.reduce(|a, b| a + b).map(|sum| sum / allocations.len() as f64),
+            Summary::Sum => values.reduce(|a, b| a + b),
+            Summary::Least => values.reduce(f64::min),
+            Summary::Most => values.reduce(f64::max),
+        }
+    }
+}
+
+fn query(text: &str) -> Parsed<NomadApm> {
+    let parts = || {
+        let (what, path) = text.strip_prefix("taskgroup_")?.split_once('/')?;
+        let (group, job) = path.split_once('/')?;
+        let (job, namespace) = job.rsplit_once('@').unwrap_or((job, "default"));
+        let group = GroupPath { namespace: namespace.into(), job: job.into(), group: group.into() };
+        Some((what.split_once('_')?, group))
+    };
+    let ((summary, metric), group) =
+        parts().ok_or("expected taskgroup_OP_METRIC/GROUP/JOB@NAMESPACE")?;
+    let summary = match summary {
+        "avg" => Summary::Mean,
+        "sum" => Summary::Sum,
+        "min" => Summary::Least,
+        "max" => Summary::Most,
+        _ => return Err("the operations are avg, sum, min and max"),
+    };
+    let metric = match metric {
+        "cpu" => Metric::Cpu,
+        "cpu-allocated" => Metric::CpuAllocated,
+        "memory" => Metric::Memory,
+        "memory-allocated" => Metric::MemoryAllocated,
+        _ => return Err("the metrics are cpu, cpu-allocated, memory and memory-allocated"),
+    };
+    Ok(NomadApm { summary, metric, group })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_query_gives_the_autoscalers_figure() {
+        let usage = |share: f64| AllocationUsage {
+            cores: share,
+            megahertz: 2000.0 * share,
+            reserved_megahertz: 500.0,
+            bytes: 400.0 * share,
+            reserved_bytes: 1000.0,
+        };
+        let read = |what: &str, all: &[AllocationUsage]| {
+            query(&format!("taskgroup_{what}/web/shop@prod")).ok()?.summarise(all)
+        };
+        let both = [usage(0.25), usage(0.75)];
+        let figures =
+            ["avg_cpu", "sum_cpu-allocated", "min_memory", "max_memory-allocated", "avg_disk"];
+        assert_eq!(
+            figures.map(|figure| read(figure, &both)),
+            [Some(50.0), Some(400.0), Some(100.0), Some(30.0), None]
+        );
+        assert_eq!(read("sum_cpu", &[]), None);
+    }
+}

@@ -1,0 +1,90 @@
+//! The verbs that only read files: `check` and `convert`.
+
+use std::io;
+
+use anyhow::ensure;
+use wakeline_core::Severity;
+use wakeline_manifest::{Finding, Manifest, Options, Purpose, render_for_github};
+
+use super::say;
+use crate::cli::{Check, Convert, Format};
+use crate::input::{self, Input};
+
+/// What the file says and the native one that is printed does not.
+const LOSSES: [&str; 4] = ["unsupported", "left-out", "unknown-value", "unresolved-reference"];
+
+pub(crate) fn check(check: &Check) -> anyhow::Result<()> {
+    let input = Input::read(&input::list_some(&check.files)?, &check.reading);
+    let Manifest { workloads, findings, .. } = read(&input, &check.reading.allow, Purpose::Check);
+    let count = |severity| findings.iter().filter(|finding| finding.severity == severity).count();
+    let errors = count(Severity::Error);
+    let warnings = count(Severity::Warning);
+    let summary = format!("{}, {}", counted(errors, "error"), counted(warnings, "warning"));
+
+    let format = if check.output.json { Format::Json } else { check.format };
+    match format {
+        Format::Text => input.print(&findings, io::stdout().lock()),
+        Format::Json => say!("{:#}", serde_json::json!({ "findings": findings })),
+        Format::Github => {
+            findings.iter().try_for_each(|finding| say!("{}", render_for_github(finding)))
+        }
+    }?;
+    ensure!(errors == 0 && !(check.strict && warnings > 0), summary);
+    if format != Format::Json {
+        say!("{}: {summary}", counted(workloads.len(), "workload"))?;
+    }
+    Ok(())
+}
+
+pub(crate) fn convert(convert: &Convert) -> anyhow::Result<()> {
+    let input = Input::read(&input::list_some(&convert.files)?, &convert.reading);
+    let mut allow = convert.reading.allow.clone();
+    // Here these are warnings anyway, and the file must say what it lacks.
+    allow.retain(|code| !LOSSES.contains(&code.as_str()));
+    let manifest = read(&input, &allow, Purpose::Convert);
+    input.print(&manifest.findings, io::stderr().lock())?;
+    ensure!(!manifest.has_errors(), "nothing was converted, because of the errors above");
+
+    // In the file too, for whoever finds it later.
+    let losses = manifest.findings.iter().filter(|finding| LOSSES.contains(&finding.code.as_str()));
+    let losses = losses
+        .map(|Finding { place, message, .. }| format!("Not carried over, from {place}: {message}"));
+    let secrets = manifest.secrets.iter().map(|secret| {
+        format!("Needs `wakeline secret set {} -n {}`", secret.name, secret.namespace)
+    });
+    let comments: String = losses
+        .chain(secrets)
+        .map(|line| format!("# {}\n", line.replace(char::is_control, " ")))
+        .collect();
+    let file =
+        wakeline_manifest::write(manifest.workloads.iter().map(|declared| &*declared.workload));
+    Ok(say!("{comments}{}", file.trim_end())?)
+}
+
+/// For a verb that uses the workloads without running them. It prints errors, and what is left out.
+pub(super) fn read_sound(input: &Input, allow: &[String]) -> anyhow::Result<Manifest> {
+    let mut manifest = read(input, allow, Purpose::Check);
+    let is_gap = |code: &str| ["unsupported", "unresolved-reference"].contains(&code);
+    manifest
+        .findings
+        .retain(|finding| finding.severity == Severity::Error || is_gap(&finding.code));
+    input.print(&manifest.findings, io::stderr().lock())?;
+    ensure!(!manifest.has_errors(), "nothing was read, because of the errors above");
+    Ok(manifest)
+}
+
+fn read(input: &Input, allow: &[String], purpose: Purpose<'_>) -> Manifest {
+    for code in allow.iter().filter(|code| !wakeline_manifest::is_known_code(code)) {
+        super::eprint(format_args!("warning: --allow names {code}, which is no finding's code"));
+    }
+    let trigger_types = &wakeline_triggers::types();
+    let context = &input.context;
+    let options = Options { trigger_types, allow, context, purpose };
+    let mut manifest = wakeline_manifest::read(&input.sources, options);
+    manifest.findings.splice(..0, input.unreadable.iter().cloned());
+    manifest
+}
+
+pub(super) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,92 @@
+//! Every verb but `up` and `run`.
+
+mod apply;
+mod check;
+mod client;
+mod control;
+mod describe;
+mod probe;
+mod secret;
+mod show;
+mod simulate;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+pub(crate) use self::check::{check, convert};
+use self::client::Client;
+pub(crate) use self::describe::{completions, man, schema};
+pub(crate) use self::probe::probe;
+pub(crate) use self::simulate::simulate;
+use crate::admin::wire;
+use crate::cli::{Remote, Report, Steer, Target};
+
+/// Like `println!`, but gives what [`print_line`] does.
+macro_rules! say {
+    ($($format:tt)*) => { $crate::commands::print_line(format_args!($($format)*)).map(drop) };
+}
+use say;
+
+/// To standard error. If nobody reads that, there is nobody to tell.
+pub(crate) fn eprint(line: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
+fn print_line(line: std::fmt::Arguments<'_>) -> io::Result<bool> {
+    was_read(writeln!(io::stdout(), "{line}"))
+}
+
+/// Says whether anyone is still reading. That nobody is must not change a verb's outcome.
+pub(crate) fn was_read(printed: io::Result<()>) -> io::Result<bool> {
+    match printed {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        printed => printed.map(|()| true),
+    }
+}
+
+pub(crate) async fn remote(verb: Remote, data_dir: Option<PathBuf>) -> anyhow::Result<()> {
+    let connect = |admin| Client::new(admin, data_dir.clone());
+    let find = async |target: Target| connect(target.admin)?.find(target.name).await;
+    match verb {
+        Remote::Apply(apply) => {
+            apply::apply(&Client::new(apply.admin.clone(), data_dir.clone())?, apply).await
+        }
+        Remote::Delete { target, now } => control::delete(&find(target).await?, now).await,
+        Remote::Token { scope, admin } => {
+            let path = format!("/v1/tokens/{}", scope.name());
+            let wire::Token { token } = connect(admin)?.get(&path).await?;
+            Ok(say!("{token}")?)
+        }
+        Remote::Status { name, watch: false, output, admin } => {
+            show::status(&connect(admin)?, name.as_ref(), output).await
+        }
+        Remote::Status { name, watch: true, output, admin } => {
+            show::watch(&connect(admin)?, name.as_ref(), output).await
+        }
+        Remote::Dashboard(admin) => show::dashboard(&connect(admin)?).await,
+        Remote::Explain(Report { target, output }) => {
+            show::explain(&find(target).await?, output).await
+        }
+        Remote::History(Report { target, output }) => {
+            show::history(&find(target).await?, output).await
+        }
+        Remote::Logs { target, follow } => show::logs(&find(target).await?, follow).await,
+        Remote::Wake(Steer { target, wait: true }) => {
+            control::wake(&connect(target.admin)?.find_soon(target.name).await?, true).await
+        }
+        Remote::Wake(Steer { target, wait: false }) => {
+            control::wake(&find(target).await?, false).await
+        }
+        Remote::Restart(Steer { target, wait }) => {
+            control::revise(&find(target).await?, "restart", wait).await
+        }
+        Remote::Rollback(Steer { target, wait }) => {
+            control::revise(&find(target).await?, "rollback", wait).await
+        }
+        Remote::Pause { target, replicas } => control::pause(&find(target).await?, replicas).await,
+        Remote::Resume(target) => control::resume(&find(target).await?).await,
+        Remote::Secret { verb, namespace, admin } => {
+            secret::run(&connect(admin)?, verb, &namespace).await
+        }
+    }
+}

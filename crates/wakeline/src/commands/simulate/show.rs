@@ -1,0 +1,139 @@
+//! A replay's outcome, as tables or as JSON.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Serialize, Serializer};
+use wakeline_core::{DisplayDuration, WorkloadId};
+use wakeline_simulate::{Period, Report, Settings};
+
+use crate::cli::Simulate;
+use crate::commands::say;
+use crate::commands::show::{print_json, table};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Outcome<'o> {
+    #[serde(flatten)]
+    pub(super) id: &'o WorkloadId,
+    #[serde(serialize_with = "as_map")]
+    pub(super) settings: &'o Settings,
+    pub(super) start_seconds: f64,
+    #[serde(flatten)]
+    pub(super) report: Report,
+}
+
+#[derive(Serialize)]
+struct Whole<'o> {
+    from: Timestamp,
+    to: Timestamp,
+    results: &'o [Outcome<'o>],
+    notes: &'o [String],
+}
+
+fn as_map<S: Serializer>(settings: &Settings, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(settings.iter().cloned())
+}
+
+pub(super) fn words(settings: &Settings) -> String {
+    Vec::from_iter(settings.iter().map(|(key, value)| format!("{key}={value}"))).join(" ")
+}
+
+impl Outcome<'_> {
+    pub(super) fn title(&self) -> String {
+        format!("{} {}", self.id, words(self.settings)).trim_end().to_owned()
+    }
+}
+
+fn seconds(seconds: f64) -> String {
+    let millis = if seconds < 60.0 { seconds * 1000.0 } else { seconds.round() * 1000.0 };
+    match seconds {
+        1.0..60.0 => format!("{seconds:.1}s"),
+        _ => DisplayDuration(Duration::from_millis(millis.round() as u64)).to_string(),
+    }
+}
+
+pub(super) fn show(
+    flags: &Simulate,
+    period: Period,
+    results: &[Outcome<'_>],
+    notes: &[String],
+) -> anyhow::Result<()> {
+    let from = period.from.timestamp();
+    let to = period.to.timestamp();
+    let zone = &flags.timezone;
+    if flags.output.json {
+        return print_json(&Whole { from, to, results, notes });
+    }
+    let local = |time| zone.to_datetime(time).strftime("%a %Y-%m-%d %H:%M:%S").to_string();
+    say!("From {} to {}, {}\n", local(from), local(to), zone.iana_name().unwrap_or("UTC"))?;
+    if flags.traces.is_empty() {
+        let rows = results.iter().flat_map(|outcome| {
+            let changes = outcome.report.changes.iter();
+            changes.map(|change| {
+                [
+                    outcome.title(),
+                    local(change.time),
+                    format!("{} -> {}", change.from, change.to),
+                    change.reason.clone(),
+                ]
+            })
+        });
+        match Vec::from_iter(rows) {
+            rows if rows.is_empty() => {
+                say!("Nothing is scheduled. Give --trace to replay traffic.\n")?
+            }
+            rows => say!("{}\n", table(["NAME", "TIME", "COUNT", "REASON"], rows.into_iter()))?,
+        }
+    }
+    let header = [
+        "NAME",
+        "REQUESTS",
+        "COLD STARTS",
+        "HELD",
+        "WAITING",
+        "LONGEST",
+        "REFUSED",
+        "INSTANCE-HOURS",
+        "PEAK",
+        "CHANGES",
+        "ASLEEP",
+    ];
+    let rows = results.iter().map(|outcome @ Outcome { report, .. }| {
+        [
+            outcome.title(),
+            report.requests.to_string(),
+            report.cold_starts.to_string(),
+            report.held.to_string(),
+            seconds(report.wait_seconds.total),
+            seconds(report.wait_seconds.max),
+            report.refused.to_string(),
+            format!(
+                "{:.*}",
+                if report.instance_hours < 1.0 { 3 } else { 1 },
+                report.instance_hours
+            ),
+            report.peak.to_string(),
+            report.count_changes.to_string(),
+            format!("{:.0}%", 100.0 * report.asleep_seconds / period.length().as_secs_f64()),
+        ]
+    });
+    say!("{}", table(header, rows))?;
+    for outcome @ Outcome { report, .. } in results {
+        let unlisted = if flags.traces.is_empty() {
+            report.count_changes.saturating_sub(report.changes.len() as u64)
+        } else {
+            0
+        };
+        for (count, what) in [
+            (report.interrupted, "cut off by their instance's stop"),
+            (report.unserved, "still waiting at the end"),
+            (unlisted, "later changes that are not listed"),
+        ] {
+            if count > 0 {
+                say!("note: {}: {what}: {count}", outcome.title())?;
+            }
+        }
+    }
+    Ok(notes.iter().try_for_each(|note| say!("note: {note}"))?)
+}
