@@ -26,19 +26,33 @@ pub struct Platform {
 pub(crate) struct ScalerContext {
     pub(crate) platform: Platform,
     hash_keys: RandomState,
-    clients: Mutex<ClientCache>,
+    clients: Arc<Mutex<ClientCache>>,
+    unused_after: Duration,
 }
 
-#[derive(Default)]
-struct ClientCache {
-    /// Each with its last use.
-    entries: HashMap<u64, (Arc<dyn Any + Send + Sync>, Time)>,
-    swept: Time,
+/// Each entry has the time of its last use.
+type ClientCache = HashMap<u64, (Arc<dyn Any + Send + Sync>, Time)>;
+
+/// Runs for as long as the cache has anything, so that a Wakeline without triggers has no timer.
+async fn sweep(clients: Arc<Mutex<ClientCache>>, unused_after: Duration) {
+    loop {
+        tokio::time::sleep(unused_after).await;
+        let mut clients = clients.lock();
+        clients.retain(|_, (_, used)| clock::now().since(*used) < unused_after);
+        if clients.is_empty() {
+            return;
+        }
+    }
 }
 
 impl ScalerContext {
     pub(crate) fn new(platform: Platform) -> Self {
-        Self { platform, hash_keys: RandomState::new(), clients: Mutex::default() }
+        Self {
+            platform,
+            hash_keys: RandomState::new(),
+            clients: Arc::default(),
+            unused_after: UNUSED_AFTER,
+        }
     }
 
     /// It is keyed, so nobody can choose settings that collide.
@@ -52,13 +66,32 @@ impl ScalerContext {
         key: &impl Hash,
     ) -> Arc<T> {
         let key = self.fingerprint(&(TypeId::of::<T>(), key));
-        let (now, ClientCache { entries, swept }) = (clock::now(), &mut *self.clients.lock());
-        if now.since(*swept) > UNUSED_AFTER {
-            entries.retain(|_, (_, used)| now.since(*used) < UNUSED_AFTER);
-            *swept = now;
+        let now = clock::now();
+        let mut clients = self.clients.lock();
+        if clients.is_empty() {
+            tokio::spawn(sweep(Arc::clone(&self.clients), self.unused_after));
         }
-        let (thing, used) = entries.entry(key).or_insert_with(|| (Arc::<T>::default(), now));
+        let (thing, used) = clients.entry(key).or_insert_with(|| (Arc::<T>::default(), now));
         *used = now;
         Arc::clone(thing).downcast().unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_client_is_dropped_though_no_trigger_is_read_any_more() {
+        let unused_after = Duration::from_millis(10);
+        let context = ScalerContext { unused_after, ..ScalerContext::new(Platform::default()) };
+        let client = Arc::downgrade(&context.get_or_create::<String>(&"redis:6379"));
+        assert_eq!(client.strong_count(), 1);
+        let dropped = async {
+            while client.strong_count() > 0 {
+                tokio::time::sleep(unused_after).await;
+            }
+        };
+        tokio::time::timeout(Duration::from_mins(1), dropped).await.unwrap();
     }
 }
