@@ -200,7 +200,7 @@ impl Service {
             arrivals: state.arrivals,
             request_micros: state.request_micros,
             last_use: state.last_use,
-            instances: state.endpoints.iter().map(|b| (b.upstream.id, b.load)).collect(),
+            instances: state.loads(),
         }
     }
 
@@ -258,7 +258,13 @@ impl Service {
         let mut listed: BTreeMap<_, _> = routes.serving.iter().copied().collect();
         listed.retain(|id, _| !state.unreachable.contains(id));
         for endpoint in &mut state.endpoints {
-            endpoint.serving = listed.remove(&endpoint.upstream.id).is_some();
+            // An instance whose address has changed gets a new endpoint, and the old one drains. Until
+            // then, each has a `maxInFlight` of its own.
+            let ConnectionPool { id, address, .. } = &*endpoint.upstream;
+            endpoint.serving = listed.get(id) == Some(address);
+            if endpoint.serving {
+                listed.remove(id);
+            }
         }
         state.endpoints.extend(listed.into_iter().map(|(id, address)| Endpoint {
             upstream: ConnectionPool::new(id, address, &state.transport),
@@ -445,6 +451,17 @@ impl State {
         }
         self.summed_to = now;
         now
+    }
+
+    /// An instance has two endpoints while the one at its old address drains.
+    fn loads(&self) -> BTreeMap<InstanceId, InstanceLoad> {
+        let mut loads = BTreeMap::<_, InstanceLoad>::new();
+        for Endpoint { upstream, load, .. } in &self.endpoints {
+            let total = loads.entry(upstream.id).or_default();
+            total.in_flight += load.in_flight;
+            total.first_status = total.first_status.or(load.first_status);
+        }
+        loads
     }
 
     /// Puts one more request on the least busy endpoint that has room, and that `may_take` it.

@@ -26,7 +26,7 @@ const MAX_IDLE: usize = 1024;
 
 pub(crate) struct ConnectionPool {
     pub(crate) id: InstanceId,
-    address: SocketAddr,
+    pub(crate) address: SocketAddr,
     pool: Mutex<Pool>,
     /// Streams that come together wait for one HTTP/2 connection.
     opening: tokio::sync::Mutex<()>,

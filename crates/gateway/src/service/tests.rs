@@ -126,3 +126,15 @@ async fn a_failed_start_refuses_only_the_requests_that_it_was_tried_for() {
     assert!(matches!(early.permit().await, Err(Rejection::CannotStart)));
     assert!(late.grant.is_empty());
 }
+
+#[test]
+fn requests_follow_an_instance_to_its_new_address_and_those_at_the_old_one_still_count() {
+    let service = service(10);
+    service.publish(&serving(&[1]));
+    let _at_old_address = admitted(&service);
+    let moved = ([127, 0, 0, 1], 2).into();
+    service.publish(&RoutingUpdate { serving: vec![(id(1), moved)], ..RoutingUpdate::default() });
+    let (_ticket, permit) = admitted(&service);
+    assert_eq!(permit.upstream.address, moved);
+    assert_eq!(service.demand().instances[&id(1)].in_flight, 2);
+}
