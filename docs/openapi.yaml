@@ -28,10 +28,11 @@ paths:
   /healthz:
     get:
       operationId: health
-      summary: Whether the process answers
+      summary: Whether the process answers, and has all the tasks that it needs
       security: []
       responses:
         "200": {description: It does, content: {text/plain: {}}}
+        "503": {$ref: "#/components/responses/Problem"}
   /readyz:
     get:
       operationId: readiness

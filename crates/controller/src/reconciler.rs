@@ -1,10 +1,13 @@
 //! One workload's loop: gather, decide, save, act.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
+use tracing::Instrument;
 use wakeline_core::{
     Action, Availability, AwakeCause, Command, Definition, Deploy, History, Inputs, InstanceId,
     InstanceState, Kind, LastRequest, Observed, Origin, PeerUpdate, PersistedState, Phase, Reason,
@@ -20,6 +23,7 @@ use crate::{Controller, Error};
 const ACT_TIMEOUT: Duration = Duration::from_secs(30);
 const CATCH_UP: Duration = Duration::from_millis(100);
 const SAVE_RETRY: Duration = Duration::from_secs(1);
+const PANIC_RETRY: Duration = Duration::from_secs(1);
 const PORT_RETRY: Duration = Duration::from_secs(1);
 /// Of the instances that are waited for.
 const MAX_NAMED: usize = 10;
@@ -276,7 +280,7 @@ impl Reconciler {
             state.retry_save = Some(clock::now());
         }
         state.saved = persisted.newest().number;
-        state.memory = WorkloadState::new(persisted);
+        state.memory = WorkloadState::after(persisted, &self.service.demand());
     }
 
     pub(crate) async fn close(&self, closing: StopReason) {
@@ -348,8 +352,26 @@ impl Reconciler {
         }
     }
 
-    /// One decision. Returns when the next is due.
+    /// One decision. Returns when the next is due. After a panic the workload carries on from its
+    /// persisted state, as it would after a restart.
     async fn reconcile(&self, state: &mut State) -> Option<Time> {
+        let span = tracing::debug_span!("workload", id = %state.workload.id);
+        let attempt =
+            AssertUnwindSafe(self.decide_and_apply(state).instrument(span)).catch_unwind();
+        if let Ok(next) = attempt.await {
+            return next;
+        }
+        tracing::error!("{}: its decision has panicked, and is made again", state.workload.id);
+        let persisted = state.memory.persisted().clone();
+        state.memory.inherit(&state.workload, persisted, &self.service.demand());
+        // The panic may have come between a change and its save.
+        if self.leads() {
+            self.save(state).await;
+        }
+        Some(clock::now() + PANIC_RETRY)
+    }
+
+    async fn decide_and_apply(&self, state: &mut State) -> Option<Time> {
         let workload = Arc::clone(&state.workload);
         for id in self.service.take_unreachable() {
             state.tasks.mark_unready(id);
@@ -386,6 +408,14 @@ impl Reconciler {
         let now = clock::now();
         let mut plan = decide(&workload, &mut state.memory, &inputs, now);
 
+        tracing::debug!(
+            held = inputs.demand.held,
+            serving = plan.routes.serving.len(),
+            actions = plan.actions.len(),
+            "plans for {}: {}",
+            plan.status.desired,
+            plan.status.reason
+        );
         self.service.publish(&plan.routes);
         if let Some(mut peer_update) = plan.peer_update.take() {
             if let PeerUpdate::Report(report) = &mut peer_update {
@@ -477,6 +507,7 @@ impl Reconciler {
             }
             _ => (None, None),
         };
+        tracing::debug!("asks the engine to {action}");
         let attempt = async {
             let mut launch_env = LaunchEnv::default();
             if let Some((revision, run)) = &made_from {

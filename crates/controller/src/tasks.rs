@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::task::AbortHandle;
+use tokio_util::task::AbortOnDropHandle;
 use wakeline_core::{
     Ident, Inputs, InstanceId, Plan, PollRequest, Probe, ProbeSpec, Reading, UsageSample, Workload,
 };
@@ -32,23 +32,10 @@ pub(crate) struct BackgroundTasks {
     measurement: Option<Task>,
 }
 
-/// Ends when it is dropped.
-struct Task(AbortHandle);
+type Task = AbortOnDropHandle<()>;
 
-impl Task {
-    fn spawn(future: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self(tokio::spawn(future).abort_handle())
-    }
-
-    fn is_running(&self) -> bool {
-        !self.0.is_finished()
-    }
-}
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
+fn spawn(future: impl Future<Output = ()> + Send + 'static) -> Task {
+    AbortOnDropHandle::new(tokio::spawn(future))
 }
 
 impl BackgroundTasks {
@@ -105,15 +92,15 @@ impl BackgroundTasks {
                         notifier.notify_one();
                     }
                 };
-                (order.clone(), Task::spawn(async move { probe::run(&whose, order, report).await }))
+                (order.clone(), spawn(async move { probe::run(&whose, order, report).await }))
             });
         }
 
-        self.reads.retain(|_, task| task.is_running());
+        self.reads.retain(|_, task| !task.is_finished());
         for PollRequest { trigger, since } in plan.reads.iter().cloned() {
             self.reads.entry(trigger.clone()).or_insert_with(|| {
                 let ((controller, answers, notifier), workload) = (shared(), Arc::clone(workload));
-                Task::spawn(async move {
+                spawn(async move {
                     let reading = controller.read(&workload, &trigger, since).await;
                     record(&answers, &notifier, &trigger, reading);
                 })
@@ -125,7 +112,7 @@ impl BackgroundTasks {
                 self.listeners.entry(trigger.clone()).or_insert_with(|| {
                     let ((controller, answers, notifier), workload, trigger) =
                         (shared(), Arc::clone(workload), trigger.clone());
-                    Task::spawn(async move {
+                    spawn(async move {
                         let report = |reading| record(&answers, &notifier, &trigger, reading);
                         controller.listen(&workload, &trigger, &report).await;
                     })
@@ -133,9 +120,9 @@ impl BackgroundTasks {
             }
         }
 
-        if plan.measure && !self.measurement.as_ref().is_some_and(Task::is_running) {
+        if plan.measure && self.measurement.as_ref().is_none_or(Task::is_finished) {
             let ((controller, answers, notifier), id) = (shared(), workload.id.clone());
-            self.measurement = Some(Task::spawn(async move {
+            self.measurement = Some(spawn(async move {
                 let usage = match tokio::time::timeout(
                     MEASURE_TIMEOUT,
                     controller.deps.engine.measure(&id),

@@ -30,7 +30,7 @@ pub struct Plan {
     pub events: Vec<Event>,
     /// When to decide again if no input changes first.
     pub next: Option<Time>,
-    /// The same for a driver which knows that traffic stays [`QuietBounds`](crate::QuietBounds), and so need not be sampled.
+    /// The same for a driver which knows that traffic stays within [`QuietBounds`](crate::QuietBounds), and so need not be sampled.
     pub next_if_quiet: Option<Time>,
 }
 
@@ -47,6 +47,24 @@ pub enum Action {
     SetCount(SetCount),
     /// Have the platform roll out a revision.
     Deploy(Deploy),
+}
+
+/// For logs. It leaves out the `run`, whose variables may hold a password.
+impl std::fmt::Display for Action {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Start(Start { id, revision, .. }) => {
+                write!(f, "start {id} of revision {revision}")
+            }
+            Self::Freeze(id) => write!(f, "freeze {id}"),
+            Self::Stop(id) => write!(f, "stop {id}"),
+            Self::Discard(id) => write!(f, "discard {id}"),
+            Self::SetCount(SetCount { to, .. }) => write!(f, "set the count to {to}"),
+            Self::Deploy(Deploy { revision, count, .. }) => {
+                write!(f, "deploy {count} of revision {revision}")
+            }
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

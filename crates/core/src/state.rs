@@ -143,6 +143,11 @@ impl WorkloadState {
         }
     }
 
+    /// For a workload whose gateway has counted requests already. Those are not taken for new ones.
+    pub fn after(persisted: PersistedState, so_far: &Demand) -> Self {
+        Self { trigger_states: TriggerStates::after(so_far), ..Self::new(persisted) }
+    }
+
     /// Carries on from what another replica has saved. It is a restart, but that instances keep serving.
     pub fn inherit(&mut self, workload: &Workload, persisted: PersistedState, so_far: &Demand) {
         let instances = match workload.kind {
@@ -150,14 +155,8 @@ impl WorkloadState {
             Kind::Job => InstanceSet::default(),
         };
         let Self { closing, is_forced, is_adopted, .. } = *self;
-        *self = Self {
-            instances,
-            closing,
-            is_forced,
-            is_adopted,
-            trigger_states: TriggerStates::after(so_far),
-            ..Self::new(persisted)
-        };
+        *self =
+            Self { instances, closing, is_forced, is_adopted, ..Self::after(persisted, so_far) };
     }
 
     pub fn persisted(&self) -> &PersistedState {

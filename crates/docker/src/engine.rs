@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 use wakeline_core::{
     Action, Definition, Diagnostic, InstanceId, Observed, Run, Start, Usage, Workload, WorkloadId,
 };
+use wakeline_io::supervise::spawn_essential;
 use wakeline_io::{Documents, Engine, EngineError, LaunchEnv, LogLine, Notifier, environment};
 
 use crate::api::{Endpoint, Error};
@@ -72,8 +73,8 @@ impl DockerEngine {
             documents: watch::Sender::new(None),
             making_network: tokio::sync::Mutex::default(),
         });
-        tokio::spawn(Arc::clone(&engine).follow());
-        tokio::spawn(Arc::clone(&engine).run_documents_loop());
+        spawn_essential("watches Docker", Arc::clone(&engine).follow());
+        spawn_essential("reads labels", Arc::clone(&engine).run_documents_loop());
         let mut changes = engine.changed.subscribe();
         let is_settled = |_: &()| {
             engine.documents.borrow().is_some()

@@ -118,6 +118,8 @@ impl DockerEngine {
         if !NEWS.contains(&action.split(':').next().unwrap_or_default()) {
             return;
         }
+        // The rest of an `exec` event is a command line, which may hold a password.
+        tracing::debug!("Docker reports {} of {id}", action.split(':').next().unwrap_or_default());
         if action == "kill" {
             let mut cache = self.cache.lock();
             let mut lives = cache.groups.values().flat_map(|group| group.lives.values());

@@ -21,7 +21,7 @@ pub trait Engine: Send + Sync {
     /// Every workload that has instances of Wakeline's own here, ended ones included.
     fn workloads(&self) -> Vec<WorkloadId>;
 
-    /// From now on, rings `notifier` whenever [`Engine::observe`] would give another answer. It is called
+    /// From now on, signals `notifier` whenever [`Engine::observe`] would give another answer. It is called
     /// again with each new definition.
     fn watch(&self, definition: &Definition, notifier: Notifier);
 

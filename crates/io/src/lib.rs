@@ -13,6 +13,7 @@ mod poller;
 mod redact;
 pub mod shell;
 mod store;
+pub mod supervise;
 pub mod watchdog;
 
 use std::sync::Arc;

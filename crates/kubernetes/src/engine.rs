@@ -11,6 +11,7 @@ use wakeline_core::{
     Action, Definition, Diagnostic, Event, InstanceId, Observed, Status, Usage, Workload,
     WorkloadId,
 };
+use wakeline_io::supervise::spawn_essential;
 use wakeline_io::{Documents, Engine, EngineError, LaunchEnv, LeaderLease, LogLine, Notifier};
 
 use crate::api::{Api, Error, Priority};
@@ -102,11 +103,11 @@ impl KubernetesEngine {
         engine.begin_to_follow(required).await?;
         engine.begin_to_follow(optional).await?;
         engine.first_documents().await;
-        tokio::spawn(Arc::clone(&engine).run_documents_loop());
-        tokio::spawn(Arc::clone(&engine).run_fetch_loop());
-        tokio::spawn(Arc::clone(&engine).run_timer_loop());
+        spawn_essential("reads KEDA's objects", Arc::clone(&engine).run_documents_loop());
+        spawn_essential("fetches objects", Arc::clone(&engine).run_fetch_loop());
+        spawn_essential("keeps the cluster's timers", Arc::clone(&engine).run_timer_loop());
         if !is_read_only {
-            tokio::spawn(Arc::clone(&engine).run_status_loop());
+            spawn_essential("writes status", Arc::clone(&engine).run_status_loop());
         }
         Ok(engine)
     }
@@ -114,7 +115,7 @@ impl KubernetesEngine {
     async fn begin_to_follow(self: &Arc<Self>, feeds: Vec<Watcher>) -> Result<(), EngineError> {
         for feed in feeds {
             self.cache.lock().broken.insert(feed.clone(), Error::Unanswered(UNREAD.into()));
-            tokio::spawn(Arc::clone(self).follow(feed));
+            spawn_essential("watches the cluster", Arc::clone(self).follow(feed));
         }
         let began = tokio::time::Instant::now();
         loop {

@@ -1,6 +1,6 @@
 //! Runs workloads on Kubernetes, in place of KEDA and its HTTP add-on.
 //!
-//! Feeds keep a small copy of the cluster, the `Cache`. From it come the documents of KEDA's objects,
+//! Watchers keep a small copy of the cluster, the `Cache`. From it come the documents of KEDA's objects,
 //! and for each workload what `core` sees and which housekeeping tasks are due. All of those are worked out afresh
 //! from the copy, so a lost event or a restart leaves nothing half done.
 //!

@@ -15,6 +15,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use wakeline_core::{Definition, Origin, PersistedState, WorkloadId};
+use wakeline_io::supervise::spawn_essential;
 use wakeline_io::{SecretId, Snapshot, Store, StoreError, StoreOp, digest};
 
 use crate::api::{Error, Permit, Priority};
@@ -107,7 +108,7 @@ impl KubernetesStore {
         let (records, stored, writing) = Default::default();
         let store = Arc::new(Self { engine, records, stored, writing });
         if !store.engine.api.is_read_only {
-            tokio::spawn(Arc::clone(&store).follow_reviews());
+            spawn_essential("stores routes", Arc::clone(&store).follow_reviews());
         }
         store
     }

@@ -164,6 +164,7 @@ impl KubernetesEngine {
                 .map_err(overdue)??
             {
                 let Event { r#type, object } = parse(&line)?;
+                tracing::debug!("Kubernetes reports {} at {}", r#type, feed.path());
                 version = match r#type {
                     "ERROR" => return Ok(()),
                     "BOOKMARK" => parse::<Object>(object.get())?.metadata.resource_version,

@@ -11,6 +11,7 @@ use wakeline_core::{
     Action, Definition, Diagnostic, Generation, InstanceId, Kind, Observed, SetCount, Usage,
     Workload, WorkloadId,
 };
+use wakeline_io::supervise::spawn_essential;
 use wakeline_io::{
     Documents, Engine, EngineError, LaunchEnv, LeaderLease, LogLine, NativeDeployer, Notifier,
 };
@@ -83,7 +84,10 @@ impl NomadEngine {
             }
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
-        tokio::spawn(Arc::clone(&engine).run_documents_loop(engine.changes.subscribe()));
+        spawn_essential(
+            "reads jobs",
+            Arc::clone(&engine).run_documents_loop(engine.changes.subscribe()),
+        );
         engine.publish_documents();
         engine.follow();
         Ok(engine)

@@ -9,6 +9,7 @@ use http_body_util::BodyExt;
 use serde::Deserialize;
 use tokio::time::{sleep, timeout};
 use wakeline_io::clock;
+use wakeline_io::supervise::spawn_essential;
 
 use crate::NomadEngine;
 use crate::api::{Error, Priority};
@@ -74,10 +75,13 @@ impl Object {
 impl NomadEngine {
     pub(crate) fn follow(self: &Arc<Self>) {
         for namespace in self.namespaces.queried() {
-            tokio::spawn(Arc::clone(self).run_stream_loop(namespace.to_owned()));
+            spawn_essential(
+                "follows Nomad's events",
+                Arc::clone(self).run_stream_loop(namespace.to_owned()),
+            );
         }
         let engine = Arc::clone(self);
-        tokio::spawn(async move {
+        spawn_essential("lists Nomad's jobs", async move {
             loop {
                 let is_told = engine.streamless.lock().is_empty()
                     && engine.cache.lock().link == Connectivity::Up;
@@ -234,6 +238,7 @@ impl NomadEngine {
 
     fn on_event(self: &Arc<Self>, object: &Object) {
         let Some(key) = object.key() else { return };
+        tracing::debug!("Nomad reports a change of {key}");
         let is_followed =
             self.cache.lock().jobs.get(&key).is_none_or(|entry| entry.detail.is_some());
         if is_followed || object.job_id.is_none() {

@@ -7,6 +7,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use wakeline_core::{Membership, PeerId};
+use wakeline_io::supervise::spawn_essential;
 use wakeline_io::{Candidate, Coordinator, EngineError, LeaderLease, clock};
 
 const CAMPAIGN_EVERY: Duration = Duration::from_secs(1);
@@ -51,8 +52,8 @@ impl Election {
         let mut roster = Membership::default();
         election.campaign().await?;
         election.update_membership(&mut roster).await?;
-        tokio::spawn(Arc::clone(&election).run_election());
-        tokio::spawn(Arc::clone(&election).run_membership_loop(roster));
+        spawn_essential("runs the election", Arc::clone(&election).run_election());
+        spawn_essential("sends heartbeats", Arc::clone(&election).run_membership_loop(roster));
         Ok(election)
     }
 

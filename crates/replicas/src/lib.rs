@@ -21,6 +21,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use wakeline_controller::Controller;
 use wakeline_io::EngineError;
+use wakeline_io::supervise::spawn_essential;
 
 pub use self::election::Election;
 pub use self::forward::{Service, relay};
@@ -62,10 +63,10 @@ impl Replicas {
 
     /// For when all workloads are defined. Returns when this replica knows its part.
     pub async fn start(self: &Arc<Self>, listener: TcpListener) {
-        tokio::spawn(Arc::clone(self).accept_loop(listener));
-        tokio::spawn(Arc::clone(self).keep_list());
-        tokio::spawn(Arc::clone(self).run_leader());
-        tokio::spawn(Arc::clone(self).run_follower());
+        spawn_essential("accepts peers", Arc::clone(self).accept_loop(listener));
+        spawn_essential("lists peers", Arc::clone(self).keep_list());
+        spawn_essential("leads", Arc::clone(self).run_leader());
+        spawn_essential("follows the leader", Arc::clone(self).run_follower());
         if !self.controller.leads() {
             let _ = tokio::time::timeout(
                 FIRST_LINK,

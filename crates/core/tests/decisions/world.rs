@@ -147,7 +147,7 @@ impl World {
         self
     }
 
-    /// Brings the inputs up to date, and rings for whatever the real parts ring for.
+    /// Brings the inputs up to date, and notifies of whatever the real parts notify of.
     fn gather(&mut self) {
         let (now, engine) = (self.now, &self.engine);
         if now >= self.stale_until {

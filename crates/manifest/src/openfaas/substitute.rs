@@ -159,7 +159,7 @@ impl Substituter<'_> {
         filled.into()
     }
 
-    /// `None` after an diagnostic, or when there is no more room.
+    /// `None` after a diagnostic, or when there is no more room.
     fn expand(
         &self,
         expression: &str,

@@ -21,6 +21,7 @@ use tokio::sync::Semaphore;
 use wakeline_controller::Controller;
 use wakeline_core::WorkloadId;
 use wakeline_gateway::RequestHandle;
+use wakeline_io::supervise::spawn_essential;
 use wakeline_io::{StoreError, clock};
 use wakeline_sqlite::Database;
 
@@ -92,7 +93,7 @@ impl Queue {
             let _ = inbox.send(QueueCommand::Add(meta, charge));
         }
         settings.replicas.iter().for_each(|replicas| queue.take_handovers(replicas));
-        tokio::spawn(Arc::clone(&queue).consume());
+        spawn_essential("takes calls from NATS", Arc::clone(&queue).consume());
         Ok(queue)
     }
 

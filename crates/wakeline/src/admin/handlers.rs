@@ -327,6 +327,12 @@ pub(super) async fn token(State(api): Shared, Path(scope): Path<Scope>) -> Json<
     Json(wire::Token { token: api.tokens.of(scope).expose_secret().to_owned() })
 }
 
+pub(super) async fn health() -> Answer<&'static str> {
+    wakeline_io::supervise::failed().map_or(Ok("ok\n"), |task| {
+        Err(ApiError(StatusCode::SERVICE_UNAVAILABLE, format!("the task that {task} has panicked")))
+    })
+}
+
 pub(super) async fn readiness(State(api): Shared) -> Answer<&'static str> {
     api.readiness().map(|()| "ok\n")
 }

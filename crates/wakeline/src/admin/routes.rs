@@ -46,7 +46,7 @@ let traefik = Access::Scoped(Scope::Traefik);
     vec![
         at(M::GET,    "/",                                        Open,     Here,   dashboard::page),
         at(M::GET,    "/assets/{file}",                           Open,     Here,   dashboard::asset),
-        at(M::GET,    "/healthz",                                 Open,     Here,   async || "ok\n"),
+        at(M::GET,    "/healthz",                                 Open,     Here,   h::health),
         at(M::GET,    "/readyz",                                  Open,     Here,   h::readiness),
         at(M::GET,    "/metrics",                                 metrics,  Here,   h::metrics),
         at(M::GET,    platform::TRAEFIK_PATH,                     traefik,  Here,   platform::traefik),

@@ -95,7 +95,7 @@ pub(super) async fn keep(
     }
     served.replace(&all);
     let kept = Arc::clone(&served);
-    tokio::spawn(async move {
+    wakeline_io::supervise::spawn_essential("reloads certificates", async move {
         while !sources.is_empty() {
             tokio::time::sleep(READ_EVERY).await;
             for (index, source) in sources.iter().enumerate() {

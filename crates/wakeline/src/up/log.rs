@@ -6,8 +6,10 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::Duration;
 
 use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::{FilterExt, LevelFilter, Targets};
 use tracing_subscriber::fmt::format::Writer;
-use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, FormattedFields};
+use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
 /// Lines beyond this many unwritten ones are dropped.
@@ -35,11 +37,19 @@ pub(super) fn start() -> io::Result<Log> {
     })?;
     let queue = Queue(sender);
     let writer = queue.clone();
-    let subscriber = tracing_subscriber::fmt()
-        .with_max_level(Level::INFO)
-        .event_format(Plain)
-        .with_writer(move || writer.clone());
-    subscriber.try_init().map_err(io::Error::other)?;
+    let lines =
+        tracing_subscriber::fmt::layer().event_format(Plain).with_writer(move || writer.clone());
+    // It only adds lines, and a mistake in it is no error: instances inherit it, so it may be meant for them.
+    let asked = std::env::var("RUST_LOG")
+        .ok()
+        .filter(|text| !text.is_empty())
+        .map(|text| text.parse::<Targets>());
+    let targets = asked.as_ref().and_then(|asked| asked.as_ref().ok()).cloned().unwrap_or_default();
+    let lines = lines.with_filter(LevelFilter::INFO.or(targets));
+    tracing_subscriber::registry().with(lines).try_init().map_err(io::Error::other)?;
+    if let Some(Err(error)) = asked {
+        tracing::warn!("RUST_LOG is passed over: {error}");
+    }
     Ok(Log { queue, finished })
 }
 
@@ -79,9 +89,18 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
         let level = match *event.metadata().level() {
             Level::ERROR => "error: ",
             Level::WARN => "warning: ",
-            _ => "",
+            Level::INFO => "",
+            _ => "debug: ",
         };
         write!(line, "{:.3} {level}", jiff::Timestamp::now())?;
+        // The other lines name their workload themselves, since its span is off by default.
+        if *event.metadata().level() > Level::INFO {
+            for span in context.event_scope().into_iter().flat_map(|scope| scope.from_root()) {
+                if let Some(fields) = span.extensions().get::<FormattedFields<N>>() {
+                    write!(line, "{}{{{fields}}}: ", span.name())?;
+                }
+            }
+        }
         context.format_fields(line.by_ref(), event)?;
         writeln!(line)
     }

@@ -26,6 +26,7 @@ use wakeline_core::{
 };
 use wakeline_gateway::{Gateway, Limits, Threads};
 use wakeline_io::LeaderLease;
+use wakeline_io::supervise::spawn_essential;
 use wakeline_openfaas::{FunctionIndex, Nats, OpenFaas};
 use wakeline_replicas::Replicas;
 use wakeline_triggers::{Identity, IdentityPolicy, TriggerPoller};
@@ -259,7 +260,8 @@ async fn run_server(work: Mode, data_dir: &DataDir, network: Network) -> anyhow:
             })
             .filter(|_| !is_shadow);
             reading = Some(given.clone());
-            watchers.push(tokio::spawn(
+            watchers.push(spawn_essential(
+                "watches the files",
                 Files::load(&controller, files, given).await?.watch(api.refused_files.clone()),
             ));
         }
@@ -277,7 +279,8 @@ async fn run_server(work: Mode, data_dir: &DataDir, network: Network) -> anyhow:
     controller.resume(platform.is_some()).await;
     controller.remove_orphans().await;
     if let Some((source, reading)) = platform.zip(reading) {
-        watchers.push(tokio::spawn(
+        watchers.push(spawn_essential(
+            "admits the platform's definitions",
             PlatformWatcher::load(&controller, source, reading, complaints).await.watch(),
         ));
     }
@@ -319,7 +322,7 @@ async fn run_server(work: Mode, data_dir: &DataDir, network: Network) -> anyhow:
     if let Some(replicas) = &replicas {
         replicas.resign().await;
     }
-    watchers.iter().for_each(tokio::task::JoinHandle::abort);
+    watchers.iter().for_each(tokio::task::AbortHandle::abort);
     tracing::info!("shutting down; signal again to stop waiting");
     tokio::select! {
         () = shut_down(&controller, &function_index, handover, leave_running) => {}

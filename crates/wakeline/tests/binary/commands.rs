@@ -204,3 +204,25 @@ fn a_failure_exits_1_though_nobody_reads_of_it() {
         .status();
     assert_eq!(status.unwrap().code(), Some(1));
 }
+
+#[test]
+fn rust_log_adds_each_plan_and_engine_call_with_their_workload_and_no_variable() {
+    let log = |directives: &str| {
+        let mut w = crate::wakeline();
+        w.variables.push(("RUST_LOG", directives.into()));
+        w.write("wakeline.yaml", "app: {run: {command: [APP], env: {KEY: sesame}}}");
+        w.start("up");
+        assert_eq!(w.get("app", "/").status, 200);
+        w.wait_for_log("app wakes");
+        w.log()
+    };
+    let detailed = log("debug");
+    for words in ["plans for 1: in use by requests", "asks the engine to start"] {
+        assert!(detailed.contains(&format!("debug: workload{{id=app}}: {words}")), "{detailed}");
+    }
+    assert!(!detailed.contains("sesame"));
+    for directives in ["", "error", "my_app=debug"] {
+        assert!(!log(directives).contains("debug: "), "{directives}");
+    }
+    assert!(log("wakeline=loud").contains("warning: RUST_LOG is passed over"));
+}

@@ -1,0 +1,166 @@
+//! An engine, a store and triggers that live in memory.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use wakeline_controller::{Observer, Reconciler};
+use wakeline_core::{
+    Action, Definition, Diagnostic, Exit, Instance, InstanceId, Observed, Phase, Reading, Start,
+    Termination, Time, Usage, Workload, WorkloadId,
+};
+use wakeline_io::{
+    Engine, EngineError, LaunchEnv, LogLine, Notifier, Poller, Query, Snapshot, Store, StoreError,
+    StoreOp, clock,
+};
+
+/// Its instances start at once, and stop only when a test ends them.
+pub(crate) struct FakeEngine {
+    /// Where every instance listens.
+    address: SocketAddr,
+    instances: Mutex<HashMap<WorkloadId, Vec<Instance>>>,
+    notifiers: Mutex<HashMap<WorkloadId, Notifier>>,
+    /// How many of the next calls of `observe` panic.
+    pub(crate) panics: Mutex<u32>,
+}
+
+impl FakeEngine {
+    pub(crate) fn new(address: SocketAddr) -> Self {
+        Self {
+            address,
+            instances: Mutex::default(),
+            notifiers: Mutex::default(),
+            panics: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn phases(&self, id: &WorkloadId) -> Vec<Phase> {
+        let instances = self.instances.lock();
+        instances.get(id).into_iter().flatten().map(|instance| instance.phase.clone()).collect()
+    }
+
+    pub(crate) fn end_all(&self, id: &WorkloadId) {
+        self.change(id, |instances| {
+            for instance in instances {
+                let stopped = instance.phase == Phase::Stopping;
+                instance.phase =
+                    Phase::Ended(Termination { at: clock::wall(), exit: Exit::Code(0), stopped });
+            }
+        });
+    }
+
+    pub(crate) fn notify(&self, id: &WorkloadId) {
+        self.notifiers.lock()[id].notify_one();
+    }
+
+    fn change(&self, id: &WorkloadId, change: impl FnOnce(&mut Vec<Instance>)) {
+        change(self.instances.lock().entry(id.clone()).or_default());
+        self.notify(id);
+    }
+}
+
+#[async_trait]
+impl Engine for FakeEngine {
+    fn validate(&self, _: &Workload) -> Vec<Diagnostic> {
+        Vec::new()
+    }
+
+    fn workloads(&self) -> Vec<WorkloadId> {
+        self.instances.lock().keys().cloned().collect()
+    }
+
+    fn watch(&self, definition: &Definition, notifier: Notifier) {
+        self.notifiers.lock().insert(definition.workload.id.clone(), notifier);
+    }
+
+    fn observe(&self, id: &WorkloadId) -> Option<Observed> {
+        let mut panics = self.panics.lock();
+        if let Some(left) = panics.checked_sub(1) {
+            *panics = left;
+            panic!("as the test asks");
+        }
+        let instances = self.instances.lock().get(id).cloned().unwrap_or_default();
+        Some(Observed { instances, ..Observed::default() })
+    }
+
+    async fn apply(
+        &self,
+        workload: &WorkloadId,
+        action: Action,
+        _: LaunchEnv,
+    ) -> Result<(), EngineError> {
+        self.change(workload, |instances| match action {
+            Action::Start(Start { id, revision, trigger, .. }) => instances.push(Instance {
+                id,
+                revision,
+                trigger,
+                address: Some(self.address),
+                is_forwarded: false,
+                is_unhealthy: false,
+                check: None,
+                launched: Some(clock::wall()),
+                phase: Phase::Live,
+            }),
+            Action::Stop(id) => {
+                for instance in instances.iter_mut().filter(|instance| instance.id == id) {
+                    instance.phase = Phase::Stopping;
+                }
+            }
+            Action::Discard(id) => instances.retain(|instance| instance.id != id),
+            other => panic!("the fake engine cannot {other}"),
+        });
+        Ok(())
+    }
+
+    async fn remove(&self, id: &WorkloadId) -> Result<(), EngineError> {
+        self.instances.lock().remove(id);
+        Ok(())
+    }
+
+    async fn measure(&self, _: &WorkloadId) -> Result<BTreeMap<InstanceId, Usage>, EngineError> {
+        Ok(BTreeMap::new())
+    }
+
+    fn logs(&self, _: &WorkloadId, _: bool) -> mpsc::Receiver<LogLine> {
+        mpsc::channel(1).1
+    }
+}
+
+/// It starts empty, and refuses writes while it has a `failure`.
+#[derive(Default)]
+pub(crate) struct FakeStore {
+    pub(crate) failure: Mutex<Option<StoreError>>,
+}
+
+#[async_trait]
+impl Store for FakeStore {
+    async fn load(&self) -> Result<Snapshot, StoreError> {
+        Ok(Snapshot::default())
+    }
+
+    async fn write(&self, _: Vec<StoreOp>) -> Result<(), StoreError> {
+        self.failure.lock().clone().map_or(Ok(()), Err)
+    }
+}
+
+/// For the parts that these tests do not use.
+pub(crate) struct Unused;
+
+#[async_trait]
+impl Poller for Unused {
+    async fn read(&self, _: &Query, _: Time) -> Reading {
+        std::future::pending().await
+    }
+
+    async fn listen(&self, _: &Query, _: &(dyn Fn(Reading) + Sync)) -> Result<(), String> {
+        std::future::pending().await
+    }
+}
+
+impl Observer for Unused {
+    fn defined(&self, _: &Arc<Reconciler>) {}
+    fn deleted(&self, _: &WorkloadId) {}
+}
