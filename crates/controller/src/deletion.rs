@@ -3,9 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use wakeline_core::{
-    Definition, Origin, PersistedState, Phase, Workload, WorkloadId, topological_order,
-};
+use wakeline_core::{Definition, Origin, PersistedState, Workload, WorkloadId, topological_order};
 use wakeline_io::StoreOp;
 
 use crate::reconciler::{Reconciler, StopReason};
@@ -41,11 +39,12 @@ impl Controller {
 
         catalog.dormant.remove(id);
         match reconciler {
-            Some(reconciler) if persisted.is_deleted => {
-                reconciler.mark_deleted().await;
+            Some(reconciler) => {
+                if persisted.is_deleted {
+                    reconciler.mark_deleted().await;
+                }
                 self.withdraw(&reconciler).await;
             }
-            Some(reconciler) => self.withdraw(&reconciler).await,
             None if persisted.is_deleted => self.finish_deleting(definition, persisted).await,
             None => {
                 tracing::info!("{id} is deleted");
@@ -86,14 +85,13 @@ impl Controller {
 
     fn has_work_left(&self, workload: &Workload) -> bool {
         workload.has_open_ended_work()
-            && self.deps.engine.observe(&workload.id).map_or(
-                workload.run.adopt.is_none(),
-                |observed| {
-                    let mut instances = observed.instances.iter();
-                    !observed.is_adopted
-                        && instances.any(|each| !matches!(each.phase, Phase::Ended(_)))
-                },
-            )
+            && self
+                .deps
+                .engine
+                .observe(&workload.id)
+                .map_or(workload.run.adopt.is_none(), |observed| {
+                    !observed.is_adopted && observed.has_live_instance()
+                })
     }
 
     /// Looks after the instances of a workload that was deleted while they had work.
@@ -176,7 +174,7 @@ impl Controller {
             return engine.unwatch(id);
         }
         let own = engine.observe(id).filter(|observed| !observed.is_adopted).unwrap_or_default();
-        if !own.instances.iter().all(|i| matches!(i.phase, Phase::Ended(_))) {
+        if own.has_live_instance() {
             self.signal_instances(id).await;
         } else if let Err(error) = engine.remove(id).await {
             tracing::warn!("{id}: {error}");

@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use tracing::Instrument;
 use wakeline_core::{
     Action, Availability, AwakeCause, Command, Definition, Deploy, History, Inputs, InstanceId,
-    InstanceState, Kind, LastRequest, Observed, Origin, PeerUpdate, PersistedState, Phase, Reason,
+    InstanceState, Kind, LastRequest, Observed, Origin, PeerUpdate, PersistedState, Reason,
     RevisionNumber, Start, Status, SubmitSource, Time, Workload, WorkloadState, decide,
 };
 use wakeline_gateway::{Counters, Service};
@@ -465,9 +465,7 @@ impl Reconciler {
             return None;
         }
         let has_instances = !self.view().status.instances.is_empty()
-            || observed.is_none_or(|observed| {
-                observed.instances.iter().any(|instance| !matches!(instance.phase, Phase::Ended(_)))
-            });
+            || observed.is_none_or(Observed::has_live_instance);
         let ports =
             self.controller.keep_ports(&state.workload, &mut state.ports, stored, has_instances);
         let lost = ports.iter().find(|(name, _)| !state.ports.contains_key(*name));

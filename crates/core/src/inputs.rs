@@ -51,6 +51,12 @@ pub struct Observed {
     pub control: ManagedBy,
 }
 
+impl Observed {
+    pub fn has_live_instance(&self) -> bool {
+        self.instances.iter().any(|instance| !matches!(instance.phase, Phase::Ended(_)))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Instance {
     pub id: InstanceId,

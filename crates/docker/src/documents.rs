@@ -14,7 +14,11 @@ use crate::container::Container;
 
 /// Compose makes a project's containers one after another.
 const DEBOUNCE: Duration = Duration::from_millis(100);
-pub(crate) const PREFIXES: [&str; 4] = ["wakeline.", "sablier.", "traefik.http.", "traefik.enable"];
+const PREFIXES: [&str; 4] = ["wakeline.", "sablier.", "traefik.http.", "traefik.enable"];
+
+pub(crate) fn is_known_label(key: &str) -> bool {
+    PREFIXES.iter().any(|prefix| key.starts_with(prefix))
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Home<'w> {
@@ -121,9 +125,7 @@ fn service(containers: &[&Container]) -> Value {
             || (key.starts_with("traefik.") && !key.to_lowercase().ends_with(".rule"))
     };
     let labels =
-        newest.config.labels.iter().filter(|(key, _)| {
-            PREFIXES.iter().any(|prefix| key.starts_with(prefix)) && is_heeded(key)
-        });
+        newest.config.labels.iter().filter(|(key, _)| is_known_label(key) && is_heeded(key));
     let needs = newest
         .label("com.docker.compose.depends_on")
         .unwrap_or_default()

@@ -12,7 +12,7 @@ use crate::DockerEngine;
 use crate::api::{Error, escaped};
 use crate::cache::Connectivity;
 use crate::container::{Container, ContainerId, or_default};
-use crate::documents::PREFIXES;
+use crate::documents::is_known_label;
 use crate::launch::Described;
 
 const RECONNECT_AFTER: Duration = Duration::from_millis(250);
@@ -153,8 +153,7 @@ impl DockerEngine {
         let described = self.api.get(format!("/containers/{id}/json")).read::<Container>().await?;
         let mut container = described.completed(&self.owner);
         let labels = &container.config.labels;
-        let is_read = |key: &String| PREFIXES.iter().any(|prefix| key.starts_with(prefix));
-        if container.tag.is_some() || !labels.keys().any(is_read) {
+        if container.tag.is_some() || !labels.keys().any(|key| is_known_label(key)) {
             return Ok(container);
         }
         // Neither its labels nor its image ever change.

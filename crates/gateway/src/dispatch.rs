@@ -174,7 +174,7 @@ fn by_host<'g>(gateway: &'g Gateway, host: &str, lookup: Lookup<'_>) -> Option<D
     }
     let bare = HostPattern::bare(host);
     let reserved = gateway.reserved_hosts().iter().find(|reserved| reserved.host.covers(&bare));
-    let routed_by = gateway.router.owner(host).filter(|_| gateway.settings.has_tenants);
+    let routed_by = if gateway.settings.has_tenants { gateway.router.owner(host) } else { None };
     let owner = routed_by.or(reserved.map(|reserved| reserved.namespace.clone()));
     let last_resort = gateway.router.for_any_host(lookup);
     match last_resort.filter(|service| owner.is_none_or(|owner| owner == service.id.namespace)) {

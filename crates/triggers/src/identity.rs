@@ -130,14 +130,12 @@ pub(crate) async fn cached<T: Clone + Send + 'static>(
     key: &(impl Hash + Sync),
     fetch: impl Future<Output = Result<(T, Duration), String>>,
 ) -> Result<T, String> {
-    let get_or_create = context.get_or_create::<Mutex<Option<(T, Time)>>>(key);
-    let mut get_or_create = get_or_create.lock().await;
-    if let Some((credential, _)) =
-        get_or_create.as_ref().filter(|(_, until)| clock::wall() < *until)
-    {
+    let stored = context.get_or_create::<Mutex<Option<(T, Time)>>>(key);
+    let mut stored = stored.lock().await;
+    if let Some((credential, _)) = stored.as_ref().filter(|(_, until)| clock::wall() < *until) {
         return Ok(credential.clone());
     }
     let (credential, lasts) = fetch.await?;
-    *get_or_create = Some((credential.clone(), clock::wall() + lasts / 2));
+    *stored = Some((credential.clone(), clock::wall() + lasts / 2));
     Ok(credential)
 }
