@@ -79,6 +79,8 @@ impl Server {
         command
             .args(words)
             .current_dir(self.dir.path())
+            // A MySQL server that starts deletes every temporary table in that folder, others' too.
+            .env("TMPDIR", self.dir.path())
             .stdin(Stdio::null())
             .stdout(log.try_clone().unwrap())
             .stderr(log);

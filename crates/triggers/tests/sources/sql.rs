@@ -94,7 +94,7 @@ fn mysql_withstands_faults_and_takes_certificates() {
     let certificates = Certificates::new();
     let script = format!(
         r#"set -- --no-defaults --datadir="$PWD/data" --user="$(id -un)" --innodb-log-file-size=4M --innodb-buffer-pool-size=16M
-        [ -e data ] || {{ mariadb-install-db "$@" --skip-test-db && setup=--init-file=$PWD/setup.sql; }}
+        [ -e data ] || {{ mariadb-install-db "$@" --skip-test-db || exit; setup=--init-file=$PWD/setup.sql; }}
         exec mariadbd "$@" $setup --port PORT --bind-address 127.0.0.1 --socket "$PWD/socket" --skip-name-resolve \
           --max-allowed-packet 64M --ssl-ca {0}/ca.crt --ssl-cert {0}/server.crt --ssl-key {0}/server.key"#,
         certificates.folder()
