@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use secrecy::SecretSlice;
-use wakeline_core::{Definition, Diagnostic, Ident, Name, Origin, Workload};
-use wakeline_io::{SecretId, StoreError};
 use wakeline_manifest::{
     EngineContext, Finding, Manifest, Options, ParsedWorkload, Purpose, ReadContext, Secret, Source,
 };
+use wakeline_model::{Definition, Diagnostic, Ident, Name, Origin, Workload};
+use wakeline_platform::{SecretId, StoreError};
 
 use crate::job_files::JobFiles;
 use crate::{Accepted, AdmitOptions, Change, Controller, Rejected, WorkloadSnapshot};

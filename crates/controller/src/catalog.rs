@@ -5,11 +5,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use secrecy::SecretSlice;
-use wakeline_core::{
+use wakeline_model::{
     Definition, Diagnostic, Origin, PersistedState, RevisionNumber, SubmitSource, Workload,
     WorkloadId,
 };
-use wakeline_io::{self as io, SecretId, StoreError, Tenancy, clock};
+use wakeline_platform::{self as io, SecretId, StoreError, Tenancy, clock};
 
 use crate::Controller;
 use crate::reconciler::Reconciler;
@@ -138,7 +138,7 @@ impl Controller {
             persisted,
             reconciler: None,
             change: Change::Unchanged,
-            how: SubmitSource::Read,
+            how: SubmitSource::Watch,
         });
         self.install(entries.collect(), false).await;
     }
@@ -151,9 +151,9 @@ impl Controller {
     ) -> (Entry, Option<io::StoreOp>) {
         let Workload { id, run, .. } = &*definition.workload;
         let how = if definition.origin == Origin::Api {
-            SubmitSource::Applied
+            SubmitSource::Apply
         } else {
-            SubmitSource::Read
+            SubmitSource::Watch
         };
         let reconciler = self.reconciler(id);
         let (before, persisted) = match (&reconciler, catalog.dormant.get(id)) {
@@ -208,7 +208,7 @@ impl Controller {
             // Saving a file must not reset the back-off of the workloads in it that did not change.
             if let Some(reconciler) = existing
                 .as_ref()
-                .filter(|_| change == Change::Unchanged && how == SubmitSource::Read)
+                .filter(|_| change == Change::Unchanged && how == SubmitSource::Watch)
             {
                 // It may be back from a short absence, in which another workload took its routes.
                 workload

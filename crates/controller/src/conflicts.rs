@@ -2,11 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use wakeline_core::{
+use wakeline_model::{
     Definition, Diagnostic, HostPattern, Match, Origin, ReservedHost, RouteKey, Workload,
     topological_order,
 };
-use wakeline_io::Tenancy;
+use wakeline_platform::Tenancy;
 
 use crate::Controller;
 use crate::catalog::{AdmitOptions, Catalog};
@@ -146,7 +146,7 @@ impl Controller {
 }
 
 pub(crate) fn claims(workload: &Workload) -> impl Iterator<Item = RouteKey<'_>> {
-    workload.route.iter().flat_map(|route| route.claims())
+    workload.route.iter().flat_map(|route| route.keys())
 }
 
 fn is_same_tenant(tenancy: Tenancy, one: &Definition, other: &Definition) -> bool {

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use wakeline_core::{Definition, Origin, PersistedState, Workload, WorkloadId, topological_order};
-use wakeline_io::StoreOp;
+use wakeline_model::{Definition, Origin, PersistedState, Workload, WorkloadId, topological_order};
+use wakeline_platform::StoreOp;
 
 use crate::reconciler::{Reconciler, StopReason};
 use crate::{Controller, Error};

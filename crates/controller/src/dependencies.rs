@@ -1,6 +1,6 @@
 //! Tells workloads about those that they need, that need them, or that share a group with them.
 
-use wakeline_core::{DependencyState, Workload};
+use wakeline_model::{DependencyState, Workload};
 
 use crate::Controller;
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use wakeline_core::{Origin, PersistedState, SubmitSource};
-use wakeline_io::{self as io, StoreError, Term, clock};
+use wakeline_model::{Origin, PersistedState, SubmitSource};
+use wakeline_platform::{self as io, StoreError, Term, clock};
 
 use crate::catalog::Entry;
 use crate::{Change, Controller};
@@ -55,7 +55,7 @@ impl Controller {
             records.partition::<BTreeMap<_, _>, _>(|(_, (_, persisted))| persisted.is_deleted);
         let mut entries = Vec::new();
         let mut writes = Vec::new();
-        let how = SubmitSource::Read;
+        let how = SubmitSource::Watch;
 
         for reconciler in
             self.reconcilers().into_iter().filter(|reconciler| !reconciler.view().deleted)

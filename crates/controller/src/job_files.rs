@@ -1,8 +1,8 @@
 //! The job files of one `apply`, which the platform itself is to run.
 
-use wakeline_core::{Diagnostic, WorkloadId};
-use wakeline_io::NativeDeployer;
 use wakeline_manifest::{Finding, JobFile};
+use wakeline_model::{Diagnostic, WorkloadId};
+use wakeline_platform::NativeDeployer;
 
 /// Each with its text.
 pub(crate) struct JobFiles(Vec<(JobFile, String)>);
@@ -45,7 +45,7 @@ impl JobFiles {
     ) -> Result<Vec<usize>, Box<Finding>> {
         let mut changed = Vec::new();
         for (JobFile { source, place, variables, scaled_groups, .. }, text) in &self.0 {
-            let file = wakeline_io::JobFile { text, variables, scaled_groups };
+            let file = wakeline_platform::JobFile { text, variables, scaled_groups };
             let refusal = |error| {
                 Finding::new(place.clone(), Diagnostic::error("refused-by-nomad", "", error))
             };

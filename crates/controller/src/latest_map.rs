@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use wakeline_core::WorkloadId;
+use wakeline_model::WorkloadId;
 
 /// What it lacks is the default.
 #[derive(Default)]

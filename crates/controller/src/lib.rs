@@ -11,6 +11,7 @@ mod conflicts;
 mod deletion;
 mod dependencies;
 mod failover;
+mod history;
 mod job_files;
 mod latest_map;
 mod logs;
@@ -28,17 +29,18 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
-use wakeline_core::{
-    Action, CommandError, Definition, DependencyGraph, Kind, Origin, PeerId, Phase, TriggerType,
-    WorkloadId,
-};
+use wakeline_core::DependencyGraph;
 use wakeline_gateway::Gateway;
-use wakeline_io::{
+use wakeline_model::{
+    Action, CommandError, Definition, Kind, Origin, PeerId, Phase, TriggerType, WorkloadId,
+};
+use wakeline_platform::{
     Engine, EngineError, LaunchEnv, LeaderLease, NativeDeployer, Poller, Store, StoreError,
 };
 
 pub use self::admission::{Admission, Outcome};
 pub use self::catalog::{Accepted, AdmitOptions, Change, Rejected};
+pub use self::history::{History, Point, Span, Totals};
 pub use self::latest_map::{LatestMap, Reader};
 pub use self::logs::Logs;
 pub use self::peers::Peers;

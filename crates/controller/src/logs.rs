@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
-use wakeline_core::WorkloadId;
-use wakeline_io::{LogLine, hide_secrets};
+use wakeline_model::WorkloadId;
+use wakeline_platform::{LogLine, hide_secrets};
 
 use crate::Controller;
 

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 
-use wakeline_core::{Definition, Name, PersistedState, Workload, WorkloadId};
 use wakeline_gateway::NeedsPort;
+use wakeline_model::{Definition, Name, PersistedState, Workload, WorkloadId};
 
 use crate::Controller;
 

@@ -5,11 +5,11 @@ use std::num::NonZeroU32;
 
 use parking_lot::RwLock;
 use tokio::sync::watch;
-use wakeline_core::{
+use wakeline_gateway::Counters;
+use wakeline_model::{
     FollowerReport, HaRole, LastRequest, LeaderUpdate, PeerId, PeerIndex, PeerUpdate, WorkloadId,
 };
-use wakeline_gateway::Counters;
-use wakeline_io::Term;
+use wakeline_platform::Term;
 
 use crate::Controller;
 use crate::latest_map::{self, LatestMap};
@@ -73,7 +73,7 @@ impl Peers {
         } else {
             HaRole::Follower {
                 me: self.me.clone(),
-                directions: heard.directions.get(id).cloned().unwrap_or_default(),
+                update: heard.directions.get(id).cloned().unwrap_or_default(),
                 has_leader: heard.has_leader,
             }
         };
@@ -83,7 +83,7 @@ impl Peers {
     pub(crate) fn publish(&self, id: &WorkloadId, peer_update: PeerUpdate) {
         match peer_update {
             PeerUpdate::Report(report) => self.reports.pin(id, report),
-            PeerUpdate::Directions(directions) => self.directions.pin(id, directions),
+            PeerUpdate::Update(directions) => self.directions.pin(id, directions),
         }
     }
 

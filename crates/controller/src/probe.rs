@@ -8,11 +8,11 @@ use http::{Request, StatusCode, header};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
-use wakeline_core::{
+use wakeline_gateway::Dialer;
+use wakeline_model::{
     BusyProbe, DisplayDuration, Probe, ProbeFailure, ProbeSpec, ReadyCheck, WorkloadId,
 };
-use wakeline_gateway::Dialer;
-use wakeline_io::clock;
+use wakeline_platform::clock;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// The pause between tries is this share of the wait so far, so that probing adds about half a
@@ -45,7 +45,7 @@ pub(crate) async fn run(
     let readiness = async {
         let Some(check) = &order.ready else { return };
         let address =
-            if let ReadyCheck::Platforms(check) = check { check.address } else { order.address };
+            if let ReadyCheck::Platform(check) = check { check.address } else { order.address };
         let began = Instant::now();
         let mut has_complained = false;
         loop {
@@ -76,10 +76,10 @@ pub(crate) async fn run(
                     DisplayDuration(TELL_AFTER)
                 );
             }
-            report(&|probe| (probe.ready, probe.miss) = (Some(false), miss));
+            report(&|probe| (probe.ready, probe.failure) = (Some(false), miss));
             sleep(pause_after(began.elapsed())).await;
         }
-        report(&|probe| (probe.ready, probe.miss) = (Some(true), None));
+        report(&|probe| (probe.ready, probe.failure) = (Some(true), None));
     };
     let activity = async {
         let Some(path) = &order.busy else { return };
@@ -92,7 +92,7 @@ pub(crate) async fn run(
                     matches!(error.kind(), io::ErrorKind::Other | io::ErrorKind::TimedOut)
                 }
             };
-            report(&|probe| probe.activity = Some(BusyProbe { asked, busy }));
+            report(&|probe| probe.busy = Some(BusyProbe { asked, busy }));
             sleep(BUSY_INTERVAL).await;
         }
     };
@@ -117,7 +117,7 @@ async fn ask_readiness(
     };
     let is_ready = match check {
         ReadyCheck::Http(path) => return status(dialer, address, path, &[]).await.map(judged),
-        ReadyCheck::Platforms(check) => match &check.path {
+        ReadyCheck::Platform(check) => match &check.path {
             Some(path) => {
                 return status(&Dialer::default(), check.address, path, &check.headers)
                     .await
@@ -129,11 +129,11 @@ async fn ask_readiness(
         _ if dialer.is_secure() => dialer.stream(address, None, None).await.map(|_| true),
         ReadyCheck::Connect => accepts(address).await,
         // The request is one that an app's own code never sees.
-        ReadyCheck::Converse => {
+        ReadyCheck::AnyHttpResponse => {
             let request = b"OPTIONS * HTTP/1.1\r\nHost: localhost\r\nUser-Agent: wakeline-probe\r\nConnection: close\r\n\r\n";
             stays(address, request, STAYS_OPEN).await
         }
-        ReadyCheck::Listen => stays(address, b"", STAYS_OPEN_UNASKED).await,
+        ReadyCheck::StaysOpen => stays(address, b"", STAYS_OPEN_UNASKED).await,
     };
     Ok(if is_ready? { Verdict::Ready } else { Verdict::Unready })
 }

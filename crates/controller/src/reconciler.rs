@@ -4,17 +4,19 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::history::History;
 use futures_util::FutureExt;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 use tracing::Instrument;
-use wakeline_core::{
-    Action, Availability, AwakeCause, Command, Definition, Deploy, History, Inputs, InstanceId,
-    InstanceState, Kind, LastRequest, Observed, Origin, PeerUpdate, PersistedState, Reason,
-    RevisionNumber, Start, Status, SubmitSource, Time, Workload, WorkloadState, decide,
-};
+use wakeline_core::{WorkloadState, decide};
 use wakeline_gateway::{Counters, Service};
-use wakeline_io::{LaunchEnv, Notifier, StoreError, StoreOp, clock, watchdog};
+use wakeline_model::{
+    Action, Availability, AwakeCause, Command, Definition, Deploy, Inputs, InstanceId,
+    InstanceState, Kind, LastRequest, Observed, Origin, PeerUpdate, PersistedState, Reason,
+    RevisionNumber, Start, Status, SubmitSource, Time, Workload,
+};
+use wakeline_platform::{LaunchEnv, Notifier, StoreError, StoreOp, clock, watchdog};
 
 use crate::needs::OpenPorts;
 use crate::tasks::BackgroundTasks;
@@ -60,7 +62,7 @@ impl WorkloadSnapshot {
         let working = self.status.instances.iter().filter(|instance| {
             instance.busy
                 || (is_job
-                    && matches!(instance.standing, InstanceState::Starting | InstanceState::Ready))
+                    && matches!(instance.state, InstanceState::Starting | InstanceState::Ready))
         });
         let ids: Vec<_> = working.map(|instance| instance.id.to_string()).collect();
         let what = match (is_job, ids.len()) {
@@ -324,7 +326,7 @@ impl Reconciler {
     pub(crate) fn is_empty(&self) -> bool {
         let status = self.view().status;
         status.instances.is_empty()
-            && status.reason != Reason::EngineUnheard
+            && status.reason != Reason::EngineUnavailable
             && self.traffic().held + self.followers_traffic().held == 0
     }
 
@@ -398,10 +400,10 @@ impl Reconciler {
             engine_messages,
             observed,
             demand: self.service.demand(),
-            rejected: std::mem::take(&mut state.rejected),
-            refused: state.refused.take().map(|refused| *refused),
+            failed_starts: std::mem::take(&mut state.rejected),
+            failed_deploy: state.refused.take().map(|refused| *refused),
             is_shadow: self.controller.deps.is_shadow,
-            part,
+            role: part,
             peer_index,
             ..state.tasks.inputs()
         };
@@ -410,7 +412,7 @@ impl Reconciler {
 
         tracing::debug!(
             held = inputs.demand.held,
-            serving = plan.routes.serving.len(),
+            serving = plan.routes.endpoints().count(),
             actions = plan.actions.len(),
             "plans for {}: {}",
             plan.status.desired,
@@ -530,7 +532,7 @@ impl Reconciler {
             )
             .await
             {
-                Ok(done) => done.map_err(|error| error.0),
+                Ok(done) => done.map_err(|error| error.message),
                 Err(_) => Err("the engine did not answer".to_owned()),
             }
         };

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use secrecy::{ExposeSecret, SecretSlice};
 use tokio::sync::watch;
-use wakeline_core::{Ident, Name};
-use wakeline_io::{SecretId, Store, StoreError, StoreOp, secret_lines};
+use wakeline_model::{Ident, Name};
+use wakeline_platform::{SecretId, Store, StoreError, StoreOp, secret_lines};
 
 /// How many values that were replaced or removed are still hidden in logs.
 const RETIRED_KEPT: usize = 100;

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use secrecy::SecretString;
 use tokio::sync::mpsc;
-use wakeline_core::{
+use wakeline_model::{
     Action, Definition, Diagnostic, InstanceId, Observed, Run, Usage, Workload, WorkloadId,
 };
-use wakeline_io::{
+use wakeline_platform::{
     Engine, EngineError, JobFile, LaunchEnv, LogLine, NativeDeployer, Notifier, PlatformVersion,
     Snapshot, Store, StoreError, StoreOp,
 };
@@ -17,7 +17,7 @@ use wakeline_io::{
 pub(crate) struct ReadOnly<T: ?Sized>(pub(crate) Arc<T>);
 
 fn refusal() -> EngineError {
-    EngineError(wakeline_io::SHADOW_REFUSAL.into())
+    EngineError::permanent(wakeline_platform::SHADOW_REFUSAL)
 }
 
 #[async_trait]

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
-use wakeline_core::{
+use wakeline_model::{
     Ident, Inputs, InstanceId, Plan, PollRequest, Probe, ProbeSpec, Reading, UsageSample, Workload,
 };
-use wakeline_io::{Notifier, clock};
+use wakeline_platform::{Notifier, clock};
 
 use crate::{Controller, probe};
 
@@ -45,7 +45,7 @@ impl BackgroundTasks {
         Inputs {
             probes: probes.clone(),
             readings: readings.clone(),
-            measured: measured.clone(),
+            usage: measured.clone(),
             ..Inputs::default()
         }
     }
@@ -129,7 +129,7 @@ impl BackgroundTasks {
                 )
                 .await
                 {
-                    Ok(usage) => usage.map_err(|error| error.0.into()),
+                    Ok(usage) => usage.map_err(|error| error.message.into()),
                     Err(_) => Err("the engine did not answer".into()),
                 };
                 answers.lock().measured = Some(UsageSample { at: clock::now(), usage });

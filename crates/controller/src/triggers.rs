@@ -4,10 +4,10 @@
 use std::time::Duration;
 
 use secrecy::{SecretSlice, SecretString};
-use wakeline_core::{
+use wakeline_model::{
     Ident, MetricValue, Name, Origin, Polled, Reading, Run, Signal, Time, Workload,
 };
-use wakeline_io::{Query, SecretResolver, clock};
+use wakeline_platform::{Query, SecretResolver, clock};
 
 use crate::Controller;
 
@@ -19,7 +19,7 @@ impl Controller {
         match self.query(workload, trigger).await {
             Ok(query) => self.deps.poller.read(&query, since).await,
             Err(cause) => {
-                Reading { began: clock::now(), outcome: MetricValue::Failed(cause.into()) }
+                Reading { began: clock::now(), result: MetricValue::Failed(cause.into()) }
             }
         }
     }
@@ -60,8 +60,8 @@ impl Controller {
             .ok_or_else(|| format!("{trigger} is not a polled trigger"))?;
         let origin =
             self.reconciler(&workload.id).map(|reconciler| reconciler.view().definition.origin);
-        let is_tenants = !matches!(origin, Some(Origin::Api | Origin::File(_)));
-        Ok(Query { is_tenants, ..Query::new(workload, polled, self).await? })
+        let is_from_tenant = !matches!(origin, Some(Origin::Api | Origin::File(_)));
+        Ok(Query { is_from_tenant, ..Query::new(workload, polled, self).await? })
     }
 }
 
@@ -71,7 +71,7 @@ impl SecretResolver for Controller {
     }
 
     async fn variable(&self, run: &Run, name: &str) -> Result<Option<SecretString>, String> {
-        self.deps.engine.variable(run, name).await.map_err(|error| error.0)
+        self.deps.engine.variable(run, name).await.map_err(|error| error.message)
     }
 }
 

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use wakeline_model::{ChangeKind, Failure, InstanceId, RevisionNumber, Time};
+
+use crate::deadlines::Deadlines;
 use crate::instances::{InstanceSet, TrackedInstance};
-use crate::time::Deadlines;
-use crate::{ChangeKind, Failure, InstanceId, RevisionNumber, Time};
 
 const FIRST_DELAY: Duration = Duration::from_millis(250);
 const MAX_DELAY: Duration = Duration::from_mins(5);

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::time::Deadlines;
-use crate::{Condition, Time};
+use wakeline_model::{Condition, Time};
+
+use crate::deadlines::Deadlines;
 
 const FORGOTTEN_AFTER: Duration = Duration::from_mins(10);
-/// From this many on, it is no accident.
-pub(crate) const CONFLICT: u32 = 3;
 const FIRST_PAUSE: Duration = Duration::from_secs(10);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
 
@@ -35,10 +34,14 @@ impl ForeignWrites {
 
     /// Each correction of a tool that insists would start and stop instances for nothing.
     pub(crate) fn is_yielding(&self, now: &mut Deadlines) -> bool {
-        self.0.as_ref().filter(|series| series.times >= CONFLICT).is_some_and(|series| {
-            let pause = FIRST_PAUSE.saturating_mul(series.times - CONFLICT + 1).min(MAX_PAUSE);
-            !now.passed(series.last + pause)
-        })
+        self.0.as_ref().filter(|series| series.times >= Condition::WRITE_CONFLICT).is_some_and(
+            |series| {
+                let pause = FIRST_PAUSE
+                    .saturating_mul(series.times - Condition::WRITE_CONFLICT + 1)
+                    .min(MAX_PAUSE);
+                !now.passed(series.last + pause)
+            },
+        )
     }
 
     pub(crate) fn condition(&self) -> Option<Condition> {

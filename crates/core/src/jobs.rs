@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::backoff::{self, Backoff, Urgency};
-use crate::instances::{Changes, Health, InstanceSet, TrackedInstance, count_u32};
-use crate::time::Deadlines;
-use crate::{
+use wakeline_model::{
     ChangeKind, Event, Evidence, Ident, Inputs, InstanceId, PersistedState, Reason, Signal, Time,
     Vote, Workload,
 };
+
+use crate::backoff::{self, Backoff, Urgency};
+use crate::deadlines::Deadlines;
+use crate::instances::{Changes, Health, InstanceSet, TrackedInstance, count_u32};
 
 /// A job that succeeds sooner than this may have found nothing to do.
 const AT_ONCE: Duration = Duration::from_secs(1);

@@ -3,43 +3,9 @@
 use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 
-use crate::{Diagnostic, Ident, Kind, Workload, WorkloadId};
-
-/// What a workload's neighbours are doing.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct DependencyState {
-    /// One that needs it, and has instances or wants some.
-    pub needed_by: Option<WorkloadId>,
-    /// Whether requests are held at one that needs it, however indirectly.
-    pub has_waiters: bool,
-    /// One of its groups, in which another member is awake on its own account.
-    pub awake_group: Option<Ident>,
-    /// One that it needs, and that has no ready instance.
-    pub unmet: Option<(WorkloadId, Unavailable)>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Unavailable {
-    Waking,
-    /// It cannot start. The number changes with each try that fails.
-    Failing(u32),
-    Paused,
-    /// There is no such service.
-    Undefined,
-}
-
-/// A workload as its neighbours see it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Availability {
-    /// It has instances, or wants some.
-    pub is_up: bool,
-    pub is_ready: bool,
-    /// Why waiting for it may be in vain.
-    pub hindrance: Option<Unavailable>,
-    pub has_waiters: bool,
-    /// Not by its dependents or groups, or a group's members would keep each other awake.
-    pub is_awake_itself: bool,
-}
+use wakeline_model::{
+    Availability, DependencyState, Ident, Kind, Unavailable, Workload, WorkloadId,
+};
 
 /// Who needs whom, and who is in which group.
 #[derive(Default)]
@@ -103,8 +69,8 @@ impl DependencyGraph {
         let shortfall = |id: WorkloadId| match look(&id) {
             None | Some((Kind::Job, _)) => Some((id, Unavailable::Undefined)),
             Some((_, Availability { is_ready: true, .. })) => None,
-            Some((_, Availability { hindrance, .. })) => {
-                Some((id, hindrance.unwrap_or(Unavailable::Waking)))
+            Some((_, Availability { unavailable, .. })) => {
+                Some((id, unavailable.unwrap_or(Unavailable::Waking)))
             }
         };
         let awake_peer = self.peers(workload).find(|(_, id)| is(id, |peer| peer.is_awake_itself));
@@ -125,60 +91,5 @@ impl DependencyGraph {
     pub fn around<'a>(&'a self, workload: &'a Workload) -> impl Iterator<Item = WorkloadId> {
         let peers = self.peers(workload).map(|(_, id)| id);
         self.dependents(&workload.id).chain(peers).cloned().chain(workload.needed())
-    }
-}
-
-impl Workload {
-    pub fn needed(&self) -> impl Iterator<Item = WorkloadId> {
-        self.needs
-            .iter()
-            .map(|name| WorkloadId { namespace: self.id.namespace.clone(), name: name.clone() })
-    }
-}
-
-/// Indexes into `workloads`, each after all that it needs. `Err` has those of one cycle, in its order.
-pub fn topological_order(workloads: &[&Workload]) -> Result<Vec<usize>, Vec<usize>> {
-    let indexes: HashMap<_, _> =
-        workloads.iter().enumerate().map(|(index, workload)| (&workload.id, index)).collect();
-    let needs = |index: usize| workloads[index].needed().filter_map(|id| indexes.get(&id).copied());
-    let mut unmet: Vec<_> = (0..workloads.len()).map(|index| needs(index).count()).collect();
-    let mut dependents = vec![Vec::new(); workloads.len()];
-    (0..workloads.len())
-        .for_each(|index| needs(index).for_each(|need| dependents[need].push(index)));
-
-    let mut order: Vec<_> = (0..workloads.len()).filter(|index| unmet[*index] == 0).collect();
-    let mut done = 0;
-    while let Some(&next) = order.get(done) {
-        for &dependent in &dependents[next] {
-            unmet[dependent] -= 1;
-            order.extend((unmet[dependent] == 0).then_some(dependent));
-        }
-        done += 1;
-    }
-    // Whatever is left needs something that is left, so following that must come round.
-    let onward = |index: &usize| needs(*index).find(|need| unmet[*need] > 0);
-    let mut path = std::iter::successors(unmet.iter().position(|count| *count > 0), onward)
-        .skip(workloads.len());
-    match path.next() {
-        None => Ok(order),
-        Some(first) => {
-            Err([first].into_iter().chain(path.take_while(|index| *index != first)).collect())
-        }
-    }
-}
-
-impl Diagnostic {
-    pub fn needs_cycle(workloads: &[&Workload], cycle: &[usize]) -> Self {
-        let names: Vec<_> = cycle
-            .iter()
-            .chain(cycle.first())
-            .take(20)
-            .map(|index| workloads[*index].id.to_string())
-            .collect();
-        Self::error(
-            "needs-cycle",
-            "needs",
-            format!("none of these could start first: {}", names.join(" needs ")),
-        )
     }
 }

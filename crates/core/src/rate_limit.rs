@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::time::Deadlines;
-use crate::{Limit, LimitedBy, Scale, ScalingPolicy, Select, Step, Time};
+use wakeline_model::{Limit, LimitedBy, Scale, ScalingPolicy, Select, Step, Time};
+
+use crate::deadlines::Deadlines;
 
 /// Older changes are merged into later ones, which errs toward moving slowly.
 const CHANGES_KEPT: usize = 256;

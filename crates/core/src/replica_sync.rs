@@ -4,13 +4,15 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
+use wakeline_model::{
+    Action, Deploy, Event, Generation, Inputs, InstanceId, Revision, RevisionNumber, Scalability,
+    ScaleTarget, SetCount, TemplateHash, Time, VictimOrder, Workload,
+};
+
+use crate::backoff;
+use crate::deadlines::Deadlines;
 use crate::foreign_writes::ForeignWrites;
 use crate::instances::InstanceSet;
-use crate::time::Deadlines;
-use crate::{
-    Action, Deploy, Event, Generation, Inputs, InstanceId, Revision, RevisionNumber, Scalability,
-    ScaleTarget, SetCount, TemplateHash, Time, VictimOrder, Workload, backoff,
-};
 
 const MAX_REPEAT: Duration = Duration::from_secs(5);
 /// How often a platform that has given up is asked to try again.
@@ -75,16 +77,16 @@ impl ReplicaSync {
         now: Time,
     ) -> TargetChange {
         let has_taken =
-            self.given.as_ref().is_some_and(|given| given.order.version != counted.version);
+            self.given.as_ref().is_some_and(|given| given.order.version != counted.generation);
         self.refused.take_if(|_| has_taken);
-        if inputs.refused.is_some() {
-            self.refused = inputs.refused.clone();
+        if inputs.failed_deploy.is_some() {
+            self.refused = inputs.failed_deploy.clone();
             self.refused_arrivals = inputs.demand.arrivals;
         }
         self.allowed = Some(counted.allowed.clone());
-        self.unpredictable_since = matches!(counted.picking, VictimOrder::Unknown(_))
+        self.unpredictable_since = matches!(counted.victim_order, VictimOrder::Unknown(_))
             .then(|| self.unpredictable_since.unwrap_or(now));
-        let known = self.known.replace((counted.current, counted.spec));
+        let known = self.known.replace((counted.current, counted.template));
         // An order may have been carried out and undone between two looks.
         let awaited =
             self.given.as_mut().filter(|_| has_taken).and_then(|pending| pending.unseen.take());
@@ -97,7 +99,7 @@ impl ReplicaSync {
         }
         known.map_or_else(TargetChange::default, |(count, spec)| TargetChange {
             has_risen: counted.current > count,
-            has_new_spec: counted.spec != spec,
+            has_new_spec: counted.template != spec,
         })
     }
 
@@ -110,7 +112,9 @@ impl ReplicaSync {
         events: &mut Vec<Event>,
     ) -> Option<Action> {
         let SyncContext { workload, inputs, counted, may_change, .. } = *context;
-        let ScaleTarget { current, version, ref places, ref picking, .. } = *counted;
+        let ScaleTarget {
+            current, generation: version, slots: ref places, ref victim_order, ..
+        } = *counted;
         let to = match counted.nearest_allowed(context.desired) {
             _ if !may_change => current,
             _ if current > 0 && self.foreign_writes.is_yielding(now) => current,
@@ -140,8 +144,8 @@ impl ReplicaSync {
         // With no surge, the platform begins a rollout by stopping one.
         let makes_room = due.is_some()
             && workload.rollout.surge == 0
-            && matches!(picking, VictimOrder::Hinted(_));
-        let kept = match picking {
+            && matches!(victim_order, VictimOrder::Hinted(_));
+        let kept = match victim_order {
             _ if !may_change => places.len(),
             VictimOrder::Unknown(_) if to > 0 => places.len(),
             _ if makes_room => places.len().saturating_sub(1),
@@ -167,7 +171,7 @@ impl ReplicaSync {
             std::cmp::Ordering::Greater => true,
             std::cmp::Ordering::Less => instances.have_drained(&victims, workload, inputs, now),
             std::cmp::Ordering::Equal => {
-                matches!(counted.gate, Scalability::GaveUp(_))
+                matches!(counted.scalability, Scalability::GaveUp(_))
                     && is_short
                     && self.given.as_ref().is_none_or(|given| now.passed(given.at + RETRY_AFTER))
             }
@@ -177,7 +181,7 @@ impl ReplicaSync {
             if to < current {
                 instances.mark_stopping(&victims, inputs, now, events);
             }
-            Action::SetCount(SetCount { to, if_version: version, victims, has_waiters })
+            Action::SetCount(SetCount { to, if_generation: version, victims, has_waiters })
         })
     }
 
@@ -202,11 +206,11 @@ fn victims(
     instances: &InstanceSet,
     inputs: &Inputs,
 ) -> Vec<InstanceId> {
-    if kept >= counted.places.len() {
+    if kept >= counted.slots.len() {
         return Vec::new();
     }
-    let mut places = counted.places.clone();
-    if let VictimOrder::Hinted(free) = counted.picking {
+    let mut places = counted.slots.clone();
+    if let VictimOrder::Hinted(free) = counted.victim_order {
         let free = free.min(places.len());
         places[..free].sort_by_key(|place| {
             std::cmp::Reverse(place.map(|id| instances.keep_priority(id, inputs)))

@@ -2,10 +2,11 @@
 
 use std::cmp::Reverse;
 
+use wakeline_model::{Inputs, PersistedState, Revision, RevisionNumber, Time, Verdict, Workload};
+
 use crate::backoff::{Backoff, Urgency};
+use crate::deadlines::Deadlines;
 use crate::instances::{Health, InstanceSet, TrackedInstance, count_u32};
-use crate::time::Deadlines;
-use crate::{Inputs, PersistedState, Revision, RevisionNumber, Time, Verdict, Workload};
 
 pub(crate) struct Placement<'a> {
     pub(crate) workload: &'a Workload,

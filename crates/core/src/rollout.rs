@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use crate::backoff::Backoff;
-use crate::instances::{Changes, InstanceSet, Lifecycle, TrackedInstance, count_u32};
-use crate::time::Deadlines;
-use crate::{
+use wakeline_model::{
     ChangeKind, Deadline, Event, Exit, Failure, Inputs, InstanceId, Kind, PersistedState, Phase,
     Progress, RevisionNumber, RolloutFailure, Time, Verdict, VictimOrder, Workload,
 };
+
+use crate::backoff::Backoff;
+use crate::deadlines::Deadlines;
+use crate::instances::{Changes, InstanceSet, Lifecycle, TrackedInstance, count_u32};
 
 const MIN_UNSET_DEADLINE: Duration = Duration::from_mins(10);
 /// The time that a kill takes, so that a stop timeout equal to the deadline passes.
@@ -117,9 +118,10 @@ impl Rollout {
         // A first revision that serves until it sleeps has nothing left to prove.
         let served = wanted == 0 && !replaces && instances.active().any(TrackedInstance::is_ready);
         // A further revision would have the platform stop new instances that it does not count yet.
-        let counted = case.inputs.observed.as_ref().and_then(|observed| observed.control.counted());
+        let counted =
+            case.inputs.observed.as_ref().and_then(|observed| observed.managed_by.scale_target());
         let is_handing_over =
-            counted.is_some_and(|target| matches!(target.picking, VictimOrder::Unknown(_)));
+            counted.is_some_and(|target| matches!(target.victim_order, VictimOrder::Unknown(_)));
         if succeeded || served || (wanted > 0 && proven >= wanted && !is_handing_over) {
             persisted.set_verdict(Verdict::Good);
             events.extend(replaces.then_some(Event::RolloutComplete(revision)));

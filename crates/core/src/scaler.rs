@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use wakeline_model::{AwakeCause, ChangeKind, Reason, Scale, Time, Vote};
+
+use crate::deadlines::Deadlines;
 use crate::rate_limit::RateLimiter;
-use crate::time::Deadlines;
-use crate::{AwakeCause, ChangeKind, Reason, Scale, Time, Vote};
 
 /// However short `idle` and `downWindow` are, clients get this long to come back after a restart.
 const FRESH_HOLD: Duration = Duration::from_secs(2);
@@ -91,7 +92,7 @@ impl Scaler {
             (Some(cause), _) => (Some(Reason::InUse(cause.clone())), None),
             (None, _) if scale.always_awake => (Some(Reason::AlwaysAwake), None),
             (None, Some((at, last))) => {
-                (Some(Reason::Lingering { last, idle: scale.idle }), Some(at + scale.idle))
+                (Some(Reason::IdleTime { last, idle: scale.idle }), Some(at + scale.idle))
             }
             (None, None) => (None, None),
         };
@@ -125,10 +126,10 @@ impl Scaler {
 
         let before = self.desired.min(scale.max);
         if before > count && votes.iter().any(|vote| vote.wants.is_none()) {
-            (count, reason) = (before, Reason::Blind { count: before });
+            (count, reason) = (before, Reason::MissingData { count: before });
         } else if before > count && !now.passed(self.fresh_until) {
             count = before;
-            reason = Reason::Lingering { last: AwakeCause::FreshStart, idle: FRESH_HOLD };
+            reason = Reason::IdleTime { last: AwakeCause::FreshStart, idle: FRESH_HOLD };
         }
         count = count.min(scale.max);
         if RateLimiter::is_needed(scale) {
@@ -142,7 +143,7 @@ impl Scaler {
             }
             if let Some(brake) = brake {
                 count = allowed;
-                reason = Reason::Braked { wanted, brake, because: reason.into() };
+                reason = Reason::RateLimited { wanted, limited_by: brake, because: reason.into() };
             }
         }
         self.desired = count;

@@ -3,6 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use wakeline_model::{
+    Cause, Command, CommandError, Demand, Kind, Name, Pause, PersistedState, RevisionNumber, Run,
+    SubmitSource, Time, Unavailable, Verdict, Workload,
+};
+
 use crate::backoff::Backoff;
 use crate::decide::Following;
 use crate::ha::FollowerAggregate;
@@ -12,10 +17,6 @@ use crate::replica_sync::ReplicaSync;
 use crate::rollout::Rollout;
 use crate::scaler::Scaler;
 use crate::votes::TriggerStates;
-use crate::{
-    Cause, Demand, Kind, Name, Pause, PersistedState, RevisionNumber, Run, Time, Unavailable,
-    Verdict, Workload,
-};
 
 /// All but [`PersistedState`] is rebuilt from the inputs after a restart.
 #[derive(Debug)]
@@ -63,55 +64,6 @@ pub(crate) enum Wake {
     UnderWay,
     /// The same for one that was requested, which also lasts for the platform's trial of a new spec.
     Proving,
-}
-
-/// How a definition was handed in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SubmitSource {
-    /// Read from a watched file. Reading the same `run` again revives nothing.
-    Read,
-    /// By `apply`, which retries a failed `run`, and tries a new one even while asleep.
-    Applied,
-}
-
-impl SubmitSource {
-    pub fn cause(self) -> Cause {
-        match self {
-            Self::Read => Cause::File,
-            Self::Applied => Cause::Apply,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Command {
-    Wake,
-    /// 0 is sleep until the next request, whatever `min` says. Any other count is a vote, which stands
-    /// until a trigger asks for more or the workload sleeps.
-    Scale(u32),
-    /// At this count, or else at the present one.
-    Pause(Option<u32>),
-    Resume,
-    Restart,
-    Rollback,
-}
-
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum CommandError {
-    #[error("it is paused; `wakeline resume` ends that")]
-    Paused,
-    #[error("its definition pauses it, as by scale.paused or scale.pausedReplicas; change that")]
-    PausedByDefinition,
-    #[error("it is a job, and only its triggers and scale.min start one")]
-    IsJob,
-    #[error("it is adopted, and Wakeline changes only its count")]
-    Adopted,
-    #[error("it cannot be paused at more, since scale.max is {0}")]
-    AboveMax(u32),
-    #[error("its platform allows only {0} to {1}, as by a job's scaling block")]
-    OutOfBounds(u32, u32),
-    #[error("it has no earlier good revision")]
-    NothingEarlier,
 }
 
 impl WorkloadState {
@@ -180,7 +132,7 @@ impl WorkloadState {
         }
         let target = self.persisted.target();
         let in_effect = target.run == *run && !matches!(target.verdict, Verdict::Failed(_));
-        if in_effect || (how == SubmitSource::Read && !changed) {
+        if in_effect || (how == SubmitSource::Watch && !changed) {
             return None;
         }
         Some(self.revise(Arc::clone(run), how.cause(), wall))
@@ -247,7 +199,7 @@ impl WorkloadState {
             Command::Scale(count) => {
                 let vote =
                     Some(count.min(scale.max)).filter(|vote| *vote == 0 || *vote > scale.floor());
-                self.is_dirty |= std::mem::replace(&mut self.persisted.called_for, vote) != vote;
+                self.is_dirty |= std::mem::replace(&mut self.persisted.manual_scale, vote) != vote;
                 // What was wanted before must not hold the count up.
                 self.count.fix(self.count.desired);
                 self.wake = Wake::Requested;
@@ -292,7 +244,7 @@ impl WorkloadState {
     }
 
     pub(crate) fn end_called_sleep(&mut self) {
-        self.is_dirty |= self.persisted.called_for.take_if(|count| *count == 0).is_some();
+        self.is_dirty |= self.persisted.manual_scale.take_if(|count| *count == 0).is_some();
     }
 
     /// The count at which nothing changes. Keeping up the number of jobs would go on starting new ones.

@@ -13,8 +13,8 @@ use hyper_util::rt::TokioIo;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
-use wakeline_core::DisplayDuration;
-use wakeline_io::{EngineError, one_line};
+use wakeline_model::DisplayDuration;
+use wakeline_platform::{EngineError, one_line};
 
 /// For one call. A stop gets its own timeout on top.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(25);
@@ -48,7 +48,7 @@ impl Error {
 
 impl From<Error> for EngineError {
     fn from(error: Error) -> Self {
-        Self(error.to_string())
+        Self::permanent(error)
     }
 }
 
@@ -108,7 +108,7 @@ impl Endpoint {
     }
 
     fn broke(&self, error: &(dyn std::error::Error + 'static)) -> Error {
-        Error::Unreachable(self.clone(), wakeline_io::describe(error))
+        Error::Unreachable(self.clone(), wakeline_platform::describe(error))
     }
 
     /// A connection for each call, since a local one costs little and none can then be stale.

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Instant;
 
-use wakeline_core::{Instance, InstanceId, Observed, Phase, Workload, WorkloadId};
+use wakeline_model::{Instance, InstanceId, Observed, Phase, Workload, WorkloadId};
 
 use crate::container::{Container, ContainerId, Status};
 use crate::workload_entry::{InstanceRecord, Stage, WorkloadEntry};

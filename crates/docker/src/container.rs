@@ -8,7 +8,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
-use wakeline_core::{
+use wakeline_model::{
     Exit, Ident, InstanceId, Kind, RevisionNumber, TargetRef, Time, WorkloadId, parse_boolean,
 };
 

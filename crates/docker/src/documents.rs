@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use wakeline_io::{Documents, Source, Tenancy};
+use wakeline_platform::{Document, Documents, Source, Tenancy};
+
+use wakeline_model::DocumentId;
 
 use crate::DockerEngine;
 use crate::cache::{Cache, Connectivity};
@@ -85,12 +87,10 @@ fn documents(cache: &Cache) -> Documents {
             services.keys().filter(|name| uses.get(&plain(name)) == Some(&1)).collect();
         let mut live = json!({"unique": unique, "timezone": std::env::var("TZ").ok().filter(|zone| !zone.is_empty())});
         let (origin, project) = match home {
-            Home::Project(project) => {
-                (format!("the labels of Compose project {project}"), *project)
-            }
+            Home::Project(project) => (DocumentId::ComposeProject((*project).into()), *project),
             Home::Alone(name) => {
                 live["standalone"] = true.into();
-                (format!("the labels of container {name}"), "default")
+                (DocumentId::Container((*name).into()), "default")
             }
         };
         let lines: Vec<_> = services
@@ -102,7 +102,9 @@ fn documents(cache: &Cache) -> Documents {
             json!(project),
             lines.join(",\n")
         );
-        (origin.into(), text.replace('$', "$$").into())
+        // Each service has a line, after the one that opens the document.
+        let object_names = (2..).zip(services.keys().map(|name| Arc::from(*name))).collect();
+        (origin.into(), Some(Document { text: text.replace('$', "$$").into(), object_names }))
     };
     homes.iter().map(document).collect()
 }

@@ -12,11 +12,13 @@ use secrecy::SecretString;
 use serde_json::Value;
 use tokio::sync::{Notify, Semaphore, mpsc, watch};
 use tokio_util::sync::CancellationToken;
-use wakeline_core::{
+use wakeline_model::{
     Action, Definition, Diagnostic, InstanceId, Observed, Run, Start, Usage, Workload, WorkloadId,
 };
-use wakeline_io::supervise::spawn_essential;
-use wakeline_io::{Documents, Engine, EngineError, LaunchEnv, LogLine, Notifier, environment};
+use wakeline_platform::supervise::spawn_essential;
+use wakeline_platform::{
+    Documents, Engine, EngineError, LaunchEnv, LogLine, Notifier, environment,
+};
 
 use crate::api::{Endpoint, Error};
 use crate::cache::{Cache, Connectivity};
@@ -413,7 +415,7 @@ impl Engine for DockerEngine {
             )
         });
         let Some(container) = adopted else {
-            return environment::variable(run, name).map_err(EngineError);
+            return environment::variable(run, name).map_err(EngineError::permanent);
         };
         let described: Value = self.api.get(format!("/containers/{container}/json")).read().await?;
         Ok(variable(&described, name).map(Into::into))

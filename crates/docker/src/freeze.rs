@@ -3,8 +3,8 @@
 
 use std::time::Duration;
 
-use wakeline_core::{InstanceId, Time, WorkloadId};
-use wakeline_io::clock;
+use wakeline_model::{InstanceId, Time, WorkloadId};
+use wakeline_platform::clock;
 
 use crate::DockerEngine;
 use crate::api::Error;
@@ -70,7 +70,7 @@ impl DockerEngine {
 
 #[cfg(test)]
 mod tests {
-    use wakeline_core::Time;
+    use wakeline_model::Time;
 
     #[test]
     fn no_pause_comes_just_before_or_after_a_check_is_due() {

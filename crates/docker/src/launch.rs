@@ -7,8 +7,8 @@ use futures_util::FutureExt;
 use http::{Method, StatusCode};
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
-use wakeline_core::{Exit, Kind, Start, TargetRef, Workload};
-use wakeline_io::{EngineError, LaunchEnv, clock};
+use wakeline_model::{Exit, Kind, Start, TargetRef, Workload};
+use wakeline_platform::{EngineError, LaunchEnv, clock};
 
 use crate::DockerEngine;
 use crate::api::{Error, escaped};
@@ -62,7 +62,7 @@ impl DockerEngine {
             let Some(life) = cache.life(&workload.id, start.id) else { return };
             match started {
                 Ok(started) => (life.stage, life.started) = (Stage::Up, started),
-                Err(cause) => life.end(Exit::NotLaunched(cause.0.into()), None),
+                Err(cause) => life.end(Exit::NotLaunched(cause.message.into()), None),
             }
             life.awaits_child = workload.function.is_some();
             let must_stop = life.stop.is_cancelled();
@@ -104,7 +104,7 @@ impl Launch {
             (Some(container), ..) => container,
             (_, Some(target_ref), _) => self.unless_stopped(self.adopted(target_ref)).await?,
             (_, None, Some(image)) => self.own(image, launch_env).await?,
-            (_, None, None) => return Err(EngineError("there is no image to run".into())),
+            (_, None, None) => return Err(EngineError::permanent("there is no image to run")),
         };
         self.unless_stopped(async { Ok(()) }).await?;
         self.engine.tell(prepared.insert(container.clone()), "start").await?;
@@ -117,7 +117,7 @@ impl Launch {
     ) -> Result<T, EngineError> {
         tokio::select! {
             biased;
-            () = self.stop.cancelled() => Err(EngineError("it was no longer wanted".into())),
+            () = self.stop.cancelled() => Err(EngineError::permanent("it was no longer wanted")),
             outcome = step => outcome,
         }
     }
@@ -162,11 +162,11 @@ impl Launch {
                 return Ok(container);
             }
             if self.engine.cache.lock().members(&self.workload.id).next().is_none() {
-                return Err(EngineError(format!("there is no {target_ref} to adopt")));
+                return Err(EngineError::permanent(format!("there is no {target_ref} to adopt")));
             }
             tokio::time::sleep(LOOK_EVERY).await;
         }
-        Err(EngineError(format!("{target_ref} has no further container to start")))
+        Err(EngineError::permanent(format!("{target_ref} has no further container to start")))
     }
 
     /// One that was put to sleep is used again. After a failure, and for a job, it is a new one.
@@ -267,6 +267,6 @@ impl Launch {
             |words: String| self.update(|life| life.stage = Stage::Launching(Some(words.into())));
         let pulled = crate::pull::pull(&self.engine.api, image, report).await;
         self.update(|life| life.stage = Stage::Launching(None));
-        pulled.map_err(|cause| EngineError(format!("cannot pull {image}: {cause}")))
+        pulled.map_err(|cause| EngineError::permanent(format!("cannot pull {image}: {cause}")))
     }
 }

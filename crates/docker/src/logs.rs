@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::sync::mpsc;
-use wakeline_core::{InstanceId, Time, WorkloadId};
-use wakeline_io::LogLine;
+use wakeline_model::{InstanceId, Time, WorkloadId};
+use wakeline_platform::LogLine;
 
 use crate::DockerEngine;
 use crate::container::ContainerId;

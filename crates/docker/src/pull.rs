@@ -9,7 +9,7 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
-use wakeline_io::one_line;
+use wakeline_platform::one_line;
 
 use crate::api::{self, Endpoint, escaped};
 

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
-use wakeline_core::{Program, Start, StopSignal, Workload, WorkloadId};
-use wakeline_io::environment::{self, DEFAULT_PORT, SECRETS_DIR, with_port};
-use wakeline_io::{EngineError, LaunchEnv, shell, watchdog};
+use wakeline_model::{Program, Start, StopSignal, Workload, WorkloadId};
+use wakeline_platform::environment::{self, DEFAULT_PORT, SECRETS_DIR, with_port};
+use wakeline_platform::{EngineError, LaunchEnv, shell, watchdog};
 
 use crate::cache::listens;
 use crate::container::{Config, TAG, Tag};
@@ -47,16 +47,16 @@ impl SpecBuilder<'_> {
 
     /// Changes with the revision, and with what a start reads afresh: secrets and `envFile`.
     pub(crate) fn digest(&self) -> Result<u64, EngineError> {
-        let variables =
-            environment::variables(self.start, self.launch_env, 0).map_err(EngineError)?;
+        let variables = environment::variables(self.start, self.launch_env, 0)
+            .map_err(EngineError::permanent)?;
         let secrets = Vec::from_iter(
             self.launch_env
                 .secrets
                 .values()
-                .map(|secret| wakeline_io::digest(secret.expose_secret())),
+                .map(|secret| wakeline_platform::digest(secret.expose_secret())),
         );
         let Start { revision, run, .. } = self.start;
-        Ok(wakeline_io::digest(
+        Ok(wakeline_platform::digest(
             json!([self.owner, revision.0, run, listens(self.workload), variables, secrets])
                 .to_string(),
         ))
@@ -66,9 +66,9 @@ impl SpecBuilder<'_> {
         match (self.start.run.port, &Vec::from_iter(image.exposed())[..]) {
             (Some(port), _) => Ok(port.get()),
             (None, [only]) => Ok(*only),
-            (None, several @ [_, ..]) if listens(self.workload) => Err(EngineError(format!(
-                "its image exposes the ports {several:?}; choose one with run.port"
-            ))),
+            (None, several @ [_, ..]) if listens(self.workload) => Err(EngineError::permanent(
+                format!("its image exposes the ports {several:?}; choose one with run.port"),
+            )),
             (None, _) => Ok(DEFAULT_PORT),
         }
     }
@@ -81,14 +81,14 @@ impl SpecBuilder<'_> {
         volumes: &BTreeMap<String, String>,
     ) -> Result<Value, EngineError> {
         let (Start { id, revision, run, trigger }, port) = (self.start, self.port(config)?);
-        let mut variables =
-            environment::variables(self.start, self.launch_env, port).map_err(EngineError)?;
+        let mut variables = environment::variables(self.start, self.launch_env, port)
+            .map_err(EngineError::permanent)?;
         variables.extend(
             (!run.secrets.is_empty()).then(|| (SECRETS_DIR.into(), self.secrets_dir().into())),
         );
         let pair = |(name, value)| match String::from_utf8(value) {
             Ok(value) => Ok(format!("{name}={value}")),
-            Err(_) => Err(EngineError(format!(
+            Err(_) => Err(EngineError::permanent(format!(
                 "the value of {name} is not text, as Docker needs it to be"
             ))),
         };
@@ -179,7 +179,7 @@ impl SpecBuilder<'_> {
             );
         let archive = packed
             .and_then(|()| archive.into_inner())
-            .map_err(|error| EngineError(format!("cannot pack the secrets: {error}")))?;
+            .map_err(|error| EngineError::permanent(format!("cannot pack the secrets: {error}")))?;
         Ok((!names.is_empty()).then_some(archive))
     }
 }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use wakeline_core::{Diagnostic, DisplayDuration, Kind, Sleep, TargetRef, Workload, WorkloadId};
-use wakeline_io::environment;
+use wakeline_model::{Diagnostic, DisplayDuration, Kind, Sleep, TargetRef, Workload, WorkloadId};
+use wakeline_platform::environment;
 
 use crate::cache::{Cache, Connectivity, listens, port};
 use crate::container::Container;

@@ -6,9 +6,9 @@
 
 use std::collections::BTreeMap;
 
-use wakeline_core::{InstanceId, Run, Volume, Workload, WorkloadId};
-use wakeline_io::EngineError;
-use wakeline_io::environment::volume_name;
+use wakeline_model::{InstanceId, Run, Volume, Workload, WorkloadId};
+use wakeline_platform::EngineError;
+use wakeline_platform::environment::volume_name;
 
 use crate::cache::Cache;
 use crate::container::Config;
@@ -25,7 +25,7 @@ pub(crate) fn check_surge(
     let is_surge =
         workload.scale.max == 1 && workload.rollout.surge > 0 && workload.function.is_none();
     match image.volumes.keys().find(|path| is_surge && !is_written(path)) {
-        Some(path) => Err(EngineError(format!(
+        Some(path) => Err(EngineError::permanent(format!(
             "its image keeps data in {path}, which the old instance has; set rollout.surge to 0, or share it by run.volumes"
         ))),
         None => Ok(()),

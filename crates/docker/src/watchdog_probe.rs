@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use wakeline_core::{InstanceId, WorkloadId};
-use wakeline_io::watchdog;
+use wakeline_model::{InstanceId, WorkloadId};
+use wakeline_platform::watchdog;
 
 use crate::DockerEngine;
 use crate::api::Error;

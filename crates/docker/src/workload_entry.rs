@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
-use wakeline_core::{
+use wakeline_model::{
     Definition, Exit, Ident, InstanceId, Kind, Origin, RevisionNumber, TargetRef, Termination,
     Time, WorkloadId,
 };
-use wakeline_io::{Notifier, clock};
+use wakeline_platform::{Notifier, clock};
 
 use crate::container::{Container, ContainerId, Status, Verdict};
 

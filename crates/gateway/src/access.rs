@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use http::{HeaderValue, Method, Request, Uri, Version};
 use parking_lot::Mutex;
-use wakeline_core::{InstanceId, Time, WorkloadId};
-use wakeline_io::clock;
+use wakeline_model::{InstanceId, Time, WorkloadId};
+use wakeline_platform::clock;
 
 use crate::{Gateway, Rejection};
 

@@ -10,7 +10,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio_rustls::TlsAcceptor;
-use wakeline_io::http::provider;
+use wakeline_http_client::provider;
 
 #[derive(Clone, Debug)]
 pub struct Certificate {

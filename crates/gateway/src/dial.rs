@@ -22,8 +22,8 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
-use wakeline_core::{Protocol, Transport, UpstreamTls};
-use wakeline_io::http::{Pem, Tls, Trust};
+use wakeline_http_client::{Pem, Tls, Trust};
+use wakeline_model::{Protocol, Transport, UpstreamTls};
 
 use crate::body::RequestBody;
 use crate::limits::{MAX_HEAD, STREAM_WINDOW};

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header};
 use hyper::body::Incoming;
-use wakeline_core::{HostPattern, has_dot_segment, normalize_path};
+use wakeline_model::{HostPattern, has_dot_segment, normalize_path};
 
 use crate::access::{AccessLogGuard, RequestLine};
 use crate::body::{Outgoing, RequestBody};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Request, Response, StatusCode, Version, header};
-use wakeline_core::{Fallbacks, StaticResponse};
+use wakeline_model::{Fallbacks, StaticResponse};
 
 use crate::body::Outgoing;
 use crate::downstream::RequestContext;
@@ -20,20 +20,21 @@ type Outcome = Result<Response<ResponseBody>, Rejection>;
 pub(crate) async fn forward(
     context: &RequestContext<'_>,
     service: &Arc<Service>,
-    detours: &Fallbacks,
+    fallbacks: &Fallbacks,
     mut request: Outgoing,
     turned_away: OverloadPredicate,
 ) -> Outcome {
     let own =
         |answer: &StaticResponse, request: &Request<_>| Ok(canned(answer, request.uri().path()));
-    let arrival = match detours.fixed.iter().find(|route| router::fits(&route.rule, &request)) {
-        Some(fixed) => match (!fixed.always).then(|| service.admit_quiet()).flatten() {
-            None => return own(&fixed.answer, &request),
-            permit => Ok(Arrival::Quiet(permit)),
-        },
-        None => service.arrive(Some(RequestSummary::of(&request))),
-    };
-    let placeholder = detours.placeholder.as_ref().filter(|_| !service.is_serving());
+    let arrival =
+        match fallbacks.static_routes.iter().find(|route| router::fits(&route.rule, &request)) {
+            Some(fixed) => match (!fixed.always).then(|| service.admit_quiet()).flatten() {
+                None => return own(&fixed.answer, &request),
+                permit => Ok(Arrival::Quiet(permit)),
+            },
+            None => service.arrive(Some(RequestSummary::of(&request))),
+        };
+    let placeholder = fallbacks.placeholder.as_ref().filter(|_| !service.is_serving());
     let arrival = match (arrival, placeholder) {
         (Ok(Arrival::Counted(_, Admission::Held(_))) | Err(_), Some(placeholder)) => {
             return own(placeholder, &request);
@@ -49,7 +50,7 @@ pub(crate) async fn forward(
     let sent = request.body_mut().sent();
     let exchange = async {
         use Rejection::{CannotStart, HoldTimeout, Paused, QueueFull, RolloutFailed};
-        match (arrival, &detours.overflow, &detours.standby) {
+        match (arrival, &fallbacks.overflow, &fallbacks.standby) {
             (Ok(arrival), ..) => {
                 proxy::pass_on(context, service, arrival, request, turned_away).await
             }
@@ -60,7 +61,7 @@ pub(crate) async fn forward(
             (Err(why), ..) => Err(why),
         }
     };
-    match detours.answer_timeout {
+    match fallbacks.answer_timeout {
         Some(limit) => {
             let overdue = async {
                 sent.await;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use http::HeaderName;
-use wakeline_core::{HostPattern, Match, WorkloadId};
+use wakeline_model::{HostPattern, Match, WorkloadId};
 
 use crate::{Gateway, Rejection, Service};
 
@@ -40,11 +40,11 @@ impl Gateway {
     }
 
     pub fn route_by_key(&self, id: &WorkloadId, service: &Arc<Service>) {
-        self.whole_host(id).claims().for_each(|claim| self.router.insert(claim, false, service));
+        self.whole_host(id).keys().for_each(|claim| self.router.insert(claim, false, service));
     }
 
     pub fn withdraw_key(&self, id: &WorkloadId, service: &Arc<Service>) {
-        self.whole_host(id).claims().for_each(|claim| self.router.remove(claim, service));
+        self.whole_host(id).keys().for_each(|claim| self.router.remove(claim, service));
         self.proxy_rules.pin().remove(&*self.key(id));
     }
 

@@ -42,7 +42,7 @@ use ipnet::IpNet;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use wakeline_core::{ReservedHost, Route};
+use wakeline_model::{ReservedHost, Route};
 
 pub use self::access::{Access, RequestLine};
 pub use self::certificates::{Certificate, Certificates};
@@ -137,7 +137,7 @@ impl Gateway {
     pub fn route(self: &Arc<Self>, route: &Route, service: &Arc<Service>) {
         service.configure(route, &self.held);
         for rule in &route.matches {
-            for claim in rule.claims() {
+            for claim in rule.keys() {
                 match claim.host.tcp() {
                     Some(address) => self.open_port(address, service),
                     None => self.router.insert(claim, rule.is_local, service),
@@ -149,8 +149,8 @@ impl Gateway {
     /// Withdraws those hosts and paths of `old` that `service` still has and `kept` does not list.
     /// Routing first and withdrawing afterwards leaves no moment with a 404.
     pub fn withdraw(&self, old: &Route, kept: Option<&Route>, service: &Arc<Service>) {
-        let is_kept = |claim| kept.is_some_and(|kept| kept.claims().any(|other| other == claim));
-        for claim in old.claims().filter(|claim| !is_kept(*claim)) {
+        let is_kept = |claim| kept.is_some_and(|kept| kept.keys().any(|other| other == claim));
+        for claim in old.keys().filter(|claim| !is_kept(*claim)) {
             match claim.host.tcp() {
                 Some(address) => self.close_port(address, service),
                 None => self.router.remove(claim, service),

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tokio_util::sync::{CancellationToken, DropGuard};
-use wakeline_core::WorkloadId;
+use wakeline_model::WorkloadId;
 
 use crate::listener::ListenerKind;
 use crate::{Gateway, bind};
@@ -26,7 +26,7 @@ impl Gateway {
     /// differs between two Wakelines on one machine.
     pub fn needs_ports(&self, target: &WorkloadId, host: IpAddr) -> impl Iterator<Item = u16> {
         let own = if host.is_loopback() { &*self.settings.secret } else { "" };
-        let first = wakeline_io::digest(format!("{target} {own}")) as usize % PORTS.len();
+        let first = wakeline_platform::digest(format!("{target} {own}")) as usize % PORTS.len();
         PORTS.cycle().skip(first).take(PORTS.len())
     }
 

@@ -8,7 +8,7 @@
 
 use std::time::Duration;
 
-use wakeline_core::Time;
+use wakeline_model::Time;
 
 use crate::dial::CONNECT_TIMEOUT;
 

@@ -40,8 +40,9 @@ pub(crate) async fn forward(
     turned_away: OverloadPredicate,
 ) -> Result<Response<ResponseBody>, Rejection> {
     context.log_guard.note(|fields| fields.workload = Some(service.id.clone()));
-    if let Some(detours) = service.detours() {
-        return Box::pin(fallback::forward(context, service, &detours, request, turned_away)).await;
+    if let Some(fallbacks) = service.fallbacks() {
+        return Box::pin(fallback::forward(context, service, &fallbacks, request, turned_away))
+            .await;
     }
     let arrival = service.arrive(Some(RequestSummary::of(&request)))?;
     pass_on(context, service, arrival, request, turned_away).await

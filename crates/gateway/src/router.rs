@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use http::{HeaderMap, Request, header};
 use parking_lot::{Mutex, RwLock};
-use wakeline_core::{HeaderRules, HostPattern, Match, Name, RouteKey, is_under, normalize_path};
+use wakeline_model::{HeaderRules, HostPattern, Match, Name, RouteKey, is_under, normalize_path};
 
 use crate::Service;
 use crate::headers::is_relayed;

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-use wakeline_core::{
+use wakeline_model::{
     Demand, Fallbacks, Hold, InstanceId, InstanceLoad, LastRequest, NotifyThreshold, Protocol,
     Quiet, RejectPolicy, Route, RoutingUpdate, Time, Transport, WorkloadId,
 };
-use wakeline_io::{Notifier, clock};
+use wakeline_platform::{Notifier, clock};
 
 use crate::Rejection;
 use crate::limits::{Limit, LimitGuard};
@@ -47,7 +47,7 @@ struct State {
     max_in_flight: u32,
     quiet: Option<Arc<Quiet>>,
     waiting_page: bool,
-    detours: Option<Arc<Fallbacks>>,
+    fallbacks: Option<Arc<Fallbacks>>,
     transport: Option<Arc<Transport>>,
     /// The gateway's count of held requests, from when it has a route.
     all_held: Option<Limit>,
@@ -141,7 +141,7 @@ impl Service {
             max_in_flight: u32::MAX,
             quiet: None,
             waiting_page: false,
-            detours: None,
+            fallbacks: None,
             transport: None,
             all_held: None,
             endpoints: Vec::new(),
@@ -181,14 +181,14 @@ impl Service {
         state.hold = route.hold;
         state.quiet = route.quiet.clone();
         state.waiting_page = route.waiting_page;
-        state.detours.clone_from(&route.detours);
+        state.fallbacks.clone_from(&route.fallbacks);
         state.transport = route.transport.clone();
         state.all_held = Some(all_held.clone());
         state
             .endpoints
             .iter()
             .for_each(|endpoint| endpoint.upstream.change_transport(&route.transport));
-        self.has_detours.store(route.detours.is_some(), Ordering::Relaxed);
+        self.has_detours.store(route.fallbacks.is_some(), Ordering::Relaxed);
     }
 
     pub fn demand(&self) -> Demand {
@@ -255,7 +255,7 @@ impl Service {
         let mut guard = self.state.lock();
         let state = &mut *guard;
         state.max_in_flight = routes.max_in_flight.unwrap_or(u32::MAX);
-        let mut listed: BTreeMap<_, _> = routes.serving.iter().copied().collect();
+        let mut listed: BTreeMap<_, _> = routes.endpoints().collect();
         listed.retain(|id, _| !state.unreachable.contains(id));
         for endpoint in &mut state.endpoints {
             // An instance whose address has changed gets a new endpoint, and the old one drains. Until
@@ -275,9 +275,9 @@ impl Service {
         }));
         state.release_held();
 
-        state.refusal = routes.refusal;
+        state.refusal = routes.reject_policy;
         // Requests that wait only for their turn to connect are about to be served.
-        if let Some((arrivals, rejection)) = routes.refusal.map(terms)
+        if let Some((arrivals, rejection)) = routes.reject_policy.map(terms)
             && !state.has_room()
         {
             state.reject_held(arrivals, rejection);
@@ -342,8 +342,8 @@ impl Service {
         Some(self.state.lock().stats.as_ref()?.outcomes.clone())
     }
 
-    pub(crate) fn detours(&self) -> Option<Arc<Fallbacks>> {
-        self.has_detours.load(Ordering::Relaxed).then(|| self.state.lock().detours.clone())?
+    pub(crate) fn fallbacks(&self) -> Option<Arc<Fallbacks>> {
+        self.has_detours.load(Ordering::Relaxed).then(|| self.state.lock().fallbacks.clone())?
     }
 
     /// For a request that is not use, whatever the route's `quiet` says.

@@ -1,7 +1,7 @@
 //! What a service keeps for people to read, and no decision needs.
 
 use http::{Method, Request, header};
-use wakeline_core::{Histogram, LastRequest, Quiet, Time};
+use wakeline_model::{Histogram, LastRequest, Quiet, Time};
 
 /// Of a path, and of a user agent.
 const MAX_TEXT: usize = 200;

@@ -10,7 +10,7 @@ use http::{Request, Response, header};
 use hyper::body::{Body, Incoming};
 use parking_lot::Mutex;
 use tokio::time::timeout;
-use wakeline_core::{InstanceId, Protocol, Transport};
+use wakeline_model::{InstanceId, Protocol, Transport};
 
 use crate::body::{Outgoing, RequestBody, with_head_of};
 use crate::dial::{CONNECT_TIMEOUT, Dialer, Http1Conn, Http2Conn, Stream};

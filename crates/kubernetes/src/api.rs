@@ -8,7 +8,7 @@ use http::{Method, Request, header};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::{Semaphore, SemaphorePermit, watch};
-use wakeline_io::{EngineError, LeaderLease, describe};
+use wakeline_platform::{EngineError, LeaderLease, describe};
 
 /// The name that Wakeline has in `managedFields`.
 pub(crate) const MANAGER: &str = "wakeline";
@@ -55,7 +55,7 @@ pub(crate) enum Error {
 impl From<kube::Error> for Error {
     fn from(error: kube::Error) -> Self {
         let kube::Error::Api(status) = error else {
-            return Self::Unanswered(wakeline_io::http::root_cause(&error));
+            return Self::Unanswered(wakeline_http_client::root_cause(&error));
         };
         match (status.code, status.message.trim().to_owned()) {
             (404, message) => Self::NotFound(message),
@@ -69,7 +69,7 @@ impl From<kube::Error> for Error {
 
 impl From<Error> for EngineError {
     fn from(error: Error) -> Self {
-        Self(error.to_string())
+        Self::permanent(error)
     }
 }
 
@@ -103,7 +103,7 @@ impl Api {
         leader_lease: Arc<LeaderLease>,
     ) -> Result<Self, EngineError> {
         let unfound = |error: &(dyn std::error::Error + 'static)| {
-            EngineError(format!(
+            EngineError::permanent(format!(
                 "there is no usable kubeconfig, and this is no pod: {}",
                 describe(error)
             ))

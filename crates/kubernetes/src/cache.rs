@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use wakeline_core::WorkloadId;
+use wakeline_model::WorkloadId;
 
 use crate::api::{Error, parse};
 use crate::fetch::Fetched;

@@ -8,8 +8,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
-use wakeline_core::{PeerId, Time};
-use wakeline_io::{Candidate, ClusterKeys, Coordinator, EngineError, clock};
+use wakeline_model::{PeerId, Time};
+use wakeline_platform::{Candidate, ClusterKeys, Coordinator, EngineError, clock};
 
 use crate::api::{Error, Permit, Priority};
 use crate::key::{Key, Kind};
@@ -100,7 +100,7 @@ impl Coordinator for KubernetesCoordinator {
         };
         match (read("token"), read("link")) {
             (Some(token), Some(link)) => Ok(Some(ClusterKeys { token, link })),
-            _ => Err(EngineError(format!(
+            _ => Err(EngineError::permanent(format!(
                 "the Secret {KEYS} is damaged; delete it, and restart all replicas"
             ))),
         }
@@ -138,7 +138,7 @@ impl Coordinator for KubernetesCoordinator {
         }
     }
 
-    async fn attend(&self, me: &PeerId) -> Result<(), EngineError> {
+    async fn heartbeat(&self, me: &PeerId) -> Result<(), EngineError> {
         let key = self.mark(me);
         let labels = StringMap::from([(REPLICA_LABEL.into(), me.to_string())]);
         let lease = spec::object(
@@ -149,7 +149,7 @@ impl Coordinator for KubernetesCoordinator {
         Ok(self.turn().await.apply(&key.path(), &lease).await.map(drop)?)
     }
 
-    async fn marks(&self) -> Result<Vec<(PeerId, String)>, EngineError> {
+    async fn heartbeats(&self) -> Result<Vec<(PeerId, String)>, EngineError> {
         let mark = |lease: &Value| {
             let meta = &lease["metadata"];
             Some((
@@ -165,7 +165,7 @@ impl Coordinator for KubernetesCoordinator {
             .collect())
     }
 
-    async fn strike(&self, replica: &PeerId) -> Result<(), EngineError> {
+    async fn remove_peer(&self, replica: &PeerId) -> Result<(), EngineError> {
         Ok(self.turn().await.delete(&self.mark(replica).path()).await?)
     }
 }

@@ -6,8 +6,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use secrecy::ExposeSecret;
 use serde::de::IgnoredAny;
 use serde_json::json;
-use wakeline_core::{Deploy, Generation, Start, WorkloadId};
-use wakeline_io::{EngineError, LaunchEnv, digest};
+use wakeline_model::{Deploy, Generation, Start, WorkloadId};
+use wakeline_platform::{EngineError, LaunchEnv, digest};
 
 use crate::KubernetesEngine;
 use crate::api::{Error, Permit, Priority};
@@ -150,5 +150,5 @@ async fn make_claims(
 }
 
 fn unmakeable(error: EngineError) -> Error {
-    Error::Refused(error.0)
+    Error::Refused(error.message)
 }

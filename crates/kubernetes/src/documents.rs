@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use wakeline_io::{AdmissionResult, Documents, PendingCertificate, Source};
+use wakeline_platform::{AdmissionResult, Document, Documents, PendingCertificate, Source};
+
+use wakeline_model::DocumentId;
 
 use crate::cache::Cache;
 use crate::keda::sources_of_variables;
@@ -34,7 +36,7 @@ impl Source for KubernetesEngine {
     }
 
     /// So that after a restart a host stays with whoever had it.
-    fn rank(&self, document: &str) -> i64 {
+    fn priority(&self, document: &DocumentId) -> i64 {
         let cache = self.cache.lock();
         let primary = cache.holdings.all.get(document).and_then(|group| cache.keda(&group.primary));
         primary.map_or(0, |object| {
@@ -43,11 +45,11 @@ impl Source for KubernetesEngine {
         })
     }
 
-    fn tenancy(&self) -> wakeline_io::Tenancy {
-        wakeline_io::Tenancy::Namespace
+    fn tenancy(&self) -> wakeline_platform::Tenancy {
+        wakeline_platform::Tenancy::Namespace
     }
 
-    fn report(&self, document: &str, review: AdmissionResult) {
+    fn report(&self, document: &DocumentId, review: AdmissionResult) {
         self.edit(|cache| cache.note_review(document, review));
         self.store_now.notify_one();
     }
@@ -85,11 +87,11 @@ impl Cache {
         let holdings = OwnedGroups::of(self, takes_all);
         self.change_holdings(holdings);
         let mut wanted = BTreeSet::new();
-        let document = |(name, holding): (&Arc<str>, &OwnedGroup)| {
-            let text = self.document(holding, &mut wanted).unwrap_or_default();
+        let document = |(name, holding): (&Arc<DocumentId>, &OwnedGroup)| {
+            let document = self.document(holding, &mut wanted).map(Document::new);
             // The reader keeps a text for as long as it is unchanged.
-            let same = before.get(name).filter(|known| ***known == text).cloned();
-            (Arc::clone(name), same.unwrap_or_else(|| text.into()))
+            let same = before.get(name).filter(|known| **known == document).cloned();
+            (Arc::clone(name), same.unwrap_or(document))
         };
         let documents = self.holdings.all.iter().map(document).collect();
         self.want(wanted);

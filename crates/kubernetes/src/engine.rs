@@ -7,12 +7,14 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, watch};
-use wakeline_core::{
+use wakeline_model::{
     Action, Definition, Diagnostic, Event, InstanceId, Observed, Status, Usage, Workload,
     WorkloadId,
 };
-use wakeline_io::supervise::spawn_essential;
-use wakeline_io::{Documents, Engine, EngineError, LaunchEnv, LeaderLease, LogLine, Notifier};
+use wakeline_platform::supervise::spawn_essential;
+use wakeline_platform::{
+    Documents, Engine, EngineError, LaunchEnv, LeaderLease, LogLine, Notifier,
+};
 
 use crate::api::{Api, Error, Priority};
 use crate::cache::{Cache, Effects};
@@ -73,7 +75,9 @@ impl KubernetesEngine {
         } = settings;
         let given = namespaces.iter().chain([&cluster_object_namespace]).chain(&keda_operator);
         if let Some(name) = given.into_iter().find(|name| !is_name(name)) {
-            return Err(EngineError(format!("nothing in Kubernetes can have the name `{name}`")));
+            return Err(EngineError::permanent(format!(
+                "nothing in Kubernetes can have the name `{name}`"
+            )));
         }
         let api = Api::connect(is_read_only, leader_lease).await?;
         let namespaces = Arc::new(Namespaces {
@@ -208,7 +212,7 @@ impl KubernetesEngine {
     async fn stop(&self, id: &WorkloadId, instance: InstanceId) -> Result<(), Error> {
         let job = self.edit(|cache| {
             let watch = cache.watches.get_mut(id)?;
-            if watch.workload().kind == wakeline_core::Kind::Job {
+            if watch.workload().kind == wakeline_model::Kind::Job {
                 let known = watch.lives.get(&instance).map(|life| life.object.clone());
                 return known.or_else(|| Some(names::job(&watch.family, instance)));
             }

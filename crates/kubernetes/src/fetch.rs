@@ -7,7 +7,7 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::StreamExt;
 use serde_json::{Value, json};
-use wakeline_io::EngineError;
+use wakeline_platform::EngineError;
 
 use crate::KubernetesEngine;
 use crate::api::{Error, JSON, MAX_CALLS, Permit, Priority, parse};
@@ -127,14 +127,14 @@ impl KubernetesEngine {
         key: Key,
     ) -> Result<Vec<u8>, EngineError> {
         if !is_name(&key.namespace) || !is_name(&key.name) {
-            return Err(EngineError("no Secret can have that name".into()));
+            return Err(EngineError::permanent("no Secret can have that name"));
         }
         let secret: Value = self.api.turn(Priority::Reading).await.get(&key.path()).await?;
         let part = |name| {
             let text = secret["data"][name]
                 .as_str()
                 .and_then(|encoded| BASE64_STANDARD.decode(encoded).ok());
-            text.ok_or_else(|| EngineError(format!("it has no {name}")))
+            text.ok_or_else(|| EngineError::permanent(format!("it has no {name}")))
         };
         Ok([part("tls.crt")?, part("tls.key")?].join(&b'\n'))
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::json;
-use wakeline_core::{InstanceId, WorkloadId};
+use wakeline_model::{InstanceId, WorkloadId};
 
 use crate::KubernetesEngine;
 use crate::api::{Error, Priority, unless_gone};

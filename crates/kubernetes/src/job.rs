@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use wakeline_core::{Exit, Ident, InstanceId, RevisionNumber, Time};
+use wakeline_model::{Exit, Ident, InstanceId, RevisionNumber, Time};
 
 use crate::key::{Key, Kind};
 use crate::names::{self, Ownership};
@@ -47,7 +47,8 @@ impl Job {
     pub(crate) fn new(
         Object { metadata: meta, status, .. }: Object<IgnoredAny, Status>,
     ) -> Option<Self> {
-        let born = InstanceId::born(meta.created(), wakeline_io::digest(&meta.uid) as u32 >> 1);
+        let born =
+            InstanceId::born(meta.created(), wakeline_platform::digest(&meta.uid) as u32 >> 1);
         let is_final = |condition: &Condition| {
             condition.status == "True" && ["Complete", "Failed"].contains(&&*condition.r#type)
         };
@@ -80,7 +81,7 @@ impl Job {
                     pods.iter()
                         .rev()
                         .find_map(uselessness)
-                        .unwrap_or_else(|| Exit::Ousted(explain(reason, message).into()))
+                        .unwrap_or_else(|| Exit::Evicted(explain(reason, message).into()))
                 };
                 let exit = if r#type == "Complete" { Exit::Code(0) } else { failure() };
                 JobState::Finished(since.map(Time::from).unwrap_or_default(), exit)

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use wakeline_core::{Exit, Instance, ManagedBy, Phase, Termination, Time};
-use wakeline_io::clock;
+use wakeline_model::{Exit, Instance, ManagedBy, Phase, Termination, Time};
+use wakeline_platform::clock;
 
 use crate::cache::Cache;
 use crate::housekeeping::HousekeepingTask;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use wakeline_core::{Time, parse_boolean};
+use wakeline_model::{Time, parse_boolean};
 
 use crate::key::{Key, Kind};
 use crate::object::{Meta, Object, Reference};
@@ -141,7 +141,10 @@ impl JobPolicy {
         let strategy = spec["rolloutStrategy"].as_str().or(spec["rollout"]["strategy"].as_str());
         let kept = |key: &str| spec[key].as_u64().unwrap_or(DEFAULT_HISTORY) as usize;
         Self {
-            template: format!("{:016x}", wakeline_io::digest(spec["jobTargetRef"].to_string())),
+            template: format!(
+                "{:016x}",
+                wakeline_platform::digest(spec["jobTargetRef"].to_string())
+            ),
             is_immediate: strategy == Some("immediate"),
             successes_kept: kept("successfulJobsHistoryLimit"),
             failures_kept: kept("failedJobsHistoryLimit"),

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use wakeline_core::{InstanceId, WorkloadId};
-use wakeline_io::LogLine;
+use wakeline_model::{InstanceId, WorkloadId};
+use wakeline_platform::LogLine;
 
 use crate::KubernetesEngine;
 use crate::api::{Error, Lines};

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use wakeline_core::{InstanceId, Volume, Workload, WorkloadId};
-use wakeline_io::{digest, environment};
+use wakeline_model::{InstanceId, Volume, Workload, WorkloadId};
+use wakeline_platform::{digest, environment};
 
 use crate::key::{Key, Kind};
 use crate::object::Meta;
@@ -55,7 +55,7 @@ impl Namespaces {
     pub(crate) fn family(&self, workload: &Workload) -> Key {
         match workload.run.adopt.as_ref().and_then(|target| target.as_str().split_once('/')) {
             Some((kind, name)) => Key::new(Kind::of_target(kind), self.place(&workload.id).0, name),
-            None if workload.kind == wakeline_core::Kind::Job => self.own(Kind::Job, &workload.id),
+            None if workload.kind == wakeline_model::Kind::Job => self.own(Kind::Job, &workload.id),
             None => self.own(Kind::Deployment, &workload.id),
         }
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use wakeline_core::Time;
+use wakeline_model::Time;
 
 use crate::key::{Key, Kind};
 

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use wakeline_model::DocumentId;
+
 use crate::cache::Cache;
 use crate::keda::Declared;
 use crate::key::{Key, Kind};
@@ -10,9 +12,9 @@ use crate::key::{Key, Kind};
 #[derive(Default)]
 pub(crate) struct OwnedGroups {
     /// By the name of their document, which is the origin of their workload.
-    pub(crate) all: BTreeMap<Arc<str>, OwnedGroup>,
+    pub(crate) all: BTreeMap<Arc<DocumentId>, OwnedGroup>,
     /// By object, the documents that it is part of.
-    pub(crate) of_member: HashMap<Key, Vec<Arc<str>>>,
+    pub(crate) of_member: HashMap<Key, Vec<Arc<DocumentId>>>,
     /// Objects whose target an older one has, and that one.
     pub(crate) rivals: HashMap<Key, Key>,
     pub(crate) keda_runs: bool,
@@ -119,7 +121,11 @@ impl OwnedGroups {
             members.extend(found);
             next += 1;
         }
-        let name = Arc::<str>::from(format!("the settings of {primary}"));
+        let name = Arc::new(DocumentId::KubernetesObject {
+            kind: primary.kind.name().into(),
+            namespace: (*primary.namespace).into(),
+            name: (*primary.name).into(),
+        });
         for key in members.iter().chain(folded) {
             self.of_member.entry(key.clone()).or_default().push(Arc::clone(&name));
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
-use wakeline_core::{Exit, InstanceId, PlatformCheck, RevisionNumber, Termination, Time};
+use wakeline_model::{Exit, InstanceId, PlatformCheck, RevisionNumber, Termination, Time};
 
 use crate::key::{Key, Kind};
 use crate::names;
@@ -178,7 +178,7 @@ impl From<Object<Spec, Status>> for Pod {
             created: meta.created(),
             is_deleted: meta.deletion_timestamp.is_some(),
             is_marked: meta.annotation(DELETION_COST) == Some(DRAINED),
-            tag: wakeline_io::digest(&meta.uid) as u32 >> 10,
+            tag: wakeline_platform::digest(&meta.uid) as u32 >> 10,
             labels: meta.labels,
             key,
             spec,
@@ -303,7 +303,7 @@ impl Pod {
             Phase::Failed if !has_run => explain("its pod has failed", message),
             _ => return None,
         };
-        Some(if has_run { Exit::Ousted(why.into()) } else { Exit::NotLaunched(why.into()) })
+        Some(if has_run { Exit::Evicted(why.into()) } else { Exit::NotLaunched(why.into()) })
     }
 
     /// Of the whole pod: when its first container started.

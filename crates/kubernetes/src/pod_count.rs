@@ -2,8 +2,8 @@
 
 use async_trait::async_trait;
 use serde::Deserialize;
-use wakeline_core::Name;
-use wakeline_io::Pods;
+use wakeline_model::Name;
+use wakeline_platform::Pods;
 
 use crate::KubernetesEngine;
 use crate::api::Priority;

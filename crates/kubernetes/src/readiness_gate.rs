@@ -3,7 +3,7 @@
 //! A Deployment stops an old pod as soon as a new one is Ready. So each pod has a readiness gate, which
 //! is opened only once the old pod that it costs has drained and is marked as the one to go.
 
-use wakeline_core::{InstanceState, Phase};
+use wakeline_model::{InstanceState, Phase};
 
 use crate::housekeeping::HousekeepingTask;
 use crate::pod::GATE;
@@ -29,9 +29,8 @@ pub(crate) fn pace(
     let status = watch.status.as_deref();
     let serves = |place: &&&PodSlot<'_>| {
         let mut instances = status.iter().flat_map(|status| &status.instances);
-        instances.any(|instance| {
-            Some(instance.id) == place.id && instance.standing == InstanceState::Ready
-        })
+        instances
+            .any(|instance| Some(instance.id) == place.id && instance.state == InstanceState::Ready)
     };
     let available = open.iter().filter(|slot| slot.pod.is_ready() || serves(slot)).count();
     // A revision that is not on trial has been proven before.
@@ -47,7 +46,7 @@ pub(crate) fn pace(
     let is_drained = |place: &PodSlot<'_>| place.id.is_some_and(|id| watch.drained.contains(&id));
     // The Deployment takes from its oldest ReplicaSet first.
     old.sort_by_key(|slot| {
-        (slot.pod.revision(), !is_drained(slot), phase(slot) != Some(&Phase::Leaving))
+        (slot.pod.revision(), !is_drained(slot), phase(slot) != Some(&Phase::MarkedForStop))
     });
     let least = target.replicas.saturating_sub(target.spare) as usize;
     old.truncate((old.len() + available + newcomers.len()).saturating_sub(least));
@@ -57,7 +56,7 @@ pub(crate) fn pace(
         .iter_mut()
         .filter(|life| old.iter().any(|slot| slot.id == Some(life.instance.id)))
     {
-        life.instance.phase = Phase::Leaving;
+        life.instance.phase = Phase::MarkedForStop;
     }
     let undrained = old.iter().filter(|slot| !is_drained(slot)).count();
     projection.chores.extend(

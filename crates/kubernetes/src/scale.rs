@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::json;
-use wakeline_core::{Generation, InstanceId, ManagedBy, SetCount, WorkloadId};
+use wakeline_model::{Generation, InstanceId, ManagedBy, SetCount, WorkloadId};
 
 use crate::KubernetesEngine;
 use crate::api::{Error, Permit, Priority, parse, unless_gone};
@@ -22,11 +22,11 @@ impl Cache {
         let order = self.watches.get_mut(id)?.scaling.order.take()?;
         let watch = self.watches.get(id).filter(|_| self.outage().is_none())?;
         let Some(ManagedBy::Platform(counted)) = &watch.control else { return None };
-        let is_due = counted.gate.is_open()
-            && counted.version == order.if_version
+        let is_due = counted.scalability.is_open()
+            && counted.generation == order.if_generation
             && order.to != counted.current
             && order.to >= watch.scaling.desired.min(counted.current)
-            && watch.scaling.written != Some((order.if_version, order.to));
+            && watch.scaling.written != Some((order.if_generation, order.to));
         is_due.then_some((order, watch.family.clone(), self.target(&watch.family)?.clone()))
     }
 
@@ -106,7 +106,7 @@ impl KubernetesEngine {
         let is_overtaken =
             self.with_watch(&id, |entry| entry.scaling.desired.min(target.replicas) > order.to);
         if outcome.is_ok() && is_overtaken == Some(false) {
-            self.note_written(&id, Some((order.if_version, order.to)));
+            self.note_written(&id, Some((order.if_generation, order.to)));
             outcome = self.write_count(&turn, &key, target, order.to).await;
         }
         if outcome.is_err() {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use wakeline_core::{Start, WorkloadId};
+use wakeline_model::{Start, WorkloadId};
 
 use crate::api::{Error, Priority};
 use crate::job::{GENERATION, TEMPLATE};

@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use wakeline_core::{
+use wakeline_model::{
     Generation, Instance, InstanceId, ManagedBy, Phase, RevisionNumber, Scalability, ScaleTarget,
     TemplateHash, Time, VictimOrder,
 };
-use wakeline_io::clock;
+use wakeline_platform::clock;
 
 use crate::cache::Cache;
 use crate::housekeeping::HousekeepingTask;
@@ -42,9 +42,7 @@ impl Cache {
         }
         if let Some(obstacle) = validate::obstacle(self, watch.workload(), family) {
             return Projection {
-                control: counted(ScaleTarget::nothing(Scalability::Absent(
-                    obstacle.message.into(),
-                ))),
+                control: counted(ScaleTarget::empty(Scalability::Absent(obstacle.message.into()))),
                 ..projection
             };
         }
@@ -66,7 +64,7 @@ impl Cache {
         }
         let Some(target) = self.target(family) else {
             return Projection {
-                control: counted(ScaleTarget::nothing(Scalability::Open)),
+                control: counted(ScaleTarget::empty(Scalability::Open)),
                 ..projection
             };
         };
@@ -78,14 +76,14 @@ impl Cache {
             |place: &&PodSlot<'_>| watch.is_adopted() || place.pod.revision() == target.revision;
         let stuck: Vec<_> =
             places.iter().filter(is_current).filter(|slot| slot.pod.stuck().is_some()).collect();
-        let condemned: Vec<_> =
+        let unhealthy: Vec<_> =
             stuck.iter().filter_map(|slot| Some((slot, slot.pod.fatal_reason(now)?))).collect();
-        let gave_up = condemned
+        let gave_up = unhealthy
             .first()
             .map(|(_, why)| Scalability::GaveUp(format!("a pod cannot start: {why}").into()));
         let pending_reason =
             places.iter().find_map(|slot| slot.pod.pending_reason()).filter(|_| gave_up.is_none());
-        projection.is_unsettled = condemned.len() < stuck.len();
+        projection.is_unsettled = unhealthy.len() < stuck.len();
         projection.engine_messages =
             target.complaint.clone().into_iter().chain(pending_reason.map(Arc::from)).collect();
         if watch.workload().route.is_some()
@@ -101,21 +99,21 @@ impl Cache {
             .engine_messages
             .extend(places.iter().find_map(|place| missing_port(watch, place.pod)));
         let lost_in_sleep = target.deletes_claims.then_some("its claims, by `whenScaled: Delete`");
-        let (order, picking) = order(target, &places);
+        let (order, victim_order) = order(target, &places);
         // A scale call to 0 leaves no manager behind.
         let is_unsigned =
             target.replicas == 0 && watch.scaling.written.is_none_or(|(_, count)| count > 0);
         projection.control = counted(ScaleTarget {
             current: target.replicas,
-            version: Generation(target.generation),
-            spec: TemplateHash(target.template_digest),
+            generation: Generation(target.generation),
+            template: TemplateHash(target.template_digest),
             deployed: target.revision,
             lost_in_sleep,
-            places: order,
-            picking,
+            slots: order,
+            victim_order,
             writer: target.writer.clone().or(is_unsigned.then(|| "someone's scale call".into())),
-            condemned: condemned.iter().filter_map(|(place, _)| place.id).collect(),
-            ..ScaleTarget::nothing(
+            unhealthy: unhealthy.iter().filter_map(|(place, _)| place.id).collect(),
+            ..ScaleTarget::empty(
                 self.other_scaler(watch, &mut projection).or(gave_up).unwrap_or(Scalability::Open),
             )
         });
@@ -181,14 +179,14 @@ fn order(target: &Target, places: &[PodSlot<'_>]) -> (Vec<Option<InstanceId>>, V
     }
     let mut places = places.to_vec();
     places.sort_by_key(|slot| Reverse((slot.pod.rank(), slot.id.is_some())));
-    let picking = if is_mixed {
+    let victim_order = if is_mixed {
         VictimOrder::Unknown("its rollout".into())
     } else {
         VictimOrder::Hinted(
             places.iter().take_while(|slot| slot.pod.rank() == places[0].pod.rank()).count(),
         )
     };
-    (places.iter().map(|slot| slot.id).collect(), picking)
+    (places.iter().map(|slot| slot.id).collect(), victim_order)
 }
 
 /// The port that requests go to. It is never guessed, since a wrong one may lead around a sidecar.

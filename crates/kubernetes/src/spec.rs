@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use wakeline_core::{Constraint, Program, RevisionNumber, Run, Start, Workload};
-use wakeline_io::environment::{self, DEFAULT_PORT, SECRETS_DIR, with_port};
-use wakeline_io::{EngineError, LaunchEnv, shell, watchdog};
+use wakeline_model::{Constraint, Program, RevisionNumber, Run, Start, Workload};
+use wakeline_platform::environment::{self, DEFAULT_PORT, SECRETS_DIR, with_port};
+use wakeline_platform::{EngineError, LaunchEnv, shell, watchdog};
 
 use crate::key::Key;
 use crate::names::{self, Namespaces};
@@ -211,7 +211,7 @@ impl SpecBuilder<'_> {
     fn variables(&self, secret: &Key, start: Option<&Start>) -> Result<Vec<Value>, EngineError> {
         let trigger = start.and_then(|start| start.trigger.as_ref());
         let mut texts = environment::texts(self.run, trigger, self.launch_env, self.port())
-            .map_err(EngineError)?;
+            .map_err(EngineError::permanent)?;
         if !self.run.secrets.is_empty() {
             texts.insert(SECRETS_DIR.into(), self.secrets_folder().into());
         }

@@ -1,10 +1,11 @@
 //! The status of each of KEDA's kinds, in KEDA's own terms.
 
 use serde_json::{Value, json};
-use wakeline_core::{
-    AwakeCause, Evidence, ManagedBy, MissingData, Reason, Scalability, Signal, State, Status, Vote,
+use wakeline_model::{
+    AwakeCause, DocumentId, Evidence, ManagedBy, MissingData, Reason, Scalability, Signal, State,
+    Status, Vote,
 };
-use wakeline_io::AdmissionResult;
+use wakeline_platform::AdmissionResult;
 
 use crate::cache::Cache;
 use crate::keda::{KedaObject, items};
@@ -39,7 +40,7 @@ impl Summary {
     /// `None` while there is nothing to go by.
     pub(crate) fn of(watch: &WorkloadEntry, status: &Status) -> Option<Self> {
         let workload = watch.workload();
-        let signal = |name: &wakeline_core::Ident| {
+        let signal = |name: &wakeline_model::Ident| {
             workload
                 .triggers
                 .iter()
@@ -47,15 +48,15 @@ impl Summary {
                 .map(|trigger| &trigger.signal)
         };
         let is_unread = |vote: &Vote| {
-            vote.evidence == Evidence::Blind(MissingData::Unread)
+            vote.evidence == Evidence::MissingData(MissingData::Unread)
                 && matches!(signal(&vote.trigger), Some(Signal::Polled(_)))
         };
-        if status.reason == Reason::EngineUnheard || status.votes.iter().any(is_unread) {
+        if status.reason == Reason::EngineUnavailable || status.votes.iter().any(is_unread) {
             return None;
         }
-        let fails = |vote: &&Vote| matches!(&vote.evidence, Evidence::Blind(why) | Evidence::Fallback(why) if *why != MissingData::Unread);
+        let fails = |vote: &&Vote| matches!(&vote.evidence, Evidence::MissingData(why) | Evidence::Fallback(why) if *why != MissingData::Unread);
         let health = match status.votes.iter().filter(fails).count() {
-            _ if matches!(&watch.control, Some(ManagedBy::Platform(target)) if matches!(target.gate, Scalability::Absent(_))) => {
+            _ if matches!(&watch.control, Some(ManagedBy::Platform(target)) if matches!(target.scalability, Scalability::Absent(_))) => {
                 Health::Obstructed
             }
             0 => Health::Sound,
@@ -74,7 +75,7 @@ impl Summary {
                 .join("; "),
             active: voter.or((is_above && workload.route.is_some())
                 .then(|| "requests, or has been lately".into())),
-            is_cooling: is_above && workload.kind == wakeline_core::Kind::Service,
+            is_cooling: is_above && workload.kind == wakeline_model::Kind::Service,
             falls_back: status
                 .votes
                 .iter()
@@ -150,7 +151,7 @@ impl Cache {
     }
 
     /// `None` until it has been read and decided on.
-    fn verdict(&self, document: &str, holding: &OwnedGroup) -> Option<Verdict<'_>> {
+    fn verdict(&self, document: &DocumentId, holding: &OwnedGroup) -> Option<Verdict<'_>> {
         let AdmissionResult { is_accepted, findings } = self.backlog.reviews.get(document)?;
         let family = self
             .keda(&holding.primary)?

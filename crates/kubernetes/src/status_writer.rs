@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use wakeline_core::{Event, Status, Time, WorkloadId};
-use wakeline_io::{AdmissionResult, clock};
+use wakeline_model::{DocumentId, Event, Status, Time, WorkloadId};
+use wakeline_platform::{AdmissionResult, clock};
 
 use crate::KubernetesEngine;
 use crate::api::{Error, parse};
@@ -23,7 +23,7 @@ const KEDAS_FINALIZERS: [&str; 2] = ["finalizer.keda.sh", "httpscaledobject.http
 #[derive(Default)]
 pub(crate) struct WriteQueue {
     /// By document.
-    pub(crate) reviews: HashMap<Arc<str>, AdmissionResult>,
+    pub(crate) reviews: HashMap<Arc<DocumentId>, AdmissionResult>,
     /// The objects whose status may be out of date, each once.
     doubtful: VecDeque<Key>,
     queued: HashSet<Key>,
@@ -81,7 +81,7 @@ fn in_seconds(time: Time) -> String {
 }
 
 impl Cache {
-    pub(crate) fn note_review(&mut self, document: &str, review: AdmissionResult) {
+    pub(crate) fn note_review(&mut self, document: &DocumentId, review: AdmissionResult) {
         if let Some(primary) = self
             .holdings
             .all
@@ -122,7 +122,7 @@ impl Cache {
                 (
                     status.rollout,
                     Vec::from_iter(
-                        status.instances.iter().map(|instance| (instance.id, instance.standing)),
+                        status.instances.iter().map(|instance| (instance.id, instance.state)),
                     ),
                 )
             };
@@ -152,8 +152,8 @@ impl Cache {
                 Event::InstanceFailed { .. } => "InstanceFailed",
                 Event::DrainTimedOut(_) => "DrainTimedOut",
                 Event::StopTimedOut(_) => "StopTimedOut",
-                Event::TriggerLost { .. } => "TriggerFailed",
-                Event::TriggerBack(_) => "TriggerRecovered",
+                Event::TriggerFailed { .. } => "TriggerFailed",
+                Event::TriggerRecovered(_) => "TriggerRecovered",
                 Event::CountedAsZero(_) => "EmptyResult",
                 _ => continue,
             };

@@ -14,9 +14,9 @@ use secrecy::{ExposeSecret, SecretSlice};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
-use wakeline_core::{Definition, Origin, PersistedState, WorkloadId};
-use wakeline_io::supervise::spawn_essential;
-use wakeline_io::{SecretId, Snapshot, Store, StoreError, StoreOp, digest};
+use wakeline_model::{Definition, Origin, PersistedState, WorkloadId};
+use wakeline_platform::supervise::spawn_essential;
+use wakeline_platform::{SecretId, Snapshot, Store, StoreError, StoreOp, digest};
 
 use crate::api::{Error, Permit, Priority};
 use crate::key::{Key, Kind};

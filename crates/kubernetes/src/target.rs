@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
-use wakeline_core::RevisionNumber;
+use wakeline_model::RevisionNumber;
 
 use crate::api::{MANAGER, parse};
 use crate::key::Key;
@@ -91,13 +91,13 @@ impl From<Object<Spec, Status>> for Target {
         let complaint = object::find(&status.conditions, "ReplicaFailure", "True")
             .or(object::find(&status.conditions, "Progressing", "False"));
         Self {
-            generation: meta.generation + (wakeline_io::digest(&meta.uid) >> 2),
+            generation: meta.generation + (wakeline_platform::digest(&meta.uid) >> 2),
             replicas: spec.replicas,
             writer: writers
                 .next_back()
                 .filter(|_| !is_ours)
                 .map(|writer| writer.manager.as_str().into()),
-            template_digest: wakeline_io::digest(text),
+            template_digest: wakeline_platform::digest(text),
             containers: template
                 .as_ref()
                 .and_then(|template| serde_json::to_string(&template.spec.containers).ok())

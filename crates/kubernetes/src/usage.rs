@@ -9,8 +9,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::time::Instant;
-use wakeline_core::{InstanceId, Usage, WorkloadId, parse_quantity};
-use wakeline_io::{EngineError, clock};
+use wakeline_model::{InstanceId, Usage, WorkloadId, parse_quantity};
+use wakeline_platform::{EngineError, clock};
 
 use crate::KubernetesEngine;
 use crate::api::{Error, Priority};
@@ -130,9 +130,8 @@ impl KubernetesEngine {
         match self.samples(Meter::Namespace(Arc::clone(&pod.namespace))).await {
             Ok(samples) if samples.contains_key(pod) => Ok(samples),
             _ if self.asks_kubelets => Ok(self.samples(Meter::Node(node)).await?),
-            Err(Error::NotFound(_)) => Err(EngineError(
-                "the cluster has no metrics API; install metrics-server, or give --kubelet-metrics"
-                    .into(),
+            Err(Error::NotFound(_)) => Err(EngineError::permanent(
+                "the cluster has no metrics API; install metrics-server, or give --kubelet-metrics",
             )),
             samples => Ok(samples?),
         }

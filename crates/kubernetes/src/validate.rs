@@ -1,7 +1,7 @@
 //! What stands in the way of running a workload on Kubernetes.
 
-use wakeline_core::{Diagnostic, Sleep, Workload};
-use wakeline_io::environment;
+use wakeline_model::{Diagnostic, Sleep, Workload};
+use wakeline_platform::environment;
 
 use crate::cache::Cache;
 use crate::key::{Key, Kind};
@@ -51,7 +51,7 @@ pub(crate) fn diagnostics(cache: &Cache, workload: &Workload) -> Vec<Diagnostic>
         return all;
     };
     let is_foreign = matches!(family.kind.name(), "container" | "service" | "job");
-    if is_foreign || (*kind == wakeline_core::Kind::Job) != (family.kind == Kind::ScaledJob) {
+    if is_foreign || (*kind == wakeline_model::Kind::Job) != (family.kind == Kind::ScaledJob) {
         all.push(cannot_run(
             "run.adopt",
             format!("the kubernetes engine cannot adopt {target_ref}"),

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use wakeline_core::{
-    Definition, Exit, Generation, Instance, InstanceId, Kind, ManagedBy, Observed, Origin, Phase,
-    SetCount, Start, Status, Termination, Time, Workload, WorkloadId,
+use wakeline_model::{
+    Definition, DocumentId, Exit, Generation, Instance, InstanceId, Kind, ManagedBy, Observed,
+    Origin, Phase, SetCount, Start, Status, Termination, Time, Workload, WorkloadId,
 };
-use wakeline_io::{Notifier, clock};
+use wakeline_platform::{Notifier, clock};
 
 use crate::cache::Cache;
 use crate::housekeeping::HousekeepingTask;
@@ -121,13 +121,17 @@ impl WorkloadEntry {
     }
 
     /// The name of the one that defines it, if it is one of KEDA's objects.
-    pub(crate) fn document(&self) -> Option<&Arc<str>> {
+    pub(crate) fn document(&self) -> Option<&Arc<DocumentId>> {
         if let Origin::Platform(name) = &self.definition.origin { Some(name) } else { None }
     }
 
     pub(crate) fn seen(&self) -> Option<Observed> {
         let instances = self.lives.values().map(|life| life.instance.clone()).collect();
-        Some(Observed { instances, is_adopted: self.is_adopted(), control: self.control.clone()? })
+        Some(Observed {
+            instances,
+            is_adopted: self.is_adopted(),
+            managed_by: self.control.clone()?,
+        })
     }
 
     /// Says whether any instance has changed.
@@ -270,7 +274,7 @@ impl Cache {
             (watch.scaling.original, watch.scaling.restore_count) = counts;
         }
         watch.drained.retain(|id| {
-            watch.lives.get(id).is_some_and(|record| record.instance.phase == Phase::Leaving)
+            watch.lives.get(id).is_some_and(|record| record.instance.phase == Phase::MarkedForStop)
         });
         self.effects
             .chores

@@ -1,6 +1,6 @@
 //! Tells from a file's content what it is, and parses it.
 
-use wakeline_core::Diagnostic;
+use wakeline_model::Diagnostic;
 
 use crate::field::closest;
 use crate::report::Diagnostics;

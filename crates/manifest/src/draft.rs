@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use wakeline_core::{Diagnostic, Signal, Trigger, Workload};
+use wakeline_model::{Diagnostic, Signal, Trigger, Workload};
 
 use crate::ParsedWorkload;
 use crate::field::Field;
@@ -66,7 +66,7 @@ impl<'a> Draft<'a> {
             triggers.add_unwritten(Signal::DEFAULT_HTTP);
         }
         if let Some(route) =
-            workload.route.as_mut().filter(|route| route.claims().nth(MAX_CLAIMS).is_some())
+            workload.route.as_mut().filter(|route| route.keys().nth(MAX_CLAIMS).is_some())
         {
             home.report_unsupported(
                 "limit-exceeded",

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use wakeline_core::{Diagnostic, Severity};
+use wakeline_model::{Diagnostic, Severity};
 
 use crate::report::Diagnostics;
 use crate::tree::{Entry, Node, Span, Value};

@@ -33,7 +33,7 @@ mod yaml;
 use std::sync::Arc;
 
 use secrecy::{SecretSlice, SecretString};
-use wakeline_core::{Diagnostic, Ident, Name, Severity, TriggerType, Workload, WorkloadId};
+use wakeline_model::{Diagnostic, Ident, Name, Severity, TriggerType, Workload, WorkloadId};
 
 use self::detect::DocumentKind;
 use self::field::Field;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use wakeline_core::{Run, topological_order};
+use wakeline_model::{Run, topological_order};
 
 use crate::draft::Draft;
 
@@ -22,7 +22,7 @@ pub(crate) fn lengthen_holds(drafts: &mut [Draft<'_>]) {
         let sum = workload.run.start_timeout + before.unwrap_or_default();
         sums.insert(workload.id.clone(), sum);
         if let Some(route) = workload.route.as_mut().filter(|_| before.is_some() && !is_written) {
-            route.hold.timeout = sum.min(wakeline_core::MAX_DURATION);
+            route.hold.timeout = sum.min(wakeline_model::MAX_DURATION);
         }
     }
 }

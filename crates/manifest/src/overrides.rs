@@ -1,7 +1,7 @@
 //! A workload with other values for some keys. It is written as a native file and read again, so the
 //! values mean what they would in a file.
 
-use wakeline_core::{Severity, TriggerType, Workload};
+use wakeline_model::{Severity, TriggerType, Workload};
 
 use crate::native::write_with;
 use crate::{Options, ParsedWorkload, Purpose, ReadContext, Source};

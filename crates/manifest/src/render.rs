@@ -1,7 +1,7 @@
 //! Shows a finding with the line that it is about.
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
-use wakeline_core::Severity;
+use wakeline_model::Severity;
 
 use crate::{Finding, Source};
 

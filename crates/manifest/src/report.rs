@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use wakeline_core::{Diagnostic, Severity};
+use wakeline_model::{Diagnostic, Severity};
 
 use crate::tree::Span;
 use crate::{Finding, Options, Purpose, Source, lints, suppress};

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use wakeline_core::{Diagnostic, decode_text};
+use wakeline_model::{Diagnostic, decode_text};
 
 use crate::{Finding, Location, detect};
 
@@ -92,7 +92,8 @@ impl Source {
         if bytes.len() > SIZE_LIMIT {
             return Err(unreadable(1, format!("{name} is larger than the limit of 32 MiB")));
         }
-        let text = decode_text(bytes).map_err(|error| unreadable(error.line, error.to_string()))?;
+        let text =
+            decode_text(&bytes).map_err(|error| unreadable(error.line, error.to_string()))?;
         dir.pop();
         // One folder must have one spelling, or reading a file by another path would make a revision.
         Ok(Self::new(&name, dir.canonicalize().unwrap_or(dir), text))

@@ -1,6 +1,6 @@
 //! Traefik's rules, as hosts and paths.
 
-use wakeline_core::{HostPattern, Match};
+use wakeline_model::{HostPattern, Match};
 
 use crate::values;
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use wakeline_core::{
+use wakeline_model::{
     CronWindow, Diagnostic, Formula, Ident, InvalidFormula, KeyErrorKind, Polled, Rule, Setting,
     Settings, Signal, StepLimits, Target, Trigger, TriggerType, ValidatedTrigger,
 };
@@ -141,8 +141,8 @@ pub(crate) fn type_of(signal: &Signal) -> &str {
         Signal::Http { .. } => "http",
         Signal::Steps { .. } => "http-steps",
         Signal::Cron { .. } => "cron",
-        Signal::Resource { resource: wakeline_core::Resource::Cpu, .. } => "cpu",
-        Signal::Resource { resource: wakeline_core::Resource::Memory, .. } => "memory",
+        Signal::Resource { resource: wakeline_model::Resource::Cpu, .. } => "cpu",
+        Signal::Resource { resource: wakeline_model::Resource::Memory, .. } => "memory",
         Signal::Polled(polled) => polled.kind.as_str(),
         Signal::Formula(_) => "formula",
     }
@@ -204,11 +204,11 @@ pub(crate) fn check(
     settings: &Settings,
     map: Field<'_>,
 ) -> Option<ValidatedTrigger> {
-    let report = |error: wakeline_core::KeyError| match map
+    let report = |error: wakeline_model::KeyError| match map
         .get(error.key)
         .or_else(|| map.get(&format!("{}{FROM_ENV}", error.key)))
     {
-        field if error.flaw == KeyErrorKind::Unsupported => {
+        field if error.kind == KeyErrorKind::Unsupported => {
             field
                 .unwrap_or(map)
                 .report_unsupported("unsupported", format!("`{}`: {}", error.key, error.message));
@@ -245,9 +245,9 @@ pub(crate) fn polled(
     settings: Settings,
     checked: &ValidatedTrigger,
     rule: Rule,
-    restraint: StepLimits,
+    step_limits: StepLimits,
 ) -> Polled {
     let kind = Ident::built_in(kind.kind);
     let includes_in_progress = checked.includes_in_progress;
-    Polled { kind, settings, rule, restraint, includes_in_progress }
+    Polled { kind, settings, rule, step_limits, includes_in_progress }
 }

@@ -4,8 +4,8 @@ use std::num::{NonZeroU16, NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use wakeline_core::parse_duration as duration;
-use wakeline_core::{HostPattern, Ident, Name, Rate, Resource, split_number};
+pub(crate) use wakeline_model::parse_duration as duration;
+use wakeline_model::{HostPattern, Ident, Name, Rate, Resource, split_number};
 
 pub(crate) type Parsed<T> = Result<T, &'static str>;
 
@@ -136,7 +136,7 @@ pub(crate) fn percent(text: &str) -> Parsed<f64> {
 }
 
 pub(crate) fn boolean(text: &str) -> Parsed<bool> {
-    wakeline_core::parse_boolean(text).ok_or("expected true or false")
+    wakeline_model::parse_boolean(text).ok_or("expected true or false")
 }
 
 pub(crate) fn millicores(text: &str) -> Parsed<NonZeroU32> {

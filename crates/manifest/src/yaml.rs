@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
 use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Tag};
-use wakeline_core::Diagnostic;
+use wakeline_model::Diagnostic;
 
 use crate::report::Diagnostics;
 use crate::tree::{Entry, Node, Span, Value};

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Deserialize;
-use wakeline_core::{Exit, InstanceId, RevisionNumber, Termination, Time};
-use wakeline_io::one_line;
+use wakeline_model::{Exit, InstanceId, RevisionNumber, Termination, Time};
+use wakeline_platform::one_line;
 
 use crate::job::{self, Network, Port, StringMap};
 use crate::launch::Launch;

@@ -11,7 +11,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::Semaphore;
-use wakeline_io::{EngineError, LeaderLease, one_line};
+use wakeline_platform::{EngineError, LeaderLease, one_line};
 
 use crate::Connection;
 
@@ -51,7 +51,7 @@ pub(crate) enum Error {
     Refused(StatusCode, String),
     #[error("Nomad's answer to {0} cannot be read: {1}")]
     Garbled(String, String),
-    #[error("{}", wakeline_io::SHADOW_REFUSAL)]
+    #[error("{}", wakeline_platform::SHADOW_REFUSAL)]
     ReadOnly,
     #[error("this replica does not lead")]
     NotLeading,
@@ -84,7 +84,7 @@ impl Error {
 
 impl From<Error> for EngineError {
     fn from(error: Error) -> Self {
-        Self(error.to_string())
+        Self::permanent(error)
     }
 }
 

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use serde_json::Value;
-use wakeline_core::{
+use wakeline_model::{
     Definition, Instance, InstanceId, TemplateHash, Termination, Time, Workload, WorkloadId,
 };
-use wakeline_io::{LogLine, Notifier};
+use wakeline_platform::{LogLine, Notifier};
 
 use crate::allocation::Allocation;
 use crate::deploy::Written;
@@ -136,7 +136,7 @@ impl Cache {
         let namespace = match namespaces.of(written, known.map(|key| &*key.namespace)) {
             Some(namespace) => namespace,
             // As for a job file that names none.
-            None if *written == wakeline_core::Name::default_namespace() => &namespaces.home,
+            None if *written == wakeline_model::Name::default_namespace() => &namespaces.home,
             None if namespaces.has(written.as_str()) => written.as_str(),
             None => &namespaces.home,
         };

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
-use wakeline_core::parse_boolean;
-use wakeline_io::http::{Cap, Client, Pem, Tls, Trust};
+use wakeline_http_client::{Cap, Client, Pem, Tls, Trust};
+use wakeline_model::parse_boolean;
 
 use crate::api::{CONNECTIONS, TIMEOUT};
 

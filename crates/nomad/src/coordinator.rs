@@ -8,8 +8,8 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 use serde_json::json;
-use wakeline_core::PeerId;
-use wakeline_io::{Candidate, ClusterKeys, Coordinator, EngineError, LeaderLease, clock};
+use wakeline_model::PeerId;
+use wakeline_platform::{Candidate, ClusterKeys, Coordinator, EngineError, LeaderLease, clock};
 
 use crate::NomadEngine;
 use crate::api::{Caller, Error, IfFound, Priority};
@@ -65,8 +65,8 @@ impl Coordinator for NomadCoordinator {
             (Some(token), Some(link)) => {
                 Ok(Some(ClusterKeys { token: token.into(), link: link.into() }))
             }
-            _ => Err(EngineError(
-                "the variable wakeline/keys is damaged; purge it, and restart all replicas".into(),
+            _ => Err(EngineError::permanent(
+                "the variable wakeline/keys is damaged; purge it, and restart all replicas",
             )),
         }
     }
@@ -89,7 +89,7 @@ impl Coordinator for NomadCoordinator {
             Ok(answer) => {
                 let id = answer["Lock"]["ID"]
                     .as_str()
-                    .ok_or(EngineError("Nomad gave the lock no id".into()))?;
+                    .ok_or(EngineError::permanent("Nomad gave the lock no id"))?;
                 *self.lock.lock() = Some(id.into());
                 // Without it, a restart only waits longer.
                 let _ = std::fs::write(&self.lock_file, id);
@@ -112,12 +112,12 @@ impl Coordinator for NomadCoordinator {
         Ok(self.with_lock("lock-release", &id).await.map(drop)?)
     }
 
-    async fn attend(&self, me: &PeerId) -> Result<(), EngineError> {
+    async fn heartbeat(&self, me: &PeerId) -> Result<(), EngineError> {
         let mark = json!({"Items": {"at": clock::wall().timestamp().to_string()}});
         Ok(self.nomad().put(&format!("var/{REPLICAS}{me}"), &mark).await.map(drop)?)
     }
 
-    async fn marks(&self) -> Result<Vec<(PeerId, String)>, EngineError> {
+    async fn heartbeats(&self) -> Result<Vec<(PeerId, String)>, EngineError> {
         let listed: Option<Vec<Variable>> =
             self.nomad().get(&format!("vars?prefix={REPLICAS}")).await?;
         let mark = |variable: Variable| {
@@ -129,7 +129,7 @@ impl Coordinator for NomadCoordinator {
         Ok(listed.into_iter().flatten().filter_map(mark).collect())
     }
 
-    async fn strike(&self, replica: &PeerId) -> Result<(), EngineError> {
+    async fn remove_peer(&self, replica: &PeerId) -> Result<(), EngineError> {
         Ok(self.nomad().delete(&format!("var/{REPLICAS}{replica}")).await?)
     }
 }

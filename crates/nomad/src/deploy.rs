@@ -3,8 +3,8 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
-use wakeline_core::{Deploy, InstanceId, Kind, WorkloadId};
-use wakeline_io::{EngineError, LaunchEnv};
+use wakeline_model::{Deploy, InstanceId, Kind, WorkloadId};
+use wakeline_platform::{EngineError, LaunchEnv};
 
 use crate::NomadEngine;
 use crate::api::{Error, IfFound, Priority};
@@ -60,7 +60,7 @@ impl NomadEngine {
         let home = &self.namespaces.home;
         let found = self.cache.lock().jobs.get(&key).map(|entry| entry.job.clone());
         if let Some(obstacle) = crate::validate::obstacle(&workload, &key, found.as_deref(), home) {
-            return Err(Failure::Lasting(EngineError(obstacle.message)));
+            return Err(Failure::Lasting(EngineError::permanent(obstacle.message)));
         }
         let builder = SpecBuilder {
             key: &key,

@@ -3,8 +3,8 @@
 use async_trait::async_trait;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
-use wakeline_core::{RolloutFailure, Verdict, WorkloadId};
-use wakeline_io::{EngineError, JobFile, NativeDeployer, PlatformVersion, one_line};
+use wakeline_model::{RolloutFailure, Verdict, WorkloadId};
+use wakeline_platform::{EngineError, JobFile, NativeDeployer, PlatformVersion, one_line};
 
 use crate::NomadEngine;
 use crate::allocation::from_nanos;
@@ -55,14 +55,16 @@ impl NativeDeployer for NomadEngine {
 
     /// Nomad's own revert would bring back the old counts too.
     async fn revert(&self, workload: &WorkloadId) -> Result<u64, EngineError> {
-        let key = self.key_of(workload).ok_or(EngineError("it is not watched".into()))?;
+        let key = self.key_of(workload).ok_or(EngineError::permanent("it is not watched"))?;
         let mut turn = self.turn(&key).await;
         let nomad = self.api.on(Priority::Act, &key.namespace);
         let mut all = versions(nomad, &key).await?.into_iter();
-        let (current, _) = all.next().ok_or_else(|| EngineError(format!("Nomad has no {key}")))?;
+        let (current, _) =
+            all.next().ok_or_else(|| EngineError::permanent(format!("Nomad has no {key}")))?;
         let good = all.find(|(job, _)| job.stable && job.spec != current.spec);
-        let (good, mut json) =
-            good.ok_or(EngineError("Nomad keeps no earlier version of it that was stable".into()))?;
+        let (good, mut json) = good.ok_or(EngineError::permanent(
+            "Nomad keeps no earlier version of it that was stable",
+        ))?;
         keep_counts(&mut json, &current, |_| true);
         json["Stop"] = false.into();
         let source = submission(nomad, &key, good.version).await?;
@@ -80,7 +82,7 @@ impl NativeDeployer for NomadEngine {
             .unwrap_or(&self.namespaces.home)
             .to_owned();
         if !self.namespaces.has(&namespace) {
-            return Err(EngineError(format!(
+            return Err(EngineError::permanent(format!(
                 "Wakeline does not follow the namespace {namespace}; see --namespaces"
             )));
         }
@@ -95,7 +97,7 @@ impl NativeDeployer for NomadEngine {
         for _ in 0..TRIES {
             let before = read(nomad, &key).await?;
             if before.as_ref().is_some_and(|job| job.meta.contains_key(job::WORKLOAD)) {
-                return Err(EngineError(format!(
+                return Err(EngineError::permanent(format!(
                     "{key} was made by Wakeline, from another workload"
                 )));
             }
@@ -163,7 +165,9 @@ impl NomadEngine {
 async fn validate(nomad: Caller<'_>, job: &Value) -> Result<(), EngineError> {
     let verdict = nomad.put("validate/job", &json!({"Job": job})).await?;
     let error = verdict["Error"].as_str().filter(|error| !error.is_empty());
-    error.map_or(Ok(()), |error| Err(EngineError(format!("Nomad says: {}", one_line(error)))))
+    error.map_or(Ok(()), |error| {
+        Err(EngineError::permanent(format!("Nomad says: {}", one_line(error))))
+    })
 }
 
 async fn read(nomad: Caller<'_>, key: &JobKey) -> Result<Option<Job>, Error> {

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use wakeline_core::{
+use wakeline_model::{
     Deploy, Exit, Instance, InstanceId, Observed, Phase, Start, Termination, WorkloadId,
 };
-use wakeline_io::{EngineError, LaunchEnv, clock};
+use wakeline_platform::{EngineError, LaunchEnv, clock};
 
 use crate::NomadEngine;
 use crate::allocation::{Allocation, from_nanos};
@@ -39,7 +39,7 @@ impl Child {
     }
 
     pub(crate) fn remark(&self) -> Option<String> {
-        let unplaced = self.scheduling.obstacles.values().next().cloned();
+        let unplaced = self.scheduling.blockers.values().next().cloned();
         unplaced
             .or_else(|| self.allocation.as_ref()?.pending_reason(self.task()))
             .filter(|_| self.ending.is_none())

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use wakeline_core::Origin;
-use wakeline_io::{Documents, Source, Tenancy};
+use wakeline_model::{DocumentId, Origin};
+use wakeline_platform::{Document, Documents, Source, Tenancy};
 
 use crate::NomadEngine;
 use crate::cache::{Cache, Connectivity, Entry};
@@ -103,10 +103,17 @@ impl NomadEngine {
         if cache.link != Connectivity::Up {
             return;
         }
-        let name = |key: &JobKey| Arc::from(format!("the settings of the Nomad {key}"));
-        let document = |(key, entry)| Some((name(key), self.document(&cache, key, entry)?.into()));
+        let name = |key: &JobKey| {
+            Arc::new(DocumentId::NomadJob {
+                namespace: (*key.namespace).into(),
+                id: key.id.escape_debug().to_string().into(),
+            })
+        };
+        let document = |(key, entry)| {
+            Some((name(key), Some(Document::new(self.document(&cache, key, entry)?))))
+        };
         let unread = cache.unreadable.keys().filter(|key| !cache.jobs.contains_key(key));
-        let unread = unread.map(|key| (name(key), Arc::default()));
+        let unread = unread.map(|key| (name(key), None));
         let now = Some(cache.jobs.iter().filter_map(document).chain(unread).collect());
         self.documents.send_if_modified(|before| std::mem::replace(before, now.clone()) != now);
     }

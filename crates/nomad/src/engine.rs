@@ -7,12 +7,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, mpsc, watch};
-use wakeline_core::{
+use wakeline_model::{
     Action, Definition, Diagnostic, Generation, InstanceId, Kind, Observed, SetCount, Usage,
     Workload, WorkloadId,
 };
-use wakeline_io::supervise::spawn_essential;
-use wakeline_io::{
+use wakeline_platform::supervise::spawn_essential;
+use wakeline_platform::{
     Documents, Engine, EngineError, LaunchEnv, LeaderLease, LogLine, NativeDeployer, Notifier,
 };
 
@@ -135,8 +135,8 @@ impl NomadEngine {
             && detail.failed_rollout.is_none()
             && group.count == 0
             && to > 0;
-        let if_version = Generation(job.job_modify_index);
-        is_due.then_some(SetCount { to, if_version, victims: Vec::new(), has_waiters: false })
+        let if_generation = Generation(job.job_modify_index);
+        is_due.then_some(SetCount { to, if_generation, victims: Vec::new(), has_waiters: false })
     }
 }
 
@@ -287,10 +287,10 @@ impl Engine for NomadEngine {
         // To a token that may not list them, there seem to be no definitions at all.
         match crate::store::has_workload(self, id).await {
             Ok(false) => Ok(self.purge(&key).await?),
-            Ok(true) => Err(EngineError(format!(
+            Ok(true) => Err(EngineError::permanent(format!(
                 "{key} is left as it is, since its definition is stored but was not listed"
             ))),
-            Err(error) => Err(EngineError(format!("{key} is left as it is: {error}"))),
+            Err(error) => Err(EngineError::permanent(format!("{key} is left as it is: {error}"))),
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::Value;
-use wakeline_core::{RevisionNumber, TemplateHash, WorkloadId};
+use wakeline_model::{RevisionNumber, TemplateHash, WorkloadId};
 
 use crate::api::drop_nulls;
 
@@ -193,7 +193,7 @@ impl Job {
 }
 
 pub(crate) fn digest(value: &Value) -> u64 {
-    wakeline_io::digest(value.to_string())
+    wakeline_platform::digest(value.to_string())
 }
 
 pub(crate) fn revision(meta: &StringMap) -> Option<RevisionNumber> {

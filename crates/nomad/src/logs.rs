@@ -10,8 +10,8 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout_at};
-use wakeline_core::{InstanceId, Kind, Time, WorkloadId};
-use wakeline_io::{LogLine, clock};
+use wakeline_model::{InstanceId, Kind, Time, WorkloadId};
+use wakeline_platform::{LogLine, clock};
 
 use crate::NomadEngine;
 use crate::allocation::Allocation;

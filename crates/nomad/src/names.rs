@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use wakeline_core::{Ident, InstanceId, Name, RevisionNumber, Start, Workload, WorkloadId};
+use wakeline_model::{Ident, InstanceId, Name, RevisionNumber, Start, Workload, WorkloadId};
 
 use crate::api::escaped;
 use crate::connection::variable;

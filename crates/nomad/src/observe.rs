@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use wakeline_core::{
+use wakeline_model::{
     Generation, Instance, ManagedBy, Observed, Phase, PlatformCheck, RevisionNumber, Scalability,
     ScaleTarget, VictimOrder, Workload,
 };
-use wakeline_io::clock;
+use wakeline_platform::clock;
 
 use crate::allocation::Allocation;
 use crate::cache::{Cache, Detail, Entry, WorkloadEntry};
@@ -50,7 +50,7 @@ impl Cache {
         Some(Observed {
             instances: Vec::new(),
             is_adopted: watch.is_adopted(),
-            control: ManagedBy::Platform(ScaleTarget::nothing(gate).into()),
+            managed_by: ManagedBy::Platform(ScaleTarget::empty(gate).into()),
         })
     }
 
@@ -121,31 +121,31 @@ impl<'w> Service<'w> {
         let is_current = !self.job.stop && spec::is_current(self.watch.workload(), self.group);
         let counted = ScaleTarget {
             current: if self.job.stop { 0 } else { self.group.count },
-            version: Generation(self.job.job_modify_index),
-            spec: self.job.spec,
+            generation: Generation(self.job.job_modify_index),
+            template: self.job.spec,
             deployed: job::revision(&self.job.meta).filter(|_| is_current),
             allowed: self.group.allowed(),
             lost_in_sleep: self.group.ephemeral_disk.lost_in_sleep(),
-            places: placed
+            slots: placed
                 .iter()
                 .map(|allocation| {
                     (!allocation.has_ended()).then(|| allocation.life(self.task()).id)
                 })
                 .collect(),
-            picking: VictimOrder::Fixed,
+            victim_order: VictimOrder::Fixed,
             writer: None,
-            condemned: self
+            unhealthy: self
                 .allocations()
                 .filter(|allocation| allocation.is_condemned())
                 .map(|allocation| allocation.life(self.task()).id)
                 .collect(),
-            is_on_trial: self.watch.is_adopted() && !self.job.stable && self.under_way().is_some(),
-            gate: self.gate(),
+            is_verifying: self.watch.is_adopted() && !self.job.stable && self.under_way().is_some(),
+            scalability: self.gate(),
         };
         Observed {
             instances,
             is_adopted: self.watch.is_adopted(),
-            control: ManagedBy::Platform(counted.into()),
+            managed_by: ManagedBy::Platform(counted.into()),
         }
     }
 
@@ -183,7 +183,9 @@ impl<'w> Service<'w> {
             phase: match life.ending {
                 Some(ending) => Phase::Ended(ending),
                 None if allocation.is_wanted() => Phase::Live,
-                None if waits && !allocation.desired_transition.no_shutdown_delay => Phase::Leaving,
+                None if waits && !allocation.desired_transition.no_shutdown_delay => {
+                    Phase::MarkedForStop
+                }
                 None => Phase::Stopping,
             },
         }
@@ -259,7 +261,7 @@ impl<'w> Service<'w> {
         let standing =
             validate::warnings(workload, group).into_iter().map(|warning| warning.message);
         let unplaced =
-            detail.scheduling.obstacles.get(&group.name).filter(|_| group.count > 0).cloned();
+            detail.scheduling.blockers.get(&group.name).filter(|_| group.count > 0).cloned();
         let pending_reason =
             self.allocations().find_map(|allocation| allocation.pending_reason(self.task()));
         let intrusion =

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use wakeline_io::one_line;
+use wakeline_platform::one_line;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
@@ -88,7 +88,7 @@ pub(crate) struct Scheduling {
     /// Something may still be placed.
     pub(crate) is_unfinished: bool,
     /// By group, why an allocation cannot be placed.
-    pub(crate) obstacles: BTreeMap<String, String>,
+    pub(crate) blockers: BTreeMap<String, String>,
 }
 
 impl Scheduling {
@@ -107,7 +107,7 @@ impl Scheduling {
                 ["job-register", "job-scaling"].contains(&&*evaluation.triggered_by)
             }),
             is_unfinished: is_blocked || with("pending").next().is_some(),
-            obstacles: latest.map(|(group, why)| (group.clone(), why.describe())).collect(),
+            blockers: latest.map(|(group, why)| (group.clone(), why.describe())).collect(),
         }
     }
 }

@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::{Mutex, OwnedMutexGuard};
-use wakeline_io::clock;
+use wakeline_platform::clock;
 
 use crate::NomadEngine;
 use crate::allocation::{Allocation, Placement};

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use wakeline_core::{SetCount, WorkloadId};
-use wakeline_io::clock;
+use wakeline_model::{SetCount, WorkloadId};
+use wakeline_platform::clock;
 
 use crate::NomadEngine;
 use crate::api::{Caller, Error, IfFound, Priority};
@@ -49,7 +49,7 @@ impl NomadEngine {
     fn change(
         &self,
         id: &WorkloadId,
-        SetCount { to, if_version, has_waiters, .. }: SetCount,
+        SetCount { to, if_generation, has_waiters, .. }: SetCount,
     ) -> Option<Change> {
         let cache = self.cache.lock();
         let service = cache.service(cache.watches.get(id)?)?;
@@ -63,7 +63,7 @@ impl NomadEngine {
             "Message": format!("Wakeline: {} to {to}", service.group.count),
             "Meta": detail.authorship.mark(&job, group, to),
         });
-        (is_open && job.job_modify_index == if_version.0).then(|| Change {
+        (is_open && job.job_modify_index == if_generation.0).then(|| Change {
             group: group.clone(),
             to,
             may_override: is_ours || detail.authorship.is_own(&job),

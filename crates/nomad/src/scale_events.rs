@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use wakeline_io::one_line;
+use wakeline_platform::one_line;
 
 use crate::job::Job;
 

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use wakeline_core::{
+use wakeline_model::{
     Constraint, Ident, Kind, Program, RevisionNumber, Run, StopSignal, Workload, WorkloadId,
 };
-use wakeline_io::environment::{self, DEFAULT_PORT, SECRETS_DIR, with_port};
-use wakeline_io::{EngineError, LaunchEnv, shell, watchdog};
+use wakeline_platform::environment::{self, DEFAULT_PORT, SECRETS_DIR, with_port};
+use wakeline_platform::{EngineError, LaunchEnv, shell, watchdog};
 
 use crate::job::{self, Group, Update};
 use crate::names::JobKey;
@@ -231,7 +231,7 @@ impl SpecBuilder<'_> {
             .variables
             .iter()
             .cloned()
-            .chain(environment::written(run).map_err(EngineError)?);
+            .chain(environment::written(run).map_err(EngineError::permanent)?);
         let mut all: BTreeMap<_, _> = given.map(|(name, value)| (name, literal(&value))).collect();
         all.extend(run.env.iter().map(|(name, value)| (name.clone(), self.filled(value, literal))));
         all.insert("PORT".into(), self.filled("$PORT", literal));

@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::json;
-use wakeline_core::{Definition, Name, Origin, PersistedState, WorkloadId};
-use wakeline_io::{SecretId, Snapshot, Store, StoreError, StoreOp};
+use wakeline_model::{Definition, Name, Origin, PersistedState, WorkloadId};
+use wakeline_platform::{SecretId, Snapshot, Store, StoreError, StoreOp};
 
 use crate::NomadEngine;
 use crate::api::{Caller, Error, IfFound, Priority};
@@ -249,7 +249,7 @@ fn workload_path(id: &WorkloadId) -> String {
 fn path(prefix: &str, namespace: &Name, name: &str) -> String {
     let mut path = format!("{prefix}{namespace}/{}", name.replace('.', "~"));
     if path.len() > MAX_PATH {
-        let digest = wakeline_io::digest(&path);
+        let digest = wakeline_platform::digest(&path);
         path.truncate(MAX_PATH - 17);
         path += &format!("~{digest:016x}");
     }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::future::join_all;
 use serde::Deserialize;
-use wakeline_core::{InstanceId, Level, Resource, Signal, Time, Usage, Workload, WorkloadId};
-use wakeline_io::{AllocationUsage, Allocations, EngineError, GroupPath, clock};
+use wakeline_model::{InstanceId, Level, Resource, Signal, Time, Usage, Workload, WorkloadId};
+use wakeline_platform::{AllocationUsage, Allocations, EngineError, GroupPath, clock};
 
 use crate::NomadEngine;
 use crate::allocation::Allocation;
@@ -85,7 +85,7 @@ impl NomadEngine {
         let (running, samples) = self.sample_group(&key, &detail, &group).await;
         // An instance that is left out keeps the count from falling, and the others can still raise it.
         if let Some(Err(error)) = samples.first().filter(|_| samples.iter().all(Result::is_err)) {
-            return Err(EngineError(error.to_string()));
+            return Err(EngineError::permanent(error.to_string()));
         }
         let now = clock::now();
         let mut all = BTreeMap::new();

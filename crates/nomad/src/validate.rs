@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use wakeline_core::{Diagnostic, DisplayDuration, Kind, Sleep, Workload};
-use wakeline_io::environment;
+use wakeline_model::{Diagnostic, DisplayDuration, Kind, Sleep, Workload};
+use wakeline_platform::environment;
 
 use crate::cache::{Cache, group_of};
 use crate::job::{Group, Job, WORKLOAD};

@@ -8,8 +8,8 @@ use futures_util::future::join_all;
 use http_body_util::BodyExt;
 use serde::Deserialize;
 use tokio::time::{sleep, timeout};
-use wakeline_io::clock;
-use wakeline_io::supervise::spawn_essential;
+use wakeline_platform::clock;
+use wakeline_platform::supervise::spawn_essential;
 
 use crate::NomadEngine;
 use crate::api::{Error, Priority};

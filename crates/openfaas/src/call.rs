@@ -8,9 +8,9 @@ use http::{
 };
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use wakeline_core::Time;
 use wakeline_gateway::{ERROR_HEADER, OverloadPredicate, Rejection, RequestHandle, ResponseBody};
-use wakeline_io::{clock, watchdog};
+use wakeline_model::Time;
+use wakeline_platform::{clock, watchdog};
 
 use crate::function_index::IndexedFunction;
 

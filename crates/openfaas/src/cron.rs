@@ -9,8 +9,8 @@ use std::time::Duration;
 use http::HeaderValue;
 use tokio::sync::{Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
-use wakeline_core::Function;
-use wakeline_io::clock;
+use wakeline_model::Function;
+use wakeline_platform::clock;
 
 use crate::call::{CallId, Message};
 use crate::function_index::{Background, IndexedFunction};

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use axum::response::{IntoResponse, Response};
 use http::{HeaderValue, StatusCode, header};
 use wakeline_controller::Error;
-use wakeline_io::StoreError;
+use wakeline_platform::StoreError;
 
 pub(crate) type Answer<T> = Result<T, ApiError>;
 

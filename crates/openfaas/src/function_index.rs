@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use wakeline_controller::{Observer, Reconciler};
-use wakeline_core::{Name, Workload, WorkloadId};
+use wakeline_model::{Name, Workload, WorkloadId};
 
 use crate::error::{Answer, ApiError};
 use crate::metrics::CallStats;

@@ -24,10 +24,10 @@ use tokio::runtime::Handle;
 use tokio::time::Instant;
 use tower::ServiceExt;
 use wakeline_controller::Controller;
-use wakeline_core::HostPattern;
 use wakeline_gateway::{Handler, PathMatch, RequestHandle, ResponseBody};
-use wakeline_io::StoreError;
-use wakeline_replicas::Replicas;
+use wakeline_ha::Replicas;
+use wakeline_model::HostPattern;
+use wakeline_platform::StoreError;
 use wakeline_sqlite::Database;
 
 use self::call::{Address, CallMode};

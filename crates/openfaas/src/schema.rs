@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use wakeline_io::StoreError;
+use wakeline_platform::StoreError;
 use wakeline_sqlite::Database;
 
 pub fn refuse_newer(path: &Path) -> Result<(), StoreError> {

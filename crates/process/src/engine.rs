@@ -15,11 +15,11 @@ use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
-use wakeline_core::{
+use wakeline_model::{
     Action, Definition, Diagnostic, Exit, Instance, InstanceId, Observed, Phase, Run, Start,
     Termination, Usage, Workload, WorkloadId,
 };
-use wakeline_io::{Engine, EngineError, LaunchEnv, LogLine, Notifier, clock, environment};
+use wakeline_platform::{Engine, EngineError, LaunchEnv, LogLine, Notifier, clock, environment};
 
 use crate::folder::Folder;
 use crate::launch::{self, Environment, Shim};
@@ -305,7 +305,7 @@ async fn remove_folders(
             .await;
     removed
         .unwrap_or_else(|error| Err(error.into()))
-        .map_err(|error| EngineError(format!("cannot remove a log: {error}")))
+        .map_err(|error| EngineError::permanent(format!("cannot remove a log: {error}")))
 }
 
 #[async_trait]
@@ -345,7 +345,7 @@ impl Engine for ProcessEngine {
             Action::Start(start) => {
                 let engine =
                     self.me.upgrade().expect("a method is running, so the engine is alive");
-                engine.start(workload, start, launch_env).await.map_err(EngineError)
+                engine.start(workload, start, launch_env).await.map_err(EngineError::permanent)
             }
             Action::Freeze(id) => {
                 self.tell(workload, id, ShimCommand::Freeze).await;
@@ -382,8 +382,9 @@ impl Engine for ProcessEngine {
             None => {
                 let table =
                     spawn_blocking(Table::read).await.unwrap_or_else(|error| Err(error.into()));
-                let table = table
-                    .map_err(|error| EngineError(format!("cannot list processes: {error}")))?;
+                let table = table.map_err(|error| {
+                    EngineError::permanent(format!("cannot list processes: {error}"))
+                })?;
                 cached.insert((Instant::now(), table))
             }
         };
@@ -404,7 +405,7 @@ impl Engine for ProcessEngine {
                     .into(),
             )
         };
-        Ok(environment::variable(run, name).map_err(EngineError)?.or_else(inherited))
+        Ok(environment::variable(run, name).map_err(EngineError::permanent)?.or_else(inherited))
     }
 
     fn logs(&self, workload: &WorkloadId, follow: bool) -> mpsc::Receiver<LogLine> {

@@ -7,7 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
-use wakeline_core::Ident;
+use wakeline_model::Ident;
 
 use crate::protocol::ShimStatus;
 

@@ -11,9 +11,9 @@ use std::process::Stdio;
 use secrecy::ExposeSecret;
 use tokio::net::UnixStream;
 use tokio::process::Command;
-use wakeline_core::{Program, Start, WorkloadId};
-use wakeline_io::environment::{self, with_port};
-use wakeline_io::{LaunchEnv, shell};
+use wakeline_model::{Program, Start, WorkloadId};
+use wakeline_platform::environment::{self, with_port};
+use wakeline_platform::{LaunchEnv, shell};
 
 use crate::folder::Folder;
 use crate::protocol::{InstanceTag, Launch};

@@ -6,8 +6,8 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use wakeline_core::{InstanceId, Time};
-use wakeline_io::{LogLine, clock, hide_secrets, secret_lines};
+use wakeline_model::{InstanceId, Time};
+use wakeline_platform::{LogLine, clock, hide_secrets, secret_lines};
 
 use crate::folder::Folder;
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufRead, AsyncWrite, AsyncWriteExt, Lines};
-use wakeline_core::{Ident, InstanceId, Phase, RevisionNumber, StopSignal, Time, WorkloadId};
+use wakeline_model::{Ident, InstanceId, Phase, RevisionNumber, StopSignal, Time, WorkloadId};
 
 use crate::tree::Identity;
 

@@ -14,8 +14,8 @@ use tokio::net::unix::pipe;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until, timeout};
-use wakeline_core::{Exit, Phase, StopSignal, Termination};
-use wakeline_io::clock;
+use wakeline_model::{Exit, Phase, StopSignal, Termination};
+use wakeline_platform::clock;
 
 use crate::folder::Folder;
 use crate::log;
@@ -153,7 +153,7 @@ fn spawn(launch: &Launch, folder: &Folder, output: io::PipeWriter) -> Result<u32
         command.env_clear().envs(launch.env.iter().cloned());
         if !launch.secrets.is_empty() {
             folder.write_secrets(&launch.secrets)?;
-            command.env(wakeline_io::environment::SECRETS_DIR, folder.secrets());
+            command.env(wakeline_platform::environment::SECRETS_DIR, folder.secrets());
         }
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output).spawn()
     };

@@ -2,8 +2,8 @@
 
 use std::num::NonZeroU16;
 
-use wakeline_core::{Diagnostic, Program, Run, Workload};
-use wakeline_io::environment;
+use wakeline_model::{Diagnostic, Program, Run, Workload};
+use wakeline_platform::environment;
 
 pub(crate) fn diagnostics(Workload { run, scale, rollout, .. }: &Workload) -> Vec<Diagnostic> {
     let other = match (&run.image, &run.adopt) {

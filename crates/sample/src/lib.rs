@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use wakeline_core::parse_duration;
+use wakeline_model::parse_duration;
 
 use self::watchdog::Watchdog;
 

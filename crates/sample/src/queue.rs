@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Context;
-use wakeline_core::parse_duration;
+use wakeline_model::parse_duration;
 
 use crate::App;
 

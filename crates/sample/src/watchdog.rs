@@ -11,7 +11,7 @@ use hyper::body::Incoming;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::sync::Semaphore;
-use wakeline_core::parse_duration;
+use wakeline_model::parse_duration;
 
 use crate::web::{Answer, text};
 

@@ -17,7 +17,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::sleep;
-use wakeline_core::parse_duration;
+use wakeline_model::parse_duration;
 
 use crate::App;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Serialize;
-use wakeline_core::{Event, Plan, Time, Workload};
+use wakeline_model::{Event, Plan, Time, Workload};
 
 use crate::Period;
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, ErrorCode};
 use tokio::sync::{mpsc, oneshot};
-use wakeline_io::StoreError;
+use wakeline_platform::StoreError;
 
 /// Callers wait when this many are ahead of them. Those that queue up share one commit.
 const QUEUE: usize = 1024;

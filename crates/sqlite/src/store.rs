@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use rusqlite::{Connection, params};
 use secrecy::ExposeSecret;
 use serde_json::to_string as json;
-use wakeline_core::{Definition, PersistedState, WorkloadId};
-use wakeline_io::{SecretId, Snapshot, Store, StoreError, StoreOp};
+use wakeline_model::{Definition, PersistedState, WorkloadId};
+use wakeline_platform::{SecretId, Snapshot, Store, StoreError, StoreOp};
 
 use crate::{Database, Fallible};
 

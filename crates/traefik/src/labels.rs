@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use wakeline_core::{parse_boolean, parse_duration};
+use wakeline_model::{parse_boolean, parse_duration};
 
 use super::grammar::{self, Shape};
 

@@ -13,7 +13,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
-use wakeline_core::{WorkloadId, parse_boolean};
+use wakeline_model::{WorkloadId, parse_boolean};
 
 use self::labels::Labels;
 
@@ -272,7 +272,7 @@ fn digest(sites: &[Service], home: &Service, router: &Value) -> u64 {
             }
         }
     }
-    wakeline_io::digest(json!([router, middlewares]).to_string())
+    wakeline_platform::digest(json!([router, middlewares]).to_string())
 }
 
 pub fn answer(sites: &[Service], asker: &Client<'_>) -> Answer {

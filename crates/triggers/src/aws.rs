@@ -5,8 +5,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{Request, Response, Uri};
 use ring::{digest, hmac};
-use wakeline_core::Time;
-use wakeline_io::clock;
+use wakeline_model::Time;
+use wakeline_platform::clock;
 
 use crate::context::ScalerContext;
 use crate::extract::xml;

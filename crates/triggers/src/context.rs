@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use wakeline_core::Time;
-use wakeline_io::{Allocations, Pods, clock};
+use wakeline_model::Time;
+use wakeline_platform::{Allocations, Pods, clock};
 
 use crate::Identity;
 

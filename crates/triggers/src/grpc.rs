@@ -10,7 +10,7 @@ use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use prost::Message;
 use tokio_util::task::AbortOnDropHandle;
-use wakeline_io::http::root_cause;
+use wakeline_http_client::root_cause;
 
 use crate::address::{self, Address};
 use crate::context::ScalerContext;

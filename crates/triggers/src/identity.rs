@@ -5,8 +5,8 @@ use std::hash::Hash;
 use std::time::Duration;
 
 use tokio::sync::Mutex;
-use wakeline_core::{HostPattern, Name, Time};
-use wakeline_io::{Query, clock};
+use wakeline_model::{HostPattern, Name, Time};
+use wakeline_platform::{Query, clock};
 
 use crate::context::ScalerContext;
 use crate::settings::{self, SettingsParser};
@@ -75,9 +75,9 @@ pub(crate) fn is_asked_for(reader: &mut SettingsParser<'_>, provider: &str) -> b
 
 /// To be called for every trigger that would use the identity.
 pub(crate) fn claim(reader: &mut SettingsParser<'_>) {
-    let Some((Query { workload, is_tenants, .. }, identity)) = reader.asker else { return };
+    let Some((Query { workload, is_from_tenant, .. }, identity)) = reader.asker else { return };
     let namespaces = match &identity.grant {
-        IdentityPolicy::Operator if !is_tenants => return,
+        IdentityPolicy::Operator if !is_from_tenant => return,
         IdentityPolicy::Operator => &[][..],
         IdentityPolicy::Listed(namespaces) => namespaces,
     };

@@ -25,7 +25,7 @@ mod sql;
 mod tls;
 mod web;
 
-use wakeline_core::TriggerType;
+use wakeline_model::TriggerType;
 
 pub use self::context::Platform;
 pub use self::identity::{Identity, IdentityPolicy};
@@ -38,7 +38,7 @@ pub fn types() -> Vec<TriggerType> {
 
 #[cfg(test)]
 mod tests {
-    use wakeline_core::Setting;
+    use wakeline_model::Setting;
 
     use super::*;
 

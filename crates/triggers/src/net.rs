@@ -20,7 +20,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Duplex for T {}
 pub(crate) type Stream = Box<dyn Duplex>;
 
 pub(crate) fn too_large() -> String {
-    wakeline_io::http::Error::TooLarge(MAX_ANSWER).to_string()
+    wakeline_http_client::Error::TooLarge(MAX_ANSWER).to_string()
 }
 
 /// For a server that has broken off, or whose answer has broken the bound.

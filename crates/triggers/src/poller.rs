@@ -6,8 +6,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::Mutex;
-use wakeline_core::{DisplayDuration, KeyErrorKind, MetricValue, Reading, Time};
-use wakeline_io::{Poller, Query, clock, hide_secrets, secret_lines};
+use wakeline_model::{DisplayDuration, KeyErrorKind, MetricValue, Reading, Time};
+use wakeline_platform::{Poller, Query, clock, hide_secrets, secret_lines};
 
 use crate::context::ScalerContext;
 use crate::scaler::AnyScaler;
@@ -39,7 +39,7 @@ impl TriggerPoller {
         let mut reader = SettingsParser::resolved(query, &self.0.platform.identity);
         let scaler = (entry.parse)(&mut reader);
         let timeout = reader.timeout();
-        match reader.errors.iter().find(|error| error.flaw != KeyErrorKind::Unused) {
+        match reader.errors.iter().find(|error| error.kind != KeyErrorKind::Unused) {
             Some(error) => Err(format!("`{}`: {}", error.key, error.message)),
             None => Ok(Prepared { scaler, timeout, hidden: reader.hidden }),
         }
@@ -54,7 +54,7 @@ impl TriggerPoller {
             Ok(outcome) => outcome,
             Err(cause) => MetricValue::Failed(cause.into()),
         };
-        Reading { began, outcome }
+        Reading { began, result: outcome }
     }
 
     async fn relay(
@@ -67,10 +67,11 @@ impl TriggerPoller {
         while let Some(batch) = batches.next().await {
             if let Some(pushed) = batch.iter().flatten().max() {
                 let mut reading = self.read(prepared).await;
-                match &mut reading.outcome {
-                    MetricValue::Stated { active, .. } => *active = *pushed,
+                match &mut reading.result {
+                    MetricValue::WithActivity { active, .. } => *active = *pushed,
                     nothing @ MetricValue::NoData if *pushed => {
-                        *nothing = MetricValue::Stated { value: 0.0, target: None, active: true }
+                        *nothing =
+                            MetricValue::WithActivity { value: 0.0, target: None, active: true }
                     }
                     _ => {}
                 }
@@ -89,7 +90,7 @@ impl Poller for TriggerPoller {
         let prepared = match self.prepare(query) {
             Ok(prepared) => prepared,
             Err(cause) => {
-                return Reading { began: clock::now(), outcome: MetricValue::Failed(cause.into()) };
+                return Reading { began: clock::now(), result: MetricValue::Failed(cause.into()) };
             }
         };
         let key = (prepared.scaler.fingerprint(&self.0), prepared.timeout, &prepared.hidden);

@@ -5,7 +5,7 @@ use std::hash::Hash;
 use futures_util::TryFutureExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
-use wakeline_core::{MetricValue, TriggerType, ValidatedTrigger};
+use wakeline_model::{MetricValue, TriggerType, ValidatedTrigger};
 
 use crate::context::ScalerContext;
 use crate::settings::SettingsParser;
@@ -75,8 +75,8 @@ pub(crate) fn entry<Q: Scaler>() -> Entry {
     let described = TriggerType {
         kind: Q::KIND,
         keys: [&Q::KEYS.concat()[..], &["timeout"]].concat().leak(),
-        lacks: Q::LACKS.concat().leak(),
-        is_open: Q::IS_OPEN,
+        unsupported_keys: Q::LACKS.concat().leak(),
+        accepts_any_key: Q::IS_OPEN,
         is_pushed: Q::IS_PUSHED,
         check: |settings| {
             let mut reader = SettingsParser::written(settings);

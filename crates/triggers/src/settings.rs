@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use wakeline_core::{
+use wakeline_model::{
     KeyError, KeyErrorKind, Setting, Settings, Target, parse_boolean, parse_duration,
 };
-use wakeline_io::Query;
+use wakeline_platform::Query;
 
 use crate::Identity;
 
@@ -28,7 +28,7 @@ pub(crate) struct SettingsParser<'a> {
 enum Value<'a> {
     Known(&'a str),
     /// A platform's secret. A mistake in it fails the reads, and not the definition.
-    Lent(&'a str),
+    Resolved(&'a str),
     /// A secret or a variable, which is looked up at each read.
     Later,
 }
@@ -47,7 +47,7 @@ impl<'a> SettingsParser<'a> {
     pub(crate) fn written(settings: &'a Settings) -> Self {
         Self::new(settings.iter().map(|(key, setting)| match setting {
             Setting::Text(text) => (key, Value::Known(text)),
-            Setting::Lent(text) => (key, Value::Lent(text.trim())),
+            Setting::Resolved(text) => (key, Value::Resolved(text.trim())),
             Setting::Secret(_) | Setting::Variable(_) | Setting::Missing(_) => (key, Value::Later),
         }))
     }
@@ -80,7 +80,7 @@ impl<'a> SettingsParser<'a> {
     /// The value, if there is any way to tell it yet.
     pub(crate) fn peek(&self, key: &str) -> Option<&'a str> {
         match *self.values.get(key)? {
-            Value::Known(text) | Value::Lent(text) => Some(text),
+            Value::Known(text) | Value::Resolved(text) => Some(text),
             Value::Later => None,
         }
     }
@@ -104,21 +104,21 @@ impl<'a> SettingsParser<'a> {
     }
 
     pub(crate) fn object(&mut self, key: &'static str, message: impl Into<String>) {
-        self.errors.push(KeyError { key, message: message.into(), flaw: KeyErrorKind::Invalid });
+        self.errors.push(KeyError { key, message: message.into(), kind: KeyErrorKind::Invalid });
     }
 
     pub(crate) fn lack(&mut self, key: &'static str, message: impl Into<String>) {
         self.errors.push(KeyError {
             key,
             message: message.into(),
-            flaw: KeyErrorKind::Unsupported,
+            kind: KeyErrorKind::Unsupported,
         });
     }
 
     /// Reports `key`, if it is set, as having no effect.
     pub(crate) fn surplus(&mut self, key: &'static str, message: impl Into<String>) {
         if self.values.remove(key).is_some() {
-            self.errors.push(KeyError { key, message: message.into(), flaw: KeyErrorKind::Unused });
+            self.errors.push(KeyError { key, message: message.into(), kind: KeyErrorKind::Unused });
         }
     }
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use rustls::ClientConfig;
 use tokio_rustls::TlsConnector;
-use wakeline_io::http::{self, Pem, Trust};
+use wakeline_http_client::{Pem, Trust};
 
 use crate::context::ScalerContext;
 use crate::net::Stream;
@@ -86,9 +86,9 @@ impl Tls {
         }
     }
 
-    pub(crate) fn for_client(&self) -> http::Tls {
+    pub(crate) fn for_client(&self) -> wakeline_http_client::Tls {
         let pem = |key, text: &String| Pem::Setting { key, text: text.clone() };
-        http::Tls {
+        wakeline_http_client::Tls {
             authorities: Vec::from_iter(self.authority.iter().map(|text| pem("ca", text))),
             identity: self
                 .identity

@@ -6,7 +6,7 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Request, Response, header, request};
-use wakeline_io::http::{Client, Error};
+use wakeline_http_client::{Client, Error};
 
 use crate::address::Login;
 use crate::context::ScalerContext;

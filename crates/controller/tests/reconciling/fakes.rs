@@ -8,11 +8,11 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use wakeline_controller::{Observer, Reconciler};
-use wakeline_core::{
+use wakeline_model::{
     Action, Definition, Diagnostic, Exit, Instance, InstanceId, Observed, Phase, Reading, Start,
     Termination, Time, Usage, Workload, WorkloadId,
 };
-use wakeline_io::{
+use wakeline_platform::{
     Engine, EngineError, LaunchEnv, LogLine, Notifier, Poller, Query, Snapshot, Store, StoreError,
     StoreOp, clock,
 };

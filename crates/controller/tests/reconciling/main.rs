@@ -12,10 +12,10 @@ use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 use wakeline_controller::{Admission, AdmitOptions, Controller, Dependencies, Reconciler};
-use wakeline_core::{Command, InstanceState, Name, Origin, Phase, WorkloadId};
 use wakeline_gateway::{Gateway, Limits, Settings, Threads};
-use wakeline_io::{LeaderLease, StoreError};
 use wakeline_manifest::{ReadContext, Source};
+use wakeline_model::{Command, InstanceState, Name, Origin, Phase, WorkloadId};
+use wakeline_platform::{LeaderLease, StoreError};
 
 use self::fakes::{FakeEngine, FakeStore, Unused};
 

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
+use wakeline_model::{
+    Action, Event, FollowerReport, LeaderUpdate, NotifyThreshold, PeerId, PeerUpdate, Plan, Reason,
+    ScaleTarget, SetCount, Time,
+};
+
 use super::{Planner, ScaleDecision, discards};
+use crate::WorkloadState;
 use crate::instances::count_u32;
 use crate::votes::Votes;
-use crate::{
-    Action, Event, FollowerReport, LeaderUpdate, NotifyThreshold, PeerId, PeerUpdate, Plan, Reason,
-    ScaleTarget, SetCount, Time, WorkloadState,
-};
 
 /// While there is traffic, it is reported this often.
 const BATCH: Duration = Duration::from_millis(250);
@@ -56,7 +58,7 @@ impl Planner<'_> {
             .chain(inputs.observed.iter().flat_map(|observed| discards(workload, observed)))
             .collect();
         let reason =
-            if inputs.observed.is_some() { Reason::Following } else { Reason::EngineUnheard };
+            if inputs.observed.is_some() { Reason::Following } else { Reason::EngineUnavailable };
         let mut plan = self.finish(
             ScaleDecision::new(self.state.count.desired, reason),
             Votes::default(),
@@ -71,18 +73,21 @@ impl Planner<'_> {
 
         let routes = &mut plan.routes;
         let mut applied = directions.issued;
-        let is_leaving = |id| directions.leaving.contains(&id);
+        let is_leaving = |id| directions.draining.contains(&id);
         // A leader that is gone may have left every instance draining, and will never stop them.
         if has_leader
-            || routes.serving.is_empty()
-            || routes.serving.iter().any(|(id, _)| !is_leaving(*id))
+            || routes.groups.is_empty()
+            || routes.endpoints().any(|(id, _)| !is_leaving(id))
         {
-            routes.serving.retain(|(id, _)| !is_leaving(*id));
+            for group in &mut routes.groups {
+                group.endpoints.retain(|(id, _)| !is_leaving(*id));
+            }
+            routes.groups.retain(|group| !group.endpoints.is_empty());
         } else {
             applied = Time::default();
         }
         if has_leader {
-            routes.refusal = directions.refusals.get(me).copied();
+            routes.reject_policy = directions.reject_policies.get(me).copied();
         }
         routes.threshold = Some(self.next_edge());
 
@@ -133,7 +138,7 @@ impl Planner<'_> {
             || inputs.dependencies.unmet.is_some();
         let to = counted.nearest_allowed(workload.scale.floor().min(workload.scale.max));
         let is_due =
-            counted.current == 0 && to > 0 && counted.gate.is_open() && inputs.has_waiters();
+            counted.current == 0 && to > 0 && counted.scalability.is_open() && inputs.has_waiters();
         if !is_due
             || !is_sound
             || is_held_back
@@ -143,10 +148,10 @@ impl Planner<'_> {
         }
         self.state.following.last_wake = self.now.time;
         self.now.requeue_after(WAKE_AGAIN_AFTER);
-        self.events.push(Event::Scaled { from: 0, to, reason: Reason::Unled });
+        self.events.push(Event::Scaled { from: 0, to, reason: Reason::NoLeader });
         Some(Action::SetCount(SetCount {
             to,
-            if_version: counted.version,
+            if_generation: counted.generation,
             victims: Vec::new(),
             has_waiters: true,
         }))

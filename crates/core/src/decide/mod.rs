@@ -6,19 +6,21 @@ mod report;
 
 use std::time::Duration;
 
+use wakeline_model::{
+    Action, AwakeCause, DependencyState, Event, Evidence, Exit, HaRole, Ident, Inputs, Kind,
+    Observed, PeerUpdate, Phase, Plan, Progress, Reason, RolloutFailure, Sleep, Time, Unavailable,
+    Verdict, Vote, Workload,
+};
+
 pub(crate) use self::follower::Following;
+use crate::WorkloadState;
+use crate::deadlines::Deadlines;
 use crate::instances::{Changes, FreezePolicy, InstanceSet, TrackedInstance, count_u32};
 use crate::jobs::{self, JobContext};
 use crate::rolling::Placement;
 use crate::rollout::RolloutContext;
 use crate::state::Wake;
-use crate::time::Deadlines;
 use crate::votes::{VoteContext, Votes};
-use crate::{
-    Action, AwakeCause, DependencyState, Event, Evidence, Exit, HaRole, Ident, Inputs, Kind,
-    Observed, PeerUpdate, Phase, Plan, Progress, Reason, RolloutFailure, Sleep, Time, Unavailable,
-    Verdict, Vote, Workload, WorkloadState,
-};
 
 /// How many ended instances keep their exit codes and logs: so many failed ones, and as many others.
 const ENDED_SERVICES_KEPT: usize = 5;
@@ -30,8 +32,8 @@ pub fn decide(workload: &Workload, state: &mut WorkloadState, inputs: &Inputs, n
     let workload = &*replicas::bounded(workload, inputs.observed.as_ref());
     state.is_adopted =
         inputs.observed.as_ref().map_or(state.is_adopted, |observed| observed.is_adopted);
-    let followers = match &inputs.part {
-        HaRole::Follower { me, directions, has_leader } => {
+    let followers = match &inputs.role {
+        HaRole::Follower { me, update: directions, has_leader } => {
             return Planner::new(workload, inputs, state, now).follow(me, directions, *has_leader);
         }
         HaRole::Leader(followers) => followers,
@@ -47,7 +49,7 @@ pub fn decide(workload: &Workload, state: &mut WorkloadState, inputs: &Inputs, n
         .followers
         .as_mut()
         .map(|aggregate| aggregate.direct(followers, &state.instances, demands, &mut plan.routes));
-    Plan { peer_update: directions.map(PeerUpdate::Directions), ..plan }
+    Plan { peer_update: directions.map(PeerUpdate::Update), ..plan }
 }
 
 struct Planner<'a> {
@@ -105,7 +107,7 @@ impl<'a> Planner<'a> {
     fn release(&mut self) -> Plan {
         self.state.instances = InstanceSet::default();
         self.state.is_initialized = false;
-        self.finish(ScaleDecision::new(0, Reason::Closing), Votes::default(), Vec::new())
+        self.finish(ScaleDecision::new(0, Reason::Terminating), Votes::default(), Vec::new())
     }
 
     fn wait_for_engine(&mut self) -> Plan {
@@ -113,7 +115,7 @@ impl<'a> Planner<'a> {
         // An order to lower the count may never have arrived.
         self.state.instances.drain_only(&[], &mut self.now);
         self.state.instances.follow_probes(self.workload, self.inputs, self.now.time);
-        let decision = ScaleDecision::new(self.state.count.desired, Reason::EngineUnheard);
+        let decision = ScaleDecision::new(self.state.count.desired, Reason::EngineUnavailable);
         self.finish(decision, Votes::default(), Vec::new())
     }
 
@@ -238,10 +240,10 @@ impl<'a> Planner<'a> {
                     || (count.desired == 0 && *wake == Wake::Over && self.workload.scale.min == 0)
             }
         };
-        *is_dirty |= persisted.called_for.take_if(is_overtaken).is_some();
-        votes.extend(persisted.called_for.filter(|called| *called > 0).map(|called| Vote {
+        *is_dirty |= persisted.manual_scale.take_if(is_overtaken).is_some();
+        votes.extend(persisted.manual_scale.filter(|called| *called > 0).map(|called| Vote {
             trigger: Ident::built_in("scale-call"),
-            evidence: Evidence::Called,
+            evidence: Evidence::ManualScale,
             wants: Some(called),
             // One that may sleep does so after its idle time, as after any other wake.
             active: self.workload.scale.min > 0,
@@ -317,14 +319,14 @@ impl<'a> Planner<'a> {
         let scale = &self.workload.scale;
         let demand = &self.inputs.demand;
         let decree = match self.state.paused_at {
-            _ if self.state.is_forced => Some((0, Reason::Closing)),
+            _ if self.state.is_forced => Some((0, Reason::Terminating)),
             _ if self.state.closing && demand.held == 0 => {
                 // What needs it stops first.
                 let is_needed = self.inputs.dependencies.needed_by.is_some();
-                Some((if is_needed { self.state.count.desired } else { 0 }, Reason::Closing))
+                Some((if is_needed { self.state.count.desired } else { 0 }, Reason::Terminating))
             }
             Some(count) => Some((count.min(scale.max), Reason::Paused(count.min(scale.max)))),
-            None if self.state.persisted.called_for == Some(0) => Some((0, Reason::CalledToSleep)),
+            None if self.state.persisted.manual_scale == Some(0) => Some((0, Reason::ScaledToZero)),
             None => None,
         };
         if let Some((count, reason)) = decree {
@@ -353,7 +355,7 @@ impl<'a> Planner<'a> {
             .map(AwakeCause::Group)
             .or(needed_by.clone().map(AwakeCause::NeededBy));
         let is_tied = tie.is_some();
-        let silent = self.inputs.part.silent_follower().filter(|_| followers.is_some());
+        let silent = self.inputs.role.silent_follower().filter(|_| followers.is_some());
         let position = silent.map(|replica| (replica.clone(), count.position()));
         let (mut reason, mut sleeps_at) =
             count.decide(scale, &votes.all, &uses, tie, &mut self.now);
@@ -362,12 +364,12 @@ impl<'a> Planner<'a> {
         if let Some((replica, position)) = position.filter(|_| count.desired < kept) {
             count.go_back(position);
             count.desired = kept;
-            reason = Reason::Silent { replica, count: kept };
+            reason = Reason::PeerSilent { peer: replica, count: kept };
             sleeps_at = None;
         }
         let is_own_wake = before == 0
             && count.desired > scale.min
-            && !matches!(reason, Reason::Silent { .. })
+            && !matches!(reason, Reason::PeerSilent { .. })
             && (count.is_awake_itself || !is_tied);
         if *wake == Wake::Requested || is_own_wake {
             *wake = if *wake == Wake::Requested { Wake::Proving } else { Wake::UnderWay };
@@ -385,11 +387,11 @@ impl<'a> Planner<'a> {
             .as_ref()
             .is_some_and(|(_, why)| *why != Unavailable::Waking);
         let failing = self.is_failing() || is_stuck;
-        let is_on_trial = self.counted().is_some_and(|target| target.is_on_trial);
+        let is_verifying = self.counted().is_some_and(|target| target.is_verifying);
         let WorkloadState { instances, persisted, rollout, count, wake, .. } = &mut *self.state;
         let is_ready = instances.active().any(TrackedInstance::is_ready);
         match *wake {
-            Wake::Proving if is_on_trial && !failing => {}
+            Wake::Proving if is_verifying && !failing => {}
             Wake::UnderWay | Wake::Proving if failing || is_ready => *wake = Wake::Over,
             _ => {}
         }
@@ -423,7 +425,7 @@ impl<'a> Planner<'a> {
             let running = count_u32(self.state.instances.members());
             return ScaleDecision::new(
                 0,
-                if running > 0 { Reason::Finishing(running) } else { Reason::Closing },
+                if running > 0 { Reason::Finishing(running) } else { Reason::Terminating },
             );
         }
         // One job proves a revision, and there is nothing to prove until one is to run.

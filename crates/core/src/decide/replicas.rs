@@ -2,15 +2,17 @@
 
 use std::borrow::Cow;
 
+use wakeline_model::{
+    Action, Condition, Observed, Pause, RejectPolicy, RolloutFailure, Scalability, ScaleTarget,
+    Verdict, VictimOrder, Workload,
+};
+
 use super::{Planner, ScaleDecision};
+use crate::WorkloadState;
 use crate::instances::Changes;
 use crate::replica_sync::SyncContext;
 use crate::state::Wake;
 use crate::votes::Votes;
-use crate::{
-    Action, Condition, Observed, Pause, RejectPolicy, RolloutFailure, Scalability, ScaleTarget,
-    Verdict, VictimOrder, Workload, WorkloadState,
-};
 
 /// `workload`, with its `min` and `max` within what the platform allows, and awake if sleep would
 /// lose its data.
@@ -19,7 +21,7 @@ pub(super) fn bounded<'w>(
     observed: Option<&Observed>,
 ) -> Cow<'w, Workload> {
     let mut workload = Cow::Borrowed(workload);
-    if let Some(counted) = observed.and_then(|observed| observed.control.counted()) {
+    if let Some(counted) = observed.and_then(|observed| observed.managed_by.scale_target()) {
         let min = counted
             .nearest_allowed(workload.scale.min.max(is_kept_awake(&workload, observed).into()));
         let max = counted.nearest_allowed(workload.scale.max);
@@ -34,14 +36,14 @@ pub(super) fn bounded<'w>(
 
 /// Whether it is meant to sleep, and has data that would not outlast that.
 pub(super) fn is_kept_awake(workload: &Workload, observed: Option<&Observed>) -> bool {
-    let counted = observed.and_then(|observed| observed.control.counted());
+    let counted = observed.and_then(|observed| observed.managed_by.scale_target());
     workload.scale.min == 0
         && counted.is_some_and(|counted| counted.lost_in_sleep.is_some() && counted.current > 0)
 }
 
 impl<'a> Planner<'a> {
     pub(super) fn counted(&self) -> Option<&'a ScaleTarget> {
-        self.inputs.observed.as_ref()?.control.counted()
+        self.inputs.observed.as_ref()?.managed_by.scale_target()
     }
 
     /// Says whether someone else has just woken the workload.
@@ -72,7 +74,7 @@ impl<'a> Planner<'a> {
         if self.state.is_adopted {
             self.skip_rollout();
         }
-        let may_change = counted.gate.is_open() || self.state.closing;
+        let may_change = counted.scalability.is_open() || self.state.closing;
         let mut decision = if may_change {
             self.scale_and_record(votes)
         } else {
@@ -133,7 +135,7 @@ impl<'a> Planner<'a> {
     /// Why the platform has failed the newest revision, if it has.
     fn platform_verdict(&self, counted: &ScaleTarget) -> Option<RolloutFailure> {
         let newest = self.state.persisted.newest().number;
-        match (&counted.gate, self.state.refused()) {
+        match (&counted.scalability, self.state.refused()) {
             (_, Some((revision, why))) if *revision == newest => Some(why),
             (Scalability::GaveUp(why), _) if counted.deployed == Some(newest) => Some(why),
             _ => None,
@@ -145,11 +147,11 @@ impl<'a> Planner<'a> {
     /// Why requests need not wait, where no instance is left and none can be had.
     pub(super) fn platform_reject_policy(&self) -> Option<RejectPolicy> {
         let WorkloadState { instances, persisted, backoff, .. } = &*self.state;
-        let (target, ScaleTarget { gate, condemned, .. }) =
+        let (target, ScaleTarget { scalability: gate, unhealthy, .. }) =
             (persisted.target().number, self.counted()?);
         let is_empty = instances
             .active()
-            .all(|instance| condemned.contains(&instance.id) && !instance.is_ready());
+            .all(|instance| unhealthy.contains(&instance.id) && !instance.is_ready());
         let keeps_failing = backoff.failure_streak(target).is_some()
             && !instances.active().any(|instance| instance.is_ready());
         match gate {
@@ -170,11 +172,13 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn platform_conditions(&self, desired: u32) -> Vec<Condition> {
-        let Some(ScaleTarget { gate, current, picking, lost_in_sleep, .. }) = self.counted() else {
+        let Some(ScaleTarget { scalability: gate, current, victim_order, lost_in_sleep, .. }) =
+            self.counted()
+        else {
             return Vec::new();
         };
         let of_gate = match gate {
-            Scalability::Open => match picking {
+            Scalability::Open => match victim_order {
                 VictimOrder::Unknown(what) if (1..*current).contains(&desired) => {
                     Some(Condition::Waiting { what: what.clone(), count: *current })
                 }

@@ -1,12 +1,14 @@
 //! The last step of a decision: what the gateway and the user are told.
 
+use wakeline_model::{
+    Action, Availability, ChangeKind, Condition, EndpointGroup, Evidence, Kind, MissingData, Plan,
+    RejectPolicy, RoutingUpdate, ScheduledChange, State, Status, Time, Unavailable, Verdict, Vote,
+};
+
 use super::{Planner, ScaleDecision};
+use crate::WorkloadState;
 use crate::instances::{TrackedInstance, count_u32};
 use crate::votes::{VoteContext, Votes};
-use crate::{
-    Action, Availability, ChangeKind, Condition, Evidence, Kind, MissingData, Plan, RejectPolicy,
-    RoutingUpdate, ScheduledChange, State, Status, Time, Unavailable, Verdict, Vote, WorkloadState,
-};
 
 impl Planner<'_> {
     /// Whether instances keep failing, with none left that is known to work.
@@ -59,7 +61,8 @@ impl Planner<'_> {
                 (_, rounds) => is_short.then_some(Condition::BackingOff { rounds, last }),
             });
         }
-        conditions.extend((jobs.is_futile() && desired > 0).then_some(Condition::FutileJobs));
+        conditions
+            .extend((jobs.is_futile() && desired > 0).then_some(Condition::JobsMakeNoProgress));
         if let Verdict::Failed(why) = &newest.verdict
             && newest.number != target.number
             && newest.run == persisted.submitted
@@ -71,16 +74,19 @@ impl Planner<'_> {
             self.workload.formula().is_some_and(|(name, _)| *name == vote.trigger)
                 && votes.iter().any(|other| {
                     other.trigger != vote.trigger
-                        && matches!(other.evidence, Evidence::Blind(_) | Evidence::Fallback(_))
+                        && matches!(
+                            other.evidence,
+                            Evidence::MissingData(_) | Evidence::Fallback(_)
+                        )
                 })
         };
         conditions.extend(votes.iter().filter(|vote| !is_echo(vote)).filter_map(|vote| {
             match &vote.evidence {
-                Evidence::Blind(MissingData::Unread) => None,
-                Evidence::Blind(blindness) | Evidence::Fallback(blindness) => {
-                    Some(Condition::Blind {
+                Evidence::MissingData(MissingData::Unread) => None,
+                Evidence::MissingData(missing) | Evidence::Fallback(missing) => {
+                    Some(Condition::MissingData {
                         trigger: vote.trigger.clone(),
-                        blindness: blindness.clone(),
+                        missing: missing.clone(),
                     })
                 }
                 _ => None,
@@ -134,9 +140,18 @@ impl Planner<'_> {
             _ if instances.active().next().is_some() => None,
             _ => dependency_failure.map(|(_, arrivals)| RejectPolicy::CannotStart { arrivals }),
         };
+        let mut groups = std::collections::BTreeMap::<_, Vec<_>>::new();
+        for member in ready {
+            if let Some(address) = member.address {
+                groups.entry(member.revision).or_default().push((member.id, address));
+            }
+        }
         RoutingUpdate {
-            serving: ready.filter_map(|member| Some((member.id, member.address?))).collect(),
-            refusal,
+            groups: groups
+                .into_iter()
+                .map(|(revision, endpoints)| EndpointGroup { revision, endpoints })
+                .collect(),
+            reject_policy: refusal,
             max_in_flight: workload
                 .route
                 .as_ref()
@@ -154,7 +169,7 @@ impl Planner<'_> {
     fn forecast(&mut self, votes: &[Vote], sleeps_at: Option<Time>) -> Box<[ScheduledChange]> {
         let can_fall = votes.iter().all(|vote| vote.wants.is_some());
         if let Some(at) = sleeps_at.filter(|_| can_fall) {
-            self.now.announce(at, ChangeKind::Rest(self.workload.scale.min));
+            self.now.announce(at, ChangeKind::FallToMin(self.workload.scale.min));
         }
         let mut forecast = std::mem::take(&mut self.now.forecast);
         let is_paused = self.state.paused_at.is_some();
@@ -221,7 +236,7 @@ impl Planner<'_> {
         let availability = Availability {
             is_up: desired > 0 || instances.members().next().is_some(),
             is_ready: instances.active().any(TrackedInstance::is_ready),
-            hindrance: match *paused_at {
+            unavailable: match *paused_at {
                 Some(0) => Some(Unavailable::Paused),
                 _ => dependency_failure
                     .map(|(why, _)| why)

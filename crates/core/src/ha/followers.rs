@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::instances::InstanceSet;
-use crate::{
+use wakeline_model::{
     Demand, FollowerReport, Inputs, LeaderUpdate, NotifyThreshold, PeerId, Phase, RejectPolicy,
     RoutingUpdate, Time,
 };
+
+use crate::instances::InstanceSet;
 
 type Followers = BTreeMap<PeerId, Option<FollowerReport>>;
 
@@ -55,13 +56,13 @@ impl FollowerAggregate {
         whole.request_micros += self.added.request_micros;
 
         // A follower may route to any instance, until it says that it has been told not to.
-        let LeaderUpdate { issued, leaving, .. } = &self.directions;
+        let LeaderUpdate { issued, draining: leaving, .. } = &self.directions;
         let is_obeyed = followers
             .values()
             .all(|heard| heard.as_ref().is_some_and(|report| report.applied == *issued));
         let instances = inputs.observed.iter().flat_map(|observed| &observed.instances);
-        for instance in
-            instances.filter(|instance| matches!(instance.phase, Phase::Live | Phase::Leaving))
+        for instance in instances
+            .filter(|instance| matches!(instance.phase, Phase::Live | Phase::MarkedForStop))
         {
             if !(followers.is_empty() || is_obeyed && leaving.contains(&instance.id)) {
                 whole.instances.entry(instance.id).or_default();
@@ -118,19 +119,19 @@ impl FollowerAggregate {
             other => other,
         };
         let mut refusals = BTreeMap::new();
-        let standing = self.refusal.filter(|(decided, _)| Some(*decided) == routes.refusal);
-        self.refusal =
-            standing.or(routes.refusal.map(|policy| (policy, localised(policy, own.arrivals))));
+        let standing = self.refusal.filter(|(decided, _)| Some(*decided) == routes.reject_policy);
+        self.refusal = standing
+            .or(routes.reject_policy.map(|policy| (policy, localised(policy, own.arrivals))));
         if let Some((decided, _)) = self.refusal {
             for (id, report) in
                 followers.iter().filter_map(|(id, report)| Some((id, report.as_ref()?)))
             {
-                let told = standing.and(self.directions.refusals.get(id).copied());
+                let told = standing.and(self.directions.reject_policies.get(id).copied());
                 refusals
                     .insert(id.clone(), told.unwrap_or(localised(decided, report.demand.arrivals)));
             }
         }
-        routes.refusal = self.refusal.map(|(_, own)| own);
+        routes.reject_policy = self.refusal.map(|(_, own)| own);
 
         let leaving: Vec<_> = instances
             .members()
@@ -139,10 +140,10 @@ impl FollowerAggregate {
             .collect();
         let issued = match self.directions.issued {
             _ if leaving.is_empty() => Time::default(),
-            same if leaving == self.directions.leaving => same,
+            same if leaving == self.directions.draining => same,
             last => own.at.max(Time::from_micros(last.as_micros() + 1)),
         };
-        self.directions = LeaderUpdate { issued, leaving, refusals };
+        self.directions = LeaderUpdate { issued, draining: leaving, reject_policies: refusals };
         self.directions.clone()
     }
 }

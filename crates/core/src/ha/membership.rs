@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::{PeerId, Time};
+use wakeline_model::{PeerId, Time};
 
 /// Each replica with its mark, and for how long that has been seen to stay the same.
 #[derive(Debug, Default)]

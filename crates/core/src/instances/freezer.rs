@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use wakeline_model::{Action, InstanceId, InstanceState, InstanceStatus, Revision, RevisionNumber};
+
 use super::count_u32;
-use crate::{Action, InstanceId, InstanceState, InstanceStatus, Revision, RevisionNumber};
 
 #[derive(Debug, Default)]
 pub(super) struct Freezer {
@@ -47,9 +48,9 @@ impl Freezer {
             revision,
             trigger: None,
             address: None,
-            standing: InstanceState::Frozen,
+            state: InstanceState::Frozen,
             busy: false,
-            miss: None,
+            failure: None,
         })
     }
 }

@@ -8,14 +8,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use self::freezer::FreezePolicy;
-use self::freezer::Freezer;
-pub(crate) use self::tracked::{Health, Lifecycle, TrackedInstance};
-use crate::time::Deadlines;
-use crate::{
+use wakeline_model::{
     Action, ChangeKind, Event, Exit, Failure, Ident, Inputs, InstanceId, InstanceStatus, Kind,
     Observed, PersistedState, Phase, Revision, RevisionNumber, Time, Workload,
 };
+
+pub(crate) use self::freezer::FreezePolicy;
+use self::freezer::Freezer;
+pub(crate) use self::tracked::{Health, Lifecycle, TrackedInstance};
+use crate::deadlines::Deadlines;
 
 /// An order that has had no visible effect for this long is given again.
 const REPEAT_AFTER: Duration = Duration::from_secs(5);
@@ -86,15 +87,18 @@ impl InstanceSet {
         now: &mut Deadlines,
     ) -> Changes {
         let mut changes = Changes::default();
-        let are_platform_managed = observed.control.counted().is_some() || inputs.is_shadow;
+        let are_platform_managed = observed.managed_by.scale_target().is_some() || inputs.is_shadow;
         // What its owner stops has not failed.
         let has_owner = are_platform_managed || (observed.is_adopted && workload.kind == Kind::Job);
         self.freezer.frozen.clear();
-        if observed.control.counted().is_some() {
+        if observed.managed_by.scale_target().is_some() {
             self.track_missed_exits(workload, persisted, observed, inputs);
         }
-        let mut exits: Vec<_> =
-            inputs.rejected.iter().map(|(id, why)| (*id, Exit::NotLaunched(why.clone()))).collect();
+        let mut exits: Vec<_> = inputs
+            .failed_starts
+            .iter()
+            .map(|(id, why)| (*id, Exit::NotLaunched(why.clone())))
+            .collect();
         for instance in &observed.instances {
             self.newest_id = self.newest_id.max(instance.id);
             if let Phase::Ended(ending) = &instance.phase {

@@ -4,12 +4,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::time::Deadlines;
-use crate::{
+use wakeline_model::{
     Action, BusyProbe, ChangeKind, Exit, Failure, Ident, Inputs, Instance, InstanceId,
     InstanceState, InstanceStatus, Phase, PlatformCheck, ProbeFailure, ProbeSpec, Protocol,
     ReadyCheck, RevisionNumber, Run, Start, Time, Workload,
 };
+
+use crate::deadlines::Deadlines;
 
 #[derive(Clone, Debug)]
 pub(crate) struct TrackedInstance {
@@ -126,10 +127,10 @@ impl TrackedInstance {
     pub(crate) fn ready_check(&self, workload: &Workload) -> Option<ReadyCheck> {
         let unwritten = workload.route.as_ref().map(|route| match &self.check {
             _ if route.protocol() == Protocol::Postgres => ReadyCheck::Postgres,
-            Some(check) => ReadyCheck::Platforms(Arc::clone(check)),
+            Some(check) => ReadyCheck::Platform(Arc::clone(check)),
             None if !self.is_forwarded => ReadyCheck::Connect,
-            None if route.tcp().is_some() || route.transport.is_some() => ReadyCheck::Listen,
-            None => ReadyCheck::Converse,
+            None if route.tcp().is_some() || route.transport.is_some() => ReadyCheck::StaysOpen,
+            None => ReadyCheck::AnyHttpResponse,
         });
         self.run.ready.clone().map(ReadyCheck::Http).or(unwritten)
     }
@@ -150,9 +151,11 @@ impl TrackedInstance {
         } = *instance;
         self.check.clone_from(&instance.check);
         match (&instance.phase, self.role) {
-            (Phase::Leaving, Lifecycle::Active) => self.role = Lifecycle::Draining { since: now },
-            (Phase::Leaving, Lifecycle::Draining { .. }) => {}
-            (Phase::Leaving, Lifecycle::Stopping { .. }) => {
+            (Phase::MarkedForStop, Lifecycle::Active) => {
+                self.role = Lifecycle::Draining { since: now }
+            }
+            (Phase::MarkedForStop, Lifecycle::Draining { .. }) => {}
+            (Phase::MarkedForStop, Lifecycle::Stopping { .. }) => {
                 self.ordered.get_or_insert(now - super::REPEAT_AFTER);
             }
             (Phase::Live, Lifecycle::Stopping { .. }) => {}
@@ -172,8 +175,8 @@ impl TrackedInstance {
 
     pub(super) fn follow_probe(&mut self, workload: &Workload, inputs: &Inputs, now: Time) {
         let probe = inputs.probes.get(&self.id).copied().unwrap_or_default();
-        self.activity = probe.activity;
-        self.miss = probe.miss;
+        self.activity = probe.busy;
+        self.miss = probe.failure;
         self.busy_since = self.is_busy().then(|| self.busy_since.unwrap_or(now));
         let (ready, since) = match (self.launched, self.ready_check(workload)) {
             (None, _) => (Some(false), now),
@@ -259,14 +262,14 @@ impl TrackedInstance {
             revision: self.revision,
             trigger: self.trigger.clone(),
             address: self.address,
-            standing: match self.role {
+            state: match self.role {
                 Lifecycle::Active if self.is_ready() => InstanceState::Ready,
                 Lifecycle::Active => InstanceState::Starting,
                 Lifecycle::Draining { .. } => InstanceState::Draining,
                 Lifecycle::Stopping { .. } => InstanceState::Stopping,
             },
             busy: self.is_busy(),
-            miss: self.miss,
+            failure: self.miss,
         }
     }
 }

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use wakeline_model::{Event, Inputs, InstanceId, Workload};
+
 use super::{Health, InstanceSet, Lifecycle};
-use crate::time::Deadlines;
-use crate::{Event, Inputs, InstanceId, Workload};
+use crate::deadlines::Deadlines;
 
 /// One that the platform has not begun to stop this long after the order is not going to be stopped.
 const REPRIEVE_AFTER: Duration = Duration::from_secs(2);

@@ -1,9 +1,11 @@
 //! The vote of a formula, which takes the place of the votes that it is made from.
 
+use wakeline_model::{Behavior, Evidence, FormulaTrigger, Ident, MissingData, Time, Vote};
+
 use super::VoteContext;
 use super::polled::PolledState;
+use super::rule;
 use super::rule_evaluator::RuleEvaluator;
-use crate::{Behavior, Evidence, FormulaTrigger, Ident, MissingData, Time, Vote};
 
 #[derive(Debug, Default)]
 pub(super) struct State {
@@ -65,31 +67,31 @@ impl State {
     fn vote(
         &mut self,
         name: &Ident,
-        FormulaTrigger { rule, restraint, .. }: &FormulaTrigger,
+        FormulaTrigger { rule, step_limits, .. }: &FormulaTrigger,
         result: Result<Option<f64>, &'static str>,
         feeds: &[PolledState],
         context: &VoteContext<'_>,
     ) -> Vote {
         let round = feeds.iter().filter_map(|feed| Some(feed.latest.as_ref()?.began)).min();
         let mut judged = |evaluate: &mut RuleEvaluator, value: f64| {
-            let key = match round.filter(|_| rule.is_relative(restraint)) {
+            let key = match round.filter(|_| rule::is_relative(rule, step_limits)) {
                 Some(round) => Taken::Round(round),
                 None => Taken::Value(value),
             };
             if self.taken.replace(key) != Some(key) || evaluate.is_in_outage() {
-                evaluate.take(value, rule, restraint, context);
+                evaluate.take(value, rule, step_limits, context);
             }
-            evaluate.vote(name, value, rule, restraint, context)
+            evaluate.vote(name, value, rule, step_limits, context)
         };
 
         let blind = || feeds.iter().filter_map(|feed| Some((feed.misses, feed.value().err()?)));
-        let Some((misses, blindness)) = blind().max_by_key(|(misses, _)| *misses) else {
-            let blindness = match result {
+        let Some((misses, missing)) = blind().max_by_key(|(misses, _)| *misses) else {
+            let missing = match result {
                 Ok(Some(value)) => return judged(&mut self.whole, value),
                 Ok(None) => MissingData::NoData,
                 Err(problem) => MissingData::Failed(problem.into()),
             };
-            return self.whole.blind_vote(name, blindness, 0, context);
+            return self.whole.blind_vote(name, missing, 0, context);
         };
         if misses > 0 {
             self.whole.miss(context);
@@ -102,12 +104,12 @@ impl State {
                 let Vote { wants, active, .. } = judged(&mut self.partial, value);
                 Vote {
                     trigger: name.clone(),
-                    evidence: Evidence::Fallback(blindness),
+                    evidence: Evidence::Fallback(missing),
                     wants: wants.map(|wants| self.whole.at_least_last_good(wants)),
                     active: active || context.count > context.workload.scale.min,
                 }
             }
-            _ => self.whole.blind_vote(name, blindness, misses, context),
+            _ => self.whole.blind_vote(name, missing, misses, context),
         }
     }
 }

@@ -4,21 +4,23 @@
 mod formula_trigger;
 mod polled;
 mod resources;
+mod rule;
 mod rule_evaluator;
 mod traffic;
 
 use std::time::Duration;
 
+use wakeline_model::{
+    ChangeKind, Condition, CronWindow, Demand, Event, Evidence, Ident, Inputs, NotifyThreshold,
+    PollRequest, Signal, Time, Trigger, Vote, Window, Workload,
+};
+
 use self::polled::PolledState;
 use self::resources::Resources;
 pub use self::traffic::QuietBounds;
 use self::traffic::Traffic;
+use crate::deadlines::Deadlines;
 use crate::instances::InstanceSet;
-use crate::time::Deadlines;
-use crate::{
-    ChangeKind, Condition, CronWindow, Demand, Event, Evidence, Ident, Inputs, NotifyThreshold,
-    PollRequest, Signal, Time, Trigger, Vote, Window, Workload,
-};
 
 /// The calendar can jump, as when a laptop resumes, so no schedule is trusted for longer.
 const CALENDAR_CHECK: Duration = Duration::from_mins(1);
@@ -124,7 +126,7 @@ impl TriggerStates {
         let moving: Vec<_> = moving.filter_map(group_of).collect();
         for vote in votes.iter_mut().filter(|vote| vote.wants == Some(count)) {
             if group_of(vote).is_some_and(|group| moving.contains(&group)) {
-                vote.evidence = Evidence::Withheld;
+                vote.evidence = Evidence::Abstained;
                 vote.wants = Some(0);
                 vote.active = false;
             }

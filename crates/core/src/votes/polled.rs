@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use super::VoteContext;
-use super::rule_evaluator::RuleEvaluator;
-use crate::time::Deadlines;
-use crate::{
+use wakeline_model::{
     Condition, Event, Ident, MetricValue, MissingData, PollRequest, Polled, Reading, Rule, Time,
     Vote,
 };
+
+use super::VoteContext;
+use super::rule_evaluator::RuleEvaluator;
+use crate::deadlines::Deadlines;
 
 /// However fast jobs end, one trigger is read no more often than this.
 const MIN_GAP: Duration = Duration::from_millis(100);
@@ -47,7 +48,7 @@ impl PolledState {
     }
 
     pub(super) fn group_of(&self, trigger: &Ident) -> Option<&Ident> {
-        self.polled.restraint.group.as_ref().filter(|_| self.name == *trigger)
+        self.polled.step_limits.group.as_ref().filter(|_| self.name == *trigger)
     }
 
     /// Takes in a new reading, and says whether that ended an outage.
@@ -57,7 +58,7 @@ impl PolledState {
             return false;
         };
         self.latest = Some(reading.clone());
-        let is_empty = reading.outcome == MetricValue::EmptyAsZero;
+        let is_empty = reading.result == MetricValue::EmptyAsZero;
         events.extend(
             (is_empty && self.empty_since.is_none())
                 .then(|| Event::CountedAsZero(self.name.clone())),
@@ -65,14 +66,14 @@ impl PolledState {
         self.empty_since = is_empty.then(|| self.empty_since.unwrap_or(context.inputs.wall));
         match self.value() {
             Ok(value) => {
-                self.evaluate.take(value, &self.rule(), &self.polled.restraint, context);
+                self.evaluate.take(value, &self.rule(), &self.polled.step_limits, context);
                 let recovered = std::mem::take(&mut self.misses) > 0;
-                events.extend(recovered.then(|| Event::TriggerBack(self.name.clone())));
+                events.extend(recovered.then(|| Event::TriggerRecovered(self.name.clone())));
                 recovered
             }
-            Err(blindness) => {
+            Err(missing) => {
                 if self.misses == 0 {
-                    events.push(Event::TriggerLost { trigger: self.name.clone(), blindness });
+                    events.push(Event::TriggerFailed { trigger: self.name.clone(), missing });
                 }
                 self.misses = self.misses.saturating_add(1);
                 self.evaluate.miss(context);
@@ -83,10 +84,10 @@ impl PolledState {
 
     pub(super) fn vote(&self, context: &VoteContext<'_>) -> Vote {
         let rule = &self.rule();
-        let restraint = &self.polled.restraint;
+        let step_limits = &self.polled.step_limits;
         match self.value() {
-            Ok(value) => self.evaluate.vote(&self.name, value, rule, restraint, context),
-            Err(blindness) => self.evaluate.blind_vote(&self.name, blindness, self.misses, context),
+            Ok(value) => self.evaluate.vote(&self.name, value, rule, step_limits, context),
+            Err(missing) => self.evaluate.blind_vote(&self.name, missing, self.misses, context),
         }
     }
 
@@ -116,14 +117,16 @@ impl PolledState {
     }
 
     pub(super) fn value(&self) -> Result<f64, MissingData> {
-        self.latest.as_ref().ok_or(MissingData::Unread)?.outcome.value()
+        self.latest.as_ref().ok_or(MissingData::Unread)?.result.value()
     }
 
     /// With whatever the source has stated in place of the trigger's own figures.
     fn rule(&self) -> Rule {
         let mut rule = self.polled.rule.clone();
-        if let Some(Reading { outcome: MetricValue::Stated { target: stated, active, .. }, .. }) =
-            self.latest
+        if let Some(Reading {
+            result: MetricValue::WithActivity { target: stated, active, .. },
+            ..
+        }) = self.latest
             && let Rule::PerInstance { target, activation } | Rule::Ratio { target, activation } =
                 &mut rule
         {

@@ -5,11 +5,14 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
+use wakeline_model::{
+    Evidence, Ident, InstanceId, Level, MissingData, Resource, Run, Time, Usage, Vote,
+};
+
 use super::VoteContext;
+use super::rule::instances_for;
+use crate::deadlines::Deadlines;
 use crate::instances::TrackedInstance;
-use crate::rule::instances_for;
-use crate::time::Deadlines;
-use crate::{Evidence, Ident, InstanceId, Level, MissingData, Resource, Run, Time, Usage, Vote};
 
 /// Starting up is expensive, so an instance this young cannot raise the count.
 const WARM_UP: Duration = Duration::from_secs(30);
@@ -74,7 +77,7 @@ impl Resources {
             self.samples.clear();
             return false;
         }
-        let fresh = context.inputs.measured.as_ref().filter(|m| Some(m.at) > self.measured);
+        let fresh = context.inputs.usage.as_ref().filter(|m| Some(m.at) > self.measured);
         if let Some(measured) = fresh {
             let elapsed = self.measured.map(|before| measured.at.since(before).as_secs_f64());
             let sample = |(id, usage): (&InstanceId, &Usage)| {
@@ -138,7 +141,7 @@ impl Resources {
             (Evidence::Usage { resource, mean, peak, target }, Some(wants))
         } else {
             (
-                Evidence::Blind(
+                Evidence::MissingData(
                     self.failure.clone().map_or(MissingData::Unread, MissingData::Failed),
                 ),
                 None,

@@ -1,9 +1,10 @@
 //! From a series of values, and of gaps in it, to a vote.
 
+use wakeline_model::{Behavior, Evidence, Ident, MissingData, Rule, StepLimits, Vote};
+
 use super::VoteContext;
+use super::rule::{self, Counts, Recommendation};
 use crate::instances::count_u32;
-use crate::rule::{Counts, Recommendation};
-use crate::{Behavior, Evidence, Ident, MissingData, Rule, StepLimits, Vote};
 
 #[derive(Debug, Default)]
 pub(super) struct RuleEvaluator {
@@ -21,11 +22,12 @@ impl RuleEvaluator {
         &mut self,
         value: f64,
         rule: &Rule,
-        restraint: &StepLimits,
+        step_limits: &StepLimits,
         context: &VoteContext<'_>,
     ) {
-        self.streak = if rule.is_within(value) { self.streak.saturating_add(1) } else { 0 };
-        let recommendation = rule.recommendation(value, restraint, counts(context), self.streak);
+        self.streak = if rule::is_within(rule, value) { self.streak.saturating_add(1) } else { 0 };
+        let recommendation =
+            rule::recommendation(rule, value, step_limits, counts(context), self.streak);
         self.last_good_vote = Some(count_for(recommendation, context));
         self.recommendation = Some(recommendation);
         self.count_at_outage = None;
@@ -43,12 +45,12 @@ impl RuleEvaluator {
         name: &Ident,
         value: f64,
         rule: &Rule,
-        restraint: &StepLimits,
+        step_limits: &StepLimits,
         context: &VoteContext<'_>,
     ) -> Vote {
-        let settled = self.recommendation.filter(|_| rule.is_relative(restraint));
-        let recommendation =
-            settled.unwrap_or_else(|| rule.recommendation(value, restraint, counts(context), 0));
+        let settled = self.recommendation.filter(|_| rule::is_relative(rule, step_limits));
+        let recommendation = settled
+            .unwrap_or_else(|| rule::recommendation(rule, value, step_limits, counts(context), 0));
         let wants = count_for(recommendation, context);
         let evidence = match *rule {
             Rule::PerInstance { target, .. } => Evidence::Value { value, target },
@@ -56,7 +58,7 @@ impl RuleEvaluator {
             Rule::Exact => Evidence::Exact(value),
             Rule::Threshold(_) => Evidence::Bounds { value, within: self.streak > 0 },
         };
-        let active = rule.is_active(value, wants);
+        let active = rule::is_active(rule, value, wants);
         Vote { trigger: name.clone(), evidence, wants: Some(wants), active }
     }
 
@@ -64,7 +66,7 @@ impl RuleEvaluator {
     pub(super) fn blind_vote(
         &self,
         name: &Ident,
-        blindness: MissingData,
+        missing: MissingData,
         misses: u32,
         context: &VoteContext<'_>,
     ) -> Vote {
@@ -73,18 +75,18 @@ impl RuleEvaluator {
         let Some(fallback) = scale.fallback.filter(|fallback| misses >= fallback.after) else {
             return Vote {
                 trigger,
-                evidence: Evidence::Blind(blindness),
+                evidence: Evidence::MissingData(missing),
                 wants: None,
                 active: false,
             };
         };
         let count = fallback.count(self.count_at_outage.unwrap_or(context.count));
-        let wakes = blindness != MissingData::NoData
-            && (count > 0 || fallback.behavior == Behavior::Static);
+        let wakes =
+            missing != MissingData::NoData && (count > 0 || fallback.behavior == Behavior::Static);
         // What wakes nothing puts nothing to sleep either.
         let active = wakes || context.count > scale.min;
         let wants = Some(self.at_least_last_good(count));
-        Vote { trigger, evidence: Evidence::Fallback(blindness), wants, active }
+        Vote { trigger, evidence: Evidence::Fallback(missing), wants, active }
     }
 
     pub(super) fn is_in_outage(&self) -> bool {

@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::VoteContext;
-use crate::rule::instances_for;
-use crate::time::Deadlines;
-use crate::{
+use wakeline_model::{
     Demand, Evidence, Ident, NotifyThreshold, Rate, Signal, Time, Trigger, Vote, Workload,
 };
+
+use super::VoteContext;
+use super::rule::instances_for;
+use crate::deadlines::Deadlines;
 
 const CONCURRENCY_WINDOW: Duration = Duration::from_secs(1);
 

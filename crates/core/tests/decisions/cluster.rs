@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use wakeline_core::*;
+use wakeline_model::*;
 
 use crate::engine::Engine;
 
@@ -13,7 +13,7 @@ pub(crate) struct Cluster {
     pub(crate) allowed: RangeInclusive<u32>,
     /// What its owner's doings make it.
     pub(crate) gate: Scalability,
-    pub(crate) picking: VictimOrder,
+    pub(crate) victim_order: VictimOrder,
     pub(crate) writer: Option<Arc<str>>,
     deployed: Option<(RevisionNumber, Arc<Run>)>,
     places: Vec<Option<InstanceId>>,
@@ -22,10 +22,10 @@ pub(crate) struct Cluster {
 /// Puts `places` in the order in which the platform keeps them after `order`.
 pub(crate) fn take_hint(
     places: &mut [Option<InstanceId>],
-    picking: &VictimOrder,
+    victim_order: &VictimOrder,
     order: &SetCount,
 ) {
-    match *picking {
+    match *victim_order {
         VictimOrder::Fixed => {}
         VictimOrder::Hinted(free) => {
             let free = free.min(places.len());
@@ -46,7 +46,7 @@ impl Engine {
             version: 0,
             allowed,
             gate,
-            picking: VictimOrder::Fixed,
+            victim_order: VictimOrder::Fixed,
             writer: None,
             deployed,
             places: Vec::new(),
@@ -72,16 +72,16 @@ impl Engine {
         ManagedBy::Platform(Box::new(ScaleTarget {
             lost_in_sleep: None,
             current: cluster.count,
-            version: Generation(cluster.version),
-            spec: TemplateHash::default(),
-            condemned: Vec::new(),
-            is_on_trial: false,
-            picking: cluster.picking.clone(),
+            generation: Generation(cluster.version),
+            template: TemplateHash::default(),
+            unhealthy: Vec::new(),
+            is_verifying: false,
+            victim_order: cluster.victim_order.clone(),
             writer: cluster.writer.clone(),
             deployed,
             allowed: cluster.allowed.clone(),
-            places: cluster.places.iter().map(|id| id.filter(|id| live(id).is_some())).collect(),
-            gate: if is_replacing {
+            slots: cluster.places.iter().map(|id| id.filter(|id| live(id).is_some())).collect(),
+            scalability: if is_replacing {
                 Scalability::RollingOut("a deployment".into())
             } else {
                 cluster.gate.clone()
@@ -92,9 +92,9 @@ impl Engine {
     pub(crate) fn write(&mut self, action: &Action) {
         let cluster = self.cluster();
         match action {
-            Action::SetCount(order) if order.if_version == Generation(cluster.version) => {
+            Action::SetCount(order) if order.if_generation == Generation(cluster.version) => {
                 (cluster.count, cluster.writer) = (order.to, None);
-                take_hint(&mut cluster.places, &cluster.picking, order);
+                take_hint(&mut cluster.places, &cluster.victim_order, order);
             }
             Action::Deploy(order) => {
                 (cluster.count, cluster.deployed) =
@@ -160,7 +160,7 @@ impl Engine {
                 .get_mut(&id)
                 .filter(|process| !process.has_ended() && !self.is_adopted)
             {
-                Some(process) => process.instance.phase = Phase::Leaving,
+                Some(process) => process.instance.phase = Phase::MarkedForStop,
                 None => self.act(&Action::Stop(id), now),
             }
         }

@@ -1,6 +1,6 @@
 //! Services whose platform keeps the count, and shadows.
 
-use wakeline_core::*;
+use wakeline_model::*;
 
 use crate::workloads::{queue, seconds, service};
 use crate::world::World;
@@ -50,7 +50,7 @@ fn a_wake_waits_until_the_last_instance_has_let_go_of_its_volumes() {
 #[test]
 fn a_count_that_had_to_wait_is_set_at_once_and_has_begun_no_cooldown() {
     let pace =
-        || ScalingPolicy { cooldown: seconds(300.0), ..ScalingPolicy::default() }.unless_free();
+        || ScalingPolicy { cooldown: seconds(300.0), ..ScalingPolicy::default() }.unless_default();
     let mut world = adopted(1, |workload| workload.scale.up = pace());
     world.feed(&[1.0]).run(3.0).engine.cluster().gate =
         Scalability::Settling("deployment 1".into());
@@ -127,7 +127,7 @@ fn an_instance_serves_again_if_the_order_to_stop_it_is_lost_with_the_engine() {
 fn where_the_platform_takes_a_hint_the_idle_go_whichever_are_older() {
     for busy in [0..2, 2..4] {
         let mut world = adopted(4, |_| {});
-        world.feed(&[4.0]).engine.cluster().picking = VictimOrder::Hinted(4);
+        world.feed(&[4.0]).engine.cluster().victim_order = VictimOrder::Hinted(4);
         let all = Vec::from_iter(world.run(3.0).engine.alive().map(|process| process.instance.id));
         let until = world.now + seconds(20.0);
         world.in_flight.extend(all[busy.clone()].iter().map(|id| (*id, until)));
@@ -142,7 +142,7 @@ fn where_the_platform_takes_a_hint_the_idle_go_whichever_are_older() {
 #[test]
 fn while_nobody_can_tell_who_would_go_the_count_rises_and_falls_only_to_zero() {
     let mut world = adopted(3, |_| {});
-    world.engine.cluster().picking = VictimOrder::Unknown("its rollout".into());
+    world.engine.cluster().victim_order = VictimOrder::Unknown("its rollout".into());
     assert_eq!(count(world.feed(&[5.0]).run(3.0)), 5);
     assert_eq!(count(world.feed(&[2.0]).run(10.0)), 5);
     assert!(summary(&world).starts_with("waiting for its rollout, and staying at 5"));
@@ -188,8 +188,8 @@ fn crashes_count_even_if_the_platform_never_shows_the_instance_alive() {
 #[test]
 fn a_pause_a_lower_max_or_ten_minutes_end_the_wait_for_a_stalled_rollout() {
     let mut world = adopted(8, |_| {});
-    world.engine.cluster().picking = VictimOrder::Unknown("its rollout".into());
-    world.feed(&[2.0]).run(10.0).apply(SubmitSource::Read, |workload| workload.scale.max = 6);
+    world.engine.cluster().victim_order = VictimOrder::Unknown("its rollout".into());
+    world.feed(&[2.0]).run(10.0).apply(SubmitSource::Watch, |workload| workload.scale.max = 6);
     assert_eq!(count(world.run(10.0)), 6);
     world.command(Command::Pause(Some(4)));
     assert_eq!(count(world.run(10.0)), 4);

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use wakeline_core::*;
+use wakeline_model::*;
 
 pub(crate) struct Process {
     pub(crate) instance: Instance,
@@ -30,7 +30,7 @@ impl Process {
     }
 
     pub(crate) fn is_listening(&self, now: Time) -> bool {
-        matches!(self.instance.phase, Phase::Live | Phase::Leaving)
+        matches!(self.instance.phase, Phase::Live | Phase::MarkedForStop)
             && now >= self.listens
             && !self.is("hang")
             && !self.is("crash")
@@ -72,7 +72,7 @@ impl Engine {
         Observed {
             instances: self.processes.values().map(|process| process.instance.clone()).collect(),
             is_adopted: self.is_adopted,
-            control: self.control(),
+            managed_by: self.control(),
         }
     }
 
@@ -119,7 +119,7 @@ impl Engine {
             Action::Freeze(id) => self.shift(id, Phase::Live, Phase::Frozen),
             Action::Stop(id) => {
                 if let Some(process) = self.processes.get_mut(id).filter(|p| {
-                    matches!(p.instance.phase, Phase::Live | Phase::Frozen | Phase::Leaving)
+                    matches!(p.instance.phase, Phase::Live | Phase::Frozen | Phase::MarkedForStop)
                 }) {
                     let patience =
                         if process.is("deaf") { process.run.stop_timeout } else { Duration::ZERO };

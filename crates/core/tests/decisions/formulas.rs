@@ -1,6 +1,6 @@
 //! Formulas: their language, and how they vote.
 
-use wakeline_core::*;
+use wakeline_model::*;
 
 use crate::workloads::{cron, queue, service};
 use crate::world::World;
@@ -72,8 +72,9 @@ fn world(formula: &str, inputs: [Signal; 2], fallback: Option<Fallback>) -> Worl
         formula.to_owned().try_into().unwrap(),
         Rule::PerInstance { target: 1.0, activation: 0.0 },
     );
-    let composite =
-        Signal::Formula(FormulaTrigger { formula, rule, restraint: StepLimits::default() }.into());
+    let composite = Signal::Formula(
+        FormulaTrigger { formula, rule, step_limits: StepLimits::default() }.into(),
+    );
     let mut workload = service(30, inputs.into_iter().chain([composite]));
     (workload.scale.min, workload.scale.fallback) = (3, fallback);
     World::new(workload)

@@ -1,6 +1,7 @@
 //! Scale calls, queued calls, retries and cadences.
 
 use wakeline_core::*;
+use wakeline_model::*;
 
 use crate::workloads::{seconds, service, time};
 use crate::world::World;
@@ -84,7 +85,7 @@ fn the_wait_doubles_within_its_bounds_unless_the_answer_names_one() {
         (AttemptResult::Unanswered, u32::MAX, RetryDecision::GiveUp),
         (answered(503, Some(1.0)), 9, RetryDecision::Done),
     ] {
-        assert_eq!(retry.after(tried, failures), expected, "{tried:?} {failures}");
+        assert_eq!(after_attempt(&retry, tried, failures), expected, "{tried:?} {failures}");
     }
 }
 

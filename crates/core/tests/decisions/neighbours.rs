@@ -1,6 +1,7 @@
 //! Workloads that are tied to others, adopted, or frozen.
 
 use wakeline_core::*;
+use wakeline_model::*;
 
 use crate::workloads::{seconds, service};
 use crate::world::World;
@@ -70,7 +71,7 @@ fn sleep_freezes_as_many_as_a_wake_needs_and_a_new_revision_thaws_none() {
         (vec![Phase::Live], started)
     );
 
-    world.run(10.0).apply(SubmitSource::Read, |workload| {
+    world.run(10.0).apply(SubmitSource::Watch, |workload| {
         workload.run = crate::workloads::run("sound 2").into()
     });
     assert_eq!(phases(world.run(10.0)), []);

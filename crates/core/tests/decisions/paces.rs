@@ -1,6 +1,6 @@
 //! What holds a count back: limits, windows, cooldowns and pauses.
 
-use wakeline_core::*;
+use wakeline_model::*;
 
 use crate::workloads::{job, queue, seconds, service};
 use crate::world::World;
@@ -14,7 +14,7 @@ fn world(change: impl FnOnce(&mut Scale)) -> World {
 
 fn pace(select: Select, steps: &[Step]) -> Option<Box<ScalingPolicy>> {
     let limits = steps.iter().map(|&step| Limit { step, per: seconds(15.0) }).collect();
-    ScalingPolicy { limits, select, ..ScalingPolicy::default() }.unless_free()
+    ScalingPolicy { limits, select, ..ScalingPolicy::default() }.unless_default()
 }
 
 #[test]
@@ -52,8 +52,9 @@ fn a_rise_waits_out_the_up_window_but_a_wake_does_not() {
 
 #[test]
 fn a_cooldown_holds_both_directions_and_never_a_held_request() {
-    let cooldown =
-        |time| ScalingPolicy { cooldown: seconds(time), ..ScalingPolicy::default() }.unless_free();
+    let cooldown = |time| {
+        ScalingPolicy { cooldown: seconds(time), ..ScalingPolicy::default() }.unless_default()
+    };
     let mut world = world(|scale| (scale.up, scale.down) = (cooldown(20.0), cooldown(100.0)));
     assert_eq!(world.feed(&[3.0]).run(1.0).feed(&[0.0]).counts(18.0), [3]);
     assert_eq!(world.counts(5.0), [3, 0]);
@@ -81,13 +82,13 @@ fn a_written_pause_holds_across_a_restart_and_ends_only_with_an_edit() {
     world
         .feed(&[4.0])
         .run(2.0)
-        .apply(SubmitSource::Read, |workload| workload.scale.pause = Some(Pause::Here));
+        .apply(SubmitSource::Watch, |workload| workload.scale.pause = Some(Pause::Here));
     world.feed(&[9.0]).command(Command::Resume);
     world.run(5.0).restart();
     assert_eq!((world.run(0.1).counts(20.0), world.plan.status.state), (vec![4], State::Paused));
-    world.apply(SubmitSource::Read, |workload| workload.scale.pause = Some(Pause::At(2)));
+    world.apply(SubmitSource::Watch, |workload| workload.scale.pause = Some(Pause::At(2)));
     assert_eq!(world.counts(20.0), [2]);
-    world.apply(SubmitSource::Read, |workload| workload.scale.pause = None);
+    world.apply(SubmitSource::Watch, |workload| workload.scale.pause = None);
     assert_eq!(world.counts(5.0), [9]);
 
     let mut jobs = job(5, false);

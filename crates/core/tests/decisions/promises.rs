@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use wakeline_core::*;
+use wakeline_model::*;
 
 use crate::cluster;
 use crate::workloads::seconds;
@@ -49,14 +49,19 @@ impl Promises {
                 Action::Discard(_) => {}
             }
         }
-        self.last_routed.extend(world.plan.routes.serving.iter().map(|(id, _)| (*id, world.now)));
+        self.last_routed.extend(world.plan.routes.endpoints().map(|(id, _)| (id, world.now)));
         let before_restart = self.before_restart.take().map(|count| {
-            count.min(seen.control.counted().map_or(world.engine.usable(), |target| target.current))
+            count.min(
+                seen.managed_by
+                    .scale_target()
+                    .map_or(world.engine.usable(), |target| target.current),
+            )
         });
         let is_called_to_sleep =
-            status.reason == Reason::CalledToSleep && world.inputs.demand.held == 0;
+            status.reason == Reason::ScaledToZero && world.inputs.demand.held == 0;
         // A count that cannot be written is worked out afresh each time, from the last one that could.
-        let is_held = seen.control.counted().is_some_and(|target| !target.gate.is_open());
+        let is_held =
+            seen.managed_by.scale_target().is_some_and(|target| !target.scalability.is_open());
         if world.workload.kind == Kind::Service
             && !is_held
             && status.state != State::Paused
@@ -87,7 +92,7 @@ impl Promises {
         }
         for Trigger { name, signal } in &world.workload.triggers {
             let owed =
-                match (signal, world.inputs.readings.get(name).map(|reading| &reading.outcome)) {
+                match (signal, world.inputs.readings.get(name).map(|reading| &reading.result)) {
                     (Signal::Cron { schedule, replicas }, _)
                         if self.is_open(schedule, world.now) =>
                     {
@@ -103,7 +108,7 @@ impl Promises {
                     (Signal::Polled(polled), Some(MetricValue::Value(value))) => {
                         match polled.rule {
                             Rule::PerInstance { target, .. }
-                                if polled.restraint == StepLimits::default() =>
+                                if polled.step_limits == StepLimits::default() =>
                             {
                                 (value / target).ceil() as u32
                             }
@@ -148,7 +153,7 @@ impl Promises {
             .status
             .instances
             .iter()
-            .filter(|i| i.standing == InstanceState::Ready)
+            .filter(|i| i.state == InstanceState::Ready)
             .map(|i| i.id);
         let visible = world.engine.cpu > target && world.now >= world.stale_until;
         let known = self.burning_since.filter(|(id, _)| visible && is_usable(id));
@@ -160,12 +165,16 @@ impl Promises {
     }
 
     fn check_write(&mut self, world: &World, seen: &Observed, action: &Action) {
-        let counted = seen.control.counted().expect("only a cluster keeps a count");
+        let counted = seen.managed_by.scale_target().expect("only a cluster keeps a count");
         match action {
             Action::SetCount(order) => {
-                assert!(counted.gate.is_open(), "the count changed during {:?}", counted.gate);
-                let mut places = counted.places.clone();
-                cluster::take_hint(&mut places, &counted.picking, order);
+                assert!(
+                    counted.scalability.is_open(),
+                    "the count changed during {:?}",
+                    counted.scalability
+                );
+                let mut places = counted.slots.clone();
+                cluster::take_hint(&mut places, &counted.victim_order, order);
                 let lost = places.iter().skip(order.to as usize).flatten();
                 lost.for_each(|id| self.check_stop(world, *id));
             }
@@ -190,7 +199,7 @@ impl Promises {
             .engine
             .processes
             .get(&id)
-            .filter(|p| matches!(p.instance.phase, Phase::Live | Phase::Leaving))
+            .filter(|p| matches!(p.instance.phase, Phase::Live | Phase::MarkedForStop))
         else {
             return;
         };

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use wakeline_core::*;
+use wakeline_model::*;
 
 use crate::engine::Engine;
 use crate::simulation::for_each_seed;
@@ -101,7 +102,7 @@ fn a_fall_that_a_follower_never_heard_of_is_taken_back() {
     cluster.replicas[0].request(0.1);
     cluster.settle(|cluster| cluster.replicas[0].held.is_empty());
     cluster.replicas[1].lags_until = cluster.now + seconds(1000.0);
-    cluster.settle(|cluster| cluster.replicas[0].routes.serving.is_empty());
+    cluster.settle(|cluster| cluster.replicas[0].routes.groups.is_empty());
     (cluster.replicas[1].is_cut_off, cluster.replicas[1].report) = (true, None);
     cluster.replicas[1].request(600.0);
     (0..5000).for_each(|_| cluster.tick());
@@ -139,7 +140,7 @@ impl Cluster {
         (workload.scale.idle, workload.scale.down_window) =
             (seconds(rng.f64() * 3.0), seconds(rng.f64() * 2.0));
         engine.become_cluster(Some(&workload.run), 0);
-        (engine.start_time, engine.cluster().picking) =
+        (engine.start_time, engine.cluster().victim_order) =
             (seconds(rng.f64()), VictimOrder::Hinted(rng.usize(..6)));
         let saved = PersistedState::new(Arc::clone(&workload.run), Cause::File, now);
         let replica = |id: &str| Replica {
@@ -212,7 +213,7 @@ impl Cluster {
                 Some(PeerUpdate::Report(report)) => Some(report.clone()),
                 _ => Some(FollowerReport::default()),
             };
-            if let (Some(PeerUpdate::Directions(directions)), false) = (&said, replica.is_cut_off) {
+            if let (Some(PeerUpdate::Update(directions)), false) = (&said, replica.is_cut_off) {
                 replica.directions = directions.clone();
             }
         }
@@ -223,7 +224,7 @@ impl Cluster {
         if self.leader != Some(index) {
             return HaRole::Follower {
                 me: id.clone(),
-                directions: directions.clone(),
+                update: directions.clone(),
                 has_leader: report.is_some(),
             };
         }
@@ -255,7 +256,7 @@ impl Cluster {
         let (seen, probes, part, demand) =
             (Some(seen.clone()), probes.clone(), part.clone(), replica.demand.clone());
         let inputs =
-            Inputs { wall: now, observed: seen, probes, part, demand, ..Inputs::default() };
+            Inputs { wall: now, observed: seen, probes, role: part, demand, ..Inputs::default() };
         let plan = decide(&self.workload, &mut replica.memory, &inputs, now);
         (replica.routes, replica.next, replica.said) = (plan.routes, plan.next, plan.peer_update);
         self.saved = plan.save.unwrap_or(self.saved.clone());
@@ -263,7 +264,7 @@ impl Cluster {
         for action in &plan.actions {
             if let Action::SetCount(order) = action {
                 let count = self.engine.cluster().count;
-                let hears_all = matches!(&inputs.part, HaRole::Leader(all) if all.values().all(Option::is_some));
+                let hears_all = matches!(&inputs.role, HaRole::Leader(all) if all.values().all(Option::is_some));
                 assert!(
                     order.to >= count || hears_all,
                     "it lowers the count without hearing everyone"
@@ -295,13 +296,13 @@ impl Replica {
             "an instance was stopped with a request of {}",
             self.id
         );
-        assert_eq!(self.routes.refusal, None);
+        assert_eq!(self.routes.reject_policy, None);
 
         let mut loads: BTreeMap<_, _> =
-            self.routes.serving.iter().map(|(id, _)| (*id, InstanceLoad::default())).collect();
+            self.routes.endpoints().map(|(id, _)| (id, InstanceLoad::default())).collect();
         self.in_flight.iter().for_each(|(id, _)| loads.entry(*id).or_default().in_flight += 1);
-        let open = self.routes.serving.iter().map(|(id, _)| *id).filter(listens);
-        while let Some(id) = open.clone().min_by_key(|id| loads[id].in_flight)
+        let open = Vec::from_iter(self.routes.endpoints().map(|(id, _)| id).filter(listens));
+        while let Some(id) = open.iter().copied().min_by_key(|id| loads[id].in_flight)
             && let Some(lasting) = self.held.pop_front()
         {
             loads.entry(id).or_default().in_flight += 1;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use wakeline_core::*;
+use wakeline_model::*;
 
 use crate::workloads::{cron, job, queue, run, seconds, service, time};
 use crate::world::World;
@@ -65,7 +65,7 @@ fn missing_data_holds_the_count_and_the_idle_clock_restarts_when_it_is_back() {
         world.run(2.0).outage = Some(outage);
         world.engine.queued = 0;
         assert_eq!(world.counts(600.0), [10]);
-        assert!(matches!(world.plan.status.conditions[..], [Condition::Blind { .. }]));
+        assert!(matches!(world.plan.status.conditions[..], [Condition::MissingData { .. }]));
         world.restart();
         assert_eq!(world.run(0.1).counts(60.0), [10]);
         world.outage = None;
@@ -145,7 +145,7 @@ fn overlapping_windows_give_the_largest_count_and_no_edge_passes_through_zero() 
 #[test]
 fn back_off_grows_and_is_at_most_two_seconds_while_a_request_is_held() {
     let mut world = World::new(Workload { run: Arc::new(run("crash")), ..service(3, []) });
-    world.apply(SubmitSource::Read, |workload| workload.scale.min = 3);
+    world.apply(SubmitSource::Watch, |workload| workload.scale.min = 3);
     assert_eq!(world.run(0.5).engine.started.len(), 6, "the first replacement is immediate");
     assert_eq!(world.run(60.0).engine.started.len(), 13);
     world.request(1, 0.1);
@@ -159,7 +159,7 @@ fn a_stop_timeout_equal_to_the_deadline_passes_and_a_greater_one_fails() {
         (workload.scale.min, workload.rollout.deadline) = (4, Deadline::After(seconds(10.0)));
         let version = |name| Arc::new(Run { stop_timeout: seconds(stop_timeout), ..run(name) });
         let mut world = World::new(Workload { run: version("deaf 1"), ..workload });
-        world.run(5.0).apply(SubmitSource::Applied, |workload| workload.run = version("deaf 2"));
+        world.run(5.0).apply(SubmitSource::Apply, |workload| workload.run = version("deaf 2"));
         assert_eq!(world.run(100.0).saved.newest().verdict == Verdict::Good, passes);
     }
 }
@@ -168,7 +168,7 @@ fn a_stop_timeout_equal_to_the_deadline_passes_and_a_greater_one_fails() {
 fn capacity_added_during_a_rollout_comes_from_the_good_revision_until_the_new_one_is_proven() {
     let mut world = World::new(service(6, [HTTP]));
     world.request(2, 100.0);
-    world.run(5.0).apply(SubmitSource::Applied, |workload| workload.run = Arc::new(run("hang")));
+    world.run(5.0).apply(SubmitSource::Apply, |workload| workload.run = Arc::new(run("hang")));
     world.run(1.0).request(3, 100.0);
     let revisions: Vec<_> =
         world.run(3.0).engine.started.iter().map(|start| start.revision.0).collect();
@@ -220,7 +220,7 @@ fn a_restart_in_the_middle_of_a_rollout_starts_no_old_instance_again() {
     let mut workload = service(20, []);
     workload.scale.min = 6;
     let mut world = World::new(workload);
-    world.run(5.0).apply(SubmitSource::Applied, |workload| workload.run = Arc::new(run("sound 2")));
+    world.run(5.0).apply(SubmitSource::Apply, |workload| workload.run = Arc::new(run("sound 2")));
     world.run(10.0).restart();
     assert_eq!((revisions(world.run(10.0)), world.engine.started.len()), (vec![2; 6], 12));
 }
@@ -239,9 +239,9 @@ fn an_idle_job_is_not_timed_and_is_kept_until_its_replacement_is_proven() {
     let mut workload = Workload { run: pooled("sound"), ..job(5, false) };
     workload.scale.min = 1;
     let mut world = World::new(workload);
-    world.run(60.0).apply(SubmitSource::Applied, |workload| workload.run = pooled("hang"));
+    world.run(60.0).apply(SubmitSource::Apply, |workload| workload.run = pooled("hang"));
     assert_eq!((revisions(world.run(60.0)), world.engine.started.len()), (vec![1, 2], 2));
-    world.apply(SubmitSource::Applied, |workload| workload.run = pooled("sound 3"));
+    world.apply(SubmitSource::Apply, |workload| workload.run = pooled("sound 3"));
     assert_eq!(revisions(world.run(10.0)), [3]);
 }
 
@@ -262,7 +262,7 @@ fn a_leaving_worker_that_says_it_is_busy_is_waited_for_without_limit() {
 fn a_job_revision_is_failed_by_failing_always_and_not_by_one_bad_message() {
     let mut world = World::new(job(5, false));
     (world.engine.queued, world.engine.work_time) = (1, seconds(1.0));
-    world.run(5.0).apply(SubmitSource::Applied, |workload| workload.run = Arc::new(run("sound 2")));
+    world.run(5.0).apply(SubmitSource::Apply, |workload| workload.run = Arc::new(run("sound 2")));
     let mut fail_after = |lifetime| {
         (world.engine.queued, world.engine.work_time) = (1, seconds(100.0));
         while world.tick().engine.queued > 0 {}
@@ -295,8 +295,8 @@ fn with_nothing_serving_one_hung_start_ends_the_rollout_and_rollback_goes_no_fur
     let mut workload = service(1, []);
     workload.scale.min = 1;
     let mut world = World::new(workload);
-    world.run(5.0).apply(SubmitSource::Applied, |workload| workload.run = Arc::new(run("sound 2")));
-    world.run(5.0).apply(SubmitSource::Applied, |workload| workload.run = Arc::new(run("hang")));
+    world.run(5.0).apply(SubmitSource::Apply, |workload| workload.run = Arc::new(run("sound 2")));
+    world.run(5.0).apply(SubmitSource::Apply, |workload| workload.run = Arc::new(run("hang")));
     assert_eq!(revisions(world.run(299.0)), [3]);
     assert_eq!(revisions(world.run(3.0)), [2]);
     world.command(Command::Rollback);

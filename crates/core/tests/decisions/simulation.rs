@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use wakeline_core::*;
+use wakeline_model::*;
 
 use crate::workloads::{cron, job, queue, run, seconds, service};
 use crate::world::World;
@@ -33,7 +33,7 @@ fn drawn_faults_break_no_promise_on_a_cluster() {
             let count = if is_adopted { rng.u32(..=world.workload.scale.max) } else { 0 };
             world.engine.become_cluster(is_adopted.then_some(&world.workload.run), count);
             if rng.bool() {
-                world.engine.cluster().picking = VictimOrder::Hinted(rng.usize(..10));
+                world.engine.cluster().victim_order = VictimOrder::Hinted(rng.usize(..10));
             }
             simulate(world, rng);
         }
@@ -154,12 +154,12 @@ const TROUBLE: [(f64, Trouble); 14] = [
         let behaviour = rng.choice(["sound", "deaf", "crash", "hang"]).unwrap();
         let run = draw_run(rng, world.workload.kind, behaviour);
         world.apply(
-            if rng.bool() { SubmitSource::Read } else { SubmitSource::Applied },
+            if rng.bool() { SubmitSource::Watch } else { SubmitSource::Apply },
             |workload| workload.run = run,
         );
     }),
     (0.003, |world, rng| {
-        world.apply(SubmitSource::Read, |workload| {
+        world.apply(SubmitSource::Watch, |workload| {
             workload.scale.max = rng.u32(workload.scale.floor()..=8)
         });
     }),
@@ -211,7 +211,7 @@ fn heal(world: &mut World, rng: &mut Rng) {
     });
 
     let run = draw_run(rng, kind, "sound");
-    world.apply(SubmitSource::Applied, |workload| {
+    world.apply(SubmitSource::Apply, |workload| {
         (workload.run, workload.rollout.deadline) = (run, Deadline::Unset)
     });
     let (newest, min) = (world.saved.newest().number, world.workload.scale.min);

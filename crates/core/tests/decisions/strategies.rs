@@ -1,6 +1,6 @@
 //! The ways from a value to a vote, other than a plain target.
 
-use wakeline_core::*;
+use wakeline_model::*;
 
 use crate::workloads::{cron, judged, queue, seconds, service, time};
 use crate::world::World;
@@ -9,7 +9,7 @@ use crate::world::World;
 fn at_five(signals: impl IntoIterator<Item = Signal>) -> World {
     let mut workload = service(20, signals);
     let cooldown =
-        ScalingPolicy { cooldown: seconds(60.0), ..ScalingPolicy::default() }.unless_free();
+        ScalingPolicy { cooldown: seconds(60.0), ..ScalingPolicy::default() }.unless_default();
     let scale = Scale {
         min: 1,
         initial: Some(5),
@@ -57,13 +57,13 @@ fn a_quiet_threshold_vetoes_a_fall_only_from_outside_the_group() {
 #[test]
 fn a_share_scales_the_ready_instances_outside_its_tolerance() {
     let share = |max_rise| {
-        let restraint = StepLimits {
+        let step_limits = StepLimits {
             tolerance_up: 0.1,
             tolerance_down: 0.1,
             max_rise,
             ..StepLimits::default()
         };
-        at_five([judged(Rule::Ratio { target: 50.0, activation: 0.0 }, restraint)])
+        at_five([judged(Rule::Ratio { target: 50.0, activation: 0.0 }, step_limits)])
     };
     for (value, max_rise, expected) in [
         (54.0, None, 5),

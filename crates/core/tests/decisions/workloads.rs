@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use wakeline_core::*;
+use wakeline_model::*;
 
 pub(crate) fn seconds(count: f64) -> Duration {
     Duration::from_secs_f64(count)
@@ -44,14 +44,14 @@ pub(crate) fn queue(target: f64, includes_in_progress: bool) -> Signal {
         kind: Ident::built_in("queue"),
         settings: Settings::new(),
         rule,
-        restraint: StepLimits::default(),
+        step_limits: StepLimits::default(),
         includes_in_progress,
     }))
 }
 
-pub(crate) fn judged(rule: Rule, restraint: StepLimits) -> Signal {
+pub(crate) fn judged(rule: Rule, step_limits: StepLimits) -> Signal {
     let Signal::Polled(polled) = queue(1.0, false) else { unreachable!() };
-    Signal::Polled(Polled { rule, restraint, ..*polled }.into())
+    Signal::Polled(Polled { rule, step_limits, ..*polled }.into())
 }
 
 pub(crate) fn schedule(zone: &str, start: &str, end: &str) -> CronWindow {

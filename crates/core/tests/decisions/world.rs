@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use wakeline_core::*;
+use wakeline_model::*;
 
 use crate::engine::Engine;
 use crate::promises::Promises;
@@ -108,7 +109,7 @@ impl World {
         self.promises.restarting(self.desired());
         let stored = serde_json::to_string(&self.saved).unwrap();
         self.memory = WorkloadState::new(serde_json::from_str(&stored).unwrap());
-        self.memory.submit(&self.workload.run, SubmitSource::Read, self.now);
+        self.memory.submit(&self.workload.run, SubmitSource::Watch, self.now);
         self.unanswered += (self.held.drain(..).count() + self.in_flight.drain(..).count()) as u32;
         self.inputs =
             Inputs { dependencies: self.inputs.dependencies.clone(), ..Inputs::default() };
@@ -165,8 +166,8 @@ impl World {
                 order.id,
                 Probe {
                     ready,
-                    miss: None,
-                    activity: order.busy.as_ref().map(|_| BusyProbe { asked: now, busy }),
+                    failure: None,
+                    busy: order.busy.as_ref().map(|_| BusyProbe { asked: now, busy }),
                 },
             )
         };
@@ -185,14 +186,13 @@ impl World {
             *if broke { &mut self.unanswered } else { &mut self.answered } += 1;
         }
         let mut loads: BTreeMap<_, _> =
-            routes.serving.iter().map(|(id, _)| (*id, InstanceLoad::default())).collect();
+            routes.endpoints().map(|(id, _)| (id, InstanceLoad::default())).collect();
         for (id, _) in &self.in_flight {
             loads.entry(*id).or_default().in_flight += 1;
         }
         let open = routes
-            .serving
-            .iter()
-            .map(|(id, _)| *id)
+            .endpoints()
+            .map(|(id, _)| id)
             .filter(|id| processes.get(id).is_some_and(|p| p.is_listening(now)));
         while let Some(id) = open.clone().min_by_key(|id| loads[id].in_flight)
             && let Some((_, lasting)) = self.held.pop_front()
@@ -200,7 +200,7 @@ impl World {
             loads.entry(id).or_default().in_flight += 1;
             self.in_flight.push((id, now + lasting));
         }
-        let refused = match routes.refusal {
+        let refused = match routes.reject_policy {
             Some(RejectPolicy::Paused | RejectPolicy::RolloutFailed) => u64::MAX,
             Some(RejectPolicy::CannotStart { arrivals }) => arrivals,
             None => 0,
@@ -268,14 +268,14 @@ impl World {
             let depth = MetricValue::Value(self.engine.depth(polled.includes_in_progress).into());
             let outcome =
                 self.outcomes.get(&index).or(self.outage.as_ref()).cloned().unwrap_or(depth);
-            let reading = Reading { began: self.now, outcome };
+            let reading = Reading { began: self.now, result: outcome };
             self.inputs.readings.insert(read.trigger.clone(), reading);
             self.rung = true;
         }
         if self.plan.measure {
             let usage =
                 self.engine.alive().map(|process| (process.instance.id, process.usage)).collect();
-            (self.inputs.measured, self.rung) =
+            (self.inputs.usage, self.rung) =
                 (Some(UsageSample { at: self.now, usage: Ok(usage) }), true);
         }
     }

@@ -1,10 +1,10 @@
-use wakeline_core::{HostPattern, Program, Run};
+use wakeline_model::{EndpointGroup, HostPattern, Program, RevisionNumber, Run};
 
 use super::*;
 
 impl Service {
     pub(crate) fn for_tests() -> Arc<Self> {
-        let name = wakeline_core::Name::default_namespace;
+        let name = wakeline_model::Name::default_namespace;
         Self::new(Notifier::default(), WorkloadId { namespace: name(), name: name() })
     }
 }
@@ -32,7 +32,7 @@ fn id(number: i64) -> InstanceId {
 fn serving(ids: &[i64]) -> RoutingUpdate {
     let address = ([127, 0, 0, 1], 1).into();
     RoutingUpdate {
-        serving: ids.iter().map(|&number| (id(number), address)).collect(),
+        groups: groups(ids.iter().map(|&number| (id(number), address)).collect()),
         ..RoutingUpdate::default()
     }
 }
@@ -120,7 +120,7 @@ async fn a_failed_start_refuses_only_the_requests_that_it_was_tried_for() {
     let service = service(10);
     let (early, late) = (held(&service), held(&service));
     service.publish(&RoutingUpdate {
-        refusal: Some(RejectPolicy::CannotStart { arrivals: 1 }),
+        reject_policy: Some(RejectPolicy::CannotStart { arrivals: 1 }),
         ..RoutingUpdate::default()
     });
     assert!(matches!(early.permit().await, Err(Rejection::CannotStart)));
@@ -133,8 +133,15 @@ fn requests_follow_an_instance_to_its_new_address_and_those_at_the_old_one_still
     service.publish(&serving(&[1]));
     let _at_old_address = admitted(&service);
     let moved = ([127, 0, 0, 1], 2).into();
-    service.publish(&RoutingUpdate { serving: vec![(id(1), moved)], ..RoutingUpdate::default() });
+    service.publish(&RoutingUpdate {
+        groups: groups(vec![(id(1), moved)]),
+        ..RoutingUpdate::default()
+    });
     let (_ticket, permit) = admitted(&service);
     assert_eq!(permit.upstream.address, moved);
     assert_eq!(service.demand().instances[&id(1)].in_flight, 2);
+}
+
+fn groups(endpoints: Vec<(InstanceId, std::net::SocketAddr)>) -> Vec<EndpointGroup> {
+    vec![EndpointGroup { revision: RevisionNumber(1), endpoints }]
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use wakeline_core::Diagnostic;
+use wakeline_model::Diagnostic;
 
 use super::{Project, Service};
 use crate::tree::Node;

@@ -8,7 +8,7 @@ mod dependencies;
 mod route;
 mod sablier;
 
-use wakeline_core::Diagnostic;
+use wakeline_model::Diagnostic;
 
 use crate::field::Field;
 use crate::labels::{self, Labels, Settings, settings};

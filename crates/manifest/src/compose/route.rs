@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use wakeline_core::{Diagnostic, Match};
+use wakeline_model::{Diagnostic, Match};
 
 use super::{Project, Service};
 use crate::labels::{self, Settings, settings};

@@ -1,6 +1,6 @@
 //! Sablier's labels, and those of its plugin for Traefik. Ours win over them.
 
-use wakeline_core::Diagnostic;
+use wakeline_model::Diagnostic;
 
 use crate::labels::{Label, Labels, Settings, items};
 use crate::report::Diagnostics;

@@ -6,7 +6,7 @@ mod value;
 
 use hcl_edit::parser::parse_body;
 use hcl_edit::structure::Body;
-use wakeline_core::Diagnostic;
+use wakeline_model::Diagnostic;
 
 pub(crate) use self::evaluate::{EvalError, Scope};
 pub(crate) use self::value::Value;

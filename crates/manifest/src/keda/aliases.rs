@@ -1,6 +1,6 @@
 //! Where the keys and defaults of KEDA's triggers differ from the native ones.
 
-use wakeline_core::{Diagnostic, Setting, Settings, TriggerType, parse_boolean};
+use wakeline_model::{Diagnostic, Setting, Settings, TriggerType, parse_boolean};
 
 use crate::field::{Field, Keys, unknown_key};
 use crate::native;
@@ -35,7 +35,9 @@ pub(super) fn translate<'a>(
             (key, setting) if kind.keys.contains(&key) => {
                 drop(settings.insert(key.to_owned(), setting))
             }
-            (key, _) if !kind.lacks.contains(&key) => field.object(stray(key, kind.keys)),
+            (key, _) if !kind.unsupported_keys.contains(&key) => {
+                field.object(stray(key, kind.keys))
+            }
             _ if field.as_str().is_some_and(|text| {
                 parse_boolean(text) == Some(false) || DEFAULTS.contains(&text)
             }) => {}
@@ -62,15 +64,15 @@ pub(super) fn with_new_owner(kind: &TriggerType, key: &str) -> Option<String> {
     let stem = key.strip_suffix(FROM_ENV).unwrap_or(key);
     let clashes = kind.keys.contains(&stem)
         || native::is_reserved(key)
-        || key.starts_with(TriggerType::PASSED_ON);
-    let prefix = if clashes { TriggerType::PASSED_ON } else { "" };
+        || key.starts_with(TriggerType::FORWARDED_PREFIX);
+    let prefix = if clashes { TriggerType::FORWARDED_PREFIX } else { "" };
     let is_ours = NOT_ONLY_PASSED_ON.contains(&stem) || key == "includesInProgress";
-    (kind.is_open && !is_ours).then(|| format!("{prefix}{key}"))
+    (kind.accepts_any_key && !is_ours).then(|| format!("{prefix}{key}"))
 }
 
 fn renamed<'k>(kind: &TriggerType, key: &'k str, setting: Setting) -> (&'k str, Setting) {
     let text =
-        if let Setting::Text(text) | Setting::Lent(text) = &setting { text.trim() } else { "" };
+        if let Setting::Text(text) | Setting::Resolved(text) = &setting { text.trim() } else { "" };
     let applies = |(from, to): &&(&str, &str)| {
         *from == key && !kind.keys.contains(from) && kind.keys.contains(to)
     };

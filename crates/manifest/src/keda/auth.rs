@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use wakeline_core::Setting;
+use wakeline_model::Setting;
 
 use super::cluster::described;
 use super::pod::Pod;

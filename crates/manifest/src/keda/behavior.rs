@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use wakeline_core::{Limit, Scale, ScalingPolicy, Select, Step, StepLimits};
+use wakeline_model::{Limit, Scale, ScalingPolicy, Select, Step, StepLimits};
 
 use super::{Object, is_flagged, section};
 use crate::field::{Field, Keys};
@@ -56,7 +56,7 @@ fn pace(
     if is_paused {
         pace.select = Select::Paused;
     }
-    pace.unless_free()
+    pace.unless_default()
 }
 
 fn limit(policy: Field<'_>) -> Option<Limit> {

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use wakeline_core::{Diagnostic, Ident, Name, WorkloadId};
+use wakeline_model::{Diagnostic, Ident, Name, WorkloadId};
 
 use crate::field::{Field, Keys, closest};
 use crate::tree::Value;
@@ -226,7 +226,7 @@ impl<'a> Cluster<'a> {
     /// Each foreign scaler, with what it scales as `run.adopt` would name it.
     pub(crate) fn autoscalers(
         &self,
-    ) -> impl Iterator<Item = (Field<'a>, Name, wakeline_core::TargetRef)> {
+    ) -> impl Iterator<Item = (Field<'a>, Name, wakeline_model::TargetRef)> {
         self.all("HorizontalPodAutoscaler").filter_map(|hpa| {
             let is_kedas = hpa
                 .root

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use wakeline_core::{Diagnostic, Fallbacks, Route, StaticResponse, StaticRoute};
+use wakeline_model::{Diagnostic, Fallbacks, Route, StaticResponse, StaticRoute};
 
 use super::cluster::{described, unresolved};
 use super::http::{Http, ServicePort, rules, service_port};
@@ -25,7 +25,7 @@ struct Reader<'a, 'c> {
 pub(super) fn read<'a>(http: Http<'a>, cluster: &Cluster<'a>, route: &mut Route) {
     let spec = http.spec;
     let reader = Reader { cluster, namespace: http.object.namespace };
-    let mut detours = route.detours.as_deref().cloned().unwrap_or_default();
+    let mut fallbacks = route.fallbacks.as_deref().cloned().unwrap_or_default();
     let known: &[_] = if http.is_scaled_object() {
         &["conditionWait", "responseHeader"]
     } else {
@@ -54,42 +54,42 @@ pub(super) fn read<'a>(http: Http<'a>, cluster: &Cluster<'a>, route: &mut Route)
 
     let failover = ["service", "port", "portName", "timeoutSeconds"];
     if let Some(failover) = section(spec, "coldStartTimeoutFailoverRef", &failover) {
-        detours.standby = reader.address(failover, "service");
+        fallbacks.standby = reader.address(failover, "service");
         wait = failover.pick("timeoutSeconds", values::seconds);
     }
     if let Some(cold) =
         section(spec, "coldStart", &["maxPendingRequests", "overflow", "fallback", "placeholder"])
     {
-        reader.cold_start(cold, &mut detours, route);
+        reader.cold_start(cold, &mut fallbacks, route);
     }
-    detours
-        .fixed
+    fallbacks
+        .static_routes
         .extend(spec.list("staticRoutes").into_iter().flat_map(|route| reader.fixed(route)));
 
-    let wait = wait.or(detours.standby.as_ref().map(|_| WAIT_BEFORE_FALLBACK));
+    let wait = wait.or(fallbacks.standby.as_ref().map(|_| WAIT_BEFORE_FALLBACK));
     let least = |limit: Option<Duration>| {
         limit.filter(|limit| !limit.is_zero()).into_iter().chain(whole).min()
     };
     route.hold.timeout = least(wait).unwrap_or(route.hold.timeout);
-    detours.answer_timeout = least(timeout("responseHeader")).or(detours.answer_timeout);
-    route.detours = detours.unless_empty();
+    fallbacks.answer_timeout = least(timeout("responseHeader")).or(fallbacks.answer_timeout);
+    route.fallbacks = fallbacks.unless_default();
 }
 
 impl<'a> Reader<'a, '_> {
-    fn cold_start(&self, cold: Field<'a>, detours: &mut Fallbacks, route: &mut Route) {
+    fn cold_start(&self, cold: Field<'a>, fallbacks: &mut Fallbacks, route: &mut Route) {
         let limit = cold.pick("maxPendingRequests", values::positive);
         route.hold.max = limit.map_or(route.hold.max, u32::from);
         let placeholder = section(cold, "placeholder", &["response"])
             .and_then(|placeholder| Some(self.answer(placeholder.require("response")?, 503)));
         match cold.pick("overflow", one_of(&[("Reject", false), ("Placeholder", true)])) {
-            Some(true) if limit.is_some() => detours.overflow = placeholder,
-            _ => detours.placeholder = placeholder,
+            Some(true) if limit.is_some() => fallbacks.overflow = placeholder,
+            _ => fallbacks.placeholder = placeholder,
         }
         let service = section(cold, "fallback", &["service"])
             .and_then(|fallback| fallback.require("service"));
         if let Some(service) = service {
             let service = service.with_keys(Keys::only(&["name", "port", "portName"]));
-            detours.standby = self.address(service, "name");
+            fallbacks.standby = self.address(service, "name");
         }
     }
 

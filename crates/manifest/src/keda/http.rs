@@ -5,7 +5,7 @@ use std::fmt;
 use std::num::NonZeroU16;
 use std::time::Duration;
 
-use wakeline_core::{
+use wakeline_model::{
     Diagnostic, HostPattern, Match, Name, Protocol, Rate, Route, Run, Signal, TargetRef, Transport,
 };
 
@@ -132,7 +132,7 @@ pub(super) fn skips_scaling(object: Object<'_>) -> bool {
     ];
     annotations.any(|annotation| {
         flags.contains(&annotation.key)
-            && annotation.as_str().and_then(wakeline_core::parse_boolean) == Some(true)
+            && annotation.as_str().and_then(wakeline_model::parse_boolean) == Some(true)
     })
 }
 
@@ -242,7 +242,7 @@ impl<'a> Http<'a> {
         if self.app_protocol(cluster).is_some_and(|protocol| {
             ["kubernetes.io/h2c", "h2c", "http2", "grpc"].contains(&protocol)
         }) {
-            route.transport = Transport { protocol: Protocol::Http2, tls: None }.unless_usual();
+            route.transport = Transport { protocol: Protocol::Http2, tls: None }.unless_default();
         }
         fallbacks::read(self, cluster, route);
     }

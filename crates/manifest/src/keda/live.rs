@@ -2,7 +2,7 @@
 //! missing fails only its trigger.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use wakeline_core::{Diagnostic, Run, Setting};
+use wakeline_model::{Diagnostic, Run, Setting};
 
 use super::cluster::described;
 use super::pod::{self, Pod};
@@ -15,7 +15,7 @@ pub(super) fn setting(value: Result<String, String>, place: Field<'_>) -> Settin
         place.object(Diagnostic::warning("unresolved-reference", "", &why));
         Setting::Missing(why)
     };
-    value.map_or_else(missing, Setting::Lent)
+    value.map_or_else(missing, Setting::Resolved)
 }
 
 /// One key of a Secret or a ConfigMap. `reference` is a map with `name` and `key`.

@@ -12,7 +12,7 @@ mod scaled_job;
 mod scaled_object;
 mod triggers;
 
-use wakeline_core::Diagnostic;
+use wakeline_model::Diagnostic;
 
 pub(crate) use self::cluster::Cluster;
 use self::cluster::Object;
@@ -99,7 +99,7 @@ fn is_flagged(object: Object<'_>, name: &str) -> bool {
 fn is_paused(object: Object<'_>) -> bool {
     let annotations = object.root.find("metadata.annotations");
     let take_over = annotations.and_then(|annotations| annotations.get(TAKE_OVER)?.as_str());
-    is_flagged(object, "paused") && take_over.and_then(wakeline_core::parse_boolean) != Some(true)
+    is_flagged(object, "paused") && take_over.and_then(wakeline_model::parse_boolean) != Some(true)
 }
 
 fn check_annotations(object: Object<'_>, known: &[&str]) {

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU16;
 
-use wakeline_core::{Program, Resource, Run, TargetRef};
+use wakeline_model::{Program, Resource, Run, TargetRef};
 
 use super::{Cluster, Object};
 use crate::draft::SourceMap;
@@ -249,7 +249,7 @@ fn size<'a>(container: Field<'a>, resource: &str) -> Option<Field<'a>> {
 }
 
 /// To text, or to the name of a secret.
-fn set(run: &mut Run, name: String, value: Result<String, wakeline_core::Ident>) {
+fn set(run: &mut Run, name: String, value: Result<String, wakeline_model::Ident>) {
     if !values::is_variable_name(&name) {
         return;
     }

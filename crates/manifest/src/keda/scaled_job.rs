@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use wakeline_core::{Diagnostic, Kind, Pause, RolloutPolicy, Run, Scale, StepLimits, Workload};
+use wakeline_model::{Diagnostic, Kind, Pause, RolloutPolicy, Run, Scale, StepLimits, Workload};
 
 use super::pod::Pod;
 use super::triggers::Reader;
@@ -117,7 +117,7 @@ pub(super) fn read<'a>(object: Object<'a>, cluster: &Cluster<'a>) -> Option<Draf
         cluster,
         pod: Some(&pod),
         kind: Kind::Job,
-        restraint: StepLimits::default(),
+        step_limits: StepLimits::default(),
         has_formula: false,
     };
     let triggers = reader.read(spec, |_| None);

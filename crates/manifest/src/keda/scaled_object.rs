@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use wakeline_core::{
+use wakeline_model::{
     Behavior, Deadline, Diagnostic, Fallback, FormulaTrigger, Kind, Pause, RolloutPolicy, Route,
     Run, Scale, Signal, StepLimits, Workload,
 };
@@ -100,7 +100,7 @@ pub(super) fn read<'a>(
     let config = advanced.and_then(|advanced| {
         section(advanced, "horizontalPodAutoscalerConfig", &["name", "behavior"])
     });
-    let restraint = behavior::read(object, config, scale);
+    let step_limits = behavior::read(object, config, scale);
     let modifiers = advanced.and_then(|advanced| {
         section(
             advanced,
@@ -121,7 +121,7 @@ pub(super) fn read<'a>(
     let pod = scaler.pod.as_ref();
     let has_formula = modifiers.is_some();
     let reader =
-        Reader { owner: object, cluster, pod, kind: Kind::Service, restraint, has_formula };
+        Reader { owner: object, cluster, pod, kind: Kind::Service, step_limits, has_formula };
     let mut triggers = reader.read(spec, |metadata| {
         Some(https.push_mut(routes.named_by(metadata, object, &target_ref)?).signal())
     });
@@ -138,7 +138,7 @@ pub(super) fn read<'a>(
     }
     if let Some(modifiers) = modifiers {
         let composite =
-            composite(modifiers, &triggers, reader.restraint).filter(|_| !triggers.has_unread);
+            composite(modifiers, &triggers, reader.step_limits).filter(|_| !triggers.has_unread);
         if composite.is_none() {
             triggers.forget(|signal| matches!(signal, Signal::Polled(_) | Signal::Cron { .. }));
         }
@@ -255,7 +255,7 @@ impl<'a, 'c> Scaler<'a, 'c> {
                 http.spec.find("hosts").or(http.spec.find("rules")).or(Some(http.object.root)),
             );
         }
-        if let ([_, .., last], Some(Route { detours: Some(_), .. })) = (https, &route) {
+        if let ([_, .., last], Some(Route { fallbacks: Some(_), .. })) = (https, &route) {
             let message = "the routes of one target share their timeouts, static routes, placeholder and fallback";
             last.spec.object(Diagnostic::warning("keda-differs", "", message));
         }
@@ -331,7 +331,7 @@ fn fallback<'a>(
 fn composite<'a>(
     modifiers: Field<'a>,
     triggers: &Triggers<'a>,
-    restraint: StepLimits,
+    step_limits: StepLimits,
 ) -> Option<(Signal, TriggerPlace<'a>)> {
     let [formula, target] = ["formula", "target"].map(|key| modifiers.require(key));
     let activation = modifiers.pick("activationTarget", values::number).unwrap_or(0.0);
@@ -341,13 +341,13 @@ fn composite<'a>(
     let composite = FormulaTrigger {
         formula: triggers.formula(formula?)?,
         rule: triggers::rule(target?, activation, is_share == Some(true)),
-        restraint,
+        step_limits,
     };
     Some((Signal::Formula(composite.into()), TriggerPlace::new(formula?, modifiers)))
 }
 
 /// `scale` is what the ScaledObject has.
-fn compare(http: Http<'_>, scale: &Scale, target_ref: &wakeline_core::TargetRef) {
+fn compare(http: Http<'_>, scale: &Scale, target_ref: &wakeline_model::TargetRef) {
     let note = |field: Field<'_>, theirs: String| {
         let message = format!("the ScaledObject has {theirs}, and it wins");
         field.object(Diagnostic::note("objects-disagree", "", message));

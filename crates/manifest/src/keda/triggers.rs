@@ -1,6 +1,6 @@
 //! `triggers`.
 
-use wakeline_core::{
+use wakeline_model::{
     Diagnostic, KeyErrorKind, Kind, Level, Resource, Setting, Settings, Signal, StepLimits,
     TriggerType,
 };
@@ -28,7 +28,7 @@ pub(super) struct Reader<'a, 'c> {
     pub(super) cluster: &'c Cluster<'a>,
     pub(super) pod: Option<&'c Pod<'a, 'c>>,
     pub(super) kind: Kind,
-    pub(super) restraint: StepLimits,
+    pub(super) step_limits: StepLimits,
     pub(super) has_formula: bool,
 }
 
@@ -150,7 +150,7 @@ impl<'a> Reader<'a, '_> {
                 .err()
                 .into_iter()
                 .flatten()
-                .filter(|error| error.flaw == KeyErrorKind::Invalid);
+                .filter(|error| error.kind == KeyErrorKind::Invalid);
             for error in errors
                 .filter(|error| metadata.find(error.key).is_some() || !is_parameter(error.key))
             {
@@ -160,7 +160,7 @@ impl<'a> Reader<'a, '_> {
         }
         let errors =
             (kind.check)(&aliases::as_keda_reads(&kind, &settings)).err().into_iter().flatten();
-        for error in errors.filter(|error| error.flaw == KeyErrorKind::Unused) {
+        for error in errors.filter(|error| error.kind == KeyErrorKind::Unused) {
             settings.remove(error.key);
             place.of(error.key).object(Diagnostic::warning(
                 "not-applicable",
@@ -180,9 +180,9 @@ impl<'a> Reader<'a, '_> {
         place.works_at_zero = checked.works_at_zero;
         let target = triggers::target(checked.target, metadata, self.has_formula)?;
         let rule = triggers::rule(target, checked.target.activation, is_share(item));
-        let restraint =
-            if self.has_formula { StepLimits::default() } else { self.restraint.clone() };
-        Some(Signal::Polled(triggers::polled(&kind, settings, &checked, rule, restraint).into()))
+        let step_limits =
+            if self.has_formula { StepLimits::default() } else { self.step_limits.clone() };
+        Some(Signal::Polled(triggers::polled(&kind, settings, &checked, rule, step_limits).into()))
     }
 
     fn settings(

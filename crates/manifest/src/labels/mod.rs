@@ -3,7 +3,7 @@
 mod own;
 pub(crate) mod settings;
 
-use wakeline_core::Diagnostic;
+use wakeline_model::Diagnostic;
 
 pub(crate) use self::settings::Settings;
 use crate::report::Diagnostics;

@@ -1,6 +1,6 @@
 //! The labels that begin with `wakeline.`, as the settings of a native file.
 
-use wakeline_core::Diagnostic;
+use wakeline_model::Diagnostic;
 
 use super::{Labels, Settings, items, settings};
 use crate::report::Diagnostics;

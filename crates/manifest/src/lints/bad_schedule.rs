@@ -1,6 +1,6 @@
 //! A cron expression or a time zone that is none. The readers find those of triggers.
 
-use wakeline_core::{Diagnostic, Expression, Zone};
+use wakeline_model::{Diagnostic, Expression, Zone};
 
 use super::{Check, Lint, Severity};
 use crate::nomad::Job;

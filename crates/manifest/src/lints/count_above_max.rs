@@ -1,6 +1,6 @@
 //! A count that `scale.max` would never let happen.
 
-use wakeline_core::{Diagnostic, Pause, Signal};
+use wakeline_model::{Diagnostic, Pause, Signal};
 
 use super::{Check, Lint, Severity};
 use crate::draft::Draft;

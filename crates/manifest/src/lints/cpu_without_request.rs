@@ -1,6 +1,6 @@
 //! A percentage of a request that some container does not make.
 
-use wakeline_core::{Diagnostic, Level, Resource, Signal};
+use wakeline_model::{Diagnostic, Level, Resource, Signal};
 
 use super::{Check, Lint, Severity};
 use crate::draft::{Draft, Format};

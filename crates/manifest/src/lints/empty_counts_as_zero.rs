@@ -1,6 +1,6 @@
 //! KEDA's default for a query with no result.
 
-use wakeline_core::{Diagnostic, Signal};
+use wakeline_model::{Diagnostic, Signal};
 
 use super::{Check, Lint, Severity};
 use crate::draft::{Draft, Format};

@@ -1,6 +1,6 @@
 //! Two processes cannot listen on one port.
 
-use wakeline_core::{Diagnostic, Workload};
+use wakeline_model::{Diagnostic, Workload};
 
 use super::{Check, Lint, Severity};
 use crate::draft::Draft;

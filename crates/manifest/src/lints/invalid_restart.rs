@@ -1,6 +1,6 @@
 //! Nomad's rules for `restart`.
 
-use wakeline_core::Diagnostic;
+use wakeline_model::Diagnostic;
 
 use super::{Check, Lint, Severity};
 use crate::field::Field;

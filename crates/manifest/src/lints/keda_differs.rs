@@ -1,6 +1,6 @@
 //! Where KEDA itself would do something else with this file.
 
-use wakeline_core::{Behavior, Diagnostic, Kind, Signal, Trigger, Workload};
+use wakeline_model::{Behavior, Diagnostic, Kind, Signal, Trigger, Workload};
 
 use super::{Check, Lint, Severity};
 use crate::draft::{Draft, Format};

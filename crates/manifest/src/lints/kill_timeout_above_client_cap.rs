@@ -1,6 +1,6 @@
 //! A timeout that a Nomad client cuts short.
 
-use wakeline_core::Diagnostic;
+use wakeline_model::Diagnostic;
 
 use super::{Check, Lint, Severity};
 use crate::nomad::{Group, Job, Nanos, kill_timeout};

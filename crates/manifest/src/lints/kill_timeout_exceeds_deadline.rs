@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use wakeline_core::{Deadline, Diagnostic, DisplayDuration, Kind, Workload};
+use wakeline_model::{Deadline, Diagnostic, DisplayDuration, Kind, Workload};
 
 use super::{Check, Lint, Severity};
 use crate::draft::{Draft, Format};

@@ -1,6 +1,6 @@
 //! Memory as a sign of use, in a workload that is meant to sleep.
 
-use wakeline_core::{Diagnostic, Resource, Signal};
+use wakeline_model::{Diagnostic, Resource, Signal};
 
 use super::{Check, Lint, Severity};
 use crate::draft::Draft;

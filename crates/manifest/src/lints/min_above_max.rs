@@ -1,6 +1,6 @@
 //! Bounds that leave no count.
 
-use wakeline_core::Diagnostic;
+use wakeline_model::Diagnostic;
 
 use super::{Check, Lint, Severity};
 use crate::draft::{Draft, Format};

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use wakeline_core::{Diagnostic, Kind, topological_order};
+use wakeline_model::{Diagnostic, Kind, topological_order};
 
 use super::{Check, Lint, LintInput, Severity};
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use wakeline_core::{Diagnostic, Signal, Workload};
+use wakeline_model::{Diagnostic, Signal, Workload};
 
 use super::{Check, Lint, LintInput, Severity};
 use crate::draft::{Draft, Format};

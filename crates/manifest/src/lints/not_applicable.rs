@@ -1,6 +1,6 @@
 //! A setting that would have no effect on this workload.
 
-use wakeline_core::{Behavior, Diagnostic, Kind, Rule, Signal, StepLimits, Workload};
+use wakeline_model::{Behavior, Diagnostic, Kind, Rule, Signal, StepLimits, Workload};
 
 use super::{Check, Lint, Severity};
 use crate::draft::{Draft, Format};
@@ -60,7 +60,7 @@ fn check_kind(draft: &Draft<'_>) {
             (Signal::Formula(_), Kind::Job) => "a formula is for services",
             (Signal::Polled(polled), Kind::Job)
                 if !matches!(polled.rule, Rule::PerInstance { .. })
-                    || polled.restraint != StepLimits::default() =>
+                    || polled.step_limits != StepLimits::default() =>
             {
                 "a job's trigger has a plain target, and no other rule"
             }

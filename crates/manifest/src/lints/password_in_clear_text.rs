@@ -1,6 +1,6 @@
 //! A credential that is written out.
 
-use wakeline_core::Diagnostic;
+use wakeline_model::Diagnostic;
 
 use super::{Check, Lint, LintInput, Severity};
 use crate::draft::Draft;
@@ -76,7 +76,7 @@ fn look_at(field: Field<'_>) {
     let name = field.key.replace(['_', '-', '.'], "").to_lowercase();
     let is_plain = value.len() < 2
         || value.starts_with(['/', '$', '<'])
-        || wakeline_core::parse_boolean(value).is_some();
+        || wakeline_model::parse_boolean(value).is_some();
     let by_name = !is_plain && ENDINGS.iter().any(|ending| name.ends_with(ending));
     let user =
         value.split_once("://").and_then(|(_, rest)| rest.split('/').next()?.rsplit_once('@'));

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use wakeline_core::Diagnostic;
+use wakeline_model::Diagnostic;
 
 use super::{Check, Lint, LintInput, Severity};
 use crate::draft::{Draft, Format};
@@ -24,7 +24,7 @@ pub(super) const LINT: Lint = Lint {
 fn check(whole: &LintInput<'_, '_>) {
     let mut owners = HashMap::new();
     for draft in whole.drafts {
-        for claim in draft.workload.route.iter().flat_map(|route| route.claims()) {
+        for claim in draft.workload.route.iter().flat_map(|route| route.keys()) {
             let first: &Draft<'_> = owners.entry(claim).or_insert(draft);
             if first.workload.id != draft.workload.id {
                 let diagnostic = Diagnostic::route_clash(

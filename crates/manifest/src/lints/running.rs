@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use wakeline_core::{Diagnostic, Setting, Signal};
+use wakeline_model::{Diagnostic, Setting, Signal};
 
 use super::Severity::{Allowable, Error, Note, Warning};
 use super::{LintInput, Severity};

@@ -1,6 +1,6 @@
 //! No instance can be proven before the deadline, so every rollout fails.
 
-use wakeline_core::{Deadline, Diagnostic, DisplayDuration};
+use wakeline_model::{Deadline, Diagnostic, DisplayDuration};
 
 use super::{Check, Lint, Severity};
 use crate::draft::{Draft, Format};

@@ -1,6 +1,6 @@
 //! A platform that throws a workload's disk away when its count falls to 0.
 
-use wakeline_core::Diagnostic;
+use wakeline_model::Diagnostic;
 
 use super::{Check, Lint, Severity};
 use crate::draft::Draft;

@@ -1,6 +1,6 @@
 //! A trigger with no room to act in.
 
-use wakeline_core::{Diagnostic, Signal};
+use wakeline_model::{Diagnostic, Signal};
 
 use super::{Check, Lint, Severity};
 use crate::draft::{Draft, Format};

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use wakeline_core::Diagnostic;
+use wakeline_model::Diagnostic;
 
 use super::{Check, Lint, LintInput, Severity};
 

@@ -1,6 +1,6 @@
 //! A boolean where a program expects text.
 
-use wakeline_core::Diagnostic;
+use wakeline_model::Diagnostic;
 
 use super::{Check, Lint, Severity};
 use crate::field::Field;

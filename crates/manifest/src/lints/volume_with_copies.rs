@@ -1,6 +1,6 @@
 //! Instances that run at the same time share their workload's volumes.
 
-use wakeline_core::{Diagnostic, Workload};
+use wakeline_model::{Diagnostic, Workload};
 
 use super::{Check, Lint, Severity};
 use crate::draft::Draft;

@@ -40,7 +40,7 @@ fn quoted(text: &str) -> Cow<'_, str> {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "/._$-:@".contains(c))
         && !text.ends_with(':')
         && !text.eq_ignore_ascii_case("null")
-        && wakeline_core::parse_boolean(text).is_none();
+        && wakeline_model::parse_boolean(text).is_none();
     if is_bare {
         return text.into();
     }

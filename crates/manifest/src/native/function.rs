@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use wakeline_core::{CronSchedule, Diagnostic, Function, Name};
+use wakeline_model::{CronSchedule, Diagnostic, Function, Name};
 
 use super::keys;
 use crate::field::Field;

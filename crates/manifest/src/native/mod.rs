@@ -14,7 +14,7 @@ mod write;
 use std::fmt::Display;
 use std::str::FromStr;
 
-use wakeline_core::{Diagnostic, Kind, Name, Scale, Workload, WorkloadId};
+use wakeline_model::{Diagnostic, Kind, Name, Scale, Workload, WorkloadId};
 
 pub(crate) use self::function::bounded_schedules;
 pub(crate) use self::route::answer_headers;

@@ -1,6 +1,6 @@
 //! Native settings over a workload that another format has described.
 
-use wakeline_core::{Name, Route, Run, Workload};
+use wakeline_model::{Name, Route, Run, Workload};
 
 use super::{keys, names, route, run, scale, triggers};
 use crate::field::Field;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use wakeline_core::{
+use wakeline_model::{
     Diagnostic, Fallbacks, HostPattern, Match, Name, Quiet, Route, Run, StaticResponse, StaticRoute,
 };
 
@@ -90,7 +90,7 @@ pub(super) fn read(workload: Field<'_>, name: &Name, run: &Run, is_default: bool
             setting.object_to_key(Diagnostic::error("invalid-value", "", message));
         }
     }
-    route.transport = transport::read(field, &route, run).unless_usual();
+    route.transport = transport::read(field, &route, run).unless_default();
 
     route.max_in_flight = field.read("maxInFlight", values::positive);
     field.set(&mut route.drain_timeout, "drainTimeout", values::duration);
@@ -102,11 +102,11 @@ pub(super) fn read(workload: Field<'_>, name: &Name, run: &Run, is_default: bool
     route.quiet =
         field.get("quiet").map(quiet).filter(|quiet| *quiet != Quiet::default()).map(Into::into);
     field.set(&mut route.waiting_page, "waitingPage", values::boolean);
-    route.detours = detours(field).unless_empty();
+    route.fallbacks = fallbacks(field).unless_default();
     Some(route)
 }
 
-fn detours(route: Field<'_>) -> Fallbacks {
+fn fallbacks(route: Field<'_>) -> Fallbacks {
     let fixed = |item: Field<'_>| {
         let item = item.with_keys(keys(FIXED, &[]));
         let mut rule = Match::host(HostPattern::Any);
@@ -117,7 +117,7 @@ fn detours(route: Field<'_>) -> Fallbacks {
         StaticRoute { rule, always, answer }
     };
     Fallbacks {
-        fixed: route.list("fixed").into_iter().map(fixed).collect(),
+        static_routes: route.list("fixed").into_iter().map(fixed).collect(),
         placeholder: route.get("placeholder").map(|field| answer(field, 503)),
         overflow: route.get("overflow").map(|field| answer(field, 503)),
         standby: route.read("standby", values::host_and_port),

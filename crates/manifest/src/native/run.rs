@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use wakeline_core::{Diagnostic, Program, Run, Volume};
+use wakeline_model::{Diagnostic, Program, Run, Volume};
 
 use super::keys;
 use crate::draft::SourceMap;

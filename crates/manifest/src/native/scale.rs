@@ -1,6 +1,6 @@
 //! `scale:` and `rollout:`
 
-use wakeline_core::{
+use wakeline_model::{
     Behavior, Deadline, Fallback, Limit, Pause, RolloutPolicy, Scale, ScalingPolicy, Select,
     Signal, Sleep, Step,
 };
@@ -76,7 +76,7 @@ pub(super) fn read(workload: Field<'_>, mut scale: Scale, triggers: &Triggers<'_
         field.set(&mut scale.down_window, "downWindow", values::duration);
         for (key, setting) in [("up", &mut scale.up), ("down", &mut scale.down)] {
             if let Some(field) = field.get(key) {
-                *setting = pace(field).unless_free();
+                *setting = pace(field).unless_default();
             }
         }
         field.set(&mut scale.poll, "poll", values::poll);

@@ -1,7 +1,7 @@
 //! A JSON Schema of the native file, for editors. It takes its keys from the reader's own lists.
 
 use serde_json::{Map, Value, json};
-use wakeline_core::TriggerType;
+use wakeline_model::TriggerType;
 
 use super::{WORKLOAD, function, route, run, scale, transport, triggers};
 
@@ -261,8 +261,8 @@ pub fn schema(types: &[TriggerType]) -> Value {
         if let Some(polled) = types.iter().find(|polled| polled.kind == kind) {
             polled.keys.iter().for_each(|key| shape["properties"][key] = named("setting"));
             shape["patternProperties"] =
-                if polled.is_open { json!({}) } else { json!({"FromEnv$": named("text")}) };
-            if polled.is_open {
+                if polled.accepts_any_key { json!({}) } else { json!({"FromEnv$": named("text")}) };
+            if polled.accepts_any_key {
                 shape["additionalProperties"] = named("setting");
             }
         }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use wakeline_core::{HostPattern, Protocol, Route, Run, Transport, UpstreamTls};
+use wakeline_model::{HostPattern, Protocol, Route, Run, Transport, UpstreamTls};
 
 use super::keys;
 use crate::field::Field;
@@ -43,7 +43,7 @@ fn tls(field: Field<'_>, route: &Route) -> Option<UpstreamTls> {
     let exact = |host: &HostPattern| {
         if let HostPattern::Exact(name) = host { Some(name.clone()) } else { None }
     };
-    let server_name = route.claims().find_map(|claim| exact(claim.host));
+    let server_name = route.keys().find_map(|claim| exact(claim.host));
     if let Value::Scalar(_) = field.value() {
         return field
             .parse(values::boolean)?

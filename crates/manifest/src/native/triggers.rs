@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use wakeline_core::{
+use wakeline_model::{
     Adjustment, FormulaTrigger, Level, Rate, Resource, Rule, Setting, Settings, Signal, StepLimits,
     Threshold, TriggerType,
 };
@@ -70,10 +70,10 @@ fn trigger<'a>(
             });
             let own = [&["type", "name"], kind.keys, JUDGED, POLLED, &from_env.collect::<Vec<_>>()]
                 .concat();
-            let with_new_owner = if kind.is_open {
+            let with_new_owner = if kind.accepts_any_key {
                 item.entries().filter(|field| !own.contains(&field.key)).collect()
             } else {
-                item.with_keys(keys(&own, kind.lacks));
+                item.with_keys(keys(&own, kind.unsupported_keys));
                 Vec::new()
             };
             polled(&mut place, &kind, &with_new_owner, has_formula)?
@@ -119,7 +119,7 @@ fn formula(item: Field<'_>, others: &Triggers<'_>) -> Option<Signal> {
     Some(Signal::Formula(Box::new(FormulaTrigger {
         formula: formula?,
         rule,
-        restraint: restraint(item),
+        step_limits: step_limits(item),
     })))
 }
 
@@ -127,7 +127,7 @@ fn is_share(item: Field<'_>) -> bool {
     item.read("metricType", one_of(&[("AverageValue", false), ("Value", true)])).unwrap_or(false)
 }
 
-fn restraint(item: Field<'_>) -> StepLimits {
+fn step_limits(item: Field<'_>) -> StepLimits {
     let [tolerance_up, tolerance_down] = match item.get("tolerance") {
         Some(both) if matches!(both.value(), Value::Map(_)) => {
             both.with_keys(keys(&["up", "down"], &[]));
@@ -171,7 +171,7 @@ fn polled(
         settings.insert(key.to_owned(), setting?);
     }
     let overridden = item.read("includesInProgress", values::boolean);
-    let restraint = restraint(item);
+    let step_limits = step_limits(item);
     let mut checked = triggers::check(kind, &settings, item)?;
     checked.includes_in_progress = overridden.unwrap_or(checked.includes_in_progress);
     place.works_at_zero = checked.works_at_zero;
@@ -189,7 +189,7 @@ fn polled(
             triggers::rule(target, checked.target.activation, is_share(item))
         }
     };
-    Some(Signal::Polled(triggers::polled(kind, settings, &checked, rule, restraint).into()))
+    Some(Signal::Polled(triggers::polled(kind, settings, &checked, rule, step_limits).into()))
 }
 
 fn rule(field: Field<'_>) -> Option<Rule> {

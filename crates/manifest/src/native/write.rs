@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use wakeline_core::{
+use wakeline_model::{
     Adjustment, Deadline, DisplayDuration, Fallbacks, FormulaTrigger, Function, Kind, Level, Limit,
     Match, Name, Pause, Polled, Program, Quiet, Rate, Resource, Retry, RolloutPolicy, Route, Rule,
     Run, Scale, ScalingPolicy, Setting, Signal, StaticResponse, StaticRoute, Step, StepLimits,
@@ -173,13 +173,13 @@ fn route(route: &Route, run: &Run, has_needs: bool) -> Map {
         drain_timeout,
         quiet,
         waiting_page,
-        detours,
+        fallbacks,
         transport,
     } = route;
     let tls = transport.as_ref().and_then(|transport| transport.tls.as_ref()).map(upstream_tls);
-    let Fallbacks { fixed, placeholder, overflow, standby, answer_timeout } =
-        &detours.as_deref().cloned().unwrap_or_default();
-    let usual = Route::new(wakeline_core::HostPattern::Any, run);
+    let Fallbacks { static_routes: fixed, placeholder, overflow, standby, answer_timeout } =
+        &fallbacks.as_deref().cloned().unwrap_or_default();
+    let usual = Route::new(wakeline_model::HostPattern::Any, run);
     let mut matches = matches.iter().map(matched);
     let fixed = list(fixed, |StaticRoute { rule, always, answer }| {
         matched(rule).changed("always", *always, false, plain).with("answer", canned(answer)).into()
@@ -351,7 +351,7 @@ fn trigger(Trigger { name, signal }: &Trigger, is_job: bool) -> Map {
             map.with("averageValue", amount(*resource, size.get()))
         }
         Signal::Formula(composite) => {
-            let FormulaTrigger { formula, rule, restraint } = &**composite;
+            let FormulaTrigger { formula, rule, step_limits } = &**composite;
             let mut map = map.with("formula", text(formula.as_str()));
             if let Rule::PerInstance { target, activation } | Rule::Ratio { target, activation } =
                 *rule
@@ -363,26 +363,26 @@ fn trigger(Trigger { name, signal }: &Trigger, is_job: bool) -> Map {
                     plain,
                 );
             }
-            judged(map, rule, restraint)
+            judged(map, rule, step_limits)
         }
         Signal::Polled(polled) => {
-            let Polled { settings, rule, restraint, includes_in_progress, .. } = &**polled;
+            let Polled { settings, rule, step_limits, includes_in_progress, .. } = &**polled;
             let map = settings.iter().fold(map, |map, (key, setting)| match setting {
                 Setting::Text(value) => map.with(key, text(value)),
                 Setting::Secret(name) => map.with(key, one("secret", name)),
                 Setting::Variable(name) => map.with(key, one("env", name)),
                 // No file has these.
-                Setting::Lent(_) | Setting::Missing(_) => map,
+                Setting::Resolved(_) | Setting::Missing(_) => map,
             });
-            judged(map, rule, restraint)
+            judged(map, rule, step_limits)
                 .maybe("includesInProgress", is_job.then(|| plain(includes_in_progress)))
         }
     }
 }
 
-fn judged(map: Map, rule: &Rule, restraint: &StepLimits) -> Map {
+fn judged(map: Map, rule: &Rule, step_limits: &StepLimits) -> Map {
     let StepLimits { tolerance_up: up, tolerance_down: down, max_rise, max_fall, group } =
-        restraint;
+        step_limits;
     let map = match rule {
         Rule::PerInstance { .. } => map,
         Rule::Ratio { .. } => map.with("metricType", text("Value")),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use hcl_edit::expr::Expression;
 use hcl_edit::structure::{Block, Body, Structure};
-use wakeline_core::Diagnostic;
+use wakeline_model::Diagnostic;
 
 use super::grammar::{self, Shape};
 use super::{LABEL, variables};

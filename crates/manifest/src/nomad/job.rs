@@ -69,10 +69,10 @@ impl<'a> Job<'a> {
         match pieces {
             Some(piece) if jobs.is_empty() => {
                 let message = "this is a piece of a job, so what it would inherit is not checked";
-                piece.object_to_key(wakeline_core::Diagnostic::note("job-fragment", "", message));
+                piece.object_to_key(wakeline_model::Diagnostic::note("job-fragment", "", message));
                 return vec![Self::new(file, true)];
             }
-            Some(piece) => piece.object_to_key(wakeline_core::Diagnostic::error(
+            Some(piece) => piece.object_to_key(wakeline_model::Diagnostic::error(
                 "unknown-key",
                 "",
                 format!("`{}` belongs under `job`", piece.key),
@@ -205,7 +205,7 @@ impl<'a> Merged<'a> {
 
     /// Reports an error where [`Self::blame`] points.
     pub(crate) fn refuse(&self, code: &'static str, at: &[Option<Field<'a>>], message: String) {
-        self.blame(at).object(wakeline_core::Diagnostic::error(code, "", message));
+        self.blame(at).object(wakeline_model::Diagnostic::error(code, "", message));
     }
 }
 

@@ -16,7 +16,7 @@ mod variables;
 
 use std::time::Duration;
 
-use wakeline_core::{
+use wakeline_model::{
     Deadline, HostPattern, Kind, Pause, RolloutPolicy, Route, Run, Scale, Signal, Workload,
     WorkloadId,
 };

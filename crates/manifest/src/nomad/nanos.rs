@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use wakeline_core::{DisplayDuration, split_number};
+use wakeline_model::{DisplayDuration, split_number};
 
 use crate::field::Field;
 use crate::values::{self};

@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 use std::time::Duration;
 
-use wakeline_core::{
+use wakeline_model::{
     Adjustment, CronWindow, Diagnostic, Level, Pause, Resource, Rule, Scale, ScalingPolicy,
     Setting, Settings, Signal, StepLimits, Threshold, TriggerType,
 };
@@ -52,7 +52,7 @@ pub(super) fn read<'a>(
     let after_fall = duration("cooldown").unwrap_or(COOLDOWN);
     let after_rise = duration("cooldown_on_scale_up").unwrap_or(after_fall);
     [scale.up, scale.down] = [after_rise, after_fall]
-        .map(|cooldown| ScalingPolicy { cooldown, ..ScalingPolicy::default() }.unless_free());
+        .map(|cooldown| ScalingPolicy { cooldown, ..ScalingPolicy::default() }.unless_default());
     scale.down_window = Duration::ZERO;
     for target in blocks(policy, "target") {
         if label(target).is_some_and(|name| name != "nomad-target") {
@@ -134,7 +134,7 @@ fn window(schedule: Field<'_>, replicas: u32) -> Option<Signal> {
 /// The autoscaler's own source, which measures the allocations.
 fn resource(check: Field<'_>, strategy: Field<'_>, names: &Names<'_>) -> Option<Signal> {
     let query = check.require("query")?;
-    let (rule, restraint) = rule(strategy, Duration::from_secs(1))?;
+    let (rule, step_limits) = rule(strategy, Duration::from_secs(1))?;
     if matches!(&rule, Rule::Threshold(threshold) if threshold.readings > 1) {
         let message = format!("{OWN_SOURCE} gives one point, so this check never fires");
         strategy.object(
@@ -143,7 +143,7 @@ fn resource(check: Field<'_>, strategy: Field<'_>, names: &Names<'_>) -> Option<
         );
     }
     let query = query.text()?.trim();
-    let is_plain = restraint.max_rise.or(restraint.max_fall).is_none()
+    let is_plain = step_limits.max_rise.or(step_limits.max_fall).is_none()
         && check.str_at("group").is_none_or(str::is_empty);
     if let Rule::Ratio { target, .. } = rule
         && let Some(signal) = average(query, target).filter(|_| is_plain)
@@ -158,7 +158,7 @@ fn resource(check: Field<'_>, strategy: Field<'_>, names: &Names<'_>) -> Option<
     };
     let kind =
         check.report().options.trigger_types.iter().find(|known| known.kind == OWN_SOURCE)?;
-    polled(check, kind, vec![("query", query)], rule, restraint)
+    polled(check, kind, vec![("query", query)], rule, step_limits)
 }
 
 /// The mean of the group's own instances is what a `cpu` or `memory` trigger follows, on any engine.
@@ -210,9 +210,9 @@ fn query<'a>(
         written.lacks("unresolved-reference", "the job does not say where this source is", help);
         return None;
     };
-    let (rule, restraint) = judged?;
+    let (rule, step_limits) = judged?;
     let settings = vec![("serverAddress", address.to_owned()), ("query", query?.trim().to_owned())];
-    polled(check, kind, settings, rule, restraint)
+    polled(check, kind, settings, rule, step_limits)
 }
 
 fn polled(
@@ -220,9 +220,9 @@ fn polled(
     kind: &TriggerType,
     mut settings: Vec<(&str, String)>,
     rule: Rule,
-    mut restraint: StepLimits,
+    mut step_limits: StepLimits,
 ) -> Option<Signal> {
-    restraint.group =
+    step_limits.group =
         check.str_at("group").filter(|group| !group.is_empty()).map(values::nearest_label);
     if let Rule::Ratio { target, .. } = rule {
         settings.push(("threshold", target.to_string()));
@@ -230,7 +230,7 @@ fn polled(
     let setting = |(key, text): (&str, String)| (key.to_owned(), Setting::Text(text));
     let settings: Settings = settings.into_iter().map(setting).collect();
     let checked = triggers::check(kind, &settings, check)?;
-    Some(Signal::Polled(triggers::polled(kind, settings, &checked, rule, restraint).into()))
+    Some(Signal::Polled(triggers::polled(kind, settings, &checked, rule, step_limits).into()))
 }
 
 fn rule(strategy: Field<'_>, poll: Duration) -> Option<(Rule, StepLimits)> {
@@ -242,7 +242,7 @@ fn rule(strategy: Field<'_>, poll: Duration) -> Option<(Rule, StepLimits)> {
             .and_then(|most| u32::try_from(most).ok())
             .map(|most| most.min(values::MAX_INSTANCES))
     };
-    let mut restraint = StepLimits {
+    let mut step_limits = StepLimits {
         max_rise: most("max_scale_up"),
         max_fall: most("max_scale_down"),
         ..StepLimits::default()
@@ -251,8 +251,8 @@ fn rule(strategy: Field<'_>, poll: Duration) -> Option<(Rule, StepLimits)> {
         "target-value" => {
             with_keys(&["target", "threshold", "max_scale_up", "max_scale_down"]);
             let tolerance = strategy.pick("threshold", values::share).unwrap_or(TOLERANCE);
-            restraint.tolerance_up = tolerance;
-            restraint.tolerance_down = tolerance;
+            step_limits.tolerance_up = tolerance;
+            step_limits.tolerance_down = tolerance;
             Rule::Ratio {
                 target: strategy.require("target")?.parse(values::target)?,
                 activation: 0.0,
@@ -295,5 +295,5 @@ fn rule(strategy: Field<'_>, poll: Duration) -> Option<(Rule, StepLimits)> {
             );
         }
     };
-    Some((rule, restraint))
+    Some((rule, step_limits))
 }

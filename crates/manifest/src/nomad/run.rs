@@ -2,7 +2,7 @@
 
 use std::num::{NonZeroU32, NonZeroU64};
 
-use wakeline_core::{Program, Run};
+use wakeline_model::{Program, Run};
 
 use super::Nanos;
 use super::job::{Group, Job, Merged, blocks, label};

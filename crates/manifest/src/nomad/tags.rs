@@ -1,6 +1,6 @@
 //! Hosts and paths from the service tags that Traefik and Fabio read.
 
-use wakeline_core::{HostPattern, Match};
+use wakeline_model::{HostPattern, Match};
 
 use super::run::Names;
 use crate::field::Field;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use hcl_edit::expr::Expression;
 use hcl_edit::structure::{Block, Body};
-use wakeline_core::Diagnostic;
+use wakeline_model::Diagnostic;
 
 use crate::hcl::{self, EvalError, Scope, Value, span};
 use crate::report::Diagnostics;

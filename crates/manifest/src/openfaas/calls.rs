@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use wakeline_core::{Diagnostic, Function, Retry};
+use wakeline_model::{Diagnostic, Function, Retry};
 
 use super::labels::entry;
 use crate::field::Field;

@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 use std::time::Duration;
 
-use wakeline_core::{Diagnostic, Level, Rate, Resource, Run, Scale, Signal};
+use wakeline_model::{Diagnostic, Level, Rate, Resource, Run, Scale, Signal};
 
 use super::calls::RETRY_KEYS;
 use crate::draft::SourceMap;

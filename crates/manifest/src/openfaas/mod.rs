@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use wakeline_core::{
+use wakeline_model::{
     Constraint, Diagnostic, Kind, Name, RolloutPolicy, Route, Run, Workload, WorkloadId,
 };
 

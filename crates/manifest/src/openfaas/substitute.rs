@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 
-use wakeline_core::Diagnostic;
+use wakeline_model::Diagnostic;
 
 use crate::report::Diagnostics;
 use crate::tree::{Entry, Node, Span, Value};

@@ -1,7 +1,7 @@
 //! What holds for every format.
 
-use wakeline_core::decode_text;
 use wakeline_manifest::{Manifest, Options, Purpose, ReadContext, read, render, render_for_github};
+use wakeline_model::decode_text;
 
 use crate::native::FULL;
 use crate::{
@@ -54,10 +54,11 @@ fn a_file_reads_the_same_however_it_was_saved() {
         ];
         let outcome = |read: Manifest| (converted(&read), verdicts(&read));
         for bytes in spellings {
-            assert_eq!(outcome(manifest(&decode_text(bytes).unwrap())), outcome(manifest(text)));
+            assert_eq!(outcome(manifest(&decode_text(&bytes).unwrap())), outcome(manifest(text)));
         }
     }
-    assert_eq!(decode_text(b"a\n\xe9\n".to_vec()).expect_err("Latin-1").line, 2);
+    assert_eq!(decode_text(b"a\n\xe9\n").expect_err("Latin-1").line, 2);
+    assert_eq!(decode_text(b"a\0:\0").expect_err("unmarked UTF-16").line, 1);
 }
 
 #[test]

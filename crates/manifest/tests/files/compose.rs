@@ -110,7 +110,7 @@ fn dependencies_and_middlewares_are_followed_through_services_that_have_not_opte
   cache: {labels: [wakeline.enable=true]}";
     assert_eq!(findings(text), [""; 0]);
     let summary = |parsed: &wakeline_manifest::ParsedWorkload| {
-        let wakeline_core::Workload { needs, groups, scale, .. } = &*parsed.workload;
+        let wakeline_model::Workload { needs, groups, scale, .. } = &*parsed.workload;
         (
             needs.iter().map(|name| name.as_str()).collect::<Vec<_>>().join(" "),
             groups.len(),

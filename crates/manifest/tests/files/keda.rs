@@ -1,8 +1,8 @@
 use std::time::Duration;
 
 use secrecy::ExposeSecret;
-use wakeline_core::*;
 use wakeline_manifest::Purpose;
+use wakeline_model::*;
 
 use crate::{
     KEDA, added, converted, edit, findings, manifest, read_all, verdicts, with_prometheus,
@@ -76,7 +76,7 @@ fn an_interceptor_route_gives_its_rules_and_both_its_metrics() {
     let text = edit(KEDA, "httpScaledObject: shop", "interceptorRoute: shop") + route;
     let Workload { run, route, triggers, .. } = workload(&text, "shop");
     let route = route.unwrap();
-    let claims: Vec<_> = route.claims().map(|claim| claim.to_string()).collect();
+    let claims: Vec<_> = route.keys().map(|claim| claim.to_string()).collect();
     assert_eq!(claims, ["a.test/x", "b.test/"]);
     assert_eq!(
         (route.hold, run.port.unwrap().get()),
@@ -119,8 +119,8 @@ fn what_a_route_does_besides_routing_survives_conversion() {
         edit(&text, "name: web, port: 80", "name: web, appProtocol: kubernetes.io/h2c, port: 80");
     let route = workload(&text, "shop").route.unwrap();
     assert_eq!(route.protocol(), Protocol::Http2);
-    let Fallbacks { fixed, placeholder, standby, answer_timeout, .. } =
-        route.detours.as_deref().unwrap();
+    let Fallbacks { static_routes: fixed, placeholder, standby, answer_timeout, .. } =
+        route.fallbacks.as_deref().unwrap();
     assert_eq!(
         (fixed[0].always, fixed[0].answer.status, &*fixed[0].rule.paths[0]),
         (true, 204, "/up")
@@ -303,7 +303,7 @@ fn every_route_of_a_target_is_served_unless_they_lead_to_different_ports() {
         triggers: [{type: external-push, metadata: {httpScaledObject: a, scalerAddress: 'http:9090'}}]}}\n";
     let text = |port| [scaler.to_owned(), route("a", 80), route("b", port)].concat();
     assert!(!manifest(&text(80)).has_errors());
-    assert_eq!(workload(&text(80), "app").route.unwrap().claims().count(), 2);
+    assert_eq!(workload(&text(80), "app").route.unwrap().keys().count(), 2);
     assert!(
         findings(&text(81))
             .iter()
@@ -322,7 +322,7 @@ fn a_trigger_gets_the_credentials_that_keda_would_send() {
         );
         assert!(!manifest(&text).has_errors(), "{:#?}", findings(&text));
         match workload(&text, "app").triggers.pop().map(|trigger| trigger.signal) {
-            Some(wakeline_core::Signal::Polled(polled)) => {
+            Some(wakeline_model::Signal::Polled(polled)) => {
                 Vec::from_iter(polled.settings.into_keys()).join(" ")
             }
             _ => "left out".into(),

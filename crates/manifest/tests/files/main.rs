@@ -11,8 +11,8 @@ mod nomad;
 mod openfaas;
 mod with_nomad;
 
-use wakeline_core::{Diagnostic, Ident, Name, Workload};
 use wakeline_manifest::{EngineContext, Manifest, Options, Purpose, ReadContext, Source};
+use wakeline_model::{Diagnostic, Ident, Name, Workload};
 
 const KEDA: &str = include_str!("fixtures/keda.yaml");
 const STACK: &str = include_str!("fixtures/stack.yml");

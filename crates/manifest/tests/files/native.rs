@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use wakeline_core::{Deadline, Program};
+use wakeline_model::{Deadline, Program};
 
 use crate::{findings, manifest};
 
@@ -43,7 +43,7 @@ fn settings_and_their_defaults_are_read() {
         Some(Program::Command(vec!["./shop".into(), "--port".into(), "$PORT".into()]))
     );
     assert_eq!((shop.run.dir.to_str(), shop.run.env["DEBUG"].as_str()), (Some("/srv/app"), "true"));
-    let claims: Vec<_> = route.claims().map(|claim| claim.to_string()).collect();
+    let claims: Vec<_> = route.keys().map(|claim| claim.to_string()).collect();
     assert_eq!(claims, ["shop.example.com/a", "*.shop.example.com/a"]);
     assert_eq!(
         (route.hold.timeout, shop.scale.idle),
@@ -189,7 +189,7 @@ fn a_tcp_route_and_the_way_to_instances_survive_conversion() {
     };
     let all = routes(text);
     assert_eq!(all, routes(&crate::converted(&crate::manifest(text))));
-    use wakeline_core::Protocol::{Auto, Http2, Postgres};
+    use wakeline_model::Protocol::{Auto, Http2, Postgres};
     assert_eq!(Vec::from_iter(all.iter().map(|route| route.protocol())), [Postgres, Auto, Http2]);
     let tls = all[2].transport.as_ref().unwrap().tls.as_ref().unwrap();
     assert_eq!(

@@ -1,5 +1,5 @@
-use wakeline_core::{Pause, Rule, Signal};
 use wakeline_manifest::{Purpose, ReadContext};
+use wakeline_model::{Pause, Rule, Signal};
 
 use crate::{JOB, added, converted, edit, findings, manifest, read_all, verdicts, with_prometheus};
 
@@ -104,7 +104,7 @@ fn each_strategy_has_its_rule() {
     };
     let polled = |strategy| match worker(strategy).triggers.swap_remove(0).signal {
         Signal::Polled(polled) => {
-            (polled.rule, polled.restraint.tolerance_up, polled.restraint.max_rise)
+            (polled.rule, polled.step_limits.tolerance_up, polled.step_limits.max_rise)
         }
         other => panic!("{other:?}"),
     };
@@ -212,7 +212,7 @@ fn tags_win_over_meta_and_change_what_the_job_says() {
     );
     let read = manifest(&text);
     let workload = &read.workloads[0].workload;
-    let (scale, hosts) = (&workload.scale, workload.route.iter().flat_map(|route| route.claims()));
+    let (scale, hosts) = (&workload.scale, workload.route.iter().flat_map(|route| route.keys()));
     assert_eq!(verdicts(&read), [""; 0]);
     assert_eq!(
         (scale.min, scale.max, scale.idle.as_secs(), scale.down_window.as_secs()),

@@ -1,5 +1,5 @@
-use wakeline_core::{Level, Resource, Signal};
 use wakeline_manifest::{Manifest, Purpose, ReadContext, render};
+use wakeline_model::{Level, Resource, Signal};
 
 use crate::{STACK, added, converted, edit, manifest, read_all, source, verdicts};
 

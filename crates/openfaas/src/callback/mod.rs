@@ -11,7 +11,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, Uri, header};
 use if_addrs::IfAddr;
 use ipnet::IpNet;
-use wakeline_core::Retry;
+use wakeline_model::Retry;
 
 pub use self::guard::ListedHost;
 pub(crate) use self::guard::{DEFAULT_NAMES, Destination, Guard, Url};
@@ -101,7 +101,7 @@ pub(crate) async fn send(
             .expect("Base64 is ASCII");
         message.headers.insert(header::AUTHORIZATION, value);
     }
-    let answer = wakeline_io::http::send_to(addresses, message.into_request(), TIMEOUT).await;
+    let answer = wakeline_http_client::send_to(addresses, message.into_request(), TIMEOUT).await;
     answer.map(|answer| answer.map(drop)).map_err(|error| error.to_string())
 }
 

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::{HeaderMap, Response, StatusCode, header};
-use wakeline_core::{AttemptResult, RetryDecision, Time, WorkloadId};
+use wakeline_core::{AttemptResult, RetryDecision};
 use wakeline_gateway::Rejection;
-use wakeline_io::{clock, watchdog};
+use wakeline_model::{Time, WorkloadId};
+use wakeline_platform::{clock, watchdog};
 
 use super::Queue;
 use super::records::{Loaded, NextStep, Record, RowMeta, Stage};
@@ -69,7 +70,7 @@ impl Queue {
         };
         let tried = match &outcome {
             Ok(answer) if watchdog::is_child_absent(answer.status(), answer.headers()) => {
-                AttemptResult::TurnedAway
+                AttemptResult::NotRun
             }
             Ok(answer) => tried(answer),
             // The shutdown itself may have stopped the instance.
@@ -81,12 +82,12 @@ impl Queue {
                 | Rejection::RolloutFailed
                 | Rejection::HoldTimeout,
             ) => AttemptResult::Undelivered { age: CallId::age(&message.headers) },
-            Err(Rejection::NoRoute | Rejection::Overloaded) => AttemptResult::TurnedAway,
+            Err(Rejection::NoRoute | Rejection::Overloaded) => AttemptResult::NotRun,
             Err(_) => AttemptResult::Unanswered,
         };
         let settings =
             function.and_then(|function| function.workload().function.clone()).unwrap_or_default();
-        let failures = match settings.retry.after(tried, failures) {
+        let failures = match wakeline_core::after_attempt(&settings.retry, tried, failures) {
             RetryDecision::Again { wait, failures } => {
                 return Some(NextStep::Again { failures, due: clock::wall() + wait });
             }
@@ -136,9 +137,11 @@ impl Queue {
             Err(cause) => Err(cause),
         };
         let retry = callback::retry();
-        if let RetryDecision::Again { wait, failures } =
-            retry.after(*outcome.as_ref().unwrap_or(&AttemptResult::Unanswered), failures)
-        {
+        if let RetryDecision::Again { wait, failures } = wakeline_core::after_attempt(
+            &retry,
+            *outcome.as_ref().unwrap_or(&AttemptResult::Unanswered),
+            failures,
+        ) {
             // A stranger's `Retry-After` must not keep its answer on this disk for hours.
             return NextStep::Again { failures, due: clock::wall() + wait.min(retry.max_wait) };
         }

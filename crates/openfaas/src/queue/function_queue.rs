@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::task::{self, JoinSet};
 use tokio_util::sync::CancellationToken;
-use wakeline_core::{InstanceState, State, Time, WorkloadId};
-use wakeline_io::clock;
+use wakeline_model::{InstanceState, State, Time, WorkloadId};
+use wakeline_platform::clock;
 
 use super::Queue;
 use super::budget::{Budget, BudgetPermit};
@@ -143,10 +143,7 @@ impl FunctionQueue {
             Some((view, service)) => {
                 let ready = view.status.count(InstanceState::Ready).try_into().unwrap_or(u32::MAX);
                 // A long call at an instance that is leaving takes no room at the others.
-                let window = view
-                    .definition
-                    .workload
-                    .call_window(ready)
+                let window = wakeline_core::call_window(&view.definition.workload, ready)
                     .saturating_add(service.draining_in_flight());
                 MAX_CALLS_OUT.min(window as usize)
             }

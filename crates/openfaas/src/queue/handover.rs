@@ -16,8 +16,8 @@ use futures_util::future::try_join_all;
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout_at};
-use wakeline_core::{Time, WorkloadId};
-use wakeline_replicas::{Replicas, Service};
+use wakeline_ha::{Replicas, Service};
+use wakeline_model::{Time, WorkloadId};
 
 use super::function_queue::QueueCommand;
 use super::records::{Loaded, NextStep, Record, Row, RowMeta, Stage};

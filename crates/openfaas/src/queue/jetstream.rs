@@ -17,8 +17,8 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use wakeline_core::{Name, WorkloadId};
-use wakeline_io::clock;
+use wakeline_model::{Name, WorkloadId};
+use wakeline_platform::clock;
 use wakeline_sqlite::Fallible;
 
 use super::budget::{BYTES_IN_ALL, Sender};

@@ -19,10 +19,10 @@ use hyper::body::{Body, Incoming};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use wakeline_controller::Controller;
-use wakeline_core::WorkloadId;
 use wakeline_gateway::RequestHandle;
-use wakeline_io::supervise::spawn_essential;
-use wakeline_io::{StoreError, clock};
+use wakeline_model::WorkloadId;
+use wakeline_platform::supervise::spawn_essential;
+use wakeline_platform::{StoreError, clock};
 use wakeline_sqlite::Database;
 
 use self::budget::{Budget, BudgetPermit, Sender};

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use rusqlite::{OptionalExtension, params};
 use serde::{Deserialize, Serialize};
-use wakeline_core::{Time, WorkloadId};
-use wakeline_io::StoreError;
+use wakeline_model::{Time, WorkloadId};
+use wakeline_platform::StoreError;
 use wakeline_sqlite::{Database, Fallible};
 
 use crate::call::{CALL_ID, CANCEL_TOKEN, Message};

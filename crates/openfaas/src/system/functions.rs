@@ -9,8 +9,8 @@ use http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use wakeline_controller::{Admission, AdmitOptions, Change};
-use wakeline_core::{Command, Definition, InstanceState, Origin, Severity, WorkloadId};
 use wakeline_manifest::{Deployment, Finding, ReadContext};
+use wakeline_model::{Command, Definition, InstanceState, Origin, Severity, WorkloadId};
 
 use super::{Scope, Sent, Shared, System, is_true};
 use crate::error::{Answer, ApiError};

@@ -12,8 +12,8 @@ use http::{StatusCode, header};
 use serde::Deserialize;
 use serde_json::json;
 use wakeline_controller::Logs;
-use wakeline_core::Time;
-use wakeline_io::LogLine;
+use wakeline_model::Time;
+use wakeline_platform::LogLine;
 
 use super::{Scope, Shared, is_true};
 use crate::error::{Answer, ApiError};

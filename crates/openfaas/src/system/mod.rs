@@ -25,8 +25,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
 use wakeline_controller::{Controller, SecretStore};
-use wakeline_core::Name;
-use wakeline_replicas::{Service, relay};
+use wakeline_ha::{Service, relay};
+use wakeline_model::Name;
 use wakeline_sqlite::Database;
 
 use crate::Settings;
@@ -230,5 +230,5 @@ fn namespace_name(text: &str) -> Answer<Name> {
 }
 
 fn is_true(text: Option<&str>) -> bool {
-    text.and_then(wakeline_core::parse_boolean) == Some(true)
+    text.and_then(wakeline_model::parse_boolean) == Some(true)
 }

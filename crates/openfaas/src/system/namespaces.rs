@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::{Path, State};
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
-use wakeline_core::{Name, Origin};
+use wakeline_model::{Name, Origin};
 
 use super::{Sent, Shared, System, namespace_name};
 use crate::error::{Answer, ApiError};

@@ -4,7 +4,7 @@ use axum::extract::{Path, Query, State};
 use http::StatusCode;
 use serde::Deserialize;
 use wakeline_controller::Error;
-use wakeline_core::{Command, Signal};
+use wakeline_model::{Command, Signal};
 
 use super::{Scope, Sent, Shared};
 use crate::error::Answer;

@@ -8,7 +8,7 @@ use http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use wakeline_controller::SecretStore;
-use wakeline_io::SecretId;
+use wakeline_platform::SecretId;
 
 use super::{Scope, Sent, Shared, System};
 use crate::error::{Answer, ApiError};

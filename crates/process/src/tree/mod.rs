@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
-use wakeline_core::Usage;
+use wakeline_model::Usage;
 
 #[cfg(target_os = "linux")]
 use self::linux as platform;

@@ -8,7 +8,8 @@ use std::collections::{BinaryHeap, VecDeque};
 use std::ops::Range;
 use std::time::Duration;
 
-use wakeline_core::{QuietBounds, Time};
+use wakeline_core::QuietBounds;
+use wakeline_model::Time;
 
 use crate::Request;
 

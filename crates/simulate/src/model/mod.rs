@@ -8,7 +8,8 @@ mod workload;
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use wakeline_core::{DependencyGraph, Kind, Signal, Time, Workload, WorkloadId};
+use wakeline_core::DependencyGraph;
+use wakeline_model::{Kind, Signal, Time, Workload, WorkloadId};
 
 use self::workload::SimWorkload;
 use crate::{Load, Report};

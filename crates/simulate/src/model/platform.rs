@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use wakeline_core::{
+use wakeline_model::{
     Action, BusyProbe, Exit, Instance, InstanceId, Observed, Phase, Probe, Start, Termination, Time,
 };
 
@@ -78,8 +78,8 @@ impl Platform {
                 id,
                 Probe {
                     ready: Some(unit.is_ready),
-                    miss: None,
-                    activity: Some(BusyProbe { asked: now, busy: is_busy(id) }),
+                    failure: None,
+                    busy: Some(BusyProbe { asked: now, busy: is_busy(id) }),
                 },
             )
         };

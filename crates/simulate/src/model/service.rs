@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::time::Duration;
 
-use wakeline_core::{Demand, Hold, InstanceId, InstanceLoad, NotifyThreshold, RejectPolicy, Time};
+use wakeline_model::{Demand, Hold, InstanceId, InstanceLoad, NotifyThreshold, RejectPolicy, Time};
 
 #[derive(Default)]
 pub(super) struct SimService {

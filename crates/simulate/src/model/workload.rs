@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 use std::time::Duration;
 
-use wakeline_core::{
+use wakeline_core::{QuietBounds, WorkloadState, decide};
+use wakeline_model::{
     Availability, Cause, DependencyState, Ident, Inputs, InstanceId, Kind, Level, MetricValue,
-    PersistedState, Plan, QuietBounds, Reading, Resource, Signal, Time, Trigger, Usage,
-    UsageSample, Workload, WorkloadState, decide,
+    PersistedState, Plan, Reading, Resource, Signal, Time, Trigger, Usage, UsageSample, Workload,
 };
 
 use super::busy_periods::BusyPeriods;
@@ -140,9 +140,9 @@ impl<'w> SimWorkload<'w> {
         let mut plan = decide(self.workload, &mut self.memory, &self.inputs, now);
 
         if self.role == Role::Server {
-            let serving = Vec::from_iter(plan.routes.serving.iter().map(|(id, _)| *id));
+            let serving = Vec::from_iter(plan.routes.endpoints().map(|(id, _)| id));
             self.service.serve_from(&serving, plan.routes.max_in_flight.unwrap_or(u32::MAX));
-            self.service.obey(plan.routes.refusal, plan.routes.threshold);
+            self.service.obey(plan.routes.reject_policy, plan.routes.threshold);
         }
         for action in std::mem::take(&mut plan.actions) {
             let is_standing = now == self.period.from
@@ -157,11 +157,11 @@ impl<'w> SimWorkload<'w> {
             );
         }
         for read in &plan.reads {
-            let reading = Reading { began: now, outcome: self.read(&read.trigger, now) };
+            let reading = Reading { began: now, result: self.read(&read.trigger, now) };
             self.inputs.readings.insert(read.trigger.clone(), reading);
         }
         if plan.measure {
-            self.inputs.measured = Some(UsageSample { at: now, usage: Ok(self.measure(now)) });
+            self.inputs.usage = Some(UsageSample { at: now, usage: Ok(self.measure(now)) });
         }
         self.tally.note_decision(self.workload, &plan, self.platform.running().count(), now);
         self.book_look(&plan, now);
@@ -249,7 +249,7 @@ impl<'w> SimWorkload<'w> {
     fn measure(&self, now: Time) -> BTreeMap<InstanceId, Usage> {
         let run = &self.workload.run;
         let mut each = Usage::default();
-        let before = self.inputs.measured.as_ref();
+        let before = self.inputs.usage.as_ref();
         let elapsed = before.map_or(Duration::ZERO, |before| now.since(before.at));
         for Trigger { name, signal } in &self.workload.triggers {
             let Signal::Resource { resource, target } = *signal else { continue };

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Deserialize;
-use wakeline_core::Time;
+use wakeline_model::Time;
 
 use super::routes::Address;
 use super::timestamps::Moment;

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use encoding_rs_io::DecodeReaderBytes;
 use jiff::tz::TimeZone;
-use wakeline_core::{Ident, Time, Workload};
+use wakeline_model::{Ident, Time, Workload};
 
 pub use self::numbers::DecimalMark;
 use self::routes::{Address, Destination, Routes};

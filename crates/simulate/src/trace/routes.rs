@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::fmt;
 
-use wakeline_core::{HostPattern, Match, Workload, is_under};
+use wakeline_model::{HostPattern, Match, Workload, is_under};
 
 use super::quoted;
 use crate::Role;
@@ -65,10 +65,8 @@ impl<'w> Routes<'w> {
             names.extend(spellings.map(|spelling| (spelling, index)));
             names.entry(format!("{namespace}-{name}")).or_insert(index);
             // No log has the headers.
-            for claim in route
-                .iter()
-                .flat_map(|route| route.claims())
-                .filter(|claim| claim.headers.is_empty())
+            for claim in
+                route.iter().flat_map(|route| route.keys()).filter(|claim| claim.headers.is_empty())
             {
                 let (table, key) = match claim.host {
                     HostPattern::Exact(host) => (&mut exact, &**host),
@@ -137,7 +135,8 @@ impl<'w> Routes<'w> {
                 let is_safe = address
                     .method
                     .is_none_or(|method| ["GET", "HEAD", "OPTIONS", "TRACE"].contains(&method));
-                let mut fixed = route.detours.iter().flat_map(|fallbacks| &fallbacks.fixed);
+                let mut fixed =
+                    route.fallbacks.iter().flat_map(|fallbacks| &fallbacks.static_routes);
                 route.quiet.as_ref().is_some_and(|quiet| {
                     quiet.covers(is_safe, path, address.agent.unwrap_or("").as_bytes())
                 }) || fixed.any(|fixed| fits(&fixed.rule, host.as_deref(), path))
@@ -177,6 +176,6 @@ fn fits(rule: &Match, host: Option<&str>, path: &str) -> bool {
             *pattern == HostPattern::Any || pattern.overlaps(&HostPattern::Exact(host.into()))
         })
     };
-    rule.claims()
+    rule.keys()
         .any(|claim| claim.headers.is_empty() && is_under(path, claim.path) && has_host(claim.host))
 }

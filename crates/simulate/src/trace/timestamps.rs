@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use jiff::civil::{self, Date};
 use jiff::tz::{Offset, TimeZone};
-use wakeline_core::Time;
+use wakeline_model::Time;
 
 use super::quoted;
 

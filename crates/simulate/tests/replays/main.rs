@@ -6,8 +6,8 @@ mod model;
 mod traces;
 
 use jiff::tz::TimeZone;
-use wakeline_core::{Time, Workload};
 use wakeline_manifest::{Options, Purpose, ReadContext, Source};
+use wakeline_model::{Time, Workload};
 use wakeline_simulate::{Conventions, Reader, Trace};
 
 /// `text` is the inside of a flow map.

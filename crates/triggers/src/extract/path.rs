@@ -1,7 +1,7 @@
 //! The part of GJSON's paths that leads to one value: keys, indexes, `#`, and `#(key==value)`.
 
 use serde_json::Value;
-use wakeline_core::parse_quantity;
+use wakeline_model::parse_quantity;
 
 use crate::settings::Parsed;
 

@@ -1,7 +1,7 @@
 //! `aws-sqs-queue`: the approximate number of messages in an SQS queue.
 
 use serde_json::json;
-use wakeline_core::{MetricValue, ValidatedTrigger};
+use wakeline_model::{MetricValue, ValidatedTrigger};
 
 use crate::aws::{Account, Call};
 use crate::context::ScalerContext;

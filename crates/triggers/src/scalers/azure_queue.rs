@@ -3,8 +3,8 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::{Request, Response, Uri, header};
-use wakeline_core::{MetricValue, ValidatedTrigger};
-use wakeline_io::clock;
+use wakeline_model::{MetricValue, ValidatedTrigger};
+use wakeline_platform::clock;
 
 use crate::address;
 use crate::azure::{self, ConnectionString, Credential, WorkloadIdentity};

@@ -5,8 +5,8 @@ use std::time::Duration;
 use http::{Request, header};
 use regex_lite::{Regex, RegexBuilder};
 use serde_json::Value;
-use wakeline_core::{MetricValue, ValidatedTrigger, parse_boolean};
-use wakeline_io::clock;
+use wakeline_model::{MetricValue, ValidatedTrigger, parse_boolean};
+use wakeline_platform::clock;
 
 use crate::address::{self, escape};
 use crate::azure::{self, ConnectionString, Credential, WorkloadIdentity};

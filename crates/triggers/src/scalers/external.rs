@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use futures_util::stream;
 use prost::Message;
-use wakeline_core::{MetricValue, Target, TriggerType, ValidatedTrigger};
+use wakeline_model::{MetricValue, Target, TriggerType, ValidatedTrigger};
 
 use crate::address::Address;
 use crate::context::ScalerContext;
@@ -85,11 +85,11 @@ impl<const IS_PUSHED: bool> Scaler for External<IS_PUSHED> {
         };
         let with_new_owner = reader.all().filter(|(key, _)| !is_ours(key));
         let with_new_owner = with_new_owner.map(|(key, value)| {
-            (key.strip_prefix(TriggerType::PASSED_ON).unwrap_or(key).into(), value.into())
+            (key.strip_prefix(TriggerType::FORWARDED_PREFIX).unwrap_or(key).into(), value.into())
         });
         let mut object =
             ScaledObjectRef { metadata: with_new_owner.collect(), ..Default::default() };
-        if let Some((wakeline_io::Query { workload: id, .. }, _)) = reader.asker {
+        if let Some((wakeline_platform::Query { workload: id, .. }, _)) = reader.asker {
             object.name = id.name.to_string();
             object.namespace = id.namespace.to_string();
         }
@@ -150,7 +150,7 @@ impl<const IS_PUSHED: bool> External<IS_PUSHED> {
         }
         let largest = all.into_iter().flatten().max_by(|a, b| (a.0 / a.1).total_cmp(&(b.0 / b.1)));
         let (value, target) = largest.unzip();
-        Ok(MetricValue::Stated { value: value.unwrap_or(0.0), target, active: is_active })
+        Ok(MetricValue::WithActivity { value: value.unwrap_or(0.0), target, active: is_active })
     }
 }
 

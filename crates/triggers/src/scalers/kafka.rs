@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
-use wakeline_core::{MetricValue, ValidatedTrigger};
+use wakeline_model::{MetricValue, ValidatedTrigger};
 
 use crate::address::{Address, Login};
 use crate::context::ScalerContext;
@@ -245,7 +245,7 @@ impl Scaling {
             Cap::None => f64::INFINITY,
         };
         let active = lags.iter().map(|lag| lag.messages).sum::<f64>() > self.activation.0;
-        MetricValue::Stated { value: value.min(most * threshold), target: None, active }
+        MetricValue::WithActivity { value: value.min(most * threshold), target: None, active }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use wakeline_core::{MetricValue, Name, ValidatedTrigger};
+use wakeline_model::{MetricValue, Name, ValidatedTrigger};
 
 use crate::context::ScalerContext;
 use crate::scaler::{Keys, ReadResult, Scaler};

@@ -3,7 +3,7 @@
 use http::{HeaderName, StatusCode};
 use serde_json::Value;
 use url::Url;
-use wakeline_core::{MetricValue, ValidatedTrigger};
+use wakeline_model::{MetricValue, ValidatedTrigger};
 
 use crate::address::{self, Login};
 use crate::context::ScalerContext;

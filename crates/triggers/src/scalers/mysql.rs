@@ -1,7 +1,7 @@
 //! `mysql`: the number that a query gives.
 
-use wakeline_core::{MetricValue, ValidatedTrigger, parse_boolean};
-use wakeline_io::http::Trust;
+use wakeline_http_client::Trust;
+use wakeline_model::{MetricValue, ValidatedTrigger, parse_boolean};
 
 use crate::address::{Address, Login};
 use crate::context::ScalerContext;

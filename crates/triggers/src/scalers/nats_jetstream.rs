@@ -3,7 +3,7 @@
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use wakeline_core::{MetricValue, ValidatedTrigger};
+use wakeline_model::{MetricValue, ValidatedTrigger};
 
 use crate::address::{self, Address};
 use crate::context::ScalerContext;

@@ -1,7 +1,7 @@
 //! `nomad-apm`: the CPU or memory of a Nomad group's allocations, by nomad-autoscaler's queries.
 
-use wakeline_core::{MetricValue, ValidatedTrigger};
-use wakeline_io::{AllocationUsage, GroupPath};
+use wakeline_model::{MetricValue, ValidatedTrigger};
+use wakeline_platform::{AllocationUsage, GroupPath};
 
 use crate::context::ScalerContext;
 use crate::scaler::{Keys, ReadResult, Scaler};

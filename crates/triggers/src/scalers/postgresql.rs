@@ -5,8 +5,8 @@ use std::sync::Arc;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage};
 use tokio_util::task::AbortOnDropHandle;
-use wakeline_core::{MetricValue, ValidatedTrigger};
-use wakeline_io::http::{Trust, root_cause};
+use wakeline_http_client::{Trust, root_cause};
+use wakeline_model::{MetricValue, ValidatedTrigger};
 
 use crate::address::{self, Address};
 use crate::azure::WorkloadIdentity;

@@ -1,7 +1,7 @@
 //! `prometheus`: the one value of an instant query.
 
 use serde::Deserialize;
-use wakeline_core::{MetricValue, ValidatedTrigger};
+use wakeline_model::{MetricValue, ValidatedTrigger};
 
 use crate::address;
 use crate::context::ScalerContext;

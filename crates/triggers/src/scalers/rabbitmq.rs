@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use url::Url;
-use wakeline_core::{MetricValue, ValidatedTrigger};
+use wakeline_model::{MetricValue, ValidatedTrigger};
 
 use crate::address::{self, Address, Login, escape};
 use crate::amqp::{Broker, MAX_NAME};
@@ -228,7 +228,7 @@ impl Management {
 
 impl Mode {
     fn judge(self, length: f64, published: f64, delivered: f64, activation: f64) -> MetricValue {
-        let stated = |value, active| MetricValue::Stated { value, target: None, active };
+        let stated = |value, active| MetricValue::WithActivity { value, target: None, active };
         // With work and no consumer, the quotient has no value, and one consumer is needed to find out.
         let quotient = |work: f64, dividend: f64| match (work > 0.0, delivered > 0.0) {
             (false, _) => MetricValue::Value(0.0),
@@ -285,7 +285,7 @@ mod tests {
 
     #[test]
     fn rates_give_kedas_values_and_wake_a_queue_that_nobody_reads() {
-        let woken = |value| MetricValue::Stated { value, target: None, active: true };
+        let woken = |value| MetricValue::WithActivity { value, target: None, active: true };
         for (mode, [length, published, delivered], expected) in [
             (Mode::Published, [5.0, 0.0, 0.0], woken(0.0)),
             (Mode::Delivered, [5.0, 8.0, 4.0], MetricValue::Value(4.0)),

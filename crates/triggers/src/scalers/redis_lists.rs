@@ -1,7 +1,7 @@
 //! `redis`: the length of a list, or the size of a set, a sorted set or a hash.
 
 use redis::cmd;
-use wakeline_core::{MetricValue, ValidatedTrigger};
+use wakeline_model::{MetricValue, ValidatedTrigger};
 
 use crate::context::ScalerContext;
 use crate::redis_server::Server;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use redis::{Value, cmd};
-use wakeline_core::{MetricValue, ValidatedTrigger};
+use wakeline_model::{MetricValue, ValidatedTrigger};
 
 use crate::context::ScalerContext;
 use crate::redis_server::Server;

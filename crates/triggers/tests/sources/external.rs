@@ -1,5 +1,5 @@
 use serde_json::json;
-use wakeline_core::MetricValue;
+use wakeline_model::MetricValue;
 use wakeline_testkit::Server;
 
 use crate::rig::{Certificates, Trigger};
@@ -49,14 +49,17 @@ fn the_metric_that_wants_most_counts_and_the_scaler_says_whether_it_is_active() 
     let trigger = trigger("external", &server).with(json!({"metrics": "100/50 1.5/0.5 7/7"}));
     assert_eq!(
         trigger.read(),
-        MetricValue::Stated { value: 1.5, target: Some(0.5), active: false }
+        MetricValue::WithActivity { value: 1.5, target: Some(0.5), active: false }
     );
     let valueless = trigger.with(json!({"metrics": "/1"}));
     assert_eq!(valueless.read(), MetricValue::NoData);
     assert_eq!(
         valueless.with(json!({"activeFromEnv": "yes"})).read(),
-        MetricValue::Stated { value: 0.0, target: None, active: true }
+        MetricValue::WithActivity { value: 0.0, target: None, active: true }
     );
     let woken = trigger.with(json!({"metrics": "0/1", "activeFromEnv": "yes"}));
-    assert_eq!(woken.read(), MetricValue::Stated { value: 0.0, target: Some(1.0), active: true });
+    assert_eq!(
+        woken.read(),
+        MetricValue::WithActivity { value: 0.0, target: Some(1.0), active: true }
+    );
 }

@@ -1,5 +1,5 @@
 use serde_json::json;
-use wakeline_core::MetricValue;
+use wakeline_model::MetricValue;
 use wakeline_testkit::{Port, Server};
 
 use crate::rig::{Certificates, Trigger};
@@ -47,8 +47,11 @@ fn it_takes_certificates_and_scram() {
 #[ignore = "needs its server"]
 fn the_lag_is_capped_by_the_partitions_and_wakes_by_its_whole_size() {
     let (_server, trigger) = cluster("PORT");
-    let stated =
-        |value: u32, active| MetricValue::Stated { value: value.into(), target: None, active };
+    let stated = |value: u32, active| MetricValue::WithActivity {
+        value: value.into(),
+        target: None,
+        active,
+    };
     for (settings, expected) in [
         (json!({"topic": ""}), stated(7, true)),
         (json!({"lagThreshold": 1, "activationLagThreshold": 6}), stated(4, true)),

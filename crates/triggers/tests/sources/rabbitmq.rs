@@ -108,7 +108,12 @@ fn both_protocols_withstand_faults_and_take_certificates() {
     wait_for(
         || rate.read(),
         |value| {
-            *value == wakeline_core::MetricValue::Stated { value: 0.0, target: None, active: true }
+            *value
+                == wakeline_model::MetricValue::WithActivity {
+                    value: 0.0,
+                    target: None,
+                    active: true,
+                }
         },
     );
     amqp.with(json!({"mode": "MessageRate", "value": 1})).fails("needs the management API");

@@ -12,7 +12,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
-use wakeline_io::http::provider;
+use wakeline_http_client::provider;
 
 use crate::rig::{Certificates, RUNTIME};
 

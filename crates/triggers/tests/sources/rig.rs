@@ -10,8 +10,8 @@ use std::sync::{Arc, LazyLock};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
-use wakeline_core::{MetricValue, WorkloadId};
-use wakeline_io::{Poller, Query, clock};
+use wakeline_model::{MetricValue, WorkloadId};
+use wakeline_platform::{Poller, Query, clock};
 use wakeline_testkit::{Server, certify, wait_for};
 use wakeline_triggers::{Identity, IdentityPolicy, Platform, TriggerPoller};
 
@@ -29,7 +29,7 @@ pub(crate) struct Trigger {
     /// `@address`, `@host` and `@port` are filled in.
     settings: BTreeMap<String, String>,
     address: SocketAddr,
-    is_tenants: bool,
+    is_from_tenant: bool,
 }
 
 impl Trigger {
@@ -40,7 +40,7 @@ impl Trigger {
             kind,
             settings: patient,
             address,
-            is_tenants: false,
+            is_from_tenant: false,
         }
         .with(settings)
     }
@@ -61,12 +61,12 @@ impl Trigger {
 
     /// As if it were written in a label or a tag.
     pub(crate) fn of_tenant(&self) -> Self {
-        Self { is_tenants: true, ..self.clone() }
+        Self { is_from_tenant: true, ..self.clone() }
     }
 
     /// In a Wakeline with these variables, which may send its tokens to the server's own address.
     pub(crate) fn lent(&self, grant: IdentityPolicy, variables: Value) -> Self {
-        let hosts = vec![wakeline_core::HostPattern::Exact("127.0.0.1".into())];
+        let hosts = vec![wakeline_model::HostPattern::Exact("127.0.0.1".into())];
         let identity =
             Identity { grant, hosts, variables: serde_json::from_value(variables).unwrap() };
         Self {
@@ -87,13 +87,13 @@ impl Trigger {
                 namespace: "team".parse().unwrap(),
                 name: "shop".parse().unwrap(),
             },
-            is_tenants: self.is_tenants,
+            is_from_tenant: self.is_from_tenant,
             kind: self.kind.parse().unwrap(),
             // What a scaler's keys mean is not known, so only one that came from a secret is hidden.
             hidden: Vec::from_iter(settings.get("metadata.key").cloned()),
             settings,
         };
-        RUNTIME.block_on(self.hub.read(&query, clock::now())).outcome
+        RUNTIME.block_on(self.hub.read(&query, clock::now())).result
     }
 
     #[track_caller]

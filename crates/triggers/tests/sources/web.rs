@@ -1,5 +1,5 @@
 use serde_json::json;
-use wakeline_core::MetricValue;
+use wakeline_model::MetricValue;
 use wakeline_testkit::Server;
 
 use crate::rig::{HTTP_FLOOD, Trigger};

@@ -11,7 +11,7 @@ use base64::Engine;
 use http::{HeaderMap, StatusCode, header};
 use secrecy::{ExposeSecret, SecretString};
 use subtle::ConstantTimeEq;
-use wakeline_io::clock;
+use wakeline_platform::clock;
 
 use super::sessions::Purpose;
 use super::sign_outs::SignOuts;

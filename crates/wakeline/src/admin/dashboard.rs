@@ -3,7 +3,7 @@
 use axum::extract::Path;
 use axum::response::{IntoResponse, Response};
 use http::{StatusCode, header};
-use wakeline_core::StaticResponse;
+use wakeline_model::StaticResponse;
 
 use super::ApiError;
 

@@ -11,10 +11,11 @@ use bytes::Bytes;
 use http::{HeaderMap, StatusCode, header};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
+use wakeline_controller::Span;
 use wakeline_controller::{Admission, AdmitOptions, Error, Reconciler, SecretStore};
-use wakeline_core::{Command, Ident, Name, Origin, Span, WorkloadId};
-use wakeline_io::{LogLine, SecretId, clock};
 use wakeline_manifest::Source;
+use wakeline_model::{Command, Ident, Name, Origin, WorkloadId};
+use wakeline_platform::{LogLine, SecretId, clock};
 
 use super::sessions::Purpose;
 use super::sign_outs::SignOuts;
@@ -54,7 +55,7 @@ pub(super) async fn list(
 #[serde(default)]
 pub(super) struct Page {
     search: String,
-    state: Option<wakeline_core::State>,
+    state: Option<wakeline_model::State>,
     offset: usize,
     limit: Option<usize>,
     span: Span,
@@ -96,7 +97,8 @@ pub(super) async fn explain(
     let reconciler = find(&api, id.clone())?;
     reconciler.catch_up().await;
     let seen = api.controller.engine().observe(&id);
-    let deployment = seen.as_ref().and_then(|seen| seen.control.counted()).map(views::deployment);
+    let deployment =
+        seen.as_ref().and_then(|seen| seen.managed_by.scale_target()).map(views::deployment);
     // Whoever waits for it stops here, and prints the reason.
     if deployment
         .as_ref()
@@ -328,7 +330,7 @@ pub(super) async fn token(State(api): Shared, Path(scope): Path<Scope>) -> Json<
 }
 
 pub(super) async fn health() -> Answer<&'static str> {
-    wakeline_io::supervise::failed().map_or(Ok("ok\n"), |task| {
+    wakeline_platform::supervise::failed().map_or(Ok("ok\n"), |task| {
         Err(ApiError(StatusCode::SERVICE_UNAVAILABLE, format!("the task that {task} has panicked")))
     })
 }

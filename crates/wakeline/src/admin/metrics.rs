@@ -14,10 +14,11 @@ use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
+use wakeline_controller::Totals;
 use wakeline_controller::{Controller, Reconciler, WorkloadSnapshot};
-use wakeline_core::{Histogram, InstanceState, State, Totals, Vote};
 use wakeline_gateway::{Counters, ResponseStats};
-use wakeline_io::clock;
+use wakeline_model::{Histogram, InstanceState, State, Vote};
+use wakeline_platform::clock;
 
 use super::Api;
 
@@ -53,8 +54,8 @@ const OF_WHOLE: &[Metric<OfWhole>] = &[
     Metric("wakeline_connections", Gauge, "Open client connections.", |controller| controller.gateway().open_connections() as u64),
     Metric("wakeline_engine_up", Gauge, "1 if the engine answers.", |controller| controller.engine().outage().is_none().into()),
     Metric("wakeline_leader", Gauge, "1 if this replica leads.", |controller| controller.leads().into()),
-    Metric("wakeline_replicas", Gauge, "Replicas that the cluster knows of.", |controller| controller.peers.size() as u64),
-    Metric("wakeline_replicas_silent", Gauge, "Replicas that the leader does not hear.", |controller| controller.peers.silent().len() as u64),
+    Metric("wakeline_ha", Gauge, "Replicas that the cluster knows of.", |controller| controller.peers.size() as u64),
+    Metric("wakeline_ha_silent", Gauge, "Replicas that the leader does not hear.", |controller| controller.peers.silent().len() as u64),
 ];
 
 #[rustfmt::skip]
@@ -95,7 +96,7 @@ const OF_WORKLOAD: &[Metric<OfWorkload>] = &[
     }),
     Metric("wakeline_failing", Gauge, "1 if its instances keep failing.", |workload| one(workload.view.status.state == State::Failing)),
     Metric("wakeline_trigger_up", Gauge, "0 if the last reading failed, or had no data.", |workload| {
-        by_trigger(workload, |vote| Some(u8::from(!vote.is_lost()).into()))
+        by_trigger(workload, |vote| Some(u8::from(!vote.has_failed()).into()))
     }),
     Metric("wakeline_trigger_value", Gauge, "The last reading, in the trigger's own unit.", |workload| by_trigger(workload, Vote::value)),
     Metric("wakeline_trigger_wants", Gauge, "The trigger's vote.", |workload| by_trigger(workload, |vote| vote.wants.map(f64::from))),

@@ -23,8 +23,8 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use wakeline_controller::{Controller, Error};
 use wakeline_gateway::Certificates;
+use wakeline_ha::{Replicas, Service};
 use wakeline_openfaas::FunctionIndex;
-use wakeline_replicas::{Replicas, Service};
 
 pub(crate) use self::platform::PlatformView;
 use self::sessions::Sessions;

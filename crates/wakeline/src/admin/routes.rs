@@ -10,7 +10,7 @@ use axum::response::Response;
 use axum::routing::{MethodFilter, MethodRouter, any, on};
 use http::StatusCode;
 use wakeline_controller::SecretStore;
-use wakeline_replicas::{Service, relay};
+use wakeline_ha::{Service, relay};
 
 use super::access::{Access, guard};
 use super::{Api, ApiError, Scope, dashboard, handlers, platform};
@@ -112,7 +112,7 @@ async fn change(
 ) -> Result<Response, ApiError> {
     api.readiness()?;
     if api.controller.is_shadow() {
-        return Err(ApiError(StatusCode::CONFLICT, wakeline_io::SHADOW_REFUSAL.into()));
+        return Err(ApiError(StatusCode::CONFLICT, wakeline_platform::SHADOW_REFUSAL.into()));
     }
     // In a task of its own, so that a client that hangs up cannot leave a change half made.
     tokio::spawn(next.run(request)).await.map_err(ApiError::internal)

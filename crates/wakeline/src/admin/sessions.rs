@@ -10,7 +10,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use parking_lot::Mutex;
 use ring::hmac;
 use secrecy::{ExposeSecret, SecretString};
-use wakeline_core::Time;
+use wakeline_model::Time;
 
 use super::wire::Pass;
 

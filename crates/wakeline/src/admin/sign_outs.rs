@@ -3,8 +3,8 @@
 
 use secrecy::ExposeSecret;
 use wakeline_controller::SecretStore;
-use wakeline_core::{Ident, Time};
-use wakeline_io::{SecretId, StoreError};
+use wakeline_model::{Ident, Time};
+use wakeline_platform::{SecretId, StoreError};
 
 use super::sessions::Ticket;
 

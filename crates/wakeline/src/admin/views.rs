@@ -2,12 +2,13 @@
 
 use std::net::SocketAddr;
 
+use wakeline_controller::{History, Span};
 use wakeline_controller::{Reconciler, WorkloadSnapshot};
-use wakeline_core::{
-    Cause, Exit, Failure, History, Instance, InstanceState, LastRequest, Observed, PersistedState,
-    Phase, Reason, Scalability, ScaleTarget, Span, Verdict,
+use wakeline_model::{
+    Cause, Exit, Failure, Instance, InstanceState, LastRequest, Observed, PersistedState, Phase,
+    Reason, Scalability, ScaleTarget, Verdict,
 };
-use wakeline_io::{PlatformVersion, clock};
+use wakeline_platform::{PlatformVersion, clock};
 
 use super::wire::{self, DeploymentState};
 
@@ -50,7 +51,7 @@ pub(super) fn explanation(reconciler: &Reconciler, listen: SocketAddr) -> wire::
     let workload = workload(reconciler, &view, listen);
     let now = clock::now();
     let age = |at| now.since(at).as_secs_f64();
-    let obstacles = status.obstacles(workload.held).into_iter().map(|blocker| blocker.to_string());
+    let blockers = status.blockers(workload.held).into_iter().map(|blocker| blocker.to_string());
     let next = status.forecast.iter().map(|change| wire::Upcoming {
         in_seconds: change.at.since(now).as_secs_f64(),
         what: change.what.to_string(),
@@ -74,7 +75,7 @@ pub(super) fn explanation(reconciler: &Reconciler, listen: SocketAddr) -> wire::
     let instances = status.instances.iter().map(|instance| wire::Instance {
         id: instance.id.to_string(),
         revision: instance.revision.0,
-        state: instance.standing,
+        state: instance.state,
         address: instance.address,
         trigger: instance.trigger.clone(),
         busy: instance.busy,
@@ -87,7 +88,7 @@ pub(super) fn explanation(reconciler: &Reconciler, listen: SocketAddr) -> wire::
         rule: status.reason.code().to_owned(),
         because: status.reason.to_string(),
         last_request,
-        blocked_by: view.unsaved.iter().map(ToString::to_string).chain(obstacles).collect(),
+        blocked_by: view.unsaved.iter().map(ToString::to_string).chain(blockers).collect(),
         next: next.collect(),
         votes: votes.collect(),
         kept_awake_by: status.uses.iter().map(ToString::to_string).collect(),
@@ -102,15 +103,15 @@ pub(super) fn explanation(reconciler: &Reconciler, listen: SocketAddr) -> wire::
         adopts: view.definition.workload.run.adopt.clone(),
         deployment: None,
         work_left: view.work_left().filter(|_| view.deleted),
-        is_unheard: matches!(status.reason, Reason::EngineUnheard | Reason::Following),
+        is_unheard: matches!(status.reason, Reason::EngineUnavailable | Reason::Following),
     }
 }
 
 pub(super) fn deployment(
-    ScaleTarget { current, spec, gate, is_on_trial, .. }: &ScaleTarget,
+    ScaleTarget { current, template: spec, scalability: gate, is_verifying, .. }: &ScaleTarget,
 ) -> wire::Deployment {
     let (state, detail) = match gate {
-        Scalability::Open | Scalability::Settling(_) if *is_on_trial => {
+        Scalability::Open | Scalability::Settling(_) if *is_verifying => {
             (DeploymentState::RollingOut, None)
         }
         Scalability::Open => (DeploymentState::Settled, None),

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use wakeline_controller::Change;
-use wakeline_core::{HostPattern, Ident, InstanceState, Kind, Name, State, TargetRef, WorkloadId};
 use wakeline_manifest::{Finding, ReadContext};
+use wakeline_model::{HostPattern, Ident, InstanceState, Kind, Name, State, TargetRef, WorkloadId};
 
 use crate::data_dir::reachable;
 
@@ -263,8 +263,8 @@ pub(crate) fn url(
     let workload = reconciler.view().definition.workload;
     let rules = workload.route.as_ref()?.matches.iter();
     let open = rules.filter(|rule| !rule.is_local || !reconciler.service.is_needed());
-    let wakeline_core::RouteKey { host, path, .. } =
-        open.flat_map(wakeline_core::Match::claims).next()?;
+    let wakeline_model::RouteKey { host, path, .. } =
+        open.flat_map(wakeline_model::Match::keys).next()?;
     Some(match host {
         HostPattern::Tcp(address) => format!("tcp://{}", reachable(*address)),
         HostPattern::Any => format!("http://{}{path}", reachable(listen)),

@@ -9,8 +9,8 @@ use std::time::Duration;
 use clap::builder::BoolishValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use jiff::tz::TimeZone;
-use wakeline_core::{HostPattern, Ident, Name, parse_duration};
 use wakeline_manifest::parse_host;
+use wakeline_model::{HostPattern, Ident, Name, parse_duration};
 use wakeline_simulate::{DecimalMark, TimeFormat, Variation};
 
 pub(crate) use self::up::{EngineName, LogFormat, Network, Run, Up};

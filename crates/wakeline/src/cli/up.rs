@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum};
-use wakeline_core::{HostPattern, Name, ReservedHost, parse_duration};
 use wakeline_manifest::parse_host;
+use wakeline_model::{HostPattern, Name, ReservedHost, parse_duration};
 use wakeline_openfaas::ListedHost;
 
 use super::Reading;

@@ -4,8 +4,8 @@ use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use ipnet::IpNet;
-use wakeline_core::{Name, ReservedHost, WorkloadId, parse_duration};
 use wakeline_manifest::parse_host;
+use wakeline_model::{Name, ReservedHost, WorkloadId, parse_duration};
 
 /// A workload as a user names it.
 #[derive(Clone)]
@@ -22,7 +22,7 @@ impl Reference {
 }
 
 impl std::str::FromStr for Reference {
-    type Err = wakeline_core::InvalidName;
+    type Err = wakeline_model::InvalidName;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (namespace, name) =

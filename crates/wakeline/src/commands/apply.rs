@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use http::Method;
-use wakeline_core::{Kind, State};
+use wakeline_model::{Kind, State};
 
 use super::client::{Client, Handle};
 use super::control::await_own_deployment;

@@ -3,8 +3,8 @@
 use std::io;
 
 use anyhow::ensure;
-use wakeline_core::Severity;
 use wakeline_manifest::{Finding, Manifest, Options, Purpose, render_for_github};
+use wakeline_model::Severity;
 
 use super::say;
 use crate::cli::{Check, Convert, Format};

@@ -10,8 +10,8 @@ use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode, header};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
-use wakeline_core::{Name, WorkloadId};
-use wakeline_io::http::{Pem, Tls, Trust};
+use wakeline_http_client::{Pem, Tls, Trust};
+use wakeline_model::{Name, WorkloadId};
 
 use crate::admin::wire;
 use crate::cli::{Admin, Reference};
@@ -24,7 +24,7 @@ const APPEARS_WITHIN: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub(super) struct Client {
-    http: Arc<wakeline_io::http::Client>,
+    http: Arc<wakeline_http_client::Client>,
     pub(super) base: String,
     token: SecretString,
 }
@@ -58,9 +58,9 @@ impl Client {
         let address = own.filter(|_| !address.contains("://")).unwrap_or(address);
         let base = if address.contains("://") { address } else { format!("http://{address}") };
         let http = if base.starts_with("https://") {
-            wakeline_io::http::Client::with_tls(&tls, None).map_err(anyhow::Error::msg)?
+            wakeline_http_client::Client::with_tls(&tls, None).map_err(anyhow::Error::msg)?
         } else {
-            wakeline_io::http::Client::default()
+            wakeline_http_client::Client::default()
         };
         Ok(Self { http: http.into(), base: base.trim_end_matches('/').to_owned(), token })
     }
@@ -74,7 +74,7 @@ impl Client {
         request.body(body.into()).context("the admin address is not valid")
     }
 
-    fn unreachable(&self, error: &wakeline_io::http::Error) -> anyhow::Error {
+    fn unreachable(&self, error: &wakeline_http_client::Error) -> anyhow::Error {
         let question = match error.to_string().contains("refused") {
             true => "Is `wakeline up` running?",
             false if self.base.starts_with("https://") => "Does it have --admin-tls?",

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure};
 use http::Method;
-use wakeline_core::{Kind, State};
+use wakeline_model::{Kind, State};
 
 use super::apply::{ASK_EVERY, await_rollout};
 use super::client::Handle;

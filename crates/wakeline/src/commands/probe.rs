@@ -8,14 +8,15 @@ use anyhow::{anyhow, ensure};
 use futures_util::{StreamExt, future, stream};
 use secrecy::{SecretSlice, SecretString};
 use serde::Serialize;
-use wakeline_core::{
-    Evidence, Ident, Inputs, MetricValue, MissingData, Name, Reading, Run, Signal, Trigger,
-    Workload, WorkloadId, first_votes,
-};
-use wakeline_io::{Poller, Query, SecretId, SecretResolver, Store, clock, environment};
+use wakeline_core::first_votes;
 use wakeline_kubernetes::{KubernetesEngine, KubernetesStore};
 use wakeline_manifest::Manifest;
+use wakeline_model::{
+    Evidence, Ident, Inputs, MetricValue, MissingData, Name, Reading, Run, Signal, Trigger,
+    Workload, WorkloadId,
+};
 use wakeline_nomad::{Adoption, Connection, Namespaces, NomadEngine, NomadStore};
+use wakeline_platform::{Poller, Query, SecretId, SecretResolver, Store, clock, environment};
 use wakeline_sqlite::SqliteStore;
 use wakeline_triggers::{Identity, IdentityPolicy, Platform, TriggerPoller};
 
@@ -116,7 +117,7 @@ async fn rows(workload: &Workload, hub: &TriggerPoller, values: &Values) -> Vec<
         let Signal::Polled(polled) = signal else { return None };
         let reading = match Query::new(workload, polled, values).await {
             Ok(query) => hub.read(&query, began).await,
-            Err(cause) => Reading { began, outcome: MetricValue::Failed(cause.into()) },
+            Err(cause) => Reading { began, result: MetricValue::Failed(cause.into()) },
         };
         Some((name.clone(), reading))
     };
@@ -134,13 +135,13 @@ async fn rows(workload: &Workload, hub: &TriggerPoller, values: &Values) -> Vec<
         Some(Row {
             workload: workload.id.clone(),
             trigger: name.clone(),
-            value: inputs.readings.get(name).and_then(|reading| reading.outcome.value().ok()),
+            value: inputs.readings.get(name).and_then(|reading| reading.result.value().ok()),
             wants: vote.wants,
             active: vote.active,
             includes_in_progress,
             evidence: vote.evidence.to_string(),
             error: match &vote.evidence {
-                Evidence::Blind(MissingData::Failed(cause))
+                Evidence::MissingData(MissingData::Failed(cause))
                 | Evidence::Fallback(MissingData::Failed(cause)) => Some(Arc::clone(cause)),
                 _ => None,
             },

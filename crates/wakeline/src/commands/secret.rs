@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use http::Method;
 use wakeline_controller::SecretStore;
-use wakeline_core::Name;
+use wakeline_model::Name;
 
 use super::client::Client;
 use super::say;

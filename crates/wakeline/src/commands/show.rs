@@ -8,7 +8,7 @@ use comfy_table::Table;
 use http::Method;
 use http_body_util::BodyExt;
 use serde::Serialize;
-use wakeline_core::DisplayDuration;
+use wakeline_model::DisplayDuration;
 
 use super::client::{Client, Handle};
 use super::say;

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use wakeline_gateway::{Certificate, Certificates};
-use wakeline_io::{Source, digest};
+use wakeline_platform::{Source, digest};
 
 const READ_EVERY: Duration = Duration::from_secs(2);
 const MAX_FILE: u64 = 1 << 20;
@@ -95,7 +95,7 @@ pub(super) async fn keep(
     }
     served.replace(&all);
     let kept = Arc::clone(&served);
-    wakeline_io::supervise::spawn_essential("reloads certificates", async move {
+    wakeline_platform::supervise::spawn_essential("reloads certificates", async move {
         while !sources.is_empty() {
             tokio::time::sleep(READ_EVERY).await;
             for (index, source) in sources.iter().enumerate() {

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use wakeline_docker::{DockerEngine, Endpoint};
-use wakeline_io::{Allocations, Coordinator, Engine, LeaderLease, Pods, Source, Store};
 use wakeline_kubernetes::{KubernetesCoordinator, KubernetesEngine, KubernetesStore};
 use wakeline_nomad::{Adoption, Connection, Namespaces, NomadCoordinator, NomadEngine, NomadStore};
+use wakeline_platform::{Allocations, Coordinator, Engine, LeaderLease, Pods, Source, Store};
 use wakeline_process::ProcessEngine;
 use wakeline_sqlite::SqliteStore;
 use wakeline_traefik::ServiceSource;

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use wakeline_controller::{Accepted, Admission, AdmitOptions, Change, Controller};
-use wakeline_core::{Origin, Severity, WorkloadId};
 use wakeline_manifest::Finding;
+use wakeline_model::{Origin, Severity, WorkloadId};
 
 use crate::cli::Reading;
 use crate::input::{self, Entry, Input};

@@ -28,7 +28,7 @@ pub(super) fn find(token: SecretString, given: Option<PathBuf>) -> anyhow::Resul
 
 fn read(path: &Path) -> anyhow::Result<String> {
     let attempt =
-        || anyhow::Ok(wakeline_core::decode_text(std::fs::read(path)?)?.trim().to_owned());
+        || anyhow::Ok(wakeline_model::decode_text(&std::fs::read(path)?)?.trim().to_owned());
     ensure!(path.is_file(), "there is no file {}", path.display());
     let text = attempt().with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(!text.is_empty(), "{} is empty", path.display());

@@ -9,10 +9,10 @@ use ring::digest::{SHA256, digest};
 use secrecy::ExposeSecret;
 use tokio::net::TcpListener;
 use wakeline_controller::Controller;
-use wakeline_core::PeerId;
-use wakeline_io::{Candidate, ClusterKeys, Coordinator, LeaderLease};
+use wakeline_ha::Election;
+use wakeline_model::PeerId;
 use wakeline_openfaas::FunctionIndex;
-use wakeline_replicas::Election;
+use wakeline_platform::{Candidate, ClusterKeys, Coordinator, LeaderLease};
 
 use crate::cli::Up;
 use crate::data_dir::{hex, random_text};

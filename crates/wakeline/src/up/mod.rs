@@ -20,15 +20,15 @@ use clap::ValueEnum;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::Builder;
 use wakeline_controller::{AdmitOptions, Controller, Dependencies};
-use wakeline_core::{
+use wakeline_gateway::{Gateway, Limits, Threads};
+use wakeline_ha::Replicas;
+use wakeline_model::{
     Definition, HostPattern, Kind, Name, Origin, PeerId, Program, Route, Scale, Trigger, Workload,
     WorkloadId,
 };
-use wakeline_gateway::{Gateway, Limits, Threads};
-use wakeline_io::LeaderLease;
-use wakeline_io::supervise::spawn_essential;
 use wakeline_openfaas::{FunctionIndex, Nats, OpenFaas};
-use wakeline_replicas::Replicas;
+use wakeline_platform::LeaderLease;
+use wakeline_platform::supervise::spawn_essential;
 use wakeline_triggers::{Identity, IdentityPolicy, TriggerPoller};
 
 use self::access_log::AccessLog;
@@ -66,7 +66,7 @@ pub(crate) fn run(run: cli::Run, data_dir: Option<PathBuf>) -> anyhow::Result<()
         [line] => Program::Shell(line.clone()),
         _ => Program::Command(command),
     };
-    let run = wakeline_core::Run::new(program, std::env::current_dir()?);
+    let run = wakeline_model::Run::new(program, std::env::current_dir()?);
     let id = WorkloadId { namespace: Name::default_namespace(), name: "app".parse()? };
     let workload = Workload {
         route: Some(Route::new(HostPattern::Any, &run)),

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 use wakeline_controller::{Accepted, Admission, AdmitOptions, Change, Controller};
-use wakeline_core::{Origin, Severity, WorkloadId};
-use wakeline_io::{AdmissionResult, Documents};
 use wakeline_manifest::{Finding, ReadContext, Source};
+use wakeline_model::{DocumentId, Origin, Severity, WorkloadId};
+use wakeline_platform::{AdmissionResult, Document, Documents};
 
 use crate::cli;
 
@@ -20,18 +20,18 @@ const MAX_COMPLAINTS: usize = 20;
 
 pub(super) struct PlatformWatcher {
     controller: Arc<Controller>,
-    source: Arc<dyn wakeline_io::Source>,
+    source: Arc<dyn wakeline_platform::Source>,
     documents: watch::Receiver<Option<Documents>>,
     allow: Vec<String>,
     context: ReadContext,
-    read: BTreeMap<Arc<str>, Reading>,
+    read: BTreeMap<Arc<DocumentId>, Reading>,
     departed: BTreeMap<WorkloadId, Instant>,
     complaints: watch::Sender<Vec<String>>,
 }
 
 #[derive(Default)]
 struct Reading {
-    text: Arc<str>,
+    text: Option<Document>,
     /// `None` if it was refused, and so says nothing of what has left it.
     holds: Option<BTreeSet<WorkloadId>>,
     /// Whether it is sound in itself, and was refused all the same.
@@ -43,7 +43,7 @@ impl PlatformWatcher {
     /// Reads what is there now. The findings that stand go to `complaints`.
     pub(super) async fn load(
         controller: &Arc<Controller>,
-        source: Arc<dyn wakeline_io::Source>,
+        source: Arc<dyn wakeline_platform::Source>,
         cli::Reading { allow, prometheus, .. }: cli::Reading,
         complaints: watch::Sender<Vec<String>>,
     ) -> Self {
@@ -102,7 +102,7 @@ impl PlatformWatcher {
         let Some(documents) = self.documents.borrow_and_update().clone() else { return };
         self.read.retain(|name, _| documents.contains_key(name));
         let mut ranked: Vec<_> = documents.iter().collect();
-        ranked.sort_by_cached_key(|(name, _)| self.source.rank(name));
+        ranked.sort_by_cached_key(|(name, _)| self.source.priority(name));
         let homeless: Vec<_> =
             self.running(|home, _| !documents.contains_key(home)).into_keys().collect();
         // One may be refused for a host that a later one gives up, so those get a second try.
@@ -140,7 +140,10 @@ impl PlatformWatcher {
     }
 
     /// The platform's workloads that `chosen` accepts, by the name of their document.
-    fn running(&self, chosen: impl Fn(&str, &WorkloadId) -> bool) -> BTreeMap<WorkloadId, Origin> {
+    fn running(
+        &self,
+        chosen: impl Fn(&DocumentId, &WorkloadId) -> bool,
+    ) -> BTreeMap<WorkloadId, Origin> {
         let views = self
             .controller
             .reconcilers()
@@ -153,11 +156,14 @@ impl PlatformWatcher {
             .collect()
     }
 
-    async fn admit(&self, name: &Arc<str>, text: &Arc<str>, homeless: &[WorkloadId]) -> Reading {
-        if text.is_empty() {
-            return Reading::default();
-        }
-        let sources = [Source::new(name, "/".into(), text.to_string())];
+    async fn admit(
+        &self,
+        name: &Arc<DocumentId>,
+        text: &Option<Document>,
+        homeless: &[WorkloadId],
+    ) -> Reading {
+        let Some(document) = text else { return Reading::default() };
+        let sources = [Source::new(&name.to_string(), "/".into(), document.text.to_string())];
         let admission = Admission::read(&self.controller, &sources, &self.context, &self.allow);
         let holds: BTreeSet<_> =
             admission.manifest.workloads.iter().map(|parsed| parsed.workload.id.clone()).collect();
@@ -181,12 +187,7 @@ impl PlatformWatcher {
                     AdmissionResult { is_accepted: false, findings: vec![error.to_string()] },
                 );
                 let complaints = vec![format!("{name}: {error}")];
-                return Reading {
-                    text: Arc::clone(text),
-                    holds: None,
-                    is_contested: true,
-                    complaints,
-                };
+                return Reading { text: text.clone(), holds: None, is_contested: true, complaints };
             }
         };
         for Accepted { id, change, .. } in outcome
@@ -209,21 +210,18 @@ impl PlatformWatcher {
         let telling = telling.take(MAX_COMPLAINTS).map(Finding::unplaced).collect();
         self.source.report(name, AdmissionResult { is_accepted, findings: telling });
         Reading {
-            text: Arc::clone(text),
+            text: text.clone(),
             holds: is_accepted.then_some(holds),
             is_contested: is_sound && !is_accepted,
-            complaints: findings.map(|finding| complaint(name, text, finding)).collect(),
+            complaints: findings.map(|finding| complaint(name, document, finding)).collect(),
         }
     }
 }
 
 /// Nobody wrote the document, so the object's name stands in for the line.
-fn complaint(name: &str, text: &str, finding: &Finding) -> String {
+fn complaint(name: &DocumentId, document: &Document, finding: &Finding) -> String {
     let Finding { severity, place, .. } = finding;
-    let line = text
-        .lines()
-        .nth(place.line.saturating_sub(1))
-        .and_then(|line| line.strip_prefix('"')?.split('"').next());
+    let line = document.object_names.get(&place.line);
     let object = line.map(|object| format!(" ({object})")).unwrap_or_default();
     let effect = if *severity == Severity::Error { " are not applied" } else { "" };
     format!("{name}{effect}{object}: {}", finding.unplaced())

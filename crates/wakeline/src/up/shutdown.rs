@@ -6,8 +6,8 @@ use futures_util::FutureExt;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::Instant;
 use wakeline_controller::Controller;
+use wakeline_ha::Replicas;
 use wakeline_openfaas::{FunctionIndex, OpenFaas};
-use wakeline_replicas::Replicas;
 
 /// Whose async calls go to whom, and by when.
 pub(super) struct Handover<'a> {

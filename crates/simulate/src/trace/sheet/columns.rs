@@ -1,7 +1,7 @@
 //! Finds a sheet's header, and what each of its columns is for.
 
 use csv::StringRecord;
-use wakeline_core::{Ident, Signal};
+use wakeline_model::{Ident, Signal};
 
 use super::records;
 use crate::trace::{Reader, TraceError, quoted};

@@ -8,7 +8,7 @@ use std::io::Read;
 use std::time::Duration;
 
 use csv::{ReaderBuilder, StringRecord};
-use wakeline_core::{DisplayDuration, MAX_DURATION, Time, parse_duration};
+use wakeline_model::{DisplayDuration, MAX_DURATION, Time, parse_duration};
 
 use self::columns::{Column, Header, seconds_in};
 use super::numbers::{number, split_unit};

@@ -10,9 +10,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use wakeline_core::{DisplayDuration, Signal, Time, Workload};
-use wakeline_io::clock;
 use wakeline_manifest::{OverrideError, ParsedWorkload, vary};
+use wakeline_model::{DisplayDuration, Signal, Time, Workload};
+use wakeline_platform::clock;
 use wakeline_simulate::{
     Conventions, Load, Pace, Period, Reader, Role, Sampling, Settings, Trace, combinations, draw,
     parse_time, replay,
@@ -235,7 +235,7 @@ fn assumptions(flags: &Simulate, workload: &Workload, load: &Load, pace: Pace) -
         ));
     }
     let is_timed_by_flag = load.requests.iter().any(|request| request.duration().is_none())
-        || (workload.kind == wakeline_core::Kind::Job && !has_requests && !load.series.is_empty());
+        || (workload.kind == wakeline_model::Kind::Job && !has_requests && !load.series.is_empty());
     if is_timed_by_flag && flags.duration.is_none() {
         let what = if role == Role::Server { "request" } else { "message" };
         notes.push(format!(

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
-use wakeline_core::{DisplayDuration, WorkloadId};
+use wakeline_model::{DisplayDuration, WorkloadId};
 use wakeline_simulate::{Period, Report, Settings};
 
 use crate::cli::Simulate;

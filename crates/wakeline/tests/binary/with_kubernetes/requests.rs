@@ -181,7 +181,7 @@ fn the_add_ons_header_rules_static_routes_placeholders_and_fallbacks_work() {
     };
     let page = "---\n{apiVersion: v1, kind: ConfigMap, data: {soon.html: Soon},
          metadata: {name: page, labels: {http.keda.sh/response-body: 'true'}}}\n";
-    let detours = "staticRoutes: [{rules: [{paths: [{value: /up}]}], response: {body: Up}}],
+    let fallbacks = "staticRoutes: [{rules: [{paths: [{value: /up}]}], response: {body: Up}}],
          coldStart: {placeholder: {response: {bodyFromConfigMap: {name: page, key: soon.html}}}}";
     let fallback = format!(
         "timeouts: {{readiness: 300ms}}, coldStart: {{fallback: {{service: {{name: standby, port: {port}}}}}}}"
@@ -190,7 +190,7 @@ fn the_add_ons_header_rules_static_routes_placeholders_and_fallbacks_work() {
         &[
             page.into(),
             deployment("shop", 0, "", ""),
-            routed("shop", "", detours),
+            routed("shop", "", fallbacks),
             paused_deployment("beta", 0),
             routed("beta", "headers: [{name: X-Beta, value: 'yes'}]", &fallback),
         ]

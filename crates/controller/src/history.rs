@@ -1,0 +1,211 @@
+//! A workload's recent past, for people: its decisions, its levels over time, and its totals.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use wakeline_model::{Event, Histogram, InstanceState, State, Status, Time, Vote};
+
+use serde::{Deserialize, Serialize};
+
+const EVENTS_KEPT: usize = 100;
+const POINTS: usize = 120;
+
+/// Of one that has only slept, nothing is kept but since when.
+#[derive(Debug)]
+pub struct History {
+    pub began: Time,
+    pages: Option<Box<HistoryData>>,
+}
+
+#[derive(Debug, Default)]
+struct HistoryData {
+    /// By the calendar, oldest first.
+    events: VecDeque<(Time, Event)>,
+    charts: [Chart; Span::ALL.len()],
+    /// It holds until the next decision.
+    level: Point,
+    arrivals: u64,
+    /// Up to `up_since`.
+    time_up: Duration,
+    up_since: Option<Time>,
+    waking_since: Option<Time>,
+    totals: Totals,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    pub wakes: u64,
+    pub rises: u64,
+    pub falls: u64,
+    pub instance_failures: u64,
+    pub rollouts_complete: u64,
+    pub rollouts_failed: u64,
+    /// From a wake until an instance is ready.
+    pub wake_times: Histogram,
+}
+
+/// The highest values within one step of a chart, and the requests that came in it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Point {
+    /// In instances: the largest vote, before it is rounded up or capped.
+    pub demand: f32,
+    pub wanted: u32,
+    pub ready: u32,
+    pub requests: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Span {
+    #[default]
+    #[serde(rename = "10m")]
+    TenMinutes,
+    #[serde(rename = "2h")]
+    TwoHours,
+    #[serde(rename = "24h")]
+    Day,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Chart {
+    /// The number of the last point's step, counted from the epoch.
+    newest: i64,
+    points: VecDeque<Point>,
+}
+
+impl Span {
+    const ALL: [Self; 3] = [Self::TenMinutes, Self::TwoHours, Self::Day];
+
+    pub fn step(self) -> Duration {
+        Duration::from_secs([5, 60, 720][self as usize])
+    }
+
+    fn number(self, time: Time) -> i64 {
+        time.as_micros().div_euclid(self.step().as_micros() as i64)
+    }
+}
+
+impl Chart {
+    /// `level` has held since the last point.
+    fn advance(&mut self, to: i64, level: Point) {
+        for _ in 0..to.saturating_sub(self.newest).clamp(0, POINTS as i64) {
+            if self.points.len() == POINTS {
+                self.points.pop_front();
+            }
+            self.points.push_back(level);
+        }
+        self.newest = self.newest.max(to);
+    }
+}
+
+impl Point {
+    fn of(status: &Status) -> Self {
+        Self {
+            demand: status.votes.iter().map(Vote::pressure).fold(0.0, f64::max).min(1e9) as f32,
+            wanted: status.desired,
+            ready: status.count(InstanceState::Ready) as u32,
+            requests: 0,
+        }
+    }
+
+    fn include(&mut self, other: Self) {
+        *self = Self {
+            demand: self.demand.max(other.demand),
+            wanted: self.wanted.max(other.wanted),
+            ready: self.ready.max(other.ready),
+            requests: self.requests.saturating_add(other.requests),
+        };
+    }
+}
+
+impl Totals {
+    fn count(&mut self, event: &Event) {
+        self.wakes += u64::from(matches!(event, Event::Scaled { from: 0, .. }));
+        *match event {
+            Event::Scaled { from, to, .. } if to < from => &mut self.falls,
+            Event::Scaled { .. } | Event::JobsStarted { .. } => &mut self.rises,
+            Event::InstanceFailed { .. } => &mut self.instance_failures,
+            Event::RolloutComplete(_) => &mut self.rollouts_complete,
+            Event::RolloutFailed { .. } => &mut self.rollouts_failed,
+            _ => return,
+        } += 1;
+    }
+}
+
+impl History {
+    pub fn new(began: Time) -> Self {
+        Self { began, pages: None }
+    }
+
+    /// Takes in one decision. `arrivals` is a running total, and `wall` the calendar's time.
+    pub fn record(
+        &mut self,
+        status: &Status,
+        events: &[Event],
+        arrivals: u64,
+        now: Time,
+        wall: Time,
+    ) {
+        let level = Point::of(status);
+        if self.pages.is_none() && level == Point::default() && events.is_empty() && arrivals == 0 {
+            return;
+        }
+        let pages = self.pages.get_or_insert_default();
+        let requests = arrivals.saturating_sub(std::mem::replace(&mut pages.arrivals, arrivals));
+        for (span, chart) in Span::ALL.into_iter().zip(&mut pages.charts) {
+            chart.advance(span.number(now), pages.level);
+            if let Some(point) = chart.points.back_mut() {
+                point.include(Point { requests: requests.try_into().unwrap_or(u32::MAX), ..level });
+            }
+        }
+        pages.level = level;
+
+        pages.time_up += pages.up_since.map_or(Duration::ZERO, |since| now.since(since));
+        let has_instances =
+            status.instances.iter().any(|instance| instance.state != InstanceState::Frozen);
+        pages.up_since = (level.wanted > 0 || has_instances).then_some(now);
+
+        for event in events {
+            if pages.events.len() == EVENTS_KEPT {
+                pages.events.pop_front();
+            }
+            pages.events.push_back((wall, event.clone()));
+            pages.totals.count(event);
+            if matches!(event, Event::Scaled { from: 0, .. }) {
+                pages.waking_since = Some(now);
+            }
+        }
+        if let Some(since) = pages.waking_since.take_if(|_| status.state != State::Waking)
+            && level.ready > 0
+        {
+            pages.totals.wake_times.add(now.since(since));
+        }
+    }
+
+    pub fn events(&self) -> impl Iterator<Item = &(Time, Event)> {
+        self.pages.iter().flat_map(|pages| &pages.events)
+    }
+
+    /// `None` while it has only slept.
+    pub fn totals(&self) -> Option<&Totals> {
+        Some(&self.pages.as_ref()?.totals)
+    }
+
+    /// With no instance, and none wanted.
+    pub fn time_asleep(&self, now: Time) -> Duration {
+        let up = |pages: &HistoryData| pages.time_up + now.since(pages.up_since.unwrap_or(now));
+        now.since(self.began).saturating_sub(self.pages.as_deref().map_or(Duration::ZERO, up))
+    }
+
+    /// When the first step began, and a point for each step from then until `now`.
+    pub fn chart(&self, span: Span, now: Time) -> (Time, Vec<Point>) {
+        let (mut chart, level) = match &self.pages {
+            Some(pages) => (pages.charts[span as usize].clone(), pages.level),
+            None => Default::default(),
+        };
+        chart.advance(span.number(now), level);
+        let first = span.number(self.began).max(chart.newest + 1 - chart.points.len() as i64);
+        let unknown = chart.points.len().saturating_sub((chart.newest + 1 - first).max(0) as usize);
+        let from = Time::from_micros(first * span.step().as_micros() as i64);
+        (from, chart.points.into_iter().skip(unknown).collect())
+    }
+}

@@ -1,0 +1,157 @@
+//! A bound on open connections. Bounding calls is not enough: the pool dials whenever it is empty, even
+//! if a connection is about to come back, and keeps both.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use http::Uri;
+use hyper::rt::{Read, ReadBufCursor, Write};
+use hyper_util::client::legacy::connect::{Connected, Connection};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+#[derive(Clone)]
+pub struct Cap {
+    room: Arc<Semaphore>,
+    patience: Duration,
+}
+
+impl Cap {
+    /// A dial outlives a call that was served by another connection, so it ends after `patience`.
+    pub fn new(connections: usize, patience: Duration) -> Self {
+        Self { room: Arc::new(Semaphore::new(connections)), patience }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Capped<C>(pub(super) C, pub(super) Option<Cap>);
+
+impl<C> tower::Service<Uri> for Capped<C>
+where
+    C: tower::Service<Uri, Error: Into<BoxError>, Future: Send> + Clone + Send + 'static,
+{
+    type Response = Open<C::Response>;
+    type Error = BoxError;
+    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, BoxError>> + Send>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Ok(()).into()
+    }
+
+    fn call(&mut self, uri: Uri) -> Self::Future {
+        let Self(mut connector, cap) = self.clone();
+        let dial = |permit| async move {
+            std::future::poll_fn(|cx| connector.poll_ready(cx)).await.map_err(Into::into)?;
+            Ok(Open { io: connector.call(uri).await.map_err(Into::into)?, _permit: permit })
+        };
+        Box::pin(async move {
+            let Some(Cap { room, patience }) = cap else { return dial(None).await };
+            let in_turn = async { dial(Some(room.acquire_owned().await?)).await };
+            tokio::time::timeout(patience, in_turn).await?
+        })
+    }
+}
+
+pub(super) struct Open<T> {
+    io: T,
+    _permit: Option<OwnedSemaphorePermit>,
+}
+
+impl<T: Connection> Connection for Open<T> {
+    fn connected(&self) -> Connected {
+        self.io.connected()
+    }
+}
+
+impl<T: Read + Unpin> Read for Open<T> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        to: ReadBufCursor<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_read(cx, to)
+    }
+}
+
+impl<T: Write + Unpin> Write for Open<T> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.io).poll_write(cx, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_shutdown(cx)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write as _};
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use super::*;
+    use crate::Client;
+
+    const PATIENCE: Duration = Duration::from_secs(30);
+
+    /// More than comes with the head, so that a connection goes back to the pool late.
+    const SIZE: usize = 32 << 10;
+
+    /// How many connections it takes for `callers` to make 200 calls each, one after another.
+    async fn connections_for(callers: usize, client: Client) -> usize {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}/", listener.local_addr().unwrap());
+        let accepted = Arc::new(AtomicUsize::new(0));
+        let count = Arc::clone(&accepted);
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                count.fetch_add(1, Ordering::SeqCst);
+                std::thread::spawn(move || {
+                    stream.set_nodelay(true).unwrap();
+                    let answer = format!(
+                        "HTTP/1.1 200 OK\r\ncontent-length: {SIZE}\r\n\r\n{}",
+                        "x".repeat(SIZE)
+                    );
+                    let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+                    for _ in lines.filter(String::is_empty) {
+                        let _ = (&stream).write_all(answer.as_bytes());
+                    }
+                });
+            }
+        });
+        let (client, mut calls) = (Arc::new(client), tokio::task::JoinSet::new());
+        for _ in 0..callers {
+            let (client, url) = (Arc::clone(&client), url.clone());
+            calls.spawn(async move {
+                for _ in 0..200 {
+                    let request = http::Request::get(&url).body(bytes::Bytes::new()).unwrap();
+                    assert_eq!(
+                        client.fetch(request, PATIENCE, SIZE).await.unwrap().body().len(),
+                        SIZE
+                    );
+                }
+            });
+        }
+        calls.join_all().await;
+        accepted.load(Ordering::SeqCst)
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn every_call_is_answered_on_no_more_connections_than_the_cap() {
+        for callers in [2, 8] {
+            let client = Client::plain(Some(Cap::new(2, PATIENCE)));
+            assert!(connections_for(callers, client).await <= 2);
+        }
+    }
+}

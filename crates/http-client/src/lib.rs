@@ -1,0 +1,196 @@
+//! The HTTP client for everything but proxying.
+
+mod cap;
+mod tls;
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::pin::Pin;
+use std::sync::{LazyLock, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::uri::Scheme;
+use http::{Request, Response};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper::body::Incoming;
+use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::connect::{Connect, HttpConnector};
+use hyper_util::client::legacy::{self};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio::net::UnixStream;
+use wakeline_model::DisplayDuration;
+
+pub use self::cap::Cap;
+use self::cap::Capped;
+pub use self::tls::{Pem, Tls, Trust, provider};
+
+const IDLE_TIMEOUT: Duration = Duration::from_mins(1);
+/// No fewer than any [`Cap`] allows, so that a capped client does not close and dial in turns.
+const IDLE_PER_HOST: usize = 8;
+
+type Pool<C> = legacy::Client<Capped<C>, Full<Bytes>>;
+
+/// Keeps connections for reuse, and follows no redirects.
+pub struct Client {
+    plain: Pool<HttpConnector>,
+    secure: OnceLock<Pool<HttpsConnector<HttpConnector>>>,
+    socket: Option<Pool<Socket>>,
+    cap: Option<Cap>,
+}
+
+/// Connects to one Unix socket, whatever the URL.
+#[derive(Clone)]
+struct Socket(PathBuf);
+
+impl tower::Service<http::Uri> for Socket {
+    type Response = TokioIo<UnixStream>;
+    type Error = std::io::Error;
+    type Future = Pin<Box<dyn Future<Output = std::io::Result<Self::Response>> + Send>>;
+
+    fn poll_ready(
+        &mut self,
+        _: &mut std::task::Context<'_>,
+    ) -> std::task::Poll<std::io::Result<()>> {
+        Ok(()).into()
+    }
+
+    fn call(&mut self, _: http::Uri) -> Self::Future {
+        let path = self.0.clone();
+        Box::pin(async { UnixStream::connect(path).await.map(TokioIo::new) })
+    }
+}
+
+/// None of these repeats the URL, which may hold a password.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot connect: {0}")]
+    Connect(String),
+    #[error("the connection broke: {0}")]
+    Broken(String),
+    #[error("no answer within {}", DisplayDuration(*.0))]
+    Timeout(Duration),
+    #[error("the answer is larger than {0} bytes")]
+    TooLarge(usize),
+}
+
+impl Default for Client {
+    fn default() -> Self {
+        Self::plain(None)
+    }
+}
+
+impl Client {
+    pub fn plain(cap: Option<Cap>) -> Self {
+        let plain = pooled(Capped(connector(HttpConnector::new()), cap.clone()));
+        Self { plain, secure: OnceLock::new(), socket: None, cap }
+    }
+
+    pub fn over_socket(path: PathBuf, cap: Option<Cap>) -> Self {
+        Self { socket: Some(pooled(Capped(Socket(path), cap.clone()))), ..Self::plain(cap) }
+    }
+
+    pub fn with_tls(tls: &Tls, cap: Option<Cap>) -> Result<Self, String> {
+        let mut https = HttpsConnectorBuilder::new().with_tls_config(tls.config()?).https_only();
+        if let Some(name) = tls.name()? {
+            https = https.with_server_name_resolver(FixedServerNameResolver::new(name));
+        }
+        let https = https.enable_http1().wrap_connector(connector(HttpConnector::new()));
+        Ok(Self { secure: pooled(Capped(https, cap.clone())).into(), ..Self::plain(cap) })
+    }
+
+    /// Returns when the head of the answer has come.
+    pub async fn send(
+        &self,
+        request: Request<Bytes>,
+        timeout: Duration,
+    ) -> Result<Response<Incoming>, Error> {
+        let request = request.map(Full::new);
+        let response = if let Some(socket) = &self.socket {
+            socket.request(request)
+        } else if request.uri().scheme() == Some(&Scheme::HTTPS) {
+            self.secure
+                .get_or_init(|| pooled(Capped(secure(HttpConnector::new()), self.cap.clone())))
+                .request(request)
+        } else {
+            self.plain.request(request)
+        };
+        head(response, timeout).await
+    }
+
+    /// Returns the whole answer, if it comes within `timeout` and `limit` bytes.
+    pub async fn fetch(
+        &self,
+        request: Request<Bytes>,
+        timeout: Duration,
+        limit: usize,
+    ) -> Result<Response<Bytes>, Error> {
+        let whole = async {
+            let (head, body) = self.send(request, timeout).await?.into_parts();
+            match Limited::new(body, limit).collect().await {
+                Ok(body) => Ok(Response::from_parts(head, body.to_bytes())),
+                Err(error) if error.is::<LengthLimitError>() => Err(Error::TooLarge(limit)),
+                Err(error) => Err(Error::Broken(root_cause(&*error))),
+            }
+        };
+        tokio::time::timeout(timeout, whole).await.unwrap_or(Err(Error::Timeout(timeout)))
+    }
+}
+
+/// Like [`Client::send`], but to one of `addresses`, whatever the URL's name resolves to by now.
+pub async fn send_to(
+    addresses: Vec<SocketAddr>,
+    request: Request<Bytes>,
+    timeout: Duration,
+) -> Result<Response<Incoming>, Error> {
+    let resolver = tower::service_fn(move |_| {
+        std::future::ready(Ok::<_, Infallible>(addresses.clone().into_iter()))
+    });
+    let tcp = HttpConnector::new_with_resolver(resolver);
+    let request = request.map(Full::new);
+    let response = if request.uri().scheme() == Some(&Scheme::HTTPS) {
+        pooled(secure(tcp)).request(request)
+    } else {
+        pooled(connector(tcp)).request(request)
+    };
+    head(response, timeout).await
+}
+
+async fn head(
+    response: legacy::ResponseFuture,
+    timeout: Duration,
+) -> Result<Response<Incoming>, Error> {
+    match tokio::time::timeout(timeout, response).await {
+        Ok(Ok(response)) => Ok(response),
+        Ok(Err(error)) if error.is_connect() => Err(Error::Connect(root_cause(&error))),
+        Ok(Err(error)) => Err(Error::Broken(root_cause(&error))),
+        Err(_) => Err(Error::Timeout(timeout)),
+    }
+}
+
+fn connector<R>(mut connector: HttpConnector<R>) -> HttpConnector<R> {
+    connector.set_nodelay(true);
+    connector.enforce_http(false);
+    connector
+}
+
+fn pooled<C: Connect + Clone>(connector: C) -> legacy::Client<C, Full<Bytes>> {
+    legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(IDLE_TIMEOUT)
+        .pool_max_idle_per_host(IDLE_PER_HOST)
+        .build(connector)
+}
+
+/// Made on first use, because loading the system's certificates is slow.
+static TLS: LazyLock<rustls::ClientConfig> = LazyLock::new(tls::usual);
+
+fn secure<R>(tcp: HttpConnector<R>) -> HttpsConnector<HttpConnector<R>> {
+    let https = HttpsConnectorBuilder::new().with_tls_config(TLS.clone()).https_only();
+    https.enable_http1().wrap_connector(connector(tcp))
+}
+
+pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}

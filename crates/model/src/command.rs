@@ -1,0 +1,52 @@
+//! What a user can ask of a workload, besides changing its definition.
+
+use crate::Cause;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Command {
+    Wake,
+    /// 0 is sleep until the next request, whatever `min` says. Any other count is a vote, which stands
+    /// until a trigger asks for more or the workload sleeps.
+    Scale(u32),
+    /// At this count, or else at the present one.
+    Pause(Option<u32>),
+    Resume,
+    Restart,
+    Rollback,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CommandError {
+    #[error("it is paused; `wakeline resume` ends that")]
+    Paused,
+    #[error("its definition pauses it, as by scale.paused or scale.pausedReplicas; change that")]
+    PausedByDefinition,
+    #[error("it is a job, and only its triggers and scale.min start one")]
+    IsJob,
+    #[error("it is adopted, and Wakeline changes only its count")]
+    Adopted,
+    #[error("it cannot be paused at more, since scale.max is {0}")]
+    AboveMax(u32),
+    #[error("its platform allows only {0} to {1}, as by a job's scaling block")]
+    OutOfBounds(u32, u32),
+    #[error("it has no earlier good revision")]
+    NothingEarlier,
+}
+
+/// How a definition was handed in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SubmitSource {
+    /// Read from a watched file. Reading the same `run` again revives nothing.
+    Watch,
+    /// By `apply`, which retries a failed `run`, and tries a new one even while asleep.
+    Apply,
+}
+
+impl SubmitSource {
+    pub fn cause(self) -> Cause {
+        match self {
+            Self::Watch => Cause::File,
+            Self::Apply => Cause::Apply,
+        }
+    }
+}

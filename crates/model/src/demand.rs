@@ -1,0 +1,45 @@
+//! A workload's traffic, as the gateway reports it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{InstanceId, Time};
+
+/// The gateway's view of a workload. Totals only grow; the averaging happens here.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Demand {
+    pub at: Time,
+    pub held: u32,
+    /// Calls that are due, and wait in a queue behind those that are held or in flight.
+    pub queued: u32,
+    pub arrivals: u64,
+    /// Time that requests have spent in flight, summed up to `at`.
+    pub request_micros: u64,
+    /// When a request was last held or in flight.
+    pub last_use: Option<Time>,
+    /// Every instance that is routed to or still has a request. One that is absent is drained.
+    pub instances: BTreeMap<InstanceId, InstanceLoad>,
+}
+
+impl Demand {
+    pub fn in_flight(&self) -> u32 {
+        self.instances.values().map(|load| load.in_flight).sum()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InstanceLoad {
+    pub in_flight: u32,
+    /// The HTTP status of the instance's first answer.
+    pub first_status: Option<u16>,
+}
+
+/// The latest request that was use. Long texts are cut short, and the query is left out.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LastRequest {
+    pub at: Time,
+    pub method: String,
+    pub path: String,
+    pub user_agent: String,
+}

@@ -1,0 +1,87 @@
+//! The data that Wakeline's parts exchange: a workload's definition, the inputs of a decision, and
+//! the plan that comes out. The decisions themselves are in `wakeline-core`.
+//!
+//! A type with `Serialize` is stored or sent to peers. Its JSON is pinned in `tests/formats`, so a new
+//! field needs a default, and a renamed one needs `#[serde(rename)]`.
+//!
+//! This API is internal to Wakeline and may change in any release.
+
+mod action;
+mod command;
+mod definition;
+mod demand;
+mod dependencies;
+mod diagnostic;
+mod document;
+mod failure;
+mod histogram;
+mod inputs;
+mod name;
+mod observed;
+mod peer;
+mod persisted;
+mod plan;
+mod probe;
+mod reading;
+mod routing;
+mod scale_target;
+mod spec;
+mod status;
+mod text;
+mod time;
+
+pub use action::{Action, Deploy, SetCount, Start};
+pub use command::{Command, CommandError, SubmitSource};
+pub use definition::{Definition, Origin};
+pub use demand::{Demand, InstanceLoad, LastRequest};
+pub use dependencies::{Availability, DependencyState, Unavailable, topological_order};
+pub use diagnostic::{Diagnostic, Severity};
+pub use document::DocumentId;
+pub use failure::{Failure, RolloutFailure};
+pub use histogram::Histogram;
+pub use inputs::Inputs;
+pub use name::{Ident, InstanceId, InvalidName, Name, RevisionNumber, TargetRef, WorkloadId};
+pub use observed::{Exit, Instance, Observed, Phase, PlatformCheck, Termination};
+pub use peer::{FollowerReport, HaRole, LeaderUpdate, PeerId, PeerIndex, PeerUpdate};
+pub use persisted::{Cause, PersistedState, Revision, Verdict};
+pub use plan::Plan;
+pub use probe::{BusyProbe, Probe, ProbeFailure, ProbeSpec, ReadyCheck};
+pub use reading::{MetricValue, MissingData, PollRequest, Reading, Usage, UsageSample};
+pub use routing::{EndpointGroup, NotifyThreshold, RejectPolicy, RoutingUpdate};
+pub use scale_target::{
+    Generation, ManagedBy, Scalability, ScaleTarget, TemplateHash, VictimOrder,
+};
+pub use spec::constraint::{Constraint, InvalidConstraint};
+pub use spec::cron_schedule::CronSchedule;
+pub use spec::cron_window::{CronWindow, Edge, Expression, InvalidSchedule, Window, Zone};
+pub use spec::formula::{Formula, InvalidFormula};
+pub use spec::function::{Function, Retry};
+pub use spec::path::{has_dot_segment, is_under, normalize_path};
+pub use spec::rollout::{Deadline, RolloutPolicy};
+pub use spec::route::{
+    Fallbacks, HeaderRules, Hold, HostPattern, Match, Protocol, Quiet, ReservedHost, Route,
+    RouteKey, StaticResponse, StaticRoute, Transport, UpstreamTls,
+};
+pub use spec::rule::{Adjustment, Rule, StepLimits, Threshold};
+pub use spec::run::{Program, Run};
+pub use spec::scale::{
+    Behavior, Fallback, Limit, Pause, Scale, ScalingPolicy, Select, Sleep, Step,
+};
+pub use spec::signal::StopSignal;
+pub use spec::trigger::{
+    FormulaTrigger, KeyError, KeyErrorKind, Level, Polled, Rate, Resource, Setting, Settings,
+    Signal, Target, Trigger, TriggerType, ValidatedTrigger,
+};
+pub use spec::volume::Volume;
+pub use spec::workload::{Kind, Workload};
+pub use status::condition::Condition;
+pub use status::event::Event;
+pub use status::forecast::{ChangeKind, ScheduledChange};
+pub use status::reason::{AwakeCause, LimitedBy, Reason};
+pub use status::summary::{Blocker, InstanceState, InstanceStatus, Progress, State, Status};
+pub use status::vote::{Evidence, Vote};
+pub use text::{
+    BadEncoding, MAX_DURATION, decode_text, parse_boolean, parse_duration, parse_quantity,
+    split_number,
+};
+pub use time::{DisplayDuration, Time};

@@ -1,0 +1,92 @@
+//! A workload's instances, as its engine reports them.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Ident, InstanceId, ManagedBy, RevisionNumber, Time};
+
+/// A workload's instances as its engine sees them. Ended ones stay until they are discarded.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Observed {
+    pub instances: Vec<Instance>,
+    /// They are someone else's: they have no revisions, and are let go rather than stopped for good.
+    pub is_adopted: bool,
+    pub managed_by: ManagedBy,
+}
+
+impl Observed {
+    pub fn has_live_instance(&self) -> bool {
+        self.instances.iter().any(|instance| !matches!(instance.phase, Phase::Ended(_)))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Instance {
+    pub id: InstanceId,
+    pub revision: RevisionNumber,
+    /// The trigger that a job was started for.
+    pub trigger: Option<Ident>,
+    pub address: Option<SocketAddr>,
+    /// Whether a forwarder accepts connections at `address`, even while the app does not.
+    pub is_forwarded: bool,
+    /// Whether the platform's own check says that it is not ready.
+    pub is_unhealthy: bool,
+    /// The platform's own check, to be run where `run.ready` names none.
+    pub check: Option<Arc<PlatformCheck>>,
+    /// By the calendar. `None` while the instance is still being placed.
+    pub launched: Option<Time>,
+    pub phase: Phase,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PlatformCheck {
+    pub address: SocketAddr,
+    /// With none, it is enough to connect.
+    pub path: Option<Arc<str>>,
+    pub headers: Vec<(String, String)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    Live,
+    Frozen,
+    /// The platform has chosen to stop it, and waits for its drain.
+    #[serde(rename = "leaving")]
+    MarkedForStop,
+    /// It has had the stop signal.
+    Stopping,
+    Ended(Termination),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Termination {
+    /// By the calendar.
+    pub at: Time,
+    pub exit: Exit,
+    /// Whether it had been told to stop.
+    pub stopped: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+    OutOfMemory,
+    NotLaunched(Arc<str>),
+    /// Its platform has ended it or given it up, in these words.
+    #[serde(rename = "ousted")]
+    Evicted(Arc<str>),
+    /// It is gone, and nobody saw how.
+    Lost,
+}
+
+impl Exit {
+    /// Where a platform gives a signal as a shell does, as 128 more than its number.
+    pub fn of_code(code: i32) -> Self {
+        if (129..=192).contains(&code) { Self::Signal(code - 128) } else { Self::Code(code) }
+    }
+}

@@ -1,0 +1,184 @@
+//! The little that cannot be rebuilt from what the engine sees.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Name, RevisionNumber, RolloutFailure, Run, Time};
+
+/// How many revisions are remembered, besides the last good one.
+const REVISIONS_KEPT: usize = 20;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PersistedState {
+    /// Oldest first.
+    earlier: Vec<Revision>,
+    newest: Revision,
+    /// The `run` that was last handed in. After a rollback or a failure it is not what runs.
+    pub submitted: Arc<Run>,
+    /// By the calendar.
+    pub created: Time,
+    pub pause: Option<u32>,
+    /// The count of a scale call, for as long as that holds.
+    #[serde(rename = "called_for")]
+    pub manual_scale: Option<u32>,
+    /// Kept only during a rollout or a long drain, when the instances do not tell the count.
+    pub count: Option<u32>,
+    /// For each workload that it needs, the port in the URL that its instances were given.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub needs_ports: BTreeMap<Name, u16>,
+    /// When a function's next scheduled call is due, by the calendar.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_call: Option<Time>,
+    /// Whether the workload has been deleted, and is stored only until its work has ended.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_deleted: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Revision {
+    pub number: RevisionNumber,
+    pub run: Arc<Run>,
+    pub cause: Cause,
+    /// By the calendar.
+    pub created: Time,
+    pub verdict: Verdict,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    File,
+    Apply,
+    Restart,
+    Rollback(RevisionNumber),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Pending,
+    Good,
+    Failed(RolloutFailure),
+    /// A newer revision came before it was proven.
+    Replaced,
+}
+
+impl PersistedState {
+    pub fn new(run: Arc<Run>, cause: Cause, wall: Time) -> Self {
+        let newest = Revision {
+            number: RevisionNumber(1),
+            run: Arc::clone(&run),
+            cause,
+            created: wall,
+            verdict: Verdict::Pending,
+        };
+        Self {
+            earlier: Vec::new(),
+            newest,
+            submitted: run,
+            created: wall,
+            pause: None,
+            manual_scale: None,
+            count: None,
+            needs_ports: BTreeMap::new(),
+            next_call: None,
+            is_deleted: false,
+        }
+    }
+
+    /// Oldest first.
+    pub fn revisions(&self) -> impl DoubleEndedIterator<Item = &Revision> {
+        self.earlier.iter().chain([&self.newest])
+    }
+
+    pub fn revision(&self, number: RevisionNumber) -> Option<&Revision> {
+        self.revisions().find(|revision| revision.number == number)
+    }
+
+    pub fn newest(&self) -> &Revision {
+        &self.newest
+    }
+
+    pub fn last_good(&self) -> Option<&Revision> {
+        self.revisions().rfind(|revision| revision.verdict == Verdict::Good)
+    }
+
+    /// The revision that the instances should all be: the newest, unless it failed and there is a
+    /// good one to go back to.
+    pub fn target(&self) -> &Revision {
+        match self.newest.verdict {
+            Verdict::Failed(_) => self.last_good().unwrap_or(&self.newest),
+            Verdict::Pending | Verdict::Good | Verdict::Replaced => &self.newest,
+        }
+    }
+
+    /// Whether `number` is neither the target nor what a failure would go back to.
+    pub fn is_abandoned(&self, number: RevisionNumber) -> bool {
+        number != self.target().number && self.last_good().is_none_or(|good| good.number != number)
+    }
+
+    /// Whether it has something that a command put there, and no definition would bring back.
+    pub fn has_overrides(&self) -> bool {
+        self.pause.is_some() || self.manual_scale.is_some() || self.is_deleted
+    }
+
+    pub fn is_untried(&self) -> bool {
+        self.earlier.is_empty() && self.newest.verdict == Verdict::Pending
+    }
+
+    pub fn has_earlier_good(&self) -> bool {
+        self.earlier.iter().any(|revision| revision.verdict == Verdict::Good)
+    }
+
+    pub fn set_verdict(&mut self, verdict: Verdict) {
+        self.newest.verdict = verdict;
+    }
+
+    pub fn push(&mut self, run: Arc<Run>, cause: Cause, wall: Time) -> RevisionNumber {
+        if self.newest.verdict == Verdict::Pending {
+            self.newest.verdict = Verdict::Replaced;
+        }
+        let number = RevisionNumber(self.newest.number.0 + 1);
+        let revision = Revision { number, run, cause, created: wall, verdict: Verdict::Pending };
+        self.earlier.push(std::mem::replace(&mut self.newest, revision));
+        if self.earlier.len() >= REVISIONS_KEPT {
+            self.forget_oldest();
+        }
+        number
+    }
+
+    /// Never the last good one. Says whether there was a revision that could be spared.
+    pub fn forget_oldest(&mut self) -> bool {
+        let good = self.last_good().map(|revision| revision.number);
+        let oldest = self.earlier.iter().position(|revision| Some(revision.number) != good);
+        oldest.map(|index| self.earlier.remove(index)).is_some()
+    }
+
+    /// Starts a new history for a name that passes to another origin, whose rollouts must never
+    /// fall back on the former owner's commands.
+    #[must_use]
+    pub fn with_new_owner(self, run: &Arc<Run>, cause: Cause, wall: Time) -> Self {
+        if self.submitted == *run {
+            return self;
+        }
+        Self::new(Arc::clone(run), cause, wall).numbered_after(Some(self.newest.number))
+    }
+
+    /// For a new history, under a name whose instances up to revision `last` may still be alive.
+    #[must_use]
+    pub fn numbered_after(mut self, last: Option<RevisionNumber>) -> Self {
+        self.newest.number = RevisionNumber(last.map_or(0, |last| last.0) + 1);
+        self
+    }
+
+    /// Lets equal copies of `run`, as they come out of a store, share one allocation.
+    pub fn share(&mut self, run: &Arc<Run>) {
+        for copy in [&mut self.submitted, &mut self.newest.run] {
+            if copy == run {
+                *copy = Arc::clone(run);
+            }
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! What a decision tells the gateway.
+
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{InstanceId, RevisionNumber};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RoutingUpdate {
+    /// The instances that may be given new requests, oldest revision first. No group is empty.
+    pub groups: Vec<EndpointGroup>,
+    pub reject_policy: Option<RejectPolicy>,
+    /// This replica's share of the route's limit for each instance.
+    pub max_in_flight: Option<u32>,
+    pub threshold: Option<NotifyThreshold>,
+}
+
+/// The serving instances of one revision.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EndpointGroup {
+    pub revision: RevisionNumber,
+    pub endpoints: Vec<(InstanceId, SocketAddr)>,
+}
+
+impl RoutingUpdate {
+    /// The serving instances of all revisions.
+    pub fn endpoints(&self) -> impl Iterator<Item = (InstanceId, SocketAddr)> + Clone {
+        self.groups.iter().flat_map(|group| group.endpoints.iter().copied())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RejectPolicy {
+    /// Hold nothing.
+    Paused,
+    /// Hold nothing: any instance that started would be of a version that has failed.
+    RolloutFailed,
+    /// Refuse what is held of the first so many arrivals: a start was tried for them, and failed.
+    /// Later ones wait for the next try, so the first request after a repair succeeds.
+    CannotStart { arrivals: u64 },
+}
+
+/// The one change in demand that is worth an early decision.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NotifyThreshold {
+    ArrivalsAbove(u64),
+    HeldAbove(u32),
+}
+
+impl NotifyThreshold {
+    pub fn is_crossed(self, arrivals: u64, held: u32) -> bool {
+        match self {
+            Self::ArrivalsAbove(level) => arrivals > level,
+            Self::HeldAbove(level) => held > level,
+        }
+    }
+}

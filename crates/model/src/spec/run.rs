@@ -1,0 +1,108 @@
+//! What an instance is made from.
+
+use std::collections::BTreeMap;
+use std::num::{NonZeroU16, NonZeroU32, NonZeroU64};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Constraint, Ident, Name, StopSignal, TargetRef, Volume};
+
+/// Everything that an instance is made from. A change here makes a revision.
+///
+/// It has at least one of `program`, `image` and `adopt`, and each engine uses what it can.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    pub program: Option<Program>,
+    pub image: Option<Arc<str>>,
+    /// In place of the image's own arguments.
+    pub args: Vec<String>,
+    pub adopt: Option<TargetRef>,
+    /// Empty where there is no program to run in it.
+    pub dir: PathBuf,
+    pub env: BTreeMap<String, String>,
+    /// Variables whose values are secrets.
+    pub secret_env: BTreeMap<String, Ident>,
+    pub env_file: Option<PathBuf>,
+    pub port: Option<NonZeroU16>,
+    /// In place of `port`, the name that the port has in each adopted pod.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub port_name: Option<Name>,
+    /// A container's limit, and what a `cpu` trigger's percentage refers to in place of one core.
+    pub millicores: Option<NonZeroU32>,
+    /// A container's limit, and what a `memory` trigger's percentage refers to.
+    pub memory_bytes: Option<NonZeroU64>,
+    /// Whether a container may write only to `/tmp`.
+    pub read_only: bool,
+    /// Where on a cluster it may run.
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub constraints: Box<[Constraint]>,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub volumes: Box<[Volume]>,
+    pub secrets: Vec<Ident>,
+    pub ready: Option<Arc<str>>,
+    pub busy: Option<Arc<str>>,
+    pub start_timeout: Duration,
+    /// With none, it is the image's own, or SIGTERM.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stop_signal: Option<StopSignal>,
+    pub stop_timeout: Duration,
+    /// How long a job may run.
+    pub timeout: Option<Duration>,
+}
+
+impl Run {
+    pub fn new(program: Program, dir: PathBuf) -> Self {
+        Self { program: Some(program), dir, ..Self::default() }
+    }
+
+    /// Every secret that an instance is given, some perhaps twice.
+    pub fn secret_names(&self) -> impl Iterator<Item = &Ident> {
+        self.secrets.iter().chain(self.secret_env.values())
+    }
+
+    /// Whether it describes a container or a platform's object, whose `port` is not the host's.
+    pub fn is_contained(&self) -> bool {
+        self.image.is_some() || self.adopt.is_some()
+    }
+}
+
+impl Default for Run {
+    fn default() -> Self {
+        Self {
+            program: None,
+            image: None,
+            args: Vec::new(),
+            adopt: None,
+            dir: PathBuf::new(),
+            env: BTreeMap::new(),
+            secret_env: BTreeMap::new(),
+            env_file: None,
+            port: None,
+            port_name: None,
+            volumes: Box::default(),
+            stop_signal: None,
+            millicores: None,
+            memory_bytes: None,
+            read_only: false,
+            constraints: Box::default(),
+            secrets: Vec::new(),
+            ready: None,
+            busy: None,
+            start_timeout: Duration::from_mins(5),
+            stop_timeout: Duration::from_secs(30),
+            timeout: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Program {
+    /// A program and its arguments.
+    Command(Vec<String>),
+    /// One line for `sh -c`.
+    Shell(String),
+}

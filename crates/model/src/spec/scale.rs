@@ -1,0 +1,158 @@
+//! The bounds on a workload's count, and how fast the count may move between them.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Scale {
+    pub min: u32,
+    pub wake: u32,
+    pub max: u32,
+    /// The count of a workload that has never run.
+    pub initial: Option<u32>,
+    pub pause: Option<Pause>,
+    /// The votes set the count even while nothing is in use.
+    pub always_awake: bool,
+    pub idle: Duration,
+    pub sleep: Sleep,
+    /// The least time awake after instances are found running.
+    pub initial_idle: Duration,
+    pub up_window: Duration,
+    pub down_window: Duration,
+    pub up: Option<Box<ScalingPolicy>>,
+    pub down: Option<Box<ScalingPolicy>>,
+    pub poll: Duration,
+    pub claim_timeout: Duration,
+    /// How long a leaving instance may go on saying that it is busy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub busy_timeout: Option<Duration>,
+    pub fallback: Option<Fallback>,
+}
+
+impl Scale {
+    /// The smallest count while awake.
+    pub fn floor(&self) -> u32 {
+        self.min.max(self.wake).max(1)
+    }
+
+    pub fn is_rise_paused(&self) -> bool {
+        self.up.as_ref().is_some_and(|pace| pace.select == Select::Paused)
+    }
+}
+
+impl Default for Scale {
+    fn default() -> Self {
+        Self {
+            min: 0,
+            wake: 1,
+            max: 1,
+            initial: None,
+            pause: None,
+            always_awake: false,
+            idle: Duration::from_mins(5),
+            sleep: Sleep::Stop,
+            initial_idle: Duration::ZERO,
+            up_window: Duration::ZERO,
+            down_window: Duration::from_mins(1),
+            up: None,
+            down: None,
+            poll: Duration::from_secs(5),
+            claim_timeout: Duration::from_secs(15),
+            busy_timeout: None,
+            fallback: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Sleep {
+    Stop,
+    /// The instances keep their memory, and get no time on a CPU.
+    Freeze,
+}
+
+/// A pause that is part of the definition, and so ends only with an edit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pause {
+    /// At whatever count a service has. No more jobs are started.
+    Here,
+    At(u32),
+}
+
+/// What holds back change in one direction.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ScalingPolicy {
+    pub limits: Vec<Limit>,
+    pub select: Select,
+    /// After a change in this direction, the count moves neither way for this long.
+    pub cooldown: Duration,
+}
+
+impl ScalingPolicy {
+    /// `None` if it holds nothing back.
+    pub fn unless_default(self) -> Option<Box<Self>> {
+        (self != Self::default()).then(|| self.into())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limit {
+    pub step: Step,
+    pub per: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Step {
+    Instances(u32),
+    /// Of the count when the period began.
+    Percent(u32),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Select {
+    /// The limit that allows the most change.
+    #[default]
+    Max,
+    Min,
+    /// No change, other than waking or going to sleep.
+    Disabled,
+    /// Not even that.
+    Paused,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fallback {
+    pub after: u32,
+    pub replicas: u32,
+    pub behavior: Behavior,
+}
+
+/// What a trigger that cannot be read asks for. It never votes below its last good vote.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Behavior {
+    #[default]
+    Static,
+    Current,
+    CurrentIfHigher,
+    CurrentIfLower,
+    /// The formula decides, with `nil` for the trigger.
+    Formula,
+}
+
+impl Fallback {
+    /// `current` is the count when the outage began.
+    pub fn count(self, current: u32) -> u32 {
+        match self.behavior {
+            Behavior::Static | Behavior::Formula => self.replicas,
+            Behavior::Current => current,
+            Behavior::CurrentIfHigher => current.max(self.replicas),
+            Behavior::CurrentIfLower => current.min(self.replicas),
+        }
+    }
+}

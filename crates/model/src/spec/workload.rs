@@ -1,0 +1,102 @@
+//! What the user asked for, in the one shape that every file format is read into.
+//!
+//! Stores keep these types as JSON, so a new field needs a default and an old one keeps its name.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    FormulaTrigger, Function, Ident, Name, Protocol, RolloutPolicy, Route, Run, Scale, Signal,
+    Trigger, WorkloadId,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Workload {
+    pub id: WorkloadId,
+    pub kind: Kind,
+    pub run: Arc<Run>,
+    pub route: Option<Route>,
+    pub scale: Scale,
+    pub triggers: Vec<Trigger>,
+    pub rollout: RolloutPolicy,
+    /// In its own namespace.
+    pub needs: Vec<Name>,
+    /// The members of a group wake and sleep as one, whatever their namespaces.
+    pub groups: Vec<Ident>,
+    /// Only a service with a route has one.
+    pub function: Option<Arc<Function>>,
+}
+
+impl Workload {
+    /// Whether a platform's own HTTP check can reach its instances.
+    pub fn speaks_plain_http(&self) -> bool {
+        let transport = self.route.as_ref().and_then(|route| route.transport.as_ref());
+        transport.is_none_or(|transport| {
+            transport.tls.is_none() && transport.protocol != Protocol::Http2
+        })
+    }
+
+    /// With no route, no triggers and no dependencies.
+    pub fn new(id: WorkloadId, kind: Kind, run: Run, scale: Scale) -> Self {
+        let run = Arc::new(run);
+        let rollout = RolloutPolicy::for_max(scale.max);
+        Self {
+            id,
+            kind,
+            run,
+            route: None,
+            scale,
+            triggers: Vec::new(),
+            rollout,
+            needs: Vec::new(),
+            groups: Vec::new(),
+            function: None,
+        }
+    }
+
+    /// A workload with no route has no setting for this, and gets the default.
+    pub fn drain_timeout(&self) -> Duration {
+        self.route.as_ref().map_or(Route::DRAIN_TIMEOUT, |route| route.drain_timeout)
+    }
+
+    /// How long a leaving instance may go on saying that it is busy. There is no limit unless one
+    /// is written, for this or for the route's drain.
+    pub fn busy_timeout(&self) -> Option<Duration> {
+        let of_route = Some(self.drain_timeout()).filter(|limit| *limit != Route::DRAIN_TIMEOUT);
+        self.scale.busy_timeout.or(of_route)
+    }
+
+    /// Whether its instances may have work that no timeout ends, and that a deletion has to wait for.
+    pub fn has_open_ended_work(&self) -> bool {
+        self.kind == Kind::Job || self.run.busy.is_some()
+    }
+
+    /// Whether it has volumes, and is meant never to run two instances at once.
+    pub fn has_exclusive_volumes(&self) -> bool {
+        !self.run.volumes.is_empty() && self.scale.max == 1 && self.rollout.surge == 0
+    }
+
+    pub fn needed(&self) -> impl Iterator<Item = WorkloadId> {
+        self.needs
+            .iter()
+            .map(|name| WorkloadId { namespace: self.id.namespace.clone(), name: name.clone() })
+    }
+
+    pub fn formula(&self) -> Option<(&Ident, &FormulaTrigger)> {
+        self.triggers.iter().find_map(|trigger| match &trigger.signal {
+            Signal::Formula(composite) => Some((&trigger.name, &**composite)),
+            _ => None,
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// Runs until it is stopped.
+    Service,
+    /// Runs to completion.
+    Job,
+}

@@ -1,0 +1,76 @@
+//! What has happened to a workload.
+
+use crate::{Failure, Ident, InstanceId, MissingData, Reason, RevisionNumber, RolloutFailure};
+
+/// Something worth one line in the log.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    Scaled {
+        from: u32,
+        to: u32,
+        reason: Reason,
+    },
+    JobsStarted {
+        count: u32,
+        reason: Reason,
+    },
+    InstanceFailed {
+        id: InstanceId,
+        failure: Failure,
+    },
+    DrainTimedOut(InstanceId),
+    /// It was told to stop, and had to be killed.
+    StopTimedOut(InstanceId),
+    /// In shadow, either count has changed.
+    Compared {
+        actual: u32,
+        desired: u32,
+        reason: Reason,
+    },
+    TriggerFailed {
+        trigger: Ident,
+        missing: MissingData,
+    },
+    TriggerRecovered(Ident),
+    CountedAsZero(Ident),
+    RolloutBegan(RevisionNumber),
+    RolloutComplete(RevisionNumber),
+    RolloutFailed {
+        revision: RevisionNumber,
+        why: RolloutFailure,
+        back_to: Option<RevisionNumber>,
+    },
+}
+
+impl Event {
+    /// A stable name for programs.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Scaled { from: 0, .. } => "wake",
+            Self::Scaled { to: 0, .. } => "sleep",
+            Self::Scaled { .. } => "scale",
+            Self::JobsStarted { .. } => "jobs-started",
+            Self::InstanceFailed { .. } => "instance-failed",
+            Self::DrainTimedOut(_) => "drain-timed-out",
+            Self::StopTimedOut(_) => "stop-timed-out",
+            Self::Compared { .. } => "compared",
+            Self::TriggerFailed { .. } => "trigger-lost",
+            Self::TriggerRecovered(_) => "trigger-back",
+            Self::CountedAsZero(_) => "counted-as-zero",
+            Self::RolloutBegan(_) => "rollout-began",
+            Self::RolloutComplete(_) => "rollout-complete",
+            Self::RolloutFailed { .. } => "rollout-failed",
+        }
+    }
+
+    pub fn is_warning(&self) -> bool {
+        matches!(
+            self,
+            Self::InstanceFailed { .. }
+                | Self::DrainTimedOut(_)
+                | Self::StopTimedOut(_)
+                | Self::TriggerFailed { .. }
+                | Self::RolloutFailed { .. }
+        )
+    }
+}

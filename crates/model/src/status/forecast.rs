@@ -1,0 +1,51 @@
+//! What will happen to a workload if nothing changes.
+
+use std::fmt;
+
+use crate::{Ident, InstanceId, LimitedBy, RevisionNumber, Time};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ScheduledChange {
+    pub at: Time,
+    pub what: ChangeKind,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ChangeKind {
+    /// Back to `min`.
+    FallToMin(u32),
+    FallBelow(u32),
+    Opens {
+        trigger: Ident,
+        wants: u32,
+    },
+    Closes(Ident),
+    Release(LimitedBy),
+    Retry,
+    StartTimeout(InstanceId),
+    JobTimeout(InstanceId),
+    DrainTimeout(InstanceId),
+    Kill(InstanceId),
+    Deadline(RevisionNumber),
+}
+
+impl fmt::Display for ChangeKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::FallToMin(0) => f.write_str("it sleeps, unless it is used"),
+            Self::FallToMin(min) => write!(f, "it goes down to {min}, unless it is used"),
+            Self::FallBelow(count) => write!(f, "scale.downWindow lets it fall below {count}"),
+            Self::Opens { trigger, wants } => write!(f, "{trigger} opens, and wants {wants}"),
+            Self::Closes(trigger) => write!(f, "{trigger} closes"),
+            Self::Release(limited_by) => write!(f, "{limited_by} may let the count move"),
+            Self::Retry => f.write_str("the next instance is tried"),
+            Self::StartTimeout(id) => write!(f, "instance {id} fails, unless it gets ready"),
+            Self::JobTimeout(id) => write!(f, "job {id} is stopped, unless it ends"),
+            Self::DrainTimeout(id) => write!(f, "instance {id} is stopped, busy or not"),
+            Self::Kill(id) => write!(f, "instance {id} is killed, unless it exits"),
+            Self::Deadline(revision) => {
+                write!(f, "revision {revision} fails, unless its rollout makes progress")
+            }
+        }
+    }
+}

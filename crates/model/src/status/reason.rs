@@ -1,0 +1,109 @@
+//! Why a decision went as it did, as plain data.
+
+use std::time::Duration;
+
+use crate::{Ident, InstanceId, PeerId, RevisionNumber, Vote, WorkloadId};
+
+/// Something that keeps a workload awake.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum AwakeCause {
+    Requests {
+        held: u32,
+        in_flight: u32,
+    },
+    Trigger(Ident),
+    Busy(InstanceId),
+    NeededBy(WorkloadId),
+    Group(Ident),
+    Command,
+    Rollout(RevisionNumber),
+    Waking,
+    /// Instances were found running, a pause ended, or a trigger's outage did.
+    FreshStart,
+}
+
+/// The rule that set the count.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reason {
+    EngineUnavailable,
+    /// This replica does not lead, and shows the count that it finds.
+    Following,
+    NoLeader,
+    PeerSilent {
+        peer: PeerId,
+        count: u32,
+    },
+    Terminating,
+    /// It is being shut down, and so many jobs have not ended yet.
+    Finishing(u32),
+    Paused(u32),
+    ScaledToZero,
+    Vote(Vote),
+    Capped {
+        vote: Vote,
+        max: u32,
+    },
+    InUse(AwakeCause),
+    AlwaysAwake,
+    IdleTime {
+        last: AwakeCause,
+        idle: Duration,
+    },
+    DownWindow {
+        count: u32,
+        window: Duration,
+    },
+    MissingData {
+        count: u32,
+    },
+    RateLimited {
+        wanted: u32,
+        limited_by: LimitedBy,
+        because: Box<Reason>,
+    },
+    Minimum(u32),
+    Idle(Duration),
+    Unused,
+    /// The messages are left to jobs that have not been seen to take one yet.
+    Awaiting {
+        vote: Vote,
+        waiting: u32,
+    },
+    /// Jobs are running, and no more are needed.
+    Working(u32),
+}
+
+impl Reason {
+    /// A stable name for programs.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::EngineUnavailable => "engine-unheard",
+            Self::Following | Self::NoLeader => "no-leader",
+            Self::PeerSilent { .. } => "silent-replica",
+            Self::Terminating | Self::Finishing(_) => "closing",
+            Self::Paused(_) => "paused",
+            Self::ScaledToZero => "scale-call",
+            Self::Vote(_) => "vote",
+            Self::Capped { .. } => "max",
+            Self::InUse(_) => "in-use",
+            Self::AlwaysAwake => "always-awake",
+            Self::IdleTime { .. } => "idle-time",
+            Self::DownWindow { .. } => "down-window",
+            Self::MissingData { .. } => "missing-data",
+            Self::RateLimited { .. } => "pace",
+            Self::Minimum(_) => "min",
+            Self::Idle(_) | Self::Unused => "unused",
+            Self::Awaiting { .. } | Self::Working(_) => "jobs-suffice",
+        }
+    }
+}
+
+/// The setting that keeps the count from being what is wanted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LimitedBy {
+    UpWindow,
+    Limits,
+    Cooldown,
+    Disabled,
+    Paused,
+}

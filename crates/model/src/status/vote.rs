@@ -1,0 +1,102 @@
+//! What one trigger has read, and the count that it asks for.
+
+use jiff::civil::DateTime;
+
+use crate::{Ident, MissingData, Resource};
+
+/// What one trigger sees and wants.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Vote {
+    pub trigger: Ident,
+    pub evidence: Evidence,
+    /// `None` from a trigger that cannot see, which stops the count from falling.
+    pub wants: Option<u32>,
+    /// Whether this is enough to wake the workload, or to keep it awake.
+    pub active: bool,
+}
+
+impl Vote {
+    /// The number that it has read, in the trigger's own unit.
+    pub fn value(&self) -> Option<f64> {
+        use Evidence::{Bounds, Concurrency, Exact, Input, Rate, Ratio, Steps, Usage, Value};
+        match self.evidence {
+            Concurrency { held, in_flight, .. } => Some(f64::from(held) + in_flight),
+            Rate { per_second, .. } | Steps { per_second, .. } => Some(per_second),
+            Usage { mean, .. } => Some(mean),
+            Value { value, .. }
+            | Ratio { value, .. }
+            | Bounds { value, .. }
+            | Exact(value)
+            | Input(value) => Some(value),
+            _ => None,
+        }
+    }
+
+    /// What it wants, before that is rounded up.
+    pub fn pressure(&self) -> f64 {
+        use Evidence::{Concurrency, Rate, Value};
+        match (&self.evidence, self.value()) {
+            (
+                Concurrency { target: Some(target), .. }
+                | Rate { target, .. }
+                | Value { target, .. },
+                Some(value),
+            ) => value / target,
+            _ => self.wants.unwrap_or(0).into(),
+        }
+    }
+
+    /// Whether its last reading has failed, or had no data.
+    pub fn has_failed(&self) -> bool {
+        matches!(&self.evidence, Evidence::MissingData(why) | Evidence::Fallback(why) if *why != MissingData::Unread)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Evidence {
+    Concurrency {
+        held: u32,
+        in_flight: f64,
+        target: Option<f64>,
+    },
+    Rate {
+        per_second: f64,
+        target: f64,
+    },
+    Window {
+        open: bool,
+        until: Option<DateTime>,
+        within_a_day: bool,
+    },
+    Usage {
+        resource: Resource,
+        mean: f64,
+        peak: f64,
+        target: f64,
+    },
+    Steps {
+        per_second: f64,
+        above: f64,
+    },
+    Value {
+        value: f64,
+        target: f64,
+    },
+    Ratio {
+        value: f64,
+        target: f64,
+    },
+    Exact(f64),
+    Bounds {
+        value: f64,
+        within: bool,
+    },
+    /// It is the count of a scale call.
+    ManualScale,
+    /// It only gives its value to the formula.
+    Input(f64),
+    /// It would stay, and leaves the vote to another trigger of its group.
+    Abstained,
+    MissingData(MissingData),
+    Fallback(MissingData),
+}

@@ -1,0 +1,38 @@
+//! A platform's own deployments, for the jobs that Wakeline has adopted.
+
+use async_trait::async_trait;
+use secrecy::SecretString;
+use wakeline_model::{Time, Verdict, WorkloadId};
+
+use crate::EngineError;
+
+/// A platform that keeps the versions of adopted workloads. It is written to only at a user's word.
+#[async_trait]
+pub trait NativeDeployer: Send + Sync {
+    /// Returns when `Engine::observe` has everything that was done before the call.
+    async fn catch_up(&self, workload: &WorkloadId);
+
+    /// Oldest first, without those that changed only a count.
+    async fn versions(&self, workload: &WorkloadId) -> Result<Vec<PlatformVersion>, EngineError>;
+
+    /// Deploys the last good version again at the present count, and returns its number.
+    async fn revert(&self, workload: &WorkloadId) -> Result<u64, EngineError>;
+
+    /// Says whether the job has changed, or with `dry_run` would.
+    async fn submit(&self, file: &JobFile<'_>, dry_run: bool) -> Result<bool, EngineError>;
+}
+
+pub struct PlatformVersion {
+    pub number: u64,
+    /// By the calendar.
+    pub submitted: Time,
+    pub verdict: Verdict,
+}
+
+pub struct JobFile<'a> {
+    pub text: &'a str,
+    /// As a variables file.
+    pub variables: &'a SecretString,
+    /// These keep the counts that they have.
+    pub scaled_groups: &'a [String],
+}

@@ -1,0 +1,71 @@
+//! Definitions that are kept on a platform, as labels, tags or objects.
+
+use std::collections::BTreeMap;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use wakeline_model::DocumentId;
+
+use crate::EngineError;
+
+/// Definitions that are kept on a platform.
+pub trait Source: Send + Sync {
+    /// All the documents, from when the platform first answers.
+    fn documents(&self) -> watch::Receiver<Option<Documents>>;
+
+    fn tenancy(&self) -> Tenancy;
+
+    /// Set where the documents are the objects of a cluster, each of which speaks only for its namespace.
+    /// It is the namespace whose secrets all may share.
+    fn cluster_namespace(&self) -> Option<String> {
+        None
+    }
+
+    /// The chain and the key of one of the platform's own TLS secrets, in PEM. `None` if it has no such things.
+    fn certificate(&self, _namespace: &str, _name: &str) -> Option<PendingCertificate> {
+        None
+    }
+
+    /// Of two documents that clash, the one with the lower number is read first, and so wins.
+    fn priority(&self, _document: &DocumentId) -> i64 {
+        0
+    }
+
+    /// Receives the result of reading a document.
+    fn report(&self, _document: &DocumentId, _result: AdmissionResult) {}
+}
+
+/// What the author of a document controls, and so may share a host with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tenancy {
+    Namespace,
+    Document,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AdmissionResult {
+    pub is_accepted: bool,
+    /// The errors if there are any, and else the warnings.
+    pub findings: Vec<String>,
+}
+
+/// `None` is a document that exists and could not be read. Its workloads stay as they are.
+pub type Documents = BTreeMap<Arc<DocumentId>, Option<Document>>;
+
+/// A platform's objects, written out in a format that `wakeline-manifest` reads.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Document {
+    pub text: Arc<str>,
+    /// The names of the objects that have a line to themselves, by its number from 1. Nobody wrote
+    /// the text, so a finding names the object and not the line.
+    pub object_names: BTreeMap<usize, Arc<str>>,
+}
+
+impl Document {
+    pub fn new(text: impl Into<Arc<str>>) -> Self {
+        Self { text: text.into(), object_names: BTreeMap::new() }
+    }
+}
+
+pub type PendingCertificate = Pin<Box<dyn Future<Output = Result<Vec<u8>, EngineError>> + Send>>;

@@ -1,0 +1,68 @@
+//! What must outlive a Wakeline process.
+
+use async_trait::async_trait;
+use secrecy::SecretSlice;
+use wakeline_model::{Definition, Ident, Name, PersistedState, WorkloadId};
+
+#[async_trait]
+pub trait Store: Send + Sync {
+    async fn load(&self) -> Result<Snapshot, StoreError>;
+
+    /// The same for one workload, with no secrets. A store that replicas share reads only that record.
+    async fn load_workload(&self, id: &WorkloadId) -> Result<Snapshot, StoreError> {
+        let mut snapshot = self.load().await?;
+        snapshot.workloads.retain(|(definition, _)| definition.workload.id == *id);
+        snapshot.unreadable.retain(|record| record.workload.as_ref() == Some(id));
+        snapshot.secrets.clear();
+        Ok(snapshot)
+    }
+
+    /// Makes all of the changes durable, or none.
+    async fn write(&self, changes: Vec<StoreOp>) -> Result<(), StoreError>;
+}
+
+#[derive(Debug, Default)]
+pub struct Snapshot {
+    pub workloads: Vec<(Definition, PersistedState)>,
+    pub secrets: Vec<(SecretId, SecretSlice<u8>)>,
+    pub unreadable: Vec<UnreadableRecord>,
+}
+
+/// A record that is damaged, or that a newer release has written. It is left as it is, and keeps
+/// no other record from being read. [`StoreOp::Remove`] removes a workload's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UnreadableRecord {
+    /// `None` for the record of a secret.
+    pub workload: Option<WorkloadId>,
+    /// It names the record, and quotes nothing from it, since values can be passwords.
+    pub message: String,
+}
+
+#[derive(Debug)]
+pub enum StoreOp {
+    /// Replaces whatever was kept under the workload's name.
+    Create(Definition, PersistedState),
+    Redefine(Definition),
+    /// It does nothing for one that has been removed, which goes on deciding while its instances leave.
+    Save(WorkloadId, PersistedState),
+    Remove(WorkloadId),
+    SetSecret(SecretId, SecretSlice<u8>),
+    RemoveSecret(SecretId),
+}
+
+/// A workload can name only the secrets of its own namespace.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SecretId {
+    pub namespace: Name,
+    pub name: Ident,
+}
+
+impl SecretId {
+    pub fn absence(&self) -> String {
+        format!("the secret {} is not set in namespace {}", self.name, self.namespace)
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct StoreError(pub String);
