@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use wakeline_model::{Retry, Signal, Workload};
 
-/// However long an answer asks to be left alone.
+/// The longest `Retry-After` that is obeyed.
 const MAX_RETRY_AFTER: Duration = Duration::from_hours(1);
 /// How long a call waits for a function that cannot take it, and how often it asks.
 const MAX_UNDELIVERED: Duration = Duration::from_hours(24);
 const UNDELIVERED_PAUSE: Duration = Duration::from_secs(1);
-/// Queued calls for one instance, where the workload names no number.
+/// The number of queued calls for one instance, where the workload names no number.
 const DEFAULT_CALLS_PER_INSTANCE: u32 = 10;
 
 /// How one try of a call ended.
@@ -36,9 +36,9 @@ pub enum RetryDecision {
     GiveUp,
 }
 
-/// `failures` is how many tries came before this one.
-pub fn after_attempt(retry: &Retry, tried: AttemptResult, failures: u32) -> RetryDecision {
-    let asked = match tried {
+/// Decides what follows an attempt. `failures` is how many attempts came before it.
+pub fn after_attempt(retry: &Retry, result: AttemptResult, failures: u32) -> RetryDecision {
+    let retry_after = match result {
         AttemptResult::Undelivered { age } if age >= MAX_UNDELIVERED => {
             return RetryDecision::GiveUp;
         }
@@ -58,11 +58,12 @@ pub fn after_attempt(retry: &Retry, tried: AttemptResult, failures: u32) -> Retr
         return RetryDecision::GiveUp;
     }
     let doubled = retry.min_wait.saturating_mul(2_u32.saturating_pow(failures));
-    let wait = asked.map_or(doubled.min(retry.max_wait), |asked| asked.min(MAX_RETRY_AFTER));
+    let wait = retry_after
+        .map_or(doubled.min(retry.max_wait), |retry_after| retry_after.min(MAX_RETRY_AFTER));
     RetryDecision::Again { wait: wait.max(retry.min_wait), failures: failures + 1 }
 }
 
-/// How many queued calls may be out at once. The rest wait on disk and not in the hold queue, where
+/// Returns how many queued calls may be out at once. The rest wait on disk and not in the hold queue, where
 /// they would be in the way of callers who are waiting. With no instance, one goes to wake it.
 pub fn call_window(workload: &Workload, ready: u32) -> u32 {
     let targets = workload.triggers.iter().filter_map(|trigger| match trigger.signal {

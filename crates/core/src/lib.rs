@@ -1,30 +1,30 @@
 //! Every decision made about a workload.
 //!
-//! Nothing here does I/O or reads a clock. A driver keeps one [`WorkloadState`] per workload, calls
-//! [`decide`] whenever an input changes or [`Plan::next`] arrives, and carries out the [`Plan`].
+//! Nothing here does I/O or reads a clock. A driver keeps one [`WorkloadState`] for each workload,
+//! and calls [`decide`], whose documentation gives the calling order.
 //!
 //! This API is internal to Wakeline and may change in any release.
 
-mod backoff;
 mod calls;
+mod cluster;
+mod context;
 mod deadlines;
-mod decide;
-mod foreign_writes;
+mod dependencies;
 mod ha;
 mod instances;
 mod jobs;
-mod needs;
-mod rate_limit;
-mod replica_sync;
-mod rolling;
+mod metrics;
+mod persisted;
+mod plan;
+mod report;
 mod rollout;
-mod scaler;
+mod scale;
+mod start_gate;
 mod state;
-mod votes;
 
 pub use calls::{AttemptResult, RetryDecision, after_attempt, call_window};
-pub use decide::decide;
+pub use dependencies::DependencyGraph;
 pub use ha::Membership;
-pub use needs::DependencyGraph;
+pub use metrics::{QuietBounds, first_votes};
+pub use plan::decide;
 pub use state::WorkloadState;
-pub use votes::{QuietBounds, first_votes};

@@ -8,165 +8,178 @@ use wakeline_model::{
     SubmitSource, Time, Unavailable, Verdict, Workload,
 };
 
-use crate::backoff::Backoff;
-use crate::decide::Following;
-use crate::ha::FollowerAggregate;
-use crate::instances::{InstanceSet, TrackedInstance};
+use crate::cluster::ReplicaSync;
+use crate::ha::{FollowerAggregate, FollowerState};
+use crate::instances::{InstanceSet, StartBackoff};
 use crate::jobs::Jobs;
-use crate::replica_sync::ReplicaSync;
+use crate::metrics::TriggerStates;
+use crate::persisted::Persisted;
 use crate::rollout::Rollout;
-use crate::scaler::Scaler;
-use crate::votes::TriggerStates;
+use crate::scale::{Scaler, Wake};
 
-/// All but [`PersistedState`] is rebuilt from the inputs after a restart.
+/// Everything but the [`PersistedState`] is rebuilt from the inputs after a restart.
+///
+/// There may be a hundred thousand of these, so the state of a single mode is boxed, and is made
+/// by the planner that uses it.
 #[derive(Debug)]
 pub struct WorkloadState {
-    pub(crate) persisted: PersistedState,
-    /// Whether a command has changed `persisted` since the last decision.
-    pub(crate) is_dirty: bool,
+    pub(crate) persisted: Persisted,
+    pub(crate) phase: WorkloadPhase,
+    pub(crate) engine: EngineState,
     pub(crate) instances: InstanceSet,
-    pub(crate) backoff: Backoff,
-    pub(crate) trigger_states: TriggerStates,
-    pub(crate) count: Scaler,
+    pub(crate) backoff: StartBackoff,
+    pub(crate) triggers: TriggerStates,
     pub(crate) rollout: Rollout,
-    pub(crate) jobs: Jobs,
-    /// Only where the platform places the instances.
-    pub(crate) replica_sync: Option<Box<ReplicaSync>>,
-    /// Only where it leads other replicas.
-    pub(crate) followers: Option<Box<FollowerAggregate>>,
-    pub(crate) following: Following,
-    /// Whether the engine has been heard, whose instances said what the count was.
-    pub(crate) is_initialized: bool,
-    /// The first decision of the engine's present silence.
-    pub(crate) engine_down_since: Option<Time>,
-    /// The count that a command or the definition paused it at, as of the last decision.
-    pub(crate) paused_at: Option<u32>,
+    pub(crate) scaler: Scaler,
     pub(crate) wake: Wake,
-    pub(crate) closing: bool,
-    /// While closing, whether the instances are stopped without waiting for their work.
-    pub(crate) is_forced: bool,
+    /// The count at which a command or the definition has paused it, as of the last decision.
+    pub(crate) paused_at: Option<u32>,
+    pub(crate) notes: Notes,
+
+    pub(crate) jobs: Option<Box<Jobs>>,
+    pub(crate) replica_sync: Option<Box<ReplicaSync>>,
+    pub(crate) followers: Option<Box<FollowerAggregate>>,
+    pub(crate) follower: Option<Box<FollowerState>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum WorkloadPhase {
+    Running,
+    /// See [`WorkloadState::terminate`].
+    Terminating,
+    /// See [`WorkloadState::terminate_now`].
+    TerminatingNow,
+}
+
+/// What the engine's reports have shown so far.
+#[derive(Debug, Default)]
+pub(crate) struct EngineState {
+    /// Whether the desired count has been taken from a first report.
+    pub(crate) is_initialized: bool,
+    /// The time of the first decision in the engine's present outage.
+    pub(crate) down_since: Option<Time>,
     pub(crate) is_adopted: bool,
-    /// Whether its minimum is raised from 0, because sleep would lose its data.
+}
+
+/// Facts that only the status and the routes depend on, and no count.
+#[derive(Debug, Default)]
+pub(crate) struct Notes {
+    /// Whether the minimum is raised from 0, because sleep would lose the workload's data.
     pub(crate) is_kept_awake: bool,
-    /// In shadow, the actual count and the one that was wanted, at the last decision.
-    pub(crate) compared: Option<(u32, u32)>,
-    /// The last failure of something that it needs, and how many requests had arrived by then.
-    pub(crate) dependency_failure: Option<(Unavailable, u64)>,
-    /// The revision whose instances last began by answering 503.
+    pub(crate) shadow_counts: Option<ShadowCounts>,
+    pub(crate) dependency_failure: Option<DependencyFailure>,
+    /// The revision whose instances last gave 503 as their first answer.
     pub(crate) unavailable_at_first: Option<RevisionNumber>,
 }
 
+/// In shadow mode, the count that someone else has set and the one that Wakeline would set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Wake {
-    Over,
-    Requested,
-    /// It has not yet ended in ready or in failing.
-    UnderWay,
-    /// The same for one that was requested, which also lasts for the platform's trial of a new spec.
-    Proving,
+pub(crate) struct ShadowCounts {
+    pub(crate) actual: u32,
+    pub(crate) desired: u32,
+}
+
+/// The last failure of a workload that this one needs.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct DependencyFailure {
+    pub(crate) why: Unavailable,
+    /// How many requests had arrived by then.
+    pub(crate) arrivals: u64,
 }
 
 impl WorkloadState {
     /// `persisted` must have been saved already.
     pub fn new(persisted: PersistedState) -> Self {
         Self {
-            persisted,
-            is_dirty: false,
+            persisted: Persisted::saved(persisted),
+            phase: WorkloadPhase::Running,
+            engine: EngineState::default(),
             instances: InstanceSet::default(),
-            backoff: Backoff::default(),
-            trigger_states: TriggerStates::default(),
-            count: Scaler::default(),
+            backoff: StartBackoff::default(),
+            triggers: TriggerStates::default(),
             rollout: Rollout::default(),
-            jobs: Jobs::default(),
+            scaler: Scaler::default(),
+            wake: Wake::Over,
+            paused_at: None,
+            notes: Notes::default(),
+            jobs: None,
             replica_sync: None,
             followers: None,
-            following: Following::default(),
-            is_initialized: false,
-            engine_down_since: None,
-            paused_at: None,
-            wake: Wake::Over,
-            closing: false,
-            is_forced: false,
-            is_adopted: false,
-            is_kept_awake: false,
-            compared: None,
-            dependency_failure: None,
-            unavailable_at_first: None,
+            follower: None,
         }
     }
 
-    /// For a workload whose gateway has counted requests already. Those are not taken for new ones.
-    pub fn after(persisted: PersistedState, so_far: &Demand) -> Self {
-        Self { trigger_states: TriggerStates::after(so_far), ..Self::new(persisted) }
+    /// Makes the state of a workload whose gateway has counted requests already. The requests in
+    /// `baseline` are not taken for new ones.
+    pub fn with_baseline(persisted: PersistedState, baseline: &Demand) -> Self {
+        Self { triggers: TriggerStates::with_baseline(baseline), ..Self::new(persisted) }
     }
 
-    /// Carries on from what another replica has saved. It is a restart, but that instances keep serving.
-    pub fn inherit(&mut self, workload: &Workload, persisted: PersistedState, so_far: &Demand) {
-        let instances = match workload.kind {
-            Kind::Service => std::mem::take(&mut self.instances),
-            Kind::Job => InstanceSet::default(),
-        };
-        let Self { closing, is_forced, is_adopted, .. } = *self;
-        *self =
-            Self { instances, closing, is_forced, is_adopted, ..Self::after(persisted, so_far) };
+    /// Starts again from `persisted`, such as what a peer has saved. Unlike a restart, this keeps
+    /// a service's instances in the routes.
+    pub fn restore(&mut self, workload: &Workload, persisted: PersistedState, baseline: &Demand) {
+        let before = std::mem::replace(self, Self::with_baseline(persisted, baseline));
+        self.phase = before.phase;
+        self.engine.is_adopted = before.engine.is_adopted;
+        if workload.kind == Kind::Service {
+            self.instances = before.instances;
+        }
     }
 
     pub fn persisted(&self) -> &PersistedState {
         &self.persisted
     }
 
-    /// Takes note of a definition, and returns the revision that its `run` made, if it made one.
+    /// Takes in a definition's `run`, and returns the revision that it made, if it made one.
     pub fn submit(
         &mut self,
         run: &Arc<Run>,
-        how: SubmitSource,
+        source: SubmitSource,
         wall: Time,
     ) -> Option<RevisionNumber> {
-        self.backoff = Backoff::default();
-        self.jobs.reset_backoff();
-        self.persisted.share(run);
-        let changed = self.persisted.submitted != *run;
-        if changed {
-            self.persisted.submitted = Arc::clone(run);
-            self.is_dirty = true;
+        self.backoff = StartBackoff::default();
+        if let Some(jobs) = &mut self.jobs {
+            jobs.reset_backoff();
         }
+        let has_changed = self.persisted.set_submitted(run);
         let target = self.persisted.target();
-        let in_effect = target.run == *run && !matches!(target.verdict, Verdict::Failed(_));
-        if in_effect || (how == SubmitSource::Watch && !changed) {
+        let is_in_effect = target.run == *run && !matches!(target.verdict, Verdict::Failed(_));
+        if is_in_effect || (source == SubmitSource::Watch && !has_changed) {
             return None;
         }
-        Some(self.revise(Arc::clone(run), how.cause(), wall))
+        Some(self.add_revision(Arc::clone(run), source.cause(), wall))
     }
 
-    /// Has the newest revision tried now, if it is untried, even though the workload sleeps.
+    /// Rolls out the newest revision now, if it is untried, even though the workload sleeps.
     pub fn force_rollout(&mut self) {
         self.rollout.requested = Some(self.persisted.newest().number);
     }
 
-    /// While closing, held requests are served, and then every instance drains and stops, unless it is
+    /// Serves the requests that are held, and then drains and stops every instance that is not
     /// adopted. No job starts, and those that run are left to end.
-    pub fn set_closing(&mut self, closing: bool) {
-        self.closing = closing;
-        self.is_forced &= closing;
+    pub fn terminate(&mut self) {
+        self.phase = self.phase.max(WorkloadPhase::Terminating);
     }
 
-    /// Closes, and has every instance signalled at once, whatever it is doing.
-    pub fn force_close(&mut self) {
-        self.closing = true;
-        self.is_forced = true;
+    /// Terminates, and signals every instance at once, whatever it is doing.
+    pub fn terminate_now(&mut self) {
+        self.phase = WorkloadPhase::TerminatingNow;
+    }
+
+    pub fn cancel_termination(&mut self) {
+        self.phase = WorkloadPhase::Running;
     }
 
     pub fn set_needs_ports(&mut self, ports: BTreeMap<Name, u16>) {
-        self.is_dirty |= self.persisted.needs_ports != ports;
-        self.persisted.needs_ports = ports;
+        self.persisted.set_needs_ports(ports);
     }
 
     pub fn set_next_call(&mut self, due: Option<Time>) {
-        self.is_dirty |= std::mem::replace(&mut self.persisted.next_call, due) != due;
+        self.persisted.set_next_call(due);
     }
 
     pub fn mark_deleted(&mut self) {
-        self.persisted.is_deleted = true;
+        self.persisted.mark_deleted();
     }
 
     pub fn command(
@@ -175,107 +188,119 @@ impl WorkloadState {
         command: Command,
         wall: Time,
     ) -> Result<(), CommandError> {
-        let scale = &workload.scale;
+        self.check_command(workload, command)?;
         match command {
-            Command::Wake | Command::Scale(_) if workload.kind == Kind::Job => {
-                return Err(CommandError::IsJob);
-            }
-            Command::Wake | Command::Scale(_) if self.persisted.pause.is_some() => {
-                return Err(CommandError::Paused);
-            }
-            Command::Wake | Command::Scale(_) | Command::Resume
-                if scale.pause.is_some() && self.persisted.pause.is_none() =>
-            {
-                return Err(CommandError::PausedByDefinition);
-            }
-            Command::Wake if scale.is_rise_paused() && self.count.desired == 0 => {
-                return Err(CommandError::PausedByDefinition);
-            }
             Command::Wake => {
-                self.backoff = Backoff::default();
+                self.backoff = StartBackoff::default();
                 self.wake = Wake::Requested;
-                self.end_called_sleep();
+                self.end_manual_sleep();
             }
             Command::Scale(count) => {
-                let vote =
-                    Some(count.min(scale.max)).filter(|vote| *vote == 0 || *vote > scale.floor());
-                self.is_dirty |= std::mem::replace(&mut self.persisted.manual_scale, vote) != vote;
+                let count = count.min(workload.scale.max);
+                let is_override = count == 0 || count > workload.scale.floor();
+                self.persisted.set_manual_scale(is_override.then_some(count));
                 // What was wanted before must not hold the count up.
-                self.count.fix(self.count.desired);
+                self.scaler.force(self.scaler.desired());
                 self.wake = Wake::Requested;
             }
-            Command::Pause(Some(count)) if count > scale.max => {
-                return Err(CommandError::AboveMax(scale.max));
-            }
-            Command::Pause(Some(count))
-                if let Some(allowed) =
-                    self.replica_sync.as_ref().and_then(|sync| sync.allowed.as_ref())
-                    && !allowed.contains(&count) =>
-            {
-                return Err(CommandError::OutOfBounds(*allowed.start(), *allowed.end()));
-            }
             Command::Pause(count) => {
-                let count = count.unwrap_or(self.pause_count(workload));
-                self.persisted.pause = Some(count);
-                self.is_dirty = true;
+                self.persisted.set_pause(Some(count.unwrap_or(self.pause_count(workload))));
             }
-            Command::Resume => self.is_dirty |= self.persisted.pause.take().is_some(),
-            Command::Restart | Command::Rollback if self.is_adopted => {
-                return Err(CommandError::Adopted);
-            }
+            Command::Resume => self.persisted.set_pause(None),
             Command::Restart => {
-                self.revise(Arc::clone(&self.persisted.target().run), Cause::Restart, wall);
+                self.add_revision(Arc::clone(&self.persisted.target().run), Cause::Restart, wall);
             }
             Command::Rollback => {
-                // From the newest, so that after a failed rollout it goes no further back than that did.
+                // It starts from the newest, so that after a failed rollout it goes no further back
+                // than that did.
                 let newest = self.persisted.newest();
                 let earlier = self.persisted.revisions().rfind(|revision| {
                     revision.verdict == Verdict::Good && revision.run != newest.run
                 });
                 let earlier = earlier.ok_or(CommandError::NothingEarlier)?;
-                self.revise(Arc::clone(&earlier.run), Cause::Rollback(earlier.number), wall);
+                self.add_revision(Arc::clone(&earlier.run), Cause::Rollback(earlier.number), wall);
             }
         }
         Ok(())
     }
 
-    pub(crate) fn refused(&self) -> Option<&(RevisionNumber, Arc<str>)> {
-        self.replica_sync.as_ref()?.refused.as_ref()
+    fn check_command(&self, workload: &Workload, command: Command) -> Result<(), CommandError> {
+        let scale = &workload.scale;
+        let is_paused_by_command = self.persisted.pause.is_some();
+        let allowed = self.replica_sync.as_ref().and_then(|sync| sync.allowed.as_ref());
+        match command {
+            Command::Wake | Command::Scale(_) if workload.kind == Kind::Job => {
+                Err(CommandError::IsJob)
+            }
+            Command::Wake | Command::Scale(_) if is_paused_by_command => Err(CommandError::Paused),
+            Command::Wake | Command::Scale(_) | Command::Resume
+                if scale.pause.is_some() && !is_paused_by_command =>
+            {
+                Err(CommandError::PausedByDefinition)
+            }
+            Command::Wake if scale.is_rise_paused() && self.scaler.desired() == 0 => {
+                Err(CommandError::PausedByDefinition)
+            }
+            Command::Pause(Some(count)) if count > scale.max => {
+                Err(CommandError::AboveMax(scale.max))
+            }
+            Command::Pause(Some(count))
+                if let Some(allowed) = allowed
+                    && !allowed.contains(&count) =>
+            {
+                Err(CommandError::OutOfBounds(*allowed.start(), *allowed.end()))
+            }
+            Command::Restart | Command::Rollback if self.engine.is_adopted => {
+                Err(CommandError::Adopted)
+            }
+            _ => Ok(()),
+        }
     }
 
-    pub(crate) fn end_called_sleep(&mut self) {
-        self.is_dirty |= self.persisted.manual_scale.take_if(|count| *count == 0).is_some();
+    pub(crate) fn is_terminating(&self) -> bool {
+        self.phase != WorkloadPhase::Running
     }
 
-    /// The count at which nothing changes. Keeping up the number of jobs would go on starting new ones.
-    fn pause_count(&self, workload: &Workload) -> u32 {
-        if workload.kind == Kind::Job { 0 } else { self.count.desired }
-    }
-
-    /// A command's pause wins over the definition's. Says whether a pause has just ended.
-    pub(crate) fn review_pause(&mut self, workload: &Workload) -> bool {
-        let written = workload.scale.pause.map(|pause| match pause {
+    /// Updates `paused_at`, and returns whether a pause has just ended. A command's pause wins over
+    /// the definition's.
+    pub(crate) fn update_pause(&mut self, workload: &Workload) -> bool {
+        let by_definition = workload.scale.pause.map(|pause| match pause {
             Pause::Here => self.pause_count(workload),
             Pause::At(count) => count,
         });
-        let before = std::mem::replace(&mut self.paused_at, self.persisted.pause.or(written));
-        before.is_some() && self.paused_at.is_none()
+        let was_paused = self.paused_at.is_some();
+        self.paused_at = self.persisted.pause.or(by_definition);
+        was_paused && self.paused_at.is_none()
     }
 
-    fn revise(&mut self, run: Arc<Run>, cause: Cause, wall: Time) -> RevisionNumber {
+    /// The count at which a pause changes nothing. Jobs pause at 0, since keeping up their number
+    /// would go on starting new ones.
+    fn pause_count(&self, workload: &Workload) -> u32 {
+        match workload.kind {
+            Kind::Job => 0,
+            Kind::Service => self.scaler.desired(),
+        }
+    }
+
+    fn end_manual_sleep(&mut self) {
+        if self.persisted.manual_scale == Some(0) {
+            self.persisted.set_manual_scale(None);
+        }
+    }
+
+    fn add_revision(&mut self, run: Arc<Run>, cause: Cause, wall: Time) -> RevisionNumber {
         let newest = self.persisted.newest();
         // With nothing better to go back to, a revision that is serving is good enough.
         if self.persisted.last_good().is_none()
             && newest.verdict == Verdict::Pending
-            && self.instances.active_of(newest.number).any(TrackedInstance::is_ready)
+            && self.instances.has_ready_of(newest.number)
         {
             self.persisted.set_verdict(Verdict::Good);
         }
-        let number = self.persisted.push(run, cause, wall);
-        self.is_dirty = true;
+        let number = self.persisted.push_revision(run, cause, wall);
         if cause != Cause::File {
             self.force_rollout();
-            self.end_called_sleep();
+            self.end_manual_sleep();
         }
         number
     }

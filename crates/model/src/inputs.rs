@@ -25,6 +25,8 @@ pub struct Inputs {
     pub failed_starts: Vec<(InstanceId, Arc<str>)>,
     /// The same for a revision that was to be deployed.
     pub failed_deploy: Option<(RevisionNumber, Arc<str>)>,
+    /// Whether the engine is still at work on the actions of earlier plans.
+    pub has_pending_actions: bool,
     /// Decide the count, and order nothing.
     pub is_shadow: bool,
     pub role: HaRole,

@@ -1,36 +1,44 @@
-//! Which replicas there are, by the marks that each renews in the cluster's store.
+//! Which peers there are, judged by the heartbeats that they write to the cluster's store.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use wakeline_model::{PeerId, Time};
 
-/// Each replica with its mark, and for how long that has been seen to stay the same.
 #[derive(Debug, Default)]
 pub struct Membership {
-    marks: BTreeMap<PeerId, (String, Time)>,
-    last_look: Time,
+    heartbeats: BTreeMap<PeerId, Heartbeat>,
+    last_update: Time,
+}
+
+#[derive(Debug)]
+struct Heartbeat {
+    value: String,
+    /// When this value was first read. No peer's clock is compared with another's.
+    since: Time,
 }
 
 impl Membership {
-    pub const RENEW_EVERY: Duration = Duration::from_secs(5);
+    pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
     const GONE_AFTER: Duration = Duration::from_secs(20);
 
-    /// Returns those that are present, and those that are gone. No replica's clock is compared with another's.
-    pub fn look(&mut self, marks: Vec<(PeerId, String)>, now: Time) -> (Vec<PeerId>, Vec<PeerId>) {
+    /// Takes in the stored heartbeats, and returns the peers that are present and those that are gone.
+    pub fn update(
+        &mut self,
+        heartbeats: Vec<(PeerId, String)>,
+        now: Time,
+    ) -> (Vec<PeerId>, Vec<PeerId>) {
+        let mut known = std::mem::take(&mut self.heartbeats);
         // While the store could not be read, it may not have taken the others' writes either.
-        if now.since(std::mem::replace(&mut self.last_look, now)) > Self::RENEW_EVERY {
-            self.marks.clear();
+        if now.since(self.last_update) > Self::HEARTBEAT_INTERVAL {
+            known.clear();
         }
-        let dated = |(id, mark): (PeerId, String)| {
-            let since = self
-                .marks
-                .get(&id)
-                .filter(|(last, _)| *last == mark)
-                .map_or(now, |(_, since)| *since);
-            (id, (mark, since))
-        };
-        self.marks = marks.into_iter().map(dated).collect();
-        self.marks.keys().cloned().partition(|id| now.since(self.marks[id].1) < Self::GONE_AFTER)
+        self.last_update = now;
+        for (peer, value) in heartbeats {
+            let unchanged = known.remove(&peer).filter(|known| known.value == value);
+            self.heartbeats.insert(peer, unchanged.unwrap_or(Heartbeat { value, since: now }));
+        }
+        let is_present = |peer: &PeerId| now.since(self.heartbeats[peer].since) < Self::GONE_AFTER;
+        self.heartbeats.keys().cloned().partition(is_present)
     }
 }

@@ -10,43 +10,50 @@ use wakeline_model::{
     ReadyCheck, RevisionNumber, Run, Start, Time, Workload,
 };
 
+use crate::context::Context;
 use crate::deadlines::Deadlines;
+
+/// An action that has had no visible effect for this long is repeated.
+pub(super) const REPEAT_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
 pub(crate) struct TrackedInstance {
     pub(crate) id: InstanceId,
     pub(crate) revision: RevisionNumber,
     pub(crate) run: Arc<Run>,
+    /// The trigger that a job was started for.
     pub(crate) trigger: Option<Ident>,
+    /// How many requests had arrived when it was started.
+    pub(crate) arrivals: u64,
+
+    /// Whether the engine has reported it yet.
+    pub(super) is_observed: bool,
+    /// Whether it is live, and its platform, not Wakeline, is the one to stop it.
+    pub(crate) is_platform_managed: bool,
+    /// `None` while it is being placed.
+    pub(crate) launched: Option<Time>,
     pub(crate) address: Option<SocketAddr>,
     is_forwarded: bool,
-    is_unhealthy: bool,
-    check: Option<Arc<PlatformCheck>>,
-    /// Whether it is live, and not ours to stop.
-    pub(super) is_platform_managed: bool,
-    pub(crate) launched: Option<Time>,
-    pub(crate) health: Health,
-    pub(crate) role: Lifecycle,
-    pub(crate) activity: Option<BusyProbe>,
-    miss: Option<ProbeFailure>,
+    platform_check: Option<Arc<PlatformCheck>>,
+    fails_platform_check: bool,
+
+    health: Health,
+    was_ready: bool,
+    probe_failure: Option<ProbeFailure>,
+    busy_probe: Option<BusyProbe>,
     busy_since: Option<Time>,
-    pub(crate) was_ready: bool,
-    /// How many requests had arrived when it was ordered.
-    pub(crate) arrivals: u64,
-    /// Leaving for good, whatever it says about its work.
-    pub(super) must_stop: bool,
-    /// Whether its drain is over, whatever it is doing.
-    pub(super) is_abandoned: bool,
-    /// Whether its signal is to freeze, and not to stop.
-    pub(super) freezes: bool,
-    pub(super) observed: bool,
+
+    lifecycle: Lifecycle,
+    drain_mode: DrainMode,
+    /// Whether it is frozen, and not stopped, at the end of its drain.
+    pub(super) is_freezing: bool,
     /// When it was last told to start or to stop, until the engine shows that it has.
-    pub(super) ordered: Option<Time>,
+    last_action: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Health {
-    /// Found running, and its first probe is still out.
+    /// It was found running, and its first probe has not answered.
     Unknown,
     Unready {
         since: Time,
@@ -58,9 +65,21 @@ pub(crate) enum Health {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Lifecycle {
+    /// It is starting or ready, and counts toward the desired count.
     Active,
+    /// It is out of the routes, and finishing its work.
     Draining { since: Time },
+    /// It has been told to stop.
     Stopping { at: Time },
+}
+
+/// What a drain waits for. Each mode waits for less than the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum DrainMode {
+    /// It waits for requests and for the busy check. Only this drain can be cancelled.
+    Graceful,
+    RequestsOnly,
+    Immediate,
 }
 
 impl TrackedInstance {
@@ -69,207 +88,309 @@ impl TrackedInstance {
         revision: RevisionNumber,
         run: &Arc<Run>,
         health: Health,
+        inputs: &Inputs,
     ) -> Self {
         Self {
             id,
             revision,
             run: Arc::clone(run),
             trigger: None,
-            address: None,
-            is_forwarded: false,
-            is_unhealthy: false,
-            check: None,
+            arrivals: inputs.demand.arrivals,
+            is_observed: false,
             is_platform_managed: false,
             launched: None,
+            address: None,
+            is_forwarded: false,
+            platform_check: None,
+            fails_platform_check: false,
             health,
-            role: Lifecycle::Active,
-            activity: None,
-            miss: None,
-            busy_since: None,
             was_ready: false,
-            arrivals: 0,
-            must_stop: false,
-            is_abandoned: false,
-            freezes: false,
-            observed: false,
-            ordered: None,
+            probe_failure: None,
+            busy_probe: None,
+            busy_since: None,
+            lifecycle: Lifecycle::Active,
+            drain_mode: DrainMode::Graceful,
+            is_freezing: false,
+            last_action: None,
         }
     }
 
+    pub(crate) fn lifecycle(&self) -> Lifecycle {
+        self.lifecycle
+    }
+
+    pub(crate) fn health(&self) -> Health {
+        self.health
+    }
+
     pub(crate) fn is_active(&self) -> bool {
-        self.role == Lifecycle::Active
+        self.lifecycle == Lifecycle::Active
+    }
+
+    pub(crate) fn is_stopping(&self) -> bool {
+        matches!(self.lifecycle, Lifecycle::Stopping { .. })
     }
 
     pub(crate) fn is_ready(&self) -> bool {
         matches!(self.health, Health::Ready { .. })
     }
 
+    /// Returns whether it is known not to be ready, which is more than not being known to be.
+    pub(crate) fn is_unready(&self) -> bool {
+        matches!(self.health, Health::Unready { .. })
+    }
+
+    pub(crate) fn is_ready_for(&self, duration: Duration, now: &mut Deadlines) -> bool {
+        matches!(self.health, Health::Ready { since } if now.passed(since + duration))
+    }
+
+    pub(super) fn was_ever_ready(&self) -> bool {
+        self.was_ready
+    }
+
     pub(crate) fn is_busy(&self) -> bool {
-        self.activity.is_some_and(|activity| activity.busy)
+        self.busy_probe.is_some_and(|probe| probe.busy)
     }
 
-    /// A container reports SIGKILL as the code 137.
+    /// Returns whether its busy check has said that it has no work.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.health != Health::Unknown && self.busy_probe.is_some_and(|probe| !probe.busy)
+    }
+
     pub(crate) fn was_killed_while_stopping(&self, exit: &Exit) -> bool {
-        matches!(self.role, Lifecycle::Stopping { .. })
-            && matches!(exit, Exit::Signal(9) | Exit::Code(137))
+        // A container reports SIGKILL as the code 137.
+        self.is_stopping() && matches!(exit, Exit::Signal(9) | Exit::Code(137))
     }
 
-    /// Whether a job that ended with `exit` did its work.
+    /// Returns whether a job that ended with `exit` did its work.
     pub(crate) fn succeeded(&self, exit: &Exit) -> bool {
         self.is_active() && *exit == Exit::Code(0)
     }
 
-    pub(crate) fn ready_for(&self, duration: Duration, now: &mut Deadlines) -> bool {
-        matches!(self.health, Health::Ready { since } if now.passed(since + duration))
+    /// Takes an active instance out of the routes.
+    pub(crate) fn drain(&mut self, now: Time) {
+        if self.is_active() {
+            self.lifecycle = Lifecycle::Draining { since: now };
+        }
     }
 
-    /// `None` where running is all that can be known.
+    /// Drains an instance that has failed, whatever its busy check says.
+    pub(super) fn drain_as_failed(&mut self, now: Time) {
+        self.drain(now);
+        self.drain_mode = self.drain_mode.max(DrainMode::RequestsOnly);
+    }
+
+    /// Begins a drain that is over at once.
+    pub(super) fn skip_drain(&mut self, now: Time) {
+        self.drain(now);
+        self.drain_mode = DrainMode::Immediate;
+    }
+
+    pub(super) fn can_cancel_drain(&self) -> bool {
+        matches!(self.lifecycle, Lifecycle::Draining { .. })
+            && self.drain_mode == DrainMode::Graceful
+    }
+
+    pub(crate) fn cancel_drain(&mut self) {
+        self.lifecycle = Lifecycle::Active;
+    }
+
+    /// Records that someone else stops it.
+    pub(crate) fn mark_stopping(&mut self, now: Time) {
+        self.lifecycle = Lifecycle::Stopping { at: now };
+    }
+
+    /// Takes back an instance that its platform did not stop. It has to pass a probe to serve again.
+    pub(crate) fn cancel_stop(&mut self, now: Time) {
+        self.lifecycle = Lifecycle::Active;
+        self.health = Health::Unready { since: now };
+    }
+
+    /// Ends the drain, so that the next action stops or freezes it.
+    pub(super) fn stop(&mut self, is_freezing: bool, now: Time) {
+        self.mark_stopping(now);
+        self.is_freezing = is_freezing;
+        self.last_action = Some(now - REPEAT_AFTER);
+    }
+
+    /// Returns how its readiness is checked, or `None` if running is all that can be known.
     pub(crate) fn ready_check(&self, workload: &Workload) -> Option<ReadyCheck> {
-        let unwritten = workload.route.as_ref().map(|route| match &self.check {
-            _ if route.protocol() == Protocol::Postgres => ReadyCheck::Postgres,
-            Some(check) => ReadyCheck::Platform(Arc::clone(check)),
-            None if !self.is_forwarded => ReadyCheck::Connect,
-            None if route.tcp().is_some() || route.transport.is_some() => ReadyCheck::StaysOpen,
-            None => ReadyCheck::AnyHttpResponse,
-        });
-        self.run.ready.clone().map(ReadyCheck::Http).or(unwritten)
+        if let Some(path) = &self.run.ready {
+            return Some(ReadyCheck::Http(Arc::clone(path)));
+        }
+        let route = workload.route.as_ref()?;
+        Some(if route.protocol() == Protocol::Postgres {
+            ReadyCheck::Postgres
+        } else if let Some(check) = &self.platform_check {
+            ReadyCheck::Platform(Arc::clone(check))
+        } else if !self.is_forwarded {
+            ReadyCheck::Connect
+        } else if route.tcp().is_some() || route.transport.is_some() {
+            ReadyCheck::StaysOpen
+        } else {
+            ReadyCheck::AnyHttpResponse
+        })
     }
 
-    pub(super) fn follow(
-        &mut self,
-        instance: &Instance,
-        workload: &Workload,
-        inputs: &Inputs,
-        now: Time,
-    ) {
-        self.observed = true;
-        Instance {
-            address: self.address,
-            is_forwarded: self.is_forwarded,
-            is_unhealthy: self.is_unhealthy,
-            ..
-        } = *instance;
-        self.check.clone_from(&instance.check);
-        match (&instance.phase, self.role) {
-            (Phase::MarkedForStop, Lifecycle::Active) => {
-                self.role = Lifecycle::Draining { since: now }
+    /// Takes in what the engine reports of an instance that is neither ended nor frozen.
+    pub(super) fn update(&mut self, cx: &Context<'_>, reported: &Instance) {
+        let now = cx.now.time;
+        self.is_observed = true;
+        self.address = reported.address;
+        self.is_forwarded = reported.is_forwarded;
+        self.fails_platform_check = reported.is_unhealthy;
+        self.platform_check.clone_from(&reported.check);
+        match reported.phase {
+            // The last action, to stop, has had no effect yet.
+            Phase::Live if self.is_stopping() => {}
+            Phase::Live => self.last_action = None,
+            Phase::MarkedForStop if self.is_stopping() => {
+                self.last_action.get_or_insert(now - REPEAT_AFTER);
             }
-            (Phase::MarkedForStop, Lifecycle::Draining { .. }) => {}
-            (Phase::MarkedForStop, Lifecycle::Stopping { .. }) => {
-                self.ordered.get_or_insert(now - super::REPEAT_AFTER);
+            Phase::MarkedForStop => self.drain(now),
+            Phase::Stopping | Phase::Frozen | Phase::Ended(_) => {
+                if !self.is_stopping() {
+                    self.mark_stopping(now);
+                }
+                self.last_action = None;
             }
-            (Phase::Live, Lifecycle::Stopping { .. }) => {}
-            (Phase::Live, _) | (_, Lifecycle::Stopping { .. }) => self.ordered = None,
-            _ => (self.role, self.ordered) = (Lifecycle::Stopping { at: now }, None),
         }
         if self.launched.is_none() {
-            self.launched = instance.launched.map(|wall| now - inputs.wall.since(wall));
+            self.launched = reported.launched.map(|wall| now - cx.inputs.wall.since(wall));
             // Placement does not count toward the start timeout.
             if let Health::Unready { since } = &mut self.health {
                 *since = now;
             }
         }
-
-        self.follow_probe(workload, inputs, now);
+        self.update_probes(cx);
     }
 
-    pub(super) fn follow_probe(&mut self, workload: &Workload, inputs: &Inputs, now: Time) {
-        let probe = inputs.probes.get(&self.id).copied().unwrap_or_default();
-        self.activity = probe.busy;
-        self.miss = probe.failure;
+    pub(super) fn update_probes(&mut self, cx: &Context<'_>) {
+        let now = cx.now.time;
+        let probe = cx.inputs.probes.get(&self.id).copied().unwrap_or_default();
+        self.probe_failure = probe.failure;
+        self.busy_probe = probe.busy;
         self.busy_since = self.is_busy().then(|| self.busy_since.unwrap_or(now));
-        let (ready, since) = match (self.launched, self.ready_check(workload)) {
-            (None, _) => (Some(false), now),
-            _ if self.is_unhealthy => (Some(false), now),
-            (_, Some(_)) if self.address.is_none() => (Some(false), now),
-            (Some(launched), None) => (Some(true), launched),
-            // Otherwise a restart would take back the proof of every instance in a rollout.
-            (Some(launched), Some(_))
-                if self.health == Health::Unknown && probe.ready == Some(true) =>
-            {
-                (probe.ready, launched)
-            }
-            (Some(_), Some(_)) => (probe.ready, now),
-        };
-        self.health = match (self.health, ready) {
-            (Health::Ready { .. }, Some(true) | None)
-            | (Health::Unready { .. }, Some(false) | None)
-            | (Health::Unknown, None) => self.health,
-            (_, Some(true)) => Health::Ready { since },
-            (_, Some(false)) => Health::Unready { since },
-        };
+
+        // A result that only confirms the health keeps the time since when it has held.
+        match self.health_by(probe.ready, cx.workload, now) {
+            Some(health @ Health::Ready { .. }) if !self.is_ready() => self.health = health,
+            Some(health @ Health::Unready { .. }) if !self.is_unready() => self.health = health,
+            _ => {}
+        }
         self.was_ready |= self.is_ready();
     }
 
-    pub(super) fn overdue(&self, now: &mut Deadlines) -> Option<Failure> {
-        let launched = self.launched.filter(|_| self.is_active() && !self.is_platform_managed)?;
+    /// Returns the health that the engine and the readiness probe show, if they show any.
+    fn health_by(&self, probe: Option<bool>, workload: &Workload, now: Time) -> Option<Health> {
+        let unready = Some(Health::Unready { since: now });
+        let Some(launched) = self.launched else { return unready };
+        if self.fails_platform_check {
+            return unready;
+        }
+        if self.ready_check(workload).is_none() {
+            return Some(Health::Ready { since: launched });
+        }
+        if self.address.is_none() || !probe? {
+            return unready;
+        }
+        // One that was found running counts as ready since its launch. Otherwise a restart of
+        // Wakeline would take back the progress of a rollout.
+        Some(Health::Ready { since: if self.health == Health::Unknown { launched } else { now } })
+    }
+
+    /// Returns the failure of an instance that has passed its start timeout or its job timeout.
+    pub(super) fn timed_out(&self, now: &mut Deadlines) -> Option<Failure> {
+        if !self.is_active() || self.is_platform_managed {
+            return None;
+        }
+        let launched = self.launched?;
         let start_timeout = self.run.start_timeout;
         if let Health::Unready { since } = self.health
             && now.is_due(since + start_timeout, ChangeKind::StartTimeout(self.id))
         {
             return Some(Failure::StartTimeout(start_timeout));
         }
-        // A job that says when it is at work is not timed while it waits.
+        let timeout = self.run.timeout?;
+        // A job with a busy check is not timed while it waits for work.
         let began = if self.run.busy.is_some() { self.busy_since? } else { launched };
-        let is_up =
-            |timeout: &Duration| now.is_due(began + *timeout, ChangeKind::JobTimeout(self.id));
-        self.run.timeout.filter(is_up).map(Failure::Timeout)
+        now.is_due(began + timeout, ChangeKind::JobTimeout(self.id))
+            .then_some(Failure::Timeout(timeout))
     }
 
-    /// Whether it is known to have no work, by answers that are newer than its drain.
-    pub(super) fn is_drained(&self, since: Time, inputs: &Inputs) -> bool {
-        let idle = self.activity.is_some_and(|activity| !activity.busy && activity.asked >= since);
-        let cannot_be_busy = self.run.busy.is_none() || self.launched.is_none() || self.must_stop;
-        !inputs.demand.instances.contains_key(&self.id) && (idle || cannot_be_busy)
+    /// Returns whether it is known to have no work, by answers that are newer than its drain.
+    pub(crate) fn is_drained(&self, since: Time, inputs: &Inputs) -> bool {
+        let has_requests = inputs.demand.instances.contains_key(&self.id);
+        let waits_for_busy_check = self.run.busy.is_some()
+            && self.launched.is_some()
+            && self.drain_mode == DrainMode::Graceful;
+        let is_idle = self.busy_probe.is_some_and(|probe| !probe.busy && probe.asked >= since);
+        !has_requests && (is_idle || !waits_for_busy_check)
     }
 
-    /// When a drain that began at `since` is cut short, if ever.
-    pub(super) fn drain_deadline(&self, since: Time, workload: &Workload) -> Option<Time> {
-        if self.is_abandoned {
-            Some(since)
-        } else if self.is_busy() && !self.must_stop {
-            workload.busy_timeout().map(|limit| since + limit)
-        } else {
-            Some(since + workload.drain_timeout())
+    /// Returns when a drain that began at `since` is cut short, if ever.
+    pub(crate) fn drain_deadline(&self, since: Time, workload: &Workload) -> Option<Time> {
+        match self.drain_mode {
+            DrainMode::Immediate => Some(since),
+            DrainMode::Graceful if self.is_busy() => Some(since + workload.busy_timeout()?),
+            DrainMode::Graceful | DrainMode::RequestsOnly => Some(since + workload.drain_timeout()),
         }
     }
 
-    pub(super) fn start_order(&self) -> Action {
-        let run = Arc::clone(&self.run);
-        let trigger = self.trigger.clone();
-        Action::Start(Start { id: self.id, revision: self.revision, run, trigger })
+    pub(super) fn skips_drain(&self) -> bool {
+        self.drain_mode == DrainMode::Immediate
     }
 
-    pub(crate) fn probe_order(&self, workload: &Workload) -> Option<ProbeSpec> {
+    /// Returns the action for its lifecycle, if that is new or has had no effect.
+    pub(super) fn due_action(&mut self, now: &mut Deadlines) -> Option<Action> {
+        let is_due = match self.last_action {
+            Some(at) => now.passed(at + REPEAT_AFTER),
+            None => !self.is_observed,
+        };
+        if !is_due {
+            return None;
+        }
+        self.last_action = Some(now.time);
+        now.requeue_after(REPEAT_AFTER);
+        match self.lifecycle {
+            Lifecycle::Active => Some(Action::Start(Start {
+                id: self.id,
+                revision: self.revision,
+                run: Arc::clone(&self.run),
+                trigger: self.trigger.clone(),
+            })),
+            Lifecycle::Draining { .. } => None,
+            Lifecycle::Stopping { .. } if self.is_freezing => Some(Action::Freeze(self.id)),
+            Lifecycle::Stopping { .. } => Some(Action::Stop(self.id)),
+        }
+    }
+
+    /// Returns how it is to be probed, if at all.
+    pub(crate) fn probe(&self, workload: &Workload) -> Option<ProbeSpec> {
+        let address = self.address?;
         let ready = self.ready_check(workload);
         let busy = self.run.busy.clone();
-        let wanted = (ready.is_some() || busy.is_some())
-            && self.launched.is_some()
-            && !matches!(self.role, Lifecycle::Stopping { .. });
+        if (ready.is_none() && busy.is_none()) || self.launched.is_none() || self.is_stopping() {
+            return None;
+        }
         let transport = workload.route.as_ref().and_then(|route| route.transport.clone());
-        Some(ProbeSpec {
-            id: self.id,
-            address: self.address.filter(|_| wanted)?,
-            ready,
-            busy,
-            transport,
-        })
+        Some(ProbeSpec { id: self.id, address, ready, busy, transport })
     }
 
-    pub(crate) fn status(&self) -> InstanceStatus {
+    pub(super) fn status(&self) -> InstanceStatus {
         InstanceStatus {
             id: self.id,
             revision: self.revision,
             trigger: self.trigger.clone(),
             address: self.address,
-            state: match self.role {
+            state: match self.lifecycle {
                 Lifecycle::Active if self.is_ready() => InstanceState::Ready,
                 Lifecycle::Active => InstanceState::Starting,
                 Lifecycle::Draining { .. } => InstanceState::Draining,
                 Lifecycle::Stopping { .. } => InstanceState::Stopping,
             },
             busy: self.is_busy(),
-            failure: self.miss,
+            failure: self.probe_failure,
         }
     }
 }

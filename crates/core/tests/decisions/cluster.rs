@@ -12,26 +12,26 @@ pub(crate) struct Cluster {
     pub(crate) version: u64,
     pub(crate) allowed: RangeInclusive<u32>,
     /// What its owner's doings make it.
-    pub(crate) gate: Scalability,
+    pub(crate) scalability: Scalability,
     pub(crate) victim_order: VictimOrder,
     pub(crate) writer: Option<Arc<str>>,
     deployed: Option<(RevisionNumber, Arc<Run>)>,
-    places: Vec<Option<InstanceId>>,
+    slots: Vec<Option<InstanceId>>,
 }
 
-/// Puts `places` in the order in which the platform keeps them after `order`.
+/// Puts `slots` in the order in which the platform keeps them after `action`.
 pub(crate) fn take_hint(
-    places: &mut [Option<InstanceId>],
+    slots: &mut [Option<InstanceId>],
     victim_order: &VictimOrder,
-    order: &SetCount,
+    action: &SetCount,
 ) {
     match *victim_order {
         VictimOrder::Fixed => {}
         VictimOrder::Hinted(free) => {
-            let free = free.min(places.len());
-            places[..free].sort_by_key(|place| place.is_none_or(|id| order.victims.contains(&id)));
+            let free = free.min(slots.len());
+            slots[..free].sort_by_key(|place| place.is_none_or(|id| action.victims.contains(&id)));
         }
-        VictimOrder::Unknown(_) => places.reverse(),
+        VictimOrder::Unknown(_) => slots.reverse(),
     }
 }
 
@@ -40,16 +40,16 @@ impl Engine {
     pub(crate) fn become_cluster(&mut self, adopted: Option<&Arc<Run>>, count: u32) {
         self.is_adopted = adopted.is_some();
         let deployed = adopted.map(|run| (RevisionNumber(0), Arc::clone(run)));
-        let (allowed, gate) = (0..=u32::MAX, Scalability::Open);
+        let (allowed, scalability) = (0..=u32::MAX, Scalability::Open);
         self.cluster = Some(Cluster {
             count,
             version: 0,
             allowed,
-            gate,
+            scalability,
             victim_order: VictimOrder::Fixed,
             writer: None,
             deployed,
-            places: Vec::new(),
+            slots: Vec::new(),
         });
     }
 
@@ -64,7 +64,7 @@ impl Engine {
             self.processes.get(id).filter(|process| process.instance.phase == Phase::Live)
         };
         let is_replacing = cluster
-            .places
+            .slots
             .iter()
             .flatten()
             .filter_map(live)
@@ -80,11 +80,11 @@ impl Engine {
             writer: cluster.writer.clone(),
             deployed,
             allowed: cluster.allowed.clone(),
-            slots: cluster.places.iter().map(|id| id.filter(|id| live(id).is_some())).collect(),
+            slots: cluster.slots.iter().map(|id| id.filter(|id| live(id).is_some())).collect(),
             scalability: if is_replacing {
                 Scalability::RollingOut("a deployment".into())
             } else {
-                cluster.gate.clone()
+                cluster.scalability.clone()
             },
         }))
     }
@@ -92,13 +92,13 @@ impl Engine {
     pub(crate) fn write(&mut self, action: &Action) {
         let cluster = self.cluster();
         match action {
-            Action::SetCount(order) if order.if_generation == Generation(cluster.version) => {
-                (cluster.count, cluster.writer) = (order.to, None);
-                take_hint(&mut cluster.places, &cluster.victim_order, order);
+            Action::SetCount(action) if action.if_generation == Generation(cluster.version) => {
+                (cluster.count, cluster.writer) = (action.to, None);
+                take_hint(&mut cluster.slots, &cluster.victim_order, action);
             }
-            Action::Deploy(order) => {
+            Action::Deploy(action) => {
                 (cluster.count, cluster.deployed) =
-                    (order.count, Some((order.revision, order.run.clone())))
+                    (action.count, Some((action.revision, action.run.clone())))
             }
             _ => return,
         }
@@ -109,11 +109,11 @@ impl Engine {
     pub(crate) fn schedule(&mut self, now: Time) {
         let Some(mut cluster) = self.cluster.take() else { return };
         let mut leaving: Vec<_> = cluster
-            .places
-            .drain((cluster.count as usize).min(cluster.places.len())..)
+            .slots
+            .drain((cluster.count as usize).min(cluster.slots.len())..)
             .flatten()
             .collect();
-        cluster.places.resize(cluster.count as usize, None);
+        cluster.slots.resize(cluster.count as usize, None);
         if let Some((revision, run)) = &cluster.deployed {
             let process = |place: &Option<InstanceId>| {
                 self.processes.get(place.as_ref()?).filter(|process| !process.has_ended())
@@ -121,28 +121,28 @@ impl Engine {
             let is_old = |place: &Option<InstanceId>| {
                 process(place).is_some_and(|process| process.instance.revision != *revision)
             };
-            let is_healthy = cluster.places.iter().all(|place| {
+            let is_healthy = cluster.slots.iter().all(|place| {
                 is_old(place) || process(place).is_some_and(|process| process.is_listening(now))
             });
             cluster
-                .places
+                .slots
                 .iter_mut()
                 .filter(|place| process(place).is_none())
                 .for_each(|place| *place = None);
             leaving.extend(
                 cluster
-                    .places
+                    .slots
                     .iter_mut()
                     .find(|place| is_healthy && is_old(place))
                     .and_then(Option::take),
             );
-            for place in cluster.places.iter_mut().filter(|place| place.is_none()) {
+            for place in cluster.slots.iter_mut().filter(|place| place.is_none()) {
                 let id = self
                     .started
                     .last()
                     .map_or(InstanceId::default(), |start| start.id)
                     .successor(now);
-                self.act(
+                self.apply(
                     &Action::Start(Start {
                         id,
                         revision: *revision,
@@ -161,7 +161,7 @@ impl Engine {
                 .filter(|process| !process.has_ended() && !self.is_adopted)
             {
                 Some(process) => process.instance.phase = Phase::MarkedForStop,
-                None => self.act(&Action::Stop(id), now),
+                None => self.apply(&Action::Stop(id), now),
             }
         }
         self.cluster = Some(cluster);

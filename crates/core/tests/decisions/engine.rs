@@ -55,7 +55,7 @@ pub(crate) struct Engine {
     pub(crate) queued: u32,
     /// Of each instance, in percent.
     pub(crate) cpu: f64,
-    pub(crate) memory: u64,
+    pub(crate) state: u64,
     pub(crate) is_adopted: bool,
 }
 
@@ -68,7 +68,7 @@ impl Engine {
         self.alive().filter(|process| process.instance.phase == Phase::Live).count() as u32
     }
 
-    pub(crate) fn seen(&self) -> Observed {
+    pub(crate) fn observed(&self) -> Observed {
         Observed {
             instances: self.processes.values().map(|process| process.instance.clone()).collect(),
             is_adopted: self.is_adopted,
@@ -82,7 +82,7 @@ impl Engine {
                 as u32
     }
 
-    pub(crate) fn act(&mut self, action: &Action, now: Time) {
+    pub(crate) fn apply(&mut self, action: &Action, now: Time) {
         match action {
             Action::Start(start) if !self.processes.contains_key(&start.id) => {
                 let Start { id, revision, run, trigger } = start.clone();
@@ -146,7 +146,7 @@ impl Engine {
         for process in self.processes.values_mut().filter(|process| !process.has_ended()) {
             process.usage = Usage {
                 cpu: process.usage.cpu + step.mul_f64(self.cpu / 100.0),
-                memory_bytes: self.memory,
+                memory_bytes: self.state,
             };
             if process.killed_at.is_some_and(|at| now >= at) {
                 process.end(Exit::Signal(9), now);

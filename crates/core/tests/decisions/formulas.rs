@@ -88,7 +88,7 @@ fn queues() -> [Signal; 2] {
 fn a_formula_votes_in_place_of_its_inputs() {
     let mut world =
         world("min(t0, t1)", [queue(1.0, false), cron("0 8 * * *", "1 8 * * *", 20)], None);
-    assert_eq!(world.feed(&[5.0]).run(1.0).counts(58.0), [5]);
+    assert_eq!(world.set_readings(&[5.0]).run(1.0).counts(58.0), [5]);
     assert_eq!(world.plan.status.reason.to_string(), "t2 wants 5 (reads 5, 1 per instance)");
     assert_eq!(world.counts(20.0), [5, 3]);
 }
@@ -97,22 +97,22 @@ fn a_formula_votes_in_place_of_its_inputs() {
 fn a_formula_with_failing_inputs_falls_back_once_and_stays_there() {
     let fallback = Fallback { after: 5, replicas: 12, behavior: Behavior::Static };
     let mut world = world("max(t0, t1)", queues(), Some(fallback));
-    world.feed(&[1.0, 2.0]).run(3.5).outcomes.insert(0, MetricValue::Failed("down".into()));
+    world.set_readings(&[1.0, 2.0]).run(3.5).results.insert(0, MetricValue::Failed("down".into()));
     assert_eq!(world.counts(4.0), [3]);
     assert_eq!(world.counts(26.0), [3, 12]);
-    world.outcomes.insert(1, MetricValue::Failed("down".into()));
+    world.results.insert(1, MetricValue::Failed("down".into()));
     assert_eq!(world.counts(30.0), [12]);
-    assert_eq!(world.feed(&[4.0, 2.0]).counts(30.0), [12, 4]);
+    assert_eq!(world.set_readings(&[4.0, 2.0]).counts(30.0), [12, 4]);
 }
 
 #[test]
 fn a_formula_may_stand_in_for_a_failing_input_and_then_only_adds() {
     let fallback = Fallback { after: 2, replicas: 20, behavior: Behavior::Formula };
     let mut world = world("t0 ?? t1", queues(), Some(fallback));
-    world.feed(&[6.0, 9.0]).run(3.5).outcomes.insert(0, MetricValue::NoData);
+    world.set_readings(&[6.0, 9.0]).run(3.5).results.insert(0, MetricValue::NoData);
     assert_eq!(world.counts(10.0), [6, 9]);
-    world.outcomes.insert(1, MetricValue::Value(1.0));
+    world.results.insert(1, MetricValue::Value(1.0));
     assert_eq!(world.counts(30.0), [9, 6]);
-    world.outcomes.insert(1, MetricValue::NoData);
+    world.results.insert(1, MetricValue::NoData);
     assert_eq!(world.counts(10.0), [6, 20]);
 }

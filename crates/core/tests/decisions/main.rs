@@ -3,17 +3,18 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod cluster;
-mod counted;
+mod dependencies;
 mod engine;
 mod formulas;
 mod functions;
-mod neighbours;
-mod paces;
+mod on_a_cluster;
+mod peers;
 mod promises;
-mod replicas;
+mod rate_limits;
 mod rules;
 mod schedules;
 mod simulation;
+mod stacks;
 mod strategies;
 mod workloads;
 mod world;

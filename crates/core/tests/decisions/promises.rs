@@ -29,7 +29,8 @@ impl Promises {
     }
 
     pub(crate) fn check(&mut self, world: &World) {
-        let Some(seen) = &world.inputs.observed else {
+        assert_eq!(world.saved, *world.state.persisted(), "a change was not saved");
+        let Some(observed) = &world.inputs.observed else {
             return assert_eq!(
                 world.plan.actions,
                 [],
@@ -37,22 +38,26 @@ impl Promises {
             );
         };
         let status = &world.plan.status;
-        let has_ended =
-            |id| seen.instances.iter().any(|i| i.id == id && matches!(i.phase, Phase::Ended(_)));
+        let has_ended = |id| {
+            observed.instances.iter().any(|i| i.id == id && matches!(i.phase, Phase::Ended(_)))
+        };
         assert!(!status.instances.iter().any(|i| has_ended(i.id)), "only usable instances count");
 
         for action in &world.plan.actions {
             match action {
                 Action::Start(start) => check_start(world, start),
                 Action::Stop(id) | Action::Freeze(id) => self.check_stop(world, *id),
-                Action::SetCount(_) | Action::Deploy(_) => self.check_write(world, seen, action),
+                Action::SetCount(_) | Action::Deploy(_) => {
+                    self.check_write(world, observed, action)
+                }
                 Action::Discard(_) => {}
             }
         }
         self.last_routed.extend(world.plan.routes.endpoints().map(|(id, _)| (id, world.now)));
         let before_restart = self.before_restart.take().map(|count| {
             count.min(
-                seen.managed_by
+                observed
+                    .managed_by
                     .scale_target()
                     .map_or(world.engine.usable(), |target| target.current),
             )
@@ -61,7 +66,7 @@ impl Promises {
             status.reason == Reason::ScaledToZero && world.inputs.demand.held == 0;
         // A count that cannot be written is worked out afresh each time, from the last one that could.
         let is_held =
-            seen.managed_by.scale_target().is_some_and(|target| !target.scalability.is_open());
+            observed.managed_by.scale_target().is_some_and(|target| !target.scalability.is_open());
         if world.workload.kind == Kind::Service
             && !is_held
             && status.state != State::Paused
@@ -164,22 +169,22 @@ impl Promises {
         known.is_some_and(|(_, since)| world.now.since(since) > seconds(3.0))
     }
 
-    fn check_write(&mut self, world: &World, seen: &Observed, action: &Action) {
-        let counted = seen.managed_by.scale_target().expect("only a cluster keeps a count");
+    fn check_write(&mut self, world: &World, observed: &Observed, action: &Action) {
+        let target = observed.managed_by.scale_target().expect("only a cluster keeps a count");
         match action {
-            Action::SetCount(order) => {
+            Action::SetCount(action) => {
                 assert!(
-                    counted.scalability.is_open(),
+                    target.scalability.is_open(),
                     "the count changed during {:?}",
-                    counted.scalability
+                    target.scalability
                 );
-                let mut places = counted.slots.clone();
-                cluster::take_hint(&mut places, &counted.victim_order, order);
-                let lost = places.iter().skip(order.to as usize).flatten();
+                let mut slots = target.slots.clone();
+                cluster::take_hint(&mut slots, &target.victim_order, action);
+                let lost = slots.iter().skip(action.to as usize).flatten();
                 lost.for_each(|id| self.check_stop(world, *id));
             }
             Action::Deploy(Deploy { revision, count, .. }) => {
-                assert!(!seen.is_adopted && *count >= counted.current, "a deployment took over");
+                assert!(!observed.is_adopted && *count >= target.current, "a deployment took over");
                 assert_eq!(
                     *revision,
                     world.saved.target().number,

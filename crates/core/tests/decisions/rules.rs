@@ -117,10 +117,10 @@ fn memory_raises_the_count_again_only_if_the_last_rise_lowered_the_mean() {
         10,
         [Signal::Resource { resource: Resource::Memory, target: Level::Percent(60.0) }],
     ));
-    world.engine.memory = 90;
+    world.engine.state = 90;
     world.request(1, 0.1);
     assert_eq!(world.counts(600.0), [1, 2]);
-    world.engine.memory = 70;
+    world.engine.state = 70;
     assert_eq!(world.counts(600.0), [2, 3]);
 }
 

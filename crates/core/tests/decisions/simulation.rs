@@ -54,11 +54,11 @@ pub(crate) fn for_each_seed(simulate: fn(&mut Rng)) {
 
 fn simulate(mut world: World, rng: &mut Rng) {
     // Each seed leaves some kinds of trouble out, so that runs differ in kind and not only in luck.
-    let rates = TROUBLE.map(|(rate, _)| if rng.u8(..3) == 0 { 0.0 } else { rate * rng.f64() });
+    let rates = FAULTS.map(|(rate, _)| if rng.u8(..3) == 0 { 0.0 } else { rate * rng.f64() });
     for _ in 0..1200 {
-        for (rate, (_, trouble)) in rates.iter().zip(TROUBLE) {
+        for (rate, (_, fault)) in rates.iter().zip(FAULTS) {
             if rng.f64() < *rate {
-                trouble(&mut world, rng);
+                fault(&mut world, rng);
             }
         }
         world.tick();
@@ -110,10 +110,10 @@ fn draw_run(rng: &mut Rng, kind: Kind, behaviour: &str) -> Arc<Run> {
     })
 }
 
-type Trouble = fn(&mut World, &mut Rng);
+type Fault = fn(&mut World, &mut Rng);
 
 /// Each with its highest chance in one tick.
-const TROUBLE: [(f64, Trouble); 14] = [
+const FAULTS: [(f64, Fault); 14] = [
     (0.1, |world, rng| {
         if world.workload.route.is_some() {
             world.request(rng.u32(1..12), rng.f64() * rng.f64() * 10.0);
@@ -139,7 +139,7 @@ const TROUBLE: [(f64, Trouble); 14] = [
     }),
     (0.005, |world, rng| world.engine.processes.retain(|_, _| rng.u8(..5) > 0)),
     (0.01, |world, rng| world.stale_until = world.now + seconds(rng.f64() * 8.0)),
-    (0.005, |world, rng| world.orders_lost_until = world.now + seconds(rng.f64() * 3.0)),
+    (0.005, |world, rng| world.actions_lost_until = world.now + seconds(rng.f64() * 3.0)),
     (0.01, |world, rng| {
         world.outage = rng
             .choice([
@@ -178,16 +178,16 @@ const TROUBLE: [(f64, Trouble); 14] = [
     (0.01, |world, _| world.restart()),
     (0.01, |world, rng| {
         if let Some(cluster) = world.engine.cluster.as_mut().filter(|_| world.engine.is_adopted) {
-            let gates = [
+            let states = [
                 Scalability::Settling,
                 Scalability::RollingOut,
                 Scalability::RolloutFailed,
                 Scalability::GaveUp,
             ];
-            cluster.gate = if rng.bool() {
+            cluster.scalability = if rng.bool() {
                 Scalability::Open
             } else {
-                rng.choice(gates).unwrap()("trouble".into())
+                rng.choice(states).unwrap()("trouble".into())
             };
             cluster.version += 1;
         }
@@ -199,8 +199,8 @@ fn heal(world: &mut World, rng: &mut Rng) {
     (engine.placement_time, engine.start_time, engine.work_time) =
         (seconds(0.0), seconds(0.3), seconds(0.5));
     (engine.cpu, engine.queued) = (0.0, if kind == Kind::Job { engine.queued } else { 0 });
-    engine.cluster.iter_mut().for_each(|cluster| cluster.gate = Scalability::Open);
-    (world.outage, world.stale_until, world.orders_lost_until) = (None, world.now, world.now);
+    engine.cluster.iter_mut().for_each(|cluster| cluster.scalability = Scalability::Open);
+    (world.outage, world.stale_until, world.actions_lost_until) = (None, world.now, world.now);
     world.command(Command::Resume);
     world.command(Command::Scale(1));
     // Whatever is under way has to end by itself, even a rollout that cannot succeed.

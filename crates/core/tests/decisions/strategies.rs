@@ -2,7 +2,7 @@
 
 use wakeline_model::*;
 
-use crate::workloads::{cron, judged, queue, seconds, service, time};
+use crate::workloads::{cron, queue, seconds, service, time, with_rule};
 use crate::world::World;
 
 /// At 5 from the start, with a cooldown of a minute.
@@ -33,7 +33,7 @@ fn threshold(
         readings: 2,
         adjustment: Adjustment::Add(add),
     });
-    judged(rule, StepLimits { group: group.map(Ident::built_in), ..StepLimits::default() })
+    with_rule(rule, StepLimits { group: group.map(Ident::built_in), ..StepLimits::default() })
 }
 
 #[test]
@@ -41,16 +41,16 @@ fn a_quiet_threshold_vetoes_a_fall_only_from_outside_the_group() {
     let pair =
         || [threshold(None, Some(30.0), -1, Some("g")), threshold(Some(70.0), None, 1, Some("g"))];
     for (value, expected) in [(20.0, &[5, 4][..]), (50.0, &[5]), (80.0, &[5, 6])] {
-        assert_eq!(at_five(pair()).feed(&[value; 2]).counts(50.0), expected);
+        assert_eq!(at_five(pair()).set_readings(&[value; 2]).counts(50.0), expected);
     }
     assert_eq!(
-        at_five(pair()).feed(&[20.0; 2]).counts(150.0),
+        at_five(pair()).set_readings(&[20.0; 2]).counts(150.0),
         [5, 4, 3, 2],
         "one step for each cooldown"
     );
 
     let mut world = at_five(pair().into_iter().chain([threshold(Some(999.0), None, 1, None)]));
-    assert_eq!(world.feed(&[20.0; 3]).counts(150.0), [5]);
+    assert_eq!(world.set_readings(&[20.0; 3]).counts(150.0), [5]);
     assert_eq!(world.plan.status.reason.to_string(), "t2 wants 5 (reads 20, outside its bounds)");
 }
 
@@ -63,7 +63,7 @@ fn a_share_scales_the_ready_instances_outside_its_tolerance() {
             max_rise,
             ..StepLimits::default()
         };
-        at_five([judged(Rule::Ratio { target: 50.0, activation: 0.0 }, step_limits)])
+        at_five([with_rule(Rule::Ratio { target: 50.0, activation: 0.0 }, step_limits)])
     };
     for (value, max_rise, expected) in [
         (54.0, None, 5),
@@ -74,13 +74,21 @@ fn a_share_scales_the_ready_instances_outside_its_tolerance() {
         (10.0, None, 1),
     ] {
         assert_eq!(
-            share(max_rise).feed(&[50.0]).run(3.0).feed(&[value]).run(20.0).desired(),
+            share(max_rise)
+                .set_readings(&[50.0])
+                .run(3.0)
+                .set_readings(&[value])
+                .run(20.0)
+                .desired(),
             expected,
             "{value}"
         );
     }
     assert_eq!(
-        at_five([judged(Rule::Exact, StepLimits::default())]).feed(&[7.9]).run(5.0).desired(),
+        at_five([with_rule(Rule::Exact, StepLimits::default())])
+            .set_readings(&[7.9])
+            .run(5.0)
+            .desired(),
         7
     );
 }
@@ -128,8 +136,12 @@ fn each_fallback_behavior_starts_from_the_count_at_the_outage() {
         let mut workload = service(20, [queue(1.0, false), queue(1.0, false)]);
         workload.scale.fallback = Some(Fallback { after: 2, replicas, behavior });
         let mut world = World::new(workload);
-        world.feed(&[2.0, 6.0]).run(3.0).outcomes.insert(0, MetricValue::Failed("down".into()));
-        world.run(3.0).outcomes.insert(1, MetricValue::Value(0.0));
+        world
+            .set_readings(&[2.0, 6.0])
+            .run(3.0)
+            .results
+            .insert(0, MetricValue::Failed("down".into()));
+        world.run(3.0).results.insert(1, MetricValue::Value(0.0));
         assert_eq!(world.run(30.0).desired(), expected, "{behavior:?} {replicas}");
     }
 }
@@ -155,12 +167,12 @@ fn the_largest_open_window_wins_and_no_edge_passes_through_zero() {
 #[test]
 fn an_empty_result_that_counts_as_zero_is_told_with_its_time() {
     let mut world = World::new(service(20, [queue(100.0, false)]));
-    world.feed(&[1000.0]).run(9.5).outcomes.insert(0, MetricValue::EmptyAsZero);
+    world.set_readings(&[1000.0]).run(9.5).results.insert(0, MetricValue::EmptyAsZero);
     assert_eq!(world.counts(30.0), [10, 1, 0]);
     let told = world.plan.status.conditions[0].to_string();
     assert!(
         told.starts_with("trigger t0 has had an empty result since 2026-01-05T08:00:10Z"),
         "{told}"
     );
-    assert_eq!(world.feed(&[0.0]).run(2.0).plan.status.conditions, []);
+    assert_eq!(world.set_readings(&[0.0]).run(2.0).plan.status.conditions, []);
 }

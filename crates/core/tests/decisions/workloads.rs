@@ -49,7 +49,7 @@ pub(crate) fn queue(target: f64, includes_in_progress: bool) -> Signal {
     }))
 }
 
-pub(crate) fn judged(rule: Rule, step_limits: StepLimits) -> Signal {
+pub(crate) fn with_rule(rule: Rule, step_limits: StepLimits) -> Signal {
     let Signal::Polled(polled) = queue(1.0, false) else { unreachable!() };
     Signal::Polled(Polled { rule, step_limits, ..*polled }.into())
 }

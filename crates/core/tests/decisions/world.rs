@@ -26,19 +26,19 @@ pub(crate) struct World {
     /// What every read gives, instead of the queue's depth.
     pub(crate) outage: Option<MetricValue>,
     /// What the reads of single triggers give, by their indexes. It wins over `outage`.
-    pub(crate) outcomes: BTreeMap<usize, MetricValue>,
+    pub(crate) results: BTreeMap<usize, MetricValue>,
     /// Until then the engine's picture is not refreshed.
     pub(crate) stale_until: Time,
-    pub(crate) orders_lost_until: Time,
+    pub(crate) actions_lost_until: Time,
     /// Each request's number, and how long it will take.
     held: VecDeque<(u64, Duration)>,
     pub(crate) in_flight: Vec<(InstanceId, Time)>,
     pub(crate) answered: u32,
     pub(crate) unanswered: u32,
     pub(crate) decisions: u32,
-    pub(crate) memory: WorkloadState,
+    pub(crate) state: WorkloadState,
     promises: Promises,
-    rung: bool,
+    is_notified: bool,
 }
 
 impl World {
@@ -48,26 +48,26 @@ impl World {
 
     pub(crate) fn at(now: Time, workload: Workload) -> Self {
         let saved = PersistedState::new(Arc::clone(&workload.run), Cause::Apply, now);
-        let (mut memory, inputs) = (WorkloadState::new(saved.clone()), Inputs::default());
+        let (mut state, inputs) = (WorkloadState::new(saved.clone()), Inputs::default());
         Self {
-            plan: decide(&workload, &mut memory, &inputs, now),
+            plan: decide(&workload, &mut state, &inputs, now),
             engine: Engine::default(),
             outage: None,
-            outcomes: BTreeMap::new(),
+            results: BTreeMap::new(),
             stale_until: now,
-            orders_lost_until: now,
+            actions_lost_until: now,
             held: VecDeque::new(),
             in_flight: Vec::new(),
             answered: 0,
             unanswered: 0,
             decisions: 0,
             promises: Promises::default(),
-            rung: true,
+            is_notified: true,
             now,
             workload,
             saved,
             inputs,
-            memory,
+            state,
         }
     }
 
@@ -82,24 +82,24 @@ impl World {
         }
     }
 
-    pub(crate) fn tie(&mut self, dependencies: DependencyState) -> &mut Self {
-        (self.inputs.dependencies, self.rung) = (dependencies, true);
+    pub(crate) fn set_dependencies(&mut self, dependencies: DependencyState) -> &mut Self {
+        (self.inputs.dependencies, self.is_notified) = (dependencies, true);
         self
     }
 
-    pub(crate) fn feed(&mut self, values: &[f64]) -> &mut Self {
-        self.outcomes = values.iter().copied().map(MetricValue::Value).enumerate().collect();
+    pub(crate) fn set_readings(&mut self, values: &[f64]) -> &mut Self {
+        self.results = values.iter().copied().map(MetricValue::Value).enumerate().collect();
         self
     }
 
     pub(crate) fn apply(&mut self, how: SubmitSource, change: impl FnOnce(&mut Workload)) {
         change(&mut self.workload);
-        self.memory.submit(&self.workload.run, how, self.now);
+        self.state.submit(&self.workload.run, how, self.now);
         self.decide();
     }
 
     pub(crate) fn command(&mut self, command: Command) {
-        if self.memory.command(&self.workload, command, self.now).is_ok() {
+        if self.state.command(&self.workload, command, self.now).is_ok() {
             self.decide();
         }
     }
@@ -108,8 +108,8 @@ impl World {
     pub(crate) fn restart(&mut self) {
         self.promises.restarting(self.desired());
         let stored = serde_json::to_string(&self.saved).unwrap();
-        self.memory = WorkloadState::new(serde_json::from_str(&stored).unwrap());
-        self.memory.submit(&self.workload.run, SubmitSource::Watch, self.now);
+        self.state = WorkloadState::new(serde_json::from_str(&stored).unwrap());
+        self.state.submit(&self.workload.run, SubmitSource::Watch, self.now);
         self.unanswered += (self.held.drain(..).count() + self.in_flight.drain(..).count()) as u32;
         self.inputs =
             Inputs { dependencies: self.inputs.dependencies.clone(), ..Inputs::default() };
@@ -136,9 +136,15 @@ impl World {
         self.now = self.now + TICK;
         self.engine.advance(self.workload.kind, self.now, TICK);
         self.inputs.demand.request_micros += self.in_flight.len() as u64 * TICK.as_micros() as u64;
+        self.settle()
+    }
+
+    /// Decides until nothing is left to decide at this moment.
+    pub(crate) fn settle(&mut self) -> &mut Self {
         for round in 0.. {
             self.gather();
-            if !std::mem::take(&mut self.rung) && self.plan.next.is_none_or(|next| next > self.now)
+            if !std::mem::take(&mut self.is_notified)
+                && self.plan.next.is_none_or(|next| next > self.now)
             {
                 break;
             }
@@ -152,27 +158,28 @@ impl World {
     fn gather(&mut self) {
         let (now, engine) = (self.now, &self.engine);
         if now >= self.stale_until {
-            let seen = Some(engine.seen());
-            self.rung |= std::mem::replace(&mut self.inputs.observed, seen.clone()) != seen;
+            let observed = Some(engine.observed());
+            self.is_notified |=
+                std::mem::replace(&mut self.inputs.observed, observed.clone()) != observed;
         }
-        let probe = |order: &ProbeSpec| {
-            let process = engine.processes.get(&order.id);
+        let probe = |action: &ProbeSpec| {
+            let process = engine.processes.get(&action.id);
             let busy = process.is_some_and(|process| process.working_until.is_some());
-            let ready = order
+            let ready = action
                 .ready
                 .as_ref()
                 .map(|_| process.is_some_and(|process| process.is_listening(now)));
             (
-                order.id,
+                action.id,
                 Probe {
                     ready,
                     failure: None,
-                    busy: order.busy.as_ref().map(|_| BusyProbe { asked: now, busy }),
+                    busy: action.busy.as_ref().map(|_| BusyProbe { asked: now, busy }),
                 },
             )
         };
         let probes: BTreeMap<_, _> = self.plan.probes.iter().map(probe).collect();
-        self.rung |= std::mem::replace(&mut self.inputs.probes, probes.clone()) != probes;
+        self.is_notified |= std::mem::replace(&mut self.inputs.probes, probes.clone()) != probes;
         self.serve();
     }
 
@@ -210,10 +217,10 @@ impl World {
         }
 
         let demand = &mut self.inputs.demand;
-        self.rung |= demand.instances.keys().any(|id| !loads.contains_key(id));
+        self.is_notified |= demand.instances.keys().any(|id| !loads.contains_key(id));
         (demand.at, demand.held, demand.instances) = (now, self.held.len() as u32, loads);
         demand.last_use = if was_used { Some(now) } else { demand.last_use };
-        self.rung |= match routes.threshold {
+        self.is_notified |= match routes.threshold {
             Some(NotifyThreshold::ArrivalsAbove(level)) => demand.arrivals > level,
             Some(NotifyThreshold::HeldAbove(level)) => demand.held > level,
             None => false,
@@ -227,13 +234,13 @@ impl World {
             }
             Action::Stop(id) => Some(format!("stop {id}")),
             Action::Freeze(id) => Some(format!("freeze {id}")),
-            Action::SetCount(order) => Some(format!("set the count to {}", order.to)),
-            Action::Deploy(order) => {
-                Some(format!("deploy revision {} at {}", order.revision, order.count))
+            Action::SetCount(action) => Some(format!("set the count to {}", action.to)),
+            Action::Deploy(action) => {
+                Some(format!("deploy revision {} at {}", action.revision, action.count))
             }
             Action::Discard(_) => None,
         });
-        let faults = [(self.stale_until, " (stale)"), (self.orders_lost_until, " (lost)")];
+        let faults = [(self.stale_until, " (stale)"), (self.actions_lost_until, " (lost)")];
         let faults: String =
             faults.iter().filter(|(until, _)| self.now < *until).map(|(_, name)| *name).collect();
         for line in self.plan.events.iter().map(ToString::to_string).chain(actions) {
@@ -244,7 +251,7 @@ impl World {
     fn decide(&mut self) {
         self.decisions += 1;
         self.inputs.wall = self.now;
-        self.plan = decide(&self.workload, &mut self.memory, &self.inputs, self.now);
+        self.plan = decide(&self.workload, &mut self.state, &self.inputs, self.now);
         if let Some(persisted) = self.plan.save.take() {
             self.saved = persisted;
         }
@@ -255,8 +262,8 @@ impl World {
         promises.check(self);
         self.promises = promises;
 
-        for action in self.plan.actions.iter().filter(|_| self.now >= self.orders_lost_until) {
-            self.engine.act(action, self.now);
+        for action in self.plan.actions.iter().filter(|_| self.now >= self.actions_lost_until) {
+            self.engine.apply(action, self.now);
         }
         for read in self.plan.reads.iter().filter(|read| read.since <= self.now) {
             let mut triggers = self.workload.triggers.iter().enumerate();
@@ -266,16 +273,16 @@ impl World {
                 panic!("{trigger:?} is not polled")
             };
             let depth = MetricValue::Value(self.engine.depth(polled.includes_in_progress).into());
-            let outcome =
-                self.outcomes.get(&index).or(self.outage.as_ref()).cloned().unwrap_or(depth);
-            let reading = Reading { began: self.now, result: outcome };
+            let result =
+                self.results.get(&index).or(self.outage.as_ref()).cloned().unwrap_or(depth);
+            let reading = Reading { began: self.now, result: result };
             self.inputs.readings.insert(read.trigger.clone(), reading);
-            self.rung = true;
+            self.is_notified = true;
         }
         if self.plan.measure {
             let usage =
                 self.engine.alive().map(|process| (process.instance.id, process.usage)).collect();
-            (self.inputs.usage, self.rung) =
+            (self.inputs.usage, self.is_notified) =
                 (Some(UsageSample { at: self.now, usage: Ok(usage) }), true);
         }
     }

@@ -1,0 +1,89 @@
+//! The persisted state of a workload, and whether it has changes to save.
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use wakeline_model::{Cause, Name, PersistedState, RevisionNumber, Run, Time, Verdict};
+
+/// It gives out no mutable reference, so every change goes through a setter that marks it dirty.
+#[derive(Debug)]
+pub(crate) struct Persisted {
+    state: PersistedState,
+    is_dirty: bool,
+}
+
+impl Deref for Persisted {
+    type Target = PersistedState;
+
+    fn deref(&self) -> &PersistedState {
+        &self.state
+    }
+}
+
+impl Persisted {
+    /// Wraps a state that the store has already.
+    pub(crate) fn saved(state: PersistedState) -> Self {
+        Self { state, is_dirty: false }
+    }
+
+    /// Returns the state if it has changed since the last call.
+    pub(crate) fn take_unsaved(&mut self) -> Option<PersistedState> {
+        std::mem::take(&mut self.is_dirty).then(|| self.state.clone())
+    }
+
+    /// Records `run` as the last one submitted, and returns whether it differs from the one before.
+    pub(crate) fn set_submitted(&mut self, run: &Arc<Run>) -> bool {
+        self.state.share(run);
+        self.set(|state| &mut state.submitted, Arc::clone(run))
+    }
+
+    pub(crate) fn set_pause(&mut self, count: Option<u32>) {
+        self.set(|state| &mut state.pause, count);
+    }
+
+    pub(crate) fn set_manual_scale(&mut self, count: Option<u32>) {
+        self.set(|state| &mut state.manual_scale, count);
+    }
+
+    pub(crate) fn set_count(&mut self, count: Option<u32>) {
+        self.set(|state| &mut state.count, count);
+    }
+
+    pub(crate) fn set_needs_ports(&mut self, ports: BTreeMap<Name, u16>) {
+        self.set(|state| &mut state.needs_ports, ports);
+    }
+
+    pub(crate) fn set_next_call(&mut self, due: Option<Time>) {
+        self.set(|state| &mut state.next_call, due);
+    }
+
+    pub(crate) fn mark_deleted(&mut self) {
+        self.set(|state| &mut state.is_deleted, true);
+    }
+
+    /// Sets the verdict on the newest revision.
+    pub(crate) fn set_verdict(&mut self, verdict: Verdict) {
+        self.is_dirty |= self.state.newest().verdict != verdict;
+        self.state.set_verdict(verdict);
+    }
+
+    pub(crate) fn push_revision(
+        &mut self,
+        run: Arc<Run>,
+        cause: Cause,
+        wall: Time,
+    ) -> RevisionNumber {
+        self.is_dirty = true;
+        self.state.push(run, cause, wall)
+    }
+
+    /// Returns whether the value has changed.
+    fn set<T: PartialEq>(&mut self, field: fn(&mut PersistedState) -> &mut T, value: T) -> bool {
+        let field = field(&mut self.state);
+        let has_changed = *field != value;
+        *field = value;
+        self.is_dirty |= has_changed;
+        has_changed
+    }
+}

@@ -1,0 +1,124 @@
+//! The steps of a leader's decision: observe, vote, plan for the mode, act, report. A Wakeline with
+//! no peers is a leader too.
+
+use std::time::Duration;
+
+use wakeline_model::{Kind, Observed, Plan, PollRequest, Reason, Sleep, Time};
+
+use super::{count, instances, jobs, observe, replicas, shadow};
+use crate::cluster;
+use crate::context::Context;
+use crate::instances::{FreezePolicy, InstanceSet, discards};
+use crate::metrics::VoteContext;
+use crate::report::{self, Decision, ScaleDecision};
+use crate::state::{WorkloadPhase, WorkloadState};
+
+pub(super) fn plan(mut cx: Context<'_>, state: &mut WorkloadState) -> Plan {
+    observe::dependencies(cx.inputs, &mut state.notes);
+    let decision = if can_release(&cx, state) {
+        release(state)
+    } else if let Some(observed) = &cx.inputs.observed {
+        decide(&mut cx, state, observed)
+    } else {
+        wait_for_engine(&mut cx, state)
+    };
+    let save = state.persisted.take_unsaved();
+    Plan { save, ..report::build_plan(cx, state, decision) }
+}
+
+fn decide(cx: &mut Context<'_>, state: &mut WorkloadState, observed: &Observed) -> Decision {
+    let Context { workload, inputs, .. } = *cx;
+    let verdict_before = state.persisted.newest().verdict.clone();
+
+    let changes = observe::engine(cx, state, observed);
+    if state.phase == WorkloadPhase::TerminatingNow {
+        state.instances.stop_all_now(cx.now.time);
+    }
+
+    let vote_context = VoteContext {
+        workload,
+        inputs,
+        instances: &state.instances,
+        count: state.scaler.desired(),
+    };
+    let mut votes = state.triggers.vote(&vote_context, &mut cx.now, &mut cx.events);
+    votes.all.extend(count::manual_scale_vote(cx, state, &votes.all));
+
+    let (scale, platform_action) = match (workload.kind, cx.scale_target()) {
+        (Kind::Job, _) => (jobs::plan(cx, state, &votes.all, &changes), None),
+        (Kind::Service, _) if inputs.is_shadow => (shadow::plan(cx, state, &votes), None),
+        (Kind::Service, Some(target)) => replicas::plan(cx, state, target, &votes, &changes),
+        (Kind::Service, None) => (instances::plan(cx, state, &votes, &changes), None),
+    };
+    if state.persisted.newest().verdict != verdict_before {
+        // The count was set while the rollout still kept the workload awake.
+        cx.now.requeue_after(Duration::from_millis(1));
+    }
+
+    let freeze = freeze_policy(cx, state, scale.desired);
+    let mut actions = state.instances.actions(cx, freeze);
+    actions.extend(platform_action);
+    actions.extend(discards(workload.kind, observed));
+    if inputs.is_shadow {
+        actions.clear();
+        shadow::compare(cx, state, &scale);
+    }
+
+    let reads = if state.is_terminating() { Vec::new() } else { due_reads(cx, state) };
+    let next_sample = workload.route.as_ref().and(state.triggers.next_sample(cx.now.time));
+    Decision { scale, votes, actions, reads, next_sample }
+}
+
+/// Returns whether a terminating workload is done with, although it may have instances. They are
+/// someone else's, or the engine is out of reach and none of them can have work to wait for.
+fn can_release(cx: &Context<'_>, state: &WorkloadState) -> bool {
+    if !state.is_terminating() || cx.inputs.demand.held > 0 {
+        return false;
+    }
+    let may_have_work = state.phase != WorkloadPhase::TerminatingNow
+        && cx.workload.has_open_ended_work()
+        && (state.persisted.is_deleted || !state.instances.is_empty());
+    state.engine.is_adopted || (cx.inputs.observed.is_none() && !may_have_work)
+}
+
+/// Forgets the instances, and leaves them running.
+fn release(state: &mut WorkloadState) -> Decision {
+    state.instances = InstanceSet::default();
+    state.engine.is_initialized = false;
+    Decision::without_actions(ScaleDecision::new(0, Reason::Terminating))
+}
+
+/// Keeps the count, and goes on routing to the instances that pass their probes.
+fn wait_for_engine(cx: &mut Context<'_>, state: &mut WorkloadState) -> Decision {
+    state.engine.down_since.get_or_insert(cx.now.time);
+    // A lower count, for which instances were drained, may never have reached the platform.
+    cluster::drain_only(cx, &mut state.instances, &[]);
+    state.instances.update_probes(cx);
+    Decision::without_actions(ScaleDecision::new(state.scaler.desired(), Reason::EngineUnavailable))
+}
+
+fn freeze_policy(cx: &Context<'_>, state: &WorkloadState, desired: u32) -> FreezePolicy {
+    let scale = &cx.workload.scale;
+    let sleeps_frozen = scale.sleep == Sleep::Freeze && !state.is_terminating();
+    let max_frozen = if sleeps_frozen {
+        scale.floor()
+    } else if state.engine.is_adopted {
+        // Someone else has frozen it, so it is left alone until a wake thaws it.
+        u32::MAX
+    } else {
+        0
+    };
+    FreezePolicy {
+        revision: state.persisted.target().number,
+        max_frozen,
+        is_falling_asleep: sleeps_frozen && desired == 0,
+    }
+}
+
+fn due_reads(cx: &mut Context<'_>, state: &WorkloadState) -> Vec<PollRequest> {
+    let (interval, newer_than) = match &state.jobs {
+        Some(jobs) => (jobs.poll_interval(cx, &state.instances), jobs.depths_outdated_before()),
+        None => (cx.workload.scale.poll, Time::default()),
+    };
+    state.triggers.due_reads(interval, newer_than, &mut cx.now)
+}

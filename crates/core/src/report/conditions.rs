@@ -1,0 +1,139 @@
+//! Lists what is wrong with a workload, in the order in which `status` shows it.
+
+use wakeline_model::{
+    Condition, Evidence, Kind, MissingData, Scalability, ScaleTarget, Unavailable, Verdict,
+    VictimOrder, Vote, Workload,
+};
+
+use crate::context::Context;
+use crate::state::{ShadowCounts, WorkloadState};
+
+pub(super) fn conditions(
+    cx: &Context<'_>,
+    state: &WorkloadState,
+    votes: &[Vote],
+    desired: u32,
+    is_failing: bool,
+) -> Vec<Condition> {
+    let Context { workload, inputs, .. } = *cx;
+    let mut conditions: Vec<_> =
+        inputs.engine_messages.iter().cloned().map(Condition::Engine).collect();
+
+    if let Some(ShadowCounts { actual, desired }) = state.notes.shadow_counts {
+        if actual != desired {
+            conditions.push(Condition::Differs {
+                actual,
+                desired,
+                is_routed: workload.route.is_some(),
+            });
+        }
+    } else if let Some(target) = cx.scale_target() {
+        conditions.extend(of_scalability(target, desired));
+        conditions.extend(of_platform(state, target));
+    }
+    if let Some((dependency, why)) = &inputs.dependencies.unmet
+        && (desired > 0 || *why == Unavailable::Undefined)
+    {
+        conditions.push(Condition::Needs(dependency.clone(), *why));
+    }
+    conditions.extend(of_failures(workload.kind, state, desired, is_failing));
+    if desired > 0 && state.jobs.as_ref().is_some_and(|jobs| jobs.make_no_progress()) {
+        conditions.push(Condition::JobsMakeNoProgress);
+    }
+    conditions.extend(of_rollback(state));
+    conditions.extend(votes.iter().filter_map(|vote| of_vote(workload, vote, votes)));
+    conditions.extend(state.triggers.conditions());
+    if state.notes.unavailable_at_first == Some(state.persisted.target().number) {
+        conditions.push(Condition::UnavailableAtFirst);
+    }
+    conditions
+}
+
+/// Returns why the platform's count is not what is desired.
+fn of_scalability(target: &ScaleTarget, desired: u32) -> Option<Condition> {
+    let count = target.current;
+    match &target.scalability {
+        Scalability::Open => match &target.victim_order {
+            VictimOrder::Unknown(what) if (1..count).contains(&desired) => {
+                Some(Condition::Waiting { what: what.clone(), count })
+            }
+            _ => None,
+        },
+        Scalability::Settling(what) | Scalability::RollingOut(what) => {
+            (desired != count).then(|| Condition::Waiting { what: what.clone(), count })
+        }
+        Scalability::GaveUp(why) => (desired > 0).then(|| Condition::Engine(why.clone())),
+        Scalability::Absent(why) => Some(Condition::Engine(why.clone())),
+        Scalability::RolloutFailed(why) => Some(Condition::Held { why: why.clone(), count }),
+    }
+}
+
+fn of_platform(state: &WorkloadState, target: &ScaleTarget) -> Vec<Condition> {
+    let mut conditions = Vec::new();
+    if let Some(sync) = &state.replica_sync {
+        if let Some(rejected) = sync.rejection_of(state.persisted.target().number) {
+            conditions.push(Condition::Engine(rejected.why.clone()));
+        }
+        conditions.extend(sync.foreign_writes.condition());
+    }
+    if state.notes.is_kept_awake
+        && let Some(data) = target.lost_in_sleep
+    {
+        let message = format!("it never sleeps, since that would lose {data}");
+        conditions.push(Condition::Engine(message.into()));
+    }
+    conditions
+}
+
+fn of_failures(
+    kind: Kind,
+    state: &WorkloadState,
+    desired: u32,
+    is_failing: bool,
+) -> Option<Condition> {
+    let streak = state.backoff.streak(state.persisted.target().number)?;
+    let last = streak.last.clone();
+    if is_failing {
+        Some(match kind {
+            Kind::Service => Condition::CannotStart(last),
+            Kind::Job => Condition::JobsKeepFailing(last),
+        })
+    } else if state.instances.ready_count() >= desired {
+        None
+    } else if streak.rounds == 1 {
+        Some(Condition::Replacing(last))
+    } else {
+        Some(Condition::BackingOff { rounds: streak.rounds, last })
+    }
+}
+
+/// Reports a failed revision for as long as it is what the definition asks for.
+fn of_rollback(state: &WorkloadState) -> Option<Condition> {
+    let newest = state.persisted.newest();
+    let Verdict::Failed(why) = &newest.verdict else { return None };
+    let has_gone_back = newest.number != state.persisted.target().number;
+    (has_gone_back && newest.run == state.persisted.submitted)
+        .then(|| Condition::RolledBack { failed: newest.number, why: why.clone() })
+}
+
+fn of_vote(workload: &Workload, vote: &Vote, all: &[Vote]) -> Option<Condition> {
+    let missing = missing_data(vote)?;
+    if vote.evidence == Evidence::MissingData(MissingData::Unread) {
+        return None;
+    }
+    // A formula that lacks an input would only repeat that input's condition.
+    let is_formula = workload.formula().is_some_and(|(name, _)| *name == vote.trigger);
+    if is_formula
+        && all.iter().any(|other| other.trigger != vote.trigger && missing_data(other).is_some())
+    {
+        return None;
+    }
+    Some(Condition::MissingData { trigger: vote.trigger.clone(), missing: missing.clone() })
+}
+
+fn missing_data(vote: &Vote) -> Option<&MissingData> {
+    match &vote.evidence {
+        Evidence::MissingData(missing) | Evidence::Fallback(missing) => Some(missing),
+        _ => None,
+    }
+}

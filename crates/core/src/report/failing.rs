@@ -1,0 +1,50 @@
+//! Whether a workload cannot start.
+
+use wakeline_model::{RejectPolicy, Scalability};
+
+use crate::context::Context;
+use crate::instances::FailureStreak;
+use crate::state::WorkloadState;
+
+/// Returns whether instances keep failing, with none left that is known to work.
+pub(crate) fn is_failing(cx: &mut Context<'_>, state: &WorkloadState) -> bool {
+    if platform_reject_policy(cx, state).is_some() {
+        return true;
+    }
+    let streak = state.backoff.streak(state.persisted.target().number);
+    if !streak.is_some_and(FailureStreak::keeps_failing) {
+        return false;
+    }
+    // An instance with no readiness check is ready as soon as it runs, so it has to settle first.
+    !state.instances.active().any(|instance| match instance.ready_check(cx.workload) {
+        Some(_) => instance.is_ready(),
+        None => instance.is_ready_for(cx.workload.rollout.settle, &mut cx.now),
+    })
+}
+
+/// Returns why requests need not wait, where the platform has no instance left and will start none.
+pub(super) fn platform_reject_policy(
+    cx: &Context<'_>,
+    state: &WorkloadState,
+) -> Option<RejectPolicy> {
+    let target = cx.scale_target()?;
+    let revision = state.persisted.target().number;
+    let has_no_usable = state
+        .instances
+        .active()
+        .all(|instance| target.unhealthy.contains(&instance.id) && !instance.is_ready());
+    let keeps_failing = state.backoff.streak(revision).is_some() && !state.instances.has_ready();
+    match target.scalability {
+        Scalability::RolloutFailed(_) if has_no_usable || keeps_failing => {
+            Some(RejectPolicy::RolloutFailed)
+        }
+        Scalability::Absent(_) | Scalability::GaveUp(_) if has_no_usable => {
+            Some(RejectPolicy::CannotStart { arrivals: u64::MAX })
+        }
+        _ if has_no_usable => {
+            let rejected = state.replica_sync.as_ref()?.rejection_of(revision)?;
+            Some(RejectPolicy::CannotStart { arrivals: rejected.arrivals })
+        }
+        _ => None,
+    }
+}

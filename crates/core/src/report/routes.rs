@@ -1,0 +1,70 @@
+//! What the gateway is told: where requests go, and which of those that wait are rejected.
+
+use std::collections::BTreeMap;
+
+use wakeline_model::{EndpointGroup, RejectPolicy, RoutingUpdate};
+
+use super::failing::platform_reject_policy;
+use crate::context::Context;
+use crate::instances::InstanceSet;
+use crate::metrics::VoteContext;
+use crate::state::WorkloadState;
+
+pub(super) fn routes(
+    cx: &Context<'_>,
+    state: &WorkloadState,
+    desired: u32,
+    is_failing: bool,
+) -> RoutingUpdate {
+    let Context { workload, inputs, .. } = *cx;
+    let Some(route) = &workload.route else {
+        // Whatever is still held was let in before the route was taken away.
+        return RoutingUpdate {
+            reject_policy: Some(RejectPolicy::Paused),
+            ..RoutingUpdate::default()
+        };
+    };
+    let vote_context =
+        VoteContext { workload, inputs, instances: &state.instances, count: desired };
+    RoutingUpdate {
+        groups: endpoint_groups(&state.instances),
+        reject_policy: reject_policy(cx, state, desired, is_failing),
+        max_in_flight: route.max_in_flight.map(|limit| inputs.peer_index.share(limit)),
+        threshold: state.triggers.notify_threshold(&vote_context),
+    }
+}
+
+fn endpoint_groups(instances: &InstanceSet) -> Vec<EndpointGroup> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for instance in instances.active().filter(|instance| instance.is_ready()) {
+        if let Some(address) = instance.address {
+            groups.entry(instance.revision).or_default().push((instance.id, address));
+        }
+    }
+    groups.into_iter().map(|(revision, endpoints)| EndpointGroup { revision, endpoints }).collect()
+}
+
+fn reject_policy(
+    cx: &Context<'_>,
+    state: &WorkloadState,
+    desired: u32,
+    is_failing: bool,
+) -> Option<RejectPolicy> {
+    if state.paused_at == Some(0) || (desired == 0 && cx.workload.scale.is_rise_paused()) {
+        return Some(RejectPolicy::Paused);
+    }
+    if let Some(policy) = platform_reject_policy(cx, state) {
+        return Some(policy);
+    }
+    if let Some(streak) = state.backoff.streak(state.persisted.target().number)
+        && is_failing
+        && streak.never_gets_ready()
+    {
+        return Some(RejectPolicy::CannotStart { arrivals: streak.arrivals });
+    }
+    if state.instances.active().next().is_some() {
+        return None;
+    }
+    let failure = state.notes.dependency_failure?;
+    Some(RejectPolicy::CannotStart { arrivals: failure.arrivals })
+}

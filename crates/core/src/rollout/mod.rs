@@ -1,0 +1,7 @@
+//! Replacing one revision with the next, and going back when the new one fails.
+
+mod progress;
+mod rolling;
+
+pub(crate) use self::progress::{Rollout, RolloutContext};
+pub(crate) use self::rolling::RollingUpdate;

@@ -1,0 +1,155 @@
+//! Which instances of a service start and which drain, given its count and its revisions.
+
+use std::cmp::Reverse;
+
+use wakeline_model::{PersistedState, Revision, RevisionNumber, Time, Verdict};
+
+use crate::context::Context;
+use crate::instances::{Health, InstanceSet, StartBackoff, TrackedInstance, Urgency, count_u32};
+
+/// It runs with every decision. Outside a rollout there are no old instances, and it only scales.
+pub(crate) struct RollingUpdate<'a> {
+    pub(crate) persisted: &'a PersistedState,
+    pub(crate) backoff: &'a StartBackoff,
+    pub(crate) desired: u32,
+    /// When the rollout began, if no instance was running then.
+    pub(crate) began_from_zero: Option<Time>,
+}
+
+impl RollingUpdate<'_> {
+    pub(crate) fn reconcile(&self, cx: &mut Context<'_>, instances: &mut InstanceSet) {
+        let Self { persisted, desired, .. } = *self;
+        let workload = cx.workload;
+        let target = persisted.target();
+        let is_new = |instance: &TrackedInstance| instance.revision == target.number;
+        let is_old = |instance: &TrackedInstance| !is_new(instance);
+        let active_old = |instances: &InstanceSet| {
+            count_u32(instances.active().filter(|instance| is_old(instance)))
+        };
+
+        // Whatever a failed or replaced revision has not got ready by now, it never will.
+        instances.drain_where(cx.now.time, |instance| {
+            instance.is_unready() && persisted.is_abandoned(instance.revision)
+        });
+        // Just after a restart, a serving instance looks like a broken one until it is probed.
+        if desired > 0 && instances.active().any(|instance| instance.health() == Health::Unknown) {
+            return;
+        }
+
+        // Going back to the last good revision ignores the surge, unless two copies must never run.
+        let is_rolling_back = target.number != persisted.newest().number
+            && (workload.scale.max > 1 || workload.rollout.surge > 0);
+        let surge = workload.rollout.surge.max(is_rolling_back.into());
+        let trusted = self.trusted(cx, instances).min(desired);
+        // An old instance leaves when a new one can be trusted in its place. With no surge there
+        // is no room for that, so one leaves first.
+        let replaced = if surge == 0 {
+            count_u32(instances.active_of(target.number)).max(trusted + 1)
+        } else {
+            trusted
+        };
+        let old_wanted = desired.saturating_sub(replaced);
+        self.shrink(cx, instances, old_wanted, is_old);
+        self.shrink(cx, instances, desired, is_new);
+
+        let has_old = instances.iter().any(is_old) || instances.frozen_besides(target.number) > 0;
+        let max_alive = if has_old && surge == 0 {
+            desired
+        } else if has_old && is_rolling_back {
+            u32::MAX
+        } else {
+            workload.scale.max + workload.rollout.surge
+        };
+        if target.verdict == Verdict::Good {
+            let wanted =
+                if surge == 0 { desired.saturating_sub(active_old(instances)) } else { desired };
+            return self.grow(cx, instances, target, wanted, max_alive);
+        }
+        if trusted == 0 && self.has_head_start(cx, target.number) {
+            return self.grow(cx, instances, target, desired, max_alive);
+        }
+
+        let next_step = (trusted + surge.max(1)).min(desired);
+        self.grow(cx, instances, target, next_step, max_alive.min(desired + surge));
+        let old = active_old(instances);
+        match persisted.last_good() {
+            // Until the new revision has a trusted instance, capacity comes from the good one.
+            Some(good) if trusted == 0 => {
+                let others = old - count_u32(instances.active_of(good.number));
+                self.grow(cx, instances, good, old_wanted.saturating_sub(others), max_alive);
+            }
+            _ => self.grow(cx, instances, target, desired.saturating_sub(old), max_alive),
+        }
+    }
+
+    /// Counts the target's instances that can replace an old one. Until the revision is good, each
+    /// has to settle first.
+    fn trusted(&self, cx: &mut Context<'_>, instances: &InstanceSet) -> u32 {
+        let target = self.persisted.target();
+        count_u32(instances.active_of(target.number).filter(|instance| {
+            if target.verdict == Verdict::Good {
+                instance.is_ready()
+            } else {
+                instance.is_ready_for(cx.workload.rollout.settle, &mut cx.now)
+            }
+        }))
+    }
+
+    /// From zero the new revision starts alone, at any count, so that no old code runs after an edit.
+    /// The good revision is started too when the new one fails, or when a held request has used half
+    /// of its time.
+    fn has_head_start(&self, cx: &mut Context<'_>, revision: RevisionNumber) -> bool {
+        let route = cx.workload.route.as_ref();
+        let timeout = route.map_or(cx.workload.run.start_timeout, |route| route.hold.timeout);
+        self.backoff.streak(revision).is_none()
+            && self.began_from_zero.is_some_and(|began| !cx.now.passed(began + timeout / 2))
+    }
+
+    /// Brings `revision` up to `wanted` instances, with no more than `max_alive` of all revisions.
+    fn grow(
+        &self,
+        cx: &mut Context<'_>,
+        instances: &mut InstanceSet,
+        revision: &Revision,
+        wanted: u32,
+        max_alive: u32,
+    ) {
+        let mut missing = wanted.saturating_sub(count_u32(instances.active_of(revision.number)));
+        missing -=
+            instances.cancel_drains(missing, |instance| instance.revision == revision.number);
+        let alive = count_u32(instances.iter()) + instances.frozen_besides(revision.number);
+        missing = missing.min(max_alive.saturating_sub(alive));
+        if missing == 0 || !cx.start_gate.is_open() {
+            return;
+        }
+        let urgency = if cx.inputs.has_waiters() { Urgency::Requests } else { Urgency::Nothing };
+        let allowed = self.backoff.allowance(cx, revision.number, instances, urgency);
+        for _ in 0..missing.min(allowed) {
+            instances.launch(cx, revision, None);
+        }
+    }
+
+    /// Drains all but `keep` of the instances that `is_candidate` accepts, the least useful first.
+    fn shrink(
+        &self,
+        cx: &Context<'_>,
+        instances: &mut InstanceSet,
+        keep: u32,
+        is_candidate: impl Fn(&TrackedInstance) -> bool,
+    ) {
+        let good = self.persisted.last_good().map(|good| good.number);
+        let keep_priority = |instance: &TrackedInstance| {
+            let in_flight =
+                cx.inputs.demand.instances.get(&instance.id).map_or(0, |load| load.in_flight);
+            let is_good = Some(instance.revision) == good;
+            (instance.is_ready(), instance.is_busy(), is_good, in_flight, Reverse(instance.id))
+        };
+        let candidates = instances.active().filter(|instance| is_candidate(instance));
+        let mut ranked: Vec<_> = candidates.map(keep_priority).collect();
+        ranked.sort_unstable();
+        ranked.truncate(ranked.len().saturating_sub(keep as usize));
+        for (.., Reverse(id)) in ranked {
+            instances.drain(id, cx.now.time);
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! Services whose platform keeps the count, and shadows.
+
+use wakeline_model::*;
+
+use crate::workloads::{queue, seconds, service};
+use crate::world::World;
+
+fn adopted(count: u32, change: impl FnOnce(&mut Workload)) -> World {
+    let mut workload = service(10, [queue(1.0, false)]);
+    (workload.scale.idle, workload.scale.down_window, workload.scale.poll) =
+        (seconds(3.0), seconds(0.0), seconds(0.5));
+    change(&mut workload);
+    let mut world = World::new(workload);
+    world.engine.become_cluster(Some(&world.workload.run), count);
+    world
+}
+
+fn count(world: &mut World) -> u32 {
+    world.engine.cluster().count
+}
+
+fn summary(world: &World) -> String {
+    world.plan.status.summary()
+}
+
+#[test]
+fn the_count_falls_only_when_those_that_the_platform_will_pick_have_drained() {
+    let mut world = adopted(3, |_| {});
+    world.set_readings(&[3.0]).run(3.0).request(3, 8.0);
+    world.set_readings(&[1.0]).run(7.0);
+    assert_eq!((count(&mut world), world.plan.status.count(InstanceState::Draining)), (3, 2));
+    world.run(2.0);
+    assert_eq!((count(&mut world), world.answered, world.unanswered), (1, 3, 0));
+}
+
+#[test]
+fn a_wake_waits_until_the_last_instance_has_let_go_of_its_volumes() {
+    let mut world = adopted(1, |workload| {
+        let volumes = [Volume::at("/data")].into();
+        workload.run =
+            Run { volumes, stop_timeout: seconds(20.0), ..crate::workloads::run("deaf") }.into();
+        workload.scale.max = 1;
+        workload.rollout.surge = 0;
+    });
+    assert_eq!(count(world.set_readings(&[0.0]).run(8.0)), 0);
+    assert_eq!(count(world.set_readings(&[1.0]).run(5.0)), 0);
+    assert_eq!(count(world.run(20.0)), 1);
+}
+
+#[test]
+fn a_count_that_had_to_wait_is_set_at_once_and_has_begun_no_cooldown() {
+    let pace =
+        || ScalingPolicy { cooldown: seconds(300.0), ..ScalingPolicy::default() }.unless_default();
+    let mut world = adopted(1, |workload| workload.scale.up = pace());
+    world.set_readings(&[1.0]).run(3.0).engine.cluster().scalability =
+        Scalability::Settling("deployment 1".into());
+    world.set_readings(&[4.0]).run(2.0).set_readings(&[6.0]).run(2.0);
+    assert_eq!((count(&mut world), world.desired()), (1, 6));
+    assert!(summary(&world).starts_with("waiting for deployment 1, and staying at 1"));
+    world.engine.cluster().scalability = Scalability::Open;
+    assert_eq!(count(world.tick()), 6);
+    assert_eq!(
+        count(world.set_readings(&[8.0]).run(10.0)),
+        6,
+        "the cooldown begins with the change"
+    );
+}
+
+#[test]
+fn a_count_that_someone_resets_comes_back_after_their_rollout() {
+    let mut world = adopted(7, |_| {});
+    let cluster = world.set_readings(&[7.0]).run(3.0).engine.cluster();
+    (cluster.count, cluster.version, cluster.scalability) =
+        (2, 9, Scalability::RollingOut("deployment 2".into()));
+    assert_eq!(count(world.run(30.0)), 2);
+    world.engine.cluster().scalability = Scalability::Open;
+    assert_eq!(count(world.tick()), 7);
+}
+
+#[test]
+fn after_a_failed_rollout_the_count_stays_and_at_zero_requests_are_refused() {
+    for held in [2, 0] {
+        let mut world = adopted(held, |_| {});
+        world.engine.cluster().scalability =
+            Scalability::RolloutFailed("deployment 3 failed".into());
+        world.set_readings(&[5.0]).run(2.0).request(1, 0.1);
+        assert_eq!(count(world.set_readings(&[0.0]).run(30.0)), held);
+        assert_eq!((world.answered, world.unanswered), (held / 2, 1 - held / 2));
+        assert!(summary(&world).contains("`wakeline rollback`"));
+    }
+}
+
+#[test]
+fn the_platforms_own_bounds_win() {
+    let mut world = adopted(2, |_| {});
+    world.engine.cluster().allowed = 1..=3;
+    assert_eq!(count(world.set_readings(&[9.0]).run(3.0)), 3);
+    assert_eq!(count(world.set_readings(&[0.0]).run(30.0)), 1);
+    assert_eq!(world.plan.status.state, State::Awake);
+}
+
+#[test]
+fn a_count_that_is_set_by_hand_is_followed() {
+    let mut world = adopted(2, |workload| workload.scale.pause = Some(Pause::Here));
+    world.run(3.0).engine.cluster().count = 5;
+    assert_eq!((count(world.run(30.0)), world.desired()), (5, 5));
+}
+
+#[test]
+fn a_shadow_orders_nothing_and_says_where_it_differs() {
+    let mut world = adopted(3, |_| {});
+    world.inputs.is_shadow = true;
+    world.set_readings(&[5.0]).run(3.0);
+    assert!(summary(&world).starts_with("shadow: the count is 3, and Wakeline would make it 5; "));
+    world.set_readings(&[0.0]).run(10.0);
+    assert!(summary(&world).contains("would make it 0, but cannot see requests"));
+    assert_eq!((world.engine.cluster().version, world.plan.status.actual), (0, Some(3)));
+}
+
+#[test]
+fn an_instance_serves_again_if_the_write_that_stops_it_is_lost_with_the_engine() {
+    let mut world = adopted(1, |_| {});
+    world.actions_lost_until = world.now + seconds(60.0);
+    world.set_readings(&[0.0]);
+    assert_eq!(world.run(5.0).plan.status.count(InstanceState::Stopping), 1);
+    (world.inputs.observed, world.stale_until) = (None, world.now + seconds(60.0));
+    world.request(1, 0.1);
+    assert_eq!(world.run(3.0).answered, 1);
+}
+
+#[test]
+fn while_a_write_is_under_way_no_other_is_sent_and_its_victim_is_not_taken_back() {
+    let mut world = adopted(1, |_| {});
+    world.actions_lost_until = world.now + seconds(5.0);
+    world.set_readings(&[0.0]);
+    assert_eq!(world.run(5.0).plan.status.count(InstanceState::Stopping), 1);
+    world.inputs.has_pending_actions = true;
+    assert_eq!(count(world.run(10.0)), 1);
+    world.request(1, 0.1);
+    assert_eq!(world.run(10.0).answered, 0);
+
+    world.inputs.has_pending_actions = false;
+    assert_eq!(world.run(3.0).answered, 1);
+}
+
+#[test]
+fn where_the_platform_takes_a_hint_the_idle_go_whichever_are_older() {
+    for busy in [0..2, 2..4] {
+        let mut world = adopted(4, |_| {});
+        world.set_readings(&[4.0]).engine.cluster().victim_order = VictimOrder::Hinted(4);
+        let all = Vec::from_iter(world.run(3.0).engine.alive().map(|process| process.instance.id));
+        let until = world.now + seconds(20.0);
+        world.in_flight.extend(all[busy.clone()].iter().map(|id| (*id, until)));
+        world.set_readings(&[2.0]).run(3.0);
+        assert_eq!(
+            Vec::from_iter(world.engine.alive().map(|process| process.instance.id)),
+            all[busy]
+        );
+    }
+}
+
+#[test]
+fn while_nobody_can_tell_who_would_go_the_count_rises_and_falls_only_to_zero() {
+    let mut world = adopted(3, |_| {});
+    world.engine.cluster().victim_order = VictimOrder::Unknown("its rollout".into());
+    assert_eq!(count(world.set_readings(&[5.0]).run(3.0)), 5);
+    assert_eq!(count(world.set_readings(&[2.0]).run(10.0)), 5);
+    assert!(summary(&world).starts_with("waiting for its rollout, and staying at 5"));
+    assert_eq!(count(world.set_readings(&[0.0]).run(10.0)), 0);
+}
+
+#[test]
+fn a_writer_that_insists_is_named_and_corrected_ever_more_rarely_until_it_stops() {
+    let mut world = adopted(5, |_| {});
+    world.set_readings(&[5.0]).run(3.0);
+    let mut corrections = 0;
+    for round in 1..=12 {
+        let cluster = world.engine.cluster();
+        if cluster.count != 1 {
+            (cluster.count, cluster.writer) = (1, Some("argocd".into()));
+            cluster.version += 1;
+        }
+        corrections += u32::from(count(world.run(5.0)) == 5);
+        assert!(summary(&world).contains("argocd"), "{}", summary(&world));
+        assert_eq!(summary(&world).contains("conflict"), round >= 3, "{}", summary(&world));
+    }
+    assert_eq!(corrections, 4);
+    assert_eq!(count(world.run(30.0)), 5);
+    assert!(!summary(world.run(600.0)).contains("argocd"));
+}
+
+#[test]
+fn crashes_count_even_if_the_platform_never_shows_the_instance_alive() {
+    let mut world = adopted(1, |workload| workload.scale.min = 1);
+    world.set_readings(&[0.0]).run(3.0).stale_until = world.now + seconds(60.0);
+    let mut failures = Vec::new();
+    for (age, stopped) in [(0.0, false), (3600.0, false), (0.0, true), (0.0, false)] {
+        let (at, instances) =
+            (world.now - seconds(age), &mut world.inputs.observed.as_mut().unwrap().instances);
+        let last = instances.last().unwrap().clone();
+        let phase = Phase::Ended(Termination { at, exit: Exit::Code(2), stopped });
+        instances.push(Instance { id: last.id.successor(world.now), phase, ..last });
+        failures
+            .push(world.set_dependencies(DependencyState::default()).run(1.0).plan.status.failed);
+    }
+    assert_eq!(failures, [1, 1, 1, 2]);
+}
+
+#[test]
+fn a_pause_a_lower_max_or_ten_minutes_end_the_wait_for_a_stalled_rollout() {
+    let mut world = adopted(8, |_| {});
+    world.engine.cluster().victim_order = VictimOrder::Unknown("its rollout".into());
+    world
+        .set_readings(&[2.0])
+        .run(10.0)
+        .apply(SubmitSource::Watch, |workload| workload.scale.max = 6);
+    assert_eq!(count(world.run(10.0)), 6);
+    world.command(Command::Pause(Some(4)));
+    assert_eq!(count(world.run(10.0)), 4);
+    world.command(Command::Resume);
+    assert_eq!((count(world.run(560.0)), count(world.run(20.0))), (4, 2));
+}
+
+#[test]
+fn a_reading_from_before_the_engines_silence_lowers_nothing_after_it() {
+    let mut world = adopted(1, |_| {});
+    world.set_readings(&[1.0]).run(3.0).set_readings(&[0.0]).run(1.0);
+    (world.inputs.observed, world.stale_until) = (None, world.now + seconds(30.0));
+    let version =
+        world.set_dependencies(DependencyState::default()).run(1.0).engine.cluster().version;
+    assert_eq!(world.set_readings(&[1.0]).run(40.0).engine.cluster().version, version);
+}
