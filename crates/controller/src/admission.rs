@@ -1,7 +1,7 @@
 //! From documents to running workloads. Files, labels and API calls all come this way.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use secrecy::SecretSlice;
 use wakeline_manifest::{
@@ -10,28 +10,32 @@ use wakeline_manifest::{
 use wakeline_model::{Definition, Diagnostic, Ident, Name, Origin, Workload};
 use wakeline_platform::{SecretId, StoreError};
 
+use crate::catalog::{Accepted, AdmitOptions, Change, Rejected};
+use crate::controller::Controller;
 use crate::job_files::JobFiles;
-use crate::{Accepted, AdmitOptions, Change, Controller, Rejected, WorkloadSnapshot};
+use crate::snapshot::WorkloadSnapshot;
 
-/// For a job that has just been submitted to be adopted by its own tags.
-const ADOPTION_WITHIN: Duration = Duration::from_secs(3);
+/// How long a job that has just been submitted gets to be adopted by its own tags.
+const ADOPTION_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// Documents that have been read, and are ready to be admitted.
 pub struct Admission {
     controller: Arc<Controller>,
     pub manifest: Manifest,
-    /// Of each of the manifest's job files, where the engine can run it.
+    /// The text of each of the manifest's job files, if the engine can run such files.
     job_texts: Vec<String>,
 }
 
 pub struct Outcome {
     pub findings: Vec<Finding>,
-    /// `None` if an error among the findings has kept everything out.
+    /// It is `None` if an error among the findings has kept everything out.
     pub accepted: Option<Vec<Accepted>>,
 }
 
-struct Host<'a>(&'a Controller);
+/// What the reader of files may ask about this Wakeline.
+struct RunningEngine<'a>(&'a Controller);
 
-impl EngineContext for Host<'_> {
+impl EngineContext for RunningEngine<'_> {
     fn diagnostics(&self, workload: &Workload) -> Vec<Diagnostic> {
         self.0.engine().validate(workload)
     }
@@ -53,27 +57,33 @@ impl Admission {
         allow: &[String],
     ) -> Self {
         let options = Options {
-            trigger_types: &controller.deps.trigger_types,
+            trigger_types: controller.trigger_types(),
             allow,
             context,
-            purpose: Purpose::Run(&Host(controller)),
+            purpose: Purpose::Run(&RunningEngine(controller)),
         };
         let manifest = wakeline_manifest::read(sources, options);
-        let job_files = manifest.job_files.iter().filter(|_| Host(controller).is_nomad());
-        let job_texts = job_files.map(|file| sources[file.source].text.clone()).collect();
+        let mut job_texts = Vec::new();
+        if controller.engine().deployer().is_some() {
+            job_texts
+                .extend(manifest.job_files.iter().map(|file| sources[file.source].text.clone()));
+        }
         Self { controller: Arc::clone(controller), manifest, job_texts }
     }
 
-    /// `origin` gives the owner for the source at each index.
+    /// Admits all of the workloads or none. `origin` gives the owner for the source at each index.
     pub async fn admit(
         self,
         origin: impl Fn(usize) -> Origin,
         options: AdmitOptions<'_>,
     ) -> Result<Outcome, StoreError> {
-        let Self { controller, manifest, job_texts } = self;
+        let Self { controller, manifest, mut job_texts } = self;
         let has_errors = manifest.has_errors();
         let Manifest { workloads, mut findings, secrets, job_files, .. } = manifest;
-        let files = JobFiles::new(job_files.into_iter().zip(job_texts).filter(|_| options.submit));
+        if !options.submit {
+            job_texts.clear();
+        }
+        let files = JobFiles::new(job_files.into_iter().zip(job_texts));
         // Submitting it is what makes a job exist.
         findings.retain(|finding| {
             finding.code != "missing-job" || !files.has_named(&finding.place.file)
@@ -86,22 +96,22 @@ impl Admission {
         let batch = Batch { controller: &controller, files: &files, origin: &origin };
         match batch.submit_and_admit(workloads, secrets, options).await {
             Ok(accepted) => Ok(Outcome { findings, accepted: Some(accepted) }),
-            Err(Refusal::Findings(errors)) => {
+            Err(BatchError::Findings(errors)) => {
                 findings.extend(errors);
                 Ok(Outcome { findings, accepted: None })
             }
-            Err(Refusal::Store(error)) => Err(error),
+            Err(BatchError::Store(error)) => Err(error),
         }
     }
 }
 
 struct Batch<'a, O> {
-    controller: &'a Arc<Controller>,
+    controller: &'a Controller,
     files: &'a JobFiles,
     origin: &'a O,
 }
 
-enum Refusal {
+enum BatchError {
     Findings(Vec<Finding>),
     Store(StoreError),
 }
@@ -109,48 +119,49 @@ enum Refusal {
 type Secrets = Vec<(SecretId, SecretSlice<u8>)>;
 
 impl<O: Fn(usize) -> Origin> Batch<'_, O> {
+    /// Has the platform run the job files, if there are any, and admits the workloads.
     async fn submit_and_admit(
         &self,
         workloads: Vec<ParsedWorkload>,
         secrets: Secrets,
         options: AdmitOptions<'_>,
-    ) -> Result<Vec<Accepted>, Refusal> {
-        let Some(registry) = self.controller.engine().deployer().filter(|_| !self.files.is_empty())
-        else {
-            return self.admit(workloads, secrets, options).await;
+    ) -> Result<Vec<Accepted>, BatchError> {
+        let deployer = match self.controller.engine().deployer() {
+            Some(deployer) if !self.files.is_empty() => deployer,
+            _ => return self.admit(workloads, secrets, options).await,
         };
-        let forecast = self
+        // No job is submitted whose workload would then be refused.
+        let expected = self
             .admit(workloads.clone(), Vec::new(), AdmitOptions { dry_run: true, ..options })
             .await?;
-        let changed = self
-            .files
-            .submit(registry, options.dry_run)
-            .await
-            .map_err(|finding| Refusal::Findings(vec![*finding]))?;
-        // Their jobs define them, so that a later change of a tag is followed whoever deploys it.
-        let began = Instant::now();
-        let is_missing = |id| self.controller.reconciler(id).is_none();
-        while !options.dry_run
-            && self.files.tagged().any(is_missing)
-            && began.elapsed() < ADOPTION_WITHIN
-        {
-            tokio::time::sleep(Duration::from_millis(10)).await;
+        let submitted = self.files.submit(deployer, options.dry_run).await;
+        let changed_sources = submitted.map_err(|finding| BatchError::Findings(vec![*finding]))?;
+        if !options.dry_run {
+            let _ = tokio::time::timeout(ADOPTION_TIMEOUT, self.wait_for_adoption()).await;
         }
+
         let mut accepted = self.admit(workloads.clone(), secrets, options).await?;
-        for entry in &mut accepted {
-            if forecast
-                .iter()
-                .any(|before| before.id == entry.id && before.change == Change::Created)
-            {
-                entry.change = Change::Created;
-            } else if workloads
-                .iter()
-                .any(|own| own.workload.id == entry.id && changed.contains(&own.source))
-            {
-                entry.change = Change::Revised;
+        for Accepted { id, change, .. } in &mut accepted {
+            let is_new =
+                expected.iter().any(|before| before.id == *id && before.change == Change::Created);
+            let has_new_job = workloads.iter().any(|parsed| {
+                parsed.workload.id == *id && changed_sources.contains(&parsed.source)
+            });
+            if is_new {
+                *change = Change::Created;
+            } else if has_new_job {
+                *change = Change::Revised;
             }
         }
         Ok(accepted)
+    }
+
+    /// Waits until the workloads that the jobs' tags define exist. The jobs then own them, so that a
+    /// later change of a tag is followed whoever deploys it.
+    async fn wait_for_adoption(&self) {
+        let mut changes = self.controller.changes();
+        let all_exist = || self.files.tagged().all(|id| self.controller.reconciler(id).is_some());
+        while !all_exist() && changes.changed().await.is_ok() {}
     }
 
     async fn admit(
@@ -158,39 +169,44 @@ impl<O: Fn(usize) -> Origin> Batch<'_, O> {
         workloads: Vec<ParsedWorkload>,
         secrets: Secrets,
         options: AdmitOptions<'_>,
-    ) -> Result<Vec<Accepted>, Refusal> {
+    ) -> Result<Vec<Accepted>, BatchError> {
         let mut batch = Vec::new();
         let mut places = Vec::new();
-        let mut held = Vec::new();
-        for declared in workloads {
-            match (self.held(&declared), declared) {
-                (Some(accepted), _) => held.push(accepted),
-                (None, ParsedWorkload { workload, text, source, place, .. }) => {
-                    batch.push(Definition { origin: (self.origin)(source), workload, text });
-                    places.push(place);
-                }
+        let mut defined_elsewhere = Vec::new();
+        for parsed in workloads {
+            if let Some(accepted) = self.defined_elsewhere(&parsed) {
+                defined_elsewhere.push(accepted);
+            } else {
+                let ParsedWorkload { workload, text, source, place, .. } = parsed;
+                batch.push(Definition { origin: (self.origin)(source), workload, text });
+                places.push(place);
             }
         }
         match self.controller.admit(batch, secrets, options).await {
-            Ok(accepted) => Ok(accepted.into_iter().chain(held).collect()),
-            Err(Rejected::Store(error)) => Err(Refusal::Store(error)),
+            Ok(accepted) => Ok(accepted.into_iter().chain(defined_elsewhere).collect()),
+            Err(Rejected::Store(error)) => Err(BatchError::Store(error)),
             Err(Rejected::Conflicts(conflicts)) => {
-                let finding = |(at, why): (usize, _)| Finding::new(places[at].clone(), why);
-                Err(Refusal::Findings(conflicts.into_iter().map(finding).collect()))
+                let finding = |(index, diagnostic): (usize, _)| {
+                    Finding::new(places[index].clone(), diagnostic)
+                };
+                Err(BatchError::Findings(conflicts.into_iter().map(finding).collect()))
             }
         }
     }
 
     /// A job's tags, or a watched file, go on defining a workload whose job is submitted.
-    fn held(&self, ParsedWorkload { workload, source, .. }: &ParsedWorkload) -> Option<Accepted> {
-        self.files.has(*source).then_some(())?;
+    fn defined_elsewhere(&self, parsed: &ParsedWorkload) -> Option<Accepted> {
+        if !self.files.has(parsed.source) {
+            return None;
+        }
+        let id = &parsed.workload.id;
         let WorkloadSnapshot { definition, status, deleted, .. } =
-            self.controller.reconciler(&workload.id)?.view();
-        let is_held = !deleted
+            self.controller.reconciler(id)?.view();
+        let has_other_owner = !deleted
             && definition.origin != Origin::Api
-            && definition.workload.run.adopt == workload.run.adopt;
-        is_held.then(|| Accepted {
-            id: workload.id.clone(),
+            && definition.workload.run.adopt == parsed.workload.run.adopt;
+        has_other_owner.then(|| Accepted {
+            id: id.clone(),
             change: Change::Unchanged,
             revision: status.revision,
         })

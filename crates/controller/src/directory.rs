@@ -1,33 +1,105 @@
-//! Tells workloads about those that they need, that need them, or that share a group with them.
+//! How workloads find and notify each other.
 
-use wakeline_model::{DependencyState, Workload};
+use std::collections::HashMap;
+use std::sync::Arc;
 
-use crate::Controller;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::watch;
+use wakeline_core::DependencyGraph;
+use wakeline_gateway::Service;
+use wakeline_model::{DependencyState, Workload, WorkloadId};
+use wakeline_platform::Notifier;
 
-impl Controller {
+use crate::snapshot::WorkloadSnapshot;
+
+/// The part of a workload's reconciler that other workloads may use.
+pub(crate) struct Handle {
+    pub(crate) service: Arc<Service>,
+    pub(crate) notifier: Notifier,
+    pub(crate) snapshot: Mutex<WorkloadSnapshot>,
+}
+
+impl Handle {
+    pub(crate) fn workload(&self) -> Arc<Workload> {
+        Arc::clone(&self.snapshot.lock().definition.workload)
+    }
+}
+
+/// It has deleted workloads too, until their instances are gone.
+#[derive(Default)]
+pub(crate) struct Directory {
+    handles: RwLock<HashMap<WorkloadId, Arc<Handle>>>,
+    graph: RwLock<DependencyGraph>,
+    changes: watch::Sender<()>,
+}
+
+impl Directory {
+    pub(crate) fn insert(&self, handle: Arc<Handle>) {
+        self.handles.write().insert(handle.service.id.clone(), handle);
+    }
+
+    pub(crate) fn remove(&self, id: &WorkloadId) {
+        self.handles.write().remove(id);
+    }
+
+    pub(crate) fn get(&self, id: &WorkloadId) -> Option<Arc<Handle>> {
+        self.handles.read().get(id).cloned()
+    }
+
+    /// Returns a receiver that sees each change of a definition or of a workload's availability.
+    pub(crate) fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    /// Asks a workload to decide again, and returns whether it exists.
+    pub(crate) fn notify(&self, id: &WorkloadId) -> bool {
+        let Some(handle) = self.get(id) else { return false };
+        handle.notifier.notify_one();
+        true
+    }
+
+    pub(crate) fn notify_all(&self) {
+        for handle in self.handles.read().values() {
+            handle.notifier.notify_one();
+        }
+    }
+
+    /// Notifies the workloads that need `workload`, that it needs, or that share a group with it.
+    pub(crate) fn notify_affected_by(&self, workload: &Workload) {
+        for id in self.graph.read().affected_by(workload) {
+            self.notify(&id);
+        }
+        self.changes.send_replace(());
+    }
+
+    /// Replaces the definition `before` of one workload with `after` in the dependency graph.
     pub(crate) fn update_graph(&self, before: Option<&Workload>, after: Option<&Workload>) {
         self.graph.write().replace(before, after);
         for workload in before.into_iter().chain(after) {
             for id in workload.needed().chain([workload.id.clone()]) {
-                let is_needed = self.graph.read().is_needed(&id);
-                self.reconciler(&id).inspect(|reconciler| reconciler.service.set_needed(is_needed));
+                if let Some(handle) = self.get(&id) {
+                    handle.service.set_needed(self.is_needed(&id));
+                }
             }
-            self.notify_dependencies(workload);
+            self.notify_affected_by(workload);
         }
+    }
+
+    /// Returns whether any definition names `id` in its `needs`.
+    pub(crate) fn is_needed(&self, id: &WorkloadId) -> bool {
+        self.graph.read().is_needed(id)
     }
 
     pub(crate) fn dependencies(&self, workload: &Workload) -> DependencyState {
         self.graph.read().dependencies(workload, |id| {
-            let view = self.reconciler(id)?.view();
-            Some((view.definition.workload.kind, view.availability))
+            let handle = self.get(id)?;
+            let snapshot = handle.snapshot.lock();
+            Some((snapshot.definition.workload.kind, snapshot.availability))
         })
     }
 
-    pub(crate) fn notify_dependencies(&self, workload: &Workload) {
-        let graph = self.graph.read();
-        graph
-            .around(workload)
-            .filter_map(|id| self.reconciler(&id))
-            .for_each(|reconciler| reconciler.notify());
+    pub(crate) fn is_needed_by_deleted(&self, workload: &Workload) -> bool {
+        let dependent = self.dependencies(workload).needed_by.and_then(|id| self.get(&id));
+        dependent.is_some_and(|handle| handle.snapshot.lock().deleted)
     }
 }

@@ -4,7 +4,7 @@ use wakeline_manifest::{Finding, JobFile};
 use wakeline_model::{Diagnostic, WorkloadId};
 use wakeline_platform::NativeDeployer;
 
-/// Each with its text.
+/// The job files, each with its text.
 pub(crate) struct JobFiles(Vec<(JobFile, String)>);
 
 impl JobFiles {
@@ -31,26 +31,27 @@ impl JobFiles {
     /// The platform sees every file before it runs any. Returns the sources whose jobs have changed.
     pub(crate) async fn submit(
         &self,
-        registry: &dyn NativeDeployer,
+        deployer: &dyn NativeDeployer,
         dry_run: bool,
     ) -> Result<Vec<usize>, Box<Finding>> {
-        let forecast = self.submit_each(registry, true).await?;
-        if dry_run { Ok(forecast) } else { self.submit_each(registry, false).await }
+        let would_change = self.submit_each(deployer, true).await?;
+        if dry_run { Ok(would_change) } else { self.submit_each(deployer, false).await }
     }
 
     async fn submit_each(
         &self,
-        registry: &dyn NativeDeployer,
+        deployer: &dyn NativeDeployer,
         dry_run: bool,
     ) -> Result<Vec<usize>, Box<Finding>> {
         let mut changed = Vec::new();
         for (JobFile { source, place, variables, scaled_groups, .. }, text) in &self.0 {
             let file = wakeline_platform::JobFile { text, variables, scaled_groups };
-            let refusal = |error| {
+            let to_finding = |error| {
                 Finding::new(place.clone(), Diagnostic::error("refused-by-nomad", "", error))
             };
-            changed
-                .extend(registry.submit(&file, dry_run).await.map_err(refusal)?.then_some(*source));
+            if deployer.submit(&file, dry_run).await.map_err(to_finding)? {
+                changed.push(*source);
+            }
         }
         Ok(changed)
     }

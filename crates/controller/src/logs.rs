@@ -7,43 +7,42 @@ use tokio::sync::{mpsc, watch};
 use wakeline_model::WorkloadId;
 use wakeline_platform::{LogLine, hide_secrets};
 
-use crate::Controller;
+use crate::environment::Environment;
 
-/// How soon a silent log ends after its workload has gone.
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// After its workload has gone, a log ends once it has been silent for this long. The engine may
+/// still be delivering the last lines.
+const END_AFTER_SILENCE: Duration = Duration::from_secs(1);
 
 pub struct Logs {
-    controller: Arc<Controller>,
+    env: Arc<Environment>,
     id: WorkloadId,
     lines: mpsc::Receiver<LogLine>,
     hidden: Vec<String>,
-    secrets: watch::Receiver<()>,
-}
-
-impl Controller {
-    /// Oldest first, and with `follow` what they write later.
-    pub fn logs(self: &Arc<Self>, id: &WorkloadId, follow: bool) -> Logs {
-        Logs {
-            controller: Arc::clone(self),
-            id: id.clone(),
-            lines: self.engine().logs(id, follow),
-            secrets: self.secret_store.changes(),
-            hidden: self.secret_store.hidden(&id.namespace),
-        }
-    }
+    secret_changes: watch::Receiver<()>,
 }
 
 impl Logs {
+    pub(crate) fn open(env: &Arc<Environment>, id: &WorkloadId, follow: bool) -> Self {
+        Self {
+            env: Arc::clone(env),
+            id: id.clone(),
+            lines: env.engine.logs(id, follow),
+            secret_changes: env.secrets.changes(),
+            hidden: env.secrets.hidden(&id.namespace),
+        }
+    }
+
     pub async fn next(&mut self) -> Option<LogLine> {
         let line = loop {
-            match tokio::time::timeout(LOOK_EVERY, self.lines.recv()).await {
+            match tokio::time::timeout(END_AFTER_SILENCE, self.lines.recv()).await {
                 Ok(line) => break line?,
-                Err(_) => drop(self.controller.reconciler(&self.id)?),
+                Err(_) if self.env.directory.get(&self.id).is_none() => return None,
+                Err(_) => {}
             }
         };
-        if self.secrets.has_changed().ok()? {
-            self.secrets.mark_unchanged();
-            self.hidden = self.controller.secret_store.hidden(&self.id.namespace);
+        if self.secret_changes.has_changed().ok()? {
+            self.secret_changes.mark_unchanged();
+            self.hidden = self.env.secrets.hidden(&self.id.namespace);
         }
         Some(LogLine { text: hide_secrets(line.text, &self.hidden), ..line })
     }

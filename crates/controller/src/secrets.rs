@@ -7,31 +7,30 @@ use parking_lot::RwLock;
 use secrecy::{ExposeSecret, SecretSlice};
 use tokio::sync::watch;
 use wakeline_model::{Ident, Name};
-use wakeline_platform::{SecretId, Store, StoreError, StoreOp, secret_lines};
+use wakeline_platform::{SecretId, StoreError, StoreOp, secret_lines};
+
+use crate::store::StoreWriter;
 
 /// How many values that were replaced or removed are still hidden in logs.
 const RETIRED_KEPT: usize = 100;
 
 pub struct SecretStore {
-    store: Arc<dyn Store>,
-    /// Counts the writes to the store, which all come this way.
-    pub edition: watch::Sender<u64>,
+    store: Arc<StoreWriter>,
     values: RwLock<BTreeMap<SecretId, SecretSlice<u8>>>,
-    /// Oldest first.
+    /// The values that were replaced or removed, oldest first.
     retired: RwLock<VecDeque<(Name, SecretSlice<u8>)>>,
     changes: watch::Sender<()>,
-    /// Keeps the store and the memory changing in the same order.
+    /// It keeps the store and the memory changing in the same order.
     writing: tokio::sync::Mutex<()>,
 }
 
 impl SecretStore {
-    /// In bytes, for one value.
+    /// The largest value, in bytes.
     pub const LARGEST: usize = 1 << 20;
 
-    pub(crate) fn new(store: Arc<dyn Store>, values: Vec<(SecretId, SecretSlice<u8>)>) -> Self {
+    pub(crate) fn new(store: Arc<StoreWriter>, values: Vec<(SecretId, SecretSlice<u8>)>) -> Self {
         Self {
             store,
-            edition: watch::Sender::new(1),
             values: RwLock::new(values.into_iter().collect()),
             retired: RwLock::default(),
             changes: watch::Sender::default(),
@@ -39,13 +38,7 @@ impl SecretStore {
         }
     }
 
-    pub(crate) async fn write(&self, changes: Vec<StoreOp>) -> Result<(), StoreError> {
-        self.store.write(changes).await?;
-        self.edition.send_modify(|edition| *edition += 1);
-        Ok(())
-    }
-
-    /// Where Wakeline keeps values of its own. Users neither see nor change them.
+    /// Returns the namespace in which Wakeline keeps values of its own. Users neither see nor change them.
     pub fn own_namespace() -> Name {
         "wakeline-internal".parse().expect("it is a valid name")
     }
@@ -55,7 +48,7 @@ impl SecretStore {
         self.values.read().keys().filter(|id| id.namespace != own).cloned().collect()
     }
 
-    /// What must not be shown in a log. An earlier revision may have had any secret of its namespace.
+    /// Returns the texts that must not be shown in a log. An earlier revision may have had any secret of its namespace.
     pub(crate) fn hidden(&self, namespace: &Name) -> Vec<String> {
         let values = self.values.read();
         let retired = self.retired.read();
@@ -78,11 +71,11 @@ impl SecretStore {
         self.set_with(vec![(id, value)], Vec::new()).await
     }
 
-    /// Writes the secrets that differ and `changes` together, or neither.
+    /// Writes the secrets that differ and `ops` together, or neither.
     pub(crate) async fn set_with(
         &self,
         mut secrets: Vec<(SecretId, SecretSlice<u8>)>,
-        mut changes: Vec<StoreOp>,
+        mut ops: Vec<StoreOp>,
     ) -> Result<(), StoreError> {
         let _writing = self.writing.lock().await;
         secrets.retain(|(id, value)| {
@@ -91,24 +84,24 @@ impl SecretStore {
                 .get(id)
                 .is_none_or(|old| old.expose_secret() != value.expose_secret())
         });
-        changes.extend(
-            secrets.iter().map(|(id, value)| StoreOp::SetSecret(id.clone(), value.clone())),
-        );
-        if !changes.is_empty() {
-            self.write(changes).await?;
+        ops.extend(secrets.iter().map(|(id, value)| StoreOp::SetSecret(id.clone(), value.clone())));
+        if !ops.is_empty() {
+            self.store.write(ops).await?;
         }
-        secrets.into_iter().for_each(|(id, value)| _ = self.replace(id, Some(value)));
+        for (id, value) in secrets {
+            self.replace(id, Some(value));
+        }
         Ok(())
     }
 
-    /// Says whether there was such a secret.
+    /// Returns whether there was such a secret.
     pub async fn remove(&self, id: &SecretId) -> Result<bool, StoreError> {
         let _writing = self.writing.lock().await;
-        self.write(vec![StoreOp::RemoveSecret(id.clone())]).await?;
+        self.store.write(vec![StoreOp::RemoveSecret(id.clone())]).await?;
         Ok(self.replace(id.clone(), None))
     }
 
-    /// With what another replica has stored.
+    /// Replaces all values with those that the leader has stored.
     pub(crate) fn replace_all(&self, secrets: Vec<(SecretId, SecretSlice<u8>)>) {
         let mut secrets: BTreeMap<_, _> = secrets.into_iter().collect();
         let known: Vec<_> = self.values.read().keys().cloned().collect();
@@ -120,17 +113,20 @@ impl SecretStore {
                 self.replace(id, value);
             }
         }
-        secrets.into_iter().for_each(|(id, value)| _ = self.replace(id, Some(value)));
+        for (id, value) in secrets {
+            self.replace(id, Some(value));
+        }
     }
 
-    /// Says whether there was a value before.
+    /// Returns whether there was a value before.
     fn replace(&self, id: SecretId, value: Option<SecretSlice<u8>>) -> bool {
         let mut values = self.values.write();
         let mut retired = self.retired.write();
         let before = values.remove(&id);
         let was_set = before.is_some();
-        let before = before.filter(|_| id.namespace != Self::own_namespace());
-        retired.extend(before.map(|before| (id.namespace.clone(), before)));
+        if id.namespace != Self::own_namespace() {
+            retired.extend(before.map(|before| (id.namespace.clone(), before)));
+        }
         let surplus = retired.len().saturating_sub(RETIRED_KEPT);
         retired.drain(..surplus);
         values.extend(value.map(|value| (id, value)));

@@ -1,4 +1,5 @@
-//! An engine and a store that can only be read. `core` orders nothing in shadow, and this stops the rest.
+//! An engine and a store that can only be read. In shadow mode `core` plans no actions, and
+//! these stop every other write.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,7 +8,8 @@ use async_trait::async_trait;
 use secrecy::SecretString;
 use tokio::sync::mpsc;
 use wakeline_model::{
-    Action, Definition, Diagnostic, InstanceId, Observed, Run, Usage, Workload, WorkloadId,
+    Action, Definition, Diagnostic, Event, InstanceId, Observed, Run, Status, Usage, Workload,
+    WorkloadId,
 };
 use wakeline_platform::{
     Engine, EngineError, JobFile, LaunchEnv, LogLine, NativeDeployer, Notifier, PlatformVersion,
@@ -20,6 +22,8 @@ fn refusal() -> EngineError {
     EngineError::permanent(wakeline_platform::SHADOW_REFUSAL)
 }
 
+// No method is left to its default, so that a new one has to be thought about here.
+#[deny(clippy::missing_trait_methods)]
 #[async_trait]
 impl Engine for ReadOnly<dyn Engine> {
     fn validate(&self, workload: &Workload) -> Vec<Diagnostic> {
@@ -45,6 +49,19 @@ impl Engine for ReadOnly<dyn Engine> {
 
     fn outage(&self) -> Option<Arc<str>> {
         self.0.outage()
+    }
+
+    fn direct_url(&self, _: &Workload) -> Option<String> {
+        None
+    }
+
+    // A status is a write to the platform.
+    fn publish_status(&self, _: &WorkloadId, _: &Arc<Status>, _: &[Event]) {}
+
+    fn on_role_change(&self) {}
+
+    fn unwatch(&self, workload: &WorkloadId) {
+        self.0.unwatch(workload);
     }
 
     fn deployer(&self) -> Option<&dyn NativeDeployer> {

@@ -1,108 +1,158 @@
-//! A follower's end of its link.
+//! A follower's end of its connection to the leader.
 
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use tokio::io::AsyncRead;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
+use wakeline_controller::{Controller, StoreChanges};
 use wakeline_model::LeaderUpdate;
+use wakeline_platform::clock;
 
-use crate::Replicas;
-use crate::listener::Hello;
-use crate::protocol::{self, Message};
+use crate::client::LeaderClient;
+use crate::election::Election;
+use crate::protocol::{self, Hello, Message};
 
-/// After this long without a message, it wakes workloads by itself.
-const UNLED_AFTER: Duration = Duration::from_millis(500);
-const RETRY: Duration = Duration::from_millis(200);
-/// With no link, nobody says when the store has changed.
-const UNLINKED_CATCH_UP: Duration = Duration::from_secs(10);
-/// So that a run of changes costs few readings of the store.
-const CATCH_UP_GAP: Duration = Duration::from_millis(50);
+/// After this long without a message, a follower wakes workloads by itself.
+const NO_LEADER_AFTER: Duration = Duration::from_millis(500);
+const CONNECT_RETRY: Duration = Duration::from_millis(200);
+/// With no leader to say when the store has changed, it is read this often.
+const DISCONNECTED_SYNC_INTERVAL: Duration = Duration::from_secs(10);
+/// This pause makes a run of changes cost few readings of the store.
+const MIN_SYNC_INTERVAL: Duration = Duration::from_millis(50);
+const SYNC_RETRY: Duration = Duration::from_secs(1);
 
-impl Replicas {
-    pub(crate) async fn run_follower(self: Arc<Self>) {
-        let mut answers = self.election.holder.subscribe();
-        let mut caught_up = Instant::now();
-        let mut complaint = String::new();
+pub(crate) struct Follower {
+    pub(crate) election: Arc<Election>,
+    pub(crate) controller: Arc<Controller>,
+    pub(crate) client: Arc<LeaderClient>,
+}
+
+/// The leader's version of the store, and what has to be read to get there.
+struct Unread {
+    version: u64,
+    changes: StoreChanges,
+}
+
+impl Follower {
+    /// Follows whichever other peer holds the lock, for ever.
+    pub(crate) async fn run(self) {
+        let mut holder = self.election.holder.subscribe();
+        let mut last_sync = Instant::now();
+        let mut last_warning = None;
         loop {
-            if let Some(leader) = self.leader() {
-                let ended = self.follow(leader).await;
-                self.controller.set_has_leader(false);
-                if self.is_linked.send_replace(false) {
-                    self.election.ask_now.notify_one();
-                    complaint.clear();
+            if let Some(leader) = self.client.leader() {
+                let result = self.follow(leader).await;
+                self.controller.peers.set_has_leader(false);
+                if self.client.is_connected.send_replace(false) {
+                    self.election.campaign_now.notify_one();
+                    last_warning = None;
                 }
-                if let Err(error) = ended
-                    && std::mem::replace(&mut complaint, format!("{leader}: {error}")) != complaint
-                {
-                    tracing::warn!("there is no link to the leader at {complaint}");
+                if let Err(error) = result {
+                    let warning = format!("there is no link to the leader at {leader}: {error}");
+                    if last_warning.as_ref() != Some(&warning) {
+                        tracing::warn!("{warning}");
+                        last_warning = Some(warning);
+                    }
                 }
             }
-            if caught_up.elapsed() > UNLINKED_CATCH_UP && !self.controller.leads() {
-                self.catch_up().await;
-                caught_up = Instant::now();
+            if last_sync.elapsed() > DISCONNECTED_SYNC_INTERVAL && !self.controller.leads() {
+                self.catch_up(StoreChanges::All).await;
+                last_sync = Instant::now();
             }
-            let _ = timeout(RETRY, answers.changed()).await;
+            let _ = timeout(CONNECT_RETRY, holder.changed()).await;
         }
     }
 
     async fn follow(&self, leader: SocketAddr) -> io::Result<()> {
-        let link = self.call(leader, &Hello::Follow(self.election.me.id.clone())).await?;
-        // What it has to report may be from before it led.
+        let me = &self.election.me.id;
+        let stream = self.client.connect(leader, &Hello::Follow(me.clone())).await?;
+        // If this peer has led, the reports that it has are from before that.
         self.controller.step_down();
-        let ((incoming, outgoing), wanted, taken_in) =
-            (tokio::io::split(link), watch::Sender::new(0), watch::Sender::new(0));
-        let goes_on = || self.leader() == Some(leader);
-        tracing::info!("this replica, {}, follows the one at {leader}", self.election.me.id);
+        tracing::info!("this replica, {me}, follows the one at {leader}");
+
+        let (incoming, outgoing) = tokio::io::split(stream);
+        let unread = watch::Sender::new(Unread { version: 0, changes: StoreChanges::All });
+        let read_version = watch::Sender::new(0);
         tokio::select! {
-            ended = protocol::send_updates(outgoing, &self.controller.peers.reports, taken_in.subscribe(), goes_on) => ended,
-            ended = self.follow_updates(incoming, &wanted) => ended,
-            () = self.sync_store(wanted.subscribe(), &taken_in) => Ok(()),
+            result = self.send_reports(outgoing, leader, read_version.subscribe()) => result,
+            result = self.receive_updates(incoming, &unread) => result,
+            () = self.sync_store(&unread, &read_version) => Ok(()),
         }
     }
 
-    async fn follow_updates(
+    async fn send_reports(
         &self,
-        mut link: impl AsyncRead + Unpin,
-        wanted: &watch::Sender<u64>,
+        mut stream: impl AsyncWrite + Unpin,
+        leader: SocketAddr,
+        mut read_version: watch::Receiver<u64>,
     ) -> io::Result<()> {
+        let reports = self.controller.peers.reports.reader();
+        while self.client.leader() == Some(leader) {
+            let entries = reports.take();
+            let store_version = *read_version.borrow_and_update();
+            protocol::send(
+                &mut stream,
+                &Message { entries, store_version, changed: None, sent: clock::now() },
+            )
+            .await?;
+            protocol::next_message_due(&reports, &mut read_version).await;
+        }
+        Ok(())
+    }
+
+    async fn receive_updates(
+        &self,
+        mut stream: impl AsyncRead + Unpin,
+        unread: &watch::Sender<Unread>,
+    ) -> io::Result<()> {
+        let peers = &self.controller.peers;
         loop {
-            let mut next = std::pin::pin!(protocol::receive::<Message<LeaderUpdate>>(&mut link));
-            let message = match timeout(UNLED_AFTER, &mut next).await {
+            let mut next = std::pin::pin!(protocol::receive::<Message<LeaderUpdate>>(&mut stream));
+            let mut message = match timeout(NO_LEADER_AFTER, &mut next).await {
                 Ok(message) => message?,
                 Err(_) => {
-                    self.controller.set_has_leader(false);
+                    peers.set_has_leader(false);
                     next.await?
                 }
             };
-            self.controller.receive_updates(message.entries, !self.is_linked.send_replace(true));
-            self.controller.set_has_leader(true);
-            wanted.send_if_modified(|edition| {
-                std::mem::replace(edition, message.edition) != message.edition
-            });
-        }
-    }
-
-    async fn sync_store(&self, mut wanted: watch::Receiver<u64>, taken_in: &watch::Sender<u64>) {
-        while let Ok(edition) =
-            wanted.wait_for(|edition| *edition != *taken_in.borrow()).await.map(|edition| *edition)
-        {
-            if self.catch_up().await {
-                taken_in.send_replace(edition);
-            } else {
-                sleep(Duration::from_secs(1)).await;
+            if message.store_version != unread.borrow().version {
+                unread.send_modify(|unread| {
+                    unread.version = message.store_version;
+                    unread.changes.merge(message.store_changes());
+                });
             }
-            sleep(CATCH_UP_GAP).await;
+            let is_first = !self.client.is_connected.send_replace(true);
+            peers.receive_updates(message.entries, is_first);
+            peers.set_has_leader(true);
         }
     }
 
-    /// Says whether it could. The engine tells of an outage.
-    async fn catch_up(&self) -> bool {
+    /// Reads what the leader has changed, and publishes the version that has been reached.
+    async fn sync_store(&self, unread: &watch::Sender<Unread>, read_version: &watch::Sender<u64>) {
+        let mut updates = unread.subscribe();
+        while updates.wait_for(|unread| unread.version != *read_version.borrow()).await.is_ok() {
+            let version = unread.borrow().version;
+            let Unread { changes, .. } =
+                unread.send_replace(Unread { version, changes: StoreChanges::none() });
+            if self.catch_up(changes.clone()).await {
+                read_version.send_replace(version);
+            } else {
+                unread.send_modify(|unread| unread.changes.merge(changes));
+                sleep(SYNC_RETRY).await;
+            }
+            sleep(MIN_SYNC_INTERVAL).await;
+        }
+    }
+
+    /// Returns whether the store could be read. It is the engine that reports an outage.
+    async fn catch_up(&self, changes: StoreChanges) -> bool {
         let controller = Arc::clone(&self.controller);
-        // In a task of its own, so that a link which breaks cannot leave it half done.
-        matches!(tokio::spawn(async move { controller.catch_up().await }).await, Ok(Ok(())))
+        // It has a task of its own, so that a connection which breaks cannot leave it half done.
+        let task = tokio::spawn(async move { controller.catch_up(&changes).await });
+        matches!(task.await, Ok(Ok(())))
     }
 }

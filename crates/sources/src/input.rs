@@ -1,4 +1,4 @@
-//! From the paths and flags that a verb was given to what `manifest` reads.
+//! From the paths and flags that a command was given to what `manifest` reads.
 
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -6,23 +6,40 @@ use std::path::{Path, PathBuf};
 use anyhow::{bail, ensure};
 use wakeline_manifest::{Finding, ReadContext, Source, list_folder};
 
-use crate::cli::Reading;
+/// How files are read.
+#[derive(Clone, Default)]
+pub struct ReadOptions {
+    /// The codes of the findings to pass over.
+    pub allow: Vec<String>,
+    /// Values for the variables of Nomad jobs.
+    pub vars: Vec<(String, String)>,
+    pub var_files: Vec<PathBuf>,
+    /// Where the queries of Nomad's scaling policies go.
+    pub prometheus: Option<String>,
+}
 
-/// A file, named or found in a folder that was.
+impl ReadOptions {
+    /// Returns whether the operator lets a platform's tenants route each other's hosts.
+    pub fn allows_shared_hosts(&self) -> bool {
+        self.allow.iter().any(|code| code == "host-taken")
+    }
+}
+
+/// A file that was named, or found in a folder that was named.
 #[derive(Clone, PartialEq, Eq)]
-pub(crate) struct Entry {
-    pub(crate) path: PathBuf,
-    pub(crate) is_from_folder: bool,
+pub struct Entry {
+    pub path: PathBuf,
+    pub is_from_folder: bool,
 }
 
 impl Entry {
-    pub(crate) fn read(&self) -> Result<Source, Box<Finding>> {
+    pub fn read(&self) -> Result<Source, Box<Finding>> {
         if self.is_from_folder { Source::read_found(&self.path) } else { Source::read(&self.path) }
     }
 }
 
-/// Each file once, however often and by whichever path it is given.
-pub(crate) fn list(paths: &[PathBuf]) -> anyhow::Result<Vec<Entry>> {
+/// Lists each file once, however often and by whichever path it is given.
+pub fn list(paths: &[PathBuf]) -> anyhow::Result<Vec<Entry>> {
     let (folders, named): (Vec<_>, Vec<_>) =
         paths.iter().partition(|path| *path != Path::new("-") && path.is_dir());
     let mut entries: Vec<_> =
@@ -40,27 +57,27 @@ pub(crate) fn list(paths: &[PathBuf]) -> anyhow::Result<Vec<Entry>> {
     Ok(entries)
 }
 
-/// For a verb that would otherwise succeed with nothing to do.
-pub(crate) fn list_some(paths: &[PathBuf]) -> anyhow::Result<Vec<Entry>> {
+/// Lists the files, and fails if there are none, for a command that would otherwise succeed with nothing to do.
+pub fn list_some(paths: &[PathBuf]) -> anyhow::Result<Vec<Entry>> {
     let entries = list(paths)?;
     ensure!(!entries.is_empty(), "there are no YAML, JSON or HCL files in {}", paths[0].display());
     Ok(entries)
 }
 
-pub(crate) struct Input {
-    pub(crate) sources: Vec<Source>,
+pub struct Input {
+    pub sources: Vec<Source>,
     /// A finding for each file that could not be read.
-    pub(crate) unreadable: Vec<Finding>,
-    pub(crate) context: ReadContext,
+    pub unreadable: Vec<Finding>,
+    pub context: ReadContext,
 }
 
 impl Input {
-    pub(crate) fn read(entries: &[Entry], reading: &Reading) -> Self {
+    pub fn read(entries: &[Entry], options: &ReadOptions) -> Self {
         let mut sources = Vec::new();
         let mut unreadable = Vec::new();
         let mut context = ReadContext {
-            vars: reading.vars.iter().cloned().collect(),
-            prometheus: reading.prometheus.clone(),
+            vars: options.vars.iter().cloned().collect(),
+            prometheus: options.prometheus.clone(),
             ..ReadContext::default()
         };
         for entry in entries {
@@ -69,7 +86,7 @@ impl Input {
                 Err(finding) => unreadable.push(*finding),
             }
         }
-        for path in &reading.var_files {
+        for path in &options.var_files {
             match Source::read(path) {
                 Ok(source) => context.var_files.push((source.name.to_string(), source.text)),
                 Err(finding) => unreadable.push(*finding),
@@ -80,7 +97,7 @@ impl Input {
     }
 
     /// Fails unless every file could be read.
-    pub(crate) fn whole(self) -> anyhow::Result<Self> {
+    pub fn require_all(self) -> anyhow::Result<Self> {
         match self.unreadable.first() {
             Some(finding) if finding.message.contains(&*finding.place.file) => {
                 bail!("{}", finding.message)
@@ -90,11 +107,7 @@ impl Input {
         }
     }
 
-    pub(crate) fn print(
-        &self,
-        findings: &[Finding],
-        to: impl Write + IsTerminal,
-    ) -> io::Result<()> {
+    pub fn print(&self, findings: &[Finding], to: impl Write + IsTerminal) -> io::Result<()> {
         let color =
             to.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         let by_name: std::collections::HashMap<_, _> =
@@ -104,6 +117,10 @@ impl Input {
             let source = by_name.get(&finding.place.file).copied();
             writeln!(to, "{}\n", wakeline_manifest::render(finding, source, color))
         });
-        crate::commands::was_read(printed.and_then(|()| to.flush())).map(drop)
+        match printed.and_then(|()| to.flush()) {
+            // A reader that has gone must not change the outcome.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            result => result,
+        }
     }
 }

@@ -1,228 +1,241 @@
-//! Workloads that are defined on the engine's platform, and their changes.
+//! Workloads that are defined on the engine's platform, by labels, tags or objects.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::sync::watch;
 use wakeline_controller::{Accepted, Admission, AdmitOptions, Change, Controller};
-use wakeline_manifest::{Finding, ReadContext, Source};
+use wakeline_manifest::{Finding, ReadContext};
 use wakeline_model::{DocumentId, Origin, Severity, WorkloadId};
-use wakeline_platform::{AdmissionResult, Document, Documents};
+use wakeline_platform::{AdmissionResult, Document, Documents, Source};
 
-use crate::cli;
+use crate::input::ReadOptions;
+use crate::removals::Removals;
 
 /// `compose down` and then `up` should not cost a request its route.
-const GRACE: Duration = Duration::from_secs(5);
-/// While there is a finding, whose cause may lie outside its document, or a workload is about to go.
-const LOOK_AGAIN: Duration = Duration::from_secs(1);
-const MAX_COMPLAINTS: usize = 20;
+const REMOVAL_GRACE: Duration = Duration::from_secs(5);
+/// Documents are read again this often while a removal is pending, or while there is a finding whose
+/// cause may lie outside its document.
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// The most findings that are reported for one document.
+const MAX_FINDINGS: usize = 20;
 
-pub(super) struct PlatformWatcher {
+pub struct PlatformWatcher {
     controller: Arc<Controller>,
-    source: Arc<dyn wakeline_platform::Source>,
+    source: Arc<dyn Source>,
     documents: watch::Receiver<Option<Documents>>,
-    allow: Vec<String>,
+    options: ReadOptions,
     context: ReadContext,
-    read: BTreeMap<Arc<DocumentId>, Reading>,
-    departed: BTreeMap<WorkloadId, Instant>,
-    complaints: watch::Sender<Vec<String>>,
+    known: BTreeMap<Arc<DocumentId>, KnownDocument>,
+    removals: Removals,
+    warnings: watch::Sender<Vec<String>>,
 }
 
+/// A document as it was last read, and what came of that.
 #[derive(Default)]
-struct Reading {
-    text: Option<Document>,
-    /// `None` if it was refused, and so says nothing of what has left it.
-    holds: Option<BTreeSet<WorkloadId>>,
-    /// Whether it is sound in itself, and was refused all the same.
-    is_contested: bool,
-    complaints: Vec<String>,
+struct KnownDocument {
+    document: Option<Document>,
+    /// It is `None` if the document was refused, and so says nothing of what has left it.
+    workloads: Option<BTreeSet<WorkloadId>>,
+    /// Whether it is valid in itself, and was refused all the same.
+    has_conflict: bool,
+    warnings: Vec<String>,
 }
 
 impl PlatformWatcher {
-    /// Reads what is there now. The findings that stand go to `complaints`.
-    pub(super) async fn load(
+    /// Reads what is there now. The findings that stand are kept in `warnings`.
+    pub async fn load(
         controller: &Arc<Controller>,
-        source: Arc<dyn wakeline_platform::Source>,
-        cli::Reading { allow, prometheus, .. }: cli::Reading,
-        complaints: watch::Sender<Vec<String>>,
+        source: Arc<dyn Source>,
+        options: ReadOptions,
+        warnings: watch::Sender<Vec<String>>,
     ) -> Self {
-        let controller = Arc::clone(controller);
-        let documents = source.documents();
-        let mut platform = Self {
-            controller,
-            documents,
-            allow,
+        let mut watcher = Self {
+            controller: Arc::clone(controller),
+            documents: source.documents(),
             context: ReadContext {
-                prometheus,
+                prometheus: options.prometheus.clone(),
                 cluster_namespace: source.cluster_namespace(),
                 ..ReadContext::default()
             },
             source,
-            read: BTreeMap::new(),
-            departed: BTreeMap::new(),
-            complaints,
+            options,
+            known: BTreeMap::new(),
+            removals: Removals::new(REMOVAL_GRACE),
+            warnings,
         };
-        platform.catch_up().await;
-        platform
+        watcher.sync().await;
+        watcher
     }
 
-    pub(super) async fn watch(mut self) {
+    pub async fn watch(mut self) {
+        // Orphans could not be found at start if the platform did not answer then.
         if self.documents.borrow().is_none()
             && self.documents.wait_for(Option::is_some).await.is_ok()
         {
             self.controller.remove_orphans().await;
-            self.catch_up().await;
+            self.sync().await;
         }
         // A new leader may find workloads in the store whose objects have gone.
         let mut terms = self.controller.peers.terms();
         loop {
-            let is_unsettled = !self.departed.is_empty()
-                || self.read.values().any(|reading| self.may_change(reading));
+            let needs_retry = !self.removals.is_empty()
+                || self.known.values().any(|known| self.may_change(known));
             tokio::select! {
                 Ok(()) = self.documents.changed() => {}
                 Ok(()) = terms.changed() => {}
-                () = tokio::time::sleep(LOOK_AGAIN), if is_unsettled => {}
+                () = tokio::time::sleep(RETRY_INTERVAL), if needs_retry => {}
                 else => return,
             }
-            self.catch_up().await;
+            self.sync().await;
         }
     }
 
-    fn is_cluster(&self) -> bool {
+    /// Returns whether each document is one object of a cluster, with all that this refers to.
+    fn has_objects(&self) -> bool {
         self.context.cluster_namespace.is_some()
     }
 
-    /// Whether the same text may read differently next time. A cluster's document has all that it refers to.
-    fn may_change(&self, reading: &Reading) -> bool {
-        if self.is_cluster() { reading.is_contested } else { !reading.complaints.is_empty() }
+    /// Returns whether the same text may have another outcome next time.
+    fn may_change(&self, known: &KnownDocument) -> bool {
+        if self.has_objects() { known.has_conflict } else { !known.warnings.is_empty() }
     }
 
-    async fn catch_up(&mut self) {
+    async fn sync(&mut self) {
         let Some(documents) = self.documents.borrow_and_update().clone() else { return };
-        self.read.retain(|name, _| documents.contains_key(name));
-        let mut ranked: Vec<_> = documents.iter().collect();
-        ranked.sort_by_cached_key(|(name, _)| self.source.priority(name));
-        let homeless: Vec<_> =
-            self.running(|home, _| !documents.contains_key(home)).into_keys().collect();
-        // One may be refused for a host that a later one gives up, so those get a second try.
-        for is_last_try in [false, true] {
-            for &(name, text) in &ranked {
-                let is_due =
-                    |last: &Reading| last.text != *text || (is_last_try && self.may_change(last));
-                if self.read.get(name).is_none_or(is_due) {
-                    let reading = self.admit(name, text, &homeless).await;
-                    self.read.insert(Arc::clone(name), reading);
+        self.known.retain(|id, _| documents.contains_key(id));
+        let mut ordered: Vec<_> = documents.iter().collect();
+        ordered.sort_by_cached_key(|(id, _)| self.source.priority(id));
+        let orphans: Vec<_> =
+            self.running(|owner, _| !documents.contains_key(owner)).into_keys().collect();
+        // A document may be refused for a host that a later one gives up, so it gets a second try.
+        for is_second_try in [false, true] {
+            for &(id, document) in &ordered {
+                let is_due = self.known.get(id).is_none_or(|known| {
+                    known.document != *document || (is_second_try && self.may_change(known))
+                });
+                if is_due {
+                    let known = match document {
+                        Some(document) => self.admit(id, document, &orphans).await,
+                        None => KnownDocument::default(),
+                    };
+                    self.known.insert(Arc::clone(id), known);
                 }
             }
         }
-        let standing: Vec<_> =
-            self.read.values().flat_map(|reading| reading.complaints.iter().cloned()).collect();
-        let before = self.complaints.send_replace(standing.clone());
-        standing
-            .iter()
-            .filter(|complaint| !before.contains(complaint))
-            .for_each(|complaint| tracing::warn!("{complaint}"));
+        self.publish_warnings();
+        self.remove_absent().await;
+    }
 
-        let absent = self.running(|name, id| {
-            self.read.get(name).is_none_or(|reading| {
-                reading.holds.as_ref().is_some_and(|holds| !holds.contains(id))
-            })
-        });
-        self.departed.retain(|id, _| absent.contains_key(id));
-        for (id, origin) in absent {
-            if self.departed.entry(id.clone()).or_insert_with(Instant::now).elapsed() >= GRACE
-                && let Err(error) = self.controller.delete(&id, &origin).await
-            {
-                tracing::error!("{id} cannot be deleted yet: {error}");
-            }
+    fn publish_warnings(&self) {
+        let warnings: Vec<_> =
+            self.known.values().flat_map(|known| known.warnings.iter().cloned()).collect();
+        let before = self.warnings.send_replace(warnings.clone());
+        for warning in warnings.iter().filter(|warning| !before.contains(warning)) {
+            tracing::warn!("{warning}");
         }
     }
 
-    /// The platform's workloads that `chosen` accepts, by the name of their document.
-    fn running(
-        &self,
-        chosen: impl Fn(&DocumentId, &WorkloadId) -> bool,
-    ) -> BTreeMap<WorkloadId, Origin> {
-        let views = self
-            .controller
-            .reconcilers()
-            .into_iter()
-            .map(|reconciler| reconciler.view())
-            .filter(|view| !view.deleted);
-        let pairs = views.map(|view| (view.definition.workload.id.clone(), view.definition.origin));
-        pairs
-            .filter(|(id, origin)| matches!(origin, Origin::Platform(name) if chosen(name, id)))
-            .collect()
+    async fn remove_absent(&mut self) {
+        let absent = self.running(|owner, id| match self.known.get(owner) {
+            Some(known) => {
+                known.workloads.as_ref().is_some_and(|workloads| !workloads.contains(id))
+            }
+            None => true,
+        });
+        self.removals.cancel(|id| !absent.contains_key(id));
+        for (id, origin) in absent {
+            self.removals.insert(id, origin);
+        }
+        self.removals.delete_due(&self.controller, |_| true).await;
     }
 
+    /// Returns the platform's workloads that `is_chosen` accepts, given their documents.
+    fn running(
+        &self,
+        is_chosen: impl Fn(&DocumentId, &WorkloadId) -> bool,
+    ) -> BTreeMap<WorkloadId, Origin> {
+        let mut chosen = BTreeMap::new();
+        for reconciler in self.controller.reconcilers() {
+            let snapshot = reconciler.view();
+            let id = &snapshot.definition.workload.id;
+            if let Origin::Platform(owner) = &snapshot.definition.origin
+                && !snapshot.deleted
+                && is_chosen(owner, id)
+            {
+                chosen.insert(id.clone(), snapshot.definition.origin);
+            }
+        }
+        chosen
+    }
+
+    /// `orphans` are the workloads whose documents have gone.
     async fn admit(
         &self,
-        name: &Arc<DocumentId>,
-        text: &Option<Document>,
-        homeless: &[WorkloadId],
-    ) -> Reading {
-        let Some(document) = text else { return Reading::default() };
-        let sources = [Source::new(&name.to_string(), "/".into(), document.text.to_string())];
-        let admission = Admission::read(&self.controller, &sources, &self.context, &self.allow);
-        let holds: BTreeSet<_> =
-            admission.manifest.workloads.iter().map(|parsed| parsed.workload.id.clone()).collect();
-        // An object has one workload, and keeps its name.
-        let dropped = if self.is_cluster() {
-            BTreeMap::new()
-        } else {
-            self.running(|home, id| home == &**name && !holds.contains(id))
-        };
-        let departed = dropped.keys().chain(homeless).chain(self.departed.keys());
-        let departed: Vec<_> = departed.cloned().collect();
-        let shares_hosts = self.allow.iter().any(|code| code == "host-taken");
-        let tenancy = (!shares_hosts).then(|| self.source.tenancy());
-        let intent = AdmitOptions { departed: &departed, tenancy, ..AdmitOptions::default() };
-        let is_sound = !admission.manifest.has_errors();
-        let outcome = match admission.admit(|_| Origin::Platform(Arc::clone(name)), intent).await {
+        id: &Arc<DocumentId>,
+        document: &Document,
+        orphans: &[WorkloadId],
+    ) -> KnownDocument {
+        let sources = [wakeline_manifest::Source::new(
+            &id.to_string(),
+            "/".into(),
+            document.text.to_string(),
+        )];
+        let admission =
+            Admission::read(&self.controller, &sources, &self.context, &self.options.allow);
+        let is_valid = !admission.manifest.has_errors();
+        let parsed = admission.manifest.workloads.iter();
+        let workloads: BTreeSet<_> = parsed.map(|parsed| parsed.workload.id.clone()).collect();
+
+        let mut removed = self.controller.workloads_of(id).await;
+        removed.retain(|workload| !workloads.contains(workload));
+        removed.extend(orphans.iter().chain(self.removals.ids()).cloned());
+        let tenancy = (!self.options.allows_shared_hosts()).then(|| self.source.tenancy());
+        let options = AdmitOptions { removed: &removed, tenancy, ..AdmitOptions::default() };
+        let known = KnownDocument { document: Some(document.clone()), ..KnownDocument::default() };
+        let outcome = match admission.admit(|_| Origin::Platform(Arc::clone(id)), options).await {
             Ok(outcome) => outcome,
             Err(error) => {
                 self.source.report(
-                    name,
+                    id,
                     AdmissionResult { is_accepted: false, findings: vec![error.to_string()] },
                 );
-                let complaints = vec![format!("{name}: {error}")];
-                return Reading { text: text.clone(), holds: None, is_contested: true, complaints };
+                return KnownDocument {
+                    has_conflict: true,
+                    warnings: vec![format!("{id}: {error}")],
+                    ..known
+                };
             }
         };
-        for Accepted { id, change, .. } in outcome
-            .accepted
-            .iter()
-            .flatten()
-            .filter(|accepted| accepted.change != Change::Unchanged)
-        {
-            tracing::info!("{id} is {change} from {name}");
+
+        for Accepted { id: workload, change, .. } in outcome.accepted.iter().flatten() {
+            if *change != Change::Unchanged {
+                tracing::info!("{workload} is {change} from {id}");
+            }
         }
-        let findings = outcome
-            .findings
-            .iter()
-            .filter(|finding| finding.severity > Severity::Note)
-            .take(MAX_COMPLAINTS);
         let is_accepted = outcome.accepted.is_some();
-        let telling = outcome.findings.iter().filter(|finding| {
-            finding.severity == if is_accepted { Severity::Warning } else { Severity::Error }
-        });
-        let telling = telling.take(MAX_COMPLAINTS).map(Finding::unplaced).collect();
-        self.source.report(name, AdmissionResult { is_accepted, findings: telling });
-        Reading {
-            text: text.clone(),
-            holds: is_accepted.then_some(holds),
-            is_contested: is_sound && !is_accepted,
-            complaints: findings.map(|finding| complaint(name, document, finding)).collect(),
+        let severity = if is_accepted { Severity::Warning } else { Severity::Error };
+        let reported = outcome.findings.iter().filter(|finding| finding.severity == severity);
+        let findings = reported.take(MAX_FINDINGS).map(Finding::unplaced).collect();
+        self.source.report(id, AdmissionResult { is_accepted, findings });
+
+        let warnings = outcome.findings.iter().filter(|finding| finding.severity > Severity::Note);
+        KnownDocument {
+            workloads: is_accepted.then_some(workloads),
+            has_conflict: is_valid && !is_accepted,
+            warnings: warnings
+                .take(MAX_FINDINGS)
+                .map(|finding| describe(id, document, finding))
+                .collect(),
+            ..known
         }
     }
 }
 
-/// Nobody wrote the document, so the object's name stands in for the line.
-fn complaint(name: &DocumentId, document: &Document, finding: &Finding) -> String {
-    let Finding { severity, place, .. } = finding;
-    let line = document.object_names.get(&place.line);
-    let object = line.map(|object| format!(" ({object})")).unwrap_or_default();
-    let effect = if *severity == Severity::Error { " are not applied" } else { "" };
-    format!("{name}{effect}{object}: {}", finding.unplaced())
+fn describe(id: &DocumentId, document: &Document, finding: &Finding) -> String {
+    let object = document.object_names.get(&finding.place.line);
+    let object = object.map(|object| format!(" ({object})")).unwrap_or_default();
+    let effect = if finding.severity == Severity::Error { " are not applied" } else { "" };
+    format!("{id}{effect}{object}: {}", finding.unplaced())
 }

@@ -103,7 +103,7 @@ impl Replicas {
             wakeline
         });
         for wakeline in &all {
-            wait_for(|| wakeline.metric("wakeline_ha"), |count| *count == 3.0);
+            wait_for(|| wakeline.metric("wakeline_replicas"), |count| *count == 3.0);
         }
         assert_eq!(all.each_ref().map(Wakeline::leads), [true, false, false]);
         Self { all, ports, cluster }

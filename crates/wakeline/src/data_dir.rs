@@ -54,7 +54,7 @@ impl DataDir {
     }
 
     /// A folder from a newer Wakeline is refused, untouched.
-    pub(crate) fn occupy(&self) -> anyhow::Result<DirLock> {
+    pub(crate) fn lock(&self) -> anyhow::Result<DirLock> {
         wakeline_sqlite::SqliteStore::refuse_newer(&self.store())?;
         wakeline_openfaas::refuse_newer(&self.calls())?;
         let path = self.0.display();

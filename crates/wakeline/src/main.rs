@@ -4,26 +4,16 @@ mod admin;
 mod cli;
 mod commands;
 mod data_dir;
-mod input;
-mod up;
+mod memory;
+mod output;
+mod server;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 use wakeline_process::shim;
 
-use crate::cli::{Cli, Verb};
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-/// mimalloc gives freed memory back at some later allocation, which an idle Wakeline never makes, so what it
-/// took to read a large file would stay resident.
-#[expect(unsafe_code, reason = "the call has no safe wrapper")]
-fn return_freed_memory() {
-    // SAFETY: it has no preconditions, and any thread may call it.
-    unsafe { libmimalloc_sys::mi_collect(true) }
-}
+use crate::cli::{Cli, Command};
 
 fn main() -> ExitCode {
     let mut arguments = std::env::args_os().skip(1);
@@ -34,23 +24,23 @@ fn main() -> ExitCode {
         _ => run(Cli::parse()),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    commands::eprint(format_args!("error: {error:#}"));
+    output::eprint(format_args!("error: {error:#}"));
     ExitCode::FAILURE
 }
 
 fn run(Cli { verb, data_dir }: Cli) -> anyhow::Result<()> {
     match verb {
-        Verb::Up(up) => up::up(up, data_dir),
-        Verb::Run(run) => up::run(run, data_dir),
-        Verb::Check(check) => commands::check(&check),
-        Verb::Convert(convert) => commands::convert(&convert),
-        Verb::Probe(probe) => on_one_thread(commands::probe(probe, data_dir)),
-        Verb::Simulate(simulate) => commands::simulate(&simulate),
-        Verb::Schema => commands::schema(),
-        Verb::Completions { shell } => commands::completions(shell),
-        Verb::Man { dir } => commands::man(&dir),
-        Verb::Sample(options) => wakeline_sample::run(options),
-        Verb::Remote(verb) => on_one_thread(commands::remote(verb, data_dir)),
+        Command::Up(up) => server::up(*up, data_dir),
+        Command::Run(run) => server::run(run, data_dir),
+        Command::Check(check) => commands::check(&check),
+        Command::Convert(convert) => commands::convert(&convert),
+        Command::Probe(probe) => on_one_thread(commands::probe(probe, data_dir)),
+        Command::Simulate(simulate) => commands::simulate(&simulate),
+        Command::Schema => commands::schema(),
+        Command::Completions { shell } => commands::completions(shell),
+        Command::Man { dir } => commands::man(&dir),
+        Command::Sample(options) => wakeline_sample::run(options),
+        Command::Remote(verb) => on_one_thread(commands::remote(verb, data_dir)),
     }
 }
 

@@ -1,4 +1,4 @@
-//! The latest word on each workload, for readers that may fall behind and need only the last.
+//! The latest value for each workload, for readers that may fall behind and need only the last.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use wakeline_model::WorkloadId;
 
-/// What it lacks is the default.
+/// A workload with no entry has the default value, so a sleeping one costs nothing.
 #[derive(Default)]
 pub struct LatestMap<T>(Mutex<Inner<T>>);
 
@@ -19,30 +19,30 @@ struct Inner<T> {
 
 pub struct Reader<T> {
     unread: Mutex<HashMap<WorkloadId, T>>,
-    notifier: Notify,
+    changed: Notify,
 }
 
 impl<T: Clone + Default + PartialEq> LatestMap<T> {
-    pub(crate) fn pin(&self, id: &WorkloadId, word: T) {
+    pub(super) fn set(&self, id: &WorkloadId, value: T) {
         let Inner { latest, readers } = &mut *self.0.lock();
-        if set(latest, id, word.clone()) {
-            readers.retain(|reader| {
-                let Some(reader) = reader.upgrade() else { return false };
-                reader.unread.lock().insert(id.clone(), word.clone());
-                reader.notifier.notify_one();
-                true
-            });
+        if !set_sparse(latest, id, value.clone()) {
+            return;
+        }
+        readers.retain(|reader| reader.strong_count() > 0);
+        for reader in readers.iter().filter_map(Weak::upgrade) {
+            reader.unread.lock().insert(id.clone(), value.clone());
+            reader.changed.notify_one();
         }
     }
 
-    pub(crate) fn clear(&self) {
+    pub(super) fn clear(&self) {
         self.0.lock().latest.clear();
     }
 
-    /// It begins with all that is there.
+    /// Returns a reader for which every present entry is unread.
     pub fn reader(&self) -> Arc<Reader<T>> {
         let Inner { latest, readers } = &mut *self.0.lock();
-        let reader = Arc::new(Reader { unread: latest.clone().into(), notifier: Notify::new() });
+        let reader = Arc::new(Reader { unread: latest.clone().into(), changed: Notify::new() });
         readers.retain(|reader| reader.strong_count() > 0);
         readers.push(Arc::downgrade(&reader));
         reader
@@ -51,7 +51,7 @@ impl<T: Clone + Default + PartialEq> LatestMap<T> {
 
 impl<T> Reader<T> {
     pub async fn changed(&self) {
-        self.notifier.notified().await;
+        self.changed.notified().await;
     }
 
     pub fn take(&self) -> Vec<(WorkloadId, T)> {
@@ -59,18 +59,18 @@ impl<T> Reader<T> {
     }
 }
 
-/// Keeps no default, and says whether anything has changed.
-pub(crate) fn set<T: Default + PartialEq>(
-    words: &mut HashMap<WorkloadId, T>,
+/// Sets a value in a map that holds no defaults, and returns whether it has changed.
+pub(super) fn set_sparse<T: Default + PartialEq>(
+    map: &mut HashMap<WorkloadId, T>,
     id: &WorkloadId,
-    word: T,
+    value: T,
 ) -> bool {
-    match word {
-        word if word == T::default() => words.remove(id).is_some(),
-        word if words.get(id) == Some(&word) => false,
-        word => {
-            words.insert(id.clone(), word);
-            true
-        }
+    if value == T::default() {
+        return map.remove(id).is_some();
     }
+    if map.get(id) == Some(&value) {
+        return false;
+    }
+    map.insert(id.clone(), value);
+    true
 }

@@ -1,196 +1,256 @@
-//! What this replica knows of the others, and what it has to tell them.
+//! This Wakeline's role, and the last reports and updates of its peers.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::num::NonZeroU32;
+use std::sync::Arc;
 
 use parking_lot::RwLock;
 use tokio::sync::watch;
 use wakeline_gateway::Counters;
 use wakeline_model::{
-    FollowerReport, HaRole, LastRequest, LeaderUpdate, PeerId, PeerIndex, PeerUpdate, WorkloadId,
+    FollowerReport, HaRole, LastRequest, LeaderUpdate, Origin, PeerId, PeerIndex, PeerUpdate,
+    WorkloadId,
 };
-use wakeline_platform::Term;
+use wakeline_platform::{LeaderLease, StoreError, Term};
 
-use crate::Controller;
-use crate::latest_map::{self, LatestMap};
+use super::latest_map::{LatestMap, set_sparse};
+use crate::directory::Directory;
 
 pub struct Peers {
     me: PeerId,
-    heard: RwLock<PeerState>,
+    lease: Arc<LeaderLease>,
+    /// The term of the lease for which the store has been taken over.
+    term: watch::Sender<Option<Term>>,
+    directory: Arc<Directory>,
+    received: RwLock<Received>,
+    /// What a follower has to send to its leader.
     pub reports: LatestMap<FollowerReport>,
-    pub directions: LatestMap<LeaderUpdate>,
-    /// The term for which the store has been taken over.
-    pub(crate) term: watch::Sender<Option<Term>>,
+    /// What a leader has to send to its followers.
+    pub updates: LatestMap<LeaderUpdate>,
 }
 
 #[derive(Default)]
-struct PeerState {
-    /// The others that the cluster knows of.
+struct Received {
+    /// The other peers that the cluster's store lists.
     listed: BTreeSet<PeerId>,
-    /// From those that are linked.
+    /// The reports of the followers that are connected.
     reports: BTreeMap<PeerId, HashMap<WorkloadId, FollowerReport>>,
-    directions: HashMap<WorkloadId, LeaderUpdate>,
+    updates: HashMap<WorkloadId, LeaderUpdate>,
     has_leader: bool,
 }
 
-impl PeerState {
+impl Received {
     fn others(&self) -> BTreeSet<&PeerId> {
         self.listed.iter().chain(self.reports.keys()).collect()
     }
 }
 
 impl Peers {
-    pub(crate) fn new(me: PeerId, term: Option<Term>) -> Self {
-        let (heard, reports, directions) = Default::default();
-        Self { me, heard, reports, directions, term: watch::Sender::new(term) }
+    /// `term` is that of the lease when the store was read.
+    pub(crate) fn new(
+        me: PeerId,
+        lease: Arc<LeaderLease>,
+        term: Option<Term>,
+        directory: Arc<Directory>,
+    ) -> Self {
+        Self {
+            me,
+            lease,
+            term: watch::Sender::new(term),
+            directory,
+            received: RwLock::default(),
+            reports: LatestMap::default(),
+            updates: LatestMap::default(),
+        }
     }
 
-    /// This one too.
+    /// Returns whether this peer holds the lease, and has read the store since it got it.
+    pub fn leads(&self) -> bool {
+        self.lease.term().is_some_and(|term| *self.term.borrow() == Some(term))
+    }
+
+    /// Returns whether a change from `origin` is this peer's to store. A follower leaves what it reads
+    /// from files and platforms to the leader, and refuses a caller's change, which would be lost.
+    pub(crate) fn should_store(&self, origin: &Origin) -> Result<bool, StoreError> {
+        let leads = self.leads();
+        if !leads && *origin == Origin::Api {
+            return Err(StoreError("this replica has just ceased to lead; try again".into()));
+        }
+        Ok(leads)
+    }
+
+    /// Returns the number of peers, this one included.
     pub fn size(&self) -> usize {
-        self.heard.read().others().len() + 1
+        self.received.read().others().len() + 1
     }
 
-    /// Those that the cluster knows of, and that are not linked.
+    /// Returns the peers that the cluster lists, and that are not connected.
     pub fn silent(&self) -> Vec<PeerId> {
-        let heard = self.heard.read();
-        heard.listed.iter().filter(|id| !heard.reports.contains_key(*id)).cloned().collect()
+        let received = self.received.read();
+        received
+            .listed
+            .iter()
+            .filter(|peer| !received.reports.contains_key(*peer))
+            .cloned()
+            .collect()
     }
 
-    /// Changes each time that this replica begins to lead.
+    /// Returns a receiver that changes each time this peer begins or ceases to lead.
     pub fn terms(&self) -> watch::Receiver<Option<Term>> {
         self.term.subscribe()
     }
 
-    pub(crate) fn place(&self, id: &WorkloadId, leads: bool) -> (HaRole, PeerIndex) {
-        let heard = self.heard.read();
-        let others = heard.others();
+    pub(crate) fn begin_term(&self, term: Term) {
+        self.term.send_replace(Some(term));
+    }
+
+    /// Returns whether there was a term to end.
+    pub(crate) fn end_term(&self) -> bool {
+        self.term.send_if_modified(|term| term.take().is_some())
+    }
+
+    pub(crate) fn revoke_lease(&self) {
+        self.lease.revoke();
+    }
+
+    /// Forgets what was exchanged in the last role.
+    pub(crate) fn clear(&self) {
+        let mut received = self.received.write();
+        received.reports.clear();
+        received.updates.clear();
+        self.reports.clear();
+        self.updates.clear();
+    }
+
+    /// Returns what one workload's decision needs to know of the peers.
+    pub(crate) fn role(&self, id: &WorkloadId, leads: bool) -> (HaRole, PeerIndex) {
+        let received = self.received.read();
+        let others = received.others();
         let index = others.iter().filter(|peer| ***peer < self.me).count() as u32;
         let peer_index =
             PeerIndex { index, of: NonZeroU32::MIN.saturating_add(others.len() as u32) };
-        let report = |other| Some(heard.reports.get(other)?.get(id).cloned().unwrap_or_default());
-        let part = if leads {
-            HaRole::Leader(others.into_iter().map(|other| (other.clone(), report(other))).collect())
+        let role = if leads {
+            let report =
+                |peer| Some(received.reports.get(peer)?.get(id).cloned().unwrap_or_default());
+            HaRole::Leader(others.into_iter().map(|peer| (peer.clone(), report(peer))).collect())
         } else {
             HaRole::Follower {
                 me: self.me.clone(),
-                update: heard.directions.get(id).cloned().unwrap_or_default(),
-                has_leader: heard.has_leader,
+                update: received.updates.get(id).cloned().unwrap_or_default(),
+                has_leader: received.has_leader,
             }
         };
-        (part, peer_index)
+        (role, peer_index)
     }
 
-    pub(crate) fn publish(&self, id: &WorkloadId, peer_update: PeerUpdate) {
-        match peer_update {
-            PeerUpdate::Report(report) => self.reports.pin(id, report),
-            PeerUpdate::Update(directions) => self.directions.pin(id, directions),
+    pub(crate) fn publish(&self, id: &WorkloadId, update: PeerUpdate) {
+        match update {
+            PeerUpdate::Report(report) => self.reports.set(id, report),
+            PeerUpdate::Update(update) => self.updates.set(id, update),
         }
     }
 
-    /// For a workload that is not here, which obeys any update by routing nowhere.
-    pub(crate) fn forget(&self, id: &WorkloadId) {
+    /// Answers for a workload that does not exist here. It routes nowhere, so it confirms any update.
+    pub(crate) fn publish_absent(&self, id: &WorkloadId) {
         let applied =
-            self.heard.read().directions.get(id).map(|update| update.issued).unwrap_or_default();
-        self.reports.pin(id, FollowerReport { applied, ..FollowerReport::default() });
-        self.directions.pin(id, LeaderUpdate::default());
+            self.received.read().updates.get(id).map(|update| update.issued).unwrap_or_default();
+        self.reports.set(id, FollowerReport { applied, ..FollowerReport::default() });
+        self.updates.set(id, LeaderUpdate::default());
     }
 
-    /// The followers' traffic, without their rejections.
+    /// Returns the followers' traffic, without their rejections.
     pub(crate) fn traffic(&self, id: &WorkloadId) -> Counters {
-        let heard = self.heard.read();
-        let demands = heard.reports.values().filter_map(|all| Some(&all.get(id)?.demand));
-        demands.fold(Counters::default(), |sum, demand| Counters {
-            held: sum.held + demand.held,
-            queued: sum.queued + demand.queued,
-            in_flight: sum.in_flight + demand.in_flight(),
-            arrivals: sum.arrivals + demand.arrivals,
-            ..sum
-        })
+        let mut sum = Counters::default();
+        for FollowerReport { demand, .. } in
+            self.received.read().reports.values().filter_map(|reports| reports.get(id))
+        {
+            sum.held += demand.held;
+            sum.queued += demand.queued;
+            sum.in_flight += demand.in_flight();
+            sum.arrivals += demand.arrivals;
+        }
+        sum
     }
 
     pub(crate) fn last_request(&self, id: &WorkloadId) -> Option<LastRequest> {
-        let heard = self.heard.read();
-        let each = heard.reports.values().filter_map(|all| all.get(id)?.last_request.as_deref());
-        each.max_by_key(|request| request.at).cloned()
+        let received = self.received.read();
+        let requests = received
+            .reports
+            .values()
+            .filter_map(|reports| reports.get(id)?.last_request.as_deref());
+        requests.max_by_key(|request| request.at).cloned()
     }
 
-    pub(crate) fn forget_leadership(&self) {
-        let mut heard = self.heard.write();
-        (heard.reports, heard.directions) = Default::default();
-        self.reports.clear();
-        self.directions.clear();
-    }
-}
-
-impl Controller {
-    pub fn leads(&self) -> bool {
-        self.deps.leader_lease.term().is_some_and(|term| *self.peers.term.borrow() == Some(term))
-    }
-
-    pub fn list_replicas(&self, present: Vec<PeerId>) {
-        let listed = present.into_iter().filter(|id| *id != self.peers.me).collect::<BTreeSet<_>>();
-        if std::mem::replace(&mut self.peers.heard.write().listed, listed.clone()) != listed {
-            self.notify_all();
+    /// Takes in the peers that the cluster's store lists.
+    pub fn set_listed(&self, present: Vec<PeerId>) {
+        let listed: BTreeSet<_> = present.into_iter().filter(|peer| *peer != self.me).collect();
+        let before = std::mem::replace(&mut self.received.write().listed, listed.clone());
+        if before != listed {
+            self.directory.notify_all();
         }
     }
 
-    /// The first reports on a link are all that the follower has.
+    /// Takes in a follower's reports. The first on a connection are all that it has.
     pub fn receive_reports(
         &self,
         follower: &PeerId,
         reports: Vec<(WorkloadId, FollowerReport)>,
         is_first: bool,
     ) {
-        let mut heard = self.peers.heard.write();
+        let mut received = self.received.write();
         if is_first {
-            heard.reports.insert(follower.clone(), HashMap::new());
+            received.reports.insert(follower.clone(), HashMap::new());
         }
-        let Some(kept) = heard.reports.get_mut(follower) else { return };
-        let changed: Vec<_> = reports
-            .into_iter()
-            .filter_map(|(id, report)| latest_map::set(kept, &id, report).then_some(id))
-            .collect();
-        drop(heard);
+        let Some(known) = received.reports.get_mut(follower) else { return };
+        let changed = set_all(known, reports);
+        drop(received);
         if is_first {
-            self.notify_all()
-        } else {
-            changed
-                .iter()
-                .filter_map(|id| self.reconciler(id))
-                .for_each(|reconciler| reconciler.notify())
+            return self.directory.notify_all();
+        }
+        for id in &changed {
+            self.directory.notify(id);
         }
     }
 
     pub fn lose_follower(&self, follower: &PeerId) {
-        self.peers.heard.write().reports.remove(follower);
-        self.notify_all();
+        self.received.write().reports.remove(follower);
+        self.directory.notify_all();
     }
 
-    /// The first update on a link has all that the leader has.
-    pub fn receive_updates(&self, directions: Vec<(WorkloadId, LeaderUpdate)>, is_first: bool) {
-        let mut heard = self.peers.heard.write();
-        let mut changed = if is_first {
-            Vec::from_iter(heard.directions.drain().map(|(id, _)| id))
-        } else {
-            Vec::new()
-        };
-        changed.extend(directions.into_iter().filter_map(|(id, update)| {
-            latest_map::set(&mut heard.directions, &id, update).then_some(id)
-        }));
-        drop(heard);
+    /// Takes in the leader's updates. The first on a connection are all that it has.
+    pub fn receive_updates(&self, updates: Vec<(WorkloadId, LeaderUpdate)>, is_first: bool) {
+        let mut received = self.received.write();
+        let mut changed = Vec::new();
+        if is_first {
+            changed.extend(received.updates.drain().map(|(id, _)| id));
+        }
+        changed.extend(set_all(&mut received.updates, updates));
+        drop(received);
         for id in &changed {
-            self.reconciler(id)
-                .map_or_else(|| self.peers.forget(id), |reconciler| reconciler.notify());
+            if !self.directory.notify(id) {
+                self.publish_absent(id);
+            }
         }
     }
 
     pub fn set_has_leader(&self, has_leader: bool) {
-        if std::mem::replace(&mut self.peers.heard.write().has_leader, has_leader) != has_leader {
-            self.notify_all();
+        let before = std::mem::replace(&mut self.received.write().has_leader, has_leader);
+        if before != has_leader {
+            self.directory.notify_all();
         }
     }
+}
 
-    pub(crate) fn notify_all(&self) {
-        self.reconcilers.read().values().for_each(|reconciler| reconciler.notify());
+/// Returns the workloads whose values have changed.
+fn set_all<T: Default + PartialEq>(
+    map: &mut HashMap<WorkloadId, T>,
+    entries: Vec<(WorkloadId, T)>,
+) -> Vec<WorkloadId> {
+    let mut changed = Vec::new();
+    for (id, value) in entries {
+        if set_sparse(map, &id, value) {
+            changed.push(id);
+        }
     }
+    changed
 }

@@ -3,29 +3,28 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use wakeline_model::{Event, Histogram, InstanceState, State, Status, Time, Vote};
-
 use serde::{Deserialize, Serialize};
+use wakeline_model::{Event, Histogram, InstanceState, State, Status, Time, Vote};
 
 const EVENTS_KEPT: usize = 100;
 const POINTS: usize = 120;
 
-/// Of one that has only slept, nothing is kept but since when.
+/// For a workload that has only slept, it keeps nothing but the time when it began.
 #[derive(Debug)]
 pub struct History {
     pub began: Time,
-    pages: Option<Box<HistoryData>>,
+    data: Option<Box<HistoryData>>,
 }
 
 #[derive(Debug, Default)]
 struct HistoryData {
-    /// By the calendar, oldest first.
+    /// The events with their calendar times, oldest first.
     events: VecDeque<(Time, Event)>,
     charts: [Chart; Span::ALL.len()],
-    /// It holds until the next decision.
+    /// The level at the last decision, which holds until the next.
     level: Point,
     arrivals: u64,
-    /// Up to `up_since`.
+    /// The time awake before `up_since`.
     time_up: Duration,
     up_since: Option<Time>,
     waking_since: Option<Time>,
@@ -40,14 +39,14 @@ pub struct Totals {
     pub instance_failures: u64,
     pub rollouts_complete: u64,
     pub rollouts_failed: u64,
-    /// From a wake until an instance is ready.
+    /// The times from a wake until an instance was ready.
     pub wake_times: Histogram,
 }
 
 /// The highest values within one step of a chart, and the requests that came in it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Point {
-    /// In instances: the largest vote, before it is rounded up or capped.
+    /// The largest vote in instances, before it is rounded up or capped.
     pub demand: f32,
     pub wanted: u32,
     pub ready: u32,
@@ -85,7 +84,7 @@ impl Span {
 }
 
 impl Chart {
-    /// `level` has held since the last point.
+    /// Adds points up to the step `to`. `level` has held since the last point.
     fn advance(&mut self, to: i64, level: Point) {
         for _ in 0..to.saturating_sub(self.newest).clamp(0, POINTS as i64) {
             if self.points.len() == POINTS {
@@ -120,20 +119,21 @@ impl Point {
 impl Totals {
     fn count(&mut self, event: &Event) {
         self.wakes += u64::from(matches!(event, Event::Scaled { from: 0, .. }));
-        *match event {
+        let counter = match event {
             Event::Scaled { from, to, .. } if to < from => &mut self.falls,
             Event::Scaled { .. } | Event::JobsStarted { .. } => &mut self.rises,
             Event::InstanceFailed { .. } => &mut self.instance_failures,
             Event::RolloutComplete(_) => &mut self.rollouts_complete,
             Event::RolloutFailed { .. } => &mut self.rollouts_failed,
             _ => return,
-        } += 1;
+        };
+        *counter += 1;
     }
 }
 
 impl History {
     pub fn new(began: Time) -> Self {
-        Self { began, pages: None }
+        Self { began, data: None }
     }
 
     /// Takes in one decision. `arrivals` is a running total, and `wall` the calendar's time.
@@ -146,60 +146,61 @@ impl History {
         wall: Time,
     ) {
         let level = Point::of(status);
-        if self.pages.is_none() && level == Point::default() && events.is_empty() && arrivals == 0 {
+        if self.data.is_none() && level == Point::default() && events.is_empty() && arrivals == 0 {
             return;
         }
-        let pages = self.pages.get_or_insert_default();
-        let requests = arrivals.saturating_sub(std::mem::replace(&mut pages.arrivals, arrivals));
-        for (span, chart) in Span::ALL.into_iter().zip(&mut pages.charts) {
-            chart.advance(span.number(now), pages.level);
+        let data = self.data.get_or_insert_default();
+        let requests = arrivals.saturating_sub(std::mem::replace(&mut data.arrivals, arrivals));
+        for (span, chart) in Span::ALL.into_iter().zip(&mut data.charts) {
+            chart.advance(span.number(now), data.level);
             if let Some(point) = chart.points.back_mut() {
                 point.include(Point { requests: requests.try_into().unwrap_or(u32::MAX), ..level });
             }
         }
-        pages.level = level;
+        data.level = level;
 
-        pages.time_up += pages.up_since.map_or(Duration::ZERO, |since| now.since(since));
+        data.time_up += data.up_since.map_or(Duration::ZERO, |since| now.since(since));
         let has_instances =
             status.instances.iter().any(|instance| instance.state != InstanceState::Frozen);
-        pages.up_since = (level.wanted > 0 || has_instances).then_some(now);
+        data.up_since = (level.wanted > 0 || has_instances).then_some(now);
 
         for event in events {
-            if pages.events.len() == EVENTS_KEPT {
-                pages.events.pop_front();
+            if data.events.len() == EVENTS_KEPT {
+                data.events.pop_front();
             }
-            pages.events.push_back((wall, event.clone()));
-            pages.totals.count(event);
+            data.events.push_back((wall, event.clone()));
+            data.totals.count(event);
             if matches!(event, Event::Scaled { from: 0, .. }) {
-                pages.waking_since = Some(now);
+                data.waking_since = Some(now);
             }
         }
-        if let Some(since) = pages.waking_since.take_if(|_| status.state != State::Waking)
+        if status.state != State::Waking
+            && let Some(since) = data.waking_since.take()
             && level.ready > 0
         {
-            pages.totals.wake_times.add(now.since(since));
+            data.totals.wake_times.add(now.since(since));
         }
     }
 
     pub fn events(&self) -> impl Iterator<Item = &(Time, Event)> {
-        self.pages.iter().flat_map(|pages| &pages.events)
+        self.data.iter().flat_map(|data| &data.events)
     }
 
-    /// `None` while it has only slept.
+    /// Returns `None` while the workload has only slept.
     pub fn totals(&self) -> Option<&Totals> {
-        Some(&self.pages.as_ref()?.totals)
+        Some(&self.data.as_ref()?.totals)
     }
 
-    /// With no instance, and none wanted.
+    /// Returns the time in which it has had no instance, and wanted none.
     pub fn time_asleep(&self, now: Time) -> Duration {
-        let up = |pages: &HistoryData| pages.time_up + now.since(pages.up_since.unwrap_or(now));
-        now.since(self.began).saturating_sub(self.pages.as_deref().map_or(Duration::ZERO, up))
+        let up = |data: &HistoryData| data.time_up + now.since(data.up_since.unwrap_or(now));
+        now.since(self.began).saturating_sub(self.data.as_deref().map_or(Duration::ZERO, up))
     }
 
-    /// When the first step began, and a point for each step from then until `now`.
+    /// Returns when the first step began, and a point for each step from then until `now`.
     pub fn chart(&self, span: Span, now: Time) -> (Time, Vec<Point>) {
-        let (mut chart, level) = match &self.pages {
-            Some(pages) => (pages.charts[span as usize].clone(), pages.level),
+        let (mut chart, level) = match &self.data {
+            Some(data) => (data.charts[span as usize].clone(), data.level),
             None => Default::default(),
         };
         chart.advance(span.number(now), level);

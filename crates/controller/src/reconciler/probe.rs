@@ -19,121 +19,139 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// percent to any start, and a slow one is not hammered.
 const PAUSE_DIVISOR: u32 = 200;
 const MAX_PAUSE: Duration = Duration::from_millis(25);
+/// A connection that stays open this long has an app behind it.
 const STAYS_OPEN: Duration = Duration::from_secs(1);
-/// The same where nothing is asked, and so no answer can end the wait.
-const STAYS_OPEN_UNASKED: Duration = Duration::from_millis(100);
+/// The limit is shorter where nothing is sent, since no answer can end the wait early.
+const STAYS_OPEN_WITHOUT_REQUEST: Duration = Duration::from_millis(100);
 /// The log says once why a start that has taken this long is not over.
-const TELL_AFTER: Duration = Duration::from_secs(5);
+const LOG_AFTER: Duration = Duration::from_secs(5);
 const BUSY_INTERVAL: Duration = Duration::from_millis(250);
-/// Its length, protocol 3.0 and a user.
+/// PostgreSQL's startup message: its length, protocol 3.0 and a user.
 const POSTGRES_LOGIN: &[u8] = b"\0\0\0\x1d\0\x03\0\0user\0wakeline-probe\0\0";
 const POSTGRES_TOO_EARLY: &[u8] = b"C57P03\0";
+
+/// The result of one check.
+pub(super) enum ProbeResult {
+    Ready,
+    Unready(Option<ProbeFailure>),
+    Busy(BusyProbe),
+}
+
+impl ProbeResult {
+    pub(super) fn apply_to(self, probe: &mut Probe) {
+        match self {
+            Self::Ready => *probe = Probe { ready: Some(true), failure: None, ..*probe },
+            Self::Unready(failure) => *probe = Probe { ready: Some(false), failure, ..*probe },
+            Self::Busy(busy) => probe.busy = Some(busy),
+        }
+    }
+}
 
 enum Verdict {
     Ready,
     Unready,
-    Answered(StatusCode),
+    BadStatus(StatusCode),
 }
 
-/// Reports each answer. Readiness is asked for until it is yes; activity, for ever.
-pub(crate) async fn run(
-    whose: &WorkloadId,
-    order: ProbeSpec,
-    report: impl Fn(&dyn Fn(&mut Probe)),
+/// Reports each result. Readiness is checked until the check passes, and the busy path for ever.
+pub(super) async fn run(workload: &WorkloadId, spec: &ProbeSpec, report: impl Fn(ProbeResult)) {
+    let dialer = Dialer::new(spec.transport.clone());
+    tokio::join!(
+        wait_until_ready(workload, spec, &dialer, &report),
+        watch_busy(spec, &dialer, &report)
+    );
+}
+
+async fn wait_until_ready(
+    workload: &WorkloadId,
+    spec: &ProbeSpec,
+    dialer: &Dialer,
+    report: &impl Fn(ProbeResult),
 ) {
-    let dialer = Dialer::new(order.transport.clone());
-    let readiness = async {
-        let Some(check) = &order.ready else { return };
-        let address =
-            if let ReadyCheck::Platform(check) = check { check.address } else { order.address };
-        let began = Instant::now();
-        let mut has_complained = false;
-        loop {
-            let miss = match ask_readiness(&dialer, order.address, check).await {
-                Ok(Verdict::Ready) => break,
-                Ok(Verdict::Unready) => None,
-                Ok(Verdict::Answered(status)) => Some(ProbeFailure::Status(status.as_u16())),
-                Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
-                    Some(ProbeFailure::Closed(address))
-                }
-                Err(error) => {
-                    if error.kind() == io::ErrorKind::InvalidData
-                        && !std::mem::replace(&mut has_complained, true)
-                    {
-                        tracing::warn!(
-                            "{whose} cannot speak TLS with instance {}: {error}",
-                            order.id
-                        );
-                    }
-                    Some(ProbeFailure::Silent(address))
-                }
-            };
-            if let Some(miss) = miss.filter(|_| !has_complained && began.elapsed() > TELL_AFTER) {
-                has_complained = true;
-                tracing::info!(
-                    "{whose} instance {} is not ready after {}: {miss}",
-                    order.id,
-                    DisplayDuration(TELL_AFTER)
-                );
+    let Some(check) = &spec.ready else { return };
+    let id = spec.id;
+    let address =
+        if let ReadyCheck::Platform(check) = check { check.address } else { spec.address };
+    let began = Instant::now();
+    let mut has_logged = false;
+    loop {
+        let failure = match check_readiness(dialer, spec.address, check).await {
+            Ok(Verdict::Ready) => return report(ProbeResult::Ready),
+            Ok(Verdict::Unready) => None,
+            Ok(Verdict::BadStatus(status)) => Some(ProbeFailure::Status(status.as_u16())),
+            Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
+                Some(ProbeFailure::Closed(address))
             }
-            report(&|probe| (probe.ready, probe.failure) = (Some(false), miss));
-            sleep(pause_after(began.elapsed())).await;
-        }
-        report(&|probe| (probe.ready, probe.failure) = (Some(true), None));
-    };
-    let activity = async {
-        let Some(path) = &order.busy else { return };
-        loop {
-            let asked = clock::now();
-            let busy = match status(&dialer, order.address, path, &[]).await {
-                Ok(status) => status == StatusCode::OK,
-                // Once something listens, silence may be work that leaves no time to answer.
-                Err(error) => {
-                    matches!(error.kind(), io::ErrorKind::Other | io::ErrorKind::TimedOut)
+            Err(error) => {
+                if error.kind() == io::ErrorKind::InvalidData && !has_logged {
+                    has_logged = true;
+                    tracing::warn!("{workload} cannot speak TLS with instance {id}: {error}");
                 }
-            };
-            report(&|probe| probe.busy = Some(BusyProbe { asked, busy }));
-            sleep(BUSY_INTERVAL).await;
+                Some(ProbeFailure::Silent(address))
+            }
+        };
+        if let Some(failure) = failure
+            && !has_logged
+            && began.elapsed() > LOG_AFTER
+        {
+            has_logged = true;
+            let waited = DisplayDuration(LOG_AFTER);
+            tracing::info!("{workload} instance {id} is not ready after {waited}: {failure}");
         }
-    };
-    tokio::join!(readiness, activity);
+        report(ProbeResult::Unready(failure));
+        sleep(pause_after(began.elapsed())).await;
+    }
+}
+
+async fn watch_busy(spec: &ProbeSpec, dialer: &Dialer, report: &impl Fn(ProbeResult)) {
+    let Some(path) = &spec.busy else { return };
+    loop {
+        let asked = clock::now();
+        let busy = match status(dialer, spec.address, path, &[]).await {
+            Ok(status) => status == StatusCode::OK,
+            // Once something listens, silence may be work that leaves no time to answer.
+            Err(error) => matches!(error.kind(), io::ErrorKind::Other | io::ErrorKind::TimedOut),
+        };
+        report(ProbeResult::Busy(BusyProbe { asked, busy }));
+        sleep(BUSY_INTERVAL).await;
+    }
 }
 
 fn pause_after(waited: Duration) -> Duration {
     (waited / PAUSE_DIVISOR).clamp(Duration::from_micros(1), MAX_PAUSE)
 }
 
-async fn ask_readiness(
+async fn check_readiness(
     dialer: &Dialer,
     address: SocketAddr,
     check: &ReadyCheck,
 ) -> io::Result<Verdict> {
-    let judged = |status: StatusCode| {
+    let verdict = |status: StatusCode| {
         if status.is_success() || status.is_redirection() {
             Verdict::Ready
         } else {
-            Verdict::Answered(status)
+            Verdict::BadStatus(status)
         }
     };
     let is_ready = match check {
-        ReadyCheck::Http(path) => return status(dialer, address, path, &[]).await.map(judged),
+        ReadyCheck::Http(path) => return status(dialer, address, path, &[]).await.map(verdict),
         ReadyCheck::Platform(check) => match &check.path {
             Some(path) => {
                 return status(&Dialer::default(), check.address, path, &check.headers)
                     .await
-                    .map(judged);
+                    .map(verdict);
             }
             None => accepts(check.address).await,
         },
-        ReadyCheck::Postgres => timeout(TIMEOUT, takes_logins(dialer, address)).await?,
+        ReadyCheck::Postgres => timeout(TIMEOUT, accepts_logins(dialer, address)).await?,
         _ if dialer.is_secure() => dialer.stream(address, None, None).await.map(|_| true),
         ReadyCheck::Connect => accepts(address).await,
         // The request is one that an app's own code never sees.
         ReadyCheck::AnyHttpResponse => {
             let request = b"OPTIONS * HTTP/1.1\r\nHost: localhost\r\nUser-Agent: wakeline-probe\r\nConnection: close\r\n\r\n";
-            stays(address, request, STAYS_OPEN).await
+            stays_open(address, request, STAYS_OPEN).await
         }
-        ReadyCheck::StaysOpen => stays(address, b"", STAYS_OPEN_UNASKED).await,
+        ReadyCheck::StaysOpen => stays_open(address, b"", STAYS_OPEN_WITHOUT_REQUEST).await,
     };
     Ok(if is_ready? { Verdict::Ready } else { Verdict::Unready })
 }
@@ -144,15 +162,20 @@ async fn accepts(address: SocketAddr) -> io::Result<bool> {
     Ok(stream.local_addr()? != address)
 }
 
-/// A forwarder with nothing behind it hangs up.
-async fn stays(address: SocketAddr, greeting: &[u8], long_enough: Duration) -> io::Result<bool> {
+/// Returns whether the peer answers or keeps the connection open. A forwarder with nothing behind it
+/// hangs up.
+async fn stays_open(
+    address: SocketAddr,
+    greeting: &[u8],
+    long_enough: Duration,
+) -> io::Result<bool> {
     let mut stream = timeout(TIMEOUT, TcpStream::connect(address)).await??;
     stream.write_all(greeting).await?;
     timeout(long_enough, stream.read(&mut [0])).await.map_or(Ok(true), |read| Ok(read? > 0))
 }
 
 /// As `pg_isready` has it, a login that is refused for any other reason shows that it is up.
-async fn takes_logins(dialer: &Dialer, address: SocketAddr) -> io::Result<bool> {
+async fn accepts_logins(dialer: &Dialer, address: SocketAddr) -> io::Result<bool> {
     let mut stream = dialer.stream(address, None, None).await?;
     stream.write_all(POSTGRES_LOGIN).await?;
     stream.flush().await?;

@@ -1,5 +1,5 @@
 //! The slow work that a plan asks for: probes, trigger reads and measurements. Each runs in a task
-//! of its own, leaves its answer here, and notifies the reconciler.
+//! of its own, leaves its result here, and notifies the reconciler.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,143 +7,173 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 use wakeline_model::{
-    Ident, Inputs, InstanceId, Plan, PollRequest, Probe, ProbeSpec, Reading, UsageSample, Workload,
+    Definition, Ident, Inputs, InstanceId, Plan, PollRequest, Probe, ProbeSpec, Reading,
+    UsageSample, WorkloadId,
 };
 use wakeline_platform::{Notifier, clock};
 
-use crate::{Controller, probe};
+use super::probe;
+use crate::environment::Environment;
 
 const MEASURE_TIMEOUT: Duration = Duration::from_secs(10);
 
-#[derive(Default)]
-struct TaskResults {
-    probes: BTreeMap<InstanceId, Probe>,
-    readings: BTreeMap<Ident, Reading>,
-    measured: Option<UsageSample>,
-}
+type Task = AbortOnDropHandle<()>;
 
-#[derive(Default)]
-pub(crate) struct BackgroundTasks {
-    answers: Arc<Mutex<TaskResults>>,
+pub(super) struct BackgroundTasks {
+    results: Arc<Results>,
     probes: BTreeMap<InstanceId, (ProbeSpec, Task)>,
     reads: BTreeMap<Ident, Task>,
-    listeners: BTreeMap<Ident, Task>,
+    push_listeners: BTreeMap<Ident, Task>,
     measurement: Option<Task>,
 }
 
-type Task = AbortOnDropHandle<()>;
+struct Results {
+    latest: Mutex<Latest>,
+    notifier: Notifier,
+}
 
-fn spawn(future: impl Future<Output = ()> + Send + 'static) -> Task {
-    AbortOnDropHandle::new(tokio::spawn(future))
+#[derive(Default)]
+struct Latest {
+    probes: BTreeMap<InstanceId, Probe>,
+    readings: BTreeMap<Ident, Reading>,
+    usage: Option<UsageSample>,
 }
 
 impl BackgroundTasks {
-    /// Inputs with only the answers filled in.
-    pub(crate) fn inputs(&self) -> Inputs {
-        let TaskResults { probes, readings, measured } = &*self.answers.lock();
-        Inputs {
-            probes: probes.clone(),
-            readings: readings.clone(),
-            usage: measured.clone(),
-            ..Inputs::default()
+    pub(super) fn new(notifier: Notifier) -> Self {
+        Self {
+            results: Arc::new(Results { latest: Mutex::default(), notifier }),
+            probes: BTreeMap::new(),
+            reads: BTreeMap::new(),
+            push_listeners: BTreeMap::new(),
+            measurement: None,
         }
+    }
+
+    /// Copies the latest results into `inputs`.
+    pub(super) fn report(&self, inputs: &mut Inputs) {
+        let latest = self.results.latest.lock();
+        inputs.probes = latest.probes.clone();
+        inputs.readings = latest.readings.clone();
+        inputs.usage = latest.usage.clone();
     }
 
     /// Makes an instance unready until a new probe has passed.
-    pub(crate) fn mark_unready(&mut self, id: InstanceId) {
+    pub(super) fn mark_unready(&mut self, id: InstanceId) {
         self.probes.remove(&id);
-        self.answers.lock().probes.entry(id).or_default().ready = Some(false);
+        self.results.latest.lock().probes.entry(id).or_default().ready = Some(false);
     }
 
-    /// For when the triggers may have changed.
-    pub(crate) fn cancel_reads(&mut self) {
+    /// Ends the reads and the streams of triggers, whose settings may have changed.
+    pub(super) fn cancel_reads(&mut self) {
         self.reads.clear();
-        self.listeners.clear();
+        self.push_listeners.clear();
     }
 
-    pub(crate) fn run(
-        &mut self,
-        plan: &Plan,
-        workload: &Arc<Workload>,
-        controller: &Arc<Controller>,
-        notifier: &Notifier,
-    ) {
-        let shared = || (Arc::clone(controller), Arc::clone(&self.answers), Arc::clone(notifier));
-        let ordered: BTreeMap<_, _> = plan.probes.iter().map(|order| (order.id, order)).collect();
-        self.probes.retain(|id, (order, _)| ordered.get(id).is_some_and(|now| *now == order));
-        {
-            let mut answers = self.answers.lock();
-            answers.probes.retain(|id, _| ordered.contains_key(id));
-            answers
-                .readings
-                .retain(|name, _| workload.triggers.iter().any(|trigger| trigger.name == *name));
-        }
-        for (id, order) in ordered {
-            self.probes.entry(id).or_insert_with(|| {
-                let ((_, answers, notifier), order, whose) =
-                    (shared(), order.clone(), workload.id.clone());
-                let report = move |change: &dyn Fn(&mut Probe)| {
-                    let mut answers = answers.lock();
-                    let probe = answers.probes.entry(id).or_default();
-                    let before = *probe;
-                    change(probe);
-                    if *probe != before {
-                        notifier.notify_one();
-                    }
-                };
-                (order.clone(), spawn(async move { probe::run(&whose, order, report).await }))
-            });
-        }
+    /// Starts what `plan` asks for, and ends the probes that it no longer has.
+    pub(super) fn run(&mut self, env: &Arc<Environment>, definition: &Definition, plan: &Plan) {
+        let workload = &definition.workload;
+        self.run_probes(&workload.id, &plan.probes);
 
+        let is_defined =
+            |name: &Ident| workload.triggers.iter().any(|trigger| trigger.name == *name);
+        self.results.latest.lock().readings.retain(|name, _| is_defined(name));
         self.reads.retain(|_, task| !task.is_finished());
-        for PollRequest { trigger, since } in plan.reads.iter().cloned() {
-            self.reads.entry(trigger.clone()).or_insert_with(|| {
-                let ((controller, answers, notifier), workload) = (shared(), Arc::clone(workload));
-                spawn(async move {
-                    let reading = controller.read(&workload, &trigger, since).await;
-                    record(&answers, &notifier, &trigger, reading);
-                })
-            });
-        }
-        // The first read shows that the trigger is wanted.
-        for PollRequest { trigger, .. } in &plan.reads {
-            if controller.is_pushed(workload, trigger) {
-                self.listeners.entry(trigger.clone()).or_insert_with(|| {
-                    let ((controller, answers, notifier), workload, trigger) =
-                        (shared(), Arc::clone(workload), trigger.clone());
-                    spawn(async move {
-                        let report = |reading| record(&answers, &notifier, &trigger, reading);
-                        controller.listen(&workload, &trigger, &report).await;
-                    })
-                });
+        for request in &plan.reads {
+            self.read(env, definition, request);
+            // The first read shows that the trigger is wanted.
+            if env.triggers.is_pushed(workload, &request.trigger) {
+                self.listen(env, definition, &request.trigger);
             }
         }
-
         if plan.measure && self.measurement.as_ref().is_none_or(Task::is_finished) {
-            let ((controller, answers, notifier), id) = (shared(), workload.id.clone());
-            self.measurement = Some(spawn(async move {
-                let usage = match tokio::time::timeout(
-                    MEASURE_TIMEOUT,
-                    controller.deps.engine.measure(&id),
-                )
-                .await
-                {
-                    Ok(usage) => usage.map_err(|error| error.message.into()),
-                    Err(_) => Err("the engine did not answer".into()),
-                };
-                answers.lock().measured = Some(UsageSample { at: clock::now(), usage });
-                notifier.notify_one();
-            }));
+            self.measure(env, &workload.id);
         }
+    }
+
+    fn run_probes(&mut self, workload: &WorkloadId, specs: &[ProbeSpec]) {
+        let wanted: BTreeMap<_, _> = specs.iter().map(|spec| (spec.id, spec)).collect();
+        self.probes.retain(|id, (running, _)| wanted.get(id).is_some_and(|spec| *spec == running));
+        self.results.latest.lock().probes.retain(|id, _| wanted.contains_key(id));
+        for (id, spec) in wanted {
+            self.probes.entry(id).or_insert_with(|| {
+                let results = Arc::clone(&self.results);
+                let workload = workload.clone();
+                let own_spec = spec.clone();
+                let task = spawn(async move {
+                    probe::run(&workload, &own_spec, |result| results.record_probe(id, result))
+                        .await;
+                });
+                (spec.clone(), task)
+            });
+        }
+    }
+
+    fn read(&mut self, env: &Arc<Environment>, definition: &Definition, request: &PollRequest) {
+        self.reads.entry(request.trigger.clone()).or_insert_with(|| {
+            let env = Arc::clone(env);
+            let results = Arc::clone(&self.results);
+            let definition = definition.clone();
+            let PollRequest { trigger, since } = request.clone();
+            spawn(async move {
+                let reading = env.triggers.read(&definition, &trigger, since).await;
+                results.record_reading(&trigger, reading);
+            })
+        });
+    }
+
+    fn listen(&mut self, env: &Arc<Environment>, definition: &Definition, trigger: &Ident) {
+        self.push_listeners.entry(trigger.clone()).or_insert_with(|| {
+            let env = Arc::clone(env);
+            let results = Arc::clone(&self.results);
+            let definition = definition.clone();
+            let trigger = trigger.clone();
+            spawn(async move {
+                let report = |reading| results.record_reading(&trigger, reading);
+                env.triggers.listen(&definition, &trigger, &report).await;
+            })
+        });
+    }
+
+    fn measure(&mut self, env: &Environment, workload: &WorkloadId) {
+        let engine = Arc::clone(&env.engine);
+        let results = Arc::clone(&self.results);
+        let workload = workload.clone();
+        self.measurement = Some(spawn(async move {
+            let usage = match tokio::time::timeout(MEASURE_TIMEOUT, engine.measure(&workload)).await
+            {
+                Ok(usage) => usage.map_err(|error| error.message.into()),
+                Err(_) => Err("the engine did not answer".into()),
+            };
+            results.latest.lock().usage = Some(UsageSample { at: clock::now(), usage });
+            results.notifier.notify_one();
+        }));
     }
 }
 
-/// A pushed reading may overtake one that was asked for.
-fn record(answers: &Mutex<TaskResults>, notifier: &Notifier, trigger: &Ident, reading: Reading) {
-    let readings = &mut answers.lock().readings;
-    if readings.get(trigger).is_none_or(|last| last.began <= reading.began) {
-        readings.insert(trigger.clone(), reading);
+impl Results {
+    fn record_probe(&self, id: InstanceId, result: probe::ProbeResult) {
+        let mut latest = self.latest.lock();
+        let probe = latest.probes.entry(id).or_default();
+        let before = *probe;
+        result.apply_to(probe);
+        if *probe != before {
+            self.notifier.notify_one();
+        }
     }
-    notifier.notify_one();
+
+    fn record_reading(&self, trigger: &Ident, reading: Reading) {
+        let readings = &mut self.latest.lock().readings;
+        // A pushed reading may overtake one that was polled.
+        if readings.get(trigger).is_none_or(|last| last.began <= reading.began) {
+            readings.insert(trigger.clone(), reading);
+        }
+        self.notifier.notify_one();
+    }
+}
+
+fn spawn(future: impl Future<Output = ()> + Send + 'static) -> Task {
+    AbortOnDropHandle::new(tokio::spawn(future.in_current_span()))
 }

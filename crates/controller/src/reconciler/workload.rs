@@ -1,10 +1,9 @@
-//! One workload's loop: gather, decide, save, act.
+//! One workload's loop: gather the inputs, decide, route, save, act.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::history::History;
 use futures_util::FutureExt;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
@@ -12,314 +11,280 @@ use tracing::Instrument;
 use wakeline_core::{WorkloadState, decide};
 use wakeline_gateway::{Counters, Service};
 use wakeline_model::{
-    Action, Availability, AwakeCause, Command, Definition, Deploy, Inputs, InstanceId,
-    InstanceState, Kind, LastRequest, Observed, Origin, PeerUpdate, PersistedState, Reason,
-    RevisionNumber, Start, Status, SubmitSource, Time, Workload,
+    Action, Availability, AwakeCause, Command, Definition, Deploy, Inputs, LastRequest, Observed,
+    Origin, PeerUpdate, PersistedState, Plan, Reason, RevisionNumber, Start, Status, SubmitSource,
+    Time,
 };
-use wakeline_platform::{LaunchEnv, Notifier, StoreError, StoreOp, clock, watchdog};
+use wakeline_platform::{EngineError, LaunchEnv, Notifier, StoreOp, clock, watchdog};
 
-use crate::needs::OpenPorts;
-use crate::tasks::BackgroundTasks;
-use crate::{Controller, Error};
+use super::executor::Executor;
+use super::history::History;
+use super::tasks::BackgroundTasks;
+use crate::directory::Handle;
+use crate::environment::Environment;
+use crate::error::Error;
+use crate::needs_ports::{OpenPorts, PortPolicy};
+use crate::snapshot::WorkloadSnapshot;
 
-const ACT_TIMEOUT: Duration = Duration::from_secs(30);
-const CATCH_UP: Duration = Duration::from_millis(100);
+const REFRESH_TIMEOUT: Duration = Duration::from_millis(100);
 const SAVE_RETRY: Duration = Duration::from_secs(1);
 const PANIC_RETRY: Duration = Duration::from_secs(1);
 const PORT_RETRY: Duration = Duration::from_secs(1);
-/// Of the instances that are waited for.
-const MAX_NAMED: usize = 10;
 
-/// There may be ten thousand, so what is rare is boxed.
 pub struct Reconciler {
-    controller: Arc<Controller>,
-    notifier: Notifier,
+    env: Arc<Environment>,
+    pub(crate) handle: Arc<Handle>,
     pub service: Arc<Service>,
-    /// Held for a whole step. Commands take it too, so they see and leave a settled state.
+    /// It is held for a whole decision and its save, and never over an engine call. Commands take it
+    /// too, so they see and leave a settled state.
     state: tokio::sync::Mutex<State>,
-    /// For readers, who must not have to wait for a slow engine.
-    view: Mutex<WorkloadSnapshot>,
+    executor: Arc<Executor>,
     history: Mutex<History>,
-    reconciled: Notify,
-}
-
-/// A workload as of its last decision.
-#[derive(Clone)]
-pub struct WorkloadSnapshot {
-    pub definition: Definition,
-    pub status: Arc<Status>,
-    pub(crate) availability: Availability,
-    /// By the calendar.
-    pub created: Time,
-    pub deleted: bool,
-    pub unsaved: Option<StoreError>,
-}
-
-impl WorkloadSnapshot {
-    /// For a workload that is closing, what is waited for with no timeout, in words.
-    pub fn work_left(&self) -> Option<String> {
-        let is_job = self.definition.workload.kind == Kind::Job;
-        let working = self.status.instances.iter().filter(|instance| {
-            instance.busy
-                || (is_job
-                    && matches!(instance.state, InstanceState::Starting | InstanceState::Ready))
-        });
-        let ids: Vec<_> = working.map(|instance| instance.id.to_string()).collect();
-        let what = match (is_job, ids.len()) {
-            (_, 0) => return None,
-            (true, 1) => "1 running job".to_owned(),
-            (true, count) => format!("{count} running jobs"),
-            (false, 1) => "1 busy instance".to_owned(),
-            (false, count) => format!("{count} busy instances"),
-        };
-        Some(format!("waiting for {what} ({})", ids[..ids.len().min(MAX_NAMED)].join(", ")))
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum StopReason {
-    Shutdown,
-    Delete,
+    decided: Notify,
 }
 
 struct State {
-    workload: Arc<Workload>,
-    memory: WorkloadState,
+    core: WorkloadState,
     tasks: BackgroundTasks,
     ports: OpenPorts,
-    rejected: Vec<(InstanceId, Arc<str>)>,
-    refused: Option<Box<(RevisionNumber, Arc<str>)>>,
-    /// The newest revision that the store knows of. No later one may start.
-    saved: RevisionNumber,
-    retry_save: Option<Time>,
+    /// The newest revision that the store has. No later one may start.
+    saved_revision: RevisionNumber,
+    retry_save_at: Option<Time>,
+    was_leader: bool,
 }
 
 impl Reconciler {
     pub(crate) fn new(
-        controller: &Arc<Controller>,
+        env: &Arc<Environment>,
         definition: Definition,
         persisted: PersistedState,
     ) -> Arc<Self> {
         let notifier = Notifier::default();
-        let workload = Arc::clone(&definition.workload);
-        let status = Arc::new(Status::undecided(persisted.target().number));
-        let created = persisted.created;
+        let service = Service::new(Arc::clone(&notifier), definition.workload.id.clone());
+        let snapshot = WorkloadSnapshot {
+            definition,
+            status: Arc::new(Status::undecided(persisted.target().number)),
+            availability: Availability::default(),
+            created: persisted.created,
+            deleted: false,
+            unsaved: None,
+        };
         let state = State {
-            workload,
-            saved: persisted.newest().number,
-            memory: WorkloadState::new(persisted),
-            tasks: BackgroundTasks::default(),
+            saved_revision: persisted.newest().number,
+            core: WorkloadState::new(persisted),
+            tasks: BackgroundTasks::new(Arc::clone(&notifier)),
             ports: OpenPorts::new(),
-            rejected: Vec::new(),
-            refused: None,
-            retry_save: None,
+            retry_save_at: None,
+            was_leader: false,
         };
         Arc::new(Self {
-            controller: Arc::clone(controller),
-            service: Service::new(Arc::clone(&notifier), definition.workload.id.clone()),
-            notifier,
-            state: state.into(),
-            view: Mutex::new(WorkloadSnapshot {
-                definition,
-                status,
-                availability: Availability::default(),
-                created,
-
-                deleted: false,
-                unsaved: None,
+            env: Arc::clone(env),
+            handle: Arc::new(Handle {
+                service: Arc::clone(&service),
+                notifier,
+                snapshot: snapshot.into(),
             }),
+            service,
+            state: state.into(),
+            executor: Arc::default(),
             history: History::new(clock::now()).into(),
-            reconciled: Notify::new(),
+            decided: Notify::new(),
         })
     }
 
     pub fn view(&self) -> WorkloadSnapshot {
-        self.view.lock().clone()
+        self.handle.snapshot.lock().clone()
+    }
+
+    pub(crate) fn definition(&self) -> Definition {
+        self.handle.snapshot.lock().definition.clone()
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.handle.snapshot.lock().deleted
     }
 
     pub fn history(&self) -> MutexGuard<'_, History> {
         self.history.lock()
     }
 
-    /// At whichever replica.
+    pub fn leads(&self) -> bool {
+        self.env.peers.leads()
+    }
+
+    /// Returns the latest request at any peer.
     pub fn last_request(&self) -> Option<LastRequest> {
-        let others = self.controller.peers.last_request(&self.service.id);
-        self.service.last_request().into_iter().chain(others).max_by_key(|request| request.at)
-    }
-
-    pub(crate) fn notify(&self) {
-        self.notifier.notify_one();
-    }
-
-    /// Requests end without a notification, so the last decision may still name some. This has it
-    /// made again, for a reader who would see the difference.
-    pub async fn catch_up(&self) {
-        let names_requests = self
-            .view()
-            .status
-            .uses
-            .iter()
-            .any(|cause| matches!(cause, AwakeCause::Requests { .. }));
-        if names_requests {
-            let reconciled = self.reconciled.notified();
-            self.notifier.notify_one();
-            let _ = tokio::time::timeout(CATCH_UP, reconciled).await;
-        }
-    }
-
-    /// Returns once a decision has been made from the inputs as they are now.
-    pub async fn decide_now(&self) {
-        self.reconcile(&mut *self.state.lock().await).await;
-        self.notifier.notify_one();
+        let at_peers = self.env.peers.last_request(&self.service.id);
+        self.service.last_request().into_iter().chain(at_peers).max_by_key(|request| request.at)
     }
 
     pub fn traffic(&self) -> Counters {
         self.service.counters()
     }
 
-    /// What the other replicas have, on the leader.
+    /// Returns the traffic at the followers, which only the leader knows.
     pub fn followers_traffic(&self) -> Counters {
-        self.controller.peers.traffic(&self.service.id)
-    }
-
-    pub fn leads(&self) -> bool {
-        self.controller.leads()
-    }
-
-    /// Carries on from `persisted`. With `how`, the definition that is in force here is handed in again.
-    pub(crate) async fn inherit(&self, persisted: PersistedState, how: Option<SubmitSource>) {
-        let state = &mut *self.state.lock().await;
-        {
-            let mut view = self.view.lock();
-            view.created = persisted.created;
-            view.unsaved = None;
-            state.saved = persisted.newest().number;
-        }
-        state.memory.inherit(&state.workload, persisted, &self.service.demand());
-        if let Some(how) = how {
-            state.memory.submit(&state.workload.run, how, clock::wall());
-        }
-        self.notifier.notify_one();
+        self.env.peers.traffic(&self.service.id)
     }
 
     pub async fn persisted(&self) -> PersistedState {
-        self.state.lock().await.memory.persisted().clone()
+        self.state.lock().await.core.persisted().clone()
     }
 
-    /// Returns, with the newest revision's number, once the command has been saved and acted on.
-    pub async fn command(&self, command: Command) -> Result<RevisionNumber, Error> {
-        let state = &mut *self.state.lock().await;
-        let id = state.workload.id.clone();
-        if self.view().deleted {
-            return Err(Error::Deleted(id));
+    /// Brings the status up to date for a reader. Requests end without a notification, so the last
+    /// decision may still name some.
+    pub async fn refresh(&self) {
+        let status = self.view().status;
+        if status.uses.iter().any(|cause| matches!(cause, AwakeCause::Requests { .. })) {
+            let decided = self.decided.notified();
+            self.handle.notifier.notify_one();
+            let _ = tokio::time::timeout(REFRESH_TIMEOUT, decided).await;
         }
-        self.controller.stores(&Origin::Api)?;
-        state
-            .memory
-            .command(&state.workload, command, clock::wall())
-            .map_err(|why| Error::Refused(id, why))?;
-        self.reconcile(state).await;
-        self.notifier.notify_one();
-        self.view()
-            .unsaved
-            .map_or(Ok(state.memory.persisted().newest().number), |error| Err(error.into()))
+    }
+
+    /// Returns once a decision has been made from the inputs as they are now.
+    pub async fn decide_now(&self) {
+        self.update(|_| {}).await;
+    }
+
+    /// Returns the newest revision's number, once the command has been saved and acted on.
+    pub async fn command(&self, command: Command) -> Result<RevisionNumber, Error> {
+        let mut state = self.state.lock().await;
+        let workload = self.handle.workload();
+        if self.is_deleted() {
+            return Err(Error::Deleted(workload.id.clone()));
+        }
+        self.env.peers.should_store(&Origin::Api)?;
+        let accepted = state.core.command(&workload, command, clock::wall());
+        accepted.map_err(|why| Error::Refused(workload.id.clone(), why))?;
+        self.reconcile_and_notify(&mut state).await;
+        if let Some(error) = self.view().unsaved {
+            return Err(error.into());
+        }
+        let newest = state.core.persisted().newest().number;
+        drop(state);
+        self.executor.idle().await;
+        Ok(newest)
     }
 
     /// Stores when a function's next scheduled call is due, for whoever leads next.
     pub async fn set_next_call(self: &Arc<Self>, due: Option<Time>) {
         let reconciler = Arc::clone(self);
         // A decision belongs on the controller's threads, and must not be cancelled half way.
-        let stored = self.controller.runtime.spawn(async move {
-            let state = &mut *reconciler.state.lock().await;
-            state.memory.set_next_call(due);
-            reconciler.reconcile(state).await;
-            reconciler.notifier.notify_one();
-        });
-        let _ = stored.await;
+        let update = async move { reconciler.update(|core| core.set_next_call(due)).await };
+        let _ = self.env.runtime.spawn(update).await;
     }
 
-    /// Has the engine notify it of changes to the definition that it was made with.
-    pub(crate) fn watch(&self) {
-        self.controller.deps.engine.watch(&self.view().definition, Arc::clone(&self.notifier));
+    /// Has the engine notify this reconciler of changes to the workload's instances.
+    pub(crate) fn watch_engine(&self) {
+        self.env.engine.watch(&self.definition(), Arc::clone(&self.handle.notifier));
     }
 
-    /// Returns whether the definition made a revision, and the one that is now the target.
+    /// Puts a definition into effect. Returns whether it made a revision, and the target revision.
     pub(crate) async fn redefine(
         &self,
         definition: Definition,
-        how: SubmitSource,
+        source: SubmitSource,
         try_now: bool,
     ) -> (bool, RevisionNumber) {
         let state = &mut *self.state.lock().await;
-        state.workload = Arc::clone(&definition.workload);
-        self.controller.deps.engine.watch(&definition, Arc::clone(&self.notifier));
+        let workload = Arc::clone(&definition.workload);
+        self.env.engine.watch(&definition, Arc::clone(&self.handle.notifier));
         state.tasks.cancel_reads();
-        state.memory.set_closing(false);
-        if state.workload.function.as_ref().is_none_or(|function| function.schedules.is_empty()) {
-            state.memory.set_next_call(None);
+        state.core.cancel_termination();
+        if workload.function.as_ref().is_none_or(|function| function.schedules.is_empty()) {
+            state.core.set_next_call(None);
         }
-        let revised = state.memory.submit(&state.workload.run, how, clock::wall()).is_some();
+        let is_revised = state.core.submit(&workload.run, source, clock::wall()).is_some();
         if try_now {
-            state.memory.force_rollout();
+            state.core.force_rollout();
         }
-        let target = state.memory.persisted().target().number;
+        let target = state.core.persisted().target().number;
         {
-            let mut view = self.view.lock();
-            view.definition = definition;
-            view.deleted = false;
+            let mut snapshot = self.handle.snapshot.lock();
+            snapshot.definition = definition;
+            snapshot.deleted = false;
         }
-        self.reconcile(state).await;
-        self.notifier.notify_one();
-        (revised, target)
+        self.reconcile_and_notify(state).await;
+        (is_revised, target)
     }
 
-    /// For a name that is defined again while its deleted instances are still leaving.
+    /// Starts afresh, for a name that is defined again while its deleted instances are still leaving.
     pub(crate) async fn recreate(&self, persisted: PersistedState) {
         let mut state = self.state.lock().await;
-        self.view.lock().created = persisted.created;
-        // A save of the deleted one may have come after the new record.
-        if state.memory.persisted().is_deleted {
-            state.retry_save = Some(clock::now());
+        self.handle.snapshot.lock().created = persisted.created;
+        // A save of the deleted workload may have overwritten the new record.
+        if state.core.persisted().is_deleted {
+            state.retry_save_at = Some(clock::now());
         }
-        state.saved = persisted.newest().number;
-        state.memory = WorkloadState::after(persisted, &self.service.demand());
+        state.saved_revision = persisted.newest().number;
+        state.core = WorkloadState::with_baseline(persisted, &self.service.demand());
     }
 
-    pub(crate) async fn close(&self, closing: StopReason) {
-        let state = &mut *self.state.lock().await;
-        state.memory.set_closing(true);
-        self.view.lock().deleted |= closing == StopReason::Delete;
-        self.reconcile(state).await;
-        self.notifier.notify_one();
-    }
-
-    pub(crate) async fn force_close(&self) {
-        let state = &mut *self.state.lock().await;
-        state.memory.force_close();
-        self.reconcile(state).await;
-        self.notifier.notify_one();
-    }
-
-    /// For once the store has that mark. It is saved again, since a save may have come in between.
-    pub(crate) async fn mark_deleted(&self) {
+    /// Carries on from what a peer has stored. With a `source`, the definition that is in force here
+    /// is submitted again on top of it.
+    pub(crate) async fn restore(&self, persisted: PersistedState, source: Option<SubmitSource>) {
         let mut state = self.state.lock().await;
-        state.memory.mark_deleted();
-        state.retry_save = Some(clock::now());
+        let workload = self.handle.workload();
+        {
+            let mut snapshot = self.handle.snapshot.lock();
+            snapshot.created = persisted.created;
+            snapshot.unsaved = None;
+        }
+        state.saved_revision = persisted.newest().number;
+        state.core.restore(&workload, persisted, &self.service.demand());
+        if let Some(source) = source {
+            state.core.submit(&workload.run, source, clock::wall());
+        }
+        self.handle.notifier.notify_one();
     }
 
-    /// Others may go on holding the reconciler after it has been dropped from the catalog.
-    pub(crate) async fn close_ports(&self) {
-        self.state.lock().await.ports.clear();
+    /// Drains and stops the instances, and waits for none of them.
+    pub(crate) async fn terminate(&self) {
+        self.update(WorkloadState::terminate).await;
     }
 
-    /// Returns when no instance is left and no request is held.
-    pub(crate) async fn emptied(&self) {
-        loop {
-            let reconciled = self.reconciled.notified();
-            if self.is_empty() {
-                return;
+    /// Signals the instances at once.
+    pub(crate) async fn terminate_now(&self) {
+        self.update(WorkloadState::terminate_now).await;
+    }
+
+    /// Terminates a workload that has been deleted. With `is_record_kept`, its record is saved with
+    /// that mark once more, since an earlier save may have come after the deletion's.
+    pub(crate) async fn delete(&self, is_record_kept: bool) {
+        self.update(|core| {
+            self.handle.snapshot.lock().deleted = true;
+            if is_record_kept {
+                core.mark_deleted();
             }
-            reconciled.await;
+            core.terminate();
+        })
+        .await;
+    }
+
+    /// Closes the ports of its needs. Others may go on holding the reconciler after its removal.
+    pub(crate) async fn close_ports(&self) {
+        let ports = std::mem::take(&mut self.state.lock().await.ports);
+        if !ports.is_empty() {
+            drop(ports);
+            self.env.ports.prune();
+        }
+    }
+
+    /// Returns once no save and no engine call of this workload is under way.
+    pub(crate) async fn flush(&self) {
+        drop(self.state.lock().await);
+        self.executor.idle().await;
+    }
+
+    /// Returns once no instance is left and no request is held.
+    pub(crate) async fn wait_until_empty(&self) {
+        loop {
+            let decided = self.decided.notified();
+            if self.is_empty() {
+                return self.flush().await;
+            }
+            decided.await;
         }
     }
 
@@ -330,42 +295,48 @@ impl Reconciler {
             && self.traffic().held + self.followers_traffic().held == 0
     }
 
-    pub(crate) async fn run(self: Arc<Self>) {
+    /// Makes decisions until the workload is deleted and has nothing left.
+    pub(crate) async fn run(&self) {
         loop {
-            // Boxed, so that the task of a sleeping workload is small.
+            // The futures are boxed, so that the task of a sleeping workload is small.
             let next =
                 Box::pin(async { self.reconcile(&mut *self.state.lock().await).await }).await;
-            if self.view().deleted
-                && self.is_empty()
-                && Box::pin(self.controller.finalize(&self)).await
-            {
-                return;
+            if self.is_deleted() && self.is_empty() {
+                return Box::pin(self.executor.idle()).await;
             }
+            let notified = self.handle.notifier.notified();
             match next {
-                Some(time) => drop(
-                    Box::pin(tokio::time::timeout(
-                        time.since(clock::now()),
-                        self.notifier.notified(),
-                    ))
-                    .await,
-                ),
-                None => self.notifier.notified().await,
+                Some(time) => {
+                    _ = Box::pin(tokio::time::timeout(time.since(clock::now()), notified)).await
+                }
+                None => notified.await,
             }
         }
     }
 
-    /// One decision. Returns when the next is due. After a panic the workload carries on from its
-    /// persisted state, as it would after a restart.
+    async fn update(&self, change: impl FnOnce(&mut WorkloadState)) {
+        let state = &mut *self.state.lock().await;
+        change(&mut state.core);
+        self.reconcile_and_notify(state).await;
+    }
+
+    /// Decides outside the loop, which is then notified so that it takes up the new timers.
+    async fn reconcile_and_notify(&self, state: &mut State) {
+        self.reconcile(state).await;
+        self.handle.notifier.notify_one();
+    }
+
+    /// Makes one decision, and returns when the next is due. After a panic the workload carries on
+    /// from its persisted state, as it would after a restart.
     async fn reconcile(&self, state: &mut State) -> Option<Time> {
-        let span = tracing::debug_span!("workload", id = %state.workload.id);
-        let attempt =
-            AssertUnwindSafe(self.decide_and_apply(state).instrument(span)).catch_unwind();
-        if let Ok(next) = attempt.await {
+        let span = tracing::debug_span!("workload", id = %self.service.id);
+        let attempt = AssertUnwindSafe(self.decide_and_apply(state).instrument(span));
+        if let Ok(next) = attempt.catch_unwind().await {
             return next;
         }
-        tracing::error!("{}: its decision has panicked, and is made again", state.workload.id);
-        let persisted = state.memory.persisted().clone();
-        state.memory.inherit(&state.workload, persisted, &self.service.demand());
+        tracing::error!("{}: its decision has panicked, and is made again", self.service.id);
+        let persisted = state.core.persisted().clone();
+        state.core.restore(&self.handle.workload(), persisted, &self.service.demand());
         // The panic may have come between a change and its save.
         if self.leads() {
             self.save(state).await;
@@ -374,42 +345,23 @@ impl Reconciler {
     }
 
     async fn decide_and_apply(&self, state: &mut State) -> Option<Time> {
-        let workload = Arc::clone(&state.workload);
-        for id in self.service.take_unreachable() {
-            state.tasks.mark_unready(id);
-        }
-        let mut dependencies = self.controller.dependencies(&workload);
-        // What is deleted does not wait for those that still name it, unless they are on their way out too.
-        if self.view().deleted && !self.controller.is_needed_by_deleted(&workload) {
-            dependencies.needed_by = None;
-        }
+        let definition = self.definition();
         let leads = self.leads();
-        let (part, peer_index) = self.controller.peers.place(&workload.id, leads);
         if !leads {
             state.tasks.cancel_reads();
-            state.retry_save = None;
+            state.retry_save_at = None;
+            if state.was_leader {
+                self.executor.cancel_waiting();
+            }
         }
-        let observed = self.controller.deps.engine.observe(&workload.id);
-        let mut engine_messages = self.controller.deps.engine.engine_messages(&workload.id);
-        let lost_port = self.keep_ports(state, observed.as_ref());
-        let retry_port = lost_port.as_ref().map(|_| clock::now() + PORT_RETRY);
-        engine_messages.extend(lost_port);
-        let inputs = Inputs {
-            wall: clock::wall(),
-            dependencies,
-            engine_messages,
-            observed,
-            demand: self.service.demand(),
-            failed_starts: std::mem::take(&mut state.rejected),
-            failed_deploy: state.refused.take().map(|refused| *refused),
-            is_shadow: self.controller.deps.is_shadow,
-            role: part,
-            peer_index,
-            ..state.tasks.inputs()
-        };
-        let now = clock::now();
-        let mut plan = decide(&workload, &mut state.memory, &inputs, now);
+        state.was_leader = leads;
 
+        let mut inputs = self.gather_inputs(state, leads);
+        let port_error = self.reconcile_ports(state, inputs.observed.as_ref(), leads);
+        let retry_port_at = port_error.is_some().then(|| clock::now() + PORT_RETRY);
+        inputs.engine_messages.extend(port_error);
+        let now = clock::now();
+        let mut plan = decide(&definition.workload, &mut state.core, &inputs, now);
         tracing::debug!(
             held = inputs.demand.held,
             serving = plan.routes.endpoints().count(),
@@ -418,136 +370,160 @@ impl Reconciler {
             plan.status.desired,
             plan.status.reason
         );
+
         self.service.publish(&plan.routes);
-        if let Some(mut peer_update) = plan.peer_update.take() {
-            if let PeerUpdate::Report(report) = &mut peer_update {
+        if let Some(mut update) = plan.peer_update.take() {
+            if let PeerUpdate::Report(report) = &mut update {
                 report.last_request = self.service.last_request().map(Box::new);
             }
-            self.controller.peers.publish(&workload.id, peer_update);
+            self.env.peers.publish(&self.service.id, update);
         }
-        state.tasks.run(&plan, &workload, &self.controller, &self.notifier);
-        if plan.save.take().is_some() || state.retry_save.is_some_and(|retry| retry <= now) {
+        state.tasks.run(&self.env, &definition, &plan);
+        if plan.save.take().is_some() || state.retry_save_at.is_some_and(|at| at <= now) {
             self.save(state).await;
         }
-        for action in plan.actions {
-            self.apply(state, action).await;
-        }
-
-        let arrivals = inputs.demand.arrivals + self.followers_traffic().arrivals;
-        self.history().record(&plan.status, &plan.events, arrivals, now, inputs.wall);
-        for event in &plan.events {
-            if event.is_warning() {
-                tracing::warn!("{} {event}", workload.id)
-            } else {
-                tracing::info!("{} {event}", workload.id)
+        for action in std::mem::take(&mut plan.actions) {
+            match self.launch_env(state, &action) {
+                Ok(launch_env) => self.executor.push(&self.env, &self.handle, action, launch_env),
+                Err(cause) => self.executor.record_failure(
+                    &self.handle,
+                    &action,
+                    EngineError::permanent(cause),
+                ),
             }
         }
-        let status = Arc::new(plan.status);
-        if leads {
-            self.controller.deps.engine.publish_status(&workload.id, &status, &plan.events);
-        }
-        let before = {
-            let mut view = self.view.lock();
-            view.status = status;
-            std::mem::replace(&mut view.availability, plan.availability)
-        };
-        if before != plan.availability {
-            self.controller.notify_dependencies(&workload);
-        }
-        self.reconciled.notify_waiters();
-        plan.next.into_iter().chain(state.retry_save).chain(retry_port).min()
+
+        let next = [plan.next, state.retry_save_at, retry_port_at].into_iter().flatten().min();
+        self.publish_status(plan, &inputs, now, leads);
+        next
     }
 
-    /// Says what is wrong if a port that the instances were given cannot be opened.
-    fn keep_ports(&self, state: &mut State, observed: Option<&Observed>) -> Option<Arc<str>> {
-        let stored = &state.memory.persisted().needs_ports;
-        if (state.workload.needs.is_empty() && stored.is_empty() && state.ports.is_empty())
-            || self.controller.is_shadow()
+    fn gather_inputs(&self, state: &mut State, leads: bool) -> Inputs {
+        let Environment { engine, directory, peers, .. } = &*self.env;
+        let workload = self.handle.workload();
+        for id in self.service.take_unreachable() {
+            state.tasks.mark_unready(id);
+        }
+        let mut dependencies = directory.dependencies(&workload);
+        // A deleted workload does not wait for those that still name it, unless they are deleted too.
+        if self.is_deleted() && !directory.is_needed_by_deleted(&workload) {
+            dependencies.needed_by = None;
+        }
+        let (role, peer_index) = peers.role(&workload.id, leads);
+        let mut inputs = Inputs {
+            dependencies,
+            role,
+            peer_index,
+            is_shadow: self.env.is_shadow,
+            ..Inputs::default()
+        };
+        // The executor comes before the engine, so that no action is taken to be over whose effect
+        // was not there to be seen yet.
+        self.executor.report(&mut inputs);
+        inputs.observed = engine.observe(&workload.id);
+        inputs.engine_messages = engine.engine_messages(&workload.id);
+        inputs.wall = clock::wall();
+        inputs.demand = self.service.demand();
+        state.tasks.report(&mut inputs);
+        inputs
+    }
+
+    /// Keeps the ports of its needs open. Returns a message if one that instances have cannot be opened.
+    fn reconcile_ports(
+        &self,
+        state: &mut State,
+        observed: Option<&Observed>,
+        is_leader: bool,
+    ) -> Option<Arc<str>> {
+        let workload = self.handle.workload();
+        let stored = &state.core.persisted().needs_ports;
+        if self.env.is_shadow
+            || (workload.needs.is_empty() && stored.is_empty() && state.ports.is_empty())
         {
             return None;
         }
         let has_instances = !self.view().status.instances.is_empty()
             || observed.is_none_or(Observed::has_live_instance);
-        let ports =
-            self.controller.keep_ports(&state.workload, &mut state.ports, stored, has_instances);
-        let lost = ports.iter().find(|(name, _)| !state.ports.contains_key(*name));
-        let remark = lost.map(|(name, port)| {
+        let policy = PortPolicy { is_leader, has_instances };
+        let numbers = self.env.ports.reconcile(&workload, &mut state.ports, stored, policy);
+        let closed = numbers.iter().find(|(name, _)| !state.ports.contains_key(*name));
+        let message = closed.map(|(name, port)| {
             format!("port {port}, at which its instances reach {name}, cannot be opened").into()
         });
-        state.memory.set_needs_ports(ports);
-        remark
+        state.core.set_needs_ports(numbers);
+        message
     }
 
-    /// While the store fails, everything goes on but the start of a revision that it does not have.
+    /// Saves the persisted state. While that fails, everything goes on but the start of a revision
+    /// that the store does not have.
     async fn save(&self, state: &mut State) {
-        let id = state.workload.id.clone();
-        let persisted = state.memory.persisted().clone();
+        let id = &self.service.id;
+        let persisted = state.core.persisted().clone();
         let newest = persisted.newest().number;
-        let error =
-            self.controller.secret_store.write(vec![StoreOp::Save(id, persisted)]).await.err();
-        match &error {
-            None => state.saved = newest,
-            Some(error) if state.retry_save.is_none() => {
-                tracing::error!("{} {error}", state.workload.id)
+        let result = self.env.store.write(vec![StoreOp::Save(id.clone(), persisted)]).await;
+        match &result {
+            Ok(()) => {
+                state.saved_revision = newest;
+                state.retry_save_at = None;
             }
-            Some(_) => {}
+            Err(error) => {
+                if state.retry_save_at.is_none() {
+                    tracing::error!("{id} {error}");
+                }
+                state.retry_save_at = Some(clock::now() + SAVE_RETRY);
+            }
         }
-        state.retry_save = error.as_ref().map(|_| clock::now() + SAVE_RETRY);
-        self.view.lock().unsaved = error;
+        self.handle.snapshot.lock().unsaved = result.err();
     }
 
-    async fn apply(&self, state: &mut State, action: Action) {
-        let id = &state.workload.id;
-        let (made_from, started) = match &action {
-            Action::Start(Start { id, revision, run, .. }) => {
-                (Some((*revision, Arc::clone(run))), Some(*id))
-            }
-            Action::Deploy(Deploy { revision, run, .. }) => {
-                (Some((*revision, Arc::clone(run))), None)
-            }
-            _ => (None, None),
+    /// Gathers the secrets and variables of an action that makes instances.
+    fn launch_env(&self, state: &State, action: &Action) -> Result<LaunchEnv, String> {
+        let mut launch_env = LaunchEnv::default();
+        let (Action::Start(Start { revision, run, .. })
+        | Action::Deploy(Deploy { revision, run, .. })) = action
+        else {
+            return Ok(launch_env);
         };
-        tracing::debug!("asks the engine to {action}");
-        let attempt = async {
-            let mut launch_env = LaunchEnv::default();
-            if let Some((revision, run)) = &made_from {
-                if *revision > state.saved {
-                    return Err("its revision could not be saved".to_owned());
-                }
-                for name in run.secret_names() {
-                    launch_env.secrets.insert(
-                        name.clone(),
-                        self.controller.secret_store.get(&id.namespace, name)?,
-                    );
-                }
-                launch_env.variables =
-                    self.controller.needs_variables(&state.workload, &state.ports)?;
-                launch_env
-                    .variables
-                    .extend(state.workload.function.iter().flat_map(|_| watchdog::variables(id)));
-            }
-            match tokio::time::timeout(
-                ACT_TIMEOUT,
-                self.controller.deps.engine.apply(id, action, launch_env),
-            )
-            .await
-            {
-                Ok(done) => done.map_err(|error| error.message),
-                Err(_) => Err("the engine did not answer".to_owned()),
-            }
-        };
-        match (attempt.await, started) {
-            (Ok(()), _) => {}
-            (Err(cause), Some(instance)) => {
-                state.rejected.push((instance, cause.into()));
-                self.notifier.notify_one();
-            }
-            (Err(cause), None) if let Some((revision, _)) = made_from => {
-                state.refused = Some(Box::new((revision, cause.into())));
-                self.notifier.notify_one();
-            }
-            // `core` asks again for as long as it sees no effect.
-            (Err(cause), None) => tracing::warn!("{id}: {cause}"),
+        if *revision > state.saved_revision {
+            return Err("its revision could not be saved".to_owned());
         }
+        let workload = self.handle.workload();
+        for name in run.secret_names() {
+            launch_env
+                .secrets
+                .insert(name.clone(), self.env.secrets.get(&workload.id.namespace, name)?);
+        }
+        launch_env.variables = self.env.ports.variables(&workload, &state.ports)?;
+        if workload.function.is_some() {
+            launch_env.variables.extend(watchdog::variables(&workload.id));
+        }
+        Ok(launch_env)
+    }
+
+    /// Shows a decision in the history, the log, the platform and the snapshot.
+    fn publish_status(&self, plan: Plan, inputs: &Inputs, now: Time, leads: bool) {
+        let id = &self.service.id;
+        let arrivals = inputs.demand.arrivals + self.followers_traffic().arrivals;
+        self.history().record(&plan.status, &plan.events, arrivals, now, inputs.wall);
+        for event in &plan.events {
+            if event.is_warning() {
+                tracing::warn!("{id} {event}");
+            } else {
+                tracing::info!("{id} {event}");
+            }
+        }
+        let status = Arc::new(plan.status);
+        if leads {
+            self.env.engine.publish_status(id, &status, &plan.events);
+        }
+        let availability_before = {
+            let mut snapshot = self.handle.snapshot.lock();
+            snapshot.status = status;
+            std::mem::replace(&mut snapshot.availability, plan.availability)
+        };
+        if availability_before != plan.availability {
+            self.env.directory.notify_affected_by(&self.handle.workload());
+        }
+        self.decided.notify_waiters();
     }
 }

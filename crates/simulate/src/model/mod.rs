@@ -79,7 +79,7 @@ pub fn replay(
     let places: HashMap<&WorkloadId, usize> =
         cases.iter().zip(0..).map(|(case, place)| (&case.0.id, place)).collect();
     let around = |workload| {
-        Vec::from_iter(neighbours.around(workload).filter_map(|id| places.get(&id).copied()))
+        Vec::from_iter(neighbours.affected_by(workload).filter_map(|id| places.get(&id).copied()))
     };
     let around = Vec::from_iter(cases.iter().map(|(workload, ..)| around(workload)));
     let mut subjects =

@@ -13,9 +13,11 @@ use secrecy::{ExposeSecret, SecretString};
 use subtle::ConstantTimeEq;
 use wakeline_platform::clock;
 
+use super::api::Api;
+use super::error::ApiError;
 use super::sessions::Purpose;
 use super::sign_outs::SignOuts;
-use super::{Api, ApiError, Scope};
+use super::tokens::Scope;
 
 pub(super) const SPENT_LINK: &str =
     "this link has been used or has expired; `wakeline dashboard` prints a new one";
@@ -44,7 +46,7 @@ pub(super) async fn guard(
     };
     let has = |token| bearer(headers).is_some_and(|given| is(token, given.as_bytes()));
     let has_password = |token| password(headers).is_some_and(|given| is(token, &given));
-    let pass = |purpose| api.passes.verify(purpose, bearer(headers)?, clock::wall());
+    let pass = |purpose| api.sessions.verify(purpose, bearer(headers)?, clock::wall());
     let is_open = |session| !SignOuts::load(&api.controller.secret_store).has(&session);
     let admin = &api.tokens.admin;
     let is_allowed = match access {

@@ -5,7 +5,7 @@ use axum::response::{IntoResponse, Response};
 use http::{StatusCode, header};
 use wakeline_model::StaticResponse;
 
-use super::ApiError;
+use super::error::ApiError;
 
 /// Nothing inline, nothing from elsewhere, no text that becomes markup, and no frame around it.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \

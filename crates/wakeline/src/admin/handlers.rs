@@ -8,18 +8,21 @@ use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::response::IntoResponse;
 use bytes::Bytes;
+use http::uri::Authority;
 use http::{HeaderMap, StatusCode, header};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
-use wakeline_controller::Span;
-use wakeline_controller::{Admission, AdmitOptions, Error, Reconciler, SecretStore};
+use wakeline_controller::{Admission, AdmitOptions, Error, Reconciler, SecretStore, Span};
 use wakeline_manifest::Source;
 use wakeline_model::{Command, Ident, Name, Origin, WorkloadId};
 use wakeline_platform::{LogLine, SecretId, clock};
 
+use super::api::Api;
+use super::error::ApiError;
 use super::sessions::Purpose;
 use super::sign_outs::SignOuts;
-use super::{Api, ApiError, Scope, access, metrics, views, wire};
+use super::tokens::Scope;
+use super::{access, metrics, traefik, views, wire};
 
 type Shared = State<Arc<Api>>;
 type Answer<T> = Result<T, ApiError>;
@@ -40,8 +43,7 @@ pub(super) async fn list(
 ) -> Json<wire::Workloads> {
     let allows = |wanted: &Option<Name>, name| wanted.as_ref().is_none_or(|wanted| *wanted == name);
     let reconcilers = api.controller.reconcilers();
-    futures_util::future::join_all(reconcilers.iter().map(|reconciler| reconciler.catch_up()))
-        .await;
+    futures_util::future::join_all(reconcilers.iter().map(|reconciler| reconciler.refresh())).await;
     let workloads = reconcilers.into_iter().filter_map(|reconciler| {
         let view = reconciler.view();
         let WorkloadId { namespace, name } = view.definition.workload.id.clone();
@@ -78,14 +80,14 @@ pub(super) async fn overview(State(api): Shared, Query(page): Query<Page>) -> Js
     });
     let shown =
         reconcilers.iter().skip(page.offset).take(page.limit.unwrap_or(DEFAULT_PAGE).min(MAX_PAGE));
-    let glance = |reconciler: &Arc<Reconciler>| wire::Summary {
+    let summary = |reconciler: &Arc<Reconciler>| wire::Summary {
         workload: views::workload(reconciler, &reconciler.view(), api.listen),
         chart: views::chart(&reconciler.history(), page.span),
     };
     Json(wire::Overview {
         states: states.into_iter().map(|(state, count)| (state.to_owned(), count)).collect(),
         matching: reconcilers.len(),
-        workloads: shown.map(glance).collect(),
+        workloads: shown.map(summary).collect(),
         warnings: api.warnings(),
     })
 }
@@ -95,7 +97,7 @@ pub(super) async fn explain(
     Path(id): Path<WorkloadId>,
 ) -> Answer<Json<wire::Explanation>> {
     let reconciler = find(&api, id.clone())?;
-    reconciler.catch_up().await;
+    reconciler.refresh().await;
     let seen = api.controller.engine().observe(&id);
     let deployment =
         seen.as_ref().and_then(|seen| seen.managed_by.scale_target()).map(views::deployment);
@@ -120,8 +122,8 @@ pub(super) async fn history(
     let reconciler = find(&api, id.clone())?;
     let persisted = reconciler.persisted().await;
     let mut history = views::history(&reconciler.history(), &persisted, &seen);
-    if let Some(registry) = api.controller.deployer_of(&id) {
-        let versions = registry.versions(&id).await.map_err(|error| Error::Engine(id, error))?;
+    if let Some(deployer) = api.controller.deployer_of(&id) {
+        let versions = deployer.versions(&id).await.map_err(|error| Error::Engine(id, error))?;
         history.versions = versions.iter().map(views::version).collect();
     }
     Ok(Json(history))
@@ -182,7 +184,7 @@ pub(super) async fn delete(
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Verb {
+pub(super) enum CommandName {
     Wake,
     Pause,
     Resume,
@@ -195,33 +197,36 @@ pub(super) struct PauseOptions {
     replicas: Option<u32>,
 }
 
-pub(super) async fn steer(
+pub(super) async fn command(
     State(api): Shared,
-    Path((namespace, name, verb)): Path<(Name, Name, Verb)>,
+    Path((namespace, name, verb)): Path<(Name, Name, CommandName)>,
     Query(options): Query<PauseOptions>,
-) -> Answer<Json<wire::Steered>> {
+) -> Answer<Json<wire::CommandResult>> {
     let command = match verb {
-        Verb::Wake => Command::Wake,
-        Verb::Pause => Command::Pause(options.replicas),
-        Verb::Resume => Command::Resume,
-        Verb::Restart => Command::Restart,
-        Verb::Rollback => Command::Rollback,
+        CommandName::Wake => Command::Wake,
+        CommandName::Pause => Command::Pause(options.replicas),
+        CommandName::Resume => Command::Resume,
+        CommandName::Restart => Command::Restart,
+        CommandName::Rollback => Command::Rollback,
     };
     let id = WorkloadId { namespace, name };
     let reconciler = find(&api, id.clone())?;
     match (api.controller.deployer_of(&id), command) {
-        (Some(registry), Command::Rollback) => {
-            let version = registry.revert(&id).await.map_err(|error| Error::Engine(id, error))?;
-            return Ok(Json(wire::Steered {
+        (Some(deployer), Command::Rollback) => {
+            let version = deployer.revert(&id).await.map_err(|error| Error::Engine(id, error))?;
+            return Ok(Json(wire::CommandResult {
                 revision: reconciler.view().status.revision.0,
                 reverted_to: Some(version),
             }));
         }
         // Whoever has just deployed it means that version.
-        (Some(registry), Command::Wake) => registry.catch_up(&id).await,
+        (Some(deployer), Command::Wake) => deployer.catch_up(&id).await,
         _ => {}
     }
-    Ok(Json(wire::Steered { revision: reconciler.command(command).await?.0, reverted_to: None }))
+    Ok(Json(wire::CommandResult {
+        revision: reconciler.command(command).await?.0,
+        reverted_to: None,
+    }))
 }
 
 pub(super) async fn apply(
@@ -306,17 +311,18 @@ pub(super) async fn remove_secret(
 }
 
 pub(super) async fn make_link(State(api): Shared) -> Answer<Json<wire::Pass>> {
-    api.passes.link(clock::wall()).map(Json).map_err(ApiError::internal)
+    api.sessions.link(clock::wall()).map(Json).map_err(ApiError::internal)
 }
 
 pub(super) async fn sign_in(State(api): Shared, headers: HeaderMap) -> Answer<Json<wire::Pass>> {
-    let session = access::bearer(&headers).and_then(|link| api.passes.redeem(link, clock::wall()));
+    let session =
+        access::bearer(&headers).and_then(|link| api.sessions.redeem(link, clock::wall()));
     session.map(Json).ok_or(ApiError(StatusCode::UNAUTHORIZED, access::SPENT_LINK.into()))
 }
 
 pub(super) async fn sign_out(State(api): Shared, headers: HeaderMap) -> Answer<StatusCode> {
     let session = access::bearer(&headers)
-        .and_then(|pass| api.passes.verify(Purpose::Session, pass, clock::wall()))
+        .and_then(|pass| api.sessions.verify(Purpose::Session, pass, clock::wall()))
         .ok_or(ApiError(StatusCode::BAD_REQUEST, "only a session can be signed out".into()))?;
     let _signing_out = api.signing_out.lock().await;
     let mut ended = SignOuts::load(&api.controller.secret_store);
@@ -336,10 +342,34 @@ pub(super) async fn health() -> Answer<&'static str> {
 }
 
 pub(super) async fn readiness(State(api): Shared) -> Answer<&'static str> {
-    api.readiness().map(|()| "ok\n")
+    api.check_ready().map(|()| "ok\n")
 }
 
 pub(super) async fn metrics(State(api): Shared) -> Answer<impl IntoResponse> {
     let page = tokio::task::block_in_place(|| metrics::render(&api)).map_err(ApiError::internal)?;
     Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], page))
+}
+
+pub(super) async fn traefik(
+    State(api): Shared,
+    Query(options): Query<traefik::Options>,
+    headers: HeaderMap,
+) -> Answer<Json<serde_json::Value>> {
+    let Some(provider) = &api.traefik else {
+        return Err(ApiError(
+            StatusCode::NOT_FOUND,
+            "this is for `--engine docker` and `--engine nomad`".into(),
+        ));
+    };
+    // On an error, Traefik keeps the document that it has.
+    api.check_ready()?;
+    let host = headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    let at_host = host.map(|host| format!("http://{}:{}", host.host(), api.listen.port()));
+    let Some(gateway_url) = options.gateway.clone().or(at_host) else {
+        return Err(ApiError(
+            StatusCode::BAD_REQUEST,
+            "give a Host header, or ?gateway=URL".into(),
+        ));
+    };
+    provider.document(api.controller.gateway(), &gateway_url, &options).map(Json)
 }

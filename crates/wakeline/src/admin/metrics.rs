@@ -14,13 +14,12 @@ use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
-use wakeline_controller::Totals;
-use wakeline_controller::{Controller, Reconciler, WorkloadSnapshot};
+use wakeline_controller::{Controller, Reconciler, Totals, WorkloadSnapshot};
 use wakeline_gateway::{Counters, ResponseStats};
 use wakeline_model::{Histogram, InstanceState, State, Vote};
 use wakeline_platform::clock;
 
-use super::Api;
+use super::api::Api;
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -54,8 +53,8 @@ const OF_WHOLE: &[Metric<OfWhole>] = &[
     Metric("wakeline_connections", Gauge, "Open client connections.", |controller| controller.gateway().open_connections() as u64),
     Metric("wakeline_engine_up", Gauge, "1 if the engine answers.", |controller| controller.engine().outage().is_none().into()),
     Metric("wakeline_leader", Gauge, "1 if this replica leads.", |controller| controller.leads().into()),
-    Metric("wakeline_ha", Gauge, "Replicas that the cluster knows of.", |controller| controller.peers.size() as u64),
-    Metric("wakeline_ha_silent", Gauge, "Replicas that the leader does not hear.", |controller| controller.peers.silent().len() as u64),
+    Metric("wakeline_replicas", Gauge, "Replicas that the cluster knows of.", |controller| controller.peers.size() as u64),
+    Metric("wakeline_replicas_silent", Gauge, "Replicas that the leader does not hear.", |controller| controller.peers.silent().len() as u64),
 ];
 
 #[rustfmt::skip]
@@ -120,8 +119,8 @@ fn by<'f>(label: &'static str, values: impl IntoIterator<Item = (&'f str, u64)>)
     values.into_iter().map(|(word, value)| (Some((label, word)), Value::Whole(value))).collect()
 }
 
-fn by_trigger(facts: &WorkloadMetrics, value: fn(&Vote) -> Option<f64>) -> Samples<'_> {
-    let votes = facts.view.status.votes.iter();
+fn by_trigger(workload: &WorkloadMetrics, value: fn(&Vote) -> Option<f64>) -> Samples<'_> {
+    let votes = workload.view.status.votes.iter();
     votes
         .filter_map(|vote| {
             Some((Some(("trigger", vote.trigger.as_str())), Value::Real(value(vote)?)))
@@ -189,10 +188,10 @@ impl Collector for Scrape {
         );
         for Metric(name, kind, help, samples) in OF_WORKLOAD {
             let mut family = encoder.encode_descriptor(name, help, None, *kind)?;
-            for facts in &workloads {
-                let id = &facts.view.definition.workload.id;
+            for workload in &workloads {
+                let id = &workload.view.definition.workload.id;
                 let names = [("namespace", id.namespace.as_str()), ("workload", id.name.as_str())];
-                for (label, value) in samples(facts) {
+                for (label, value) in samples(workload) {
                     let labels = Vec::from_iter(names.into_iter().chain(label));
                     value.encode(*kind, family.encode_family(&labels)?)?;
                 }

@@ -1,5 +1,6 @@
 //! Every route of the admin port, in one table.
 
+use std::net::TcpListener;
 use std::sync::Arc;
 
 use axum::Router;
@@ -10,15 +11,19 @@ use axum::response::Response;
 use axum::routing::{MethodFilter, MethodRouter, any, on};
 use http::StatusCode;
 use wakeline_controller::SecretStore;
+use wakeline_gateway::Certificates;
 use wakeline_ha::{Service, relay};
 
 use super::access::{Access, guard};
-use super::{Api, ApiError, Scope, dashboard, handlers, platform};
+use super::api::Api;
+use super::error::ApiError;
+use super::tokens::Scope;
+use super::{dashboard, handlers, tls, traefik};
 
 struct Endpoint {
     path: &'static str,
     access: Access,
-    reach: ServedBy,
+    served_by: ServedBy,
     handler: MethodRouter<Arc<Api>>,
     #[cfg(test)]
     method: MethodFilter,
@@ -40,7 +45,7 @@ fn endpoints() -> Vec<Endpoint> {
     use ServedBy::{Change, Here, Leader};
     use handlers as h;
     let metrics = Access::Scoped(Scope::Metrics);
-let traefik = Access::Scoped(Scope::Traefik);
+    let proxy = Access::Scoped(Scope::Traefik);
     let apply = h::apply.layer(DefaultBodyLimit::max(2 * wakeline_manifest::SIZE_LIMIT));
     let set_secret = h::set_secret.layer(DefaultBodyLimit::max(SecretStore::LARGEST));
     vec![
@@ -49,7 +54,7 @@ let traefik = Access::Scoped(Scope::Traefik);
         at(M::GET,    "/healthz",                                 Open,     Here,   h::health),
         at(M::GET,    "/readyz",                                  Open,     Here,   h::readiness),
         at(M::GET,    "/metrics",                                 metrics,  Here,   h::metrics),
-        at(M::GET,    platform::TRAEFIK_PATH,                     traefik,  Here,   platform::traefik),
+        at(M::GET,    traefik::PATH,                              proxy,    Here,   h::traefik),
         at(M::GET,    "/v1/tokens/{scope}",                       Token,    Here,   h::token),
         at(M::POST,   "/v1/sign-in-links",                        Token,    Leader, h::make_link),
         at(M::POST,   "/v1/sessions",                             Link,     Leader, h::sign_in),
@@ -60,7 +65,7 @@ let traefik = Access::Scoped(Scope::Traefik);
         at(M::GET,    "/v1/workloads/{namespace}/{name}/history", Session,  Leader, h::history),
         at(M::GET,    "/v1/workloads/{namespace}/{name}/chart",   Session,  Leader, h::chart),
         at(M::GET,    "/v1/workloads/{namespace}/{name}/logs",    Session,  Leader, h::logs),
-        at(M::POST,   "/v1/workloads/{namespace}/{name}/{verb}",  Session,  Change, h::steer),
+        at(M::POST,   "/v1/workloads/{namespace}/{name}/{verb}",  Session,  Change, h::command),
         at(M::DELETE, "/v1/workloads/{namespace}/{name}",         Token,    Change, h::delete),
         at(M::POST,   "/v1/apply",                                Token,    Change, apply),
         at(M::GET,    "/v1/secrets",                              Token,    Leader, h::list_secrets),
@@ -73,27 +78,46 @@ fn at<T: 'static>(
     method: MethodFilter,
     path: &'static str,
     access: Access,
-    reach: ServedBy,
+    served_by: ServedBy,
     handler: impl Handler<T, Arc<Api>>,
 ) -> Endpoint {
     Endpoint {
         path,
         access,
-        reach,
+        served_by,
         handler: on(method, handler),
         #[cfg(test)]
         method,
     }
 }
 
-pub(super) fn router(api: &Arc<Api>) -> Router {
+pub(crate) fn serve(
+    api: &Arc<Api>,
+    listener: TcpListener,
+    certificates: Option<&Arc<Certificates>>,
+) -> std::io::Result<()> {
+    let router = router(api);
+    if let Some(replicas) = &api.replicas {
+        replicas.offer(Service::Admin, &router);
+    }
+    let listener = tokio::net::TcpListener::from_std(listener)?;
+    match certificates {
+        Some(certificates) => tokio::spawn(
+            axum::serve(tls::Listener::new(listener, certificates), router).into_future(),
+        ),
+        None => tokio::spawn(axum::serve(listener, router).into_future()),
+    };
+    Ok(())
+}
+
+fn router(api: &Arc<Api>) -> Router {
     let guarded = |access| from_fn_with_state((Arc::clone(api), access), guard);
     let relayed = from_fn_with_state((api.replicas.clone(), Service::Admin), relay);
     let unknown =
         async || ApiError(StatusCode::NOT_FOUND, "the admin API has no such route".into());
     let mut router = Router::new().fallback(any(unknown).layer(guarded(Access::Token)));
-    for Endpoint { path, access, reach, handler, .. } in endpoints() {
-        let handler = match reach {
+    for Endpoint { path, access, served_by, handler, .. } in endpoints() {
+        let handler = match served_by {
             ServedBy::Here => handler,
             ServedBy::Leader => handler.route_layer(relayed.clone()),
             ServedBy::Change => handler
@@ -110,7 +134,7 @@ async fn change(
     request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
-    api.readiness()?;
+    api.check_ready()?;
     if api.controller.is_shadow() {
         return Err(ApiError(StatusCode::CONFLICT, wakeline_platform::SHADOW_REFUSAL.into()));
     }

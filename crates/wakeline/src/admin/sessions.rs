@@ -99,25 +99,25 @@ mod tests {
 
     #[test]
     fn a_link_works_once_and_for_five_minutes() {
-        let passes = Sessions::new(&"token".into());
-        let link = passes.link(NOW).unwrap().token;
-        assert!(passes.redeem(&link, NOW + Duration::from_mins(5)).is_none());
-        assert!(passes.redeem(&link, NOW + Duration::from_secs(299)).is_some());
-        assert!(passes.redeem(&link, NOW).is_none());
+        let sessions = Sessions::new(&"token".into());
+        let link = sessions.link(NOW).unwrap().token;
+        assert!(sessions.redeem(&link, NOW + Duration::from_mins(5)).is_none());
+        assert!(sessions.redeem(&link, NOW + Duration::from_secs(299)).is_some());
+        assert!(sessions.redeem(&link, NOW).is_none());
     }
 
     #[test]
     fn a_session_is_good_wherever_the_token_is_the_same_and_cannot_be_stretched() {
-        let [passes, replica, stranger] =
+        let [sessions, replica, stranger] =
             ["token", "token", "other"].map(|token| Sessions::new(&token.into()));
-        let link = passes.link(NOW).unwrap().token;
-        let session = passes.redeem(&link, NOW).unwrap().token;
+        let link = sessions.link(NOW).unwrap().token;
+        let session = sessions.redeem(&link, NOW).unwrap().token;
         let is_good = |at: &Sessions, pass: &str, hours| {
             at.verify(Purpose::Session, pass, NOW + Duration::from_hours(hours)).is_some()
         };
         assert!(is_good(&replica, &session, 11) && !is_good(&replica, &session, 12));
-        assert!(!is_good(&stranger, &session, 0) && !is_good(&passes, &link, 0));
-        assert!(!is_good(&passes, &session.replacen(".18", ".19", 1), 0));
-        assert!(passes.redeem(&session, NOW).is_none());
+        assert!(!is_good(&stranger, &session, 0) && !is_good(&sessions, &link, 0));
+        assert!(!is_good(&sessions, &session.replacen(".18", ".19", 1), 0));
+        assert!(sessions.redeem(&session, NOW).is_none());
     }
 }

@@ -2,8 +2,7 @@
 
 use std::net::SocketAddr;
 
-use wakeline_controller::{History, Span};
-use wakeline_controller::{Reconciler, WorkloadSnapshot};
+use wakeline_controller::{History, Reconciler, Span, WorkloadSnapshot};
 use wakeline_model::{
     Cause, Exit, Failure, Instance, InstanceState, LastRequest, Observed, PersistedState, Phase,
     Reason, Scalability, ScaleTarget, Verdict,

@@ -219,7 +219,7 @@ json! {
         change: Change,
         revision: u32,
     }
-    struct Steered {
+    struct CommandResult {
         /// The newest revision.
         revision: u32,
         /// The platform's version that an adopted workload has gone back to.

@@ -1,5 +1,6 @@
 //! The verbs and their flags.
 
+mod read;
 mod up;
 mod values;
 
@@ -13,9 +14,11 @@ use wakeline_manifest::parse_host;
 use wakeline_model::{HostPattern, Ident, Name, parse_duration};
 use wakeline_simulate::{DecimalMark, TimeFormat, Variation};
 
-pub(crate) use self::up::{EngineName, LogFormat, Network, Run, Up};
-pub(crate) use self::values::Reference;
-use self::values::assignment;
+pub(crate) use self::read::ReadArgs;
+pub(crate) use self::up::{
+    EngineArgs, EngineName, Functions, Kubernetes, LogFormat, Network, Nomad, Run, Up,
+};
+pub(crate) use self::values::{CertificateSource, Reference};
 use crate::admin::Scope;
 
 /// Runs a workload only while something needs it.
@@ -23,14 +26,14 @@ use crate::admin::Scope;
 #[command(name = "wakeline", version)]
 pub(crate) struct Cli {
     #[command(subcommand)]
-    pub(crate) verb: Verb,
+    pub(crate) verb: Command,
     /// Where state, logs and the admin token are kept [default: $XDG_STATE_HOME/wakeline, or ~/.local/state/wakeline]
     #[arg(long, global = true, env = "WAKELINE_DATA_DIR", value_name = "DIR", display_order = 100)]
     pub(crate) data_dir: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
-pub(crate) enum Verb {
+pub(crate) enum Command {
     /// Run the workloads in the files, and watch the files for changes
     Up(Box<Up>),
     /// Run one command on any host name, as the workload `app`, with no file and a temporary data folder
@@ -107,11 +110,11 @@ pub(crate) enum Remote {
         follow: bool,
     },
     /// Wake a service, as a request would
-    Wake(Steer),
+    Wake(Control),
     /// Replace a workload's instances, by a rollout
-    Restart(Steer),
+    Restart(Control),
     /// Roll out the last good revision that differs from the newest
-    Rollback(Steer),
+    Rollback(Control),
     /// Hold a workload at one count, whatever its triggers say
     Pause {
         #[command(flatten)]
@@ -125,7 +128,7 @@ pub(crate) enum Remote {
     /// Keep values that files must not hold
     Secret {
         #[command(subcommand)]
-        verb: SecretVerb,
+        verb: SecretCommand,
         /// Only this namespace's workloads can use the secret
         #[arg(short, long, global = true, env = "WAKELINE_NAMESPACE", default_value = "default")]
         namespace: Name,
@@ -135,7 +138,7 @@ pub(crate) enum Remote {
 }
 
 #[derive(Subcommand)]
-pub(crate) enum SecretVerb {
+pub(crate) enum SecretCommand {
     /// Set a secret from standard input, less one final line break
     Set {
         /// Letters, digits, `-`, `_` and `.`
@@ -167,7 +170,7 @@ pub(crate) struct Check {
     #[command(flatten)]
     pub(crate) output: Output,
     #[command(flatten)]
-    pub(crate) reading: Reading,
+    pub(crate) read: ReadArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -183,7 +186,7 @@ pub(crate) struct Convert {
     #[arg(required = true)]
     pub(crate) files: Vec<PathBuf>,
     #[command(flatten)]
-    pub(crate) reading: Reading,
+    pub(crate) read: ReadArgs,
 }
 
 #[derive(Args)]
@@ -212,7 +215,7 @@ pub(crate) struct Probe {
     #[command(flatten)]
     pub(crate) output: Output,
     #[command(flatten)]
-    pub(crate) reading: Reading,
+    pub(crate) read: ReadArgs,
 }
 
 #[derive(Args)]
@@ -256,7 +259,7 @@ pub(crate) struct Simulate {
     #[command(flatten)]
     pub(crate) output: Output,
     #[command(flatten)]
-    pub(crate) reading: Reading,
+    pub(crate) read: ReadArgs,
 }
 
 #[derive(Args)]
@@ -271,13 +274,13 @@ pub(crate) struct Apply {
     #[arg(long, env = "WAKELINE_DRY_RUN", value_parser = BoolishValueParser::new())]
     pub(crate) dry_run: bool,
     #[command(flatten)]
-    pub(crate) reading: Reading,
+    pub(crate) read: ReadArgs,
     #[command(flatten)]
     pub(crate) admin: Admin,
 }
 
 #[derive(Args)]
-pub(crate) struct Steer {
+pub(crate) struct Control {
     #[command(flatten)]
     pub(crate) target: Target,
     /// Wait until it is ready or its rollout has ended, and exit 1 if that fails
@@ -316,22 +319,6 @@ pub(crate) struct Output {
     /// Print JSON
     #[arg(long, env = "WAKELINE_JSON", value_parser = BoolishValueParser::new())]
     pub(crate) json: bool,
-}
-
-#[derive(Args, Clone)]
-pub(crate) struct Reading {
-    /// Pass over the findings of this code: notes, warnings, and errors in a file that is risky but readable
-    #[arg(long = "allow", env = "WAKELINE_ALLOW", value_name = "CODE", value_delimiter = ',')]
-    pub(crate) allow: Vec<String>,
-    /// A value for a variable of a Nomad job
-    #[arg(long = "var", env = "WAKELINE_VAR", hide_env_values = true, value_name = "NAME=VALUE", value_parser = assignment)]
-    pub(crate) vars: Vec<(String, String)>,
-    /// A file of such values, in HCL or JSON
-    #[arg(long = "var-file", env = "WAKELINE_VAR_FILE", value_name = "FILE")]
-    pub(crate) var_files: Vec<PathBuf>,
-    /// Where the queries of Nomad's scaling policies go
-    #[arg(long, env = "WAKELINE_PROMETHEUS", value_name = "URL")]
-    pub(crate) prometheus: Option<String>,
 }
 
 #[cfg(test)]

@@ -11,17 +11,37 @@ use wakeline_manifest::parse_host;
 use wakeline_model::{HostPattern, Name, ReservedHost, parse_duration};
 use wakeline_openfaas::ListedHost;
 
-use super::Reading;
-use super::values::{Ranges, address, ranges, reserved_host, timeout};
-use crate::up::CertificateSource;
+use super::read::ReadArgs;
+use super::values::{CertificateSource, Ranges, address, ranges, reserved_host, timeout};
 
 #[derive(Args)]
 pub(crate) struct Up {
     /// Files or folders [default: wakeline.yaml, if it is there]
     pub(crate) files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub(crate) engine: EngineArgs,
+    #[command(flatten)]
+    pub(crate) read: ReadArgs,
+    #[command(flatten)]
+    pub(crate) network: Network,
+    #[command(flatten)]
+    pub(crate) functions: Functions,
+    #[command(flatten)]
+    pub(crate) nomad: Nomad,
+    #[command(flatten)]
+    pub(crate) kubernetes: Kubernetes,
+}
+
+#[derive(Args, Default)]
+pub(crate) struct EngineArgs {
     /// What runs the instances
-    #[arg(long, env = "WAKELINE_ENGINE", default_value = "process")]
-    pub(crate) engine: EngineName,
+    #[arg(
+        long = "engine",
+        value_name = "ENGINE",
+        env = "WAKELINE_ENGINE",
+        default_value = "process"
+    )]
+    pub(crate) name: EngineName,
     /// On Docker, reach containers by their published ports, never by their own addresses
     #[arg(long, env = "WAKELINE_PUBLISHED_PORTS", value_parser = BoolishValueParser::new())]
     pub(crate) published_ports: bool,
@@ -52,42 +72,9 @@ pub(crate) struct Up {
     /// On a cluster, the port for the other replicas [default: any that is free]
     #[arg(long, env = "WAKELINE_PEER_PORT", value_name = "PORT")]
     pub(crate) peer_port: Option<u16>,
-    #[command(flatten)]
-    pub(crate) reading: Reading,
-    #[command(flatten)]
-    pub(crate) network: Network,
-    #[command(flatten)]
-    pub(crate) functions: Functions,
-    #[command(flatten)]
-    pub(crate) nomad: Nomad,
-    #[command(flatten)]
-    pub(crate) kubernetes: Kubernetes,
 }
 
-impl Up {
-    /// The flags that were given and that its engine does not heed, each with the engines that do.
-    pub(crate) fn idle_flags(&self) -> impl Iterator<Item = (&str, &str)> {
-        use EngineName::{Docker, Kubernetes, Nomad};
-        let docker = ("docker", matches!(self.engine, Docker));
-        let nomad = ("nomad", matches!(self.engine, Nomad));
-        let kubernetes = ("kubernetes", matches!(self.engine, Kubernetes));
-        let cluster = ("nomad or kubernetes", nomad.1 || kubernetes.1);
-        [
-            ("--published-ports", self.published_ports, docker),
-            ("--adopt-scaling", self.nomad.adopt_scaling, nomad),
-            ("--adopt-faas-nomad", self.nomad.adopt_faas_nomad, nomad),
-            ("--kubelet-metrics", self.kubernetes.kubelet_metrics, kubernetes),
-            ("--namespaces", !self.namespaces.is_empty(), cluster),
-            ("--peer-port", self.peer_port.is_some(), cluster),
-        ]
-        .into_iter()
-        .filter_map(|(flag, is_given, (engines, is_heeded))| {
-            (is_given && !is_heeded).then_some((flag, engines))
-        })
-    }
-}
-
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Kubernetes")]
 pub(crate) struct Kubernetes {
     /// Without a metrics API, read CPU and memory from kubelets. It takes the right to nodes/proxy
@@ -111,7 +98,7 @@ pub(crate) struct Kubernetes {
     pub(crate) cluster_object_namespace: String,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Nomad")]
 pub(crate) struct Nomad {
     /// Adopt every group that has an enabled `scaling` block, in place of nomad-autoscaler
@@ -151,9 +138,10 @@ pub(crate) struct Functions {
     pub(crate) nats_stream: Name,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 pub(crate) enum EngineName {
     /// Local processes
+    #[default]
     Process,
     /// Containers, on Docker or Podman. It is found by DOCKER_HOST, or at the usual sockets
     Docker,
@@ -161,6 +149,13 @@ pub(crate) enum EngineName {
     Nomad,
     /// It is found by the kubeconfig, or from within a pod
     Kubernetes,
+}
+
+impl EngineName {
+    /// Returns whether the instances are on other machines, and outlive Wakeline.
+    pub(crate) fn is_cluster(self) -> bool {
+        matches!(self, Self::Nomad | Self::Kubernetes)
+    }
 }
 
 #[derive(Args)]
@@ -178,7 +173,7 @@ pub(crate) struct Run {
     pub(crate) command: Vec<String>,
 }
 
-#[derive(Args, Clone)]
+#[derive(Args)]
 pub(crate) struct Network {
     /// Where the gateway listens
     #[arg(long, env = "WAKELINE_LISTEN", default_value = "127.0.0.1:8080", value_name = "ADDRESS", value_parser = address)]

@@ -1,6 +1,9 @@
 //! What the flags' values are read as.
 
+use std::fmt;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -87,4 +90,30 @@ pub(super) fn reserved_host(text: &str) -> Result<ReservedHost, String> {
     let (namespace, host) = text.trim().split_once('=').ok_or("expected NAMESPACE=HOST")?;
     let namespace = namespace.parse().map_err(|problem| format!("the namespace: {problem}"))?;
     Ok(ReservedHost { namespace, host: parse_host(host)? })
+}
+
+/// Where a certificate and its key are read from.
+#[derive(Clone)]
+pub(crate) enum CertificateSource {
+    File(PathBuf),
+    Secret { namespace: String, name: String },
+}
+
+impl FromStr for CertificateSource {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let Some(secret) = text.strip_prefix("secret:") else { return Ok(Self::File(text.into())) };
+        let (namespace, name) = secret.split_once('/').ok_or("expected secret:NAMESPACE/NAME")?;
+        Ok(Self::Secret { namespace: namespace.into(), name: name.into() })
+    }
+}
+
+impl fmt::Display for CertificateSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(path) => path.display().fmt(f),
+            Self::Secret { namespace, name } => write!(f, "secret:{namespace}/{name}"),
+        }
+    }
 }

@@ -6,16 +6,16 @@ use anyhow::ensure;
 use wakeline_manifest::{Finding, Manifest, Options, Purpose, render_for_github};
 use wakeline_model::Severity;
 
-use super::say;
 use crate::cli::{Check, Convert, Format};
-use crate::input::{self, Input};
+use crate::output::say;
+use wakeline_sources::input::{self, Input};
 
 /// What the file says and the native one that is printed does not.
 const LOSSES: [&str; 4] = ["unsupported", "left-out", "unknown-value", "unresolved-reference"];
 
 pub(crate) fn check(check: &Check) -> anyhow::Result<()> {
-    let input = Input::read(&input::list_some(&check.files)?, &check.reading);
-    let Manifest { workloads, findings, .. } = read(&input, &check.reading.allow, Purpose::Check);
+    let input = Input::read(&input::list_some(&check.files)?, &check.read.options());
+    let Manifest { workloads, findings, .. } = read(&input, &check.read.allow, Purpose::Check);
     let count = |severity| findings.iter().filter(|finding| finding.severity == severity).count();
     let errors = count(Severity::Error);
     let warnings = count(Severity::Warning);
@@ -37,8 +37,8 @@ pub(crate) fn check(check: &Check) -> anyhow::Result<()> {
 }
 
 pub(crate) fn convert(convert: &Convert) -> anyhow::Result<()> {
-    let input = Input::read(&input::list_some(&convert.files)?, &convert.reading);
-    let mut allow = convert.reading.allow.clone();
+    let input = Input::read(&input::list_some(&convert.files)?, &convert.read.options());
+    let mut allow = convert.read.allow.clone();
     // Here these are warnings anyway, and the file must say what it lacks.
     allow.retain(|code| !LOSSES.contains(&code.as_str()));
     let manifest = read(&input, &allow, Purpose::Convert);
@@ -75,7 +75,9 @@ pub(super) fn read_sound(input: &Input, allow: &[String]) -> anyhow::Result<Mani
 
 fn read(input: &Input, allow: &[String], purpose: Purpose<'_>) -> Manifest {
     for code in allow.iter().filter(|code| !wakeline_manifest::is_known_code(code)) {
-        super::eprint(format_args!("warning: --allow names {code}, which is no finding's code"));
+        crate::output::eprint(format_args!(
+            "warning: --allow names {code}, which is no finding's code"
+        ));
     }
     let trigger_types = &wakeline_triggers::types();
     let context = &input.context;

@@ -20,6 +20,8 @@ use crate::data_dir::{self, DataDir};
 const TIMEOUT: Duration = Duration::from_mins(2);
 const ANSWER_LIMIT: usize = 256 << 20;
 
+/// How often a command that waits asks again.
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const APPEARS_WITHIN: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
@@ -30,7 +32,7 @@ pub(super) struct Client {
 }
 
 /// One workload of a running Wakeline.
-pub(super) struct Handle {
+pub(super) struct WorkloadClient {
     pub(super) client: Client,
     pub(super) id: WorkloadId,
 }
@@ -146,7 +148,7 @@ impl Client {
     pub(super) async fn find(
         self,
         Reference { namespace, name }: Reference,
-    ) -> anyhow::Result<Handle> {
+    ) -> anyhow::Result<WorkloadClient> {
         let namespace = match namespace {
             Some(namespace) => namespace,
             None => {
@@ -165,18 +167,18 @@ impl Client {
                 }
             }
         };
-        Ok(Handle { client: self, id: WorkloadId { namespace, name } })
+        Ok(WorkloadClient { client: self, id: WorkloadId { namespace, name } })
     }
 
     /// For one that a platform may be about to tell Wakeline of.
-    pub(super) async fn find_soon(self, reference: Reference) -> anyhow::Result<Handle> {
+    pub(super) async fn find_soon(self, reference: Reference) -> anyhow::Result<WorkloadClient> {
         let began = std::time::Instant::now();
         loop {
             let handle = self.clone().find(reference.clone()).await?;
             if handle.explain().await.is_ok() || began.elapsed() > APPEARS_WITHIN {
                 return Ok(handle);
             }
-            tokio::time::sleep(super::apply::ASK_EVERY).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 }
@@ -189,7 +191,7 @@ fn is_same_place(own: &str, given: &str) -> bool {
         .is_ok_and(|mut found| found.any(|address| data_dir::reachable(address).to_string() == own))
 }
 
-impl Handle {
+impl WorkloadClient {
     pub(super) fn path(&self, rest: &str) -> String {
         format!("/v1/workloads/{}/{}{rest}", self.id.namespace, self.id.name)
     }
@@ -202,7 +204,7 @@ impl Handle {
         self.client.get(&self.path("/history")).await
     }
 
-    pub(super) async fn steer(&self, verb: &str) -> anyhow::Result<wire::Steered> {
+    pub(super) async fn control(&self, verb: &str) -> anyhow::Result<wire::CommandResult> {
         self.client.json(Method::POST, &self.path(&format!("/{verb}")), Vec::new()).await
     }
 }

@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::Context;
 use clap::CommandFactory;
 
-use super::say;
 use crate::cli::Cli;
+use crate::output::say;
 
 pub(crate) fn schema() -> anyhow::Result<()> {
     Ok(say!("{:#}", wakeline_manifest::schema(&wakeline_triggers::types()))?)

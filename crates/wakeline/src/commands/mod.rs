@@ -1,4 +1,4 @@
-//! Every verb but `up` and `run`.
+//! Every command but `up` and `run`.
 
 mod apply;
 mod check;
@@ -9,8 +9,8 @@ mod probe;
 mod secret;
 mod show;
 mod simulate;
+mod wait;
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 
 pub(crate) use self::check::{check, convert};
@@ -19,30 +19,8 @@ pub(crate) use self::describe::{completions, man, schema};
 pub(crate) use self::probe::probe;
 pub(crate) use self::simulate::simulate;
 use crate::admin::wire;
-use crate::cli::{Remote, Report, Steer, Target};
-
-/// Like `println!`, but gives what [`print_line`] does.
-macro_rules! say {
-    ($($format:tt)*) => { $crate::commands::print_line(format_args!($($format)*)).map(drop) };
-}
-use say;
-
-/// To standard error. If nobody reads that, there is nobody to tell.
-pub(crate) fn eprint(line: impl std::fmt::Display) {
-    let _ = writeln!(io::stderr(), "{line}");
-}
-
-fn print_line(line: std::fmt::Arguments<'_>) -> io::Result<bool> {
-    was_read(writeln!(io::stdout(), "{line}"))
-}
-
-/// Says whether anyone is still reading. That nobody is must not change a verb's outcome.
-pub(crate) fn was_read(printed: io::Result<()>) -> io::Result<bool> {
-    match printed {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
-        printed => printed.map(|()| true),
-    }
-}
+use crate::cli::{Control, Remote, Report, Target};
+use crate::output::say;
 
 pub(crate) async fn remote(verb: Remote, data_dir: Option<PathBuf>) -> anyhow::Result<()> {
     let connect = |admin| Client::new(admin, data_dir.clone());
@@ -71,16 +49,16 @@ pub(crate) async fn remote(verb: Remote, data_dir: Option<PathBuf>) -> anyhow::R
             show::history(&find(target).await?, output).await
         }
         Remote::Logs { target, follow } => show::logs(&find(target).await?, follow).await,
-        Remote::Wake(Steer { target, wait: true }) => {
+        Remote::Wake(Control { target, wait: true }) => {
             control::wake(&connect(target.admin)?.find_soon(target.name).await?, true).await
         }
-        Remote::Wake(Steer { target, wait: false }) => {
+        Remote::Wake(Control { target, wait: false }) => {
             control::wake(&find(target).await?, false).await
         }
-        Remote::Restart(Steer { target, wait }) => {
+        Remote::Restart(Control { target, wait }) => {
             control::revise(&find(target).await?, "restart", wait).await
         }
-        Remote::Rollback(Steer { target, wait }) => {
+        Remote::Rollback(Control { target, wait }) => {
             control::revise(&find(target).await?, "rollback", wait).await
         }
         Remote::Pause { target, replicas } => control::pause(&find(target).await?, replicas).await,

@@ -21,11 +21,11 @@ use wakeline_sqlite::SqliteStore;
 use wakeline_triggers::{Identity, IdentityPolicy, Platform, TriggerPoller};
 
 use super::check::{counted, read_sound};
-use super::say;
 use super::show::{or_dash, print_json, table};
 use crate::cli::{EngineName, Probe};
 use crate::data_dir::DataDir;
-use crate::input::{self, Input};
+use crate::output::say;
+use wakeline_sources::input::{self, Input};
 
 const WORKLOADS_AT_ONCE: usize = 16;
 
@@ -45,10 +45,10 @@ struct Row {
 }
 
 pub(crate) async fn probe(probe: Probe, data_dir: Option<PathBuf>) -> anyhow::Result<()> {
-    let mut input = Input::read(&input::list_some(&[probe.file])?, &probe.reading);
+    let mut input = Input::read(&input::list_some(&[probe.file])?, &probe.read.options());
     // As on a cluster, KEDA's objects get their containers' variables, and none of the shell's.
     input.context.cluster_namespace = Some(probe.cluster_object_namespace);
-    let Manifest { workloads, secrets, .. } = read_sound(&input, &probe.reading.allow)?;
+    let Manifest { workloads, secrets, .. } = read_sound(&input, &probe.read.allow)?;
     let is_named = |id| probe.name.as_ref().is_none_or(|name| name.names(id));
     let chosen: Vec<_> = workloads.iter().filter(|parsed| is_named(&parsed.workload.id)).collect();
     ensure!(

@@ -9,13 +9,17 @@ use wakeline_controller::SecretStore;
 use wakeline_model::Name;
 
 use super::client::Client;
-use super::say;
 use crate::admin::wire;
-use crate::cli::SecretVerb;
+use crate::cli::SecretCommand;
+use crate::output::say;
 
-pub(super) async fn run(client: &Client, verb: SecretVerb, namespace: &Name) -> anyhow::Result<()> {
+pub(super) async fn run(
+    client: &Client,
+    verb: SecretCommand,
+    namespace: &Name,
+) -> anyhow::Result<()> {
     match verb {
-        SecretVerb::Set { name, from_file } => {
+        SecretCommand::Set { name, from_file } => {
             client
                 .call(
                     Method::PUT,
@@ -25,16 +29,18 @@ pub(super) async fn run(client: &Client, verb: SecretVerb, namespace: &Name) -> 
                 .await?;
             say!("secret {name} is set; instances that start from now on get it")?;
         }
-        SecretVerb::List => {
+        SecretCommand::List => {
             let all: wire::Secrets = client.get("/v1/secrets").await?;
             let own =
                 Vec::from_iter(all.secrets.iter().filter(|secret| secret.namespace == *namespace));
             if own.is_empty() {
-                super::eprint(format_args!("there are no secrets in namespace {namespace}"));
+                crate::output::eprint(format_args!(
+                    "there are no secrets in namespace {namespace}"
+                ));
             }
             own.iter().try_for_each(|secret| say!("{}", secret.name))?;
         }
-        SecretVerb::Remove { name } => {
+        SecretCommand::Remove { name } => {
             client
                 .call(Method::DELETE, &format!("/v1/secrets/{namespace}/{name}"), Vec::new())
                 .await?;

@@ -10,10 +10,10 @@ use http_body_util::BodyExt;
 use serde::Serialize;
 use wakeline_model::DisplayDuration;
 
-use super::client::{Client, Handle};
-use super::say;
+use super::client::{Client, WorkloadClient};
 use crate::admin::wire;
 use crate::cli::{Output, Reference};
+use crate::output::say;
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
@@ -115,7 +115,7 @@ pub(super) async fn watch(
                 Some(_) => "\n",
                 None => "",
             };
-            if !super::print_line(format_args!("{before}{text}"))? {
+            if !crate::output::print_line(format_args!("{before}{text}"))? {
                 return Ok(());
             }
             shown = Some(text);
@@ -128,7 +128,7 @@ pub(super) async fn dashboard(client: &Client) -> anyhow::Result<()> {
     let link: wire::Pass = client.json(Method::POST, "/v1/sign-in-links", Vec::new()).await?;
     // In the fragment, which a browser sends to no server, and so into no log.
     say!("{}/#code={}", client.base, link.token)?;
-    super::eprint("This link signs one browser in, within 5 minutes.");
+    crate::output::eprint("This link signs one browser in, within 5 minutes.");
     Ok(())
 }
 
@@ -165,7 +165,7 @@ fn grounds(explanation: &wire::Explanation) -> Vec<(&'static str, String)> {
     lines
 }
 
-pub(super) async fn explain(handle: &Handle, output: Output) -> anyhow::Result<()> {
+pub(super) async fn explain(handle: &WorkloadClient, output: Output) -> anyhow::Result<()> {
     let explanation = handle.explain().await?;
     if output.json {
         return print_json(&explanation);
@@ -210,7 +210,7 @@ pub(super) async fn explain(handle: &Handle, output: Output) -> anyhow::Result<(
     Ok(())
 }
 
-pub(super) async fn history(handle: &Handle, output: Output) -> anyhow::Result<()> {
+pub(super) async fn history(handle: &WorkloadClient, output: Output) -> anyhow::Result<()> {
     let history = handle.history().await?;
     if output.json {
         return print_json(&history);
@@ -257,7 +257,7 @@ pub(super) async fn history(handle: &Handle, output: Output) -> anyhow::Result<(
     Ok(())
 }
 
-pub(super) async fn logs(handle: &Handle, follow: bool) -> anyhow::Result<()> {
+pub(super) async fn logs(handle: &WorkloadClient, follow: bool) -> anyhow::Result<()> {
     handle.explain().await?;
     let mut body = handle.client.stream(&handle.path(&format!("/logs?follow={follow}"))).await?;
     let mut unfinished = Vec::new();
@@ -269,14 +269,17 @@ pub(super) async fn logs(handle: &Handle, follow: bool) -> anyhow::Result<()> {
             if piece.ends_with(b"\n") {
                 let wire::LogLine { time, instance, text } =
                     serde_json::from_slice(&std::mem::take(&mut unfinished))?;
-                if !super::print_line(format_args!("{time:.3} {instance} {}", harmless(&text)))? {
+                if !crate::output::print_line(format_args!(
+                    "{time:.3} {instance} {}",
+                    harmless(&text)
+                ))? {
                     return Ok(());
                 }
             }
         }
     }
     if !has_any {
-        super::eprint(format_args!("no instance of {} has written anything", handle.id));
+        crate::output::eprint(format_args!("no instance of {} has written anything", handle.id));
     }
     Ok(())
 }

@@ -1,9 +1,7 @@
 //! Reads the certificates that are served, and reads them again.
 
-use std::fmt;
 use std::io::Read;
-use std::path::{Path, PathBuf};
-use std::str::FromStr;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,50 +9,10 @@ use anyhow::Context;
 use wakeline_gateway::{Certificate, Certificates};
 use wakeline_platform::{Source, digest};
 
+use crate::cli::CertificateSource;
+
 const READ_EVERY: Duration = Duration::from_secs(2);
 const MAX_FILE: u64 = 1 << 20;
-
-#[derive(Clone)]
-pub(crate) enum CertificateSource {
-    File(PathBuf),
-    Secret { namespace: String, name: String },
-}
-
-impl FromStr for CertificateSource {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let Some(secret) = text.strip_prefix("secret:") else { return Ok(Self::File(text.into())) };
-        let (namespace, name) = secret.split_once('/').ok_or("expected secret:NAMESPACE/NAME")?;
-        Ok(Self::Secret { namespace: namespace.into(), name: name.into() })
-    }
-}
-
-impl fmt::Display for CertificateSource {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::File(path) => path.display().fmt(f),
-            Self::Secret { namespace, name } => write!(f, "secret:{namespace}/{name}"),
-        }
-    }
-}
-
-impl CertificateSource {
-    /// With a digest of its text.
-    async fn read(&self, platform: Option<&dyn Source>) -> anyhow::Result<(Certificate, u64)> {
-        let pem = match self.clone() {
-            Self::File(path) => tokio::task::spawn_blocking(move || with_key(&path)).await??,
-            Self::Secret { namespace, name } => {
-                let pending = platform.and_then(|platform| platform.certificate(&namespace, &name));
-                pending.context("that takes --engine kubernetes")?.await?
-            }
-        };
-        Ok((
-            Certificate::read(&pem).map_err(anyhow::Error::msg)?,
-            digest(String::from_utf8_lossy(&pem).as_ref()),
-        ))
-    }
-}
 
 /// A key that is not in the file is where Kubernetes, mkcert or certbot would have put it.
 fn with_key(path: &Path) -> anyhow::Result<Vec<u8>> {
@@ -79,7 +37,7 @@ fn with_key(path: &Path) -> anyhow::Result<Vec<u8>> {
 }
 
 /// Each has to be sound at first. Later, one that is not leaves its last version in use.
-pub(super) async fn keep(
+pub(super) async fn watch(
     sources: Vec<CertificateSource>,
     platform: Option<Arc<dyn Source>>,
 ) -> anyhow::Result<Arc<Certificates>> {
@@ -87,7 +45,7 @@ pub(super) async fn keep(
     let mut all = Vec::new();
     let mut states = Vec::new();
     for source in &sources {
-        let read = source.read(platform.as_deref()).await;
+        let read = read(source, platform.as_deref()).await;
         let (certificate, digest) =
             read.with_context(|| format!("cannot use the certificate {source}"))?;
         all.push(certificate);
@@ -100,7 +58,7 @@ pub(super) async fn keep(
             tokio::time::sleep(READ_EVERY).await;
             for (index, source) in sources.iter().enumerate() {
                 let read =
-                    source.read(platform.as_deref()).await.map_err(|error| format!("{error:#}"));
+                    read(source, platform.as_deref()).await.map_err(|error| format!("{error:#}"));
                 let state = read.as_ref().map(|(_, digest)| *digest).map_err(String::clone);
                 match read {
                     _ if state == states[index] => {}
@@ -116,4 +74,21 @@ pub(super) async fn keep(
         }
     });
     Ok(served)
+}
+
+/// Returns the certificate, with a digest of its text.
+async fn read(
+    source: &CertificateSource,
+    platform: Option<&dyn Source>,
+) -> anyhow::Result<(Certificate, u64)> {
+    let pem = match source.clone() {
+        CertificateSource::File(path) => {
+            tokio::task::spawn_blocking(move || with_key(&path)).await??
+        }
+        CertificateSource::Secret { namespace, name } => {
+            let pending = platform.and_then(|platform| platform.certificate(&namespace, &name));
+            pending.context("that takes --engine kubernetes")?.await?
+        }
+    };
+    Ok((Certificate::read(&pem).map_err(anyhow::Error::msg)?, digest(&pem)))
 }

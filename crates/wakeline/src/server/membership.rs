@@ -1,4 +1,4 @@
-//! This Wakeline's place among the replicas of a cluster.
+//! This Wakeline's place among the peers of a cluster.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
@@ -9,45 +9,58 @@ use ring::digest::{SHA256, digest};
 use secrecy::ExposeSecret;
 use tokio::net::TcpListener;
 use wakeline_controller::Controller;
-use wakeline_ha::Election;
+use wakeline_ha::{Election, Replicas};
 use wakeline_model::PeerId;
 use wakeline_openfaas::FunctionIndex;
 use wakeline_platform::{Candidate, ClusterKeys, Coordinator, LeaderLease};
 
-use crate::cli::Up;
+use super::config::Config;
 use crate::data_dir::{hex, random_text};
 
 pub(super) struct Membership {
-    pub(super) election: Arc<Election>,
+    election: Arc<Election>,
     pub(super) keys: ClusterKeys,
     pub(super) listener: TcpListener,
 }
 
-/// Where a cluster's other machines reach this one.
-pub(super) fn advertised(up: &Up) -> IpAddr {
-    let listen = up.network.listen.ip();
-    up.advertise.unwrap_or_else(|| if listen.is_unspecified() { outward_address() } else { listen })
+/// Returns the address at which instances and peers reach this Wakeline.
+pub(super) fn advertised(config: &Config) -> IpAddr {
+    let listen = config.network.listen.ip();
+    match config.engine.advertise {
+        Some(given) => given,
+        None if !config.engine.name.is_cluster() => Ipv4Addr::LOCALHOST.into(),
+        None if listen.is_unspecified() => outward_address(),
+        None => listen,
+    }
 }
 
 impl Membership {
-    /// `None` if it has to run alone.
+    /// Joins the cluster's peers. A Wakeline that runs alone gets `None`, and a lease that never ends.
     pub(super) async fn join(
-        coordinator: Arc<dyn Coordinator>,
-        up: &Up,
+        config: &Config,
+        coordinator: Option<Arc<dyn Coordinator>>,
         id: PeerId,
         leader_lease: &Arc<LeaderLease>,
     ) -> anyhow::Result<Option<Self>> {
+        let coordinator = match coordinator {
+            Some(coordinator) if !config.engine.shadow => coordinator,
+            _ => {
+                leader_lease.make_permanent();
+                return Ok(None);
+            }
+        };
         let fresh = ClusterKeys { token: random_text()?.into(), link: random_text()?.into() };
         let Some(keys) = coordinator.keys(fresh).await.context("cannot get the replicas' keys")?
         else {
             tracing::warn!(
                 "the token may not write variables under wakeline/, so this must be the only replica"
             );
+            leader_lease.make_permanent();
             return Ok(None);
         };
-        let listen = up.network.listen.ip();
-        let port = up.peer_port.unwrap_or(0);
-        let reached_at = advertised(up);
+        let listen = config.network.listen.ip();
+        let port = config.engine.peer_port.unwrap_or(0);
+        let reached_at = advertised(config);
         // Behind NAT, the address that is advertised is not this machine's.
         let listener = match TcpListener::bind((reached_at, port)).await {
             Err(error) if error.kind() == std::io::ErrorKind::AddrNotAvailable => {
@@ -66,7 +79,12 @@ impl Membership {
         Ok(Some(Self { election, keys, listener }))
     }
 
-    /// The end of the workloads' keys, which a proxy may bring to any replica. It gives the link's key away to nobody.
+    pub(super) fn replicas(&self, controller: &Arc<Controller>) -> anyhow::Result<Arc<Replicas>> {
+        Ok(Replicas::new(Arc::clone(&self.election), controller, &self.keys.link)?)
+    }
+
+    /// Returns the secret behind the workloads' keys, which a proxy may bring to any peer. It is a
+    /// digest, so it tells nothing of the peers' own key.
     pub(super) fn route_secret(&self) -> String {
         let derived =
             digest(&SHA256, format!("routes {}", self.keys.link.expose_secret()).as_bytes());
@@ -74,7 +92,7 @@ impl Membership {
     }
 }
 
-/// The one that the default route has. Connecting a UDP socket sends nothing.
+/// Returns the address that the default route has. Connecting a UDP socket sends nothing.
 fn outward_address() -> IpAddr {
     let of_route = || {
         let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
@@ -84,8 +102,8 @@ fn outward_address() -> IpAddr {
     of_route().map_or(Ipv4Addr::LOCALHOST.into(), |address| address.ip())
 }
 
-/// As soon as there are both other replicas and functions.
-pub(super) async fn warn_of_own_disk(
+/// Warns, as soon as there are both peers and functions, that async calls are only on this disk.
+pub(super) async fn warn_of_local_queue(
     controller: Arc<Controller>,
     functions: Arc<FunctionIndex>,
     always_on: bool,

@@ -97,7 +97,7 @@ fn any_replica_has_the_whole_picture_and_a_drain_waits_for_all(cluster: Cluster)
     let traffic = vec![load(&r.all[1]), load(&r.all[2])];
     assert!(r.all[0].stop(Signal::TERM).success());
     let leader = r.new_leader(&[1, 2]);
-    wait_for(|| r.all[leader].metric("wakeline_ha"), |count| *count == 2.0);
+    wait_for(|| r.all[leader].metric("wakeline_replicas"), |count| *count == 2.0);
     assert!(!r.all[leader].log().contains("is gone"), "it did not sign off");
     r.all[3 - leader].wait_for_reason("shop", "paused at 1");
     finish(traffic);

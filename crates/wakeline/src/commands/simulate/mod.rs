@@ -22,7 +22,7 @@ use self::progress::Progress;
 use self::show::Outcome;
 use super::check::read_sound;
 use crate::cli::{Reference, Simulate};
-use crate::input::{self, Input};
+use wakeline_sources::input::{self, Input};
 
 const WEEK: Duration = Duration::from_hours(7 * 24);
 const LONGEST: Duration = Duration::from_hours(400 * 24);
@@ -33,8 +33,8 @@ const MESSAGE_TIME: Duration = Duration::from_secs(10);
 pub(crate) fn simulate(flags: &Simulate) -> anyhow::Result<()> {
     let from_input = flags.files.iter().chain(&flags.traces).filter(|path| *path == Path::new("-"));
     ensure!(from_input.count() <= 1, "only one file can come from standard input");
-    let input = Input::read(&input::list_some(&flags.files)?, &flags.reading);
-    let declared = read_sound(&input, &flags.reading.allow)?.workloads;
+    let input = Input::read(&input::list_some(&flags.files)?, &flags.read.options());
+    let declared = read_sound(&input, &flags.read.allow)?.workloads;
     let workloads = Vec::from_iter(declared.iter().map(|parsed| Workload::clone(&parsed.workload)));
     ensure!(!workloads.is_empty(), "the files have no workload");
     let chosen = flags.workload.as_ref().map(|name| {

@@ -8,8 +8,8 @@ use wakeline_model::{DisplayDuration, WorkloadId};
 use wakeline_simulate::{Period, Report, Settings};
 
 use crate::cli::Simulate;
-use crate::commands::say;
 use crate::commands::show::{print_json, table};
+use crate::output::say;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

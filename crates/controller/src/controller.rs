@@ -1,0 +1,260 @@
+//! The front of the crate: what the API, the sources and the peers can ask for.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use secrecy::SecretSlice;
+use tokio::sync::watch;
+use wakeline_gateway::Gateway;
+use wakeline_model::{Definition, DocumentId, Origin, PeerId, TriggerType, WorkloadId};
+use wakeline_platform::{
+    Engine, LeaderLease, NativeDeployer, Poller, SecretId, Store, StoreError, Term,
+};
+
+use crate::catalog::{
+    Accepted, AdmitOptions, Catalog, Observer, Rejected, admit, delete, failover,
+};
+use crate::directory::Directory;
+use crate::environment::Environment;
+use crate::error::Error;
+use crate::logs::Logs;
+use crate::needs_ports::NeedsPorts;
+use crate::peers::Peers;
+use crate::reconciler::Reconciler;
+use crate::secrets::SecretStore;
+use crate::shadow::ReadOnly;
+use crate::shutdown;
+use crate::store::{StoreChanges, StoreWriter};
+use crate::triggers::TriggerReader;
+
+/// How many unreadable records are named among the warnings.
+const MAX_RECORD_WARNINGS: usize = 20;
+
+/// The outside world, as one Wakeline has it wired.
+pub struct Dependencies {
+    pub engine: Arc<dyn Engine>,
+    pub store: Arc<dyn Store>,
+    pub poller: Arc<dyn Poller>,
+    pub trigger_types: Vec<TriggerType>,
+    pub gateway: Arc<Gateway>,
+    pub observer: Arc<dyn Observer>,
+    /// Whether a proxy in front may name any workload by its key.
+    pub routes_by_key: bool,
+    /// The address at which instances reach this Wakeline.
+    pub advertised: IpAddr,
+    /// A name that leads to any peer, which instances use in place of that address.
+    pub needs_host: Option<String>,
+    pub is_shadow: bool,
+    pub peer_id: PeerId,
+    pub leader_lease: Arc<LeaderLease>,
+}
+
+/// A method that changes which workloads exist must not be cancelled, since it could then have stored
+/// a change without putting it into effect.
+pub struct Controller {
+    catalog: Arc<Catalog>,
+    pub secret_store: Arc<SecretStore>,
+    pub store: Arc<StoreWriter>,
+    pub peers: Arc<Peers>,
+}
+
+impl Controller {
+    /// Reads the store. Nothing runs until it is admitted, or [`Controller::resume`] is called.
+    pub async fn load(mut deps: Dependencies) -> Result<Arc<Self>, StoreError> {
+        if deps.is_shadow {
+            deps.engine = Arc::new(ReadOnly(deps.engine));
+            deps.store = Arc::new(ReadOnly(deps.store));
+        }
+        let term = deps.leader_lease.term();
+        let snapshot = deps.store.load().await?;
+
+        let directory = Arc::<Directory>::default();
+        let store = Arc::new(StoreWriter::new(deps.store));
+        let secrets = Arc::new(SecretStore::new(Arc::clone(&store), snapshot.secrets));
+        let peers =
+            Arc::new(Peers::new(deps.peer_id, deps.leader_lease, term, Arc::clone(&directory)));
+        let env = Arc::new(Environment {
+            ports: NeedsPorts {
+                gateway: Arc::clone(&deps.gateway),
+                engine: Arc::clone(&deps.engine),
+                directory: Arc::clone(&directory),
+                advertised: deps.advertised,
+                host: deps.needs_host,
+                table: Default::default(),
+            },
+            triggers: TriggerReader {
+                poller: deps.poller,
+                types: deps.trigger_types,
+                secrets: Arc::clone(&secrets),
+                engine: Arc::clone(&deps.engine),
+            },
+            engine: deps.engine,
+            gateway: deps.gateway,
+            store: Arc::clone(&store),
+            secrets: Arc::clone(&secrets),
+            peers: Arc::clone(&peers),
+            directory,
+            runtime: tokio::runtime::Handle::current(),
+            is_shadow: deps.is_shadow,
+        });
+        env.ports.reserve(&snapshot.workloads);
+
+        let (deleted, stored) = snapshot
+            .workloads
+            .into_iter()
+            .partition::<Vec<_>, _>(|(_, persisted)| persisted.is_deleted);
+        let catalog = Arc::new(Catalog::new(env, deps.observer, deps.routes_by_key, stored));
+        catalog.set_unreadable(snapshot.unreadable, |_| true);
+        if peers.leads() {
+            for (definition, persisted) in deleted {
+                catalog.resume_deletion(definition, persisted).await;
+            }
+        }
+        Ok(Arc::new(Self { catalog, secret_store: secrets, store, peers }))
+    }
+
+    pub fn engine(&self) -> &dyn Engine {
+        &*self.catalog.env.engine
+    }
+
+    pub fn gateway(&self) -> &Gateway {
+        &self.catalog.env.gateway
+    }
+
+    pub fn is_shadow(&self) -> bool {
+        self.catalog.env.is_shadow
+    }
+
+    pub fn leads(&self) -> bool {
+        self.peers.leads()
+    }
+
+    pub(crate) fn trigger_types(&self) -> &[TriggerType] {
+        &self.catalog.env.triggers.types
+    }
+
+    /// Returns a receiver that sees each change of a definition, among other changes.
+    pub(crate) fn changes(&self) -> watch::Receiver<()> {
+        self.catalog.env.directory.changes()
+    }
+
+    /// Returns the platform's own deployments, if `id` is adopted and the platform has any.
+    pub fn deployer_of(&self, id: &WorkloadId) -> Option<&dyn NativeDeployer> {
+        self.reconciler(id)?.handle.workload().run.adopt.as_ref()?;
+        self.engine().deployer()
+    }
+
+    pub fn reconciler(&self, id: &WorkloadId) -> Option<Arc<Reconciler>> {
+        self.catalog.reconciler(id)
+    }
+
+    /// Returns them in order of namespace and name, with those of deleted workloads that have instances.
+    pub fn reconcilers(&self) -> Vec<Arc<Reconciler>> {
+        self.catalog.reconcilers()
+    }
+
+    /// Returns the running workloads that a platform's document owns.
+    pub async fn workloads_of(&self, document: &DocumentId) -> Vec<WorkloadId> {
+        self.catalog.workloads_of(document).await
+    }
+
+    /// Returns what is stored from files that this run was not given.
+    pub async fn dormant(&self) -> Vec<Definition> {
+        self.catalog.unloaded().await
+    }
+
+    pub async fn is_dormant(&self, id: &WorkloadId) -> bool {
+        self.catalog.is_unloaded(id).await
+    }
+
+    /// Returns what is wrong with the engine or the store, and with no running workload.
+    pub fn warnings(&self) -> Vec<String> {
+        let outage = self.engine().outage().map(|cause| cause.to_string());
+        let records = self.catalog.unreadable().into_iter().take(MAX_RECORD_WARNINGS);
+        let records = records.map(|record| match record.workload {
+            Some(id) => {
+                format!("{}; apply {id} again, or run `wakeline delete {id}`", record.message)
+            }
+            None => record.message,
+        });
+        outage.into_iter().chain(records).collect()
+    }
+
+    /// Returns the instances' output, oldest first, and with `follow` what they write later.
+    pub fn logs(&self, id: &WorkloadId, follow: bool) -> Logs {
+        Logs::open(&self.catalog.env, id, follow)
+    }
+
+    /// Takes in all of `batch`, with the secrets that its files have, or none of it.
+    pub async fn admit(
+        &self,
+        batch: Vec<Definition>,
+        secrets: Vec<(SecretId, SecretSlice<u8>)>,
+        options: AdmitOptions<'_>,
+    ) -> Result<Vec<Accepted>, Rejected> {
+        admit::admit(&self.catalog, batch, secrets, options).await
+    }
+
+    /// Runs what was applied in earlier runs and, `with_platform`, what was last read from there.
+    pub async fn resume(&self, with_platform: bool) {
+        admit::resume(&self.catalog, with_platform).await;
+    }
+
+    /// Forgets a workload at once, and drains and stops its instances afterwards. `origin` is who
+    /// asks, and has to be the owner of a workload that runs.
+    pub async fn delete(&self, id: &WorkloadId, origin: &Origin) -> Result<(), Error> {
+        delete::delete(&self.catalog, id, origin).await
+    }
+
+    /// Deletes a workload, and signals its instances at once. It also ends the wait for one that has
+    /// been deleted already.
+    pub async fn delete_now(&self, id: &WorkloadId, origin: &Origin) -> Result<(), Error> {
+        delete::delete_now(&self.catalog, id, origin).await
+    }
+
+    /// Puts `ids` in the order to delete them in, so that none goes before what needs it.
+    pub fn sort_dependents_first(&self, ids: &mut [WorkloadId]) {
+        delete::sort_dependents_first(&self.catalog, ids);
+    }
+
+    /// Removes the instances that no stored workload owns, which an interrupted deletion leaves behind.
+    pub async fn remove_orphans(&self) {
+        delete::remove_orphans(&self.catalog).await;
+    }
+
+    /// Takes in what the leader has stored.
+    pub async fn catch_up(&self, changes: &StoreChanges) -> Result<(), StoreError> {
+        failover::catch_up(&self.catalog, changes).await
+    }
+
+    /// Begins to lead, from what the last leader has left.
+    pub async fn take_over(&self, term: Term) -> Result<(), StoreError> {
+        failover::take_over(&self.catalog, term).await
+    }
+
+    /// Ends the leader lease between two changes, and returns when no write is under way.
+    pub async fn resign(&self) {
+        failover::resign(&self.catalog).await;
+    }
+
+    /// Tidies up after the lease has run out. Each decision since that moment has been a follower's.
+    pub fn step_down(&self) {
+        failover::step_down(&self.catalog);
+    }
+
+    /// This is the first step of a shutdown, since the jobs that run will be waited for.
+    pub async fn start_no_more_jobs(&self) {
+        shutdown::start_no_more_jobs(&self.catalog).await;
+    }
+
+    /// Drains and stops the instances of every workload, and returns when they are gone. With
+    /// `cut_requests`, only jobs and instances that say that they are busy are waited for.
+    pub async fn stop_all(&self, cut_requests: bool) {
+        shutdown::stop_all(&self.catalog, cut_requests).await;
+    }
+
+    /// Signals every instance that is left, without waiting for its work or its end.
+    pub async fn signal_all(&self) {
+        shutdown::signal_all(&self.catalog.env).await;
+    }
+}

@@ -1,0 +1,27 @@
+//! The parts that all reconcilers share.
+
+use std::sync::Arc;
+
+use wakeline_gateway::Gateway;
+use wakeline_platform::Engine;
+
+use crate::directory::Directory;
+use crate::needs_ports::NeedsPorts;
+use crate::peers::Peers;
+use crate::secrets::SecretStore;
+use crate::store::StoreWriter;
+use crate::triggers::TriggerReader;
+
+pub(crate) struct Environment {
+    pub(crate) engine: Arc<dyn Engine>,
+    pub(crate) gateway: Arc<Gateway>,
+    pub(crate) store: Arc<StoreWriter>,
+    pub(crate) secrets: Arc<SecretStore>,
+    pub(crate) peers: Arc<Peers>,
+    pub(crate) directory: Arc<Directory>,
+    pub(crate) ports: NeedsPorts,
+    pub(crate) triggers: TriggerReader,
+    /// Decisions run here, and never on the gateway's threads.
+    pub(crate) runtime: tokio::runtime::Handle,
+    pub(crate) is_shadow: bool,
+}

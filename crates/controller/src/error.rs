@@ -1,0 +1,32 @@
+//! Why a command or a deletion was not carried out.
+
+use wakeline_model::{CommandError, Origin, WorkloadId};
+use wakeline_platform::{EngineError, StoreError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("there is no workload {0}; `wakeline status` lists them")]
+    Unknown(WorkloadId),
+    #[error(
+        "{0} is deleted, and its instances are finishing; `wakeline delete --now {0}` stops them"
+    )]
+    Deleted(WorkloadId),
+    #[error("{0} belongs to {1}; remove it there")]
+    Watched(WorkloadId, Origin),
+    #[error("{0}: {1}")]
+    Refused(WorkloadId, CommandError),
+    #[error("{0}: {1}")]
+    Engine(WorkloadId, EngineError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl Error {
+    pub fn http_status(&self) -> http::StatusCode {
+        match self {
+            Self::Unknown(_) | Self::Deleted(_) => http::StatusCode::NOT_FOUND,
+            Self::Watched(..) | Self::Refused(..) | Self::Engine(..) => http::StatusCode::CONFLICT,
+            Self::Store(_) => http::StatusCode::INTERNAL_SERVER_ERROR,
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! One workload's task, and the work that runs beside it.
+
+mod executor;
+mod history;
+mod probe;
+mod tasks;
+mod workload;
+
+pub(crate) use self::executor::with_timeout;
+pub use self::history::{History, Point, Span, Totals};
+pub use self::workload::Reconciler;
