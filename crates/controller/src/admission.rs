@@ -44,7 +44,7 @@ impl EngineContext for RunningEngine<'_> {
         self.0.secret_store.has(&SecretId { namespace: namespace.clone(), name: name.clone() })
     }
 
-    fn is_nomad(&self) -> bool {
+    fn runs_nomad_jobs(&self) -> bool {
         self.0.engine().deployer().is_some()
     }
 }

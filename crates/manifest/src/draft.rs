@@ -1,14 +1,18 @@
-//! A workload as a reader leaves it: with the place where each of its settings was written.
+//! A workload as a reader produces it, with the field where each of its settings was written.
 
 use std::sync::Arc;
 
 use wakeline_model::{Diagnostic, Signal, Trigger, Workload};
 
-use crate::ParsedWorkload;
-use crate::field::Field;
-use crate::triggers::{TriggerPlace, Triggers};
+use crate::manifest::ParsedWorkload;
+use crate::syntax::field::Field;
+use crate::triggers::{TriggerFields, Triggers};
 
-const MAX_CLAIMS: usize = 10_000;
+/// The most pairs of host and path that a route may have.
+const MAX_ROUTE_KEYS: usize = 10_000;
+
+/// The key under which a reader records the setting that ties data to a running instance.
+pub(crate) const DISK_KEY: &str = "disk";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Format {
@@ -22,28 +26,28 @@ pub(crate) struct Draft<'a> {
     pub(crate) workload: Workload,
     pub(crate) format: Format,
     pub(crate) text: Option<Arc<str>>,
-    /// What a finding about the whole workload points at.
-    pub(crate) home: Field<'a>,
-    pub(crate) places: SourceMap<'a>,
-    /// For the workload's triggers, in order. A trigger that is there by default has none.
-    trigger_places: Vec<Option<TriggerPlace<'a>>>,
+    /// The field that a finding about the whole workload points at.
+    pub(crate) root: Field<'a>,
+    pub(crate) source_map: SourceMap<'a>,
+    /// The fields of the workload's triggers, in order. A default trigger has none.
+    trigger_fields: Vec<Option<TriggerFields<'a>>>,
     /// Whether some trigger is missing from the workload, for a cause that has been reported.
     pub(crate) has_unread_triggers: bool,
 }
 
-/// Where an imported file has the settings that the native file has at these dotted paths.
+/// The fields of an imported file, by the dotted path that the same setting has in the native file.
 #[derive(Default)]
 pub(crate) struct SourceMap<'a> {
     fields: Vec<(&'static str, Field<'a>)>,
-    /// The values of environment variables, each known by the variable's name.
+    /// The values of environment variables, each under the variable's name.
     pub(crate) variables: Vec<Field<'a>>,
-    /// Settings in the native shape, which win over the file's own.
+    /// The settings in the native shape, which win over the file's own.
     pub(crate) overlay: Option<Field<'a>>,
 }
 
 impl<'a> SourceMap<'a> {
-    /// A later place for the same key wins.
-    pub(crate) fn note(
+    /// Records where `key` is written, and returns `field`. A later record of the same key wins.
+    pub(crate) fn record(
         &mut self,
         key: &'static str,
         field: Option<Field<'a>>,
@@ -54,48 +58,47 @@ impl<'a> SourceMap<'a> {
 }
 
 impl<'a> Draft<'a> {
-    /// `workload` gets its triggers here.
+    /// Makes a draft, and moves `triggers` into `workload`.
     pub(crate) fn new(
         format: Format,
-        home: Field<'a>,
-        places: SourceMap<'a>,
+        root: Field<'a>,
+        source_map: SourceMap<'a>,
         mut triggers: Triggers<'a>,
         mut workload: Workload,
     ) -> Self {
         if workload.route.is_some() && triggers.signals().next().is_none() {
-            triggers.add_unwritten(Signal::DEFAULT_HTTP);
+            triggers.add_default(Signal::DEFAULT_HTTP);
         }
         if let Some(route) =
-            workload.route.as_mut().filter(|route| route.keys().nth(MAX_CLAIMS).is_some())
+            workload.route.as_mut().filter(|route| route.keys().nth(MAX_ROUTE_KEYS).is_some())
         {
-            home.report_unsupported(
+            root.report_unsupported(
                 "limit-exceeded",
-                format!("a route has at most {MAX_CLAIMS} pairs of host and path"),
+                format!("a route has at most {MAX_ROUTE_KEYS} pairs of host and path"),
             );
             route.matches.clear();
         }
         let has_unread_triggers = triggers.has_unread;
-        let trigger_places;
-        (workload.triggers, trigger_places) = triggers.named();
-        Self { workload, format, text: None, home, places, trigger_places, has_unread_triggers }
+        let (named, trigger_fields) = triggers.into_named();
+        workload.triggers = named;
+        Self { workload, format, text: None, root, source_map, trigger_fields, has_unread_triggers }
     }
 
-    /// `None` for a setting that is not in the file.
-    pub(crate) fn place(&self, key: &str) -> Option<Field<'a>> {
-        match self.format {
-            Format::Native => self.home.follow(key).ok(),
-            _ if let Some(Ok(field)) = self.places.overlay.map(|overlay| overlay.follow(key)) => {
-                Some(field)
-            }
-            _ => {
-                self.places.fields.iter().rfind(|(known, _)| *known == key).map(|(_, field)| *field)
-            }
+    /// Returns the field of the setting at a native dotted path, or `None` if the file does not
+    /// have it.
+    pub(crate) fn field(&self, key: &str) -> Option<Field<'a>> {
+        if self.format == Format::Native {
+            return self.root.follow(key).ok();
         }
+        if let Some(Ok(field)) = self.source_map.overlay.map(|overlay| overlay.follow(key)) {
+            return Some(field);
+        }
+        self.source_map.fields.iter().rfind(|(known, _)| *known == key).map(|(_, field)| *field)
     }
 
-    /// A setting as the file spells it.
-    pub(crate) fn spelling<'k>(&'k self, key: &'k str) -> &'k str {
-        match (self.format, self.place(key)) {
+    /// Returns the name that the file's format has for a setting.
+    pub(crate) fn key_name<'k>(&'k self, key: &'k str) -> &'k str {
+        match (self.format, self.field(key)) {
             (Format::Native, _) => key,
             (_, Some(field)) => field.key,
             (Format::Keda, None) if key == "scale.max" => "maxReplicaCount",
@@ -104,35 +107,35 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Points at the setting that the diagnostic names, or else as near to it as the file comes.
-    pub(crate) fn object(&self, diagnostic: Diagnostic) {
-        match (self.place(&diagnostic.key).filter(|_| !diagnostic.key.is_empty()), self.format) {
-            (Some(field), _) => field.object(diagnostic),
-            (None, Format::Native) => {
-                self.home
-                    .follow(&diagnostic.key)
-                    .unwrap_or_else(|near| near)
-                    .object_to_key(diagnostic);
-            }
-            (None, _) => self.home.object_to_key(diagnostic),
+    /// Reports at the setting that the diagnostic names, or else as near to it as the file allows.
+    pub(crate) fn report(&self, diagnostic: Diagnostic) {
+        if !diagnostic.key.is_empty()
+            && let Some(field) = self.field(&diagnostic.key)
+        {
+            field.report(diagnostic);
+        } else if self.format == Format::Native {
+            let (Ok(nearest) | Err(nearest)) = self.root.follow(&diagnostic.key);
+            nearest.report_at_key(diagnostic);
+        } else {
+            self.root.report_at_key(diagnostic);
         }
     }
 
-    /// Those that are written in the file.
-    pub(crate) fn triggers(&self) -> impl Iterator<Item = (&Trigger, TriggerPlace<'a>)> {
-        let placed = self.workload.triggers.iter().zip(&self.trigger_places);
-        placed.filter_map(|(trigger, place)| Some((trigger, (*place)?)))
+    /// Returns the triggers that are written in the file, with their fields.
+    pub(crate) fn triggers(&self) -> impl Iterator<Item = (&Trigger, TriggerFields<'a>)> {
+        let placed = self.workload.triggers.iter().zip(&self.trigger_fields);
+        placed.filter_map(|(trigger, fields)| Some((trigger, (*fields)?)))
     }
 
-    pub(crate) fn declare(self) -> ParsedWorkload {
+    pub(crate) fn into_parsed(self) -> ParsedWorkload {
         ParsedWorkload {
-            has_default_max: self.format == Format::Native && self.place("scale.max").is_none(),
+            has_default_max: self.format == Format::Native && self.field("scale.max").is_none(),
             is_kedas: self.format == Format::Keda,
             has_unread_triggers: self.has_unread_triggers,
             workload: Arc::new(self.workload),
             text: self.text,
-            source: self.home.report().index,
-            place: self.home.key_place(),
+            source: self.root.diagnostics().index,
+            place: self.root.key_location(),
         }
     }
 }

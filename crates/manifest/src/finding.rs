@@ -1,4 +1,4 @@
-//! A mistake or a doubt, and where it stands. This is also the form that `check --json` prints.
+//! An error, a warning or a note, with its location. `check --json` prints this form.
 
 use std::fmt;
 use std::sync::Arc;
@@ -16,7 +16,8 @@ pub struct Finding {
     pub help: Option<String>,
 }
 
-/// Lines and columns count from 1. Columns and lengths are in characters.
+/// A range within one line of a file. Lines and columns count from 1, and columns and lengths are
+/// in characters.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Location {
     pub file: Arc<str>,
@@ -25,13 +26,23 @@ pub struct Location {
     pub length: usize,
 }
 
+/// The worst that a finding with some code can be.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum MaxSeverity {
+    Note,
+    Warning,
+    /// An error that may be suppressed, because the file still has only one meaning.
+    Allowable,
+    Error,
+}
+
 impl Finding {
     pub fn new(place: Location, diagnostic: Diagnostic) -> Self {
         let Diagnostic { code, severity, message, help, .. } = diagnostic;
         Self { code: code.to_owned(), severity, place, message, help }
     }
 
-    /// On one line, for a document that nobody wrote.
+    /// Returns the finding on one line and without its location, for a generated document.
     pub fn unplaced(&self) -> String {
         let help = self.help.as_ref().map(|help| format!("; {help}")).unwrap_or_default();
         format!("{}{help} [{}]", self.message, self.code)
@@ -44,7 +55,7 @@ impl fmt::Display for Location {
     }
 }
 
-/// On one line, for logs.
+/// Formats the finding on one line, for logs.
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {} [{}]", self.place, self.message, self.code)?;

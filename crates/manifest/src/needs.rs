@@ -1,4 +1,5 @@
-//! A request waits for a workload, and before that for all that the workload needs.
+//! The default hold timeout of a workload with `needs`, whose requests wait for those to start
+//! first.
 
 use std::collections::HashMap;
 
@@ -15,13 +16,16 @@ pub(crate) fn lengthen_holds(drafts: &mut [Draft<'_>]) {
     let mut sums = HashMap::new();
     let from_another_file = Run::default().start_timeout;
     for index in topological_order(&workloads).unwrap_or_default() {
-        let is_written = drafts[index].place("route.hold.timeout").is_some();
+        let is_written = drafts[index].field("route.hold.timeout").is_some();
         let workload = &mut drafts[index].workload;
         let before =
             workload.needed().map(|id| sums.get(&id).copied().unwrap_or(from_another_file)).max();
         let sum = workload.run.start_timeout + before.unwrap_or_default();
         sums.insert(workload.id.clone(), sum);
-        if let Some(route) = workload.route.as_mut().filter(|_| before.is_some() && !is_written) {
+        if before.is_some()
+            && !is_written
+            && let Some(route) = &mut workload.route
+        {
             route.hold.timeout = sum.min(wakeline_model::MAX_DURATION);
         }
     }

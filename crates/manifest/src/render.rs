@@ -3,7 +3,8 @@
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use wakeline_model::Severity;
 
-use crate::{Finding, Source};
+use crate::finding::Finding;
+use crate::source::Source;
 
 /// A longer line was not written by hand, and quoting it would help nobody.
 const MAX_QUOTED: usize = 1000;
@@ -12,7 +13,7 @@ const SENSITIVE: [&str; 9] =
     ["pass", "pwd", "secret", "token", "key", "auth", "credential", "headers", "connection"];
 /// These keys hold only the names of secrets.
 const NAMING: [&str; 4] = ["secrets", "secret", "authenticationRef", "secretTargetRef"];
-/// How many lines either way are searched for what kind of object a line is part of.
+/// The number of lines, above and below, that are searched for the kind of the enclosing object.
 const OBJECT_LINES: usize = 500;
 
 pub fn render(finding: &Finding, source: Option<&Source>, color: bool) -> String {
@@ -46,7 +47,7 @@ pub fn render(finding: &Finding, source: Option<&Source>, color: bool) -> String
     if color { Renderer::styled() } else { Renderer::plain() }.render(&[group])
 }
 
-/// As a workflow command, which GitHub shows on the line in a pull request.
+/// Renders a finding as a workflow command, which GitHub shows on the line in a pull request.
 pub fn render_for_github(finding: &Finding) -> String {
     let Finding { code, severity, place, message, help } = finding;
     let data = |text: &str| text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A");
@@ -66,8 +67,8 @@ pub fn render_for_github(finding: &Finding) -> String {
     format!("::{level} file={file},line={line},col={column},endColumn={end},title={code}::{text}")
 }
 
-/// In a Kubernetes Secret any key may hold one, and below a sensitive key any line. This goes by the
-/// text, which may not parse.
+/// Returns whether a line is in a Kubernetes Secret, or in a block of text below a sensitive key.
+/// It goes by the text, since the file may not parse.
 fn is_in_secret(source: &Source, line: usize) -> bool {
     let text = |number| source.line(number).filter(|line| !line.starts_with("---"));
     let above = || {
@@ -85,13 +86,13 @@ fn is_in_secret(source: &Source, line: usize) -> bool {
     above().chain(below).any(names_the_kind) || heading.is_some_and(|line| mask(line) != line)
 }
 
-/// Stars out what may be a secret, character for character.
+/// Replaces each character of what may be a secret with a star.
 fn mask(line: &str) -> String {
     let lower = line.to_ascii_lowercase();
     let is_name = |c: char| c.is_ascii_alphanumeric() || "_-\"' ".contains(c);
     let value_after = |(at, _): (usize, &str)| {
         let mut end = at + lower[at..].find(|c| !is_name(c))?;
-        // `{name: DB_PASSWORD, value: ...}`
+        // The value may follow in a key of its own, as in `{name: DB_PASSWORD, value: ...}`.
         if lower[end..].starts_with(',') {
             end += lower[end..].find("value")?;
             end += lower[end..].find(':')?;

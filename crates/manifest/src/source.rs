@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use wakeline_model::{Diagnostic, decode_text};
 
-use crate::{Finding, Location, detect};
+use crate::finding::{Finding, Location};
 
 pub const SIZE_LIMIT: usize = 32 << 20;
 const EXTENSIONS: [&str; 5] = ["yaml", "yml", "json", "hcl", "nomad"];
@@ -16,14 +16,32 @@ const EXTENSIONS: [&str; 5] = ["yaml", "yml", "json", "hcl", "nomad"];
 /// quick even in a file that is all one line.
 const BLOCK: usize = 256;
 
+/// A file in a folder that has none of these words belongs to another program, however broken it
+/// is.
+const FORMAT_MARKERS: [&str; 8] = [
+    "workloads",
+    "functions",
+    "apiVersion",
+    "job \"",
+    "\"Job\"",
+    "TaskGroups",
+    "wakeline.enable",
+    "sablier.enable",
+];
+
+pub(crate) fn has_format_marker(text: &str) -> bool {
+    FORMAT_MARKERS.iter().any(|mark| text.contains(mark))
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Source {
-    /// As the user gave it.
+    /// The file's name, as the user gave it.
     pub name: Arc<str>,
-    /// What relative paths in the text start from.
+    /// The folder that relative paths in the text start from.
     pub dir: PathBuf,
     pub text: String,
-    /// It was not named, so it is passed over if it is in no format that Wakeline reads.
+    /// Whether the file was found in a folder. Such a file is skipped if it is in no format that
+    /// Wakeline reads.
     pub is_from_folder: bool,
     line_starts: Vec<usize>,
     chars_before_block: Vec<usize>,
@@ -53,7 +71,8 @@ impl Source {
         Self { is_from_folder, ..self }
     }
 
-    /// A file that was not named. What cannot be read and shows no sign of being ours counts as empty.
+    /// Reads a file that was found in a folder. If it is unreadable and shows no sign of being for
+    /// Wakeline, it counts as empty.
     pub fn read_found(path: &Path) -> Result<Self, Box<Finding>> {
         let is_named_as_ours =
             path.file_stem().is_some_and(|stem| stem == "wakeline" || stem == "stack");
@@ -63,7 +82,7 @@ impl Source {
                 File::open(path).and_then(|file| file.take(1 << 20).read_to_end(&mut start));
             if peeked.is_ok()
                 && !is_named_as_ours
-                && !detect::has_marks(&String::from_utf8_lossy(&start))
+                && !has_format_marker(&String::from_utf8_lossy(&start))
             {
                 Ok(Self::new(&finding.place.file, "/".into(), String::new()))
             } else {
@@ -73,7 +92,7 @@ impl Source {
         Ok(source?.found_in_folder(!is_named_as_ours))
     }
 
-    /// `-` is standard input.
+    /// Reads the file at `path`, or standard input if that is `-`.
     pub fn read(path: &Path) -> Result<Self, Box<Finding>> {
         let name = path.to_string_lossy();
         let unreadable = |line, message: String| {
@@ -99,8 +118,8 @@ impl Source {
         Ok(Self::new(&name, dir.canonicalize().unwrap_or(dir), text))
     }
 
-    /// `span` is in bytes. The place ends with the line.
-    pub(crate) fn place(&self, span: Range<usize>) -> Location {
+    /// Returns the location of a range of bytes, cut off at the end of its first line.
+    pub(crate) fn locate(&self, span: Range<usize>) -> Location {
         let start = span.start.min(self.text.len());
         let line = self.line_starts.partition_point(|&line_start| line_start <= start);
         let line_end = self.line_starts.get(line).map_or(self.text.len(), |next| next - 1);
@@ -126,8 +145,8 @@ impl Source {
     }
 }
 
-/// The files below `folder` that may be ours, in order. Hidden ones and links to folders are left
-/// out: a mounted ConfigMap has each of its files twice.
+/// Returns the files below `folder` that Wakeline may read, in order. Hidden files and links to
+/// folders are left out, because a mounted ConfigMap has each of its files twice.
 pub fn list_folder(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     let mut folders = vec![folder.to_owned()];

@@ -1,4 +1,4 @@
-//! Triggers, as far as all formats read them alike.
+//! The part of reading triggers that all formats share.
 
 use std::collections::BTreeSet;
 
@@ -7,15 +7,16 @@ use wakeline_model::{
     Settings, Signal, StepLimits, Target, Trigger, TriggerType, ValidatedTrigger,
 };
 
-use crate::field::{Field, closest};
-use crate::values;
+use crate::syntax::field::Field;
+use crate::syntax::keys::closest;
+use crate::syntax::values;
 
-pub(crate) const MOST: usize = 64;
+pub(crate) const MAX_TRIGGERS: usize = 64;
 pub(crate) const CRON: &[&str] = &["timezone", "start", "end", "desiredReplicas"];
 /// As in KEDA, `passwordFromEnv: NAME` takes `password` from that variable.
 pub(crate) const FROM_ENV: &str = "FromEnv";
 
-/// KEDA's types, so that one which Wakeline lacks is not taken for a typo.
+/// KEDA's types, listed so that one which Wakeline lacks is not taken for a typo.
 const KEDA_TYPES: &str = "activemq apache-kafka arangodb artemis-queue aws-cloudwatch aws-dynamodb \
     aws-dynamodb-streams aws-kinesis-stream aws-sqs-queue azure-app-insights azure-blob \
     azure-data-explorer azure-eventhub azure-log-analytics azure-monitor azure-pipelines azure-queue \
@@ -29,21 +30,23 @@ const KEDA_TYPES: &str = "activemq apache-kafka arangodb artemis-queue aws-cloud
     solace-direct-messaging solace-event-queue solarwinds solr splunk splunk-observability sumologic \
     temporal";
 
+/// The fields where a trigger is written.
 #[derive(Clone, Copy)]
-pub(crate) struct TriggerPlace<'a> {
-    /// What says which type it is.
+pub(crate) struct TriggerFields<'a> {
+    /// The field that names the trigger's type.
     pub(crate) kind: Field<'a>,
     /// The map of its settings.
     pub(crate) settings: Field<'a>,
     pub(crate) works_at_zero: bool,
 }
 
-impl<'a> TriggerPlace<'a> {
+impl<'a> TriggerFields<'a> {
     pub(crate) fn new(kind: Field<'a>, settings: Field<'a>) -> Self {
         Self { kind, settings, works_at_zero: true }
     }
 
-    pub(crate) fn of(self, key: &str) -> Field<'a> {
+    /// Returns the field of a setting, or that of the type if the setting is not written.
+    pub(crate) fn setting(self, key: &str) -> Field<'a> {
         self.settings.get(key).unwrap_or(self.kind)
     }
 }
@@ -51,44 +54,43 @@ impl<'a> TriggerPlace<'a> {
 /// The triggers of one workload, while they are being read.
 #[derive(Default)]
 pub(crate) struct Triggers<'a> {
-    read: Vec<(Option<Ident>, Signal, Option<TriggerPlace<'a>>)>,
+    read: Vec<(Option<Ident>, Signal, Option<TriggerFields<'a>>)>,
     taken: BTreeSet<Ident>,
     pub(crate) has_unread: bool,
 }
 
 impl<'a> Triggers<'a> {
-    /// The items of a list, up to the bound.
+    /// Returns the first [`MAX_TRIGGERS`] items, and reports if there are more.
     pub(crate) fn bounded(&mut self, mut items: Vec<Field<'a>>) -> Vec<Field<'a>> {
-        if let Some(extra) = items.get(MOST) {
+        if let Some(extra) = items.get(MAX_TRIGGERS) {
             extra.report_unsupported(
                 "limit-exceeded",
-                format!("a workload has at most {MOST} triggers"),
+                format!("a workload has at most {MAX_TRIGGERS} triggers"),
             );
-            items.truncate(MOST);
+            items.truncate(MAX_TRIGGERS);
         }
         items
     }
 
     pub(crate) fn claim_name(&mut self, field: Field<'_>, name: Ident) -> Option<Ident> {
-        let is_free = self.taken.insert(name.clone());
-        if !is_free {
-            field.invalid("another trigger has this name");
+        if !self.taken.insert(name.clone()) {
+            return field.reject("another trigger has this name");
         }
-        is_free.then_some(name)
+        Some(name)
     }
 
-    /// `None` is a trigger that could not be read.
-    pub(crate) fn add(&mut self, name: Option<Ident>, read: Option<(Signal, TriggerPlace<'a>)>) {
+    /// Adds a trigger. `read` is `None` for one that could not be read.
+    pub(crate) fn add(&mut self, name: Option<Ident>, read: Option<(Signal, TriggerFields<'a>)>) {
         self.has_unread |= read.is_none();
-        self.read.extend(read.map(|(signal, place)| (name, signal, Some(place))));
+        self.read.extend(read.map(|(signal, fields)| (name, signal, Some(fields))));
     }
 
-    pub(crate) fn add_unwritten(&mut self, signal: Signal) {
+    pub(crate) fn add_default(&mut self, signal: Signal) {
         self.read.push((None, signal, None));
     }
 
-    /// For those that depend on something that could not be read.
-    pub(crate) fn forget(&mut self, depends: fn(&Signal) -> bool) {
+    /// Removes the triggers that depend on something that could not be read.
+    pub(crate) fn remove_dependent(&mut self, depends: fn(&Signal) -> bool) {
         self.has_unread |= self.read.extract_if(.., |read| depends(&read.1)).count() > 0;
     }
 
@@ -96,13 +98,14 @@ impl<'a> Triggers<'a> {
         self.read.iter().map(|(_, signal, _)| signal)
     }
 
-    /// Reports a formula that cannot be read, or that names a trigger which is not there.
+    /// Parses a formula. It reports one that is malformed, or that names a trigger which is not
+    /// there.
     pub(crate) fn formula(&self, field: Field<'_>) -> Option<Formula> {
         let formula = match Formula::try_from(field.text()?.trim().to_owned()) {
             Ok(formula) => formula,
-            Err(problem @ InvalidFormula::Malformed(_)) => return field.refuse(problem),
-            Err(problem) => {
-                field.report_unsupported("unsupported", problem);
+            Err(error @ InvalidFormula::Malformed(_)) => return field.reject(error),
+            Err(error) => {
+                field.report_unsupported("unsupported", error);
                 return None;
             }
         };
@@ -114,28 +117,28 @@ impl<'a> Triggers<'a> {
         let names: Vec<_> =
             self.taken.iter().filter(|name| !is_resource(name)).map(Ident::as_str).collect();
         match formula.variables().iter().find(|variable| !names.contains(&variable.as_str())) {
-            Some(stray) => {
-                field.refuse(format!("no trigger that gives a value has the name `{stray}`"))
+            Some(unknown) => {
+                field.reject(format!("no trigger that gives a value has the name `{unknown}`"))
             }
             None => Some(formula),
         }
     }
 
-    /// One with no name of its own is named after its type.
-    pub(crate) fn named(mut self) -> (Vec<Trigger>, Vec<Option<TriggerPlace<'a>>>) {
-        let trigger = |(name, signal, place): (Option<Ident>, Signal, _)| {
+    /// Returns the triggers and their fields. A trigger with no name is named after its type.
+    pub(crate) fn into_named(mut self) -> (Vec<Trigger>, Vec<Option<TriggerFields<'a>>>) {
+        let trigger = |(name, signal, fields): (Option<Ident>, Signal, _)| {
             let kind = type_of(&signal);
             let numbered = (2..).map(|number| format!("{kind}-{number}"));
             let mut candidates =
                 [kind.to_owned()].into_iter().chain(numbered).flat_map(Ident::try_from);
             let name = name.or_else(|| candidates.find(|name| self.taken.insert(name.clone())))?;
-            Some((Trigger { name, signal }, place))
+            Some((Trigger { name, signal }, fields))
         };
         self.read.into_iter().filter_map(trigger).unzip()
     }
 }
 
-/// As the native file writes it.
+/// Returns the type of a trigger, as the native file writes it.
 pub(crate) fn type_of(signal: &Signal) -> &str {
     match signal {
         Signal::Http { .. } => "http",
@@ -148,10 +151,10 @@ pub(crate) fn type_of(signal: &Signal) -> &str {
     }
 }
 
-/// The polled type that `field` names. `others` are the types that the format has besides.
+/// Returns the polled type that `field` names. `others` are the format's built-in types.
 pub(crate) fn polled_type(field: Field<'_>, others: &[&'static str]) -> Option<TriggerType> {
     let written = field.text()?;
-    let types = field.report().options.trigger_types;
+    let types = field.diagnostics().options.trigger_types;
     if let Some(known) = types.iter().find(|known| known.kind == written) {
         return Some(*known);
     }
@@ -168,7 +171,7 @@ pub(crate) fn polled_type(field: Field<'_>, others: &[&'static str]) -> Option<T
         || format!("the types are {}", ours.join(", ")),
         |kind| format!("did you mean `{kind}`?"),
     );
-    field.object(
+    field.report(
         Diagnostic::error("unknown-trigger", "", format!("unknown trigger type `{written}`"))
             .help(help),
     );
@@ -184,7 +187,7 @@ pub(crate) fn cron(settings: Field<'_>) -> Option<Signal> {
     let schedule = CronWindow { zone: zone?, start: start?, end: end? };
     if schedule.start == schedule.end {
         let message = "`end` equals `start`, so the window would never be open";
-        settings.get("end")?.object(Diagnostic::error("bad-schedule", "", message));
+        settings.get("end")?.report(Diagnostic::error("bad-schedule", "", message));
     }
     Some(Signal::Cron { schedule: Box::new(schedule), replicas: replicas? })
 }
@@ -198,31 +201,39 @@ pub(crate) fn variable(name: &str) -> values::Parsed<Setting> {
     valid.then(|| Setting::Variable(name.to_owned())).ok_or("expected the name of a variable")
 }
 
-/// Has the type check `settings`, which stand in `map`, and reports what it finds.
+/// Has the trigger type validate `settings`, which are written in `map`, and reports its errors.
 pub(crate) fn check(
     kind: &TriggerType,
     settings: &Settings,
     map: Field<'_>,
 ) -> Option<ValidatedTrigger> {
-    let report = |error: wakeline_model::KeyError| match map
-        .get(error.key)
-        .or_else(|| map.get(&format!("{}{FROM_ENV}", error.key)))
-    {
-        field if error.kind == KeyErrorKind::Unsupported => {
-            field
-                .unwrap_or(map)
-                .report_unsupported("unsupported", format!("`{}`: {}", error.key, error.message));
+    match (kind.check)(settings) {
+        Ok(validated) => Some(validated),
+        Err(errors) => {
+            for error in errors {
+                report_key_error(error, settings, map);
+            }
+            None
         }
-        Some(field) => field.invalid(error.message),
-        None if settings.contains_key(error.key) => {
-            map.invalid(format!("`{}`: {}", error.key, error.message))
-        }
-        None => drop(map.require(error.key)),
-    };
-    (kind.check)(settings).map_err(|errors| errors.into_iter().for_each(report)).ok()
+    }
 }
 
-/// `is_share` says that the value is one instance's share, and not a total.
+fn report_key_error(error: wakeline_model::KeyError, settings: &Settings, map: Field<'_>) {
+    let field = map.get(error.key).or_else(|| map.get(&format!("{}{FROM_ENV}", error.key)));
+    if error.kind == KeyErrorKind::Unsupported {
+        let message = format!("`{}`: {}", error.key, error.message);
+        field.unwrap_or(map).report_unsupported("unsupported", message);
+    } else if let Some(field) = field {
+        field.invalid(error.message);
+    } else if settings.contains_key(error.key) {
+        map.invalid(format!("`{}`: {}", error.key, error.message));
+    } else {
+        map.require(error.key);
+    }
+}
+
+/// Returns the rule for a target. `is_share` says that the value is one instance's share, and not a
+/// total.
 pub(crate) fn rule(target: f64, activation: f64, is_share: bool) -> Rule {
     if is_share {
         Rule::Ratio { target, activation }
@@ -231,23 +242,27 @@ pub(crate) fn rule(target: f64, activation: f64, is_share: bool) -> Rule {
     }
 }
 
-/// The target that `map` must have, unless a formula takes the value.
+/// Returns the target, which `map` must have unless a formula takes the trigger's value.
 pub(crate) fn target(
     Target { key, value, .. }: Target,
     map: Field<'_>,
     has_formula: bool,
 ) -> Option<f64> {
-    value.or(has_formula.then_some(1.0)).or_else(|| map.require(key)?.refuse("a value is required"))
+    match value {
+        Some(value) => Some(value),
+        None if has_formula => Some(1.0),
+        None => map.require(key)?.reject("a value is required"),
+    }
 }
 
 pub(crate) fn polled(
     kind: &TriggerType,
     settings: Settings,
-    checked: &ValidatedTrigger,
+    validated: &ValidatedTrigger,
     rule: Rule,
     step_limits: StepLimits,
 ) -> Polled {
     let kind = Ident::built_in(kind.kind);
-    let includes_in_progress = checked.includes_in_progress;
+    let includes_in_progress = validated.includes_in_progress;
     Polled { kind, settings, rule, step_limits, includes_in_progress }
 }

@@ -1,16 +1,18 @@
-//! A cron expression or a time zone that is none. The readers find those of triggers.
+//! Finds an invalid cron expression or time zone in a periodic Nomad job. The readers find those of
+//! triggers.
 
 use wakeline_model::{Diagnostic, Expression, Zone};
 
-use super::{Check, Lint, Severity};
-use crate::nomad::Job;
+use super::lint::{Check, Lint};
+use crate::finding::MaxSeverity;
+use crate::formats::nomad::Job;
+use crate::syntax::values;
 use crate::triggers::owned;
-use crate::values;
 
 pub(super) const LINT: Lint = Lint {
     code: "bad-schedule",
-    severity: Severity::Error,
-    harm: "A window with a bad cron expression or time zone never opens, and a periodic Nomad job with one is \
+    severity: MaxSeverity::Error,
+    explanation: "A window with a bad cron expression or time zone never opens, and a periodic Nomad job with one is \
         refused.",
     bad: "workloads:
   app:
@@ -26,8 +28,8 @@ pub(super) const LINT: Lint = Lint {
     checks: &[Check::Job(check)],
 };
 
-/// Of the first five fields.
-const LARGEST: [u32; 5] = [59, 23, 31, 12, 7];
+/// The largest value of each of the first five cron fields.
+const MAX_VALUES: [u32; 5] = [59, 23, 31, 12, 7];
 
 fn check(job: &Job<'_>) {
     let periodic = job.block.find("periodic").filter(|periodic| {
@@ -46,14 +48,12 @@ fn check(job: &Job<'_>) {
             continue;
         };
         let fields: Vec<_> = text.split_whitespace().collect();
-        let is_out_of_range = |(field, largest): (&&str, u32)| {
-            field.parse().is_ok_and(|number: u32| number > largest)
-        };
-        if let (Err(problem), ..=5) = (owned::<Expression>(text), fields.len()) {
-            let diagnostic =
-                Diagnostic::error(LINT.code, "", format!("`{}`: {problem}", field.key));
-            let is_refused = fields.len() < 5 || fields.iter().zip(LARGEST).any(is_out_of_range);
-            field.object(if is_refused { diagnostic } else { diagnostic.softened() });
+        let is_out_of_range =
+            |(field, max): (&&str, u32)| field.parse().is_ok_and(|number: u32| number > max);
+        if let (Err(error), ..=5) = (owned::<Expression>(text), fields.len()) {
+            let diagnostic = Diagnostic::error(LINT.code, "", format!("`{}`: {error}", field.key));
+            let is_refused = fields.len() < 5 || fields.iter().zip(MAX_VALUES).any(is_out_of_range);
+            field.report(if is_refused { diagnostic } else { diagnostic.softened() });
         }
     }
 }

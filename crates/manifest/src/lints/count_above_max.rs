@@ -1,14 +1,15 @@
-//! A count that `scale.max` would never let happen.
+//! Finds a count that `scale.max` would never allow.
 
 use wakeline_model::{Diagnostic, Pause, Signal};
 
-use super::{Check, Lint, Severity};
+use super::lint::{Check, Lint};
 use crate::draft::Draft;
+use crate::finding::MaxSeverity;
 
 pub(super) const LINT: Lint = Lint {
     code: "count-above-max",
-    severity: Severity::Warning,
-    harm: "A schedule, a fallback or a pause asks for more than the maximum, and gets less than its author \
+    severity: MaxSeverity::Warning,
+    explanation: "A schedule, a fallback or a pause asks for more than the maximum, and gets less than its author \
         planned for.",
     bad: "workloads:
   app:
@@ -22,24 +23,24 @@ pub(super) const LINT: Lint = Lint {
 };
 
 fn check(draft: &Draft<'_>) {
-    let (scale, max) = (&draft.workload.scale, draft.spelling("scale.max"));
+    let (scale, max) = (&draft.workload.scale, draft.key_name("scale.max"));
     let paused = if let Some(Pause::At(count)) = scale.pause { Some(count) } else { None };
     let written = [
         ("scale.fallback.replicas", scale.fallback.map(|fallback| fallback.replicas)),
         ("scale.initial", scale.initial),
         ("scale.pausedReplicas", paused),
     ];
-    let written = written.into_iter().filter_map(|(key, count)| draft.place(key).zip(count));
+    let written = written.into_iter().filter_map(|(key, count)| draft.field(key).zip(count));
     // To a formula, a schedule's count is only a number.
-    let scheduled = draft.triggers().filter_map(|(trigger, place)| match trigger.signal {
+    let scheduled = draft.triggers().filter_map(|(trigger, fields)| match trigger.signal {
         Signal::Cron { replicas, .. } if draft.workload.formula().is_none() => {
-            Some((place.of("desiredReplicas"), replicas))
+            Some((fields.setting("desiredReplicas"), replicas))
         }
         _ => None,
     });
     for (field, count) in written.chain(scheduled).filter(|(_, count)| *count > scale.max) {
         let message = format!("{} is {count}, but {max} is {}", field.key, scale.max);
-        field.object(
+        field.report(
             Diagnostic::warning(LINT.code, "", message).help(format!("lower it, or raise {max}")),
         );
     }

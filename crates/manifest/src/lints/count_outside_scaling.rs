@@ -1,12 +1,13 @@
-//! A Nomad group's count that its own `scaling` block forbids.
+//! Finds a Nomad group's count that its own `scaling` block forbids.
 
-use super::{Check, Lint, Severity};
-use crate::nomad::{Group, Job, Merged};
+use super::lint::{Check, Lint};
+use crate::finding::MaxSeverity;
+use crate::formats::nomad::{Group, Job, MergedBlock};
 
 pub(super) const LINT: Lint = Lint {
     code: "count-outside-scaling",
-    severity: Severity::Allowable,
-    harm: "Nomad refuses the job, even if the `scaling` block is disabled. With no `count`, it is the block's \
+    severity: MaxSeverity::Allowable,
+    explanation: "Nomad refuses the job, even if the `scaling` block is disabled. With no `count`, it is the block's \
         `min`.",
     bad: r#"job "shop" {
   group "web" {
@@ -33,17 +34,20 @@ pub(super) const LINT: Lint = Lint {
 fn check<'a>(job: &Job<'a>, group: &Group<'a>) {
     let Some(block) = group.own("scaling") else { return };
     block.require("max");
-    let scaling = Merged::of(block, [Some(block)]);
+    let scaling = MergedBlock::of(block, [Some(block)]);
     let min = scaling.integer("min", 0);
     let max = scaling.integer("max", i64::MAX);
     if let Some(min) = min.filter(|min| min.value < 0) {
-        scaling.blame(&[min.field]).invalid("it must not be negative");
+        scaling.field_to_report(&[min.field]).invalid("it must not be negative");
     }
-    let Some(count) =
-        group.count().filter(|_| min.zip(max).is_none_or(|(min, max)| min.value <= max.value))
-    else {
+    if let (Some(min), Some(max)) = (min, max)
+        && min.value > max.value
+    {
+        // The lint `min-above-max` reports the bounds, but the count must still be a number.
+        group.count();
         return;
-    };
+    }
+    let Some(count) = group.count() else { return };
     // Each region has a count of its own.
     let is_regional = count == 0 && job.find("multiregion").is_some();
     let message = match (min, max) {
@@ -55,5 +59,5 @@ fn check<'a>(job: &Job<'a>, group: &Group<'a>) {
         }
         _ => return,
     };
-    scaling.refuse(LINT.code, &[group.own("count")], message);
+    scaling.reject(LINT.code, &[group.own("count")], message);
 }

@@ -1,14 +1,15 @@
-//! A percentage of a request that some container does not make.
+//! Finds a percentage of a cpu request that some container does not make.
 
 use wakeline_model::{Diagnostic, Level, Resource, Signal};
 
-use super::{Check, Lint, Severity};
+use super::lint::{Check, Lint};
 use crate::draft::{Draft, Format};
+use crate::finding::MaxSeverity;
 
 pub(super) const LINT: Lint = Lint {
     code: "cpu-without-request",
-    severity: Severity::Warning,
-    harm: "Utilization is a share of the containers' requests. If one has none, KEDA refuses the object unless \
+    severity: MaxSeverity::Warning,
+    explanation: "Utilization is a share of the containers' requests. If one has none, KEDA refuses the object unless \
         a LimitRange supplies it, and Wakeline takes one core.",
     bad: "apiVersion: apps/v1
 kind: Deployment
@@ -38,15 +39,17 @@ spec:
 };
 
 fn check(draft: &Draft<'_>) {
-    let has_pod = draft.format == Format::Keda && draft.place("run").is_some();
-    for (trigger, place) in draft.triggers().filter(|_| has_pod && draft.place("run.cpu").is_none())
-    {
+    let has_pod = draft.format == Format::Keda && draft.field("run").is_some();
+    if !has_pod || draft.field("run.cpu").is_some() {
+        return;
+    }
+    for (trigger, fields) in draft.triggers() {
         if let Signal::Resource { resource: Resource::Cpu, target: Level::Percent(_) } =
             trigger.signal
         {
             let message = "this is a percentage of the cpu request, which a container of the target does not have";
             let help = "set resources.requests.cpu in every container";
-            place.of("value").object(Diagnostic::warning(LINT.code, "", message).help(help));
+            fields.setting("value").report(Diagnostic::warning(LINT.code, "", message).help(help));
         }
     }
 }

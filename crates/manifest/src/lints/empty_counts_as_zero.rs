@@ -1,14 +1,15 @@
-//! KEDA's default for a query with no result.
+//! Finds a KEDA trigger that counts an empty query result as 0 by default.
 
 use wakeline_model::{Diagnostic, Signal};
 
-use super::{Check, Lint, Severity};
+use super::lint::{Check, Lint};
 use crate::draft::{Draft, Format};
+use crate::finding::MaxSeverity;
 
 pub(super) const LINT: Lint = Lint {
     code: "empty-counts-as-zero",
-    severity: Severity::Note,
-    harm: "By KEDA's default, which Wakeline keeps for KEDA's files, an empty result is 0. So when a scrape \
+    severity: MaxSeverity::Note,
+    explanation: "By KEDA's default, which Wakeline keeps for KEDA's files, an empty result is 0. So when a scrape \
         fails or a metric is renamed, the workload scales down.",
     bad: "apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
@@ -31,9 +32,12 @@ spec:
 
 fn check(draft: &Draft<'_>) {
     const KEY: &str = "ignoreNullValues";
-    for (trigger, place) in draft.triggers().filter(|_| draft.format == Format::Keda) {
+    if draft.format != Format::Keda {
+        return;
+    }
+    for (trigger, fields) in draft.triggers() {
         if matches!(&trigger.signal, Signal::Polled(polled) if polled.settings.contains_key(KEY))
-            && place.settings.find(KEY).is_none()
+            && fields.settings.find(KEY).is_none()
         {
             let message = format!(
                 "{KEY} is true by default, so an empty result counts as 0 and scales the workload down"
@@ -41,7 +45,7 @@ fn check(draft: &Draft<'_>) {
             let help = format!(
                 "write {KEY}: \"false\" to hold the count instead, or \"true\" if that is meant"
             );
-            place.kind.object(Diagnostic::note(LINT.code, "", message).help(help));
+            fields.kind.report(Diagnostic::note(LINT.code, "", message).help(help));
         }
     }
 }

@@ -1,14 +1,15 @@
-//! Two processes cannot listen on one port.
+//! Finds a fixed port in a workload that may run several processes at once.
 
 use wakeline_model::{Diagnostic, Workload};
 
-use super::{Check, Lint, Severity};
+use super::lint::{Check, Lint};
 use crate::draft::Draft;
+use crate::finding::MaxSeverity;
 
 pub(super) const LINT: Lint = Lint {
     code: "fixed-port-with-copies",
-    severity: Severity::Error,
-    harm: "Only one process can listen on a port, so every further instance would fail to start.",
+    severity: MaxSeverity::Error,
+    explanation: "Only one process can listen on a port, so every further instance would fail to start.",
     bad: "workloads:
   app:
     run: {command: ./app, port: 3000}
@@ -22,14 +23,16 @@ pub(super) const LINT: Lint = Lint {
 
 fn check(draft: &Draft<'_>) {
     let Workload { run, scale, rollout, .. } = &draft.workload;
+    if run.port.is_none() || run.is_contained() || run.program.is_none() {
+        return;
+    }
     let cause = match (scale.max, rollout.surge) {
-        _ if run.port.is_none() || run.is_contained() || run.program.is_none() => return,
         (1, 0) => return,
         (1, surge) => format!("rollout.surge is {surge}"),
         (max, _) => format!("scale.max is {max}"),
     };
     let message = format!("only one process can have this port, but {cause}");
-    draft.object(
+    draft.report(
         Diagnostic::error(LINT.code, "run.port", message).help("leave it out, and listen on $PORT"),
     );
 }

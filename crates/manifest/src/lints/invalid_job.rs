@@ -1,19 +1,20 @@
-//! The frame of a Nomad job.
+//! Checks the structure of a Nomad job: its groups, tasks and health checks.
 
 use std::collections::HashSet;
 
 use wakeline_model::Diagnostic;
 
-use super::{Check, Lint, Severity};
-use crate::field::Field;
-use crate::nomad::{Group, Job, JobKind, Merged, Nanos, blocks, label};
-use crate::tree::Value;
-use crate::values;
+use super::lint::{Check, Lint};
+use crate::finding::MaxSeverity;
+use crate::formats::nomad::{Group, Job, JobKind, MergedBlock, Nanos, blocks, label};
+use crate::syntax::field::Field;
+use crate::syntax::tree::Value;
+use crate::syntax::values;
 
 pub(super) const LINT: Lint = Lint {
     code: "invalid-job",
-    severity: Severity::Allowable,
-    harm: "Nomad refuses a job with a space in its ID, no group, a group with no task, two of one name, two \
+    severity: MaxSeverity::Allowable,
+    explanation: "Nomad refuses a job with a space in its ID, no group, a group with no task, two of one name, two \
         leaders, a task with no driver, a negative count or timeout, a check with no interval or timeout of \
         at least 1s, or a block that its type does not have.",
     bad: r#"job "shop" {
@@ -32,18 +33,18 @@ pub(super) const LINT: Lint = Lint {
     checks: &[Check::Job(check), Check::Group(check_group)],
 };
 
-fn refuse(field: Field<'_>, message: impl std::fmt::Display) {
-    field.object(Diagnostic::error(LINT.code, "", message));
+fn reject(field: Field<'_>, message: impl std::fmt::Display) {
+    field.report(Diagnostic::error(LINT.code, "", message));
 }
 
 fn check(job: &Job<'_>) {
     if job.block.str_at("id").or(label(job.block)).is_some_and(|id| id.contains(' ')) {
-        refuse(job.block, "a job's ID has no spaces");
+        reject(job.block, "a job's ID has no spaces");
     }
     if job.groups.is_empty() && !job.block.is_unknown() {
-        refuse(job.block, "a job needs a group");
+        reject(job.block, "a job needs a group");
     }
-    refuse_namesakes(job.groups.iter().map(|group| group.block), "group");
+    reject_duplicate_names(job.groups.iter().map(|group| group.block), "group");
     if matches!(job.kind, Some(JobKind::Service | JobKind::System)) {
         for block in
             ["periodic", "parameterized"].into_iter().filter_map(|kind| job.block.find(kind))
@@ -53,7 +54,7 @@ fn check(job: &Job<'_>) {
                     .find("enabled")
                     .is_none_or(|enabled| enabled.parse(values::boolean) == Some(true))
             {
-                refuse(block, format!("`{}` is only for batch and sysbatch jobs", block.key));
+                reject(block, format!("`{}` is only for batch and sysbatch jobs", block.key));
             }
         }
     }
@@ -62,9 +63,9 @@ fn check(job: &Job<'_>) {
 fn check_group<'a>(job: &Job<'a>, group: &Group<'a>) {
     let at_count = group.own("count").unwrap_or(group.block);
     match group.count() {
-        Some(..0) => refuse(at_count, "the count must not be negative"),
+        Some(..0) => reject(at_count, "the count must not be negative"),
         Some(2..) if job.kind == Some(JobKind::System) => {
-            refuse(at_count, "a system job's count is at most 1")
+            reject(at_count, "a system job's count is at most 1")
         }
         _ => {}
     }
@@ -75,49 +76,55 @@ fn check_group<'a>(job: &Job<'a>, group: &Group<'a>) {
     let is_gateway =
         |service: Field<'_>| service.is_unknown() || service.find("connect.gateway").is_some();
     if group.tasks.is_empty() && !group.services().any(is_gateway) {
-        refuse(group.block, "a group needs a task");
+        reject(group.block, "a group needs a task");
     }
-    refuse_namesakes(group.tasks.iter().copied(), "task");
+    reject_duplicate_names(group.tasks.iter().copied(), "task");
     let leaders = group
         .tasks
         .iter()
         .filter_map(|task| task.find("leader"))
         .filter(|leader| leader.parse(values::boolean) == Some(true));
-    leaders.skip(1).for_each(|second| refuse(second, "only one task of a group is its leader"));
+    for second in leaders.skip(1) {
+        reject(second, "only one task of a group is its leader");
+    }
     for task in group.tasks.iter().filter(|task| !task.is_unknown()) {
-        if task.find("driver").is_none_or(|driver| driver.as_str() == Some("")) {
-            refuse(*task, "a task needs a driver");
-        }
-        let durations =
-            ["kill_timeout", "shutdown_delay"].into_iter().filter_map(|key| task.find(key));
-        durations
-            .filter(|field| Nanos::read(*field).is_some_and(|duration| duration < Nanos(0)))
-            .for_each(|field| refuse(field, format!("{} must not be negative", field.key)));
-        for variable in task.find("env").into_iter().flat_map(Field::children) {
-            if !matches!(variable.value(), Value::Null(_)) {
-                variable.text();
-            }
-        }
+        check_task(*task);
     }
     group.own("shutdown_delay").and_then(Nanos::read);
     for block in group.services().flat_map(|service| blocks(service, "check")) {
-        let check = Merged::of(block, [Some(block)]);
-        let too_short = ["interval", "timeout"]
-            .into_iter()
-            .filter_map(|key| check.duration(key, 0))
-            .filter(|setting| setting.value < Nanos::seconds(1));
-        too_short.for_each(|setting| {
-            refuse(
-                check.blame(&[setting.field]),
-                format!("a check's {} must be set, to at least 1s", setting.key),
-            )
-        });
+        check_health_check(block);
     }
 }
 
-fn refuse_namesakes<'a>(blocks: impl Iterator<Item = Field<'a>>, kind: &str) {
+fn check_task(task: Field<'_>) {
+    if task.find("driver").is_none_or(|driver| driver.as_str() == Some("")) {
+        reject(task, "a task needs a driver");
+    }
+    for field in ["kill_timeout", "shutdown_delay"].into_iter().filter_map(|key| task.find(key)) {
+        if Nanos::read(field).is_some_and(|duration| duration < Nanos(0)) {
+            reject(field, format!("{} must not be negative", field.key));
+        }
+    }
+    for variable in task.find("env").into_iter().flat_map(Field::children) {
+        if !matches!(variable.value(), Value::Null(_)) {
+            variable.text();
+        }
+    }
+}
+
+fn check_health_check(block: Field<'_>) {
+    let check = MergedBlock::of(block, [Some(block)]);
+    for setting in ["interval", "timeout"].into_iter().filter_map(|key| check.duration(key, 0)) {
+        if setting.value < Nanos::seconds(1) {
+            let message = format!("a check's {} must be set, to at least 1s", setting.key);
+            reject(check.field_to_report(&[setting.field]), message);
+        }
+    }
+}
+
+fn reject_duplicate_names<'a>(blocks: impl Iterator<Item = Field<'a>>, kind: &str) {
     let mut names = HashSet::new();
     for block in blocks.filter(|block| label(*block).is_some_and(|name| !names.insert(name))) {
-        refuse(block, format!("another {kind} has this name"));
+        reject(block, format!("another {kind} has this name"));
     }
 }

@@ -1,13 +1,14 @@
-//! Nomad's rules for `migrate`.
+//! Checks Nomad's rules for `migrate`.
 
-use super::{Check, Lint, Severity};
-use crate::field::Field;
-use crate::nomad::{Group, Job, JobKind, Nanos};
+use super::lint::{Check, Lint};
+use crate::finding::MaxSeverity;
+use crate::formats::nomad::{Group, Job, JobKind, Nanos};
+use crate::syntax::field::Field;
 
 pub(super) const LINT: Lint = Lint {
     code: "invalid-migrate",
-    severity: Severity::Allowable,
-    harm: "Nomad refuses the job. Only a service has `migrate`; nothing in it is negative; and \
+    severity: MaxSeverity::Allowable,
+    explanation: "Nomad refuses the job. Only a service has `migrate`; nothing in it is negative; and \
         `min_healthy_time` (10s) is at most `healthy_deadline` (5m).",
     bad: r#"job "shop" {
   migrate { min_healthy_time = "6m" }
@@ -26,9 +27,9 @@ pub(super) const LINT: Lint = Lint {
 
 fn check<'a>(job: &Job<'a>, group: &Group<'a>) {
     let migrate = job.inherited(group, "migrate");
-    let refuse = |at: &[Option<Field<'a>>], message: String| migrate.refuse(LINT.code, at, message);
+    let reject = |at: &[Option<Field<'a>>], message: String| migrate.reject(LINT.code, at, message);
     if job.kind.is_some_and(|kind| kind != JobKind::Service) && migrate.is_written() {
-        return refuse(&[], "`migrate` is only for service jobs".into());
+        return reject(&[], "`migrate` is only for service jobs".into());
     }
     let parallel = migrate.integer("max_parallel", 1);
     let is_valid = |check| {
@@ -38,20 +39,24 @@ fn check<'a>(job: &Job<'a>, group: &Group<'a>) {
     if let Some(setting) =
         migrate.word("health_check", "checks").filter(|setting| !is_valid(setting.value))
     {
-        refuse(&[setting.field], "health_check is checks or task_states".into());
+        reject(&[setting.field], "health_check is checks or task_states".into());
     }
     if let Some(setting) = parallel.filter(|setting| setting.value < 0) {
-        refuse(&[setting.field], format!("{setting} must not be negative"));
+        reject(&[setting.field], format!("{setting} must not be negative"));
     }
-    let least = migrate.duration("min_healthy_time", 10);
+    let min_healthy = migrate.duration("min_healthy_time", 10);
     let healthy = migrate.duration("healthy_deadline", 300);
-    for setting in [least, healthy].into_iter().flatten().filter(|setting| setting.value < Nanos(0))
+    for setting in
+        [min_healthy, healthy].into_iter().flatten().filter(|setting| setting.value < Nanos(0))
     {
-        refuse(&[setting.field], format!("{setting} must not be negative"));
+        reject(&[setting.field], format!("{setting} must not be negative"));
     }
-    if let Some((least, healthy)) =
-        least.zip(healthy).filter(|(least, healthy)| least.value > healthy.value)
+    if let Some((min_healthy, healthy)) =
+        min_healthy.zip(healthy).filter(|(min_healthy, healthy)| min_healthy.value > healthy.value)
     {
-        refuse(&[least.field, healthy.field], format!("{least} must not be above {healthy}"));
+        reject(
+            &[min_healthy.field, healthy.field],
+            format!("{min_healthy} must not be above {healthy}"),
+        );
     }
 }

@@ -1,13 +1,14 @@
-//! Nomad's rules for `reschedule`.
+//! Checks Nomad's rules for `reschedule`.
 
-use super::{Check, Lint, Severity};
-use crate::field::Field;
-use crate::nomad::{Group, Job, JobKind, Nanos};
+use super::lint::{Check, Lint};
+use crate::finding::MaxSeverity;
+use crate::formats::nomad::{Group, Job, JobKind, Nanos};
+use crate::syntax::field::Field;
 
 pub(super) const LINT: Lint = Lint {
     code: "invalid-reschedule",
-    severity: Severity::Allowable,
-    harm: "Nomad refuses the job. A service is `unlimited` by default, so `attempts` needs `unlimited = false` \
+    severity: MaxSeverity::Allowable,
+    explanation: "Nomad refuses the job. A service is `unlimited` by default, so `attempts` needs `unlimited = false` \
         and an `interval` of at least 15s that they fit in. `delay` is at least 5s and, if it grows, at most \
         `max_delay`. System jobs have no such block.",
     bad: r#"job "shop" {
@@ -31,24 +32,32 @@ pub(super) const LINT: Lint = Lint {
 
 fn check<'a>(job: &Job<'a>, group: &Group<'a>) {
     let policy = job.inherited(group, "reschedule");
-    let refuse = |at: &[Option<Field<'a>>], message: String| policy.refuse(LINT.code, at, message);
+    let reject = |at: &[Option<Field<'a>>], message: String| policy.reject(LINT.code, at, message);
     let is_service = match job.kind {
         Some(JobKind::System | JobKind::SysBatch) if policy.is_written() => {
-            return refuse(&[], "`reschedule` is only for service and batch jobs".into());
+            return reject(&[], "`reschedule` is only for service and batch jobs".into());
         }
         Some(kind @ (JobKind::Service | JobKind::Batch)) => kind == JobKind::Service,
         _ => return,
     };
-    let (attempts, interval, delay, function, most) =
+    let (attempts, interval, delay, function, max_delay) =
         if is_service { (0, 0, 30, "exponential", 3600) } else { (1, 86_400, 5, "constant", 0) };
-    let (Some(attempts), Some(unlimited), Some(interval), Some(delay), Some(function), Some(most)) = (
+    let (
+        Some(attempts),
+        Some(unlimited),
+        Some(interval),
+        Some(delay),
+        Some(function),
+        Some(max_delay),
+    ) = (
         policy.integer("attempts", attempts),
         policy.flag("unlimited", is_service),
         policy.duration("interval", interval),
         policy.duration("delay", delay),
         policy.word("delay_function", function),
-        policy.duration("max_delay", most),
-    ) else {
+        policy.duration("max_delay", max_delay),
+    )
+    else {
         return;
     };
 
@@ -56,33 +65,40 @@ fn check<'a>(job: &Job<'a>, group: &Group<'a>) {
         return;
     }
     if attempts.value > 0 && unlimited.value {
-        refuse(&[attempts.field, unlimited.field], format!("{attempts} contradicts {unlimited}"));
+        reject(&[attempts.field, unlimited.field], format!("{attempts} contradicts {unlimited}"));
     } else if delay.value < Nanos::seconds(5) {
-        refuse(&[delay.field], format!("{delay} must be at least 5s"));
+        reject(&[delay.field], format!("{delay} must be at least 5s"));
     } else if !["constant", "exponential", "fibonacci"].contains(&function.value) {
-        refuse(
+        reject(
             &[function.field],
             "delay_function is one of constant, exponential and fibonacci".into(),
         );
-    } else if function.value != "constant" && most.value < delay.value {
-        refuse(
-            &[most.field, delay.field, function.field],
-            format!("{most} must be at least {delay}"),
+    } else if function.value != "constant" && max_delay.value < delay.value {
+        reject(
+            &[max_delay.field, delay.field, function.field],
+            format!("{max_delay} must be at least {delay}"),
         );
     } else if !unlimited.value && interval.value < Nanos::seconds(15) {
-        refuse(&[interval.field, attempts.field], format!("{interval} must be at least 15s"));
+        reject(&[interval.field, attempts.field], format!("{interval} must be at least 15s"));
     } else if !unlimited.value
-        && !fit(attempts.value, function.value, delay.value.0, most.value.0, interval.value.0)
+        && !attempts_fit(
+            attempts.value,
+            function.value,
+            delay.value.0,
+            max_delay.value.0,
+            interval.value.0,
+        )
     {
-        refuse(
+        reject(
             &[attempts.field, interval.field],
             format!("{attempts} with {delay} and {function} do not fit in {interval}"),
         );
     }
 }
 
-/// By Nomad's own reckoning, which does not add up the delays below the ceiling.
-fn fit(attempts: i64, function: &str, delay: i128, ceiling: i128, interval: i128) -> bool {
+/// Returns whether the attempts fit in the interval by Nomad's own arithmetic, which does not add
+/// up the delays below the ceiling.
+fn attempts_fit(attempts: i64, function: &str, delay: i128, ceiling: i128, interval: i128) -> bool {
     let attempts = i128::from(attempts);
     let mut before = delay;
     let mut last = delay;
@@ -93,7 +109,7 @@ fn fit(attempts: i64, function: &str, delay: i128, ceiling: i128, interval: i128
                 last *= 2;
                 made += 1;
             }
-            // Its doubling overflows, and what it then decides is anyone's guess.
+            // Nomad's doubling overflows here, and what it then decides cannot be predicted.
             let overflows = attempts > 64 || delay << (attempts - 1) > i64::MAX.into();
             overflows || last + (attempts - made) * ceiling < interval
         }

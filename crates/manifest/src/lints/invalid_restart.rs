@@ -1,15 +1,16 @@
-//! Nomad's rules for `restart`.
+//! Checks Nomad's rules for `restart`.
 
 use wakeline_model::Diagnostic;
 
-use super::{Check, Lint, Severity};
-use crate::field::Field;
-use crate::nomad::{Group, Job, JobKind, Merged, Nanos};
+use super::lint::{Check, Lint};
+use crate::finding::MaxSeverity;
+use crate::formats::nomad::{Group, Job, JobKind, MergedBlock, Nanos};
+use crate::syntax::field::Field;
 
 pub(super) const LINT: Lint = Lint {
     code: "invalid-restart",
-    severity: Severity::Allowable,
-    harm: "Nomad refuses a group whose `attempts`, each after its `delay` (15s), do not fit in the `interval` \
+    severity: MaxSeverity::Allowable,
+    explanation: "Nomad refuses a group whose `attempts`, each after its `delay` (15s), do not fit in the `interval` \
         (30m, or 24h for batch jobs), whose interval is under 5s, or whose `mode` is `delay` with no \
         attempts. It does not check a task's own block, so there this is a warning.",
     bad: r#"job "shop" {
@@ -35,30 +36,33 @@ pub(super) const LINT: Lint = Lint {
 
 fn check<'a>(job: &Job<'a>, group: &Group<'a>) {
     let Some(kind) = job.kind else { return };
-    let of_group = problems(&Merged::of(group.block, [group.own("restart")]), kind);
+    let of_group = errors(&MergedBlock::of(group.block, [group.own("restart")]), kind);
     for (field, message) in &of_group {
-        field.object(Diagnostic::error(LINT.code, "", message));
+        field.report(Diagnostic::error(LINT.code, "", message));
     }
-    // The API shows each task with a copy of its group's block.
-    for own in
-        group.tasks.iter().filter_map(|task| task.find("restart")).filter(|_| of_group.is_empty())
-    {
-        for (field, message) in problems(&Merged::of(own, [Some(own), group.own("restart")]), kind)
+    // The API shows each task with a copy of its group's block, which would repeat these errors.
+    if !of_group.is_empty() {
+        return;
+    }
+    for own in group.tasks.iter().filter_map(|task| task.find("restart")) {
+        for (field, message) in
+            errors(&MergedBlock::of(own, [Some(own), group.own("restart")]), kind)
         {
-            field.object(Diagnostic::warning(LINT.code, "", message));
+            field.report(Diagnostic::warning(LINT.code, "", message));
         }
     }
 }
 
-fn problems<'a>(restart: &Merged<'a>, kind: JobKind) -> Vec<(Field<'a>, String)> {
+fn errors<'a>(restart: &MergedBlock<'a>, kind: JobKind) -> Vec<(Field<'a>, String)> {
     let (attempts, seconds) = match kind {
         JobKind::Service | JobKind::System => (2, 1800),
         JobKind::Batch | JobKind::SysBatch => (3, 86_400),
     };
     let attempts = restart.integer("attempts", attempts);
     let interval = restart.duration("interval", seconds);
-    let mut problems = Vec::new();
-    let mut add = |at: &[Option<Field<'a>>], message| problems.push((restart.blame(at), message));
+    let mut errors = Vec::new();
+    let mut add =
+        |at: &[Option<Field<'a>>], message| errors.push((restart.field_to_report(at), message));
     match restart.word("mode", "fail").map(|mode| (mode.value, mode.field)) {
         None | Some(("fail", _)) => {}
         Some(("delay", field)) if attempts.is_some_and(|attempts| attempts.value == 0) => {
@@ -81,5 +85,5 @@ fn problems<'a>(restart: &Merged<'a>, kind: JobKind) -> Vec<(Field<'a>, String)>
         }
         _ => {}
     }
-    problems
+    errors
 }

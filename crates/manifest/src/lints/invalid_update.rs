@@ -1,13 +1,14 @@
-//! Nomad's rules for `update`.
+//! Checks Nomad's rules for `update`.
 
-use super::{Check, Lint, Severity};
-use crate::field::Field;
-use crate::nomad::{Group, Job, JobKind, Nanos};
+use super::lint::{Check, Lint};
+use crate::finding::MaxSeverity;
+use crate::formats::nomad::{Group, Job, JobKind, Nanos};
+use crate::syntax::field::Field;
 
 pub(super) const LINT: Lint = Lint {
     code: "invalid-update",
-    severity: Severity::Allowable,
-    harm: "Nomad refuses the job. The rules hold after a group has inherited from its job and the defaults are \
+    severity: MaxSeverity::Allowable,
+    explanation: "Nomad refuses the job. The rules hold after a group has inherited from its job and the defaults are \
         filled in: `min_healthy_time` (10s) is below `healthy_deadline` (5m), which is below \
         `progress_deadline` (10m) unless that is 0; `stagger` is above 0; nothing is negative; \
         `auto_promote` has a `canary`; and the job is a service or a system job.",
@@ -31,15 +32,15 @@ pub(super) const LINT: Lint = Lint {
 
 fn check<'a>(job: &Job<'a>, group: &Group<'a>) {
     let update = job.inherited(group, "update");
-    let refuse = |at: &[Option<Field<'a>>], message: String| update.refuse(LINT.code, at, message);
+    let reject = |at: &[Option<Field<'a>>], message: String| update.reject(LINT.code, at, message);
     if matches!(job.kind, Some(JobKind::Batch | JobKind::SysBatch)) && update.is_written() {
-        return refuse(&[], "`update` is only for service and system jobs".into());
+        return reject(&[], "`update` is only for service and system jobs".into());
     }
     if let Some(setting) = update
         .word("health_check", "checks")
         .filter(|setting| !["checks", "task_states", "manual"].contains(&setting.value))
     {
-        refuse(&[setting.field], "health_check is one of checks, task_states and manual".into());
+        reject(&[setting.field], "health_check is one of checks, task_states and manual".into());
     }
     let canary = update.integer("canary", 0);
     for setting in [update.integer("max_parallel", 1), canary]
@@ -47,7 +48,7 @@ fn check<'a>(job: &Job<'a>, group: &Group<'a>) {
         .flatten()
         .filter(|setting| setting.value < 0)
     {
-        refuse(&[setting.field], format!("{setting} must not be negative"));
+        reject(&[setting.field], format!("{setting} must not be negative"));
     }
     update.flag("auto_revert", false);
     if let Some((promote, canary)) = update
@@ -55,27 +56,28 @@ fn check<'a>(job: &Job<'a>, group: &Group<'a>) {
         .zip(canary)
         .filter(|(promote, canary)| promote.value && canary.value == 0)
     {
-        refuse(&[promote.field], format!("auto_promote needs a canary, but there is {canary}"));
+        reject(&[promote.field], format!("auto_promote needs a canary, but there is {canary}"));
     }
 
-    let least = update.duration("min_healthy_time", 10);
+    let min_healthy = update.duration("min_healthy_time", 10);
     let healthy = update.duration("healthy_deadline", 300);
     let progress = update.duration("progress_deadline", 600);
     for setting in
-        [least, progress].into_iter().flatten().filter(|setting| setting.value < Nanos(0))
+        [min_healthy, progress].into_iter().flatten().filter(|setting| setting.value < Nanos(0))
     {
-        refuse(&[setting.field], format!("{setting} must not be negative"));
+        reject(&[setting.field], format!("{setting} must not be negative"));
     }
     for setting in [healthy, update.duration("stagger", 30)]
         .into_iter()
         .flatten()
         .filter(|setting| setting.value <= Nanos(0))
     {
-        refuse(&[setting.field], format!("{setting} must be above 0"));
+        reject(&[setting.field], format!("{setting} must be above 0"));
     }
-    for (shorter, longer) in [least.zip(healthy), healthy.zip(progress)].into_iter().flatten() {
+    for (shorter, longer) in [min_healthy.zip(healthy), healthy.zip(progress)].into_iter().flatten()
+    {
         if longer.value > Nanos(0) && shorter.value >= longer.value {
-            refuse(&[shorter.field, longer.field], format!("{shorter} must be less than {longer}"));
+            reject(&[shorter.field, longer.field], format!("{shorter} must be less than {longer}"));
         }
     }
 }

@@ -1,15 +1,16 @@
-//! Where KEDA itself would do something else with this file.
+//! Finds where KEDA itself would do something else with the file.
 
 use wakeline_model::{Behavior, Diagnostic, Kind, Signal, Trigger, Workload};
 
-use super::{Check, Lint, Severity};
+use super::lint::{Check, Lint};
 use crate::draft::{Draft, Format};
-use crate::field::Field;
+use crate::finding::MaxSeverity;
+use crate::syntax::field::Field;
 
 pub(super) const LINT: Lint = Lint {
     code: "keda-differs",
-    severity: Severity::Warning,
-    harm: "KEDA and Wakeline would not do the same with this file, mostly where KEDA stops what is at work. \
+    severity: MaxSeverity::Warning,
+    explanation: "KEDA and Wakeline would not do the same with this file, mostly where KEDA stops what is at work. \
         [The differences](formats.md#keda) are listed in full. It is a note, or a warning where KEDA would \
         refuse the file.",
     bad: "apiVersion: keda.sh/v1alpha1
@@ -33,52 +34,60 @@ spec:
 };
 
 fn note(field: Field<'_>, message: &str) {
-    field.object(Diagnostic::note(LINT.code, "", message));
+    field.report(Diagnostic::note(LINT.code, "", message));
 }
 
 fn check(draft: &Draft<'_>) {
-    let Some(spec) = draft.home.find("spec").filter(|_| draft.format == Format::Keda) else {
+    if draft.format != Format::Keda {
         return;
-    };
-    for (trigger, place) in draft.triggers() {
+    }
+    let Some(spec) = draft.root.find("spec") else { return };
+    for (trigger, fields) in draft.triggers() {
         let Signal::Cron { schedule, .. } = &trigger.signal else { continue };
         if !schedule.alternates() {
             note(
-                place.of("end"),
+                fields.setting("end"),
                 "starts and ends do not alternate: KEDA is open when the next end precedes the next start, Wakeline after a start until the first end",
             );
         }
     }
     match draft.workload.kind {
-        Kind::Service => check_service(draft, spec),
+        Kind::Service => {
+            check_sleep(draft);
+            check_metric_types(spec);
+            check_service(draft, spec);
+        }
         Kind::Job => check_job(draft, spec),
     }
 }
 
-fn check_service(draft: &Draft<'_>, spec: Field<'_>) {
+fn check_sleep(draft: &Draft<'_>) {
     let Workload { scale, triggers, .. } = &draft.workload;
-    let count = |wanted: fn(&Signal) -> bool| {
-        triggers.iter().filter(|Trigger { signal, .. }| wanted(signal)).count()
-    };
-    let wakers = count(|signal| !matches!(signal, Signal::Resource { .. }))
-        + usize::from(draft.has_unread_triggers);
-    for (trigger, place) in draft.triggers().filter(|_| !scale.always_awake) {
+    if scale.always_awake {
+        return;
+    }
+    let can_wake = |trigger: &&Trigger| !matches!(trigger.signal, Signal::Resource { .. });
+    let wakers = triggers.iter().filter(can_wake).count() + usize::from(draft.has_unread_triggers);
+    for (trigger, fields) in draft.triggers() {
         match trigger.signal {
             Signal::Resource { .. } if wakers > 0 => {
                 note(
-                    place.kind,
+                    fields.kind,
                     "KEDA scales to zero when the other triggers are idle, however high this is; Wakeline stays awake while an instance is at the target",
                 );
             }
-            Signal::Http { .. } if wakers > 1 && place.kind.as_str() == Some("external-push") => {
+            Signal::Http { .. } if wakers > 1 && fields.kind.as_str() == Some("external-push") => {
                 note(
-                    place.kind,
+                    fields.kind,
                     "older releases of KEDA and its add-on stop what another trigger wants while there are no requests; in Wakeline no trigger lowers another's vote",
                 );
             }
             _ => {}
         }
     }
+}
+
+fn check_metric_types(spec: Field<'_>) {
     for item in spec
         .list("triggers")
         .into_iter()
@@ -91,14 +100,18 @@ fn check_service(draft: &Draft<'_>, spec: Field<'_>) {
             }
             (None, Some(_)) => continue,
         };
-        field.object(
+        field.report(
             Diagnostic::warning(LINT.code, "", message)
                 .help("write `metricType` beside the trigger's `type`"),
         );
     }
+}
 
-    let polls = count(|signal| matches!(signal, Signal::Polled(_))) > 0;
-    if let Some((field, fallback)) = spec.find("fallback").zip(scale.fallback).filter(|_| polls)
+fn check_service(draft: &Draft<'_>, spec: Field<'_>) {
+    let Workload { scale, triggers, .. } = &draft.workload;
+    let polls = triggers.iter().any(|trigger| matches!(trigger.signal, Signal::Polled(_)));
+    if polls
+        && let Some((field, fallback)) = spec.find("fallback").zip(scale.fallback)
         && fallback.replicas < scale.max
         && !matches!(fallback.behavior, Behavior::Current | Behavior::CurrentIfHigher)
     {
@@ -130,10 +143,10 @@ fn check_job(draft: &Draft<'_>, spec: Field<'_>) {
         };
         let diagnostic = Diagnostic::note(LINT.code, "", message)
             .help("for KEDA, write `rollout: {strategy: gradual}`");
-        rollout.unwrap_or(draft.home).object(diagnostic);
+        rollout.unwrap_or(draft.root).report(diagnostic);
     }
     let written = spec.find("scalingStrategy.strategy");
-    for (trigger, place) in draft.triggers() {
+    for (trigger, fields) in draft.triggers() {
         let message = match (&trigger.signal, written.and_then(Field::as_str).unwrap_or("default"))
         {
             (Signal::Polled(polled), "default") if !polled.includes_in_progress => {
@@ -147,7 +160,7 @@ fn check_job(draft: &Draft<'_>, spec: Field<'_>) {
             }
             _ => continue,
         };
-        note(place.kind, message);
+        note(fields.kind, message);
     }
     if let Some(strategy) =
         written.filter(|strategy| matches!(strategy.as_str(), Some("custom" | "eager")))

@@ -1,14 +1,15 @@
-//! A timeout that a Nomad client cuts short.
+//! Finds a `kill_timeout` that a Nomad client cuts short.
 
 use wakeline_model::Diagnostic;
 
-use super::{Check, Lint, Severity};
-use crate::nomad::{Group, Job, Nanos, kill_timeout};
+use super::lint::{Check, Lint};
+use crate::finding::MaxSeverity;
+use crate::formats::nomad::{Group, Job, Nanos, kill_timeout};
 
 pub(super) const LINT: Lint = Lint {
     code: "kill-timeout-above-client-cap",
-    severity: Severity::Warning,
-    harm: "A Nomad client kills a task after its own `max_kill_timeout`, 30s by default, and says nothing. The \
+    severity: MaxSeverity::Warning,
+    explanation: "A Nomad client kills a task after its own `max_kill_timeout`, 30s by default, and says nothing. The \
         job cannot tell what the clients have, so allow this once they are set.",
     bad: r#"job "shop" {
   group "web" {
@@ -44,6 +45,6 @@ fn check<'a>(_: &Job<'a>, group: &Group<'a>) {
         );
         let diagnostic = Diagnostic::warning(LINT.code, "", message)
             .help("raise max_kill_timeout on the clients");
-        timeout.field.unwrap_or(group.block).object(diagnostic);
+        timeout.field.unwrap_or(group.block).report(diagnostic);
     }
 }

@@ -1,17 +1,18 @@
-//! An old instance may take longer to stop than the rollout may go without progress.
+//! Finds a stop timeout that is longer than the rollout may go without progress.
 
 use std::time::Duration;
 
 use wakeline_model::{Deadline, Diagnostic, DisplayDuration, Kind, Workload};
 
-use super::{Check, Lint, Severity};
+use super::lint::{Check, Lint};
 use crate::draft::{Draft, Format};
-use crate::nomad::{Group, Job, JobKind, Nanos, kill_timeout};
+use crate::finding::MaxSeverity;
+use crate::formats::nomad::{Group, Job, JobKind, Nanos, kill_timeout};
 
 pub(super) const LINT: Lint = Lint {
     code: "kill-timeout-exceeds-deadline",
-    severity: Severity::Allowable,
-    harm: "One slow stop fails the rollout, and on Nomad the failed version's instances then start anyway. It \
+    severity: MaxSeverity::Allowable,
+    explanation: "One slow stop fails the rollout, and on Nomad the failed version's instances then start anyway. It \
         compares Nomad's `kill_timeout` with `progress_deadline` (10m), after inheritance, and \
         `run.stopTimeout` with a written `rollout.deadline`. A deadline of 0 is none. For a Deployment's \
         grace period and `progressDeadlineSeconds` (600) it is a warning.",
@@ -46,11 +47,13 @@ fn check(draft: &Draft<'_>) {
     let Workload { kind, run, rollout, .. } = &draft.workload;
     let is_deployment =
         run.adopt.as_ref().is_some_and(|target| target.as_str().starts_with("deployment/"));
+    // A rollout stops no job, unless jobs report when they are idle.
+    if *kind == Kind::Job && run.busy.is_none() {
+        return;
+    }
     let (deadline, name) = match (draft.format, rollout.deadline) {
-        // A rollout stops no job, unless jobs say when they are idle.
-        _ if *kind == Kind::Job && run.busy.is_none() => return,
         (Format::Native | Format::Keda, Deadline::After(deadline)) => {
-            (deadline, draft.spelling("rollout.deadline"))
+            (deadline, draft.key_name("rollout.deadline"))
         }
         (Format::Keda, Deadline::Unset) if is_deployment => {
             (KUBERNETES_DEADLINE, "the default progressDeadlineSeconds")
@@ -58,18 +61,18 @@ fn check(draft: &Draft<'_>) {
         _ => return,
     };
     if run.stop_timeout > deadline {
-        let key = if draft.place("run.stopTimeout").is_some() {
+        let key = if draft.field("run.stopTimeout").is_some() {
             "run.stopTimeout"
         } else {
             "rollout.deadline"
         };
-        let timeout = draft.spelling("run.stopTimeout");
+        let timeout = draft.key_name("run.stopTimeout");
         let stop = DisplayDuration(run.stop_timeout);
         let deadline = DisplayDuration(deadline);
         let message = format!(
             "{timeout} ({stop}) is greater than {name} ({deadline}), so one slow stop fails the rollout"
         );
-        draft.object(match draft.format {
+        draft.report(match draft.format {
             Format::Native => Diagnostic::error(LINT.code, key, message)
                 .help("raise the deadline, lower the timeout, or write `deadline: 0` for none"),
             _ => Diagnostic::warning(LINT.code, key, message)
@@ -98,6 +101,6 @@ fn check_nomad<'a>(job: &Job<'a>, group: &Group<'a>) {
             .field
             .or(deadline.field)
             .unwrap_or(group.block)
-            .object(Diagnostic::error(LINT.code, "", message).help(help));
+            .report(Diagnostic::error(LINT.code, "", message).help(help));
     }
 }

@@ -1,14 +1,15 @@
-//! Memory as a sign of use, in a workload that is meant to sleep.
+//! Finds a memory trigger in a workload that is meant to sleep.
 
 use wakeline_model::{Diagnostic, Resource, Signal};
 
-use super::{Check, Lint, Severity};
+use super::lint::{Check, Lint};
 use crate::draft::Draft;
+use crate::finding::MaxSeverity;
 
 pub(super) const LINT: Lint = Lint {
     code: "memory-never-sleeps",
-    severity: Severity::Warning,
-    harm: "An instance at its memory target keeps the workload awake, and few programs give memory back when \
+    severity: MaxSeverity::Warning,
+    explanation: "An instance at its memory target keeps the workload awake, and few programs give memory back when \
         they are idle. So one busy hour can keep it awake for ever.",
     bad: "workloads:
   app:
@@ -25,12 +26,15 @@ pub(super) const LINT: Lint = Lint {
 
 fn check(draft: &Draft<'_>) {
     let scale = &draft.workload.scale;
-    for (trigger, place) in draft.triggers().filter(|_| scale.min == 0 && !scale.always_awake) {
+    if scale.min > 0 || scale.always_awake {
+        return;
+    }
+    for (trigger, fields) in draft.triggers() {
         if let Signal::Resource { resource: Resource::Memory, .. } = trigger.signal {
             let message =
                 "an idle instance that stays at this memory keeps the workload awake for ever";
             let help = "scale on requests or cpu, or make sure that an idle instance uses less";
-            place.kind.object(Diagnostic::warning(LINT.code, "", message).help(help));
+            fields.kind.report(Diagnostic::warning(LINT.code, "", message).help(help));
         }
     }
 }

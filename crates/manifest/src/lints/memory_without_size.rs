@@ -1,14 +1,15 @@
-//! A percentage of nothing.
+//! Finds a memory percentage that has no size to refer to.
 
 use wakeline_model::{Diagnostic, Level, Resource, Signal};
 
-use super::{Check, Lint, Severity};
+use super::lint::{Check, Lint};
 use crate::draft::{Draft, Format};
+use crate::finding::MaxSeverity;
 
 pub(super) const LINT: Lint = Lint {
     code: "memory-without-size",
-    severity: Severity::Error,
-    harm: "A `memory` percentage has nothing to refer to, so the trigger can never be read, and the count never \
+    severity: MaxSeverity::Error,
+    explanation: "A `memory` percentage has nothing to refer to, so the trigger can never be read, and the count never \
         falls.",
     bad: "workloads:
   app:
@@ -24,29 +25,31 @@ pub(super) const LINT: Lint = Lint {
 };
 
 fn check(draft: &Draft<'_>) {
+    if draft.field("run.memory").is_some() {
+        return;
+    }
     let (message, help) = match draft.format {
-        _ if draft.place("run.memory").is_some() => return,
         Format::Native if draft.workload.run.adopt.is_none() => (
             "this is a percentage of run.memory, which is not set",
             "add `memory: 256Mi`, or whatever one instance may use, under `run`",
         ),
-        Format::Keda if draft.place("run").is_some() => (
+        Format::Keda if draft.field("run").is_some() => (
             "this is a percentage of the memory request, which a container of the target does not have",
             "set resources.requests.memory in every container",
         ),
         _ => return,
     };
-    for (trigger, place) in draft.triggers() {
+    for (trigger, fields) in draft.triggers() {
         if let Signal::Resource { resource: Resource::Memory, target: Level::Percent(_) } =
             trigger.signal
         {
             // On a cluster, a LimitRange may supply it.
             let field = if draft.format == Format::Keda {
-                place.of("value").lenient()
+                fields.setting("value").lenient()
             } else {
-                place.of("value")
+                fields.setting("value")
             };
-            field.object(Diagnostic::error(LINT.code, "", message).help(help));
+            field.report(Diagnostic::error(LINT.code, "", message).help(help));
         }
     }
 }

@@ -1,15 +1,16 @@
-//! Bounds that leave no count.
+//! Finds a minimum that is above the maximum.
 
 use wakeline_model::Diagnostic;
 
-use super::{Check, Lint, Severity};
+use super::lint::{Check, Lint};
 use crate::draft::{Draft, Format};
-use crate::nomad::{Group, Job, Merged};
+use crate::finding::MaxSeverity;
+use crate::formats::nomad::{Group, Job, MergedBlock};
 
 pub(super) const LINT: Lint = Lint {
     code: "min-above-max",
-    severity: Severity::Error,
-    harm: "No count satisfies both bounds. It is a warning for a ScaledJob, whose minimum KEDA lowers.",
+    severity: MaxSeverity::Error,
+    explanation: "No count satisfies both bounds. It is a warning for a ScaledJob, whose minimum KEDA lowers.",
     bad: "workloads:
   app:
     run: {command: ./app}
@@ -22,17 +23,17 @@ pub(super) const LINT: Lint = Lint {
 };
 
 fn check(draft: &Draft<'_>) {
-    let (scale, max) = (&draft.workload.scale, draft.spelling("scale.max"));
+    let (scale, max) = (&draft.workload.scale, draft.key_name("scale.max"));
     for (key, count) in [("scale.min", scale.min), ("scale.wake", scale.wake)] {
         if count > scale.max {
-            let default = if draft.format != Format::Native && draft.place("scale.max").is_none() {
+            let default = if draft.format != Format::Native && draft.field("scale.max").is_none() {
                 " by default"
             } else {
                 ""
             };
             let message =
-                format!("{} is {count}, but {max} is {}{default}", draft.spelling(key), scale.max);
-            draft.object(
+                format!("{} is {count}, but {max} is {}{default}", draft.key_name(key), scale.max);
+            draft.report(
                 Diagnostic::error(LINT.code, key, message)
                     .help(format!("lower it, or raise {max}")),
             );
@@ -42,11 +43,11 @@ fn check(draft: &Draft<'_>) {
 
 fn check_scaling<'a>(_: &Job<'a>, group: &Group<'a>) {
     let Some(block) = group.own("scaling") else { return };
-    let scaling = Merged::of(block, [Some(block)]);
+    let scaling = MergedBlock::of(block, [Some(block)]);
     if let (Some(min), Some(max)) = (scaling.integer("min", 0), scaling.integer("max", i64::MAX))
         && min.value > max.value
     {
         let diagnostic = Diagnostic::error(LINT.code, "", format!("{min} is above {max}"));
-        scaling.blame(&[min.field, max.field]).object(diagnostic);
+        scaling.field_to_report(&[min.field, max.field]).report(diagnostic);
     }
 }

@@ -1,4 +1,4 @@
-//! Every finding's code, with its page of the manual. A lint is one file, and one line in [`LINTS`].
+//! The list of all lints and finding codes. A lint is one file, and one line in [`LINTS`].
 
 mod bad_schedule;
 mod count_above_max;
@@ -14,6 +14,7 @@ mod invalid_update;
 mod keda_differs;
 mod kill_timeout_above_client_cap;
 mod kill_timeout_exceeds_deadline;
+mod lint;
 mod memory_never_sleeps;
 mod memory_without_size;
 mod min_above_max;
@@ -27,17 +28,16 @@ mod reading;
 mod route_clash;
 mod running;
 mod settle_exceeds_deadline;
-pub(crate) mod sleep_loses_data;
+mod sleep_loses_data;
 mod trigger_cannot_raise;
 mod two_scalers;
 mod unquoted_boolean;
 mod volume_with_copies;
 
+use self::lint::Lint;
+pub(crate) use self::lint::LintInput;
 pub use self::page::page;
-use crate::Secret;
-use crate::draft::Draft;
-use crate::keda::Cluster;
-use crate::nomad::{Group, Job};
+use crate::finding::MaxSeverity;
 
 const LINTS: &[Lint] = &[
     bad_schedule::LINT,
@@ -75,63 +75,16 @@ const LINTS: &[Lint] = &[
     volume_with_copies::LINT,
 ];
 
-struct Lint {
-    code: &'static str,
-    severity: Severity,
-    harm: &'static str,
-    /// Whole files. A test holds them to their word.
-    bad: &'static str,
-    good: &'static str,
-    /// Empty where the readers find it as they go.
-    checks: &'static [Check],
-}
-
-/// The worst that a finding with some code can be.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Severity {
-    Note,
-    Warning,
-    /// An error in a file that still means one thing.
-    Allowable,
-    Error,
-}
-
-/// By what it is shown.
-enum Check {
-    Workload(fn(&Draft<'_>)),
-    Job(fn(&Job<'_>)),
-    Group(for<'a> fn(&Job<'a>, &Group<'a>)),
-    Whole(fn(&LintInput<'_, '_>)),
-}
-
-/// All that the files have.
-pub(crate) struct LintInput<'w, 'a> {
-    pub(crate) drafts: &'w [Draft<'a>],
-    pub(crate) jobs: &'w [Job<'a>],
-    pub(crate) cluster: &'w Cluster<'a>,
-    pub(crate) secrets: &'w [Secret],
-}
-
-pub(crate) fn check(whole: &LintInput<'_, '_>) {
+/// Runs every lint, each of which reports at the fields that it finds fault with.
+pub(crate) fn check(input: &LintInput<'_, '_>) {
     for check in LINTS.iter().flat_map(|lint| lint.checks) {
-        match check {
-            Check::Workload(check) => whole.drafts.iter().for_each(check),
-            Check::Job(check) => whole.jobs.iter().for_each(check),
-            Check::Group(check) => whole
-                .jobs
-                .iter()
-                .for_each(|job| job.groups.iter().for_each(|group| check(job, group))),
-            Check::Whole(check) => check(whole),
-        }
+        check.run(input);
     }
-    running::check(whole);
+    running::check(input);
 }
 
-pub(crate) fn is_allowable(code: &str) -> bool {
-    severity(code) == Some(Severity::Allowable)
-}
-
-fn severity(code: &str) -> Option<Severity> {
+/// Returns the worst that a finding with this code can be, or `None` for an unknown code.
+pub(crate) fn max_severity(code: &str) -> Option<MaxSeverity> {
     let others =
         reading::CODES.iter().chain(running::CODES).map(|(code, severity, _)| (*code, *severity));
     LINTS
@@ -139,12 +92,12 @@ fn severity(code: &str) -> Option<Severity> {
         .map(|lint| (lint.code, lint.severity))
         .chain(others)
         .find(|(known, _)| *known == code)
-        .map(|entry| entry.1)
+        .map(|(_, severity)| severity)
 }
 
-/// Whether the manual has the code.
+/// Returns whether the manual has the code.
 pub fn is_known(code: &str) -> bool {
-    severity(code).is_some()
+    max_severity(code).is_some()
 }
 
 #[cfg(test)]

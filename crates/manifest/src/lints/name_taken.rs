@@ -1,16 +1,17 @@
-//! Two workloads of one name.
+//! Finds two workloads with the same name.
 
 use std::collections::HashMap;
 
 use wakeline_model::Diagnostic;
 
-use super::{Check, Lint, LintInput, Severity};
+use super::lint::{Check, Lint, LintInput};
 use crate::draft::Format;
+use crate::finding::MaxSeverity;
 
 pub(super) const LINT: Lint = Lint {
     code: "name-taken",
-    severity: Severity::Error,
-    harm: "A name belongs to one definition, in one file or from `apply`. Among another system's files, which \
+    severity: MaxSeverity::Error,
+    explanation: "A name belongs to one definition, in one file or from `apply`. Among another system's files, which \
         may be variants of each other, it is a warning until they are run.",
     bad: "workloads: {app: {run: {command: ./old}}}
 ---
@@ -18,18 +19,18 @@ workloads: {app: {run: {command: ./new}}}",
     good: "workloads: {app: {run: {command: ./old}}}
 ---
 workloads: {app: {namespace: next, run: {command: ./new}, route: {hosts: next.localhost}}}",
-    checks: &[Check::Whole(check)],
+    checks: &[Check::AllFiles(check)],
 };
 
-fn check(whole: &LintInput<'_, '_>) {
-    let mut homes = HashMap::new();
-    for draft in whole.drafts {
-        if let Some(first) = homes.insert(&draft.workload.id, draft.home) {
-            let home =
-                if draft.format == Format::Native { draft.home } else { draft.home.lenient() };
-            home.object_to_key(Diagnostic::name_taken(
+fn check(input: &LintInput<'_, '_>) {
+    let mut roots = HashMap::new();
+    for draft in input.drafts {
+        if let Some(first) = roots.insert(&draft.workload.id, draft.root) {
+            let root =
+                if draft.format == Format::Native { draft.root } else { draft.root.lenient() };
+            root.report_at_key(Diagnostic::name_taken(
                 &draft.workload.id,
-                format!("the workload at {}", first.key_place()),
+                format!("the workload at {}", first.key_location()),
             ));
         }
     }

@@ -1,15 +1,16 @@
-//! Workloads that wait for each other, or for what will never be ready.
+//! Finds workloads that need each other, or that need something which will never be ready.
 
 use std::collections::HashMap;
 
 use wakeline_model::{Diagnostic, Kind, topological_order};
 
-use super::{Check, Lint, LintInput, Severity};
+use super::lint::{Check, Lint, LintInput};
+use crate::finding::MaxSeverity;
 
 pub(super) const LINT: Lint = Lint {
     code: "needs-cycle",
-    severity: Severity::Error,
-    harm: "A workload starts only once all that it needs is ready, so none of these would ever start. To have \
+    severity: MaxSeverity::Error,
+    explanation: "A workload starts only once all that it needs is ready, so none of these would ever start. To have \
         them wake together, put them in one of `groups`.",
     bad: "workloads:
   shop: {run: {command: ./shop}, needs: cart}
@@ -17,19 +18,21 @@ pub(super) const LINT: Lint = Lint {
     good: "workloads:
   shop: {run: {command: ./shop}, needs: cart}
   cart: {run: {command: ./cart}}",
-    checks: &[Check::Whole(check), Check::Whole(check_names)],
+    checks: &[Check::AllFiles(check), Check::AllFiles(check_names)],
 };
 
-fn check_names(whole: &LintInput<'_, '_>) {
+fn check_names(input: &LintInput<'_, '_>) {
     let mut drafts =
-        whole.drafts.iter().filter(|draft| !draft.workload.needs.is_empty()).peekable();
-    let Some(_) = drafts.peek() else { return };
+        input.drafts.iter().filter(|draft| !draft.workload.needs.is_empty()).peekable();
+    if drafts.peek().is_none() {
+        return;
+    }
     let kinds: HashMap<_, _> =
-        whole.drafts.iter().map(|draft| (&draft.workload.id, draft.workload.kind)).collect();
+        input.drafts.iter().map(|draft| (&draft.workload.id, draft.workload.kind)).collect();
     for (draft, need) in
         drafts.flat_map(|draft| draft.workload.needed().map(move |need| (draft, need)))
     {
-        draft.object(match kinds.get(&need) {
+        draft.report(match kinds.get(&need) {
             Some(Kind::Service) => continue,
             Some(Kind::Job) => Diagnostic::error(
                 "not-applicable",
@@ -45,11 +48,11 @@ fn check_names(whole: &LintInput<'_, '_>) {
     }
 }
 
-fn check(whole: &LintInput<'_, '_>) {
+fn check(input: &LintInput<'_, '_>) {
     let drafts: Vec<_> =
-        whole.drafts.iter().filter(|draft| !draft.workload.needs.is_empty()).collect();
+        input.drafts.iter().filter(|draft| !draft.workload.needs.is_empty()).collect();
     let workloads: Vec<_> = drafts.iter().map(|draft| &draft.workload).collect();
     if let Err(cycle) = topological_order(&workloads) {
-        drafts[cycle[0]].object(Diagnostic::needs_cycle(&workloads, &cycle));
+        drafts[cycle[0]].report(Diagnostic::needs_cycle(&workloads, &cycle));
     }
 }

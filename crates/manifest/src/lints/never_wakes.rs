@@ -1,16 +1,17 @@
-//! A workload that rests at zero, with nothing that could start it.
+//! Finds a workload that sleeps at zero, with nothing that could wake it.
 
 use std::collections::HashSet;
 
 use wakeline_model::{Diagnostic, Signal, Workload};
 
-use super::{Check, Lint, LintInput, Severity};
+use super::lint::{Check, Lint, LintInput};
 use crate::draft::{Draft, Format};
+use crate::finding::MaxSeverity;
 
 pub(super) const LINT: Lint = Lint {
     code: "never-wakes",
-    severity: Severity::Warning,
-    harm: "At zero instances, cpu, memory and a Redis group's pending entries all read 0. With no route and no \
+    severity: MaxSeverity::Warning,
+    explanation: "At zero instances, cpu, memory and a Redis group's pending entries all read 0. With no route and no \
         other trigger, the workload sleeps for good. KEDA refuses a minimum of 0 with only cpu and memory.",
     bad: "apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
@@ -25,22 +26,24 @@ spec:
   scaleTargetRef: {name: shop}
   minReplicaCount: 1
   triggers: [{type: cpu, metricType: Utilization, metadata: {value: '60'}}]",
-    checks: &[Check::Whole(check)],
+    checks: &[Check::AllFiles(check)],
 };
 
-fn check(whole: &LintInput<'_, '_>) {
+fn check(input: &LintInput<'_, '_>) {
     let needed: HashSet<_> =
-        whole.drafts.iter().flat_map(|draft| draft.workload.needed()).collect();
+        input.drafts.iter().flat_map(|draft| draft.workload.needed()).collect();
     let is_alone = |draft: &&Draft<'_>| {
         draft.workload.groups.is_empty() && !needed.contains(&draft.workload.id)
     };
-    whole.drafts.iter().filter(is_alone).for_each(check_alone);
+    for draft in input.drafts.iter().filter(is_alone) {
+        check_alone(draft);
+    }
 }
 
 fn check_alone(draft: &Draft<'_>) {
     let Workload { id, route, scale, .. } = &draft.workload;
-    let wakes = draft.triggers().any(|(trigger, place)| {
-        place.works_at_zero
+    let wakes = draft.triggers().any(|(trigger, fields)| {
+        fields.works_at_zero
             && !matches!(trigger.signal, Signal::Resource { .. } | Signal::Formula(_))
     });
     let is_held = scale.min > 0 || scale.always_awake || scale.pause.is_some();
@@ -50,9 +53,9 @@ fn check_alone(draft: &Draft<'_>) {
         let min = if draft.format == Format::Keda {
             "minReplicaCount"
         } else {
-            draft.spelling("scale.min")
+            draft.key_name("scale.min")
         };
-        draft.object(
+        draft.report(
             Diagnostic::warning(LINT.code, "", message)
                 .help(format!("add a queue or cron trigger, or raise {min}")),
         );

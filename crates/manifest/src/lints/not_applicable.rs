@@ -1,14 +1,15 @@
-//! A setting that would have no effect on this workload.
+//! Finds a setting that would have no effect on its workload.
 
 use wakeline_model::{Behavior, Diagnostic, Kind, Rule, Signal, StepLimits, Workload};
 
-use super::{Check, Lint, Severity};
+use super::lint::{Check, Lint};
 use crate::draft::{Draft, Format};
+use crate::finding::MaxSeverity;
 
 pub(super) const LINT: Lint = Lint {
     code: "not-applicable",
-    severity: Severity::Error,
-    harm: "The setting does nothing here: it is for jobs and this is a service, or the reverse, or it depends \
+    severity: MaxSeverity::Error,
+    explanation: "The setting does nothing here: it is for jobs and this is a service, or the reverse, or it depends \
         on another that is not there. In another system's file it is a warning.",
     bad: "workloads:
   app:
@@ -49,10 +50,12 @@ fn check_kind(draft: &Draft<'_>) {
     }
     let (others, only_for) =
         if *kind == Kind::Job { (FOR_SERVICES, "services") } else { (FOR_JOBS, "jobs") };
-    let mut misplaced: Vec<_> = others.iter().filter_map(|key| draft.place(key)).collect();
-    misplaced.extend(draft.place("route").filter(|_| *kind == Kind::Job && route.is_some()));
-    for (trigger, place) in draft.triggers() {
-        let problem = match (&trigger.signal, kind) {
+    let mut misplaced: Vec<_> = others.iter().filter_map(|key| draft.field(key)).collect();
+    if *kind == Kind::Job && route.is_some() {
+        misplaced.extend(draft.field("route"));
+    }
+    for (trigger, fields) in draft.triggers() {
+        let error = match (&trigger.signal, kind) {
             (Signal::Http { .. } | Signal::Steps { .. }, _) if route.is_none() => {
                 "an http trigger needs a route"
             }
@@ -65,15 +68,15 @@ fn check_kind(draft: &Draft<'_>) {
                 "a job's trigger has a plain target, and no other rule"
             }
             (Signal::Polled(_), Kind::Service) => {
-                misplaced.extend(place.settings.get("includesInProgress"));
+                misplaced.extend(fields.settings.get("includesInProgress"));
                 continue;
             }
             _ => continue,
         };
-        place.kind.object(Diagnostic::error(LINT.code, "", problem));
+        fields.kind.report(Diagnostic::error(LINT.code, "", error));
     }
     for field in misplaced {
-        field.object(Diagnostic::error(
+        field.report(Diagnostic::error(
             LINT.code,
             "",
             format!("`{}` applies only to {only_for}", field.key),
@@ -91,7 +94,7 @@ fn check_args(draft: &Draft<'_>) {
             "run.args",
             "`args` applies only to an image's own program",
         );
-        draft.object(diagnostic.help("add them to `command`"));
+        draft.report(diagnostic.help("add them to `command`"));
     }
 }
 
@@ -99,32 +102,28 @@ fn check_busy_timeout(draft: &Draft<'_>) {
     let Workload { run, scale, .. } = &draft.workload;
     if scale.busy_timeout.is_some() && run.busy.is_none() {
         let message = "without `run.busy`, no instance says that it is busy";
-        draft.object(Diagnostic::error(LINT.code, "scale.busyTimeout", message));
+        draft.report(Diagnostic::error(LINT.code, "scale.busyTimeout", message));
     }
 }
 
 fn check_fallback(draft: &Draft<'_>) {
     let Workload { kind, scale, triggers, .. } = &draft.workload;
-    let Some(fallback) =
-        scale.fallback.filter(|_| *kind == Kind::Service && !draft.has_unread_triggers)
-    else {
+    let Some(fallback) = scale.fallback else { return };
+    if *kind != Kind::Service || draft.has_unread_triggers {
         return;
-    };
+    }
     // KEDA has to ask its HTTP add-on, and that can fail.
     let can_fail = |signal: &Signal| match signal {
         Signal::Http { .. } => draft.format == Format::Keda,
         signal => matches!(signal, Signal::Polled(_)),
     };
-    let message = match fallback.behavior {
-        _ if !triggers.iter().any(|trigger| can_fail(&trigger.signal)) => {
-            "`fallback` applies only to triggers that are polled"
-        }
-        Behavior::Formula
-            if draft.workload.formula().is_none() && draft.format == Format::Native =>
-        {
-            "there is no formula to fall back on"
-        }
-        _ => return,
+    let lacks_formula = draft.workload.formula().is_none() && draft.format == Format::Native;
+    let message = if !triggers.iter().any(|trigger| can_fail(&trigger.signal)) {
+        "`fallback` applies only to triggers that are polled"
+    } else if fallback.behavior == Behavior::Formula && lacks_formula {
+        "there is no formula to fall back on"
+    } else {
+        return;
     };
-    draft.object(Diagnostic::warning(LINT.code, "scale.fallback", message));
+    draft.report(Diagnostic::warning(LINT.code, "scale.fallback", message));
 }

@@ -1,9 +1,11 @@
-//! The manual's page of findings.
+//! Generates the manual's page of findings.
 
 use std::fmt::Write;
 
-use super::{LINTS, Lint, Severity, reading, running};
-use crate::hcl::is_hcl;
+use super::lint::Lint;
+use super::{LINTS, reading, running};
+use crate::finding::MaxSeverity;
+use crate::syntax::hcl::is_hcl;
 
 const INTRODUCTION: &str = "\
 <!-- Generated from crates/manifest/src/lints by `UPDATE=1 cargo test generated`. -->
@@ -32,9 +34,9 @@ pub fn page() -> String {
     page.push_str("\n## Lints\n");
     let mut lints: Vec<_> = LINTS.iter().collect();
     lints.sort_by_key(|lint| lint.code);
-    for Lint { code, severity, harm, bad, good, .. } in lints {
+    for Lint { code, severity, explanation, bad, good, .. } in lints {
         let language = if is_hcl(bad) { "hcl" } else { "yaml" };
-        let _ = write!(page, "\n### `{code}`\n\n*{}.* {harm}\n", word(*severity));
+        let _ = write!(page, "\n### `{code}`\n\n*{}.* {explanation}\n", word(*severity));
         let _ = write!(
             page,
             "\n```{language}\n# Bad\n{bad}\n```\n\n```{language}\n# Good\n{good}\n```\n"
@@ -43,11 +45,11 @@ pub fn page() -> String {
     page
 }
 
-fn word(severity: Severity) -> &'static str {
+fn word(severity: MaxSeverity) -> &'static str {
     match severity {
-        Severity::Note => "Note",
-        Severity::Warning => "Warning",
-        Severity::Allowable => "Allowable error",
-        Severity::Error => "Error",
+        MaxSeverity::Note => "Note",
+        MaxSeverity::Warning => "Warning",
+        MaxSeverity::Allowable => "Allowable error",
+        MaxSeverity::Error => "Error",
     }
 }

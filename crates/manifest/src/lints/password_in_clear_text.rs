@@ -1,16 +1,17 @@
-//! A credential that is written out.
+//! Finds a credential that is written in clear text.
 
 use wakeline_model::Diagnostic;
 
-use super::{Check, Lint, LintInput, Severity};
+use super::lint::{Check, Lint, LintInput};
 use crate::draft::Draft;
-use crate::field::Field;
-use crate::nomad::{Group, Job};
+use crate::finding::MaxSeverity;
+use crate::formats::nomad::{Group, Job};
+use crate::syntax::field::Field;
 
 pub(super) const LINT: Lint = Lint {
     code: "password-in-clear-text",
-    severity: Severity::Warning,
-    harm: "Whoever can read the file, its history or the cluster's copy of it has the password. This looks at \
+    severity: MaxSeverity::Warning,
+    explanation: "Whoever can read the file, its history or the cluster's copy of it has the password. This looks at \
         triggers and environment variables, by their names and for a password in a URL or a connection \
         string.",
     bad: "workloads:
@@ -19,10 +20,10 @@ pub(super) const LINT: Lint = Lint {
     good: "workloads:
   app:
     run: {command: ./app, env: {DB_PASSWORD: {secret: db}}}",
-    checks: &[Check::Workload(check), Check::Group(check_nomad), Check::Whole(check_vaults)],
+    checks: &[Check::Workload(check), Check::Group(check_nomad), Check::AllFiles(check_vaults)],
 };
 
-/// What a name ends in, less its underscores and hyphens.
+/// The endings of sensitive names, without their underscores and hyphens.
 const ENDINGS: [&str; 9] = [
     "password",
     "passwd",
@@ -34,40 +35,44 @@ const ENDINGS: [&str; 9] = [
     "secretaccesskey",
     "privatekey",
 ];
-/// Keys of a connection string, or of a list of headers.
+/// The sensitive keys of a connection string, or of a list of headers.
 const PARTS: [&str; 5] = ["authorization=", "password=", "pwd=", "sharedaccesskey=", "accountkey="];
 
 fn check(draft: &Draft<'_>) {
-    draft.places.variables.iter().copied().for_each(look_at);
-    let native = draft.triggers().flat_map(|(_, place)| place.settings.children());
-    // Those of a type that Wakeline lacks are no less exposed.
+    let variables = draft.source_map.variables.iter().copied();
+    let native = draft.triggers().flat_map(|(_, fields)| fields.settings.children());
+    // The settings of a trigger type that Wakeline lacks are no less exposed.
     let keda = draft
-        .home
+        .root
         .list("spec.triggers")
         .into_iter()
         .filter_map(|trigger| trigger.find("metadata"))
         .flat_map(Field::children);
-    native.chain(keda).for_each(look_at);
+    for field in variables.chain(native).chain(keda) {
+        check_field(field);
+    }
 }
 
 fn check_nomad<'a>(_: &Job<'a>, group: &Group<'a>) {
     let maps = group.tasks.iter().flat_map(|task| [task.find("env"), task.find("config.auth")]);
-    maps.flatten().flat_map(Field::children).for_each(look_at);
+    for field in maps.flatten().flat_map(Field::children) {
+        check_field(field);
+    }
 }
 
-fn check_vaults(whole: &LintInput<'_, '_>) {
-    whole
-        .cluster
-        .authentications()
-        .filter_map(|authentication| authentication.find("spec.hashiCorpVault.credential.token"))
-        .for_each(look_at);
+fn check_vaults(input: &LintInput<'_, '_>) {
+    for authentication in input.cluster.authentications() {
+        if let Some(token) = authentication.find("spec.hashiCorpVault.credential.token") {
+            check_field(token);
+        }
+    }
 }
 
-fn look_at(field: Field<'_>) {
+fn check_field(field: Field<'_>) {
     let (Some(value), written) = (field.as_str().map(str::trim), field.as_written()) else {
         return;
     };
-    // It is made from a variable, or names a file or a place in a vault.
+    // Such a value is made from a variable, or names a file or a path in a vault.
     if ["${", "$(", "{{"].iter().any(|mark| written.contains(mark))
         || !written.contains(value.lines().next().unwrap_or_default())
     {
@@ -93,6 +98,6 @@ fn look_at(field: Field<'_>) {
             "",
             format!("`{}` holds a credential in clear text", field.key),
         );
-        field.object_to_key(diagnostic.help("keep it in a secret, and name that here"));
+        field.report_at_key(diagnostic.help("keep it in a secret, and name that here"));
     }
 }

@@ -1,10 +1,10 @@
-//! What the readers find as they go.
+//! The codes that the readers report themselves.
 
-use super::Severity::{Allowable, Error, Note, Warning};
-use super::{Lint, Severity};
+use super::lint::Lint;
+use crate::finding::MaxSeverity::{self, Allowable, Error, Note, Warning};
 
 #[rustfmt::skip]
-pub(super) const CODES: &[(&str, Severity, &str)] = &[
+pub(super) const CODES: &[(&str, MaxSeverity, &str)] = &[
     ("unreadable-file", Error, "It is missing, larger than 32 MiB, or neither UTF-8 nor UTF-16"),
     ("empty-file", Error, "It has no document"),
     ("unknown-format", Error, "It was named, and is in no format that Wakeline reads"),
@@ -27,7 +27,7 @@ pub(super) const CODES: &[(&str, Severity, &str)] = &[
 pub(super) const UNKNOWN_KEY: Lint = Lint {
     code: "unknown-key",
     severity: Allowable,
-    harm: "A mistyped or misplaced key is a setting that does not apply. It is a warning where the other system \
+    explanation: "A mistyped or misplaced key is a setting that does not apply. It is a warning where the other system \
         would pass over it in silence: in a stack, and in a KEDA trigger's `metadata`.",
     bad: "provider: {name: openfaas}
 functions:
@@ -45,7 +45,7 @@ functions:
 pub(super) const UNSUPPORTED: Lint = Lint {
     code: "unsupported",
     severity: Allowable,
-    harm: "Wakeline cannot honour this trigger or field, so the workload would not behave as its file says. If it \
+    explanation: "Wakeline cannot honour this trigger or field, so the workload would not behave as its file says. If it \
         is allowed, the workload runs without it.",
     bad: "provider: {name: openfaas}
 functions:
@@ -59,7 +59,7 @@ functions:
 pub(super) const AMBIGUOUS_PORT: Lint = Lint {
     code: "ambiguous-port",
     severity: Error,
-    harm: "A container has several ports, or none, so requests might be sent to the wrong one.",
+    explanation: "A container has several ports, or none, so requests might be sent to the wrong one.",
     bad: "services:
   mail:
     expose: [1025, 8025]
@@ -74,7 +74,7 @@ pub(super) const AMBIGUOUS_PORT: Lint = Lint {
 pub(super) const HCL1_SYNTAX: Lint = Lint {
     code: "hcl1-syntax",
     severity: Error,
-    harm: "Nomad has read only HCL2 since 1.9. That has no quoted or dotted names in a block, no commas after \
+    explanation: "Nomad has read only HCL2 since 1.9. That has no quoted or dotted names in a block, no commas after \
         attributes, no attribute set twice, and no `=` after the name of a block.",
     bad: r#"task "web" {
   driver = "docker"

@@ -1,16 +1,17 @@
-//! Two workloads for one host and path.
+//! Finds two workloads that route the same host and path.
 
 use std::collections::HashMap;
 
 use wakeline_model::Diagnostic;
 
-use super::{Check, Lint, LintInput, Severity};
+use super::lint::{Check, Lint, LintInput};
 use crate::draft::{Draft, Format};
+use crate::finding::MaxSeverity;
 
 pub(super) const LINT: Lint = Lint {
     code: "route-clash",
-    severity: Severity::Error,
-    harm: "Requests for that host and path would go to only one of the two. Nomad knows nothing of routes, so \
+    severity: MaxSeverity::Error,
+    explanation: "Requests for that host and path would go to only one of the two. Nomad knows nothing of routes, so \
         between its jobs this is a warning until they are run.",
     bad: "workloads:
   shop: {run: {command: ./shop}, route: {hosts: example.com}}
@@ -18,22 +19,22 @@ pub(super) const LINT: Lint = Lint {
     good: "workloads:
   shop: {run: {command: ./shop}, route: {hosts: example.com}}
   blog: {run: {command: ./blog}, route: {hosts: example.com, paths: /blog}}",
-    checks: &[Check::Whole(check)],
+    checks: &[Check::AllFiles(check)],
 };
 
-fn check(whole: &LintInput<'_, '_>) {
+fn check(input: &LintInput<'_, '_>) {
     let mut owners = HashMap::new();
-    for draft in whole.drafts {
-        for claim in draft.workload.route.iter().flat_map(|route| route.keys()) {
-            let first: &Draft<'_> = owners.entry(claim).or_insert(draft);
+    for draft in input.drafts {
+        for route_key in draft.workload.route.iter().flat_map(|route| route.keys()) {
+            let first: &Draft<'_> = owners.entry(route_key).or_insert(draft);
             if first.workload.id != draft.workload.id {
                 let diagnostic = Diagnostic::route_clash(
-                    claim,
-                    format!("{} at {}", first.workload.id, first.home.key_place()),
+                    route_key,
+                    format!("{} at {}", first.workload.id, first.root.key_location()),
                 );
                 match draft.format {
-                    Format::Native => draft.home.object_to_key(diagnostic),
-                    _ => draft.object(diagnostic),
+                    Format::Native => draft.root.report_at_key(diagnostic),
+                    _ => draft.report(diagnostic),
                 }
             }
         }

@@ -1,14 +1,15 @@
-//! No instance can be proven before the deadline, so every rollout fails.
+//! Finds a settle time that is longer than the rollout's deadline, so that every rollout fails.
 
 use wakeline_model::{Deadline, Diagnostic, DisplayDuration};
 
-use super::{Check, Lint, Severity};
+use super::lint::{Check, Lint};
 use crate::draft::{Draft, Format};
+use crate::finding::MaxSeverity;
 
 pub(super) const LINT: Lint = Lint {
     code: "settle-exceeds-deadline",
-    severity: Severity::Allowable,
-    harm: "An instance counts as progress only when it has settled, and the deadline passes first. So every \
+    severity: MaxSeverity::Allowable,
+    explanation: "An instance counts as progress only when it has settled, and the deadline passes first. So every \
         rollout fails.",
     bad: "workloads:
   app:
@@ -24,17 +25,18 @@ pub(super) const LINT: Lint = Lint {
 fn check(draft: &Draft<'_>) {
     let rollout = &draft.workload.rollout;
     // Nomad has a stricter rule of its own.
-    if let (Deadline::After(deadline), false) = (rollout.deadline, draft.format == Format::Nomad)
+    if draft.format != Format::Nomad
+        && let Deadline::After(deadline) = rollout.deadline
         && rollout.settle > deadline
     {
-        let settle = draft.spelling("rollout.settle");
-        let limit = draft.spelling("rollout.deadline");
+        let settle = draft.key_name("rollout.settle");
+        let limit = draft.key_name("rollout.deadline");
         let message = format!(
             "{settle} ({}) is greater than {limit} ({}), so every rollout fails",
             DisplayDuration(rollout.settle),
             DisplayDuration(deadline)
         );
-        draft.object(
+        draft.report(
             Diagnostic::error(LINT.code, "rollout.deadline", message)
                 .help("leave time for an instance to start and settle"),
         );

@@ -1,17 +1,15 @@
-//! A platform that throws a workload's disk away when its count falls to 0.
+//! Finds a workload whose disk the platform deletes when the count falls to 0.
 
 use wakeline_model::Diagnostic;
 
-use super::{Check, Lint, Severity};
-use crate::draft::Draft;
-
-/// Where a reader notes the setting that ties data to a running instance.
-pub(crate) const PLACE: &str = "disk";
+use super::lint::{Check, Lint};
+use crate::draft::{DISK_KEY, Draft};
+use crate::finding::MaxSeverity;
 
 pub(super) const LINT: Lint = Lint {
     code: "sleep-loses-data",
-    severity: Severity::Warning,
-    harm: "Nomad passes a sticky or migrating `ephemeral_disk` only to an allocation that replaces a running \
+    severity: MaxSeverity::Warning,
+    explanation: "Nomad passes a sticky or migrating `ephemeral_disk` only to an allocation that replaces a running \
         one, and a StatefulSet with `whenScaled: Delete` loses its claims with its pods. So Wakeline keeps one \
         instance running, and the workload never sleeps. Keep the data in a volume that outlasts the instance.",
     bad: r#"job "wiki" {
@@ -44,10 +42,10 @@ pub(super) const LINT: Lint = Lint {
 
 fn check(draft: &Draft<'_>) {
     let scale = &draft.workload.scale;
-    if draft.place(PLACE).is_some() && scale.min == 0 && scale.pause.is_none() {
+    if draft.field(DISK_KEY).is_some() && scale.min == 0 && scale.pause.is_none() {
         let message = "this data would be lost in sleep, so one instance is kept running";
         let help =
             "keep the data in a volume that outlasts the instance, or raise the minimum to 1";
-        draft.object(Diagnostic::warning(LINT.code, PLACE, message).help(help));
+        draft.report(Diagnostic::warning(LINT.code, DISK_KEY, message).help(help));
     }
 }

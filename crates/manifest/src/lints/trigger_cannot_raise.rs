@@ -1,14 +1,15 @@
-//! A trigger with no room to act in.
+//! Finds a trigger that the bounds leave no room to raise the count.
 
 use wakeline_model::{Diagnostic, Signal};
 
-use super::{Check, Lint, Severity};
+use super::lint::{Check, Lint};
 use crate::draft::{Draft, Format};
+use crate::finding::MaxSeverity;
 
 pub(super) const LINT: Lint = Lint {
     code: "trigger-cannot-raise",
-    severity: Severity::Warning,
-    harm: "The bounds leave the trigger nothing to do, so the workload does not scale under load. In the native \
+    severity: MaxSeverity::Warning,
+    explanation: "The bounds leave the trigger nothing to do, so the workload does not scale under load. In the native \
         file, `max` is 1 unless a larger count is written.",
     bad: "workloads:
   app:
@@ -23,15 +24,16 @@ pub(super) const LINT: Lint = Lint {
 };
 
 fn check(draft: &Draft<'_>) {
-    let (scale, min, max) =
-        (&draft.workload.scale, draft.spelling("scale.min"), draft.spelling("scale.max"));
-    // `max: 1` that is written says that waking is all that the triggers are for.
+    let scale = &draft.workload.scale;
+    let min = draft.key_name("scale.min");
+    let max = draft.key_name("scale.max");
+    // A written `max: 1` says that the triggers are only meant to wake the workload.
     let max_forgotten = draft.format == Format::Native
-        && draft.place("scale.max").is_none()
+        && draft.field("scale.max").is_none()
         && scale.max == scale.floor();
-    for (trigger, place) in draft.triggers() {
+    for (trigger, fields) in draft.triggers() {
         let has_target =
-            ["concurrency", "rate"].iter().any(|key| place.settings.get(key).is_some());
+            ["concurrency", "rate"].iter().any(|key| fields.settings.get(key).is_some());
         let (ceiling, help) = match trigger.signal {
             Signal::Cron { replicas, .. }
                 if replicas <= scale.min && draft.workload.formula().is_none() =>
@@ -45,6 +47,6 @@ fn check(draft: &Draft<'_>) {
             _ => continue,
         };
         let message = format!("trigger {} can never raise the count above {ceiling}", trigger.name);
-        place.kind.object(Diagnostic::warning(LINT.code, "", message).help(help));
+        fields.kind.report(Diagnostic::warning(LINT.code, "", message).help(help));
     }
 }

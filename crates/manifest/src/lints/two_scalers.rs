@@ -1,15 +1,16 @@
-//! Two objects that set one count.
+//! Finds two objects that scale the same target.
 
 use std::collections::HashMap;
 
 use wakeline_model::Diagnostic;
 
-use super::{Check, Lint, LintInput, Severity};
+use super::lint::{Check, Lint, LintInput};
+use crate::finding::MaxSeverity;
 
 pub(super) const LINT: Lint = Lint {
     code: "two-scalers",
-    severity: Severity::Error,
-    harm: "Each undoes what the other sets, and instances start and stop without end. That goes for a \
+    severity: MaxSeverity::Error,
+    explanation: "Each undoes what the other sets, and instances start and stop without end. That goes for a \
         HorizontalPodAutoscaler too, and for the ScaledObject that an HTTPScaledObject makes. One object may \
         have all the triggers: the largest vote wins.",
     bad: "apiVersion: keda.sh/v1alpha1
@@ -34,22 +35,22 @@ spec:
   triggers:
     - {type: redis, metadata: {address: 'redis:6379', listName: work}}
     - {type: cron, metadata: {timezone: UTC, start: 0 9 * * *, end: 0 17 * * *, desiredReplicas: '2'}}",
-    checks: &[Check::Whole(check)],
+    checks: &[Check::AllFiles(check)],
 };
 
 const TRANSFER: &str = "scaledobject.keda.sh/transfer-hpa-ownership";
 
-fn check(whole: &LintInput<'_, '_>) {
-    let foreign: HashMap<_, _> = whole
+fn check(input: &LintInput<'_, '_>) {
+    let foreign: HashMap<_, _> = input
         .cluster
         .autoscalers()
         .map(|(hpa, namespace, target)| ((namespace, target), hpa))
         .collect();
     let mut scalers = HashMap::new();
-    for draft in whole.drafts {
+    for draft in input.drafts {
         let (id, Some(target)) = (&draft.workload.id, &draft.workload.run.adopt) else { continue };
         let takes_over = draft
-            .home
+            .root
             .find("metadata.annotations")
             .is_some_and(|annotations| annotations.get(TRANSFER).is_some());
         let hpa = foreign.get(&(id.namespace.clone(), target.clone())).filter(|_| !takes_over);
@@ -57,12 +58,12 @@ fn check(whole: &LintInput<'_, '_>) {
         let (other, name) = match hpa {
             Some(hpa) => (*hpa, hpa.str_at("metadata.name").unwrap_or_default()),
             // The same object twice has a finding of its own.
-            None if (&first.workload.id, first.home.key) == (id, draft.home.key) => continue,
-            None => (first.home, first.workload.id.name.as_str()),
+            None if (&first.workload.id, first.root.key) == (id, draft.root.key) => continue,
+            None => (first.root, first.workload.id.name.as_str()),
         };
         let message =
-            format!("{} and {name} (at {}) both scale {target}", id.name, other.key_place());
+            format!("{} and {name} (at {}) both scale {target}", id.name, other.key_location());
         let diagnostic = Diagnostic::error(LINT.code, "run.adopt", message);
-        draft.object(diagnostic.help("keep one of them, with the triggers of both"));
+        draft.report(diagnostic.help("keep one of them, with the triggers of both"));
     }
 }

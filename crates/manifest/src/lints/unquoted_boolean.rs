@@ -1,15 +1,16 @@
-//! A boolean where a program expects text.
+//! Finds an unquoted boolean where a program expects text.
 
 use wakeline_model::Diagnostic;
 
-use super::{Check, Lint, Severity};
-use crate::field::Field;
-use crate::nomad::{Group, Job};
+use super::lint::{Check, Lint};
+use crate::finding::MaxSeverity;
+use crate::formats::nomad::{Group, Job};
+use crate::syntax::field::Field;
 
 pub(super) const LINT: Lint = Lint {
     code: "unquoted-boolean",
-    severity: Severity::Warning,
-    harm: "HCL2 passes `true` to the task as \"true\", but HCL1 made it \"1\", which a program that compares \
+    severity: MaxSeverity::Warning,
+    explanation: "HCL2 passes `true` to the task as \"true\", but HCL1 made it \"1\", which a program that compares \
         text takes for false. With quotes, every version of Nomad passes the same.",
     bad: r#"job "shop" {
   group "web" {
@@ -39,7 +40,7 @@ fn check<'a>(_: &Job<'a>, group: &Group<'a>) {
                 "{} is an unquoted boolean, which HCL1 passed on as \"{digit}\"",
                 variable.key
             );
-            variable.object(
+            variable.report(
                 Diagnostic::warning(LINT.code, "", message).help(format!("write \"{word}\"")),
             );
         }

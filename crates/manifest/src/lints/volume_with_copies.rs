@@ -1,14 +1,15 @@
-//! Instances that run at the same time share their workload's volumes.
+//! Finds volumes that several instances would write to at once.
 
 use wakeline_model::{Diagnostic, Workload};
 
-use super::{Check, Lint, Severity};
+use super::lint::{Check, Lint};
 use crate::draft::Draft;
+use crate::finding::MaxSeverity;
 
 pub(super) const LINT: Lint = Lint {
     code: "volume-with-copies",
-    severity: Severity::Allowable,
-    harm: "All instances of a workload mount the same volumes. Two copies of a database in one folder \
+    severity: MaxSeverity::Allowable,
+    explanation: "All instances of a workload mount the same volumes. Two copies of a database in one folder \
         destroy its data, and cannot see each other's locks. Allow this for a program that is made to share.",
     bad: "workloads:
   db:
@@ -22,13 +23,14 @@ pub(super) const LINT: Lint = Lint {
 
 fn check(draft: &Draft<'_>) {
     let Workload { run, scale, rollout, .. } = &draft.workload;
+    if run.volumes.is_empty() || run.image.is_none() || draft.workload.has_exclusive_volumes() {
+        return;
+    }
     let cause = match (scale.max, rollout.surge) {
-        _ if run.volumes.is_empty() || run.image.is_none() => return,
-        (1, 0) => return,
         (1, surge) => format!("rollout.surge is {surge}"),
         (max, _) => format!("scale.max is {max}"),
     };
     let message = format!("{cause}, so several instances would write to these volumes at once");
     let help = "allow one instance and no surge, or give `--allow volume-with-copies`";
-    draft.object(Diagnostic::error(LINT.code, "run.volumes", message).help(help));
+    draft.report(Diagnostic::error(LINT.code, "run.volumes", message).help(help));
 }

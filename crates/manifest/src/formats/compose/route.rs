@@ -1,0 +1,116 @@
+//! Infers a service's port and hosts, where no `wakeline.` label gives them.
+
+use std::collections::BTreeSet;
+
+use wakeline_model::{Diagnostic, Match};
+
+use super::dependencies::is_needed;
+use super::project::{Project, Service};
+use crate::formats::labels::{self, Settings, settings};
+use crate::formats::traefik::{self, Pair};
+use crate::syntax::tree::{Entry, Node, Span, Value};
+use crate::syntax::values;
+
+pub(super) fn infer(project: &Project<'_>, service: &Service<'_>, settings: &mut Settings) {
+    let Entry { key: name, key_span: span, .. } = service.entry;
+    let is_proxied =
+        settings.has("route") || service.labels.under("traefik.http.").next().is_some();
+    if !settings.has("run.port") {
+        let is_woken_by_others = || settings.has("groups") || is_needed(project, service);
+        match ports(service).as_slice() {
+            [only] => settings.set_default("run.port", *span, only),
+            // Its image may expose one.
+            [] if project.live.is_none() => {}
+            ports if !is_proxied && (ports.is_empty() || is_woken_by_others()) => {
+                return settings.set_default("route", *span, false);
+            }
+            ports => project.diagnostics.add(*span, ambiguous_port(name, ports)),
+        }
+    }
+    if settings.has("route.hosts") {
+        return;
+    }
+    let is_guarded = service.labels.under("").any(|(key, _)| traefik::is_guard(key));
+    if is_guarded || (is_needed(project, service) && !is_proxied) {
+        return settings.set_default_node("route.localHosts", settings::list(*span, [""; 0]));
+    }
+    // Traefik can tell apart two routers for one host by their entry points, and the gateway cannot.
+    let mut pairs = traefik_pairs(service);
+    if !pairs.is_empty() {
+        let others = project.managed().filter(|other| other.name() != name);
+        let contested: Vec<_> = others.flat_map(traefik_pairs).collect();
+        pairs.retain(|pair| !contested.contains(pair));
+    }
+    settings
+        .set_default_node("route.localHosts", settings::list(*span, local_hosts(project, name)));
+    settings.set_default_node("route.also", also(*span, &traefik::matches(pairs)));
+}
+
+/// Returns the ports that Traefik's labels name, or else those that the service publishes or exposes.
+fn ports(service: &Service<'_>) -> Vec<String> {
+    let mut ports = traefik_ports(service);
+    if ports.is_empty() {
+        let lists = ["ports", "expose"].iter().filter_map(|key| service.entry.node.get(key));
+        ports.extend(lists.flat_map(Node::items).filter_map(tcp_ports).flatten());
+    }
+    ports.into_iter().collect()
+}
+
+fn ambiguous_port(service: &str, ports: &[String]) -> Diagnostic {
+    let found = if ports.is_empty() {
+        "no port".to_owned()
+    } else {
+        format!("the ports {}", ports.join(", "))
+    };
+    Diagnostic::error("ambiguous-port", "", format!("{service} has {found}"))
+        .help("choose one with the label `wakeline.port`, or set `wakeline.route: false`")
+}
+
+fn local_hosts(project: &Project<'_>, service: &str) -> Vec<String> {
+    let name = values::nearest_name(service);
+    let namespace = values::nearest_name(&project.name);
+    let unique =
+        project.live.and_then(|live| live.get("unique")).map(Node::items).unwrap_or_default();
+    let mut hosts = Vec::new();
+    if unique.iter().any(|item| item.as_str() == Some(service)) {
+        hosts.push(format!("{name}.localhost"));
+    }
+    hosts.push(format!("{name}.{namespace}.localhost"));
+    hosts
+}
+
+fn traefik_ports(service: &Service<'_>) -> BTreeSet<String> {
+    service.labels.of_traefik("services", "loadbalancer.server.port").map(str::to_owned).collect()
+}
+
+/// Returns the pairs of Traefik's rules that name a host, and that surely lead to the one port.
+fn traefik_pairs(service: &Service<'_>) -> Vec<Pair> {
+    let has_one_port = traefik_ports(service).len() <= 1;
+    let pairs = service.labels.of_traefik("routers", "rule").filter_map(traefik::pairs).flatten();
+    pairs.filter(|(host, _)| has_one_port && host.is_some()).collect()
+}
+
+fn also(span: Span, matches: &[Match]) -> Node<'static> {
+    let each = matches.iter().map(|Match { hosts, paths, .. }| {
+        let mut one = Settings::default();
+        one.set_default_node("hosts", settings::list(span, hosts));
+        one.set_default_node("paths", settings::list(span, paths));
+        one.into_node(span)
+    });
+    Node { span, value: Value::List(each.collect()) }
+}
+
+/// Returns the container's side of an item of `ports` or `expose`: one port, or the ends of a
+/// range.
+fn tcp_ports(item: &Node<'_>) -> Option<Vec<String>> {
+    let text =
+        labels::interpolated(item.get("target").unwrap_or(item).as_str()?.rsplit(':').next()?)?;
+    let (port, protocol) = text.split_once('/').unwrap_or((&text, "tcp"));
+    let is_tcp = item.get("protocol").and_then(Node::as_str).unwrap_or(protocol) == "tcp";
+    Some(
+        port.split('-')
+            .filter(|end| is_tcp && values::port(end).is_ok())
+            .map(str::to_owned)
+            .collect(),
+    )
+}

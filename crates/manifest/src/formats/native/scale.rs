@@ -1,0 +1,115 @@
+//! Reads the `scale` and `rollout` sections.
+
+use wakeline_model::{
+    Behavior, Deadline, Fallback, Limit, Pause, RolloutPolicy, Scale, ScalingPolicy, Select,
+    Signal, Sleep, Step,
+};
+
+use super::keys::{ROLLOUT, SCALE, keys};
+use crate::syntax::field::Field;
+use crate::syntax::values::{self, one_of};
+use crate::triggers::Triggers;
+
+pub(super) const SCALING_POLICY: &[&str] = &["limits", "select", "cooldown"];
+pub(super) const LIMIT: &[&str] = &["instances", "percent", "per"];
+pub(super) const FALLBACK: &[&str] = &["after", "replicas", "behavior"];
+pub(super) const SELECTS: &[(&str, Select)] = &[
+    ("max", Select::Max),
+    ("min", Select::Min),
+    ("disabled", Select::Disabled),
+    ("paused", Select::Paused),
+];
+pub(super) const SLEEPS: &[(&str, Sleep)] = &[("stop", Sleep::Stop), ("freeze", Sleep::Freeze)];
+/// The names of the fallback behaviors, all but the last of which are KEDA's.
+pub(super) const BEHAVIORS: &[(&str, Behavior)] = &[
+    ("static", Behavior::Static),
+    ("currentReplicas", Behavior::Current),
+    ("currentReplicasIfHigher", Behavior::CurrentIfHigher),
+    ("currentReplicasIfLower", Behavior::CurrentIfLower),
+    ("formula", Behavior::Formula),
+];
+
+/// Returns `scale` with the written settings applied to it.
+pub(super) fn read(workload: Field<'_>, mut scale: Scale, triggers: &Triggers<'_>) -> Scale {
+    // A written drain timeout limits busy instances too. `Workload::busy_timeout` cannot tell one
+    // that equals the default from one that is not written, so it is copied here.
+    if workload.find("run.busy").is_some() {
+        let written =
+            workload.str_at("route.drainTimeout").and_then(|text| values::duration(text).ok());
+        scale.busy_timeout = written.or(scale.busy_timeout);
+    }
+    let field = workload.get("scale").map(|field| field.with_keys(keys(SCALE, &[])));
+    if let Some(field) = field {
+        scale.busy_timeout = field.read("busyTimeout", values::duration).or(scale.busy_timeout);
+        field.set(&mut scale.min, "min", values::count);
+        field.set(&mut scale.wake, "wake", values::positive_count);
+        scale.initial = field.read("initial", values::count).or(scale.initial);
+        let here =
+            field.read("paused", values::boolean).and_then(|paused| paused.then_some(Pause::Here));
+        scale.pause =
+            field.read("pausedReplicas", values::count).map(Pause::At).or(here).or(scale.pause);
+        field.set(&mut scale.always_awake, "alwaysAwake", values::boolean);
+        field.set(&mut scale.idle, "idle", values::duration);
+        field.set(&mut scale.initial_idle, "initialIdle", values::duration);
+        field.set(&mut scale.sleep, "sleep", one_of(SLEEPS));
+        field.set(&mut scale.up_window, "upWindow", values::duration);
+        field.set(&mut scale.down_window, "downWindow", values::duration);
+        for (key, setting) in [("up", &mut scale.up), ("down", &mut scale.down)] {
+            if let Some(field) = field.get(key) {
+                *setting = scaling_policy(field).unless_default();
+            }
+        }
+        field.set(&mut scale.poll, "poll", values::poll);
+        field.set(&mut scale.claim_timeout, "claimTimeout", values::positive_duration);
+        scale.fallback = field.get("fallback").and_then(fallback);
+    }
+    let scheduled = triggers.signals().filter_map(|signal| match signal {
+        Signal::Cron { replicas, .. } => Some(*replicas),
+        _ => None,
+    });
+    let paused_at = if let Some(Pause::At(count)) = scale.pause { Some(count) } else { None };
+    let written = [scale.fallback.map(|fallback| fallback.replicas), scale.initial, paused_at];
+    let largest_written =
+        scheduled.chain(written.into_iter().flatten()).fold(scale.floor().max(scale.max), u32::max);
+    scale.max = field
+        .and_then(|field| field.read("max", values::positive_count))
+        .unwrap_or(largest_written);
+    scale
+}
+
+fn scaling_policy(field: Field<'_>) -> ScalingPolicy {
+    let field = field.with_keys(keys(SCALING_POLICY, &[]));
+    let limit = |item: Field<'_>| {
+        let item = item.with_keys(keys(LIMIT, &[]));
+        let step = match (item.get("instances"), item.get("percent")) {
+            (Some(instances), None) => Step::Instances(instances.parse(values::positive)?.get()),
+            (None, Some(percent)) => Step::Percent(percent.parse(values::positive)?.get()),
+            _ => return item.reject("expected either `instances` or `percent`"),
+        };
+        Some(Limit { step, per: item.require("per")?.parse(values::positive_duration)? })
+    };
+    ScalingPolicy {
+        limits: field.list("limits").into_iter().filter_map(limit).collect(),
+        select: field.read("select", one_of(SELECTS)).unwrap_or_default(),
+        cooldown: field.read("cooldown", values::duration).unwrap_or_default(),
+    }
+}
+
+fn fallback(field: Field<'_>) -> Option<Fallback> {
+    let field = field.with_keys(keys(FALLBACK, &[]));
+    let after = field.read("after", values::positive).map_or(3, u32::from);
+    let behavior = field.read("behavior", one_of(BEHAVIORS)).unwrap_or_default();
+    Some(Fallback { after, behavior, replicas: field.require("replicas")?.parse(values::count)? })
+}
+
+pub(super) fn read_rollout(workload: Field<'_>, max: u32) -> RolloutPolicy {
+    let mut policy = RolloutPolicy::for_max(max);
+    if let Some(field) = workload.get("rollout") {
+        let field = field.with_keys(keys(ROLLOUT, &[]));
+        field.set(&mut policy.surge, "surge", values::count);
+        field.set(&mut policy.settle, "settle", values::duration);
+        field
+            .set(&mut policy.deadline, "deadline", |text| values::duration(text).map(Deadline::of));
+    }
+    policy
+}

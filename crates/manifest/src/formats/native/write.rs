@@ -1,0 +1,343 @@
+//! Writes workloads as a native file, which reads back as the same workloads.
+
+use std::time::Duration;
+
+use wakeline_model::{
+    Deadline, Fallbacks, Function, Kind, Limit, Match, Name, Pause, Program, Quiet, Resource,
+    Retry, RolloutPolicy, Route, Run, Scale, ScalingPolicy, StaticResponse, StaticRoute, Step,
+    UpstreamTls, Volume, Workload,
+};
+
+use super::emit::{Map, Yaml, amount, duration, list, one, plain, text, word};
+use super::scale::{BEHAVIORS, SELECTS, SLEEPS};
+use super::write_trigger::trigger;
+
+/// Returns the native file. Workloads of one name, in different namespaces, go in documents of
+/// their own.
+pub fn write<'w>(workloads: impl IntoIterator<Item = &'w Workload>) -> String {
+    let mut file = "workloads:".to_owned();
+    let mut names = std::collections::HashSet::new();
+    for workload in workloads {
+        if !names.insert(&workload.id.name) {
+            file.push_str("\n---\nworkloads:");
+            names = [&workload.id.name].into();
+        }
+        Map::default()
+            .with(workload.id.name.as_str(), self::workload(workload))
+            .write_block(2, &mut file);
+    }
+    file + if names.is_empty() { " {}\n" } else { "\n" }
+}
+
+/// Returns the file of one workload, with other values for some keys. A key is a dotted path, which
+/// goes through `triggers` by name. The result is `None` if a key leads nowhere in this workload.
+pub(crate) fn write_with(
+    workload: &Workload,
+    settings: &[(&str, &str)],
+    has_default_max: bool,
+) -> Option<String> {
+    let mut map = self::workload(workload);
+    if let Some(Yaml::Map(scale)) = map.entry("scale").filter(|_| has_default_max) {
+        scale.0.retain(|(key, _)| key != "max");
+    }
+    for (key, value) in settings {
+        let trigger = workload.triggers.iter().enumerate().find_map(|(index, trigger)| {
+            Some((
+                index,
+                key.strip_prefix("triggers.")?
+                    .strip_prefix(trigger.name.as_str())?
+                    .strip_prefix('.')?,
+            ))
+        });
+        match (trigger, map.entry("triggers")) {
+            (Some((index, rest)), Some(Yaml::List(triggers))) => triggers[index].set(rest, value),
+            _ if key.starts_with("triggers")
+                || (key.starts_with("route") && workload.route.is_none()) =>
+            {
+                None
+            }
+            _ => map.set(key, value),
+        }?;
+    }
+    let mut file = "workloads:".to_owned();
+    Map::default().with(workload.id.name.as_str(), map).write_block(2, &mut file);
+    Some(file + "\n")
+}
+
+fn workload(
+    Workload { id, kind, run, route, scale, triggers, rollout, needs, groups, function }: &Workload,
+) -> Map {
+    let is_job = *kind == Kind::Job;
+    let by_default =
+        super::function::is_function_by_default(&id.namespace, !is_job && route.is_some());
+    let function = match function.as_deref() {
+        Some(function) if *function != Function::default() => Some(self::function(function).into()),
+        function => (function.is_some() != by_default).then(|| plain(!by_default)),
+    };
+    let route = route.as_ref().map(|route| self::route(route, run, !needs.is_empty()).into());
+    Map::default()
+        .changed("namespace", &id.namespace, &Name::default_namespace(), text)
+        .maybe("kind", is_job.then(|| text("job")))
+        .with("run", self::run(run))
+        .maybe("route", route.or((!is_job).then(|| plain(false))))
+        .with("scale", self::scale(scale, is_job))
+        .with("triggers", list(triggers, |each| trigger(each, is_job).into()))
+        .with("rollout", self::rollout(rollout, scale.max))
+        .with("needs", list(needs, text))
+        .with("groups", list(groups, text))
+        .maybe("function", function)
+}
+
+fn function(Function { retry, schedules }: &Function) -> Map {
+    let Retry { attempts, codes, min_wait, max_wait, .. } = retry;
+    let default = Retry::default();
+    let retry = Map::default()
+        .maybe("attempts", retry.repeats_calls().then(|| plain(attempts)))
+        .changed("codes", codes, &default.codes, |codes| plain(list(codes, plain).flow()))
+        .changed("minWait", *min_wait, default.min_wait, duration)
+        .changed("maxWait", *max_wait, default.max_wait, duration);
+    Map::default().with("retry", retry).with("schedules", list(schedules, text))
+}
+
+fn run(run: &Run) -> Map {
+    let Run {
+        program,
+        image,
+        args,
+        adopt,
+        dir,
+        env,
+        secret_env,
+        env_file,
+        port,
+        port_name,
+        volumes,
+        stop_signal,
+        millicores,
+        memory_bytes,
+        read_only,
+        constraints,
+        secrets,
+        ready,
+        busy,
+        start_timeout,
+        stop_timeout,
+        timeout,
+    } = run;
+    let default = Run::default();
+    let command = program.as_ref().map(|program| match program {
+        Program::Command(words) => list(words, text),
+        Program::Shell(line) => text(line),
+    });
+    let written = env.iter().map(|(name, value)| (name.clone(), text(value)));
+    let hidden = secret_env.iter().map(|(name, secret)| (name.clone(), one("secret", secret)));
+    Map::default()
+        .maybe("adopt", adopt.as_ref().map(text))
+        .maybe("image", image.as_ref().map(text))
+        .maybe("command", command)
+        .with("args", list(args, text))
+        .changed("dir", dir, &default.dir, |dir| text(dir.display()))
+        .with("env", Map(written.chain(hidden).collect()))
+        .maybe("envFile", env_file.as_ref().map(|path| text(path.display())))
+        .maybe("port", port.map(plain).or(port_name.as_ref().map(text)))
+        .maybe("cpu", millicores.map(|millis| amount(Resource::Cpu, millis.get().into())))
+        .maybe("memory", memory_bytes.map(|bytes| amount(Resource::Memory, bytes.get())))
+        .changed("readOnly", *read_only, false, plain)
+        .with("constraints", list(constraints, text))
+        .with("volumes", list(volumes, volume))
+        .with("secrets", list(secrets, text))
+        .maybe("ready", ready.as_ref().map(text))
+        .maybe("busy", busy.as_ref().map(text))
+        .changed("startTimeout", *start_timeout, default.start_timeout, duration)
+        .maybe("stopSignal", stop_signal.map(text))
+        .changed("stopTimeout", *stop_timeout, default.stop_timeout, duration)
+        .maybe("timeout", timeout.map(duration))
+}
+
+fn volume(Volume { name, path, bytes }: &Volume) -> Yaml {
+    match (name, bytes) {
+        (None, None) => text(path),
+        (Some(name), None) => text(format!("{name}:{path}")),
+        (_, Some(bytes)) => Map::default()
+            .maybe("name", name.as_ref().map(text))
+            .with("path", text(path))
+            .with("size", amount(Resource::Memory, bytes.get()))
+            .into(),
+    }
+}
+
+/// Writes a route. With needs, the default hold timeout depends on other workloads, so it is always
+/// written.
+fn route(route: &Route, run: &Run, has_needs: bool) -> Map {
+    let Route {
+        matches,
+        max_in_flight,
+        hold,
+        drain_timeout,
+        quiet,
+        waiting_page,
+        fallbacks,
+        transport,
+    } = route;
+    let tls = transport.as_ref().and_then(|transport| transport.tls.as_ref()).map(upstream_tls);
+    let Fallbacks { static_routes: fixed, placeholder, overflow, standby, answer_timeout } =
+        &fallbacks.as_deref().cloned().unwrap_or_default();
+    let default = Route::new(wakeline_model::HostPattern::Any, run);
+    let mut matches = matches.iter().map(route_match);
+    let fixed = list(fixed, |StaticRoute { rule, always, answer }| {
+        route_match(rule)
+            .changed("always", *always, false, plain)
+            .with("answer", static_response(answer))
+            .into()
+    });
+    let quiet = quiet.as_deref().map(|Quiet { paths, user_agents, connections }| {
+        Map::default()
+            .with("paths", list(paths, text))
+            .with("userAgents", list(user_agents, text))
+            .maybe("connections", connections.map(duration))
+    });
+    let hold = Map::default()
+        .maybe(
+            "timeout",
+            (has_needs || hold.timeout != default.hold.timeout).then(|| duration(hold.timeout)),
+        )
+        .changed("max", hold.max, default.hold.max, plain);
+    matches
+        .next()
+        .unwrap_or_default()
+        .with("also", list(matches, Yaml::Map))
+        .changed(
+            "protocol",
+            route.protocol(),
+            super::transport::default_protocol(route, run),
+            |protocol| word(super::transport::PROTOCOLS, protocol),
+        )
+        .maybe("upstreamTls", tls)
+        .maybe("maxInFlight", max_in_flight.map(plain))
+        .with("hold", hold)
+        .changed("drainTimeout", *drain_timeout, default.drain_timeout, duration)
+        .maybe("quiet", quiet)
+        .changed("waitingPage", *waiting_page, false, plain)
+        .maybe("answerTimeout", answer_timeout.map(duration))
+        .with("fixed", fixed)
+        .maybe("placeholder", placeholder.as_ref().map(static_response))
+        .maybe("overflow", overflow.as_ref().map(static_response))
+        .maybe("standby", standby.as_ref().map(text))
+}
+
+fn upstream_tls(
+    UpstreamTls { server_name, authority, identity, skips_verification }: &UpstreamTls,
+) -> Map {
+    Map::default()
+        .maybe("serverName", server_name.as_ref().map(text))
+        .maybe("ca", authority.as_ref().map(|path| text(path.display())))
+        .maybe("cert", identity.as_ref().map(|(path, _)| text(path.display())))
+        .maybe("key", identity.as_ref().map(|(_, path)| text(path.display())))
+        .with("verify", plain(!skips_verification))
+}
+
+fn route_match(Match { hosts, paths, headers, is_local }: &Match) -> Map {
+    if let Some(address) = hosts.first().and_then(|host| host.tcp()) {
+        return Map::default().with("tcp", text(address));
+    }
+    let headers =
+        headers.iter().map(|(name, value)| (name.clone(), value.as_ref().map_or(plain("~"), text)));
+    let key = if *is_local { "localHosts" } else { "hosts" };
+    // An empty list must be written, since leaving the key out means the default host.
+    Map::default()
+        .with(key, if hosts.is_empty() && *is_local { plain("[]") } else { list(hosts, text) })
+        .maybe("paths", (*paths != ["/"]).then(|| list(paths, text)))
+        .with("headers", Map(headers.collect()))
+}
+
+fn static_response(StaticResponse { status, headers, body, files }: &StaticResponse) -> Map {
+    let texts = |map: &std::collections::BTreeMap<String, String>| {
+        Map(map.iter().map(|(key, value)| (key.clone(), text(value))).collect())
+    };
+    Map::default()
+        .with("status", plain(status))
+        .with("headers", texts(headers))
+        .changed("body", &**body, "", text)
+        .with("files", texts(files))
+}
+
+fn scale(scale: &Scale, is_job: bool) -> Map {
+    let Scale {
+        min,
+        wake,
+        max,
+        initial,
+        pause,
+        always_awake,
+        idle,
+        initial_idle,
+        sleep,
+        up_window,
+        down_window,
+        up,
+        down,
+        poll,
+        claim_timeout,
+        busy_timeout,
+        fallback,
+    } = scale;
+    let default = Scale::default();
+    let fallback = fallback.map(|fallback| {
+        let counts = Map::default()
+            .with("after", plain(fallback.after))
+            .with("replicas", plain(fallback.replicas));
+        counts.changed("behavior", fallback.behavior, Default::default(), |behavior| {
+            word(BEHAVIORS, behavior)
+        })
+    });
+    let map = Map::default()
+        .with("min", plain(min))
+        .changed("wake", *wake, default.wake, plain)
+        .with("max", plain(max))
+        .maybe("initial", initial.map(plain));
+    let map = match pause {
+        Some(Pause::Here) => map.with("paused", plain(true)),
+        Some(Pause::At(count)) => map.with("pausedReplicas", plain(count)),
+        None => map,
+    };
+    let sleeps = !is_job && !always_awake && *min == 0;
+    map.changed("alwaysAwake", *always_awake, false, plain)
+        .maybe("idle", (sleeps || *idle != default.idle).then(|| duration(*idle)))
+        .changed("initialIdle", *initial_idle, default.initial_idle, duration)
+        .changed("sleep", *sleep, default.sleep, |sleep| word(SLEEPS, sleep))
+        .changed("upWindow", *up_window, default.up_window, duration)
+        .changed("downWindow", *down_window, default.down_window, duration)
+        .maybe("up", up.as_deref().map(scaling_policy))
+        .maybe("down", down.as_deref().map(scaling_policy))
+        .changed("poll", *poll, default.poll, duration)
+        .changed("claimTimeout", *claim_timeout, default.claim_timeout, duration)
+        .maybe("busyTimeout", busy_timeout.map(duration))
+        .maybe("fallback", fallback)
+}
+
+fn scaling_policy(ScalingPolicy { limits, select, cooldown }: &ScalingPolicy) -> Map {
+    let limit = |Limit { step, per }: &Limit| {
+        let (key, size) = match step {
+            Step::Instances(instances) => ("instances", instances),
+            Step::Percent(percent) => ("percent", percent),
+        };
+        Map::default().with(key, plain(size)).with("per", duration(*per)).into()
+    };
+    Map::default()
+        .with("limits", list(limits, limit))
+        .changed("select", *select, Default::default(), |select| word(SELECTS, select))
+        .changed("cooldown", *cooldown, Duration::ZERO, duration)
+}
+
+fn rollout(RolloutPolicy { surge, settle, deadline }: &RolloutPolicy, max: u32) -> Map {
+    let default = RolloutPolicy::for_max(max);
+    let deadline = match *deadline {
+        Deadline::Unset => None,
+        Deadline::Never => Some(plain(0)),
+        Deadline::After(limit) => Some(duration(limit)),
+    };
+    Map::default()
+        .changed("surge", *surge, default.surge, plain)
+        .changed("settle", *settle, default.settle, duration)
+        .maybe("deadline", deadline)
+}

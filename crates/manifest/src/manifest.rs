@@ -1,0 +1,62 @@
+//! The result of reading a set of sources.
+
+use std::sync::Arc;
+
+use secrecy::{SecretSlice, SecretString};
+use wakeline_model::{Ident, Name, Severity, Workload, WorkloadId};
+
+use crate::finding::{Finding, Location};
+
+#[derive(Debug, Default)]
+pub struct Manifest {
+    /// The workloads, which may be run only if there are no errors.
+    pub workloads: Vec<ParsedWorkload>,
+    /// The values, from the files, of secrets that the workloads name.
+    pub secrets: Vec<Secret>,
+    /// The indexes of the sources that other sources may refer to, or that may refer to others.
+    pub linked: Vec<usize>,
+    pub job_files: Vec<JobFile>,
+    /// The findings, sorted by file and then by position.
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ParsedWorkload {
+    pub workload: Arc<Workload>,
+    /// For a function of a stack, this is its [`Deployment`](crate::Deployment) in JSON.
+    pub text: Option<Arc<str>>,
+    /// The index of its source.
+    pub source: usize,
+    pub place: Location,
+    pub is_kedas: bool,
+    /// Whether its `max` follows from its other counts.
+    pub(crate) has_default_max: bool,
+    /// Whether a trigger could not be read. The findings say why.
+    pub has_unread_triggers: bool,
+}
+
+/// A source that is a whole Nomad job.
+#[derive(Debug)]
+pub struct JobFile {
+    pub source: usize,
+    pub place: Location,
+    /// The values that were given for its variables, as a variables file.
+    pub variables: SecretString,
+    /// The groups whose counts are not fixed by the file.
+    pub scaled_groups: Vec<String>,
+    /// The workloads that the job opts in by itself, with tags or meta.
+    pub tagged: Vec<WorkloadId>,
+}
+
+#[derive(Debug)]
+pub struct Secret {
+    pub namespace: Name,
+    pub name: Ident,
+    pub value: SecretSlice<u8>,
+}
+
+impl Manifest {
+    pub fn has_errors(&self) -> bool {
+        self.findings.iter().any(|finding| finding.severity == Severity::Error)
+    }
+}
