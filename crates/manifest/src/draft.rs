@@ -123,8 +123,8 @@ impl<'a> Draft<'a> {
 
     /// Returns the triggers that are written in the file, with their fields.
     pub(crate) fn triggers(&self) -> impl Iterator<Item = (&Trigger, TriggerFields<'a>)> {
-        let placed = self.workload.triggers.iter().zip(&self.trigger_fields);
-        placed.filter_map(|(trigger, fields)| Some((trigger, (*fields)?)))
+        let pairs = self.workload.triggers.iter().zip(&self.trigger_fields);
+        pairs.filter_map(|(trigger, fields)| Some((trigger, (*fields)?)))
     }
 
     pub(crate) fn into_parsed(self) -> ParsedWorkload {

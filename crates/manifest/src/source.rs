@@ -74,14 +74,14 @@ impl Source {
     /// Reads a file that was found in a folder. If it is unreadable and shows no sign of being for
     /// Wakeline, it counts as empty.
     pub fn read_found(path: &Path) -> Result<Self, Box<Finding>> {
-        let is_named_as_ours =
+        let has_known_name =
             path.file_stem().is_some_and(|stem| stem == "wakeline" || stem == "stack");
         let source = Self::read(path).or_else(|finding| {
             let mut start = Vec::new();
             let peeked =
                 File::open(path).and_then(|file| file.take(1 << 20).read_to_end(&mut start));
             if peeked.is_ok()
-                && !is_named_as_ours
+                && !has_known_name
                 && !has_format_marker(&String::from_utf8_lossy(&start))
             {
                 Ok(Self::new(&finding.place.file, "/".into(), String::new()))
@@ -89,7 +89,7 @@ impl Source {
                 Err(finding)
             }
         });
-        Ok(source?.found_in_folder(!is_named_as_ours))
+        Ok(source?.found_in_folder(!has_known_name))
     }
 
     /// Reads the file at `path`, or standard input if that is `-`.
@@ -114,7 +114,8 @@ impl Source {
         let text =
             decode_text(&bytes).map_err(|error| unreadable(error.line, error.to_string()))?;
         dir.pop();
-        // One folder must have one spelling, or reading a file by another path would make a revision.
+        // One folder must have one spelling, or reading a file by another path would make a
+        // revision.
         Ok(Self::new(&name, dir.canonicalize().unwrap_or(dir), text))
     }
 

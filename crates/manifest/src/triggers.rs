@@ -165,10 +165,11 @@ pub(crate) fn polled_type(field: Field<'_>, others: &[&'static str]) -> Option<T
         );
         return None;
     }
-    let ours: Vec<_> = others.iter().copied().chain(types.iter().map(|known| known.kind)).collect();
-    let all: Vec<_> = ours.iter().copied().chain(KEDA_TYPES.split(' ')).collect();
+    let supported: Vec<_> =
+        others.iter().copied().chain(types.iter().map(|known| known.kind)).collect();
+    let all: Vec<_> = supported.iter().copied().chain(KEDA_TYPES.split(' ')).collect();
     let help = closest(written, &all).map_or_else(
-        || format!("the types are {}", ours.join(", ")),
+        || format!("the types are {}", supported.join(", ")),
         |kind| format!("did you mean `{kind}`?"),
     );
     field.report(

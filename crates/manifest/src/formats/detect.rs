@@ -20,11 +20,11 @@ pub(crate) fn documents<'a>(diagnostics: &Diagnostics<'a>) -> Vec<(DocumentKind,
         }
         None => from_yaml(diagnostics),
     };
-    let is_ours = match &parsed {
+    let is_recognised = match &parsed {
         Some(documents) => documents.iter().any(|(kind, _)| kind.is_some()),
         None => has_format_marker(&source.text),
     };
-    if source.is_from_folder && !is_ours {
+    if source.is_from_folder && !is_recognised {
         diagnostics.take_findings();
         return Vec::new();
     }

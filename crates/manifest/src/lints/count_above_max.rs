@@ -23,7 +23,8 @@ pub(super) const LINT: Lint = Lint {
 };
 
 fn check(draft: &Draft<'_>) {
-    let (scale, max) = (&draft.workload.scale, draft.key_name("scale.max"));
+    let scale = &draft.workload.scale;
+    let max = draft.key_name("scale.max");
     let paused = if let Some(Pause::At(count)) = scale.pause { Some(count) } else { None };
     let written = [
         ("scale.fallback.replicas", scale.fallback.map(|fallback| fallback.replicas)),

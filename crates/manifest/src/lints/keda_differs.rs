@@ -120,11 +120,13 @@ fn check_service(draft: &Draft<'_>, spec: Field<'_>) {
             "KEDA's fallback can lower the count; Wakeline never goes below a failing trigger's last good vote",
         );
     }
-    if let Some(idle) = spec.find("idleReplicaCount").filter(|_| scale.min > 0) {
+    if scale.min > 0
+        && let Some(idle) = spec.find("idleReplicaCount")
+    {
         note(idle, "in KEDA only 0 works here; Wakeline honours any count");
     }
-    if let Some(formula) =
-        spec.find("advanced.scalingModifiers.formula").filter(|_| draft.workload.route.is_some())
+    if draft.workload.route.is_some()
+        && let Some(formula) = spec.find("advanced.scalingModifiers.formula")
     {
         note(formula, "in Wakeline, requests keep a vote of their own beside the formula");
     }
@@ -173,7 +175,9 @@ fn check_job(draft: &Draft<'_>, spec: Field<'_>) {
     let combination = spec
         .find("scalingStrategy.multipleScalersCalculation")
         .filter(|field| field.as_str() != Some("max"));
-    if let Some(combination) = combination.filter(|_| spec.list("triggers").len() > 1) {
+    if let Some(combination) = combination
+        && spec.list("triggers").len() > 1
+    {
         note(combination, "Wakeline starts as many jobs as the neediest trigger asks for");
     }
     if let Some(conditions) = spec.find("scalingStrategy.pendingPodConditions") {

@@ -23,7 +23,8 @@ pub(super) const LINT: Lint = Lint {
 };
 
 fn check(draft: &Draft<'_>) {
-    let (scale, max) = (&draft.workload.scale, draft.key_name("scale.max"));
+    let scale = &draft.workload.scale;
+    let max = draft.key_name("scale.max");
     for (key, count) in [("scale.min", scale.min), ("scale.wake", scale.wake)] {
         if count > scale.max {
             let default = if draft.format != Format::Native && draft.field("scale.max").is_none() {

@@ -107,7 +107,8 @@ mod tests {
 
     #[test]
     fn each_bad_example_has_its_finding_and_no_other_and_each_good_one_has_none() {
-        let (trigger_types, context) = (&wakeline_triggers::types(), &ReadContext::default());
+        let trigger_types = &wakeline_triggers::types();
+        let context = &ReadContext::default();
         let options = Options { trigger_types, allow: &[], context, purpose: Purpose::Check };
         let findings = |text: &str| {
             let mut findings =

@@ -32,19 +32,24 @@ fn check(draft: &Draft<'_>) {
         && draft.field("scale.max").is_none()
         && scale.max == scale.floor();
     for (trigger, fields) in draft.triggers() {
-        let has_target =
-            ["concurrency", "rate"].iter().any(|key| fields.settings.get(key).is_some());
-        let (ceiling, help) = match trigger.signal {
-            Signal::Cron { replicas, .. }
-                if replicas <= scale.min && draft.workload.formula().is_none() =>
-            {
-                (scale.min, format!("its count is not above {min}"))
+        let has_target = match trigger.signal {
+            Signal::Cron { .. } => false,
+            Signal::Http { .. } => {
+                ["concurrency", "rate"].iter().any(|key| fields.settings.get(key).is_some())
             }
-            _ if scale.max == scale.min => (scale.max, format!("{max} is not above {min}")),
-            Signal::Cron { .. } => continue,
-            Signal::Http { .. } if !has_target => continue,
-            _ if max_forgotten => (scale.max, format!("set {max}")),
-            _ => continue,
+            _ => true,
+        };
+        let (ceiling, help) = if let Signal::Cron { replicas, .. } = trigger.signal
+            && replicas <= scale.min
+            && draft.workload.formula().is_none()
+        {
+            (scale.min, format!("its count is not above {min}"))
+        } else if scale.max == scale.min {
+            (scale.max, format!("{max} is not above {min}"))
+        } else if max_forgotten && has_target {
+            (scale.max, format!("set {max}"))
+        } else {
+            continue;
         };
         let message = format!("trigger {} can never raise the count above {ceiling}", trigger.name);
         fields.kind.report(Diagnostic::warning(LINT.code, "", message).help(help));

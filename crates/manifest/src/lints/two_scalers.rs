@@ -53,7 +53,8 @@ fn check(input: &LintInput<'_, '_>) {
             .root
             .find("metadata.annotations")
             .is_some_and(|annotations| annotations.get(TRANSFER).is_some());
-        let hpa = foreign.get(&(id.namespace.clone(), target.clone())).filter(|_| !takes_over);
+        let hpa =
+            if takes_over { None } else { foreign.get(&(id.namespace.clone(), target.clone())) };
         let first = *scalers.entry((&id.namespace, target)).or_insert(draft);
         let (other, name) = match hpa {
             Some(hpa) => (*hpa, hpa.str_at("metadata.name").unwrap_or_default()),

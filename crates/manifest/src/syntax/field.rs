@@ -6,13 +6,13 @@ use std::str::FromStr;
 
 use wakeline_model::{Diagnostic, Severity};
 
+use super::keys::{Keys, closest, unknown_key};
+use super::tree::{Entry, Node, Span, Value};
+use super::{values, yaml};
 use crate::diagnostics::Diagnostics;
 use crate::finding::Location;
 use crate::options::Purpose;
 use crate::source::Source;
-use crate::syntax::keys::{Keys, closest, unknown_key};
-use crate::syntax::tree::{Entry, Node, Span, Value};
-use crate::syntax::{values, yaml};
 
 /// A node, and the key that it stands under. Each getter reports a node of the wrong shape, and
 /// then acts as if the node were absent.
@@ -337,7 +337,8 @@ impl<'a> Field<'a> {
         if field.is_some() || self.is_unknown() {
             return field;
         }
-        // In a native file, a map of the wrong shape or with a misspelt key has been reported already.
+        // In a native file, a map of the wrong shape or with a misspelt key has been reported
+        // already.
         let is_reported = is_own
             && (!matches!(self.node.value, Value::Map(_) | Value::Null(_))
                 || self.children().any(|other| closest(other.key, &[key]).is_some()));

@@ -6,8 +6,8 @@ use super::tree::{DiagnosticSink, Node};
 
 /// Parses `text` as a stack, with its variables filled in.
 ///
-/// The result is `None` if the text is not a stack, in which case the caller must discard what `sink`
-/// was given. It is `Some(None)` for a stack that does not parse.
+/// The result is `None` if the text is not a stack, in which case the caller must discard what
+/// `sink` was given. It is `Some(None)` for a stack that does not parse.
 pub(crate) fn parse(
     text: &str,
     environment: Environment<'_>,

@@ -1,16 +1,17 @@
 //! Substitutes `${NAME}` and its variants, as faas-cli has them.
 //!
-//! faas-cli replaces them in the file's text, where a value with a line break or a colon changes the
-//! YAML. Here they are set aside before parsing and filled in afterwards, so a value stays one value.
+//! faas-cli replaces them in the file's text, where a value with a line break or a colon changes
+//! the YAML. Here they are set aside before parsing and filled in afterwards, so a value stays one
+//! value.
 
 use std::borrow::Cow;
 use std::cell::Cell;
 
 use wakeline_model::Diagnostic;
 
+use super::tree::{DiagnosticSink, Entry, Node, Span, Value};
+use super::yaml;
 use crate::source::SIZE_LIMIT;
-use crate::syntax::tree::{DiagnosticSink, Entry, Node, Span, Value};
-use crate::syntax::yaml;
 
 /// The first placeholder character. An expression's placeholder is as long as the expression, so
 /// that every span in the file stays right. It is one private-use character, which says which

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Tag};
 use wakeline_model::Diagnostic;
 
-use crate::syntax::tree::{DiagnosticSink, Entry, Node, Span, Value};
+use super::tree::{DiagnosticSink, Entry, Node, Span, Value};
 
 pub(crate) const DEPTH_LIMIT: usize = 64;
 /// The most that the aliases of one file may expand to, in bytes of text plus [`NODE_WEIGHT`] for

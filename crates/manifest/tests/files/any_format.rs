@@ -5,7 +5,7 @@ use wakeline_model::decode_text;
 
 use crate::native::FULL;
 use crate::{
-    Anywhere, JOB, KEDA, STACK, converted, edit, findings, manifest, read_all, source, verdicts,
+    AnyEngine, JOB, KEDA, STACK, converted, edit, findings, manifest, read_all, source, verdicts,
     with_prometheus,
 };
 
@@ -13,9 +13,10 @@ const ALL: [&str; 5] = [FULL, KEDA, STACK, JOB, crate::COMPOSE];
 
 #[track_caller]
 fn assert_reads_back(read: &Manifest, text: &str) {
-    let (native, again) = (converted(read), manifest(&converted(read)));
+    let native = converted(read);
+    let again = manifest(&converted(read));
     let workloads = |manifest: &Manifest| {
-        manifest.workloads.iter().map(|declared| declared.workload.clone()).collect::<Vec<_>>()
+        manifest.workloads.iter().map(|parsed| parsed.workload.clone()).collect::<Vec<_>>()
     };
     assert!(
         !again.has_errors() && workloads(&again) == workloads(read),
@@ -246,11 +247,12 @@ fn no_damage_causes_a_panic_or_a_place_outside_the_file_and_what_is_left_convert
         "",
     ];
     let rounds = std::env::var("CASES").map_or(2400, |count| count.parse().unwrap());
-    let (mut rng, mut sound) = (fastrand::Rng::with_seed(1), 0);
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut sound = 0;
     for original in ALL.into_iter().cycle().take(rounds) {
         let mut text = original.to_owned();
         for _ in 0..rng.usize(1..4) {
-            // Half the time a whole word, so that the damage gets past the parser.
+            // Half the time a whole word is replaced, so that the damage gets past the parser.
             let from = text.floor_char_boundary(rng.usize(..text.len()));
             let is_edge = |c: char| !c.is_alphanumeric();
             let range = if rng.bool() {
@@ -264,7 +266,7 @@ fn no_damage_causes_a_panic_or_a_place_outside_the_file_and_what_is_left_convert
         let read = read_all(
             &[&text],
             &with_prometheus(),
-            if rng.bool() { Purpose::Convert } else { Purpose::Run(&Anywhere) },
+            if rng.bool() { Purpose::Convert } else { Purpose::Run(&AnyEngine) },
         );
         for finding in &read.findings {
             let line = text.split('\n').nth(finding.place.line - 1).expect("a line of the file");

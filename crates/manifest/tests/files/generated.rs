@@ -19,7 +19,8 @@ fn the_page_of_findings_is_current() {
 fn the_schema_is_current_and_agrees_with_the_reader() {
     let schema = wakeline_manifest::schema(&wakeline_triggers::types());
     assert_current("wakeline.schema.json", &format!("{schema:#}\n"));
-    let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
+    let mut schemas = boon::Schemas::new();
+    let mut compiler = boon::Compiler::new();
     compiler.add_resource("urn:wakeline", schema).unwrap();
     let index = compiler.compile("urn:wakeline", &mut schemas).unwrap();
     let verdicts = |file: &Value| {

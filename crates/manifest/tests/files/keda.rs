@@ -1,3 +1,5 @@
+//! KEDA's objects, from text to workloads and findings.
+
 use std::time::Duration;
 
 use secrecy::ExposeSecret;
@@ -76,8 +78,8 @@ fn an_interceptor_route_gives_its_rules_and_both_its_metrics() {
     let text = edit(KEDA, "httpScaledObject: shop", "interceptorRoute: shop") + route;
     let Workload { run, route, triggers, .. } = workload(&text, "shop");
     let route = route.unwrap();
-    let claims: Vec<_> = route.keys().map(|claim| claim.to_string()).collect();
-    assert_eq!(claims, ["a.test/x", "b.test/"]);
+    let keys: Vec<_> = route.keys().map(|key| key.to_string()).collect();
+    assert_eq!(keys, ["a.test/x", "b.test/"]);
     assert_eq!(
         (route.hold, run.port.unwrap().get()),
         (Hold { timeout: Duration::from_secs(9), max: 70 }, 3000)

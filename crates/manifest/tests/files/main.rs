@@ -19,10 +19,10 @@ const STACK: &str = include_str!("fixtures/stack.yml");
 const COMPOSE: &str = include_str!("fixtures/compose.yaml");
 const JOB: &str = include_str!("fixtures/job.nomad");
 
-/// Runs anything.
-struct Anywhere;
+/// An engine that runs any workload and has every secret.
+struct AnyEngine;
 
-impl EngineContext for Anywhere {
+impl EngineContext for AnyEngine {
     fn diagnostics(&self, _: &Workload) -> Vec<Diagnostic> {
         Vec::new()
     }
@@ -54,7 +54,7 @@ fn findings(text: &str) -> Vec<String> {
     manifest(text).findings.iter().map(ToString::to_string).collect()
 }
 
-/// As `severity code`, in the order of the file.
+/// Returns each finding as `severity code`, in the order of the file.
 fn verdicts(manifest: &Manifest) -> Vec<String> {
     let verdict = |finding: &wakeline_manifest::Finding| {
         format!("{:?} {}", finding.severity, finding.code).to_lowercase()
@@ -63,20 +63,20 @@ fn verdicts(manifest: &Manifest) -> Vec<String> {
 }
 
 fn converted(manifest: &Manifest) -> String {
-    wakeline_manifest::write(manifest.workloads.iter().map(|declared| &*declared.workload))
+    wakeline_manifest::write(manifest.workloads.iter().map(|parsed| &*parsed.workload))
 }
 
-/// `text` with `old`, which must be there, replaced.
+/// Returns `text` with `old`, which must be there, replaced.
 #[track_caller]
 fn edit(text: &str, old: &str, new: &str) -> String {
     assert!(text.contains(old), "{old}");
     text.replacen(old, new, 1)
 }
 
-/// The findings that an edit adds, to `check` and then to `up`.
+/// Returns the findings that an edit adds, for `check` and then for `up`.
 #[track_caller]
 fn added(text: &str, old: &str, new: &str) -> [String; 2] {
-    [Purpose::Check, Purpose::Run(&Anywhere)].map(|purpose| {
+    [Purpose::Check, Purpose::Run(&AnyEngine)].map(|purpose| {
         let read = |text: &str| verdicts(&read_all(&[text], &with_prometheus(), purpose));
         let mut after = read(&edit(text, old, new));
         for verdict in read(text) {

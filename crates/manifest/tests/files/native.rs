@@ -43,8 +43,8 @@ fn settings_and_their_defaults_are_read() {
         Some(Program::Command(vec!["./shop".into(), "--port".into(), "$PORT".into()]))
     );
     assert_eq!((shop.run.dir.to_str(), shop.run.env["DEBUG"].as_str()), (Some("/srv/app"), "true"));
-    let claims: Vec<_> = route.keys().map(|claim| claim.to_string()).collect();
-    assert_eq!(claims, ["shop.example.com/a", "*.shop.example.com/a"]);
+    let keys: Vec<_> = route.keys().map(|key| key.to_string()).collect();
+    assert_eq!(keys, ["shop.example.com/a", "*.shop.example.com/a"]);
     assert_eq!(
         (route.hold.timeout, shop.scale.idle),
         (Duration::from_mins(1), Duration::from_mins(90))
@@ -155,7 +155,8 @@ fn two_workloads_cannot_share_a_name_or_a_route() {
 
 #[test]
 fn tabs_templates_depth_and_alias_bombs_are_named() {
-    let bomb: String = (1..40).map(|n| format!("x-{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
+    let bomb: String =
+        (1..40).map(|level| format!("x-{level}: &a{level} [*a{0}, *a{0}]\n", level - 1)).collect();
     for (text, words) in [
         ("workloads:\n\tapp: {}".to_owned(), "indented with a tab"),
         ("workloads:\n  app: {{ .Values.app }}".to_owned(), "template"),

@@ -1,3 +1,5 @@
+//! Nomad jobs, from text to workloads and findings.
+
 use wakeline_manifest::{Purpose, ReadContext};
 use wakeline_model::{Pause, Rule, Signal};
 
@@ -14,18 +16,18 @@ fn the_groups_come_to_these_workloads() {
 
 #[test]
 fn a_flag_wins_over_a_file_and_that_over_the_environment_and_the_default() {
-    let most = |context: &ReadContext| {
+    let max = |context: &ReadContext| {
         read_all(&[JOB], context, Purpose::Check).workloads[0].workload.scale.max
     };
     let mut context = with_prometheus();
     context.environment.insert("NOMAD_VAR_most".into(), "2".into());
-    assert_eq!(most(&context), 2);
+    assert_eq!(max(&context), 2);
     context.var_files.push(("a.hcl".into(), "most = 1 + 2".into()));
-    assert_eq!(most(&context), 3);
+    assert_eq!(max(&context), 3);
     context.var_files.push(("b.json".into(), r#"{"most": 4}"#.into()));
-    assert_eq!(most(&context), 4);
+    assert_eq!(max(&context), 4);
     context.vars.insert("most".into(), "5".into());
-    assert_eq!(most(&context), 5);
+    assert_eq!(max(&context), 5);
     context.vars.insert("most".into(), "many".into());
     assert_eq!(verdicts(&read_all(&[JOB], &context, Purpose::Check)), ["error invalid-value"]);
 }
@@ -95,7 +97,8 @@ fn syntax_that_only_hcl1_allowed_is_named() {
 #[test]
 fn each_strategy_has_its_rule() {
     let worker = |strategy: &str| {
-        let (from, to) = (JOB.find("check \"low\"").unwrap(), JOB.find("check \"high\"").unwrap());
+        let from = JOB.find("check \"low\"").unwrap();
+        let to = JOB.find("check \"high\"").unwrap();
         let check =
             format!("check \"c\" {{\nsource = \"prometheus\"\nquery = \"q\"\n{strategy}\n}}\n");
         let read = manifest(&[&JOB[..from], &check, &JOB[to..]].concat());
@@ -173,7 +176,7 @@ fn what_nomad_accepts_is_an_error_only_when_it_is_run() {
 #[test]
 fn expressions_that_grow_without_end_are_cut_short() {
     let doubling: String =
-        (1..60).map(|n| format!("l{n} = [local.l{0}, local.l{0}]\n", n - 1)).collect();
+        (1..60).map(|level| format!("l{level} = [local.l{0}, local.l{0}]\n", level - 1)).collect();
     let nested = format!("{}1{}", "[for a in range(1000) : ".repeat(5), "]".repeat(5));
     let dynamic = "dynamic \"group\" {\nfor_each = range(1000)\nlabels = [group.key]\ncontent {\ndynamic \"task\" {\nfor_each = range(1000)\nlabels = [task.key]\ncontent { driver = \"x\" }\n}\n}\n}";
     for (locals, body) in [
@@ -212,13 +215,14 @@ fn tags_win_over_meta_and_change_what_the_job_says() {
     );
     let read = manifest(&text);
     let workload = &read.workloads[0].workload;
-    let (scale, hosts) = (&workload.scale, workload.route.iter().flat_map(|route| route.keys()));
+    let scale = &workload.scale;
+    let hosts = workload.route.iter().flat_map(|route| route.keys());
     assert_eq!(verdicts(&read), [""; 0]);
     assert_eq!(
         (scale.min, scale.max, scale.idle.as_secs(), scale.down_window.as_secs()),
         (0, 3, 90, 7)
     );
-    assert_eq!(Vec::from_iter(hosts.map(|claim| claim.host.to_string())), ["a.test", "b.test"]);
+    assert_eq!(Vec::from_iter(hosts.map(|key| key.host.to_string())), ["a.test", "b.test"]);
     assert_eq!(
         (workload.triggers[0].name.as_str(), &*read.job_files[0].scaled_groups),
         ("busy", &["web".to_owned()][..])

@@ -1,3 +1,5 @@
+//! OpenFaaS stacks, from text to workloads and findings.
+
 use wakeline_manifest::{Manifest, Purpose, ReadContext, render};
 use wakeline_model::{Level, Resource, Signal};
 

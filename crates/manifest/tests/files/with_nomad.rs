@@ -1,11 +1,11 @@
-//! `check` beside the real `nomad job validate`.
+//! Compares `check` with the real `nomad job validate`.
 
 use std::io::Write;
 use std::process::{Command, Output, Stdio};
 
 use crate::{JOB, converted, findings, manifest};
 
-/// With no agent to reach, `nomad` validates by itself.
+/// Runs `nomad job`, which validates by itself when it has no agent to reach.
 fn nomad(arguments: &[&str], job: &str) -> Output {
     let mut command = Command::new("nomad");
     command.env_clear().env("PATH", std::env::var_os("PATH").unwrap());
@@ -22,20 +22,21 @@ fn nomad(arguments: &[&str], job: &str) -> Output {
     child.wait_with_output().unwrap()
 }
 
-/// Returns whether both accept it.
+/// Asserts that `check` and Nomad agree on a job, and returns whether they accept it.
 fn agree(job: &str) -> bool {
     let theirs = nomad(&["validate"], job);
-    let said = String::from_utf8_lossy(&theirs.stdout) + String::from_utf8_lossy(&theirs.stderr);
+    let printed = String::from_utf8_lossy(&theirs.stdout) + String::from_utf8_lossy(&theirs.stderr);
     assert_eq!(
         !manifest(job).has_errors(),
         theirs.status.success(),
-        "{job}\n{said}\n{:#?}",
+        "{job}\n{printed}\n{:#?}",
         findings(job)
     );
     theirs.status.success()
 }
 
-/// The parts are for the job, the group and the task. A semicolon is a line break.
+/// Builds a job from parts for the job, the group and the task, with `|` between them. A semicolon
+/// is a line break.
 fn job(parts: &str) -> String {
     let parts: Vec<_> = parts.split('|').chain(["", ""]).collect();
     let [job, group, task, ..] = parts[..] else { unreachable!() };
@@ -131,8 +132,12 @@ fn check_agrees_at_the_edge_of_each_rule() {
         "|network {;port 'p' {};};service {;port = 'p';check {;type = 'tcp';interval = '5s';};}",
     ];
     assert!(agree(JOB));
-    accepted.into_iter().for_each(|parts| assert!(agree(&job(parts)), "{parts}"));
-    refused.into_iter().for_each(|parts| assert!(!agree(&job(parts)), "{parts}"));
+    for parts in accepted {
+        assert!(agree(&job(parts)), "{parts}");
+    }
+    for parts in refused {
+        assert!(!agree(&job(parts)), "{parts}");
+    }
 }
 
 #[test]
@@ -172,7 +177,8 @@ fn check_agrees_on_drawn_policies_at_either_level() {
         ),
     ];
     let cases = std::env::var("CASES").map_or(100, |count| count.parse().unwrap());
-    let (mut rng, mut accepted) = (fastrand::Rng::with_seed(4), 0);
+    let mut rng = fastrand::Rng::with_seed(4);
+    let mut accepted = 0;
     for _ in 0..cases {
         let (block, keys) = blocks[rng.usize(..6).min(3)];
         let mut layer = || {
@@ -181,7 +187,8 @@ fn check_agrees_on_drawn_policies_at_either_level() {
             });
             format!("{block} {{;{}}}", lines.collect::<String>())
         };
-        let (outer, inner) = (if block == "restart" { String::new() } else { layer() }, layer());
+        let outer = if block == "restart" { String::new() } else { layer() };
+        let inner = layer();
         let kind = if block == "reschedule" && rng.bool() { "batch" } else { "service" };
         let timeout = if block == "update" { DURATIONS[rng.usize(..7)] } else { "0" };
         accepted += u32::from(agree(&job(&format!(

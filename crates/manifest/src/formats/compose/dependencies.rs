@@ -69,8 +69,8 @@ fn reachable<'p, 'n>(project: &'p Project<'n>, service: &Service<'_>) -> Vec<&'p
     reached
 }
 
-/// Returns whether `service` runs to completion, as a migration does. Wakeline neither waits for such
-/// a service nor keeps it awake.
+/// Returns whether `service` runs to completion, as a migration does. Wakeline neither waits for
+/// such a service nor keeps it awake.
 fn must_complete(project: &Project<'_>, service: &Service<'_>) -> bool {
     let mut conditions = project.services.iter().filter_map(|other| {
         other.entry.node.get("depends_on")?.get(service.name())?.get("condition")?.as_str()

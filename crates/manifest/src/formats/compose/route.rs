@@ -34,7 +34,8 @@ pub(super) fn infer(project: &Project<'_>, service: &Service<'_>, settings: &mut
     if is_guarded || (is_needed(project, service) && !is_proxied) {
         return settings.set_default_node("route.localHosts", settings::list(*span, [""; 0]));
     }
-    // Traefik can tell apart two routers for one host by their entry points, and the gateway cannot.
+    // Traefik can tell apart two routers for one host by their entry points, and the gateway
+    // cannot.
     let mut pairs = traefik_pairs(service);
     if !pairs.is_empty() {
         let others = project.managed().filter(|other| other.name() != name);
@@ -46,7 +47,8 @@ pub(super) fn infer(project: &Project<'_>, service: &Service<'_>, settings: &mut
     settings.set_default_node("route.also", also(*span, &traefik::matches(pairs)));
 }
 
-/// Returns the ports that Traefik's labels name, or else those that the service publishes or exposes.
+/// Returns the ports that Traefik's labels name, or else those that the service publishes or
+/// exposes.
 fn ports(service: &Service<'_>) -> Vec<String> {
     let mut ports = traefik_ports(service);
     if ports.is_empty() {

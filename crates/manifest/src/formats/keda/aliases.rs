@@ -14,7 +14,8 @@ pub(super) const TRIGGER_KEYS: &[&str] =
 const OBSOLETE_KEY: &str = "metricName";
 /// The values of unsupported keys that ask for nothing.
 const DEFAULTS: [&str; 2] = ["bearer", "average"];
-/// The types in which KEDA prefers a parameter to the metadata, so that a shared password goes only to its own server.
+/// The types in which KEDA prefers a parameter to the metadata, so that a shared password goes only
+/// to its own server.
 pub(super) const PARAMETERS_WIN: [&str; 3] = ["azure-queue", "nats-jetstream", "postgresql"];
 /// The only keys of an open type that KEDA reads from the metadata.
 const NOT_FORWARDED: [&str; 3] = ["scalerAddress", "enableTLS", "unsafeSsl"];
@@ -71,8 +72,8 @@ pub(super) fn forwarded_key(kind: &TriggerType, key: &str) -> Option<String> {
         || native::is_reserved(key)
         || key.starts_with(TriggerType::FORWARDED_PREFIX);
     let prefix = if clashes { TriggerType::FORWARDED_PREFIX } else { "" };
-    let is_ours = NOT_FORWARDED.contains(&stem) || key == "includesInProgress";
-    (kind.accepts_any_key && !is_ours).then(|| format!("{prefix}{key}"))
+    let is_read_here = NOT_FORWARDED.contains(&stem) || key == "includesInProgress";
+    (kind.accepts_any_key && !is_read_here).then(|| format!("{prefix}{key}"))
 }
 
 fn renamed<'k>(kind: &TriggerType, key: &'k str, setting: Setting) -> (&'k str, Setting) {

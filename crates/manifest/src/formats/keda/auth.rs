@@ -78,9 +78,11 @@ pub(super) fn parameters<'a>(
     };
     let kinds = [("TriggerAuthentication", false), ("ClusterTriggerAuthentication", true)];
     let name = reference.require("name")?;
-    let shared = trigger.diagnostics().options.context.cluster_namespace.as_deref();
+    let cluster_namespace = trigger.diagnostics().options.context.cluster_namespace.as_deref();
     let (object, namespace) = match reference.pick("kind", one_of(&kinds)) {
-        Some(true) => (cluster.need(kinds[1].0, "", name)?, shared.unwrap_or(KEDA_NAMESPACE)),
+        Some(true) => {
+            (cluster.need(kinds[1].0, "", name)?, cluster_namespace.unwrap_or(KEDA_NAMESPACE))
+        }
         _ => (cluster.need(kinds[0].0, owner.namespace, name)?, owner.namespace),
     };
     let spec = object.root.find("spec")?;
@@ -93,29 +95,11 @@ pub(super) fn parameters<'a>(
 
     let mut parameters = identity.unwrap_or_default();
     for item in SOURCES.iter().flat_map(|(source, _)| spec.list(source)) {
-        let setting = || match item.key {
-            "env" if shared.is_some() => {
-                let value = live::variable(
-                    pod,
-                    item.str_at("containerName"),
-                    item.require("name")?.text()?,
-                );
-                Some(live::setting(value, item))
-            }
-            "secretTargetRef" if shared.is_some() => {
-                Some(live::setting(live::value(cluster, "Secret", namespace, item), item))
-            }
-            _ if shared.is_some() => match live::value(cluster, "ConfigMap", namespace, item) {
-                Ok(text) => Some(Setting::Text(text.trim().to_owned())),
-                missing => Some(live::setting(missing, item)),
-            },
-            "env" => item.require("name")?.parse(triggers::variable),
-            "secretTargetRef" => cluster.secret_at(owner, namespace, item).map(Setting::Secret),
-            _ => {
-                let map = cluster.need("ConfigMap", namespace, item.require("name")?)?;
-                Some(Setting::Text(
-                    Cluster::key(map, item)?.as_str().unwrap_or_default().trim().to_owned(),
-                ))
+        let setting = || {
+            if item.is_on_cluster() {
+                live_parameter(item, namespace, cluster, pod)
+            } else {
+                file_parameter(item, namespace, cluster, owner)
             }
         };
         match item.find("parameter").and_then(|name| Some((name.text()?, (setting()?, name)))) {
@@ -126,6 +110,42 @@ pub(super) fn parameters<'a>(
         }
     }
     is_complete.then_some(parameters)
+}
+
+/// Reads a parameter on a live cluster, where its value is at hand.
+fn live_parameter<'a>(
+    item: Field<'a>,
+    namespace: &'a str,
+    cluster: &Cluster<'a>,
+    pod: Option<&Pod<'a, '_>>,
+) -> Option<Setting> {
+    let value = match item.key {
+        "env" => live::variable(pod, item.str_at("containerName"), item.require("name")?.text()?),
+        "secretTargetRef" => live::value(cluster, "Secret", namespace, item),
+        _ => match live::value(cluster, "ConfigMap", namespace, item) {
+            Ok(text) => return Some(Setting::Text(text.trim().to_owned())),
+            missing => missing,
+        },
+    };
+    Some(live::setting(value, item))
+}
+
+/// Reads a parameter from files, where a variable or a secret stays a reference.
+fn file_parameter<'a>(
+    item: Field<'a>,
+    namespace: &'a str,
+    cluster: &Cluster<'a>,
+    owner: Object<'a>,
+) -> Option<Setting> {
+    match item.key {
+        "env" => item.require("name")?.parse(triggers::variable),
+        "secretTargetRef" => cluster.secret_at(owner, namespace, item).map(Setting::Secret),
+        _ => {
+            let map = cluster.need("ConfigMap", namespace, item.require("name")?)?;
+            let text = Cluster::key(map, item)?.as_str().unwrap_or_default();
+            Some(Setting::Text(text.trim().to_owned()))
+        }
+    }
 }
 
 fn identity<'a>(field: Field<'a>) -> Option<Parameters<'a>> {

@@ -1,5 +1,5 @@
-//! The values that triggers take from a live cluster. They travel with the definition, and one that is
-//! missing fails only its trigger.
+//! Reads the values that triggers take from a live cluster. They travel with the definition, and
+//! one that is missing fails only its trigger.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use wakeline_model::{Diagnostic, Run, Setting};

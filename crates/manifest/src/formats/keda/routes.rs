@@ -2,11 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
-use wakeline_model::{Diagnostic, TargetRef};
+use wakeline_model::{Diagnostic, HostPattern, Route, Run, TargetRef};
 
 use super::cluster::{Cluster, unresolved};
-use super::http::{Http, ROUTE, SCALED, skips_scaling};
+use super::fallbacks;
+use super::http::{Http, PodPort, ROUTE, SCALED, skips_scaling};
 use super::object::{Object, target_ref};
+use super::pod::Pod;
+use crate::draft::SourceMap;
 use crate::syntax::field::Field;
 
 /// An index of the HTTP objects, which tracks those that a ScaledObject has claimed.
@@ -104,4 +107,49 @@ impl<'a, 'c> Routes<'a, 'c> {
             object.root.key == SCALED
         })
     }
+}
+
+/// Merges the HTTP objects of one target into a route, and sets the port that they lead to in
+/// `run`.
+pub(super) fn merge<'a>(
+    http_objects: &[Http<'a>],
+    cluster: &Cluster<'a>,
+    pod: Option<&Pod<'a, '_>>,
+    run: &mut Run,
+    source_map: &mut SourceMap<'a>,
+) -> Option<Route> {
+    let mut route = None;
+    let mut first_port = None;
+    for http in http_objects {
+        let port = http.port(cluster, pod);
+        if let Some((first, other)) =
+            first_port.as_ref().zip(port.as_ref()).filter(|(first, other)| first != other)
+        {
+            let message = format!(
+                "this route leads to port {other} and another to {first}, and a workload has one port"
+            );
+            http.spec.report_unsupported("unsupported", message);
+        }
+        first_port = first_port.or(port);
+        match &first_port {
+            Some(PodPort::Number(number)) => run.port = Some(*number),
+            Some(PodPort::Name(name)) => run.port_name = Some(name.clone()),
+            None => {}
+        }
+        let route = route.get_or_insert_with(|| Route {
+            matches: Vec::new(),
+            ..Route::new(HostPattern::Any, run)
+        });
+        http.add_to(route, cluster);
+        fallbacks::read(*http, cluster, route);
+        source_map.record(
+            "route",
+            http.spec.find("hosts").or(http.spec.find("rules")).or(Some(http.object.root)),
+        );
+    }
+    if let ([_, .., last], Some(Route { fallbacks: Some(_), .. })) = (http_objects, &route) {
+        let message = "the routes of one target share their timeouts, static routes, placeholder and fallback";
+        last.spec.report(Diagnostic::warning("keda-differs", "", message));
+    }
+    route.filter(|route| !route.matches.is_empty())
 }

@@ -4,19 +4,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use wakeline_model::{
-    Behavior, Deadline, Diagnostic, Fallback, FormulaTrigger, HostPattern, Kind, Pause,
-    RolloutPolicy, Route, Run, Scale, Signal, StepLimits, Workload,
+    Behavior, Deadline, Diagnostic, Fallback, FormulaTrigger, Kind, Pause, RolloutPolicy, Run,
+    Scale, Signal, StepLimits, Workload,
 };
 
+use super::behavior;
 use super::cluster::Cluster;
-use super::http::{Http, PodPort, skips_scaling};
+use super::http::{Http, skips_scaling};
 use super::object::{
     self, DEFAULT_MAX, Object, annotation, check_annotations, count, is_flagged, is_paused, section,
 };
 use super::pod::Pod;
-use super::routes::Routes;
+use super::routes::{self, Routes};
 use super::triggers::Reader;
-use super::{behavior, fallbacks};
 use crate::draft::{DISK_KEY, Draft, Format, SourceMap};
 use crate::syntax::field::Field;
 use crate::syntax::keys::Keys;
@@ -238,7 +238,7 @@ impl<'a, 'c> Scaler<'a, 'c> {
             }
         }
 
-        let route = read_route(http_objects, cluster, pod.as_ref(), &mut run, &mut source_map);
+        let route = routes::merge(http_objects, cluster, pod.as_ref(), &mut run, &mut source_map);
         let mut rollout = RolloutPolicy::for_max(scale.max);
         if let Some(target) = target.filter(|target| target.root.key == "Deployment") {
             read_rollout(target, &mut rollout, &mut source_map);
@@ -261,50 +261,6 @@ impl<'a, 'c> Scaler<'a, 'c> {
         };
         Draft::new(Format::Keda, object.root, source_map, triggers, workload)
     }
-}
-
-/// Merges the HTTP objects of one target into a route, and sets the port that they lead to in `run`.
-fn read_route<'a>(
-    http_objects: &[Http<'a>],
-    cluster: &Cluster<'a>,
-    pod: Option<&Pod<'a, '_>>,
-    run: &mut Run,
-    source_map: &mut SourceMap<'a>,
-) -> Option<Route> {
-    let mut route = None;
-    let mut first_port = None;
-    for http in http_objects {
-        let port = http.port(cluster, pod);
-        if let Some((first, other)) =
-            first_port.as_ref().zip(port.as_ref()).filter(|(first, other)| first != other)
-        {
-            let message = format!(
-                "this route leads to port {other} and another to {first}, and a workload has one port"
-            );
-            http.spec.report_unsupported("unsupported", message);
-        }
-        first_port = first_port.or(port);
-        match &first_port {
-            Some(PodPort::Number(number)) => run.port = Some(*number),
-            Some(PodPort::Name(name)) => run.port_name = Some(name.clone()),
-            None => {}
-        }
-        let route = route.get_or_insert_with(|| Route {
-            matches: Vec::new(),
-            ..Route::new(HostPattern::Any, run)
-        });
-        http.add_to(route, cluster);
-        fallbacks::read(*http, cluster, route);
-        source_map.record(
-            "route",
-            http.spec.find("hosts").or(http.spec.find("rules")).or(Some(http.object.root)),
-        );
-    }
-    if let ([_, .., last], Some(Route { fallbacks: Some(_), .. })) = (http_objects, &route) {
-        let message = "the routes of one target share their timeouts, static routes, placeholder and fallback";
-        last.spec.report(Diagnostic::warning("keda-differs", "", message));
-    }
-    route.filter(|route| !route.matches.is_empty())
 }
 
 /// Reads the rollout settings of a target that is a Deployment.
@@ -381,8 +337,8 @@ fn formula_trigger<'a>(
 
 /// Notes where an HTTPScaledObject disagrees with the ScaledObject, whose settings are in `scale`.
 fn compare(http: Http<'_>, scale: &Scale, target_ref: &wakeline_model::TargetRef) {
-    let note = |field: Field<'_>, theirs: String| {
-        let message = format!("the ScaledObject has {theirs}, and it wins");
+    let note = |field: Field<'_>, winning: String| {
+        let message = format!("the ScaledObject has {winning}, and it wins");
         field.report(Diagnostic::note("objects-disagree", "", message));
     };
     section(http.spec, "replicas", &["min", "max"]);
@@ -393,11 +349,13 @@ fn compare(http: Http<'_>, scale: &Scale, target_ref: &wakeline_model::TargetRef
     }
     let written =
         [scale.min.into(), scale.max.into(), scale.idle.as_secs(), scale.initial_idle.as_secs()];
-    for ((key, path), theirs) in SHARED.into_iter().zip(written) {
+    for ((key, path), winning) in SHARED.into_iter().zip(written) {
         if let Some(field) = http.spec.find(path).filter(|field| {
-            field.parse(values::natural).is_some_and(|ours| u64::from(ours) != theirs)
+            field
+                .parse(values::natural)
+                .is_some_and(|written_here| u64::from(written_here) != winning)
         }) {
-            note(field, format!("{key} {theirs}"));
+            note(field, format!("{key} {winning}"));
         }
     }
     if let Some(target) = http

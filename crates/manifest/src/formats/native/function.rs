@@ -67,7 +67,9 @@ pub(crate) fn bounded_schedules(
     field: Option<Field<'_>>,
     mut schedules: Vec<CronSchedule>,
 ) -> Vec<CronSchedule> {
-    if let Some(field) = field.filter(|_| schedules.len() > MAX_SCHEDULES) {
+    if schedules.len() > MAX_SCHEDULES
+        && let Some(field) = field
+    {
         field.report_unsupported(
             "limit-exceeded",
             format!("a function has at most {MAX_SCHEDULES} schedules"),

@@ -37,7 +37,7 @@ pub(crate) fn write_with(
     has_default_max: bool,
 ) -> Option<String> {
     let mut map = self::workload(workload);
-    if let Some(Yaml::Map(scale)) = map.entry("scale").filter(|_| has_default_max) {
+    if has_default_max && let Some(Yaml::Map(scale)) = map.entry("scale") {
         scale.0.retain(|(key, _)| key != "max");
     }
     for (key, value) in settings {
@@ -49,15 +49,16 @@ pub(crate) fn write_with(
                     .strip_prefix('.')?,
             ))
         });
-        match (trigger, map.entry("triggers")) {
-            (Some((index, rest)), Some(Yaml::List(triggers))) => triggers[index].set(rest, value),
-            _ if key.starts_with("triggers")
-                || (key.starts_with("route") && workload.route.is_none()) =>
-            {
-                None
-            }
-            _ => map.set(key, value),
-        }?;
+        if let (Some((index, rest)), Some(Yaml::List(triggers))) = (trigger, map.entry("triggers"))
+        {
+            triggers[index].set(rest, value)?;
+        } else if key.starts_with("triggers")
+            || (key.starts_with("route") && workload.route.is_none())
+        {
+            return None;
+        } else {
+            map.set(key, value)?;
+        }
     }
     let mut file = "workloads:".to_owned();
     Map::default().with(workload.id.name.as_str(), map).write_block(2, &mut file);
@@ -180,11 +181,11 @@ fn route(route: &Route, run: &Run, has_needs: bool) -> Map {
         transport,
     } = route;
     let tls = transport.as_ref().and_then(|transport| transport.tls.as_ref()).map(upstream_tls);
-    let Fallbacks { static_routes: fixed, placeholder, overflow, standby, answer_timeout } =
+    let Fallbacks { static_routes, placeholder, overflow, standby, answer_timeout } =
         &fallbacks.as_deref().cloned().unwrap_or_default();
     let default = Route::new(wakeline_model::HostPattern::Any, run);
     let mut matches = matches.iter().map(route_match);
-    let fixed = list(fixed, |StaticRoute { rule, always, answer }| {
+    let fixed = list(static_routes, |StaticRoute { rule, always, answer }| {
         route_match(rule)
             .changed("always", *always, false, plain)
             .with("answer", static_response(answer))

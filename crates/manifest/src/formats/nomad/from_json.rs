@@ -54,11 +54,9 @@ fn api_block<'t>(kind: Cow<'t, str>, node: &Node<'t>, schema: &BlockSchema) -> E
         .into_iter()
         .filter_map(|key| node.get(key))
         .find(|name| name.as_str().is_some());
-    let label = label.filter(|_| schema.has_label).map(|node| Entry {
-        key: LABEL.into(),
-        key_span: node.span,
-        node: node.clone(),
-    });
+    let label = if schema.has_label { label } else { None };
+    let label =
+        label.map(|node| Entry { key: LABEL.into(), key_span: node.span, node: node.clone() });
     let key_span = label.as_ref().map_or(node.span, |label| label.key_span);
     let mut entries = Vec::from_iter(label);
     for entry in node.entries().iter().filter(|entry| !matches!(entry.node.value, Value::Null(_))) {

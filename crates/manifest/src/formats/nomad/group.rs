@@ -43,18 +43,19 @@ pub(super) fn read<'a>(
 
     let mut source_map = SourceMap::default();
     let (routed, matches) = read_route_tags(group, &vars, &mut source_map).unzip();
-    let is_ours =
+    let is_own_tag =
         |tag: &Field<'_>| tag.as_str().is_some_and(|tag| tag.starts_with(own_tags::PREFIX));
-    let with_our_tags =
-        group.services().find(|service| own_tags::tags(*service).iter().any(is_ours));
-    let service = routed.or(with_our_tags).or(group.services().next());
+    let with_own_tags =
+        group.services().find(|service| own_tags::tags(*service).iter().any(is_own_tag));
+    let service = routed.or(with_own_tags).or(group.services().next());
     vars.port = service
         .and_then(|service| service.str_at("port"))
         .or_else(|| label(run::ports(group).next()?));
 
     let is_alone = job.groups.len() == 1 || job.is_fragment;
     let adopt = if is_alone { format!("job/{id}") } else { format!("job/{id}/{group_name}") };
-    let mut run = Run { adopt: adopt.parse().ok().filter(|_| !job.is_fragment), ..Run::default() };
+    let adopt = if job.is_fragment { None } else { adopt.parse().ok() };
+    let mut run = Run { adopt, ..Run::default() };
     run::read(job, group, service, &vars, &mut run, &mut source_map);
     if !run.is_contained() && run.program.is_none() {
         root.report_essential_left_out();
@@ -110,7 +111,8 @@ pub(super) fn read<'a>(
     Some(Draft::new(Format::Nomad, root.known_as(root.key, name), source_map, triggers, workload))
 }
 
-/// Returns the first service whose tags ask for a route, and the matches of all that share its port.
+/// Returns the first service whose tags ask for a route, and the matches of all that share its
+/// port.
 fn read_route_tags<'a>(
     group: &Group<'a>,
     vars: &RuntimeVars<'_>,
@@ -119,7 +121,7 @@ fn read_route_tags<'a>(
     let mut matches = Vec::new();
     let mut routed = None::<Field<'a>>;
     for service in group.services().map(Field::lenient) {
-        let Some((found, tag)) = route_tags::matches(service, &vars) else { continue };
+        let Some((found, tag)) = route_tags::matches(service, vars) else { continue };
         if routed.get_or_insert(service).str_at("port") == service.str_at("port") {
             matches.extend(found);
             source_map.record("route", Some(tag));

@@ -34,7 +34,8 @@ pub(super) fn matches<'a>(
         settings.clear();
     }
 
-    // On Nomad, Traefik applies its own rules and middlewares, and names the workload to the gateway.
+    // On Nomad, Traefik applies its own rules and middlewares, and names the workload to the
+    // gateway.
     let on_nomad = service.diagnostics().is_for_nomad();
     let is_guarded = on_nomad && is_guarded(service);
     let mut pairs = Vec::new();

@@ -11,9 +11,16 @@ use crate::syntax::field::Field;
 use crate::syntax::values;
 
 /// Nomad's defaults for a task.
-const MEGAHERTZ: u32 = 100;
-const MEGABYTES: u32 = 300;
-const KILL_SECONDS: i128 = 5;
+const DEFAULT_MEGAHERTZ: u32 = 100;
+const DEFAULT_MEGABYTES: u32 = 300;
+const DEFAULT_KILL_SECONDS: i128 = 5;
+/// The prefix of each variable that ends in a port's label, and its value for a local process.
+const PORT_VARIABLES: [(&str, &str); 4] = [
+    ("NOMAD_PORT_", "${PORT}"),
+    ("NOMAD_HOST_PORT_", "${PORT}"),
+    ("NOMAD_IP_", "127.0.0.1"),
+    ("NOMAD_ADDR_", "127.0.0.1:${PORT}"),
+];
 
 /// The run-time variables whose values are known from the file.
 pub(super) struct RuntimeVars<'a> {
@@ -29,21 +36,20 @@ pub(super) struct RuntimeVars<'a> {
 impl RuntimeVars<'_> {
     fn value(&self, name: &str) -> Option<&str> {
         let of_port = |prefix| self.port.is_some() && name.strip_prefix(prefix) == self.port;
-        Some(match name {
-            "NOMAD_JOB_NAME" | "NOMAD_JOB_ID" | "JOB" => self.job,
-            "NOMAD_GROUP_NAME" | "TASKGROUP" => self.group,
-            "NOMAD_NAMESPACE" => self.namespace,
-            _ if of_port("NOMAD_PORT_") || of_port("NOMAD_HOST_PORT_") => "${PORT}",
-            _ if of_port("NOMAD_IP_") => "127.0.0.1",
-            _ if of_port("NOMAD_ADDR_") => "127.0.0.1:${PORT}",
-            _ => {
-                let key = name.strip_prefix("NOMAD_META_")?;
-                self.metas
-                    .iter()
-                    .find_map(|meta| meta.get(key)?.as_str())
-                    .filter(|value| value.len() <= 256)?
-            }
-        })
+        match name {
+            "NOMAD_JOB_NAME" | "NOMAD_JOB_ID" | "JOB" => return Some(self.job),
+            "NOMAD_GROUP_NAME" | "TASKGROUP" => return Some(self.group),
+            "NOMAD_NAMESPACE" => return Some(self.namespace),
+            _ => {}
+        }
+        if let Some((_, value)) = PORT_VARIABLES.iter().find(|(prefix, _)| of_port(*prefix)) {
+            return Some(value);
+        }
+        let key = name.strip_prefix("NOMAD_META_")?;
+        self.metas
+            .iter()
+            .find_map(|meta| meta.get(key)?.as_str())
+            .filter(|value| value.len() <= 256)
     }
 
     /// Fills in the variables that are known. Any other `${NAME}` stays as it is.
@@ -70,9 +76,10 @@ pub(super) fn ports<'a>(group: &Group<'a>) -> impl Iterator<Item = Field<'a>> {
 }
 
 pub(crate) fn kill_timeout(task: Field<'_>) -> Option<Setting<'_, Nanos>> {
-    let mut timeout = MergedBlock::of(task, [Some(task)]).duration("kill_timeout", KILL_SECONDS)?;
+    let mut timeout =
+        MergedBlock::of(task, [Some(task)]).duration("kill_timeout", DEFAULT_KILL_SECONDS)?;
     if timeout.value == Nanos(0) {
-        timeout.value = Nanos::seconds(KILL_SECONDS);
+        timeout.value = Nanos::seconds(DEFAULT_KILL_SECONDS);
     }
     Some(timeout)
 }
@@ -126,11 +133,11 @@ fn read_resources<'a>(group: &Group<'a>, run: &mut Run) {
         written(task, "cores")
             .map(|cores| cores.saturating_mul(1000))
             .or(written(task, "cpu"))
-            .unwrap_or(MEGAHERTZ)
+            .unwrap_or(DEFAULT_MEGAHERTZ)
     });
     run.millicores = millicores.try_into().ok().and_then(NonZeroU32::new);
     run.memory_bytes = NonZeroU64::new(
-        each(&|task| written(task, "memory").unwrap_or(MEGABYTES)).saturating_mul(1 << 20),
+        each(&|task| written(task, "memory").unwrap_or(DEFAULT_MEGABYTES)).saturating_mul(1 << 20),
     );
 }
 
@@ -142,7 +149,8 @@ fn read_task<'a>(
     source_map: &mut SourceMap<'a>,
 ) {
     let is_process = matches!(task.str_at("driver"), Some("raw_exec" | "exec"));
-    match task.find("config.command").filter(|_| is_process) {
+    let command = if is_process { task.find("config.command") } else { None };
+    match command {
         Some(command) => {
             let words = [command]
                 .into_iter()

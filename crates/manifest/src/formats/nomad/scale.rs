@@ -37,7 +37,7 @@ pub(super) fn read<'a>(
     let count = instance_count(group.own("count")).or(written_min).unwrap_or(1);
     let on_nomad = group.block.diagnostics().is_for_nomad();
     let Some(scaling) = scaling else {
-        // Nothing asks for it to be scaled, so its count stays its owner's.
+        // With no `scaling` block and no tags, the count is left to the job's owner.
         if on_nomad && !is_tagged {
             return Scale { max: MAX_INSTANCES, pause: Some(Pause::Here), ..Scale::default() };
         }

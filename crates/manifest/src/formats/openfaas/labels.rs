@@ -65,7 +65,7 @@ pub(super) fn scale<'a>(
         .record("scale.max", label("max"))
         .and_then(|field| field.parse(values::positive_count))
         .unwrap_or(20.max(min));
-    let mut scale = Scale { min: min, max, down_window: Duration::ZERO, ..Scale::default() };
+    let mut scale = Scale { min, max, down_window: Duration::ZERO, ..Scale::default() };
     let idle = label("zero-duration").and_then(|field| field.parse(values::duration));
     if label("zero").and_then(|field| field.parse(values::boolean)) == Some(true) {
         source_map.record("scale.wake", label("min"));
@@ -79,7 +79,17 @@ pub(super) fn scale<'a>(
             format!("this has no effect without `{SCALE}zero: true`"),
         ));
     }
+    read_trigger(function, min, &mut scale, triggers);
+    if let Some(window) = label("down.window").and_then(|field| field.parse(values::duration)) {
+        scale.down_window = window;
+    }
+    scale
+}
 
+/// Reads the labels that choose between scaling on a target and scaling in steps.
+fn read_trigger<'a>(function: Field<'a>, min: u32, scale: &mut Scale, triggers: &mut Triggers<'a>) {
+    let label = |key: &str| entry(function, "labels", &format!("{SCALE}{key}"));
+    let max = scale.max;
     let factor = label("factor").and_then(|field| {
         field.parse(|text| {
             values::count(text)
@@ -116,10 +126,6 @@ pub(super) fn scale<'a>(
         let message = format!("this has no effect {cause} a `type` or `target` label");
         field.report(Diagnostic::warning("not-applicable", "", message));
     }
-    if let Some(window) = label("down.window").and_then(|field| field.parse(values::duration)) {
-        scale.down_window = window;
-    }
-    scale
 }
 
 fn by_target(kind: Option<Field<'_>>, target: f64) -> Option<Signal> {

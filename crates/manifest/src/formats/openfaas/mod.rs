@@ -162,7 +162,8 @@ fn run<'a>(
         warn_of_unknown_keys(limits, &["cpu", "memory"]);
     }
     let size = |key| function.find("limits")?.find(key).filter(|size| size.as_str() != Some(""));
-    // faas-nomad takes bare numbers for megahertz and megabytes, and no function has 64 cores or 64 KiB.
+    // faas-nomad takes bare numbers for megahertz and megabytes, and no function has 64 cores or 64
+    // KiB.
     let in_unit = |text: &str, small: std::ops::Range<u32>, unit| match text.parse() {
         Ok(number) if small.contains(&number) => format!("{number}{unit}"),
         _ => text.to_owned(),

@@ -155,7 +155,7 @@ impl<'b> Scope<'b> {
         Ok(format!("${{{}}}", written.ok_or(EvalError::Unknown)?.trim()).into())
     }
 
-    fn traversal(&self, traversal: &Traversal, whole: &Expression) -> Evaluated {
+    fn traversal(&self, traversal: &Traversal, expression: &Expression) -> Evaluated {
         let root = traversal.expr.as_variable().map(Ident::as_str);
         let (start, steps) = match (root, root.and_then(|name| self.binding(name))) {
             (_, Some(bound)) => (bound, &traversal.operators[..]),
@@ -170,13 +170,13 @@ impl<'b> Scope<'b> {
                 };
                 (
                     value.ok_or_else(|| {
-                        EvalError::Undeclared(format!("{root}.{name}"), span(whole))
+                        EvalError::Undeclared(format!("{root}.{name}"), span(expression))
                     })??,
                     rest,
                 )
             }
             (Some("path"), _) => return Err(EvalError::Unknown),
-            (Some(_), _) => return self.for_run_time(whole),
+            (Some(_), _) => return self.for_run_time(expression),
         };
         self.follow(start, steps)
     }
@@ -251,16 +251,14 @@ impl<'b> Scope<'b> {
         collection: &Expression,
         mut visit: impl FnMut() -> Result<(), EvalError>,
     ) -> Result<(), EvalError> {
-        self.evaluate(collection)?.pairs()?.into_iter().try_for_each(|pair| {
+        for (each_key, each_value) in self.evaluate(collection)?.pairs()? {
             self.budget.spend(0)?;
-            let bindings = [(key, pair.0), (Some(value), pair.1)];
-            self.with(
-                bindings
-                    .into_iter()
-                    .filter_map(|(name, value)| Some((name?.as_str().to_owned(), value))),
-                &mut visit,
-            )
-        })
+            let bindings = [(key, each_key), (Some(value), each_value)]
+                .into_iter()
+                .filter_map(|(name, value)| Some((name?.as_str().to_owned(), value)));
+            self.with(bindings, &mut visit)?;
+        }
+        Ok(())
     }
 
     fn comprehension(&self, each: &ForExpr) -> Evaluated {

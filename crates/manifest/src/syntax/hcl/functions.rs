@@ -10,7 +10,8 @@ use super::value::{EvalError, STEP, Value};
 /// The longest `range` that Nomad allows.
 const MAX_RANGE: usize = 1024;
 
-/// Calls a function. One whose result can be far larger than its arguments spends from `budget` first.
+/// Calls a function. One whose result can be far larger than its arguments spends from `budget`
+/// first.
 pub(super) fn call(name: &str, arguments: &[Value], budget: &Budget) -> Result<Value, EvalError> {
     let numbers = || arguments.iter().map(Value::number).collect::<Result<Vec<_>, _>>();
     let list = |items: &mut dyn Iterator<Item = Value>| Value::List(items.collect());

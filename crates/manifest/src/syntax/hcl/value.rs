@@ -171,7 +171,10 @@ impl Value {
                         .map(Self::Bool)
                         .ok()
                         .or(crate::syntax::values::number(text).map(Self::Number).ok());
-                typed.filter(|_| is_bare).unwrap_or_else(|| text.to_string().into())
+                match typed {
+                    Some(typed) if is_bare => typed,
+                    _ => text.to_string().into(),
+                }
             }
             tree::Value::List(items) => {
                 Self::List(items.iter().map(|item| Self::from_node(item, source)).collect())
