@@ -131,8 +131,15 @@ async fn reload(
                 writes.push(StoreOp::Redefine(local.clone()));
                 persisted
             }
-            // It goes on as it last was, which is better than an outage.
-            None if catalog.is_unreadable(id) => local_state.clone(),
+            // It goes on as it last was, which is better than an outage. Only a file or the platform
+            // is known to have the newest definition, and so may replace the record.
+            None if catalog.is_unreadable(id) => {
+                if will_lead && local.origin != Origin::Api {
+                    writes.push(StoreOp::Create(local.clone(), local_state.clone()));
+                    catalog.clear_unreadable(id);
+                }
+                local_state.clone()
+            }
             None if local.origin == Origin::Api => {
                 catalog.withdraw(state, &reconciler, false).await;
                 continue;
