@@ -1,4 +1,4 @@
-//! A SQLite file with versions, used by one thread.
+//! A SQLite file with migrations, and the one thread that writes to it.
 
 use std::error::Error;
 use std::fs::{File, OpenOptions};
@@ -10,11 +10,12 @@ use rusqlite::{Connection, ErrorCode};
 use tokio::sync::{mpsc, oneshot};
 use wakeline_platform::StoreError;
 
-/// Callers wait when this many are ahead of them. Those that queue up share one commit.
-const QUEUE: usize = 1024;
+/// How many writes may queue before callers have to wait. Those that queue up share one commit.
+const MAX_QUEUED_WRITES: usize = 1024;
 
 pub type Fallible<T> = Result<T, Box<dyn Error>>;
 
+/// A handle to the file, which sends each write to the thread.
 pub struct Database {
     path: PathBuf,
     jobs: mpsc::Sender<Job>,
@@ -24,30 +25,35 @@ type Work = Box<dyn FnOnce(&Connection) -> Fallible<()> + Send>;
 type Job = (Work, oneshot::Sender<Result<(), StoreError>>);
 
 impl Database {
-    /// Creates the file if it is missing. Its version is the number of `migrations` that have run, so a
-    /// released one is never edited. A file from a newer Wakeline is refused, untouched.
+    /// Opens the file, and creates it if it is missing. Its version is the number of `migrations` that
+    /// have run, so a released one is never edited. A file from a newer Wakeline is refused, untouched.
     pub fn open(path: &Path, migrations: &[&str]) -> Result<Self, StoreError> {
         let connection =
-            connect(path, migrations).map_err(|error| failure("open", path, &*error))?;
-        let ((jobs, queue), own_path) = (mpsc::channel(QUEUE), path.to_owned());
+            connect(path, migrations).map_err(|error| store_error("open", path, &*error))?;
+        let (jobs, queue) = mpsc::channel(MAX_QUEUED_WRITES);
+        let thread_path = path.to_owned();
         std::thread::Builder::new()
             .name("store".into())
-            .spawn(move || serve(connection, &own_path, queue))
-            .map_err(|error| failure("start a thread for", path, &error))?;
+            .spawn(move || run_writer(connection, &thread_path, queue))
+            .map_err(|error| store_error("start a thread for", path, &error))?;
         Ok(Self { path: path.to_owned(), jobs })
     }
 
-    /// Writes nothing, which even opening the file with SQLite may do. Other faults are for [`Self::open`] to find.
+    /// Fails if a newer Wakeline wrote the file. It reads only the header, since even opening the file
+    /// with SQLite may write to it. Other faults are for [`Self::open`] to find.
     pub fn refuse_newer(path: &Path, migrations: &[&str]) -> Result<(), StoreError> {
         let mut header = [0; 64];
         let is_read = File::open(path).and_then(|mut file| file.read_exact(&mut header)).is_ok();
-        let version =
-            header.last_chunk().filter(|_| is_read && header.starts_with(b"SQLite format 3\0"));
-        let version = version.copied().map_or(0, u32::from_be_bytes);
-        missing(migrations, version).map(drop).map_err(|error| failure("open", path, &*error))
+        if !is_read || !header.starts_with(b"SQLite format 3\0") {
+            return Ok(());
+        }
+        let version = header.last_chunk().copied().map_or(0, u32::from_be_bytes);
+        pending_migrations(migrations, version)
+            .map(drop)
+            .map_err(|error| store_error("open", path, &*error))
     }
 
-    /// On the caller's thread, which it blocks.
+    /// Runs `read` on a connection of its own, and blocks the caller's thread meanwhile.
     pub fn read_at_start<T>(
         &self,
         read: impl FnOnce(&Connection) -> Fallible<T>,
@@ -57,7 +63,7 @@ impl Database {
             connection.pragma_update(None, "cache_size", -256)?;
             read(&connection)
         };
-        attempt().map_err(|error| failure("read", &self.path, &*error))
+        attempt().map_err(|error| store_error("read", &self.path, &*error))
     }
 
     /// Returns once all that `work` changed is on disk, or none of it. An error fails all that share its commit,
@@ -66,34 +72,37 @@ impl Database {
         &self,
         work: impl FnOnce(&Connection) -> Fallible<T> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let ((give, value), (reply, committed)) = (oneshot::channel(), oneshot::channel());
+        let (value_sender, value) = oneshot::channel();
+        let (reply, committed) = oneshot::channel();
         let work: Work =
-            Box::new(|connection| work(connection).map(|value| drop(give.send(value))));
+            Box::new(|connection| work(connection).map(|value| drop(value_sender.send(value))));
         // If the thread is gone the reply is dropped with the job, which the next lines report.
         let _ = self.jobs.send((work, reply)).await;
-        let gone = |_| StoreError("the store has shut down".into());
-        committed.await.map_err(gone)??;
-        value.await.map_err(gone)
+        let shut_down = |_| StoreError("the store has shut down".into());
+        committed.await.map_err(shut_down)??;
+        value.await.map_err(shut_down)
     }
 }
 
-fn serve(mut connection: Connection, path: &Path, mut queue: mpsc::Receiver<Job>) {
+fn run_writer(mut connection: Connection, path: &Path, mut queue: mpsc::Receiver<Job>) {
     let mut batch = Vec::new();
-    while queue.blocking_recv_many(&mut batch, QUEUE) > 0 {
+    while queue.blocking_recv_many(&mut batch, MAX_QUEUED_WRITES) > 0 {
         let (works, replies): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
         let commit = || -> Fallible<()> {
             let transaction = connection.transaction()?;
-            works.into_iter().try_for_each(|work| work(&transaction))?;
+            for work in works {
+                work(&transaction)?;
+            }
             Ok(transaction.commit()?)
         };
-        let committed = commit().map_err(|error| failure("write to", path, &*error));
+        let committed = commit().map_err(|error| store_error("write to", path, &*error));
         for reply in replies {
             let _ = reply.send(committed.clone());
         }
     }
 }
 
-fn failure(verb: &str, path: &Path, cause: &(dyn Error + 'static)) -> StoreError {
+fn store_error(verb: &str, path: &Path, cause: &(dyn Error + 'static)) -> StoreError {
     let advice = match cause.downcast_ref().and_then(rusqlite::Error::sqlite_error_code) {
         Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
             "; restore a back-up, or move it and its -wal file away to begin with an empty one"
@@ -103,7 +112,8 @@ fn failure(verb: &str, path: &Path, cause: &(dyn Error + 'static)) -> StoreError
     StoreError(format!("cannot {verb} the store {}: {cause}{advice}", path.display()))
 }
 
-fn missing<'m>(migrations: &'m [&str], version: u32) -> Fallible<&'m [&'m str]> {
+/// Returns the migrations that a file of this version has yet to run, or an error if it is newer.
+fn pending_migrations<'m>(migrations: &'m [&str], version: u32) -> Fallible<&'m [&'m str]> {
     let newer = || {
         let known = migrations.len();
         format!(
@@ -114,21 +124,21 @@ fn missing<'m>(migrations: &'m [&str], version: u32) -> Fallible<&'m [&'m str]> 
 }
 
 fn connect(path: &Path, migrations: &[&str]) -> Fallible<Connection> {
-    // It holds secrets, and SQLite gives its journal the mode that it finds here.
+    // The file holds secrets, and SQLite gives its journal the mode that it finds here.
     OpenOptions::new().append(true).create(true).mode(0o600).open(path)?;
     let mut connection = Connection::open(path)?;
     let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    let missing = missing(migrations, version)?;
+    let pending = pending_migrations(migrations, version)?;
     connection.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
          PRAGMA cache_size = -256;",
     )?;
-    for (migration, version) in missing.iter().zip(version + 1..) {
+    for (migration, version) in pending.iter().zip(version + 1..) {
         let transaction = connection.transaction()?;
         transaction.execute_batch(migration)?;
         transaction.pragma_update(None, "user_version", version)?;
         transaction.commit()?;
-        // So that the file's own header has the version.
+        // The checkpoint puts the version in the file's own header, where `refuse_newer` reads it.
         connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
     }
     Ok(connection)
