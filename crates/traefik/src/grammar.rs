@@ -1,20 +1,21 @@
 //! The keys of Traefik's routers and middlewares. Traefik refuses a whole document over one key or value
 //! that it cannot read, and carries on with a stale one, so nothing unknown may get into ours.
 
+/// The type of the value at a key.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Shape {
+pub(crate) enum Shape {
     Text,
     List,
-    Switch,
-    Whole,
+    Boolean,
+    Integer,
     Duration,
     /// A map whose keys are the user's own.
-    Free,
-    /// It has keys of its own in [`SECTIONS`].
+    Map,
+    /// A section, which has keys of its own in [`SECTIONS`].
     Section,
 }
 
-/// In lower case. A key's last character gives its shape, as in [`shape`].
+/// The keys of each section, in lower case. A key's last character gives its shape, as in [`shape`].
 #[rustfmt::skip]
 const SECTIONS: &[(&str, &str)] = &[
     ("routers", "rule rulesyntax service priority# entrypoints, middlewares, tls/ observability/"),
@@ -67,55 +68,55 @@ const SECTIONS: &[(&str, &str)] = &[
     ("stripprefixregex", "regex,"),
 ];
 
-pub(super) fn shape(section: &str, key: &str) -> Option<Shape> {
+pub(crate) fn shape(section: &str, key: &str) -> Option<Shape> {
     let (_, keys) =
         SECTIONS.iter().find(|(names, _)| names.split(' ').any(|name| name == section))?;
     keys.split(' ').find_map(|known| match known.strip_prefix(key)? {
         "" => Some(Shape::Text),
         "," => Some(Shape::List),
-        "?" => Some(Shape::Switch),
-        "#" => Some(Shape::Whole),
+        "?" => Some(Shape::Boolean),
+        "#" => Some(Shape::Integer),
         "~" => Some(Shape::Duration),
-        "*" => Some(Shape::Free),
+        "*" => Some(Shape::Map),
         "/" => Some(Shape::Section),
         _ => None,
     })
 }
 
-/// The name of the section under `key`.
-pub(super) fn below<'k>(section: &str, key: &'k str) -> &'k str {
+/// Returns the name of the section under `key`.
+pub(crate) fn subsection<'k>(section: &str, key: &'k str) -> &'k str {
     let is_special = |name: &&str| name.split_once('.') == Some((section, key));
     SECTIONS.iter().map(|(name, _)| *name).find(is_special).unwrap_or(key)
 }
 
-/// Whether `true` alone turns it on.
-pub(super) fn may_be_empty(section: &str) -> bool {
+/// Returns whether `true` alone turns the section on.
+pub(crate) fn may_be_empty(section: &str) -> bool {
     ["routers.tls", "compress", "contenttype", "ipstrategy"].contains(&section)
 }
 
-/// Every path below `section`, each with a value of its shape.
+/// Returns every path below `section`, each with a value of its shape.
 #[cfg(test)]
-pub(super) fn examples(section: &str) -> Vec<(String, &'static str)> {
+pub(crate) fn examples(section: &str) -> Vec<(String, &'static str)> {
     let keys = SECTIONS.iter().filter(|(names, _)| names.split(' ').any(|name| name == section));
     let keys = keys
         .flat_map(|(_, keys)| keys.split(' '))
         .map(|key| key.trim_end_matches(|c: char| !c.is_alphanumeric()));
-    let each = |key: &str| match shape(section, key).unwrap() {
+    let examples_of_key = |key: &str| match shape(section, key).unwrap() {
         Shape::Section => {
             let step = if key == "domains" { "domains[0]" } else { key };
-            examples(below(section, key))
+            examples(subsection(section, key))
                 .into_iter()
                 .map(|(path, value)| (format!("{step}.{path}"), value))
                 .collect()
         }
-        Shape::Free => {
+        Shape::Map => {
             vec![(format!("{key}.{}", if key == "plugin" { "a.b" } else { "500" }), "200")]
         }
         Shape::Text => vec![(key.to_owned(), "a")],
         Shape::List => vec![(key.to_owned(), "a,b")],
-        Shape::Switch => vec![(key.to_owned(), "true")],
-        Shape::Whole => vec![(key.to_owned(), "20000000")],
+        Shape::Boolean => vec![(key.to_owned(), "true")],
+        Shape::Integer => vec![(key.to_owned(), "20000000")],
         Shape::Duration => vec![(key.to_owned(), "1.5s")],
     };
-    keys.flat_map(each).collect()
+    keys.flat_map(examples_of_key).collect()
 }

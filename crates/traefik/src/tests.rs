@@ -1,9 +1,15 @@
+//! Tests of the document that a set of labels leads to.
+
+use serde_json::{Value, json};
+use wakeline_model::WorkloadId;
 use wakeline_testkit::{Connection, Server, wait_for};
 
-use super::*;
+use crate::labels::Labels;
+use crate::{Answer, Client, Service, answer, grammar, rules};
 
-/// With a name, it is a workload on port 80. Each label is `KEY=VALUE`, below `traefik.http.`.
-fn site(name: &str, labels: &[&str]) -> Service {
+/// Makes a container, which is a workload on port 80 if it has a name. Each label is `KEY=VALUE`,
+/// below `traefik.http.`.
+fn container(name: &str, labels: &[&str]) -> Service {
     let pair = |label: &&str| {
         label
             .split_once('=')
@@ -20,14 +26,14 @@ fn site(name: &str, labels: &[&str]) -> Service {
     }
 }
 
-fn ask(sites: &[Service]) -> (Value, String) {
-    let asker = Client {
+fn fetch(services: &[Service]) -> (Value, String) {
+    let client = Client {
         gateway: "http://wakeline:8080",
         header: "route",
         key: &|id, _| id.to_string(),
         exposed_by_default: false,
     };
-    let Answer { mut document, warnings } = answer(sites, &asker);
+    let Answer { mut document, warnings } = answer(services, &client);
     (document["http"].take(), warnings.join("\n"))
 }
 
@@ -35,7 +41,7 @@ const RULE: &str = "routers.r.rule=Host(`a.example`)";
 
 #[test]
 fn a_router_keeps_its_rule_tls_and_middlewares_and_outranks_the_original() {
-    let web = site(
+    let web = container(
         "web",
         &[
             RULE,
@@ -47,7 +53,8 @@ fn a_router_keeps_its_rule_tls_and_middlewares_and_outranks_the_original() {
             "middlewares.Mark.headers.customRequestHeaders.Status=a,b",
         ],
     );
-    let (http, warnings) = ask(&[web, site("", &["middlewares.waker.plugin.sablier.group=shop"])]);
+    let (http, warnings) =
+        fetch(&[web, container("", &["middlewares.waker.plugin.sablier.group=shop"])]);
     let router = json!({
         "rule": "Host(`a.example`)", "priority": "18", "service": "wakeline", "entrypoints": ["web", "secure"],
         "tls": {"domains": [{"sans": ["b.example", "c.example"]}]},
@@ -67,8 +74,11 @@ fn a_routers_digest_changes_with_what_guards_it_and_with_nothing_else() {
     let digest = |own: &[&str], shared: &str| {
         let chained =
             ["routers.r.middlewares=both", "middlewares.both.chain.middlewares=login,both"];
-        let sites = [site("web", &[&[RULE], &chained[..], own].concat()), site("other", &[shared])];
-        rules(&sites).into_iter().find(|(id, _)| id.name.as_str() == "web").unwrap().1[0]
+        let services = [
+            container("web", &[&[RULE], &chained[..], own].concat()),
+            container("other", &[shared]),
+        ];
+        rules(&services).into_iter().find(|(id, _)| id.name.as_str() == "web").unwrap().1[0]
     };
     let (ann, bob) =
         ("middlewares.login.basicauth.users=ann", "middlewares.login.basicauth.users=bob");
@@ -84,7 +94,7 @@ fn a_routers_digest_changes_with_what_guards_it_and_with_nothing_else() {
 #[test]
 fn a_router_that_leads_anywhere_else_is_not_copied() {
     let routers = |labels: &[&str]| {
-        ask(&[site("web", &[&[RULE], labels].concat())]).0.get("routers").is_some()
+        fetch(&[container("web", &[&[RULE], labels].concat())]).0.get("routers").is_some()
     };
     assert!(routers(&["routers.r.service=web@docker"]));
     assert!(!routers(&["routers.r.service=login"]));
@@ -94,16 +104,18 @@ fn a_router_that_leads_anywhere_else_is_not_copied() {
 
 #[test]
 fn a_container_that_traefik_would_not_use_is_left_out_alone_and_named() {
-    let unexposed = Service { is_enabled: None, ..site("odd", &[RULE]) };
-    let garbled = [
+    let unexposed = Service { is_enabled: None, ..container("odd", &[RULE]) };
+    let malformed = [
         "routers.r.entrypoint=web",
         "routers.r.priority=high",
         "routers.r.tls[99999]=x",
         "routers.r=x",
         "middlewares.m.basicauth=true",
     ];
-    for odd in garbled.map(|label| site("odd", &[RULE, label])).into_iter().chain([unexposed]) {
-        let (http, warnings) = ask(&[odd, site("web", &[RULE])]);
+    for odd in
+        malformed.map(|label| container("odd", &[RULE, label])).into_iter().chain([unexposed])
+    {
+        let (http, warnings) = fetch(&[odd, container("web", &[RULE])]);
         assert_eq!(
             Vec::from_iter(http["routers"].as_object().unwrap().keys()),
             ["wakeline_ns_web_r"]
@@ -114,14 +126,15 @@ fn a_container_that_traefik_would_not_use_is_left_out_alone_and_named() {
 
 #[test]
 fn one_workloads_password_never_opens_another() {
-    let guarded =
-        |name, users: &[&str]| site(name, &[&[RULE, "routers.r.middlewares=auth"], users].concat());
-    let sites = [
+    let guarded = |name, users: &[&str]| {
+        container(name, &[&[RULE, "routers.r.middlewares=auth"], users].concat())
+    };
+    let services = [
         guarded("a", &["middlewares.auth.basicauth.users=a:1"]),
         guarded("b", &["middlewares.auth.basicauth.users=b:2"]),
         guarded("c", &[]),
     ];
-    let (http, _) = ask(&sites);
+    let (http, _) = fetch(&services);
     let first =
         |name: &str| http["routers"][format!("wakeline_ns_{name}_r")]["middlewares"][0].clone();
     assert_eq!(
@@ -133,9 +146,9 @@ fn one_workloads_password_never_opens_another() {
 #[test]
 fn a_copy_never_ties_with_a_router_that_outranked_the_original() {
     let priority = |rule| {
-        let (http, warnings) = ask(&[
-            site("web", &[RULE, "routers.r.priority=10"]),
-            site("", &[rule, "routers.guard.priority=11"]),
+        let (http, warnings) = fetch(&[
+            container("web", &[RULE, "routers.r.priority=10"]),
+            container("", &[rule, "routers.guard.priority=11"]),
         ]);
         (http["routers"]["wakeline_ns_web_r"]["priority"].clone(), warnings.contains("guard"))
     };
@@ -149,7 +162,7 @@ fn a_copy_never_ties_with_a_router_that_outranked_the_original() {
 
 #[test]
 fn error_pages_from_a_service_that_sleeps_do_not_disable_the_router() {
-    let (http, warnings) = ask(&[site(
+    let (http, warnings) = fetch(&[container(
         "web",
         &[RULE, "routers.r.middlewares=pages", "middlewares.pages.errors.service=web"],
     )]);
@@ -176,8 +189,10 @@ fn with_docker_tools_traefik_itself_reads_a_document_with_every_key() {
         "middlewares.small.compress=true",
         "middlewares.away.redirectscheme.scheme=https",
     ];
-    let (http, warnings) =
-        ask(&[site("web", &labels.iter().map(String::as_str).chain(probe).collect::<Vec<_>>())]);
+    let (http, warnings) = fetch(&[container(
+        "web",
+        &labels.iter().map(String::as_str).chain(probe).collect::<Vec<_>>(),
+    )]);
     assert_eq!(warnings, "");
     assert!(http["middlewares"].as_object().unwrap().len() > 150);
 
@@ -191,7 +206,8 @@ fn with_docker_tools_traefik_itself_reads_a_document_with_every_key() {
 
 #[test]
 fn a_service_that_is_spoken_to_in_http2_is_so_through_the_gateway_too() {
-    let (http, _) = ask(&[site("web", &[RULE, "services.s.loadbalancer.server.scheme=h2c"])]);
+    let (http, _) =
+        fetch(&[container("web", &[RULE, "services.s.loadbalancer.server.scheme=h2c"])]);
     let service = http["routers"]["wakeline_ns_web_r"]["service"].as_str().unwrap();
     assert_eq!(
         http["services"][service]["loadBalancer"]["servers"],
