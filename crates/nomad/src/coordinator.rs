@@ -1,4 +1,4 @@
-//! The replicas' records, as variables: a lock for the leader, a mark for each, and their keys.
+//! The peers' records, as variables: the leader's lock, a heartbeat for each peer, and their keys.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,38 +11,47 @@ use serde_json::json;
 use wakeline_model::PeerId;
 use wakeline_platform::{Candidate, ClusterKeys, Coordinator, EngineError, LeaderLease, clock};
 
-use crate::NomadEngine;
-use crate::api::{Caller, Error, IfFound, Priority};
+use crate::client::{Api, Caller, Error, IfFound, Priority};
+use crate::engine::NomadEngine;
 use crate::store::{KEYS, Variable};
 
 const LEADER: &str = "var/wakeline/leader";
-const REPLICAS: &str = "wakeline/replicas/";
-/// Nomad frees a lock after twice its time to live, and then this. Zero would mean 15 s.
+const PEERS: &str = "wakeline/replicas/";
+/// The time for which Nomad keeps a lock after twice its time to live. Zero would mean 15 s.
 const LOCK_DELAY: &str = "1ms";
 
+/// Elects the leader with a lock on a Nomad variable.
 pub struct NomadCoordinator {
-    engine: Arc<NomadEngine>,
+    api: Arc<Api>,
+    namespace: String,
     /// The id of the lock, while it may be ours.
     lock: Mutex<Option<String>>,
-    /// Has that id too, so that the next run on this data folder need not wait for the lock to expire.
+    /// A file with that id, so that the next run on this data folder need not wait for the lock to expire.
     lock_file: PathBuf,
-    /// What the last run left there.
+    /// The id that the last run left in the file.
     inherited: Mutex<Option<String>>,
 }
 
 impl NomadCoordinator {
     pub fn new(engine: Arc<NomadEngine>, lock_file: PathBuf) -> Self {
         let inherited = std::fs::read_to_string(&lock_file).ok().into();
-        Self { engine, lock: Mutex::default(), lock_file, inherited }
+        Self {
+            api: engine.api(),
+            namespace: engine.home_namespace(),
+            lock: Mutex::default(),
+            lock_file,
+            inherited,
+        }
     }
 
     fn nomad(&self) -> Caller<'_> {
-        self.engine.api.on(Priority::Assembly, &self.engine.namespaces.home)
+        self.api.caller(Priority::Coordination, &self.namespace)
     }
 
-    /// Says whether the lock was still the one of this `id`.
-    async fn with_lock(&self, verb: &str, id: &str) -> Result<bool, Error> {
-        match self.nomad().put(&format!("{LEADER}?{verb}"), &json!({"Lock": {"ID": id}})).await {
+    /// Renews or releases the lock, and returns whether it still had this `id`.
+    async fn update_lock(&self, operation: &str, id: &str) -> Result<bool, Error> {
+        match self.nomad().put(&format!("{LEADER}?{operation}"), &json!({"Lock": {"ID": id}})).await
+        {
             Ok(_) => Ok(true),
             Err(error @ Error::Refused(..)) if !error.is_transient() => Ok(false),
             Err(error) => Err(error),
@@ -72,12 +81,13 @@ impl Coordinator for NomadCoordinator {
     }
 
     async fn campaign(&self, me: &Candidate) -> Result<Option<Candidate>, EngineError> {
-        let (inherited, held) = (self.inherited.lock().take(), self.lock.lock().clone());
+        let inherited = self.inherited.lock().take();
+        let held = self.lock.lock().clone();
         if let Some(id) = inherited {
-            self.with_lock("lock-release", &id).await?;
+            self.update_lock("lock-release", &id).await?;
         }
         if let Some(id) = held {
-            if self.with_lock("lock-renew", &id).await? {
+            if self.update_lock("lock-renew", &id).await? {
                 return Ok(Some(me.clone()));
             }
             *self.lock.lock() = None;
@@ -86,19 +96,19 @@ impl Coordinator for NomadCoordinator {
             json!({"TTL": format!("{}s", LeaderLease::LASTS.as_secs()), "LockDelay": LOCK_DELAY});
         let claim = json!({"Items": {"holder": me.to_string()}, "Lock": lock});
         match self.nomad().put(&format!("{LEADER}?lock-acquire"), &claim).await {
-            Ok(answer) => {
-                let id = answer["Lock"]["ID"]
+            Ok(response) => {
+                let id = response["Lock"]["ID"]
                     .as_str()
                     .ok_or(EngineError::permanent("Nomad gave the lock no id"))?;
                 *self.lock.lock() = Some(id.into());
-                // Without it, a restart only waits longer.
+                // Without the file, a restart only waits longer.
                 let _ = std::fs::write(&self.lock_file, id);
                 return Ok(Some(me.clone()));
             }
             Err(Error::Refused(StatusCode::CONFLICT, _)) => {}
             Err(error) => return Err(error.into()),
         }
-        // If it names us, the reply to our claim was lost, and with it the lock's id.
+        // If the lock names this peer, the response to its claim was lost, and with it the lock's id.
         Ok(self.holder().await?.filter(|holder| holder.id != me.id))
     }
 
@@ -109,27 +119,27 @@ impl Coordinator for NomadCoordinator {
 
     async fn resign(&self, _: &Candidate) -> Result<(), EngineError> {
         let Some(id) = self.lock.lock().take() else { return Ok(()) };
-        Ok(self.with_lock("lock-release", &id).await.map(drop)?)
+        Ok(self.update_lock("lock-release", &id).await.map(drop)?)
     }
 
     async fn heartbeat(&self, me: &PeerId) -> Result<(), EngineError> {
-        let mark = json!({"Items": {"at": clock::wall().timestamp().to_string()}});
-        Ok(self.nomad().put(&format!("var/{REPLICAS}{me}"), &mark).await.map(drop)?)
+        let heartbeat = json!({"Items": {"at": clock::wall().timestamp().to_string()}});
+        Ok(self.nomad().put(&format!("var/{PEERS}{me}"), &heartbeat).await.map(drop)?)
     }
 
     async fn heartbeats(&self) -> Result<Vec<(PeerId, String)>, EngineError> {
         let listed: Option<Vec<Variable>> =
-            self.nomad().get(&format!("vars?prefix={REPLICAS}")).await?;
-        let mark = |variable: Variable| {
+            self.nomad().get(&format!("vars?prefix={PEERS}")).await?;
+        let heartbeat = |variable: Variable| {
             Some((
-                variable.path.strip_prefix(REPLICAS)?.parse().ok()?,
+                variable.path.strip_prefix(PEERS)?.parse().ok()?,
                 variable.modify_index.to_string(),
             ))
         };
-        Ok(listed.into_iter().flatten().filter_map(mark).collect())
+        Ok(listed.into_iter().flatten().filter_map(heartbeat).collect())
     }
 
-    async fn remove_peer(&self, replica: &PeerId) -> Result<(), EngineError> {
-        Ok(self.nomad().delete(&format!("var/{REPLICAS}{replica}")).await?)
+    async fn remove_peer(&self, peer: &PeerId) -> Result<(), EngineError> {
+        Ok(self.nomad().delete(&format!("var/{PEERS}{peer}")).await?)
     }
 }

@@ -1,34 +1,32 @@
-//! The engine, as the controller knows it.
+//! The engine as the controller knows it. It wires the parts together, and passes each call to one.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::sync::Arc;
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
-use tokio::sync::{Notify, Semaphore, mpsc, watch};
+use tokio::runtime::Handle;
+use tokio::sync::{Notify, mpsc, watch};
 use wakeline_model::{
-    Action, Definition, Diagnostic, Generation, InstanceId, Kind, Observed, SetCount, Usage,
-    Workload, WorkloadId,
+    Action, Definition, Diagnostic, InstanceId, Kind, Observed, Usage, Workload, WorkloadId,
 };
-use wakeline_platform::supervise::spawn_essential;
 use wakeline_platform::{
-    Documents, Engine, EngineError, LaunchEnv, LeaderLease, LogLine, NativeDeployer, Notifier,
+    AllocationUsage, Allocations, Documents, Engine, EngineError, GroupPath, LaunchEnv,
+    LeaderLease, LogLine, NativeDeployer, Notifier, Source, Tenancy,
 };
+use wakeline_traefik::{Service, ServiceSource};
 
-use crate::api::Api;
-use crate::cache::{Cache, Connectivity, WorkloadEntry};
-use crate::deploy::Failure;
-use crate::names::JobKey;
-use crate::observe::Service;
-use crate::refresh::JobLocks;
-use crate::{Adoption, Connection, Namespaces, logs, validate};
+use crate::apply::{AdoptedJobs, Dispatcher, OwnJobs, Scaler};
+use crate::cache::{Connectivity, SharedCache};
+use crate::client::{Api, Connection, Priority};
+use crate::names::{JobKey, Namespaces};
+use crate::observe::logs::LogReader;
+use crate::observe::service::{self, ServiceView};
+use crate::observe::{children, usage};
+use crate::source::{Adoption, DocumentPublisher, traefik};
+use crate::watch::{Refresher, Watcher};
+use crate::{store, validate};
 
-/// For a Nomad that is starting at the same time. Nothing can be served without its variables.
-const PATIENCE_AT_START: Duration = Duration::from_secs(30);
-/// For a deployment to end, so that a group which is let go can be woken.
-const PATIENCE_AT_PARTING: Duration = Duration::from_mins(30);
-const LOG_LINES_AHEAD: usize = 256;
+const LOG_BUFFER_LINES: usize = 256;
 
 pub struct Settings {
     pub connection: Connection,
@@ -39,104 +37,97 @@ pub struct Settings {
 }
 
 pub struct NomadEngine {
-    pub(crate) me: Weak<Self>,
-    pub(crate) runtime: tokio::runtime::Handle,
-    pub(crate) api: Api,
-    pub(crate) namespaces: Namespaces,
-    pub(crate) adoption: Adoption,
-    pub(crate) cache: Mutex<Cache>,
-    pub(crate) turns: Mutex<JobLocks>,
-    /// The namespaces whose event streams are down, and why.
-    pub(crate) streamless: Mutex<BTreeMap<String, String>>,
-    pub(crate) list_now: Notify,
-    /// Of anything that a document may depend on.
-    pub(crate) changes: watch::Sender<()>,
-    pub(crate) documents: watch::Sender<Option<Documents>>,
-    pub(crate) log_streams: Arc<Semaphore>,
+    runtime: Handle,
+    api: Arc<Api>,
+    namespaces: Arc<Namespaces>,
+    cache: Arc<SharedCache>,
+    refresher: Arc<Refresher>,
+    watcher: Arc<Watcher>,
+    documents: watch::Receiver<Option<Documents>>,
+    scaler: Scaler,
+    own_jobs: OwnJobs,
+    adopted_jobs: AdoptedJobs,
+    dispatcher: Dispatcher,
+    logs: LogReader,
 }
 
 impl NomadEngine {
-    /// Returns once every job has been read.
+    /// Connects to Nomad, and returns once every job has been read.
     pub async fn open(settings: Settings) -> Result<Arc<Self>, EngineError> {
         let Settings { connection, namespaces, adoption, is_read_only, leader_lease } = settings;
-        let engine = Arc::new_cyclic(|this| Self {
-            me: this.clone(),
-            runtime: tokio::runtime::Handle::current(),
-            api: Api::new(connection, is_read_only, leader_lease),
-            namespaces,
+        let api = Arc::new(Api::new(connection, is_read_only, leader_lease));
+        let namespaces = Arc::new(namespaces);
+        let home = namespaces.home.clone();
+        let cache = Arc::new(SharedCache::default());
+        let relist = Arc::new(Notify::new());
+        let refresher = Arc::new(Refresher::new(
+            api.clone(),
+            cache.clone(),
+            home.clone(),
             adoption,
-            cache: Mutex::default(),
-            turns: Mutex::default(),
-            streamless: Mutex::default(),
-            list_now: Notify::new(),
-            changes: watch::Sender::default(),
-            documents: watch::Sender::default(),
-            log_streams: Semaphore::new(logs::MAX_STREAMS).into(),
-        });
-        let began = tokio::time::Instant::now();
-        let mut has_said = false;
-        while let Err(error) = engine.list().await {
-            if !error.is_transient() || began.elapsed() > PATIENCE_AT_START {
-                return Err(error.into());
+            relist.clone(),
+        ));
+        let watcher = Arc::new(Watcher::new(
+            api.clone(),
+            cache.clone(),
+            namespaces.clone(),
+            refresher.clone(),
+            relist,
+        ));
+        watcher.fill_cache().await?;
+        let documents = DocumentPublisher::spawn(cache.clone(), adoption);
+        watcher.spawn();
+
+        let own_jobs =
+            OwnJobs { api: api.clone(), cache: cache.clone(), refresher: refresher.clone(), home };
+        Ok(Arc::new(Self {
+            runtime: Handle::current(),
+            scaler: Scaler { api: api.clone(), cache: cache.clone(), refresher: refresher.clone() },
+            adopted_jobs: AdoptedJobs {
+                api: api.clone(),
+                cache: cache.clone(),
+                refresher: refresher.clone(),
+                namespaces: namespaces.clone(),
+            },
+            dispatcher: Dispatcher {
+                api: api.clone(),
+                cache: cache.clone(),
+                refresher: refresher.clone(),
+                own_jobs: own_jobs.clone(),
+            },
+            logs: LogReader::new(api.clone(), cache.clone()),
+            own_jobs,
+            api,
+            namespaces,
+            cache,
+            refresher,
+            watcher,
+            documents,
+        }))
+    }
+
+    pub(crate) fn api(&self) -> Arc<Api> {
+        Arc::clone(&self.api)
+    }
+
+    pub(crate) fn home_namespace(&self) -> String {
+        self.namespaces.home.clone()
+    }
+
+    /// Purges the job of a workload that is gone, once the store has confirmed that. To a token that
+    /// may not list variables, there seem to be no definitions at all.
+    async fn purge_unless_stored(&self, id: &WorkloadId, key: &JobKey) -> Result<(), EngineError> {
+        let nomad = self.api.caller(Priority::Action, &self.namespaces.home);
+        match store::read_workload(nomad, id).await {
+            Ok(None) => self.own_jobs.purge(key).await,
+            Ok(Some(_)) => Err(EngineError::permanent(format!(
+                "{key} is left as it is, since its definition is stored but was not listed"
+            ))),
+            Err(error) => {
+                let message = format!("{key} is left as it is: {error}");
+                Err(EngineError { message, ..error.into() })
             }
-            if !std::mem::replace(&mut has_said, true) {
-                tracing::warn!("{error}; waiting for it");
-            }
-            tokio::time::sleep(Duration::from_millis(250)).await;
         }
-        spawn_essential(
-            "reads jobs",
-            Arc::clone(&engine).run_documents_loop(engine.changes.subscribe()),
-        );
-        engine.publish_documents();
-        engine.follow();
-        Ok(engine)
-    }
-
-    pub(crate) fn key_of(&self, id: &WorkloadId) -> Option<JobKey> {
-        self.with_watch(id, |watch| watch.key.clone())
-    }
-
-    pub(crate) fn with_watch<T>(
-        &self,
-        id: &WorkloadId,
-        read: impl FnOnce(&mut WorkloadEntry) -> T,
-    ) -> Option<T> {
-        self.cache.lock().watches.get_mut(id).map(read)
-    }
-
-    /// Gives an adopted group that sleeps its owner's count back, as soon as its count may change.
-    async fn let_go(self: Arc<Self>, id: WorkloadId) {
-        let began = tokio::time::Instant::now();
-        while let Some(order) = self.last_order(&id) {
-            if began.elapsed() > PATIENCE_AT_PARTING {
-                tracing::warn!("{id} is left at 0, since its count could not be changed");
-                break;
-            }
-            self.set_count(&id, order).await;
-            if self.last_order(&id).is_some() {
-                tokio::time::sleep(Duration::from_secs(1)).await;
-            }
-        }
-        if self.with_watch(&id, |entry| entry.is_releasing) == Some(true) {
-            self.unwatch(&id);
-        }
-    }
-
-    fn last_order(&self, id: &WorkloadId) -> Option<SetCount> {
-        let cache = self.cache.lock();
-        let service = cache.service(cache.watches.get(id).filter(|entry| entry.is_releasing)?)?;
-        let Service { watch, job, group, detail, .. } = service;
-        let has_successor = cache.adopters(&watch.key, job, group).next().is_some();
-        let written = detail.authorship.written.get(&group.name).copied().unwrap_or(0);
-        let to = written.max(1).min(*group.allowed().end());
-        let is_due = !has_successor
-            && !job.stop
-            && detail.failed_rollout.is_none()
-            && group.count == 0
-            && to > 0;
-        let if_generation = Generation(job.job_modify_index);
-        is_due.then_some(SetCount { to, if_generation, victims: Vec::new(), has_waiters: false })
     }
 }
 
@@ -147,82 +138,81 @@ impl Engine for NomadEngine {
     }
 
     fn workloads(&self) -> Vec<WorkloadId> {
-        self.cache
-            .lock()
-            .jobs
-            .values()
-            .filter_map(|entry| entry.job.owner(&self.namespaces.home))
-            .collect()
+        let cache = self.cache.lock();
+        cache.jobs.values().filter_map(|entry| entry.job.owner(&self.namespaces.home)).collect()
     }
 
     fn watch(&self, definition: &Definition, notifier: Notifier) {
         let mut cache = self.cache.lock();
-        let id = definition.workload.id.clone();
-        let key = cache.locate(&definition.workload, &self.namespaces);
-        let definition = definition.clone();
-        let watch = match cache.watches.remove(&id).filter(|entry| entry.key == key) {
-            Some(before) => WorkloadEntry { definition, notifier, is_releasing: false, ..before },
-            None => WorkloadEntry::new(definition, notifier, key.clone()),
-        };
-        cache.watches.insert(id, watch);
-        cache.note_lives(&key);
+        let key = cache.job_key(&definition.workload, &self.namespaces);
+        cache.workloads.upsert(definition.clone(), notifier, key.clone());
+        service::record_runs(&mut cache, &key);
         if cache.jobs.get(&key).is_some_and(|entry| entry.detail.is_none()) {
-            self.refresh_soon(key.clone());
+            self.refresher.enqueue(key.clone());
         }
-        let unpurged = cache
-            .children_of(&key)
-            .filter(|(_, child)| child.ending.is_some() && child.last_lines.is_none());
-        unpurged.for_each(|(child, _)| self.refresh_soon(child.clone()));
-        self.changes.send_replace(());
+        // A child is purged only while its workload is watched.
+        for (child_key, child) in cache.children.of_parent(&key) {
+            if child.has_ended() && !child.is_purged() {
+                self.refresher.enqueue(child_key.clone());
+            }
+        }
+        self.cache.mark_changed();
     }
 
     fn observe(&self, workload: &WorkloadId) -> Option<Observed> {
         let cache = self.cache.lock();
-        let watch = cache.watches.get(workload).filter(|entry| {
-            cache.link == Connectivity::Up && !cache.unreadable.contains_key(&entry.key)
-        })?;
-        match watch.workload().kind {
-            Kind::Service => cache.seen_service(watch, &self.namespaces.home),
-            Kind::Job => cache.seen_jobs(watch),
+        let entry = cache.workloads.get(workload)?;
+        if !cache.is_connected() || cache.unreadable.contains_key(&entry.key) {
+            return None;
+        }
+        match entry.workload().kind {
+            Kind::Service => service::observe(&cache, entry, &self.namespaces.home),
+            Kind::Job => children::observe(&cache, entry),
         }
     }
 
     fn outage(&self) -> Option<Arc<str>> {
-        if let Connectivity::Down(cause) = &self.cache.lock().link {
+        if let Connectivity::Down(cause) = &self.cache.lock().connectivity {
             return Some(Arc::clone(cause));
         }
         if let Some((key, cause)) = self.cache.lock().unreadable.first_key_value() {
             return Some(format!("{key} cannot be read: {cause}").into());
         }
-        let cause = self.streamless.lock().values().next().cloned()?;
+        let cause = self.watcher.stream_error()?;
         Some(format!("Nomad is asked every second, since there is no event stream: {cause}").into())
     }
 
     fn engine_messages(&self, workload: &WorkloadId) -> Vec<Arc<str>> {
         let cache = self.cache.lock();
-        let Some(watch) = cache.watches.get(workload) else { return Vec::new() };
-        match (&cache.link, cache.unreadable.get(&watch.key), watch.workload().kind) {
-            (Connectivity::Down(cause), ..) | (_, Some(cause), _) => vec![Arc::clone(cause)],
-            (.., Kind::Service) => {
-                cache.service(watch).map(|service| service.engine_messages()).unwrap_or_default()
+        let Some(entry) = cache.workloads.get(workload) else { return Vec::new() };
+        if let Connectivity::Down(cause) = &cache.connectivity {
+            return vec![Arc::clone(cause)];
+        }
+        if let Some(cause) = cache.unreadable.get(&entry.key) {
+            return vec![Arc::clone(cause)];
+        }
+        match entry.workload().kind {
+            Kind::Service => ServiceView::new(&cache, entry)
+                .map(|service| service.engine_messages())
+                .unwrap_or_default(),
+            Kind::Job => {
+                let reason = cache
+                    .children
+                    .of_parent(&entry.key)
+                    .find_map(|(_, child)| children::pending_reason(child));
+                Vec::from_iter(reason.map(Arc::from))
             }
-            (.., Kind::Job) => cache
-                .children_of(&watch.key)
-                .find_map(|(_, child)| child.remark())
-                .into_iter()
-                .map(Arc::from)
-                .collect(),
         }
     }
 
     fn on_role_change(&self) {
-        // Another replica may have written their secrets since.
-        self.cache.lock().watches.values_mut().for_each(|watch| watch.written = Default::default());
-        self.list_now.notify_one();
+        // Another peer may have written the workloads' secrets since.
+        self.cache.lock().workloads.forget_writes();
+        self.watcher.request_listing();
     }
 
     fn deployer(&self) -> Option<&dyn NativeDeployer> {
-        Some(self)
+        Some(&self.adopted_jobs)
     }
 
     async fn apply(
@@ -231,88 +221,96 @@ impl Engine for NomadEngine {
         action: Action,
         launch_env: LaunchEnv,
     ) -> Result<(), EngineError> {
-        let Some(kind) = self.with_watch(id, |entry| entry.workload().kind) else { return Ok(()) };
-        let written = match (action, kind) {
-            (Action::SetCount(order), _) => {
-                self.set_count(id, order).await;
-                Ok(())
-            }
-            (Action::Deploy(deploy), _) => self.deploy(id, &deploy, &launch_env).await,
-            (Action::Start(start), _) => self.dispatch(id, &start, &launch_env).await,
+        let Some(kind) = self.cache.with_workload(id, |entry| entry.workload().kind) else {
+            return Ok(());
+        };
+        match (action, kind) {
+            (Action::SetCount(set_count), _) => self.scaler.set_count(id, set_count).await,
+            (Action::Deploy(deploy), _) => self.own_jobs.deploy(id, &deploy, &launch_env).await,
+            (Action::Start(start), _) => self.dispatcher.start(id, &start, &launch_env).await,
             (Action::Stop(instance) | Action::Freeze(instance), Kind::Service) => {
-                return self.release(id, instance).await;
+                self.own_jobs.end_shutdown_delay(id, instance).await
             }
             (Action::Stop(instance) | Action::Freeze(instance), Kind::Job) => {
-                return self.stop_child(id, instance).await;
+                self.dispatcher.stop(id, instance).await
             }
-            // The leader purges it, and then it is gone here too.
-            (Action::Discard(_), Kind::Job) if !self.api.leader_lease.holds() => Ok(()),
-            (Action::Discard(instance), Kind::Job) => {
-                return self.discard_child(id, instance).await;
-            }
+            (Action::Discard(instance), Kind::Job) => self.dispatcher.discard(id, instance).await,
             (Action::Discard(instance), Kind::Service) => {
-                self.with_watch(id, |watch| {
-                    watch.past.retain(|past| past.id != instance);
-                    watch.discarded.insert(instance);
-                });
-                Ok(())
-            }
-        };
-        match written {
-            Ok(()) => Ok(()),
-            Err(Failure::Lasting(error)) => Err(error),
-            // `core` repeats an order that has had no effect.
-            Err(Failure::Passing(error)) => {
-                tracing::warn!("{id}: {error}");
+                self.cache.with_workload(id, |entry| entry.runs.discard(instance));
                 Ok(())
             }
         }
     }
 
     async fn remove(&self, id: &WorkloadId) -> Result<(), EngineError> {
-        let parting = |entry: &mut WorkloadEntry| {
+        let removed = self.cache.with_workload(id, |entry| {
             entry.is_releasing = entry.is_adopted();
-            (entry.is_releasing, entry.written.has_secrets().then(|| entry.key.clone()))
-        };
-        let (is_releasing, with_secrets) = self.with_watch(id, parting).unwrap_or_default();
-        match self.me.upgrade().filter(|_| is_releasing) {
-            Some(engine) => drop(self.runtime.spawn(engine.let_go(id.clone()))),
-            None => self.unwatch(id),
+            let key_with_secrets = entry.last_write.secrets.is_some().then(|| entry.key.clone());
+            (entry.is_releasing, key_with_secrets)
+        });
+        let (is_releasing, key_with_secrets) = removed.unwrap_or_default();
+        if is_releasing {
+            self.runtime.spawn(self.scaler.clone().release(id.clone()));
+        } else {
+            self.cache.unwatch(id);
         }
-        self.changes.send_replace(());
-        let own = self.cache.lock().job_made_from(id, &self.namespaces.home);
+        self.cache.mark_changed();
+        let own_job = self.cache.lock().job_made_from(id, &self.namespaces.home);
         // Nomad may have refused the job after it took its secrets.
-        let never_made = with_secrets.filter(|key| !self.cache.lock().jobs.contains_key(key));
-        let Some(key) = own.or(never_made) else { return Ok(()) };
-        // To a token that may not list them, there seem to be no definitions at all.
-        match crate::store::has_workload(self, id).await {
-            Ok(false) => Ok(self.purge(&key).await?),
-            Ok(true) => Err(EngineError::permanent(format!(
-                "{key} is left as it is, since its definition is stored but was not listed"
-            ))),
-            Err(error) => Err(EngineError::permanent(format!("{key} is left as it is: {error}"))),
+        let refused_job = key_with_secrets.filter(|key| !self.cache.lock().jobs.contains_key(key));
+        match own_job.or(refused_job) {
+            Some(key) => self.purge_unless_stored(id, &key).await,
+            None => Ok(()),
         }
     }
 
     fn unwatch(&self, id: &WorkloadId) {
-        let mut cache = self.cache.lock();
-        if let Some(watch) = cache.watches.remove(id) {
-            cache
-                .children
-                .retain(|_, child| child.name.parent != watch.key || child.last_lines.is_none());
-        }
-        self.changes.send_replace(());
+        self.cache.unwatch(id);
     }
 
     async fn measure(&self, id: &WorkloadId) -> Result<BTreeMap<InstanceId, Usage>, EngineError> {
-        self.measure_service(id).await
+        usage::measure_service(&self.api, &self.cache, id).await
     }
 
     fn logs(&self, id: &WorkloadId, follow: bool) -> mpsc::Receiver<LogLine> {
-        let (sender, lines) = mpsc::channel(LOG_LINES_AHEAD);
-        if let Some(engine) = self.me.upgrade() {
-            self.runtime.spawn(engine.send_logs(id.clone(), follow, sender));
-        }
+        let (sender, lines) = mpsc::channel(LOG_BUFFER_LINES);
+        self.runtime.spawn(self.logs.clone().send(id.clone(), follow, sender));
         lines
+    }
+}
+
+impl Source for NomadEngine {
+    fn documents(&self) -> watch::Receiver<Option<Documents>> {
+        let mut documents = self.documents.clone();
+        documents.mark_unchanged();
+        documents
+    }
+
+    fn tenancy(&self) -> Tenancy {
+        Tenancy::Namespace
+    }
+}
+
+impl ServiceSource for NomadEngine {
+    fn sites(&self, constraint: Option<(&str, &str)>) -> Option<Vec<Service>> {
+        if self.documents.borrow().is_none() {
+            return None;
+        }
+        Some(traefik::services(&self.cache.lock(), constraint))
+    }
+
+    fn changes(&self) -> watch::Receiver<()> {
+        self.cache.subscribe()
+    }
+}
+
+#[async_trait]
+impl Allocations for NomadEngine {
+    async fn usage(&self, path: &GroupPath) -> Result<Vec<AllocationUsage>, String> {
+        let GroupPath { namespace, job, group } = path;
+        let namespace =
+            if self.namespaces.contains(namespace) { namespace } else { &self.namespaces.home };
+        let key = JobKey { namespace: namespace.clone(), id: job.clone() };
+        usage::measure_group(&self.api, &self.cache, &key, group).await
     }
 }

@@ -1,16 +1,16 @@
-//! Which of Nomad's jobs a workload is.
+//! The names of Nomad's jobs and namespaces, and how they map to workloads and instances.
 
 use std::fmt;
 
 use wakeline_model::{Ident, InstanceId, Name, RevisionNumber, Start, Workload, WorkloadId};
 
-use crate::api::escaped;
-use crate::connection::variable;
+use crate::client::{env_var, escaped};
 
 const ALL: &str = "*";
-const USUAL: &str = "default";
-const CHILD_MARK: &str = "/dispatch-wakeline-";
+const DEFAULT: &str = "default";
+const CHILD_INFIX: &str = "/dispatch-wakeline-";
 
+/// The identity of a job in a Nomad cluster.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct JobKey {
     pub(crate) namespace: String,
@@ -18,57 +18,62 @@ pub(crate) struct JobKey {
 }
 
 impl JobKey {
-    /// Below `/v1/`.
+    /// Returns the job's API path below `/v1/`, followed by `tail`.
     pub(crate) fn path(&self, tail: &str) -> String {
         format!("job/{}{tail}", escaped(&self.id))
     }
 
-    /// No child of this job sorts before it, and each starts with its id.
-    pub(crate) fn first_child(&self) -> Self {
-        Self { namespace: self.namespace.clone(), id: format!("{}{CHILD_MARK}", self.id) }
+    /// Returns the prefix of the keys of this job's children. None of them sorts before it.
+    pub(crate) fn child_prefix(&self) -> Self {
+        Self { namespace: self.namespace.clone(), id: format!("{}{CHILD_INFIX}", self.id) }
     }
 }
 
 impl fmt::Display for JobKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &*self.namespace {
-            USUAL => write!(f, "job {}", self.id.escape_debug()),
+            DEFAULT => write!(f, "job {}", self.id.escape_debug()),
             namespace => write!(f, "job {} in namespace {namespace}", self.id.escape_debug()),
         }
     }
 }
 
-/// Those that are followed.
+/// The Nomad namespaces that Wakeline watches.
 pub struct Namespaces {
-    /// It has Wakeline's variables, and the jobs of workloads whose own namespace is not followed.
+    /// The namespace of Wakeline's variables, and of the jobs of workloads whose own is not watched.
     pub(crate) home: String,
     named: Vec<String>,
     has_all: bool,
 }
 
 impl Namespaces {
-    /// With none given, it is `NOMAD_NAMESPACE`.
+    /// Watches the `named` namespaces, or `NOMAD_NAMESPACE` if there are none.
     pub fn new(mut named: Vec<String>) -> Self {
-        let own = variable("NOMAD_NAMESPACE");
+        let from_env = env_var("NOMAD_NAMESPACE");
         if named.is_empty() {
-            named.push(own.clone().unwrap_or(USUAL.into()));
+            named.push(from_env.clone().unwrap_or(DEFAULT.into()));
         }
         let has_all = named.extract_if(.., |name| name == ALL).count() > 0;
-        let home = named.first().cloned().or(own.filter(|own| own != ALL)).unwrap_or(USUAL.into());
+        let home = named
+            .first()
+            .cloned()
+            .or(from_env.filter(|name| name != ALL))
+            .unwrap_or(DEFAULT.into());
         Self { home, named, has_all }
     }
 
-    /// As Nomad's queries name them.
+    /// Returns the namespaces as Nomad's queries name them.
     pub(crate) fn queried(&self) -> Vec<&str> {
         if self.has_all { vec![ALL] } else { self.named.iter().map(String::as_str).collect() }
     }
 
-    pub(crate) fn has(&self, namespace: &str) -> bool {
+    pub(crate) fn contains(&self, namespace: &str) -> bool {
         self.has_all || self.named.iter().any(|name| name == namespace)
     }
 
-    /// Where a workload of `namespace` is, given the namespaces that are `known` to have its job.
-    pub(crate) fn of<'n>(
+    /// Returns Nomad's spelling of a workload's `namespace`, from the named ones and those that are
+    /// `known` to have its job.
+    pub(crate) fn resolve<'n>(
         &'n self,
         namespace: &Name,
         known: impl Iterator<Item = &'n str>,
@@ -77,21 +82,21 @@ impl Namespaces {
         all.find(|name| name.to_lowercase() == namespace.as_str())
     }
 
-    /// The job of a workload that is Wakeline's own.
+    /// Returns the key of the job that Wakeline makes for a workload of its own.
     pub(crate) fn own_job(&self, WorkloadId { namespace, name }: &WorkloadId) -> JobKey {
-        let there = self.of(namespace, [&*self.home].into_iter());
-        let id = if there.is_some() { name.to_string() } else { format!("{namespace}_{name}") };
-        JobKey { namespace: there.unwrap_or(&self.home).to_owned(), id }
+        let watched = self.resolve(namespace, [&*self.home].into_iter());
+        let id = if watched.is_some() { name.to_string() } else { format!("{namespace}_{name}") };
+        JobKey { namespace: watched.unwrap_or(&self.home).to_owned(), id }
     }
 }
 
-/// The id and the group in `job/ID[/GROUP]`.
+/// Returns the job id and the group that the workload adopts as `job/ID[/GROUP]`.
 pub(crate) fn adopted(workload: &Workload) -> Option<(&str, Option<&str>)> {
     let rest = workload.run.adopt.as_ref()?.as_str().strip_prefix("job/")?;
     Some(rest.split_once('/').map_or((rest, None), |(id, group)| (id, Some(group))))
 }
 
-/// What the id of a dispatched job says of it.
+/// The facts that are encoded in the id of a job that Wakeline has dispatched.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ChildName {
     pub(crate) parent: JobKey,
@@ -101,13 +106,13 @@ pub(crate) struct ChildName {
 }
 
 impl ChildName {
-    /// Nomad puts `PARENT/dispatch-` before it, and `-SECONDS-RANDOM` after.
+    /// Returns the middle of the id. Nomad puts `PARENT/dispatch-` before it, and `-SECONDS-RANDOM` after.
     pub(crate) fn prefix(Start { id, revision, trigger, .. }: &Start) -> String {
         format!("wakeline-{id}-{revision}-{}", trigger.as_ref().map_or("", Ident::as_str))
     }
 
-    pub(crate) fn of(key: &JobKey) -> Option<Self> {
-        let (parent, rest) = key.id.rsplit_once(CHILD_MARK)?;
+    pub(crate) fn parse(key: &JobKey) -> Option<Self> {
+        let (parent, rest) = key.id.rsplit_once(CHILD_INFIX)?;
         let mut parts = rest.rsplitn(3, '-').nth(2)?.splitn(3, '-');
         Some(Self {
             parent: JobKey { namespace: key.namespace.clone(), id: parent.to_owned() },
@@ -118,8 +123,8 @@ impl ChildName {
     }
 }
 
-/// Whether it is a launch of a periodic or a parameterized job.
-pub(crate) fn is_launch(id: &str) -> bool {
+/// Returns whether `id` is that of a child of a periodic or a parameterized job.
+pub(crate) fn is_child(id: &str) -> bool {
     id.contains("/dispatch-") || id.contains("/periodic-")
 }
 
@@ -137,10 +142,10 @@ mod tests {
                 key(format!("a/b/dispatch-{}-1798200000-0a1b2c3d", ChildName::prefix(&start)));
             let Start { id, revision, trigger, .. } = start;
             assert_eq!(
-                ChildName::of(&child),
+                ChildName::parse(&child),
                 Some(ChildName { parent: key("a/b".into()), id, revision, trigger })
             );
         }
-        assert_eq!(ChildName::of(&key("a/dispatch-1798200000-0a1b2c3d".into())), None);
+        assert_eq!(ChildName::parse(&key("a/dispatch-1798200000-0a1b2c3d".into())), None);
     }
 }

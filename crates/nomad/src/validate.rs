@@ -6,12 +6,12 @@ use wakeline_model::{Diagnostic, DisplayDuration, Kind, Sleep, Workload};
 use wakeline_platform::environment;
 
 use crate::cache::{Cache, group_of};
-use crate::job::{Group, Job, WORKLOAD};
 use crate::names::{self, JobKey, Namespaces};
-use crate::ports::Reachability;
+use crate::objects::job::{Group, Job, META_WORKLOAD};
+use crate::objects::ports::Endpoint;
 
-/// A client's `max_kill_timeout`, unless it is configured.
-const DEFAULT_MAX_STOP: Duration = Duration::from_secs(30);
+/// The value of a client's `max_kill_timeout`, unless it is configured.
+const DEFAULT_MAX_KILL_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) fn diagnostics(
     cache: &Cache,
@@ -20,7 +20,7 @@ pub(crate) fn diagnostics(
 ) -> Vec<Diagnostic> {
     let Workload { id, run, scale, .. } = workload;
     if cache
-        .watches
+        .workloads
         .get(id)
         .is_some_and(|before| !before.is_releasing && before.workload().run.adopt != run.adopt)
     {
@@ -34,9 +34,9 @@ pub(crate) fn diagnostics(
         );
         return vec![diagnostic.help("write job/ID, or job/ID/GROUP")];
     }
-    let key = cache.locate(workload, namespaces);
+    let key = cache.job_key(workload, namespaces);
     let job = cache.jobs.get(&key).map(|entry| &*entry.job);
-    let mut all = Vec::from_iter(obstacle(workload, &key, job, &namespaces.home));
+    let mut all = Vec::from_iter(blocker(workload, &key, job, &namespaces.home));
     if scale.sleep == Sleep::Freeze {
         all.push(Diagnostic::warning(
             "not-applicable",
@@ -45,45 +45,47 @@ pub(crate) fn diagnostics(
         ));
     }
     if run.adopt.is_none() {
-        all.extend(environment::diagnostic(run));
-        all.extend(environment::database_without_volume(workload));
-        if run.image.is_none() {
-            all.extend(environment::ignored_without_container(run));
-        }
-        if run.stop_timeout > DEFAULT_MAX_STOP {
-            let message = format!(
-                "Nomad's clients allow at most {}, unless their max_kill_timeout is raised",
-                DisplayDuration(DEFAULT_MAX_STOP)
-            );
-            all.push(Diagnostic::warning(
-                "kill-timeout-above-client-cap",
-                "run.stopTimeout",
-                message,
-            ));
-        }
+        all.extend(own_job_diagnostics(workload));
         return all;
     }
     all.extend(environment::ignored_by_adoption(run, "job"));
-    if let Some((job, group)) = job.and_then(|job| Some((job, group_of(workload, job)?))) {
+    if let Some(job) = job
+        && let Some(group) = group_of(workload, job)
+    {
         all.extend(warnings(workload, group));
-        all.extend(
-            cache.adopters(&key, job, group).find(|adopter| adopter.workload().id != *id).map(
-                |other| {
-                    let message = format!(
-                        "{} adopts this group of {key} already, from {}",
-                        other.workload().id,
-                        other.definition.origin
-                    );
-                    Diagnostic::error("two-scalers", "run.adopt", message)
-                },
-            ),
-        );
+        let mut adopters = cache.workloads.adopters(&key, job, group);
+        if let Some(other) = adopters.find(|adopter| adopter.workload().id != *id) {
+            let message = format!(
+                "{} adopts this group of {key} already, from {}",
+                other.workload().id,
+                other.definition.origin
+            );
+            all.push(Diagnostic::error("two-scalers", "run.adopt", message));
+        }
     }
     all
 }
 
-/// Why there can be no instance, as long as `job` is what it is.
-pub(crate) fn obstacle(
+fn own_job_diagnostics(workload: &Workload) -> Vec<Diagnostic> {
+    let run = &workload.run;
+    let mut all = Vec::new();
+    all.extend(environment::diagnostic(run));
+    all.extend(environment::database_without_volume(workload));
+    if run.image.is_none() {
+        all.extend(environment::ignored_without_container(run));
+    }
+    if run.stop_timeout > DEFAULT_MAX_KILL_TIMEOUT {
+        let message = format!(
+            "Nomad's clients allow at most {}, unless their max_kill_timeout is raised",
+            DisplayDuration(DEFAULT_MAX_KILL_TIMEOUT)
+        );
+        all.push(Diagnostic::warning("kill-timeout-above-client-cap", "run.stopTimeout", message));
+    }
+    all
+}
+
+/// Returns why the workload can have no instance, for as long as `job` stays as it is.
+pub(crate) fn blocker(
     workload: &Workload,
     key: &JobKey,
     job: Option<&Job>,
@@ -108,27 +110,33 @@ pub(crate) fn obstacle(
             format!("Nomad has no {key}"),
         ));
     };
-    let needs_input = |job: &Job| {
-        job.parameterized_job.as_ref().is_none_or(|parameters| {
-            parameters.payload == "required" || !parameters.meta_required.is_empty()
-        })
-    };
-    match (workload.kind, group) {
-        _ if job.meta.contains_key(WORKLOAD) => {
-            cannot_run(format!("{key} was made by Wakeline"), "change its own workload")
+    if job.meta.contains_key(META_WORKLOAD) {
+        return cannot_run(format!("{key} was made by Wakeline"), "change its own workload");
+    }
+    if workload.kind == Kind::Job {
+        let needs_no_input = job.parameterized_job.as_ref().is_some_and(|parameters| {
+            parameters.payload != "required" && parameters.meta_required.is_empty()
+        });
+        if needs_no_input && job.task_groups.len() == 1 {
+            return None;
         }
-        (Kind::Job, _) if needs_input(job) || job.task_groups.len() != 1 => cannot_run(
+        return cannot_run(
             format!("{key} cannot be dispatched as it is"),
             "it must be parameterized, with one group and no required payload or meta",
-        ),
-        (Kind::Job, _) => None,
-        _ if job.r#type != "service" => cannot_run(
+        );
+    }
+    if job.r#type != "service" {
+        return cannot_run(
             format!("{key} is no service"),
             "a parameterized job can be adopted with `kind: job`",
-        ),
-        _ if job.group(group).is_some() => None,
-        (_, None) => cannot_run(format!("{key} has several groups"), "write job/ID/GROUP"),
-        (_, Some(group)) => Some(Diagnostic::warning(
+        );
+    }
+    if job.group(group).is_some() {
+        return None;
+    }
+    match group {
+        None => cannot_run(format!("{key} has several groups"), "write job/ID/GROUP"),
+        Some(group) => Some(Diagnostic::warning(
             "missing-job",
             "run.adopt",
             format!("{key} has no group {group}"),
@@ -136,10 +144,11 @@ pub(crate) fn obstacle(
     }
 }
 
-/// What `status` goes on saying, since the job may change at any time.
+/// Returns the warnings that `status` keeps showing, since the job may change at any time.
 pub(crate) fn warnings(workload: &Workload, group: &Group) -> Vec<Diagnostic> {
     let Workload { run, route, scale, .. } = workload;
-    let (mut all, (min, max)) = (Vec::new(), group.allowed().into_inner());
+    let (min, max) = group.allowed_counts().into_inner();
+    let mut all = Vec::new();
     if min > scale.min {
         let effect = if scale.min == 0 {
             "forbids sleep".to_owned()
@@ -154,7 +163,7 @@ pub(crate) fn warnings(workload: &Workload, group: &Group) -> Vec<Diagnostic> {
             format!("the job's scaling block has max = {max}, which keeps it below {}", scale.max);
         all.push(Diagnostic::warning("scaling-block-forbids", "scale.max", message));
     }
-    if route.is_some() && run.adopt.is_some() && Reachability::of(group, run.port).port.is_none() {
+    if route.is_some() && run.adopt.is_some() && Endpoint::of(group, run.port).port.is_none() {
         let message = match group.services().find(|service| service.connect.is_some()) {
             Some(service) => format!(
                 "the service {} is only in Connect's mesh, where the gateway cannot reach it",

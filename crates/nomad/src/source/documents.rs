@@ -1,0 +1,103 @@
+//! Publishes the jobs that have opted in, as documents for `manifest`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::sync::watch;
+use wakeline_model::{DocumentId, Origin};
+use wakeline_platform::supervise::spawn_essential;
+use wakeline_platform::{Document, Documents};
+
+use super::adoption::Adoption;
+use crate::cache::{Cache, JobEntry, SharedCache};
+use crate::names::JobKey;
+use crate::objects::job::{self, Group};
+
+/// The wait between a change and the documents that follow from it, since changes come in bursts.
+const DEBOUNCE: Duration = Duration::from_millis(20);
+
+pub(crate) struct DocumentPublisher {
+    cache: Arc<SharedCache>,
+    adoption: Adoption,
+    documents: watch::Sender<Option<Documents>>,
+}
+
+impl DocumentPublisher {
+    /// Publishes the documents now and after each change of the cache, and returns their receiver.
+    pub(crate) fn spawn(
+        cache: Arc<SharedCache>,
+        adoption: Adoption,
+    ) -> watch::Receiver<Option<Documents>> {
+        let mut changes = cache.subscribe();
+        let publisher = Self { cache, adoption, documents: watch::Sender::default() };
+        publisher.publish();
+        let documents = publisher.documents.subscribe();
+        spawn_essential("reads jobs", async move {
+            while changes.changed().await.is_ok() {
+                tokio::time::sleep(DEBOUNCE).await;
+                publisher.publish();
+            }
+        });
+        documents
+    }
+
+    fn publish(&self) {
+        let cache = self.cache.lock();
+        if !cache.is_connected() {
+            return;
+        }
+        let mut documents = Documents::new();
+        for (key, entry) in &cache.jobs {
+            if let Some(text) = self.document(&cache, key, entry) {
+                documents.insert(document_id(key), Some(Document::new(text)));
+            }
+        }
+        for key in cache.unreadable.keys().filter(|key| !cache.jobs.contains_key(key)) {
+            documents.insert(document_id(key), None);
+        }
+        self.documents.send_if_modified(|published| {
+            let has_changed = published.as_ref() != Some(&documents);
+            *published = Some(documents);
+            has_changed
+        });
+    }
+
+    fn document(&self, cache: &Cache, key: &JobKey, entry: &JobEntry) -> Option<String> {
+        let job = &entry.job;
+        let mut document = entry.description.clone()?;
+        // A file or `apply` that names a group wins over the job's own tags.
+        let is_unclaimed = |group: &&Group| {
+            let mut adopters = cache.workloads.adopters(key, job, group);
+            adopters.all(|adopter| matches!(adopter.definition.origin, Origin::Platform(_)))
+        };
+        let mut unclaimed = job.task_groups.iter().filter(is_unclaimed);
+        if let Some(name) = document.as_object_mut()?.remove("service") {
+            unclaimed.next()?;
+            // `manifest` recognises an OpenFaaS deployment by its first key.
+            return Some(format!(r#"{{"service":{name},{}"#, &document.to_string()[1..]));
+        }
+        let adopted: Vec<_> = unclaimed
+            .filter(|group| self.adoption.adopts(job, group))
+            .map(|group| &group.name)
+            .collect();
+        if adopted.is_empty() {
+            return None;
+        }
+        let owner_counts = &entry.detail.as_ref()?.scale_events.owner_counts;
+        for (json, group) in job::groups_mut(&mut document["Job"]).zip(&job.task_groups) {
+            // With a range, the count says nothing that a workload keeps.
+            let min = group.scaling.map(|scaling| scaling.min);
+            json["Count"] = min.or(owner_counts.get(&group.name).copied()).into();
+        }
+        document["x-wakeline"] = json!(adopted);
+        Some(document.to_string())
+    }
+}
+
+fn document_id(key: &JobKey) -> Arc<DocumentId> {
+    Arc::new(DocumentId::NomadJob {
+        namespace: (*key.namespace).into(),
+        id: key.id.escape_debug().to_string().into(),
+    })
+}

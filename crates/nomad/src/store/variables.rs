@@ -1,0 +1,227 @@
+//! The store, which reads and writes the variables and caches what they hold.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use async_trait::async_trait;
+use futures_util::future::try_join_all;
+use parking_lot::Mutex;
+use serde_json::json;
+use wakeline_model::{Definition, Origin, PersistedState, WorkloadId};
+use wakeline_platform::{Snapshot, Store, StoreError, StoreOp};
+
+use super::records::{self, KEYS, Variable, secret_path, workload_path};
+use crate::client::{Api, Caller, Error, IfFound, Priority};
+use crate::engine::NomadEngine;
+use crate::objects::job::StringMap;
+
+/// The store that all peers on one Nomad cluster share.
+pub struct NomadStore {
+    api: Arc<Api>,
+    namespace: String,
+    /// What each variable holds, by path, with the modify index at which it was last read. Unreadable
+    /// records are here too, so that a failed write puts them back as they were.
+    cache: Mutex<BTreeMap<String, Variable>>,
+    /// The lock that is held through each load and write, since a change is made from what
+    /// the last one left.
+    operation_lock: tokio::sync::Mutex<()>,
+    has_warned: AtomicBool,
+    has_loaded: AtomicBool,
+}
+
+/// The new contents of one variable. With no items, it is deleted.
+struct Write {
+    path: String,
+    items: Option<StringMap>,
+}
+
+impl NomadStore {
+    pub fn new(engine: Arc<NomadEngine>) -> Self {
+        Self::with_api(engine.api(), engine.home_namespace())
+    }
+
+    pub(super) fn with_api(api: Arc<Api>, namespace: String) -> Self {
+        Self {
+            api,
+            namespace,
+            cache: Mutex::default(),
+            operation_lock: Default::default(),
+            has_warned: AtomicBool::new(false),
+            has_loaded: AtomicBool::new(false),
+        }
+    }
+
+    fn nomad(&self) -> Caller<'_> {
+        self.api.caller(Priority::Background, &self.namespace)
+    }
+
+    fn cached_items(&self, path: &str) -> Option<StringMap> {
+        self.cache.lock().get(path).map(|variable| variable.items.clone())
+    }
+
+    /// Reads a listed variable, unless the cache has it at the same index.
+    async fn read(&self, listed: &Variable) -> Result<Option<Variable>, Error> {
+        if let Some(cached) = self.cache.lock().get(&listed.path)
+            && cached.modify_index == listed.modify_index
+        {
+            return Ok(Some(cached.clone()));
+        }
+        match self.nomad().get(&format!("var/{}", listed.path)).await {
+            // A shadow does not need the records.
+            Err(Error::Denied(_)) if self.api.is_read_only() => Ok(None),
+            result => result.if_found(),
+        }
+    }
+
+    fn prepare(&self, change: StoreOp) -> Result<Write, StoreError> {
+        let (definition, persisted) = match change {
+            StoreOp::Create(definition, persisted) => (definition, persisted),
+            StoreOp::Redefine(definition) => {
+                let (_, persisted) = self.stored_workload(&definition.workload.id)?;
+                (definition, persisted)
+            }
+            StoreOp::Save(id, persisted) => (self.stored_workload(&id)?.0, persisted),
+            StoreOp::Remove(id) => return Ok(Write { path: workload_path(&id), items: None }),
+            StoreOp::RemoveSecret(id) => return Ok(Write { path: secret_path(&id), items: None }),
+            StoreOp::SetSecret(id, value) => {
+                let items = records::encode_secret(&id, &value)?;
+                return Ok(Write { path: secret_path(&id), items: Some(items) });
+            }
+        };
+        let items = records::encode_workload(&definition, persisted)?;
+        Ok(Write { path: workload_path(&definition.workload.id), items: Some(items) })
+    }
+
+    fn stored_workload(&self, id: &WorkloadId) -> Result<(Definition, PersistedState), StoreError> {
+        let path = workload_path(id);
+        match self.cache.lock().get(&path) {
+            Some(variable) => records::decode_workload(&path, &variable.items),
+            None => Err(StoreError(format!("{id} is not stored"))),
+        }
+    }
+
+    async fn put(&self, path: &str, items: Option<&StringMap>) -> Result<(), Error> {
+        let path = format!("var/{path}");
+        match items {
+            Some(items) => self.nomad().put(&path, &json!({"Items": items})).await.map(drop),
+            None => self.nomad().delete(&path).await,
+        }
+    }
+
+    /// Puts back what the variables held before `writes`, as far as Nomad lets it.
+    async fn undo(&self, writes: &[Write]) {
+        for Write { path, .. } in writes {
+            if self.put(path, self.cached_items(path).as_ref()).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// Returns whether the write is of an adopted workload from a file or a job. Those are read again
+    /// at each start, so a token that may only scale will do.
+    fn is_optional(&self, Write { path, items }: &Write) -> bool {
+        let Some(items) = items.clone().or_else(|| self.cached_items(path)) else { return false };
+        records::decode_workload(path, &items).is_ok_and(|(definition, _)| {
+            definition.origin != Origin::Api && definition.workload.run.adopt.is_some()
+        })
+    }
+
+    fn warn_once_of_denied_writes(&self) {
+        if !self.has_warned.swap(true, Ordering::Relaxed) {
+            tracing::warn!(
+                "the token may not write Nomad's variables under wakeline/, so a pause will not outlive a restart"
+            );
+        }
+    }
+}
+
+#[async_trait]
+impl Store for NomadStore {
+    async fn load(&self) -> Result<Snapshot, StoreError> {
+        let _lock = self.operation_lock.lock().await;
+        let listed: Vec<Variable> =
+            match self.nomad().get::<Option<_>>("vars?prefix=wakeline/").await {
+                Err(Error::Denied(_)) => Vec::new(),
+                result => result.map_err(read_error)?.unwrap_or_default(),
+            };
+        // To a token that has lost its rights, the store seems empty.
+        if self.has_loaded.swap(true, Ordering::Relaxed)
+            && !listed.iter().any(|variable| variable.path == KEYS)
+        {
+            return Err(StoreError(format!(
+                "the token cannot list Wakeline's variables, or {KEYS} has been purged"
+            )));
+        }
+        let listed = listed.iter().filter(|variable| records::is_record(&variable.path));
+        let variables =
+            try_join_all(listed.map(|variable| self.read(variable))).await.map_err(read_error)?;
+        let mut cache = self.cache.lock();
+        cache.clear();
+        let mut snapshot = Snapshot::default();
+        for variable in variables.into_iter().flatten() {
+            records::decode_into(&mut snapshot, &variable);
+            cache.insert(variable.path.clone(), variable);
+        }
+        Ok(snapshot)
+    }
+
+    async fn load_workload(&self, id: &WorkloadId) -> Result<Snapshot, StoreError> {
+        let _lock = self.operation_lock.lock().await;
+        let path = workload_path(id);
+        let mut snapshot = Snapshot::default();
+        let Some(variable) = records::read_workload(self.nomad(), id).await.map_err(read_error)?
+        else {
+            self.cache.lock().remove(&path);
+            return Ok(snapshot);
+        };
+        records::decode_into(&mut snapshot, &variable);
+        // The id is known here even if the path and the contents do not give it.
+        for record in &mut snapshot.unreadable {
+            record.workload = Some(id.clone());
+        }
+        self.cache.lock().insert(path, variable);
+        Ok(snapshot)
+    }
+
+    /// Writes the changes one by one. Nomad has no transactions, so a failure undoes the earlier ones.
+    async fn write(&self, changes: Vec<StoreOp>) -> Result<(), StoreError> {
+        let _lock = self.operation_lock.lock().await;
+        let mut writes = Vec::new();
+        for change in changes {
+            if let StoreOp::Save(id, _) = &change
+                && !self.cache.lock().contains_key(&workload_path(id))
+            {
+                continue;
+            }
+            writes.push(self.prepare(change)?);
+        }
+        for (index, write) in writes.iter().enumerate() {
+            match self.put(&write.path, write.items.as_ref()).await {
+                Ok(()) => {}
+                Err(Error::Denied(_)) if self.is_optional(write) => {
+                    self.warn_once_of_denied_writes()
+                }
+                Err(error) => {
+                    // The write that failed is undone too, since only its response may have been lost.
+                    self.undo(&writes[..=index]).await;
+                    return Err(StoreError(format!("cannot write Wakeline's variables: {error}")));
+                }
+            }
+        }
+        let mut cache = self.cache.lock();
+        for Write { path, items } in writes {
+            if let Some(items) = items {
+                let modify_index = cache.get(&path).map_or(0, |before| before.modify_index);
+                cache.insert(path.clone(), Variable { path, items, modify_index });
+            } else {
+                cache.remove(&path);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn read_error(error: Error) -> StoreError {
+    StoreError(format!("cannot read Wakeline's variables: {error}"))
+}
