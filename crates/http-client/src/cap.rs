@@ -1,5 +1,5 @@
-//! A bound on open connections. Bounding calls is not enough: the pool dials whenever it is empty, even
-//! if a connection is about to come back, and keeps both.
+//! A limit on open connections. A limit on calls is not enough: the pool dials whenever it is
+//! empty, even if a connection is about to come back, and keeps both.
 
 use std::io;
 use std::pin::Pin;
@@ -16,14 +16,15 @@ type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Clone)]
 pub struct Cap {
-    room: Arc<Semaphore>,
-    patience: Duration,
+    permits: Arc<Semaphore>,
+    dial_timeout: Duration,
 }
 
 impl Cap {
-    /// A dial outlives a call that was served by another connection, so it ends after `patience`.
-    pub fn new(connections: usize, patience: Duration) -> Self {
-        Self { room: Arc::new(Semaphore::new(connections)), patience }
+    /// Creates a limit of `connections`. A dial can outlive a call that another connection has
+    /// served, so it is given up after `dial_timeout`.
+    pub fn new(connections: usize, dial_timeout: Duration) -> Self {
+        Self { permits: Arc::new(Semaphore::new(connections)), dial_timeout }
     }
 }
 
@@ -34,7 +35,7 @@ impl<C> tower::Service<Uri> for Capped<C>
 where
     C: tower::Service<Uri, Error: Into<BoxError>, Future: Send> + Clone + Send + 'static,
 {
-    type Response = Open<C::Response>;
+    type Response = CappedConnection<C::Response>;
     type Error = BoxError;
     type Future = Pin<Box<dyn Future<Output = Result<Self::Response, BoxError>> + Send>>;
 
@@ -46,38 +47,41 @@ where
         let Self(mut connector, cap) = self.clone();
         let dial = |permit| async move {
             std::future::poll_fn(|cx| connector.poll_ready(cx)).await.map_err(Into::into)?;
-            Ok(Open { io: connector.call(uri).await.map_err(Into::into)?, _permit: permit })
+            Ok(CappedConnection {
+                io: connector.call(uri).await.map_err(Into::into)?,
+                _permit: permit,
+            })
         };
         Box::pin(async move {
-            let Some(Cap { room, patience }) = cap else { return dial(None).await };
-            let in_turn = async { dial(Some(room.acquire_owned().await?)).await };
-            tokio::time::timeout(patience, in_turn).await?
+            let Some(Cap { permits, dial_timeout }) = cap else { return dial(None).await };
+            let dial_with_permit = async { dial(Some(permits.acquire_owned().await?)).await };
+            tokio::time::timeout(dial_timeout, dial_with_permit).await?
         })
     }
 }
 
-pub(super) struct Open<T> {
+pub(super) struct CappedConnection<T> {
     io: T,
     _permit: Option<OwnedSemaphorePermit>,
 }
 
-impl<T: Connection> Connection for Open<T> {
+impl<T: Connection> Connection for CappedConnection<T> {
     fn connected(&self) -> Connected {
         self.io.connected()
     }
 }
 
-impl<T: Read + Unpin> Read for Open<T> {
+impl<T: Read + Unpin> Read for CappedConnection<T> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-        to: ReadBufCursor<'_>,
+        buffer: ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_read(cx, to)
+        Pin::new(&mut self.io).poll_read(cx, buffer)
     }
 }
 
-impl<T: Write + Unpin> Write for Open<T> {
+impl<T: Write + Unpin> Write for CappedConnection<T> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -103,12 +107,14 @@ mod tests {
     use super::*;
     use crate::Client;
 
-    const PATIENCE: Duration = Duration::from_secs(30);
+    const TIMEOUT: Duration = Duration::from_secs(30);
 
-    /// More than comes with the head, so that a connection goes back to the pool late.
+    /// The size of a response body. It is more than arrives with the head, so that a connection
+    /// goes back to the pool late.
     const SIZE: usize = 32 << 10;
 
-    /// How many connections it takes for `callers` to make 200 calls each, one after another.
+    /// Returns how many connections it takes for `callers` to make 200 calls each, one after
+    /// another.
     async fn connections_for(callers: usize, client: Client) -> usize {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}/", listener.local_addr().unwrap());
@@ -119,25 +125,27 @@ mod tests {
                 count.fetch_add(1, Ordering::SeqCst);
                 std::thread::spawn(move || {
                     stream.set_nodelay(true).unwrap();
-                    let answer = format!(
+                    let response = format!(
                         "HTTP/1.1 200 OK\r\ncontent-length: {SIZE}\r\n\r\n{}",
                         "x".repeat(SIZE)
                     );
                     let lines = BufReader::new(&stream).lines().map_while(Result::ok);
                     for _ in lines.filter(String::is_empty) {
-                        let _ = (&stream).write_all(answer.as_bytes());
+                        let _ = (&stream).write_all(response.as_bytes());
                     }
                 });
             }
         });
-        let (client, mut calls) = (Arc::new(client), tokio::task::JoinSet::new());
+        let client = Arc::new(client);
+        let mut calls = tokio::task::JoinSet::new();
         for _ in 0..callers {
-            let (client, url) = (Arc::clone(&client), url.clone());
+            let client = Arc::clone(&client);
+            let url = url.clone();
             calls.spawn(async move {
                 for _ in 0..200 {
                     let request = http::Request::get(&url).body(bytes::Bytes::new()).unwrap();
                     assert_eq!(
-                        client.fetch(request, PATIENCE, SIZE).await.unwrap().body().len(),
+                        client.fetch(request, TIMEOUT, SIZE).await.unwrap().body().len(),
                         SIZE
                     );
                 }
@@ -150,7 +158,7 @@ mod tests {
     #[tokio::test(flavor = "multi_thread")]
     async fn every_call_is_answered_on_no_more_connections_than_the_cap() {
         for callers in [2, 8] {
-            let client = Client::plain(Some(Cap::new(2, PATIENCE)));
+            let client = Client::plain(Some(Cap::new(2, TIMEOUT)));
             assert!(connections_for(callers, client).await <= 2);
         }
     }

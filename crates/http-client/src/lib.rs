@@ -27,24 +27,25 @@ use self::cap::Capped;
 pub use self::tls::{Pem, Tls, Trust, provider};
 
 const IDLE_TIMEOUT: Duration = Duration::from_mins(1);
-/// No fewer than any [`Cap`] allows, so that a capped client does not close and dial in turns.
+/// The most idle connections to one host. It is no less than any [`Cap`] allows, so that a capped
+/// client does not keep closing and dialling.
 const IDLE_PER_HOST: usize = 8;
 
 type Pool<C> = legacy::Client<Capped<C>, Full<Bytes>>;
 
-/// Keeps connections for reuse, and follows no redirects.
+/// An HTTP client that keeps connections for reuse, and follows no redirects.
 pub struct Client {
     plain: Pool<HttpConnector>,
     secure: OnceLock<Pool<HttpsConnector<HttpConnector>>>,
-    socket: Option<Pool<Socket>>,
+    socket: Option<Pool<UnixConnector>>,
     cap: Option<Cap>,
 }
 
-/// Connects to one Unix socket, whatever the URL.
+/// A connector to one Unix socket, whatever the URL.
 #[derive(Clone)]
-struct Socket(PathBuf);
+struct UnixConnector(PathBuf);
 
-impl tower::Service<http::Uri> for Socket {
+impl tower::Service<http::Uri> for UnixConnector {
     type Response = TokioIo<UnixStream>;
     type Error = std::io::Error;
     type Future = Pin<Box<dyn Future<Output = std::io::Result<Self::Response>> + Send>>;
@@ -62,7 +63,7 @@ impl tower::Service<http::Uri> for Socket {
     }
 }
 
-/// None of these repeats the URL, which may hold a password.
+/// The failure of a request. No message repeats the URL, which may hold a password.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot connect: {0}")]
@@ -88,7 +89,7 @@ impl Client {
     }
 
     pub fn over_socket(path: PathBuf, cap: Option<Cap>) -> Self {
-        Self { socket: Some(pooled(Capped(Socket(path), cap.clone()))), ..Self::plain(cap) }
+        Self { socket: Some(pooled(Capped(UnixConnector(path), cap.clone()))), ..Self::plain(cap) }
     }
 
     pub fn with_tls(tls: &Tls, cap: Option<Cap>) -> Result<Self, String> {
@@ -100,7 +101,7 @@ impl Client {
         Ok(Self { secure: pooled(Capped(https, cap.clone())).into(), ..Self::plain(cap) })
     }
 
-    /// Returns when the head of the answer has come.
+    /// Sends the request, and returns when the head of the response has arrived.
     pub async fn send(
         &self,
         request: Request<Bytes>,
@@ -111,22 +112,25 @@ impl Client {
             socket.request(request)
         } else if request.uri().scheme() == Some(&Scheme::HTTPS) {
             self.secure
-                .get_or_init(|| pooled(Capped(secure(HttpConnector::new()), self.cap.clone())))
+                .get_or_init(|| {
+                    pooled(Capped(https_connector(HttpConnector::new()), self.cap.clone()))
+                })
                 .request(request)
         } else {
             self.plain.request(request)
         };
-        head(response, timeout).await
+        await_head(response, timeout).await
     }
 
-    /// Returns the whole answer, if it comes within `timeout` and `limit` bytes.
+    /// Sends the request and returns the whole response, if it arrives within `timeout` and has at
+    /// most `limit` bytes.
     pub async fn fetch(
         &self,
         request: Request<Bytes>,
         timeout: Duration,
         limit: usize,
     ) -> Result<Response<Bytes>, Error> {
-        let whole = async {
+        let exchange = async {
             let (head, body) = self.send(request, timeout).await?.into_parts();
             match Limited::new(body, limit).collect().await {
                 Ok(body) => Ok(Response::from_parts(head, body.to_bytes())),
@@ -134,11 +138,12 @@ impl Client {
                 Err(error) => Err(Error::Broken(root_cause(&*error))),
             }
         };
-        tokio::time::timeout(timeout, whole).await.unwrap_or(Err(Error::Timeout(timeout)))
+        tokio::time::timeout(timeout, exchange).await.unwrap_or(Err(Error::Timeout(timeout)))
     }
 }
 
-/// Like [`Client::send`], but to one of `addresses`, whatever the URL's name resolves to by now.
+/// Does what [`Client::send`] does, but connects to one of `addresses`, whatever the URL's name
+/// resolves to by now.
 pub async fn send_to(
     addresses: Vec<SocketAddr>,
     request: Request<Bytes>,
@@ -150,14 +155,14 @@ pub async fn send_to(
     let tcp = HttpConnector::new_with_resolver(resolver);
     let request = request.map(Full::new);
     let response = if request.uri().scheme() == Some(&Scheme::HTTPS) {
-        pooled(secure(tcp)).request(request)
+        pooled(https_connector(tcp)).request(request)
     } else {
         pooled(connector(tcp)).request(request)
     };
-    head(response, timeout).await
+    await_head(response, timeout).await
 }
 
-async fn head(
+async fn await_head(
     response: legacy::ResponseFuture,
     timeout: Duration,
 ) -> Result<Response<Incoming>, Error> {
@@ -183,10 +188,11 @@ fn pooled<C: Connect + Clone>(connector: C) -> legacy::Client<C, Full<Bytes>> {
         .build(connector)
 }
 
-/// Made on first use, because loading the system's certificates is slow.
-static TLS: LazyLock<rustls::ClientConfig> = LazyLock::new(tls::usual);
+/// The default TLS configuration. It is built on first use, because loading the system's
+/// certificates is slow.
+static TLS: LazyLock<rustls::ClientConfig> = LazyLock::new(tls::default_config);
 
-fn secure<R>(tcp: HttpConnector<R>) -> HttpsConnector<HttpConnector<R>> {
+fn https_connector<R>(tcp: HttpConnector<R>) -> HttpsConnector<HttpConnector<R>> {
     let https = HttpsConnectorBuilder::new().with_tls_config(TLS.clone()).https_only();
     https.enable_http1().wrap_connector(connector(tcp))
 }

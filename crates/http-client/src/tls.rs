@@ -1,4 +1,4 @@
-//! Whom a client trusts, and who it says that it is.
+//! A client's TLS settings: the servers that it trusts, and its own certificate.
 
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
@@ -15,11 +15,11 @@ use rustls::{
 
 #[derive(Default)]
 pub struct Tls {
-    /// With none, the system's are trusted.
+    /// The authorities to trust. If there are none, the system's are trusted.
     pub authorities: Vec<Pem>,
-    /// A certificate and its key.
+    /// The client's certificate and its key.
     pub identity: Option<(Pem, Pem)>,
-    /// In place of the URL's host.
+    /// The name to verify in place of the URL's host.
     pub server_name: Option<String>,
     pub trust: Trust,
 }
@@ -29,15 +29,15 @@ pub enum Pem {
     Setting { key: &'static str, text: String },
 }
 
-/// Which servers are believed.
+/// The servers that a client trusts.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub enum Trust {
-    /// Those that the authorities have certified for their names.
+    /// Servers that the authorities have certified for their names.
     #[default]
     Named,
-    /// Those too that the system's authorities have.
+    /// Servers that either the authorities or the system's have certified for their names.
     NamedOrPublic,
-    /// Those that the authorities have certified for any name.
+    /// Servers that the authorities have certified for any name.
     Certified,
     Anyone,
 }
@@ -48,30 +48,30 @@ impl Trust {
     }
 }
 
-pub(super) fn usual() -> ClientConfig {
+pub(super) fn default_config() -> ClientConfig {
     builder().with_root_certificates(system_roots()).with_no_client_auth()
 }
 
 impl Tls {
     pub fn config(&self) -> Result<ClientConfig, String> {
         let lenient = |roots| {
-            let verifier = Arc::new(AnyName { roots, provider: provider() });
+            let verifier = Arc::new(AnyNameVerifier { roots, provider: provider() });
             builder().dangerous().with_custom_certificate_verifier(verifier)
         };
-        let trusting = match self.trust {
+        let with_verifier = match self.trust {
             Trust::Named | Trust::NamedOrPublic => builder().with_root_certificates(self.roots()?),
             Trust::Certified => lenient(Some(self.roots()?)),
             Trust::Anyone => lenient(None),
         };
         let Some((certificate, key)) = &self.identity else {
-            return Ok(trusting.with_no_client_auth());
+            return Ok(with_verifier.with_no_client_auth());
         };
-        // The parser's own message may quote a line.
-        let secret = PrivateKeyDer::from_pem_slice(&key.read()?)
-            .map_err(|_| key.unusable("it has no unencrypted private key in PEM"))?;
-        trusting
-            .with_client_auth_cert(certificate.certificates()?, secret)
-            .map_err(|error| key.unusable(error))
+        // The parser's own message is dropped, since it may quote a line of the key.
+        let private_key = PrivateKeyDer::from_pem_slice(&key.read()?)
+            .map_err(|_| key.error_message("it has no unencrypted private key in PEM"))?;
+        with_verifier
+            .with_client_auth_cert(certificate.certificates()?, private_key)
+            .map_err(|error| key.error_message(error))
     }
 
     fn roots(&self) -> Result<Arc<RootCertStore>, String> {
@@ -119,7 +119,7 @@ fn system_roots() -> Arc<RootCertStore> {
 impl Pem {
     fn read(&self) -> Result<Vec<u8>, String> {
         match self {
-            Self::File(path) => std::fs::read(path).map_err(|error| self.unusable(error)),
+            Self::File(path) => std::fs::read(path).map_err(|error| self.error_message(error)),
             Self::Setting { text, .. } => Ok(text.clone().into()),
         }
     }
@@ -127,10 +127,10 @@ impl Pem {
     fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, String> {
         let all = CertificateDer::pem_slice_iter(&self.read()?).collect::<Result<Vec<_>, _>>();
         let all = all.ok().filter(|all| !all.is_empty());
-        all.ok_or_else(|| self.unusable("it has no certificate in PEM"))
+        all.ok_or_else(|| self.error_message("it has no certificate in PEM"))
     }
 
-    fn unusable(&self, cause: impl std::fmt::Display) -> String {
+    fn error_message(&self, cause: impl std::fmt::Display) -> String {
         match self {
             Self::File(path) => format!("cannot use {}: {cause}", path.display()),
             Self::Setting { key, .. } => format!("cannot use `{key}`: {cause}"),
@@ -138,14 +138,15 @@ impl Pem {
     }
 }
 
+/// A verifier that does not check the server's name.
 #[derive(Debug)]
-struct AnyName {
-    /// With none, any certificate will do.
+struct AnyNameVerifier {
+    /// The trusted authorities. Without them, any certificate is accepted.
     roots: Option<Arc<RootCertStore>>,
     provider: Arc<CryptoProvider>,
 }
 
-impl ServerCertVerifier for AnyName {
+impl ServerCertVerifier for AnyNameVerifier {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer<'_>,

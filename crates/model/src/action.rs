@@ -1,26 +1,26 @@
-//! What a decision asks an engine to do.
+//! The actions that a decision asks of an engine.
 
 use std::fmt;
 use std::sync::Arc;
 
 use crate::{Generation, Ident, InstanceId, RevisionNumber, Run};
 
-/// Each is safe to repeat.
+/// A request to an engine. Each action is safe to repeat.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// For an instance that is frozen, this thaws it.
+    /// Starts an instance, or thaws one that is frozen.
     Start(Start),
     Freeze(InstanceId),
-    /// Signal it, and kill it after its `stop_timeout`.
+    /// Signals an instance, and kills it after its `stop_timeout`.
     Stop(InstanceId),
-    /// Forget an ended instance and its log.
+    /// Forgets an ended instance and its log.
     Discard(InstanceId),
     SetCount(SetCount),
-    /// Have the platform roll out a revision.
+    /// Has the platform roll out a revision.
     Deploy(Deploy),
 }
 
-/// For logs. It leaves out the `run`, whose variables may hold a password.
+/// The form for logs. It leaves out the `run`, whose variables may hold a password.
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -41,11 +41,12 @@ impl fmt::Display for Action {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SetCount {
     pub to: u32,
-    /// After any other write, the order is void.
+    /// The generation that the platform must still have. After any other write, the action is void.
     pub if_generation: Generation,
-    /// Those that have drained for it.
+    /// The instances that have drained for this change.
     pub victims: Vec<InstanceId>,
-    /// Whether requests wait for it, so that it should go ahead of other workloads' orders.
+    /// Whether requests wait for this action, so that it should go ahead of other workloads'
+    /// actions.
     pub has_waiters: bool,
 }
 
@@ -54,7 +55,7 @@ pub struct Deploy {
     pub revision: RevisionNumber,
     pub run: Arc<Run>,
     pub count: u32,
-    /// Those that have drained, because one has to make room at once.
+    /// The instances that have drained, because one has to make room at once.
     pub victims: Vec<InstanceId>,
 }
 

@@ -1,14 +1,14 @@
-//! What a user can ask of a workload, besides changing its definition.
+//! The commands that a user can give a workload, besides changing its definition.
 
 use crate::Cause;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Command {
     Wake,
-    /// 0 is sleep until the next request, whatever `min` says. Any other count is a vote, which stands
-    /// until a trigger asks for more or the workload sleeps.
+    /// Sets the count. At 0 the workload sleeps until the next request, whatever `min` says. Any
+    /// other count is a vote, which stands until a trigger asks for more or the workload sleeps.
     Scale(u32),
-    /// At this count, or else at the present one.
+    /// Pauses the workload at this count, or else at the present one.
     Pause(Option<u32>),
     Resume,
     Restart,
@@ -33,12 +33,12 @@ pub enum CommandError {
     NothingEarlier,
 }
 
-/// How a definition was handed in.
+/// The way in which a definition was submitted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SubmitSource {
-    /// Read from a watched file. Reading the same `run` again revives nothing.
+    /// It was read from a watched file. Reading the same `run` again does not retry it.
     Watch,
-    /// By `apply`, which retries a failed `run`, and tries a new one even while asleep.
+    /// It came by `apply`, which retries a failed `run`, and tries a new one even while asleep.
     Apply,
 }
 

@@ -12,7 +12,7 @@ use crate::{DocumentId, Workload};
 pub struct Definition {
     pub origin: Origin,
     pub workload: Arc<Workload>,
-    /// What was submitted, where an API has to give that back.
+    /// The text that was submitted, if an API has to give it back.
     pub text: Option<Arc<str>>,
 }
 

@@ -6,17 +6,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::{InstanceId, Time};
 
-/// The gateway's view of a workload. Totals only grow; the averaging happens here.
+/// The gateway's view of a workload. Its totals only grow, and the decisions compute the averages.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Demand {
     pub at: Time,
     pub held: u32,
-    /// Calls that are due, and wait in a queue behind those that are held or in flight.
+    /// The calls that are due, and wait in a queue behind those that are held or in flight.
     pub queued: u32,
     pub arrivals: u64,
-    /// Time that requests have spent in flight, summed up to `at`.
+    /// The time that requests have spent in flight, summed up to `at`.
     pub request_micros: u64,
-    /// When a request was last held or in flight.
+    /// The last time that a request was held or in flight.
     pub last_use: Option<Time>,
     /// Every instance that is routed to or still has a request. One that is absent is drained.
     pub instances: BTreeMap<InstanceId, InstanceLoad>,
@@ -31,11 +31,11 @@ impl Demand {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct InstanceLoad {
     pub in_flight: u32,
-    /// The HTTP status of the instance's first answer.
+    /// The HTTP status of the instance's first response.
     pub first_status: Option<u16>,
 }
 
-/// The latest request that was use. Long texts are cut short, and the query is left out.
+/// The latest request that counted as use. Long texts are cut short, and the query is left out.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LastRequest {
     pub at: Time,

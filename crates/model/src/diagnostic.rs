@@ -1,4 +1,4 @@
-//! Something wrong with a workload, before anyone has looked up where it stands in a file.
+//! A problem with a workload, before its position in a file has been looked up.
 
 use std::fmt;
 
@@ -16,10 +16,11 @@ pub enum Severity {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnostic {
-    /// Stable, in kebab case.
+    /// A stable identifier, in kebab case.
     pub code: &'static str,
     pub severity: Severity,
-    /// The setting at fault, by its dotted path in the native file. Empty for the whole workload.
+    /// The setting at fault, by its dotted path in the native file. It is empty for the whole
+    /// workload.
     pub key: String,
     pub message: String,
     pub help: Option<String>,
@@ -45,8 +46,8 @@ impl Diagnostic {
             .help("change it there, or choose another name or namespace")
     }
 
-    pub fn route_clash(claim: RouteKey<'_>, owner: impl fmt::Display) -> Self {
-        Self::error("route-clash", "route", format!("{claim} is already routed to {owner}"))
+    pub fn route_clash(route_key: RouteKey<'_>, owner: impl fmt::Display) -> Self {
+        Self::error("route-clash", "route", format!("{route_key} is already routed to {owner}"))
             .help("give one of them other hosts or paths")
     }
 
@@ -70,7 +71,7 @@ impl Diagnostic {
             .help("delete it first, or choose another name")
     }
 
-    /// An error becomes a warning.
+    /// Turns an error into a warning.
     #[must_use]
     pub fn softened(self) -> Self {
         Self { severity: self.severity.min(Severity::Warning), ..self }

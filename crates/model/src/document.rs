@@ -13,7 +13,7 @@ pub enum DocumentId {
     Container(Arc<str>),
     NomadJob {
         namespace: Arc<str>,
-        /// With quotes and control characters escaped.
+        /// The job's id, with quotes and control characters escaped.
         id: Arc<str>,
     },
     KubernetesObject {
@@ -23,7 +23,7 @@ pub enum DocumentId {
     },
 }
 
-// The stored form. It is a format and never changes, however the messages are worded.
+// These make up the stored form, which never changes, however the messages are worded.
 const COMPOSE_PROJECT: &str = "the labels of Compose project ";
 const CONTAINER: &str = "the labels of container ";
 const NOMAD_JOB: &str = "the settings of the Nomad job ";

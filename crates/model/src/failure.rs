@@ -1,4 +1,4 @@
-//! Why an instance or a rollout has failed.
+//! The failures of instances and of rollouts.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Exit;
 
-/// Why an instance does not count any more.
+/// The reason why an instance counts as failed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Failure {

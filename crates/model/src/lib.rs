@@ -1,8 +1,8 @@
 //! The data that Wakeline's parts exchange: a workload's definition, the inputs of a decision, and
 //! the plan that comes out. The decisions themselves are in `wakeline-core`.
 //!
-//! A type with `Serialize` is stored or sent to peers. Its JSON is pinned in `tests/formats`, so a new
-//! field needs a default, and a renamed one needs `#[serde(rename)]`.
+//! A type with `Serialize` is stored or sent to peers. Its JSON is pinned in `tests/formats`, so a
+//! new field needs a default, and a renamed one needs `#[serde(rename)]`.
 //!
 //! This API is internal to Wakeline and may change in any release.
 
@@ -60,7 +60,7 @@ pub use spec::path::{has_dot_segment, is_under, normalize_path};
 pub use spec::rollout::{Deadline, RolloutPolicy};
 pub use spec::route::{
     Fallbacks, HeaderRules, Hold, HostPattern, Match, Protocol, Quiet, ReservedHost, Route,
-    RouteKey, StaticResponse, StaticRoute, Transport, UpstreamTls,
+    RouteKey, StaticResponse, StaticRoute, Transport, UpstreamTls, is_below,
 };
 pub use spec::rule::{Adjustment, Rule, StepLimits, Threshold};
 pub use spec::run::{Program, Run};

@@ -53,7 +53,7 @@ checked_text!(
     /// A DNS label: the name of a workload or of a namespace.
     Name,
     |text: &str| (1..=63).contains(&text.len())
-        && text.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
+        && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
         && !text.starts_with('-')
         && !text.ends_with('-'),
     "1 to 63 lower-case letters, digits and inner hyphens"
@@ -63,13 +63,14 @@ checked_text!(
     /// The name of a trigger or of a secret. It is safe to use as a file name.
     Ident,
     |text: &str| (1..=253).contains(&text.len())
-        && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
         && !text.starts_with('.'),
     "1 to 253 letters, digits, `-`, `_` and `.`, not starting with `.`"
 );
 
 checked_text!(
-    /// Something that exists already: `container/NAME`, `job/ID[/GROUP]`, or `KIND/NAME`.
+    /// A reference to something that exists already: `container/NAME`, `job/ID[/GROUP]`, or
+    /// `KIND/NAME`.
     TargetRef,
     |text: &str| text.len() <= 512
         && text.trim() == text
@@ -85,7 +86,7 @@ impl Name {
         Self(DEFAULT_NAMESPACE.into())
     }
 
-    /// Where a function is unless it says otherwise.
+    /// Returns the namespace of a function that names none.
     pub fn function_namespace() -> Self {
         Self("openfaas-fn".into())
     }
@@ -98,7 +99,8 @@ impl From<Name> for Ident {
 }
 
 impl Ident {
-    /// For names that are written in this program, such as a trigger's type.
+    /// Creates a name that is written in this program, such as a trigger's type, without checking
+    /// it.
     pub fn built_in(text: &'static str) -> Self {
         Self(text.into())
     }
@@ -119,7 +121,7 @@ impl fmt::Display for WorkloadId {
     }
 }
 
-/// Unique within a workload, and ordered by age.
+/// The id of an instance. Ids are unique within a workload, and ordered by age.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -127,7 +129,8 @@ impl fmt::Display for WorkloadId {
 pub struct InstanceId(u64);
 
 impl InstanceId {
-    /// For an instance that a platform has made. `tag` tells apart those of one second.
+    /// Returns the id of an instance that a platform made at `at`. `tag` distinguishes the
+    /// instances of one second.
     pub fn born(at: Time, tag: u32) -> Self {
         Self((at.as_micros() / 1_000_000).unsigned_abs() << 32 | u64::from(tag))
     }
@@ -136,7 +139,8 @@ impl InstanceId {
         u64::from_str_radix(text, 16).ok().map(Self)
     }
 
-    /// Ids follow the clock, so that they stay unique across restarts with nothing saved.
+    /// Returns the next id. Ids follow the clock, so that they stay unique across restarts with
+    /// nothing saved.
     pub fn successor(self, now: Time) -> Self {
         Self(self.0.saturating_add(1).max((now.as_micros() / 1000).unsigned_abs()))
     }
@@ -148,7 +152,7 @@ impl fmt::Display for InstanceId {
     }
 }
 
-/// Counts from 1 within a workload, and is never reused.
+/// The number of a revision. It counts from 1 within a workload, and is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct RevisionNumber(pub u32);

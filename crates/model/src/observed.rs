@@ -11,7 +11,8 @@ use crate::{Ident, InstanceId, ManagedBy, RevisionNumber, Time};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Observed {
     pub instances: Vec<Instance>,
-    /// They are someone else's: they have no revisions, and are let go rather than stopped for good.
+    /// Whether the instances are someone else's. Those have no revisions, and are released rather
+    /// than stopped for good.
     pub is_adopted: bool,
     pub managed_by: ManagedBy,
 }
@@ -35,7 +36,7 @@ pub struct Instance {
     pub is_unhealthy: bool,
     /// The platform's own check, to be run where `run.ready` names none.
     pub check: Option<Arc<PlatformCheck>>,
-    /// By the calendar. `None` while the instance is still being placed.
+    /// The wall-clock time of the launch, or `None` while the instance is still being placed.
     pub launched: Option<Time>,
     pub phase: Phase,
 }
@@ -43,7 +44,7 @@ pub struct Instance {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PlatformCheck {
     pub address: SocketAddr,
-    /// With none, it is enough to connect.
+    /// The path to request. Without one, it is enough to connect.
     pub path: Option<Arc<str>>,
     pub headers: Vec<(String, String)>,
 }
@@ -56,17 +57,17 @@ pub enum Phase {
     /// The platform has chosen to stop it, and waits for its drain.
     #[serde(rename = "leaving")]
     MarkedForStop,
-    /// It has had the stop signal.
+    /// It has been sent the stop signal.
     Stopping,
     Ended(Termination),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Termination {
-    /// By the calendar.
+    /// The wall-clock time of the end.
     pub at: Time,
     pub exit: Exit,
-    /// Whether it had been told to stop.
+    /// Whether the instance had been asked to stop.
     pub stopped: bool,
 }
 
@@ -77,15 +78,16 @@ pub enum Exit {
     Signal(i32),
     OutOfMemory,
     NotLaunched(Arc<str>),
-    /// Its platform has ended it or given it up, in these words.
+    /// Its platform has ended it or given it up, with this message.
     #[serde(rename = "ousted")]
     Evicted(Arc<str>),
-    /// It is gone, and nobody saw how.
+    /// It is gone, and its exit was not observed.
     Lost,
 }
 
 impl Exit {
-    /// Where a platform gives a signal as a shell does, as 128 more than its number.
+    /// Converts the code of a platform that reports a signal as a shell does, as 128 plus its
+    /// number.
     pub fn of_code(code: i32) -> Self {
         if (129..=192).contains(&code) { Self::Signal(code - 128) } else { Self::Code(code) }
     }

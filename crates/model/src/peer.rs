@@ -1,4 +1,4 @@
-//! What the leader and its followers tell each other about a workload.
+//! The messages about a workload that the leader and its followers exchange.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -9,15 +9,16 @@ use crate::{Demand, InstanceId, LastRequest, Name, RejectPolicy, Time};
 
 pub type PeerId = Name;
 
-/// What this replica is to the others.
+/// This Wakeline's role among its peers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum HaRole {
-    /// Each follower's last report, or `None` for one that is silent. A lone Wakeline leads nobody.
+    /// It leads, and has each follower's last report, or `None` for one that is silent. A lone
+    /// Wakeline is a leader without followers.
     Leader(BTreeMap<PeerId, Option<FollowerReport>>),
     Follower {
         me: PeerId,
         update: LeaderUpdate,
-        /// Whether a leader has been heard just now.
+        /// Whether a message from a leader has arrived recently.
         has_leader: bool,
     },
 }
@@ -28,21 +29,23 @@ impl Default for HaRole {
     }
 }
 
-/// From a follower, about one workload. The default need not be sent.
+/// A follower's report on one workload. A report that equals the default need not be sent.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FollowerReport {
-    /// Of the instances, it has only those that have requests or are still draining there.
+    /// The follower's traffic. It lists only the instances that have requests or are still draining
+    /// there.
     pub demand: Demand,
-    /// When the update that it routes by was issued.
+    /// The `issued` time of the update that the follower routes by.
     pub applied: Time,
-    /// The driver adds it, since no decision needs it.
+    /// The latest request. The reconciler adds it, since no decision needs it.
     pub last_request: Option<Box<LastRequest>>,
 }
 
-/// From the leader, about one workload. Followers find the instances, and probe them, by themselves.
+/// The leader's update on one workload. Followers find the instances, and probe them, by
+/// themselves.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LeaderUpdate {
-    /// By the leader's clock. It only tells one update from another.
+    /// The time of issue, by the leader's clock. It serves only to distinguish updates.
     pub issued: Time,
     #[serde(rename = "leaving")]
     pub draining: Vec<InstanceId>,
@@ -50,14 +53,15 @@ pub struct LeaderUpdate {
     pub reject_policies: BTreeMap<PeerId, RejectPolicy>,
 }
 
-/// For the other side.
+/// The message that a decision sends to peers: a report from a follower, or an update from the
+/// leader.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PeerUpdate {
     Report(FollowerReport),
     Update(LeaderUpdate),
 }
 
-/// A replica's place among all that the cluster knows of.
+/// This Wakeline's position among all the peers that the cluster knows of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PeerIndex {
     pub index: u32,
@@ -71,22 +75,26 @@ impl Default for PeerIndex {
 }
 
 impl PeerIndex {
-    /// The shares add up to `limit`, unless that would leave a replica none.
+    /// Returns this peer's share of `limit`. The shares add up to `limit`, unless that would leave
+    /// a peer none.
     pub fn share(self, limit: NonZeroU32) -> u32 {
         (limit.get() / self.of + u32::from(self.index < limit.get() % self.of)).max(1)
     }
 }
 
 impl FollowerReport {
-    /// For a report that was sent at `sent` by the follower's clock, which is `now` by ours.
+    /// Converts the report's times to the local clock. It was sent at `sent` by the follower's
+    /// clock, which is `now` by the local one.
     #[must_use]
     pub fn received(mut self, sent: Time, now: Time) -> Self {
-        let ours = |time| now - sent.since(time);
+        let to_local = |time| now - sent.since(time);
         if self.demand.at != Time::default() {
-            self.demand.at = ours(self.demand.at);
+            self.demand.at = to_local(self.demand.at);
         }
-        self.demand.last_use = self.demand.last_use.map(ours);
-        self.last_request.iter_mut().for_each(|request| request.at = ours(request.at));
+        self.demand.last_use = self.demand.last_use.map(to_local);
+        if let Some(request) = &mut self.last_request {
+            request.at = to_local(request.at);
+        }
         self
     }
 }

@@ -1,4 +1,4 @@
-//! The little that cannot be rebuilt from what the engine sees.
+//! The part of a workload's state that is saved, because it cannot be rebuilt from the engine.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,28 +7,29 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Name, RevisionNumber, RolloutFailure, Run, Time};
 
-/// How many revisions are remembered, besides the last good one.
+/// The number of revisions that are kept, besides the last good one.
 const REVISIONS_KEPT: usize = 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PersistedState {
-    /// Oldest first.
+    /// The revisions before the newest, oldest first.
     earlier: Vec<Revision>,
     newest: Revision,
-    /// The `run` that was last handed in. After a rollback or a failure it is not what runs.
+    /// The `run` that was last submitted. After a rollback or a failure it is not what runs.
     pub submitted: Arc<Run>,
-    /// By the calendar.
+    /// The wall-clock time at which the workload was created.
     pub created: Time,
     pub pause: Option<u32>,
     /// The count of a scale call, for as long as that holds.
     #[serde(rename = "called_for")]
     pub manual_scale: Option<u32>,
-    /// Kept only during a rollout or a long drain, when the instances do not tell the count.
+    /// The count, which is saved only during a rollout or a long drain, when it cannot be derived
+    /// from the instances.
     pub count: Option<u32>,
-    /// For each workload that it needs, the port in the URL that its instances were given.
+    /// The port in the URL that its instances were given, for each workload that it needs.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub needs_ports: BTreeMap<Name, u16>,
-    /// When a function's next scheduled call is due, by the calendar.
+    /// The wall-clock time at which a function's next scheduled call is due.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next_call: Option<Time>,
     /// Whether the workload has been deleted, and is stored only until its work has ended.
@@ -41,7 +42,7 @@ pub struct Revision {
     pub number: RevisionNumber,
     pub run: Arc<Run>,
     pub cause: Cause,
-    /// By the calendar.
+    /// The wall-clock time at which the revision was created.
     pub created: Time,
     pub verdict: Verdict,
 }
@@ -88,7 +89,7 @@ impl PersistedState {
         }
     }
 
-    /// Oldest first.
+    /// Returns the revisions, oldest first.
     pub fn revisions(&self) -> impl DoubleEndedIterator<Item = &Revision> {
         self.earlier.iter().chain([&self.newest])
     }
@@ -105,8 +106,8 @@ impl PersistedState {
         self.revisions().rfind(|revision| revision.verdict == Verdict::Good)
     }
 
-    /// The revision that the instances should all be: the newest, unless it failed and there is a
-    /// good one to go back to.
+    /// Returns the revision that all instances should have: the newest, unless it failed and there
+    /// is a good one to go back to.
     pub fn target(&self) -> &Revision {
         match self.newest.verdict {
             Verdict::Failed(_) => self.last_good().unwrap_or(&self.newest),
@@ -114,12 +115,12 @@ impl PersistedState {
         }
     }
 
-    /// Whether `number` is neither the target nor what a failure would go back to.
+    /// Returns whether `number` is neither the target nor what a failure would go back to.
     pub fn is_abandoned(&self, number: RevisionNumber) -> bool {
         number != self.target().number && self.last_good().is_none_or(|good| good.number != number)
     }
 
-    /// Whether it has something that a command put there, and no definition would bring back.
+    /// Returns whether a command has set something that no definition would restore.
     pub fn has_overrides(&self) -> bool {
         self.pause.is_some() || self.manual_scale.is_some() || self.is_deleted
     }
@@ -149,11 +150,13 @@ impl PersistedState {
         number
     }
 
-    /// Never the last good one. Says whether there was a revision that could be spared.
+    /// Drops the oldest revision but the last good one, and returns whether there was one to drop.
     pub fn forget_oldest(&mut self) -> bool {
         let good = self.last_good().map(|revision| revision.number);
         let oldest = self.earlier.iter().position(|revision| Some(revision.number) != good);
-        oldest.map(|index| self.earlier.remove(index)).is_some()
+        let Some(index) = oldest else { return false };
+        self.earlier.remove(index);
+        true
     }
 
     /// Starts a new history for a name that passes to another origin, whose rollouts must never
@@ -166,7 +169,8 @@ impl PersistedState {
         Self::new(Arc::clone(run), cause, wall).numbered_after(Some(self.newest.number))
     }
 
-    /// For a new history, under a name whose instances up to revision `last` may still be alive.
+    /// Numbers a new history after `last`, since instances up to that revision may still be alive
+    /// under the same name.
     #[must_use]
     pub fn numbered_after(mut self, last: Option<RevisionNumber>) -> Self {
         self.newest.number = RevisionNumber(last.map_or(0, |last| last.0) + 1);

@@ -1,4 +1,4 @@
-//! What a decision asks of its driver, which chooses nothing itself.
+//! The result of a decision, which the reconciler carries out without choosing anything itself.
 
 use crate::{
     Action, Availability, Event, PeerUpdate, PersistedState, PollRequest, ProbeSpec, RoutingUpdate,
@@ -7,24 +7,25 @@ use crate::{
 
 #[derive(Clone, Debug)]
 pub struct Plan {
-    /// To be saved before `actions` are carried out.
+    /// The state to save before `actions` are carried out.
     pub save: Option<PersistedState>,
-    /// To be given to the gateway before the next decision's demand is read from it.
+    /// The routes, which the gateway must have before the next decision's demand is read from it.
     pub routes: RoutingUpdate,
     pub actions: Vec<Action>,
     /// Every instance that should be probed from now on.
     pub probes: Vec<ProbeSpec>,
-    /// Triggers that are due. One that is still being read need not be read again.
+    /// The triggers that are due. One that is still being read need not be read again.
     pub reads: Vec<PollRequest>,
     /// Whether to measure the instances' CPU and memory now.
     pub measure: bool,
     pub status: Status,
     pub availability: Availability,
-    /// To be sent once `routes` have been given to the gateway.
+    /// The message for peers, which is sent once the gateway has `routes`.
     pub peer_update: Option<PeerUpdate>,
     pub events: Vec<Event>,
-    /// When to decide again if no input changes first.
+    /// The time to decide again, if no input changes first.
     pub next: Option<Time>,
-    /// The same for a driver which knows that traffic stays within its `QuietBounds`, and so need not be sampled.
+    /// The time to use in place of `next` if the caller knows that traffic stays within its
+    /// `QuietBounds`, and so need not be sampled.
     pub next_if_quiet: Option<Time>,
 }

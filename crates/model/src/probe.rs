@@ -18,21 +18,21 @@ pub struct ProbeSpec {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ReadyCheck {
     Connect,
-    /// An answer of any kind, or a connection that stays open.
+    /// The check passes on a response of any kind, or on a connection that stays open.
     AnyHttpResponse,
-    /// The same without a word of HTTP.
+    /// The check sends nothing, and passes on a connection that stays open or on any data.
     StaysOpen,
-    /// Any answer to a login but that it is too early for one.
+    /// The check passes on any response to a login, except that it is too early for one.
     Postgres,
     Http(Arc<str>),
     Platform(Arc<PlatformCheck>),
 }
 
-/// What an instance has said about itself. `None` is no answer yet.
+/// The results of an instance's probes. `None` means that there is no result yet.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Probe {
     pub ready: Option<bool>,
-    /// Why it is not ready, for people.
+    /// The reason why it is not ready, which is shown to users.
     pub failure: Option<ProbeFailure>,
     pub busy: Option<BusyProbe>,
 }

@@ -9,13 +9,13 @@ use crate::{Ident, InstanceId, Time};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PollRequest {
     pub trigger: Ident,
-    /// Any reading that began at this time or later will do, so workloads can share one.
+    /// The earliest start of a reading that is acceptable, so that workloads can share one.
     pub since: Time,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reading {
-    /// The outcome is no older than this.
+    /// The time at which the read began. The result is no older than this.
     pub began: Time,
     pub result: MetricValue,
 }
@@ -24,7 +24,8 @@ pub struct Reading {
 pub enum MetricValue {
     /// A finite number.
     Value(f64),
-    /// From a source that says for itself whether it is active, and may bring its own target.
+    /// A value from a source that says for itself whether it is active, and may bring its own
+    /// target.
     WithActivity {
         value: f64,
         target: Option<f64>,
@@ -62,7 +63,7 @@ pub struct UsageSample {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
-    /// Since the instance was launched.
+    /// The CPU time since the instance was launched.
     pub cpu: Duration,
     pub memory_bytes: u64,
 }

@@ -1,4 +1,4 @@
-//! What a decision tells the gateway.
+//! The routes and limits that a decision gives the gateway.
 
 use std::net::SocketAddr;
 
@@ -11,7 +11,7 @@ pub struct RoutingUpdate {
     /// The instances that may be given new requests, oldest revision first. No group is empty.
     pub groups: Vec<EndpointGroup>,
     pub reject_policy: Option<RejectPolicy>,
-    /// This replica's share of the route's limit for each instance.
+    /// This peer's share of the route's limit for each instance.
     pub max_in_flight: Option<u32>,
     pub threshold: Option<NotifyThreshold>,
 }
@@ -24,7 +24,7 @@ pub struct EndpointGroup {
 }
 
 impl RoutingUpdate {
-    /// The serving instances of all revisions.
+    /// Returns the serving instances of all revisions.
     pub fn endpoints(&self) -> impl Iterator<Item = (InstanceId, SocketAddr)> + Clone {
         self.groups.iter().flat_map(|group| group.endpoints.iter().copied())
     }
@@ -32,12 +32,14 @@ impl RoutingUpdate {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RejectPolicy {
-    /// Hold nothing.
+    /// The gateway holds nothing, since the workload is paused.
     Paused,
-    /// Hold nothing: any instance that started would be of a version that has failed.
+    /// The gateway holds nothing, since any instance that started would be of a version that has
+    /// failed.
     RolloutFailed,
-    /// Refuse what is held of the first so many arrivals: a start was tried for them, and failed.
-    /// Later ones wait for the next try, so the first request after a repair succeeds.
+    /// The gateway rejects what it holds of the first `arrivals` requests, since a start was tried
+    /// for them and failed. Later ones wait for the next try, so the first request after a repair
+    /// succeeds.
     CannotStart { arrivals: u64 },
 }
 

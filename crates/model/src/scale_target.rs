@@ -1,14 +1,14 @@
-//! What a cluster says of a workload whose instances it places and replaces itself.
+//! A cluster's view of a workload whose instances it places and replaces itself.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use crate::{InstanceId, RevisionNumber};
 
-/// Who starts and stops the instances.
+/// The party that starts and stops the instances.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum ManagedBy {
-    /// It orders each start and stop.
+    /// Wakeline requests each start and stop.
     #[default]
     Wakeline,
     /// Wakeline sets only their number.
@@ -20,54 +20,55 @@ pub struct ScaleTarget {
     pub current: u32,
     pub generation: Generation,
     pub template: TemplateHash,
-    /// Of a workload that is Wakeline's own, the revision that the platform makes instances from.
+    /// The revision that the platform makes instances from, if the workload is Wakeline's own.
     pub deployed: Option<RevisionNumber>,
-    /// The platform refuses any other count.
+    /// The counts that the platform accepts.
     pub allowed: RangeInclusive<u32>,
-    /// What the platform would throw away at a count of 0, in words.
+    /// A description of what the platform would discard at a count of 0.
     pub lost_in_sleep: Option<&'static str>,
-    /// The instances in the platform's order: at a count of `n`, it keeps the first `n`. `None` is a
-    /// place whose instance has failed.
+    /// The instances in the platform's order: at a count of `n`, it keeps the first `n`. `None` is
+    /// a slot whose instance has failed.
     pub slots: Vec<Option<InstanceId>>,
     pub victim_order: VictimOrder,
-    /// Who wrote `current`, if the platform says so and it was not Wakeline.
+    /// The writer of `current`, if the platform names one and it was not Wakeline.
     pub writer: Option<Arc<str>>,
-    /// Those that the platform has judged not to have become healthy.
+    /// The instances that the platform has judged not to have become healthy.
     pub unhealthy: Vec<InstanceId>,
     /// Whether the platform is finding out if a spec that it has never proven works.
     pub is_verifying: bool,
     pub scalability: Scalability,
 }
 
-/// How far the order of the places holds.
+/// The extent to which the platform follows the order of the slots.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum VictimOrder {
     Fixed,
-    /// Among the first so many, the platform takes a hint.
+    /// The platform takes a hint among this many of the first slots.
     Hinted(usize),
-    /// Not at all until this has ended, so a fall waits, unless it is to 0.
+    /// The order is unknown until the named event has ended, so a scale-down waits, unless it is to
+    /// 0.
     Unknown(Arc<str>),
 }
 
-/// Changes with each write, by anyone.
+/// A value that changes with each write, by anyone.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Generation(pub u64);
 
-/// Changes with each write that is more than a change of count.
+/// A value that changes with each write that is more than a change of count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct TemplateHash(pub u64);
 
-/// Whether the count may change. Each text is fit for `status`.
+/// Whether the count may change. Each message is shown in `status`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Scalability {
     Open,
-    /// It may, and until it does the platform replaces no instance.
+    /// The count may change, and until it does the platform replaces no instance.
     GaveUp(Arc<str>),
-    /// Not until this has ended: the platform is busy with our own last change.
+    /// The count must wait, since the platform is busy with Wakeline's own last change.
     Settling(Arc<str>),
-    /// Not until this has ended: a rollout is never cancelled or hurried.
+    /// The count must wait, since a rollout is never cancelled or hurried.
     RollingOut(Arc<str>),
-    /// No, since that would launch the version that failed again.
+    /// The count may not change, since that would launch the failed version again.
     RolloutFailed(Arc<str>),
     /// There is nothing whose count is Wakeline's to change.
     Absent(Arc<str>),
@@ -78,20 +79,19 @@ impl ScaleTarget {
         count.min(*self.allowed.end()).max(*self.allowed.start())
     }
 
-    /// For what the platform does not have.
+    /// Returns the target of a workload that the platform does not have.
     pub fn empty(scalability: Scalability) -> Self {
-        let (generation, template, slots, unhealthy) = Default::default();
         Self {
             current: 0,
-            generation,
-            template,
+            generation: Generation::default(),
+            template: TemplateHash::default(),
             deployed: None,
             allowed: 0..=u32::MAX,
             lost_in_sleep: None,
-            slots,
+            slots: Vec::new(),
             victim_order: VictimOrder::Fixed,
             writer: None,
-            unhealthy,
+            unhealthy: Vec::new(),
             is_verifying: false,
             scalability,
         }

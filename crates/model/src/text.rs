@@ -1,4 +1,4 @@
-//! Text as people save it and spell it.
+//! Parsers for text encodings, booleans, durations and quantities.
 
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ pub fn decode_text(bytes: &[u8]) -> Result<String, BadEncoding> {
     }
 }
 
-/// Every spelling of yes and no that YAML, Go or a shell has taught people to write.
+/// Parses any spelling of true and false that is usual in YAML, Go or a shell.
 pub fn parse_boolean(text: &str) -> Option<bool> {
     match text.to_ascii_lowercase().as_str() {
         "true" | "t" | "yes" | "on" | "1" => Some(true),
@@ -33,7 +33,7 @@ pub fn parse_boolean(text: &str) -> Option<bool> {
 
 pub const MAX_DURATION: Duration = Duration::from_hours(24 * 366);
 
-/// `500ms`, `90s`, `1h30m`, or bare seconds.
+/// Parses `500ms`, `90s`, `1h30m`, or bare seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
     const EXPECTED: &str = "expected a duration, such as 500ms, 90s or 1h30m";
     let mut seconds = 0.0;
@@ -64,14 +64,14 @@ pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
     }
 }
 
-/// The number that `text` starts with, and what follows it.
+/// Splits `text` into the number that it starts with and the rest.
 pub fn split_number(text: &str) -> Option<(f64, &str)> {
     let (number, rest) =
         text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
     Some((number.parse().ok()?, rest))
 }
 
-/// A number as Kubernetes writes them, such as `12`, `250m` or `1Gi`.
+/// Parses a number as Kubernetes writes them, such as `12`, `250m` or `1Gi`.
 pub fn parse_quantity(text: &str) -> Option<f64> {
     let decimal = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"].into_iter().zip(-3..);
     let binary = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"].into_iter().zip(1..);

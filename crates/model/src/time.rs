@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// Microseconds since the Unix epoch. Arithmetic saturates.
+/// A time in microseconds since the Unix epoch. Its arithmetic saturates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Time(i64);
@@ -20,7 +20,7 @@ impl Time {
         self.0
     }
 
-    /// Zero if `earlier` is in fact later.
+    /// Returns the time since `earlier`, or zero if that is in fact later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
     }
@@ -56,19 +56,19 @@ impl Sub<Duration> for Time {
     }
 }
 
-/// Shows a duration the way files write it: `500ms`, `1m30s`.
+/// A duration that is displayed the way files write it: `500ms`, `1m30s`.
 pub struct DisplayDuration(pub Duration);
 
 impl fmt::Display for DisplayDuration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut left = self.0.as_millis();
-        if left == 0 {
+        let mut remaining = self.0.as_millis();
+        if remaining == 0 {
             return f.write_str("0s");
         }
         for (unit, millis) in [("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)] {
-            if left >= millis {
-                write!(f, "{}{unit}", left / millis)?;
-                left %= millis;
+            if remaining >= millis {
+                write!(f, "{}{unit}", remaining / millis)?;
+                remaining %= millis;
             }
         }
         Ok(())

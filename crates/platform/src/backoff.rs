@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-/// Each pause is up to twice as long as the last. A random part of up to a quarter is taken off, so
-/// that clients which failed together do not all try again together.
+/// An exponential backoff. Each pause is up to twice as long as the last. A random part of up to a
+/// quarter is taken off, so that clients which failed together do not all try again together.
 #[derive(Clone, Debug)]
 pub struct Backoff {
     first: Duration,
@@ -26,7 +26,7 @@ impl Backoff {
         tokio::time::sleep(self.next_delay()).await;
     }
 
-    /// For after a success.
+    /// Goes back to the first pause, as is due after a success.
     pub fn reset(&mut self) {
         self.next = self.first;
     }
@@ -40,9 +40,9 @@ mod tests {
     fn delays_double_up_to_the_bound_and_begin_again_after_a_reset() {
         let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(5));
         for _ in 0..2 {
-            for most in [1.0, 2.0, 4.0, 5.0, 5.0] {
+            for max in [1.0, 2.0, 4.0, 5.0, 5.0] {
                 let delay = backoff.next_delay().as_secs_f64();
-                assert!((most * 0.75..=most).contains(&delay), "{delay} for {most}");
+                assert!((max * 0.75..=max).contains(&delay), "{delay} for {max}");
             }
             backoff.reset();
         }

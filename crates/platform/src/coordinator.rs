@@ -1,4 +1,5 @@
-//! What a cluster offers to several replicas: a lock, a list of peers, and a place for their keys.
+//! The services that a cluster offers to peers: a lock, a list of the peers, and a place for their
+//! keys.
 
 use std::time::Duration;
 
@@ -11,14 +12,15 @@ use crate::{EngineError, clock};
 
 #[async_trait]
 pub trait Coordinator: Send + Sync {
-    /// Those that are stored, which are `fresh` if there were none. `None` if Wakeline may store nothing.
+    /// Returns the stored keys, after storing `fresh` if there were none. It returns `None` if
+    /// Wakeline may store nothing.
     async fn keys(&self, fresh: ClusterKeys) -> Result<Option<ClusterKeys>, EngineError>;
 
-    /// Takes the lock if it is free, or renews it, and says who has it. If that is `me`, nobody else gets it
-    /// for [`LeaderLease::LASTS`] from the call.
+    /// Takes the lock if it is free, or renews it, and returns its holder. If that is `me`, nobody
+    /// else gets it for [`LeaderLease::LASTS`] from the call.
     async fn campaign(&self, me: &Candidate) -> Result<Option<Candidate>, EngineError>;
 
-    /// Who has the lock, or had it last.
+    /// Returns the candidate that has the lock, or had it last.
     async fn holder(&self) -> Result<Option<Candidate>, EngineError>;
 
     async fn resign(&self, me: &Candidate) -> Result<(), EngineError>;
@@ -34,13 +36,13 @@ pub trait Coordinator: Send + Sync {
 pub struct ClusterKeys {
     /// The admin token, unless one is given.
     pub token: SecretString,
-    /// By which replicas know each other.
+    /// The key by which peers authenticate each other.
     pub link: SecretString,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Candidate {
-    /// It belongs to a data folder, and so to one process at a time.
+    /// The id, which belongs to a data folder, and so to one process at a time.
     pub id: PeerId,
     pub address: std::net::SocketAddr,
 }
@@ -58,7 +60,8 @@ impl std::fmt::Display for Candidate {
     }
 }
 
-/// The right to write. It runs out by itself, so a leader that was frozen finds it gone before it has heard anything.
+/// The right to write. It expires by itself, so a leader that was frozen finds it gone before it
+/// has received any message.
 #[derive(Default)]
 pub struct LeaderLease(Mutex<(Term, Time)>);
 
@@ -71,7 +74,7 @@ impl LeaderLease {
 
     pub fn term(&self) -> Option<Term> {
         let (term, until) = *self.0.lock();
-        (clock::now() < until).then_some(term)
+        if clock::now() < until { Some(term) } else { None }
     }
 
     pub fn holds(&self) -> bool {
@@ -80,11 +83,13 @@ impl LeaderLease {
 
     pub fn extend(&self, to: Time) {
         let (Term(term), until) = &mut *self.0.lock();
-        *term += u64::from(clock::now() >= *until);
+        if clock::now() >= *until {
+            *term += 1;
+        }
         *until = to;
     }
 
-    /// For a Wakeline that can have no rival.
+    /// Makes the lease last for ever, for a Wakeline that has no peers.
     pub fn make_permanent(&self) {
         self.extend(Time::from_micros(i64::MAX));
     }

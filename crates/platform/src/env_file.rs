@@ -4,18 +4,19 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-const LIMIT: u64 = 1 << 20;
+const MAX_BYTES: u64 = 1 << 20;
 
-/// An error names the place, and never quotes the line, which may hold a password.
+/// Reads the variables in a file. An error names the line but never quotes it, since it may hold a
+/// password.
 pub fn read(path: &Path) -> Result<Vec<(String, String)>, String> {
     // Opening a named pipe would wait for ever.
     if path.metadata().is_ok_and(|file| !file.is_file()) {
         return Err(format!("{} is not a regular file", path.display()));
     }
     let mut bytes = Vec::new();
-    let size = File::open(path).and_then(|file| file.take(LIMIT + 1).read_to_end(&mut bytes));
+    let size = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
     let path = path.display();
-    if size.map_err(|error| format!("cannot read {path}: {error}"))? as u64 > LIMIT {
+    if size.map_err(|error| format!("cannot read {path}: {error}"))? as u64 > MAX_BYTES {
         return Err(format!("{path} is larger than 1 MiB"));
     }
     let text = wakeline_model::decode_text(&bytes).map_err(|error| format!("{path}: {error}"))?;
@@ -54,7 +55,7 @@ fn parse(text: &str) -> Result<Vec<(String, String)>, (usize, &'static str)> {
 
 /// Reads up to the closing quote, which may be on a later line. Double quotes allow escapes.
 fn quoted<'a>(
-    double: bool,
+    is_double: bool,
     first: &'a str,
     more: impl Iterator<Item = &'a str>,
 ) -> Result<String, &'static str> {
@@ -62,11 +63,13 @@ fn quoted<'a>(
     for line in std::iter::once(first).chain(more) {
         let mut chars = line.chars();
         while let Some(c) = chars.next() {
-            match (c, double) {
+            match (c, is_double) {
                 ('"', true) | ('\'', false) => {
                     let rest = chars.as_str().trim();
-                    let clean = rest.is_empty() || rest.starts_with('#');
-                    return clean.then_some(value).ok_or("text follows the closing quote");
+                    if !rest.is_empty() && !rest.starts_with('#') {
+                        return Err("text follows the closing quote");
+                    }
+                    return Ok(value);
                 }
                 ('\\', true) => match chars.next() {
                     Some('n') => value.push('\n'),
@@ -98,7 +101,10 @@ mod tests {
             ("E", ""),
             ("F", "é"),
         ];
-        assert_eq!(parse(text).unwrap(), expected.map(|(k, v)| (k.to_owned(), v.to_owned())));
+        assert_eq!(
+            parse(text).unwrap(),
+            expected.map(|(name, value)| (name.to_owned(), value.to_owned()))
+        );
     }
 
     #[test]

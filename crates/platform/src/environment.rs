@@ -1,4 +1,4 @@
-//! What every engine puts in an instance's environment.
+//! The environment that every engine gives an instance, and the checks of `run` that engines share.
 
 use std::collections::BTreeMap;
 
@@ -7,12 +7,12 @@ use wakeline_model::{Diagnostic, Ident, Run, Start, Volume, Workload};
 
 use crate::{LaunchEnv, env_file};
 
-/// That of a container which names none.
+/// The port of a container that names none.
 pub const DEFAULT_PORT: u16 = 8080;
 /// The variable that says where an instance's secrets are.
 pub const SECRETS_DIR: &str = "WAKELINE_SECRETS_DIR";
 
-/// `env` over `envFile`, before `$PORT` is filled in.
+/// Returns the variables of `envFile`, overridden by `env`, before `$PORT` is filled in.
 pub fn written(run: &Run) -> Result<BTreeMap<String, String>, String> {
     let from_file = run.env_file.as_deref().map(env_file::read).transpose()?.unwrap_or_default();
     Ok(from_file.into_iter().chain(run.env.clone()).collect())
@@ -23,15 +23,16 @@ pub fn diagnostic(run: &Run) -> Option<Diagnostic> {
     Some(Diagnostic::error("bad-env-file", "run.envFile", problem))
 }
 
-/// For an engine on one machine.
+/// Warns of constraints, which an engine on one machine ignores.
 pub fn ignored_constraints(run: &Run) -> Option<Diagnostic> {
+    if run.constraints.is_empty() {
+        return None;
+    }
     let message = "constraints apply only on a cluster";
-    run.constraints
-        .first()
-        .map(|_| Diagnostic::warning("not-applicable", "run.constraints", message))
+    Some(Diagnostic::warning("not-applicable", "run.constraints", message))
 }
 
-/// For a workload that does not run in a container.
+/// Warns of the settings that are ignored for a workload that does not run in a container.
 pub fn ignored_without_container(run: &Run) -> impl Iterator<Item = Diagnostic> {
     let settings = [
         ("run.readOnly", run.read_only, "only a container can be read-only"),
@@ -44,21 +45,23 @@ pub fn ignored_without_container(run: &Run) -> impl Iterator<Item = Diagnostic> 
 /// The usual ports of MySQL, PostgreSQL and MongoDB.
 const DATABASE_PORTS: [u16; 3] = [3306, 5432, 27017];
 
-/// For a cluster, which does not tell what an image declares as a volume, and discards it with each instance.
+/// Reports a database that has no volume. This is for a cluster, which does not reveal what an
+/// image declares as a volume, and discards it with each instance.
 pub fn database_without_volume(workload: &Workload) -> Option<Diagnostic> {
     let Workload { run, route, .. } = workload;
     let ports =
         [run.port.map(u16::from), route.as_ref().and_then(|route| Some(route.tcp()?.port()))];
     let port = ports.into_iter().flatten().find(|port| DATABASE_PORTS.contains(port))?;
-    (run.image.is_some() && run.adopt.is_none() && run.volumes.is_empty()).then(|| {
-        let message =
-            format!("{port} is a database's port, and its data would go at each sleep or crash");
-        Diagnostic::error("database-without-volume", "run", message)
-            .help("write its data folder in `volumes`")
-    })
+    if run.image.is_none() || run.adopt.is_some() || !run.volumes.is_empty() {
+        return None;
+    }
+    let message =
+        format!("{port} is a database's port, and its data would go at each sleep or crash");
+    let error = Diagnostic::error("database-without-volume", "run", message);
+    Some(error.help("write its data folder in `volumes`"))
 }
 
-/// What an engine calls a volume, among those of one workload. It is a DNS label.
+/// Returns a DNS label that identifies a volume among those of one workload.
 pub fn volume_name(volume: &Volume) -> String {
     match &volume.name {
         Some(name) => name.to_string(),
@@ -66,7 +69,8 @@ pub fn volume_name(volume: &Volume) -> String {
     }
 }
 
-/// For a workload that adopts `what`, and so is not made from its `run`.
+/// Warns of the settings that are ignored because the workload adopts `what`, and so is not made
+/// from its `run`.
 pub fn ignored_by_adoption(run: &Run, what: &str) -> Vec<Diagnostic> {
     let settings = [
         ("run.command", run.program.is_some()),
@@ -89,7 +93,7 @@ pub fn ignored_by_adoption(run: &Run, what: &str) -> Vec<Diagnostic> {
     settings.into_iter().filter(|(_, is_set)| *is_set).map(diagnostic).collect()
 }
 
-/// All but those whose values are secrets.
+/// Returns an instance's variables, except those whose values are secrets.
 pub fn texts(
     run: &Run,
     trigger: Option<&Ident>,
@@ -103,7 +107,7 @@ pub fn texts(
     Ok(given.chain(filled).chain(own).chain(trigger).collect())
 }
 
-/// A secret's value need not be text.
+/// Returns all of an instance's variables. The values are bytes, since a secret need not be text.
 pub fn variables(
     start: &Start,
     launch_env: &LaunchEnv,
@@ -121,14 +125,16 @@ pub fn with_port(text: &str, port: impl ToString) -> String {
     let port = port.to_string();
     let text = text.replace("${PORT}", &port);
     let mut pieces = text.split("$PORT");
-    let first = pieces.next().unwrap_or_default().to_owned();
-    pieces.fold(first, |filled, rest| {
-        let longer_name = rest.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_');
-        filled + if longer_name { "$PORT" } else { &port } + rest
-    })
+    let mut filled = pieces.next().unwrap_or_default().to_owned();
+    for rest in pieces {
+        let is_longer_name = rest.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_');
+        filled += if is_longer_name { "$PORT" } else { &port };
+        filled += rest;
+    }
+    filled
 }
 
-/// The value that `run` itself gives to a variable.
+/// Returns the value that `run` itself gives to a variable.
 pub fn variable(run: &Run, name: &str) -> Result<Option<SecretString>, String> {
     Ok(written(run)?.remove(name).map(Into::into))
 }

@@ -1,8 +1,8 @@
-//! Why an engine could not do what it was asked.
+//! The error of an engine.
 
 use std::fmt;
 
-/// Its message is fit for `status`.
+/// The failure of a call to an engine. Its message is shown in `status`.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct EngineError {
@@ -12,8 +12,8 @@ pub struct EngineError {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EngineErrorKind {
-    /// The same call may succeed later: the platform did not answer, or another write came first.
-    /// It says nothing about the revision that was to run.
+    /// The same call may succeed later: the platform did not respond, or another write came first.
+    /// The error says nothing about the revision that was to run.
     Transient,
     /// The platform has refused, and will again until something is changed.
     Permanent,

@@ -1,15 +1,16 @@
-//! What the controller hands to an engine with a start or a deployment.
+//! The secrets and variables that the controller gives an engine with a start or a deployment.
 
 use std::collections::BTreeMap;
 
 use secrecy::SecretSlice;
 use wakeline_model::Ident;
 
-/// What a start or a deployment needs besides its `run`.
+/// The values that a start or a deployment needs besides its `run`.
 #[derive(Default)]
 pub struct LaunchEnv {
     pub secrets: Secrets,
-    /// Such as where the workloads that it needs are. Its own `env` wins over them.
+    /// Extra variables, such as the URLs of the workloads that it needs. Its own `env` overrides
+    /// them.
     pub variables: Vec<(String, String)>,
 }
 

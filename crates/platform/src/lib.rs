@@ -1,5 +1,5 @@
-//! The seams between Wakeline's parts: the traits that engines, stores and triggers implement, and
-//! the helpers that all of them share.
+//! The interfaces between Wakeline's parts: the traits that engines, stores and triggers implement,
+//! and the helpers that all of them share.
 //!
 //! This API is internal to Wakeline and may change in any release.
 
@@ -31,22 +31,24 @@ pub use redact::{hide_secrets, secret_lines};
 pub use source::{AdmissionResult, Document, Documents, PendingCertificate, Source, Tenancy};
 pub use store::{SecretId, Snapshot, Store, StoreError, StoreOp, UnreadableRecord};
 
-/// An error and its causes on one line.
+/// Formats an error and its causes on one line.
 pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |error| error.source());
     chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
-/// A platform's words, fit for a log or a terminal.
+/// Turns a platform's message into one line of limited length, which is safe for a log or a
+/// terminal.
 pub fn one_line(text: &str) -> String {
-    const LONGEST: usize = 1000;
+    const MAX_CHARS: usize = 1000;
     let words = text.split(|c: char| c.is_control() || c == ' ').filter(|word| !word.is_empty());
-    Vec::from_iter(words).join(" ").chars().take(LONGEST).collect()
+    Vec::from_iter(words).join(" ").chars().take(MAX_CHARS).collect()
 }
 
 pub const SHADOW_REFUSAL: &str = "with --shadow, Wakeline changes nothing";
 
-/// FNV-1a. Unlike the standard hasher's, it is the same in every release, so it may be stored.
+/// Returns the FNV-1a hash. Unlike the standard hasher's, it is the same in every release, so it
+/// may be stored.
 pub fn digest(bytes: impl AsRef<[u8]>) -> u64 {
     let step = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
     bytes.as_ref().iter().fold(0xcbf2_9ce4_8422_2325, step)

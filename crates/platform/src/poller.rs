@@ -1,4 +1,4 @@
-//! How polled triggers are read.
+//! The interface by which polled triggers are read.
 
 use std::collections::BTreeMap;
 
@@ -8,26 +8,28 @@ use wakeline_model::{Ident, Name, Polled, Reading, Run, Setting, Time, Workload,
 
 #[async_trait]
 pub trait Poller: Send + Sync {
-    /// Gives a reading that began at `since` or later. It never fails and never hangs: a failure
-    /// or a timeout is the reading's outcome.
+    /// Returns a reading that began at `since` or later. It never fails and never hangs: a failure
+    /// or a timeout becomes the reading's result.
     async fn read(&self, query: &Query, since: Time) -> Reading;
 
-    /// Gives `report` a reading each time that a pushed trigger's source speaks, until it stops.
+    /// Calls `report` with a reading each time that a trigger's source pushes, until the stream
+    /// ends.
     async fn listen(&self, query: &Query, report: &(dyn Fn(Reading) + Sync)) -> Result<(), String>;
 }
 
 /// A trigger's settings with secrets and variables filled in. For that reason it has no `Debug`.
 pub struct Query {
     pub workload: WorkloadId,
-    /// Whether it was written on the platform, as a label, a tag or an object, and not by the operator.
+    /// Whether it was written on the platform, as a label, a tag or an object, and not by the
+    /// operator.
     pub is_from_tenant: bool,
     pub kind: Ident,
     pub settings: BTreeMap<String, String>,
-    /// The values that were not written out.
+    /// The values that came from secrets or variables, which no message may repeat.
     pub hidden: Vec<String>,
 }
 
-/// Where the settings that are not written out come from.
+/// The source of the settings that refer to secrets and variables.
 pub trait SecretResolver {
     fn secret(&self, namespace: &Name, name: &Ident) -> Result<SecretSlice<u8>, String>;
 
@@ -42,10 +44,10 @@ impl Query {
     pub async fn new(
         workload: &Workload,
         polled: &Polled,
-        lookup: &impl SecretResolver,
+        resolver: &impl SecretResolver,
     ) -> Result<Self, String> {
         let secret = |name| {
-            let value = lookup.secret(&workload.id.namespace, name)?;
+            let value = resolver.secret(&workload.id.namespace, name)?;
             Ok::<_, String>(String::from_utf8_lossy(value.expose_secret()).into_owned())
         };
         let mut settings = BTreeMap::new();
@@ -53,12 +55,12 @@ impl Query {
         for (key, setting) in &polled.settings {
             let value = match setting {
                 Setting::Text(text) | Setting::Resolved(text) => text.clone(),
-                Setting::Missing(why) => return Err(why.clone()),
+                Setting::Missing(reason) => return Err(reason.clone()),
                 Setting::Secret(name) => secret(name)?,
                 Setting::Variable(name) if let Some(name) = workload.run.secret_env.get(name) => {
                     secret(name)?
                 }
-                Setting::Variable(name) => match lookup.variable(&workload.run, name).await? {
+                Setting::Variable(name) => match resolver.variable(&workload.run, name).await? {
                     Some(value) => value.expose_secret().to_owned(),
                     None => return Err(format!("the variable {name} is not set")),
                 },
@@ -81,14 +83,15 @@ impl Query {
 /// The pods of a Kubernetes cluster.
 #[async_trait]
 pub trait Pods: Send + Sync {
-    /// For each that matches and has not ended, its node, if it has one yet.
+    /// Returns the node of each pod that matches and has not ended, or `None` for a pod that has no
+    /// node yet.
     async fn nodes(&self, namespace: &Name, selector: &str) -> Result<Vec<Option<String>>, String>;
 }
 
-/// Nomad's own figures.
+/// The resource usage that Nomad measures.
 #[async_trait]
 pub trait Allocations: Send + Sync {
-    /// Of each allocation that is running.
+    /// Returns the usage of each running allocation of the group.
     async fn usage(&self, group: &GroupPath) -> Result<Vec<AllocationUsage>, String>;
 }
 

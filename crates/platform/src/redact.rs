@@ -1,14 +1,16 @@
 //! Keeps the values of secrets out of text that users see.
 
-/// Hiding shorter secrets would garble the text, and give them away by what is missing.
-const MIN_HIDDEN: usize = 4;
+/// The shortest secret that is hidden. Hiding shorter ones would garble the text, and give them
+/// away by what is missing.
+const MIN_SECRET_BYTES: usize = 4;
 
-/// What to hide in a log. The longest come first, or one that contains another would be left half shown.
+/// Returns the lines of the secrets, to be hidden in a log. The longest come first, or one that
+/// contains another would be left half shown.
 pub fn secret_lines<'a>(secrets: impl Iterator<Item = &'a [u8]>) -> Vec<String> {
     let lines = secrets.flat_map(|secret| secret.split(|&byte| byte == b'\n'));
     let mut hidden: Vec<_> =
         lines.map(|line| String::from_utf8_lossy(line).trim().to_owned()).collect();
-    hidden.retain(|line| line.len() >= MIN_HIDDEN);
+    hidden.retain(|line| line.len() >= MIN_SECRET_BYTES);
     hidden.sort_by_key(|line| std::cmp::Reverse(line.len()));
     hidden
 }

@@ -1,30 +1,32 @@
-//! Runs a line for `sh` so that its program hears the stop signal, which goes to the first process.
+//! Runs a line for `sh` so that its program receives the stop signal, which goes to the first
+//! process.
 //!
-//! A shell passes no signal on. It ignores some, and dies of others, after which a container's other
-//! processes are killed in the middle of their work. Some shells avoid that by becoming their last command. Debian's does not, so the line
-//! is made to say it.
+//! A shell passes no signal on. It ignores some, and dies of others, after which a container's
+//! other processes are killed in the middle of their work. Some shells avoid that by replacing
+//! themselves with their last command. Debian's does not, so `exec` is inserted into the line.
 
-/// These mean something only to the shell, so a line that ends in one has no program to become.
+/// The shell's built-in commands. A line that ends in one has no program to `exec`.
 const BUILT_IN: &str = ". : break cd command continue echo eval exec exit export false kill local printf \
                         read readonly return set shift source test [ times true type ulimit umask unset wait";
-/// A line with one of these has a structure that is not followed here, or needs its shell to stay.
+/// The words of a line whose structure is not parsed here, or that needs its shell to stay.
 const KEYWORDS: &str = "! { case for function if time trap until while [[ alias";
 
-/// The program and the arguments that run `line`.
+/// Returns the program and the arguments that run `line`.
 pub fn argv(line: &str) -> Vec<String> {
     let line = match last_program(line) {
-        Some(at) => format!("{}exec {}", &line[..at], &line[at..]),
+        Some(offset) => format!("{}exec {}", &line[..offset], &line[offset..]),
         None => line.to_owned(),
     };
     vec!["sh".into(), "-c".into(), line]
 }
 
-/// Whether the shell stays the first process of `line` to the end, and has no use for a signal.
+/// Returns whether the shell stays the first process of `line` to the end, and does nothing with a
+/// signal.
 pub fn only_waits(line: &str) -> bool {
     last_program(line).is_none() && !line.contains("exec") && !line.contains("trap")
 }
 
-/// Where the last command's program is named, if `line` is only a list of simple commands.
+/// Returns the offset of the last command's program, if `line` is only a list of simple commands.
 fn last_program(line: &str) -> Option<usize> {
     let is_among = |list: &str, word: &str| list.split_whitespace().any(|known| known == word);
     let mut last = None;
@@ -34,7 +36,7 @@ fn last_program(line: &str) -> Option<usize> {
             return None;
         }
     }
-    last.filter(|(_, word)| !is_among(BUILT_IN, word)).map(|(at, _)| at)
+    last.filter(|(_, word)| !is_among(BUILT_IN, word)).map(|(offset, _)| offset)
 }
 
 fn is_assignment(word: &str) -> bool {
@@ -43,14 +45,14 @@ fn is_assignment(word: &str) -> bool {
     })
 }
 
-/// The words of each command, with their places. `None` for a line with a pipeline, a background
-/// command, a subshell, a here-document or a comment.
+/// Returns the words of each command, with their offsets. It returns `None` for a line with a
+/// pipeline, a background command, a subshell, a here-document or a comment.
 fn commands(line: &str) -> Option<Vec<Vec<(usize, &str)>>> {
     let bytes = line.as_bytes();
     let mut commands = vec![Vec::new()];
-    let mut at = 0;
-    while at < bytes.len() {
-        at += match bytes[at..] {
+    let mut offset = 0;
+    while offset < bytes.len() {
+        offset += match bytes[offset..] {
             [b' ' | b'\t', ..] => 1,
             [b'\\', b'\n', ..] => 2,
             [b';' | b'\n', ..] => {
@@ -63,8 +65,8 @@ fn commands(line: &str) -> Option<Vec<Vec<(usize, &str)>>> {
             }
             [b'&' | b'|' | b'#', ..] => return None,
             _ => {
-                let length = word_length(&bytes[at..])?;
-                commands.last_mut()?.push((at, line.get(at..at + length)?));
+                let length = word_length(&bytes[offset..])?;
+                commands.last_mut()?.push((offset, line.get(offset..offset + length)?));
                 length
             }
         };
@@ -73,17 +75,19 @@ fn commands(line: &str) -> Option<Vec<Vec<(usize, &str)>>> {
 }
 
 fn word_length(bytes: &[u8]) -> Option<usize> {
-    // What has to come for each quote or expansion that is open to be closed.
+    // This stack has the closing byte of each quote or expansion that is open.
     let mut open = Vec::new();
-    let mut at = 0;
-    while at < bytes.len() {
-        match (open.last(), &bytes[at..]) {
-            (Some(end), [byte, ..]) if byte == end => drop(open.pop()),
+    let mut offset = 0;
+    while offset < bytes.len() {
+        match (open.last(), &bytes[offset..]) {
+            (Some(end), [byte, ..]) if byte == end => {
+                open.pop();
+            }
             (Some(b'\''), _) => {}
-            (_, [b'\\', _, ..]) | (None, [b'>' | b'<', b'&', ..]) => at += 1,
+            (_, [b'\\', _, ..]) | (None, [b'>' | b'<', b'&', ..]) => offset += 1,
             (_, [b'$', bracket @ (b'(' | b'{'), ..]) => {
                 open.push(if *bracket == b'(' { b')' } else { b'}' });
-                at += 1;
+                offset += 1;
             }
             (_, [quote @ (b'"' | b'`'), ..]) => open.push(*quote),
             (Some(b'"'), _) => {}
@@ -93,9 +97,9 @@ fn word_length(bytes: &[u8]) -> Option<usize> {
             (None, [b' ' | b'\t' | b'\n' | b';' | b'&' | b'|', ..]) => break,
             _ => {}
         }
-        at += 1;
+        offset += 1;
     }
-    open.is_empty().then_some(at)
+    if open.is_empty() { Some(offset) } else { None }
 }
 
 #[cfg(test)]

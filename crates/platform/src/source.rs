@@ -11,23 +11,25 @@ use crate::EngineError;
 
 /// Definitions that are kept on a platform.
 pub trait Source: Send + Sync {
-    /// All the documents, from when the platform first answers.
+    /// Returns a watch of all the documents, which is `None` until the platform first responds.
     fn documents(&self) -> watch::Receiver<Option<Documents>>;
 
     fn tenancy(&self) -> Tenancy;
 
-    /// Set where the documents are the objects of a cluster, each of which speaks only for its namespace.
-    /// It is the namespace whose secrets all may share.
+    /// Returns the namespace whose secrets all may share, if the documents are the objects of a
+    /// cluster. Each such object defines workloads only in its own namespace.
     fn cluster_namespace(&self) -> Option<String> {
         None
     }
 
-    /// The chain and the key of one of the platform's own TLS secrets, in PEM. `None` if it has no such things.
+    /// Fetches the chain and the key of one of the platform's own TLS secrets, in PEM. It returns
+    /// `None` if the platform has no such secrets.
     fn certificate(&self, _namespace: &str, _name: &str) -> Option<PendingCertificate> {
         None
     }
 
-    /// Of two documents that clash, the one with the lower number is read first, and so wins.
+    /// Returns a document's priority. Of two documents that clash, the one with the lower number is
+    /// read first, and so wins.
     fn priority(&self, _document: &DocumentId) -> i64 {
         0
     }
@@ -36,7 +38,7 @@ pub trait Source: Send + Sync {
     fn report(&self, _document: &DocumentId, _result: AdmissionResult) {}
 }
 
-/// What the author of a document controls, and so may share a host with.
+/// The scope that the author of a document controls, within which a host may be shared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tenancy {
     Namespace,
@@ -50,7 +52,8 @@ pub struct AdmissionResult {
     pub findings: Vec<String>,
 }
 
-/// `None` is a document that exists and could not be read. Its workloads stay as they are.
+/// All the documents of a source. `None` is a document that exists and could not be read, whose
+/// workloads stay as they are.
 pub type Documents = BTreeMap<Arc<DocumentId>, Option<Document>>;
 
 /// A platform's objects, written out in a format that `wakeline-manifest` reads.

@@ -1,4 +1,4 @@
-//! What must outlive a Wakeline process.
+//! The storage of whatever must outlive a Wakeline process.
 
 use async_trait::async_trait;
 use secrecy::SecretSlice;
@@ -8,7 +8,7 @@ use wakeline_model::{Definition, Ident, Name, PersistedState, WorkloadId};
 pub trait Store: Send + Sync {
     async fn load(&self) -> Result<Snapshot, StoreError>;
 
-    /// The same for one workload, with no secrets. A store that replicas share reads only that record.
+    /// Loads one workload, without secrets. A store that peers share reads only that record.
     async fn load_workload(&self, id: &WorkloadId) -> Result<Snapshot, StoreError> {
         let mut snapshot = self.load().await?;
         snapshot.workloads.retain(|(definition, _)| definition.workload.id == *id);
@@ -32,9 +32,9 @@ pub struct Snapshot {
 /// no other record from being read. [`StoreOp::Remove`] removes a workload's.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UnreadableRecord {
-    /// `None` for the record of a secret.
+    /// The workload, or `None` for the record of a secret.
     pub workload: Option<WorkloadId>,
-    /// It names the record, and quotes nothing from it, since values can be passwords.
+    /// A message that names the record. It quotes nothing from it, since values can be passwords.
     pub message: String,
 }
 
@@ -43,14 +43,15 @@ pub enum StoreOp {
     /// Replaces whatever was kept under the workload's name.
     Create(Definition, PersistedState),
     Redefine(Definition),
-    /// It does nothing for one that has been removed, which goes on deciding while its instances leave.
+    /// Saves a workload's state. It does nothing for a workload that has been removed, which goes
+    /// on deciding while its instances stop.
     Save(WorkloadId, PersistedState),
     Remove(WorkloadId),
     SetSecret(SecretId, SecretSlice<u8>),
     RemoveSecret(SecretId),
 }
 
-/// A workload can name only the secrets of its own namespace.
+/// The id of a secret. A workload can name only the secrets of its own namespace.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SecretId {
     pub namespace: Name,

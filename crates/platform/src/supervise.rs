@@ -23,7 +23,7 @@ pub fn spawn_essential(
     handle
 }
 
-/// What the first essential task to panic did.
+/// Returns the name of the first essential task that has panicked.
 pub fn failed() -> Option<&'static str> {
     FAILED.get().copied()
 }

@@ -1,11 +1,11 @@
-//! Where on a cluster an instance may run.
+//! The constraints on where in a cluster an instance may run.
 
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// What the attribute and the operator mean is up to the platform.
+/// A placement constraint. The platform defines what the attribute and the operator mean.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Constraint {
     pub attribute: String,

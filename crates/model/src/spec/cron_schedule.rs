@@ -1,4 +1,4 @@
-//! Moments that recur.
+//! The schedule of a function's recurring calls.
 
 use std::fmt;
 use std::str::FromStr;
@@ -26,7 +26,8 @@ pub enum CronSchedule {
 }
 
 impl CronSchedule {
-    /// The first moment after `wall`. Intervals count from the epoch, so a restart does not put them off.
+    /// Returns the first time after `wall`. Intervals count from the epoch, so a restart does not
+    /// delay them.
     pub fn next(&self, wall: Time) -> Option<Time> {
         match self {
             Self::Cron(zone, expression) => expression.next(zone, wall),
@@ -38,7 +39,8 @@ impl CronSchedule {
     }
 }
 
-/// Five cron fields or a word such as `@daily`, in UTC unless `CRON_TZ=ZONE` comes first; or `@every 5m`.
+/// Parses `@every 5m`, five cron fields, or a word such as `@daily`. The last two are in UTC unless
+/// `CRON_TZ=ZONE` comes first.
 impl FromStr for CronSchedule {
     type Err = InvalidSchedule;
 
@@ -93,7 +95,7 @@ impl TryFrom<String> for CronSchedule {
 }
 
 impl From<CronSchedule> for String {
-    fn from(cadence: CronSchedule) -> Self {
-        cadence.to_string()
+    fn from(schedule: CronSchedule) -> Self {
+        schedule.to_string()
     }
 }

@@ -19,7 +19,7 @@ pub struct CronWindow {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Window {
     pub open: bool,
-    /// When `open` may next change.
+    /// The next time at which `open` may change.
     pub edge: Option<Edge>,
 }
 
@@ -30,7 +30,8 @@ pub struct Edge {
 }
 
 impl CronWindow {
-    /// Open while the latest start is later than the latest end.
+    /// Returns the state at `wall`. The window is open while the latest start is later than the
+    /// latest end.
     pub fn window(&self, wall: Time) -> Window {
         let now = whole_second(wall).timestamp().to_zoned_datetime(self.zone.rules.clone());
         let latest = |cron: &Cron| cron.find_previous_occurrence(&now, true).ok();
@@ -41,25 +42,32 @@ impl CronWindow {
         Window { open, edge }
     }
 
-    /// Whether each start has an end of its own, judged by the first few of some year.
+    /// Returns whether each start has an end of its own, judging by the first few starts of one
+    /// year.
     pub fn alternates(&self) -> bool {
         let days =
             |expression: &Expression| expression.text.splitn(3, ' ').last().map(str::to_owned);
         let next = |expression: &Expression, after: DateTime| {
             expression.cron.find_next_occurrence(&after, false).ok()
         };
-        let mut start = next(&self.start, jiff::civil::date(2001, 1, 1).at(0, 0, 0, 0));
         // Searching the calendar is slow, and a day's hours are seldom at fault.
-        days(&self.start) == days(&self.end)
-            || (0..8).all(|_| {
-                let end = start.and_then(|start| next(&self.end, start));
-                start = start.and_then(|start| next(&self.start, start));
-                end < start && start < end.and_then(|end| next(&self.end, end))
-            })
+        if days(&self.start) == days(&self.end) {
+            return true;
+        }
+        let mut start = next(&self.start, jiff::civil::date(2001, 1, 1).at(0, 0, 0, 0));
+        for _ in 0..8 {
+            let end = start.and_then(|start| next(&self.end, start));
+            start = start.and_then(|start| next(&self.start, start));
+            let is_between_ends = end < start && start < end.and_then(|end| next(&self.end, end));
+            if !is_between_ends {
+                return false;
+            }
+        }
+        true
     }
 }
 
-/// Cron has nothing finer.
+/// Rounds down to the second, since cron has no finer unit.
 fn whole_second(wall: Time) -> Time {
     Time::from_micros(wall.as_micros() - wall.as_micros().rem_euclid(1_000_000))
 }
@@ -93,7 +101,7 @@ impl From<Zone> for String {
     }
 }
 
-/// Five cron fields.
+/// A cron expression of five fields.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Expression {
@@ -102,14 +110,15 @@ pub struct Expression {
 }
 
 impl Expression {
-    /// The first match after `wall`.
+    /// Returns the first match after `wall`.
     pub(crate) fn next(&self, zone: &Zone, wall: Time) -> Option<Time> {
         let now = whole_second(wall).timestamp().to_zoned_datetime(zone.rules.clone());
         Some(self.cron.find_next_occurrence(&now, false).ok()?.timestamp().into())
     }
 }
 
-/// By text, because every decision compares schedules and comparing parsed ones is slow.
+/// Expressions are compared by their text, because every decision compares schedules and comparing
+/// parsed ones is slow.
 impl PartialEq for Expression {
     fn eq(&self, other: &Self) -> bool {
         self.text == other.text

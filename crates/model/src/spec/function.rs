@@ -9,14 +9,14 @@ use crate::CronSchedule;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Function {
-    /// For queued calls.
+    /// The retry policy of queued calls.
     pub retry: Retry,
     pub schedules: Vec<CronSchedule>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Retry {
-    /// The first one included.
+    /// The most attempts, including the first.
     pub attempts: NonZeroU32,
     /// The HTTP statuses that are worth another try.
     pub codes: Vec<u16>,
@@ -40,8 +40,8 @@ impl Default for Retry {
 }
 
 impl Retry {
-    /// Whether a call that may have run is made again. That repeats its effects, such as a charge
-    /// to a card, so it takes the owner's word.
+    /// Returns whether a call that may have run is made again. That repeats its effects, such as a
+    /// charge to a card, so the owner has to ask for it.
     pub fn repeats_calls(&self) -> bool {
         *self != Self::default()
     }

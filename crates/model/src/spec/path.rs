@@ -2,15 +2,15 @@
 
 use std::borrow::Cow;
 
-/// Whether `prefix` is `path`, or some whole segments of it. Both have to be normalised.
+/// Returns whether `prefix` is `path`, or some whole segments of it. Both have to be normalised.
 pub fn is_under(path: &str, prefix: &str) -> bool {
     prefix == "/"
         || path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
-/// Whether some server would read a segment of `path` as `.` or `..`, and so leave the prefix that
-/// it was routed by. Servers differ: some decode slashes first, some take a backslash for a slash,
-/// and some ignore what follows a semicolon.
+/// Returns whether some server would read a segment of `path` as `.` or `..`, and so leave the
+/// prefix that it was routed by. Servers differ: some decode slashes first, some take a backslash
+/// for a slash, and some ignore what follows a semicolon.
 pub fn has_dot_segment(path: &str) -> bool {
     if !path.bytes().any(|byte| byte == b'.' || byte == b'%') {
         return false;
@@ -22,8 +22,8 @@ pub fn has_dot_segment(path: &str) -> bool {
     })
 }
 
-/// The spelling that routes are matched on: repeated slashes are merged, unreserved characters are
-/// decoded, and other escapes are in upper case (RFC 3986, section 6.2.2).
+/// Returns the form that routes are matched on: repeated slashes are merged, unreserved characters
+/// are decoded, and other escapes are in upper case (RFC 3986, section 6.2.2).
 pub fn normalize_path(path: &str) -> Cow<'_, str> {
     let bytes = path.as_bytes();
     if !bytes.contains(&b'%') && !bytes.windows(2).any(|pair| pair == b"//") {
@@ -52,7 +52,11 @@ pub fn normalize_path(path: &str) -> Cow<'_, str> {
 
 fn leading_escape(text: &str) -> Option<u8> {
     let digits = text.strip_prefix('%')?.get(..2)?;
-    u8::from_str_radix(digits, 16).ok().filter(|_| !digits.starts_with('+'))
+    // `from_str_radix` would accept a sign.
+    if digits.starts_with('+') {
+        return None;
+    }
+    u8::from_str_radix(digits, 16).ok()
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! How a new revision replaces the old one.
+//! The settings by which a new revision replaces the old one.
 
 use std::time::Duration;
 
@@ -12,7 +12,8 @@ pub struct RolloutPolicy {
 }
 
 impl RolloutPolicy {
-    /// A program that is limited to one instance may not bear two copies, so it gets no surge.
+    /// Returns the default policy. A program that is limited to one instance may not tolerate two
+    /// copies, so it gets no surge.
     pub fn for_max(max: u32) -> Self {
         Self {
             surge: u32::from(max > 1),
@@ -22,18 +23,18 @@ impl RolloutPolicy {
     }
 }
 
-/// How long a rollout may go without progress.
+/// The time that a rollout may go without progress.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Deadline {
-    /// Long enough for one instance to stop, and for another to start and settle.
+    /// The deadline is long enough for one instance to stop, and for another to start and settle.
     Unset,
     Never,
     After(Duration),
 }
 
 impl Deadline {
-    /// As files write it: 0 is none.
+    /// Converts a limit as files write it, where 0 means no deadline.
     pub fn of(limit: Duration) -> Self {
         if limit.is_zero() { Self::Never } else { Self::After(limit) }
     }

@@ -1,4 +1,4 @@
-//! Which requests a workload gets, and what happens to those that it cannot take.
+//! The routes that select a workload's requests, and what happens to those that it cannot take.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -28,7 +28,7 @@ pub struct Route {
     pub transport: Option<Arc<Transport>>,
 }
 
-/// How instances are spoken to.
+/// The protocol and TLS settings of connections to instances.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Transport {
     pub protocol: Protocol,
@@ -38,47 +38,49 @@ pub struct Transport {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Protocol {
-    /// HTTP/2 for gRPC, and HTTP/1.1 for other requests. On a TCP route, anything.
+    /// The gateway uses HTTP/2 for gRPC, and HTTP/1.1 for other requests. On a TCP route, the
+    /// protocol may be anything.
     #[default]
     Auto,
     Http1,
     Http2,
-    /// It accepts connections a while before it can serve them.
+    /// PostgreSQL accepts connections a while before it can serve them.
     Postgres,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct UpstreamTls {
-    /// With none, the certificate has to be for the instance's address.
+    /// The name to verify. Without one, the certificate has to be for the instance's address.
     pub server_name: Option<String>,
-    /// With none, the system's are trusted.
+    /// The authority to trust. Without one, the system's are trusted.
     pub authority: Option<PathBuf>,
-    /// A certificate and its key.
+    /// The client's certificate and its key.
     pub identity: Option<(PathBuf, PathBuf)>,
     pub skips_verification: bool,
 }
 
 impl Transport {
     pub fn unless_default(self) -> Option<Arc<Self>> {
-        (self != Self::default()).then(|| self.into())
+        if self == Self::default() { None } else { Some(self.into()) }
     }
 }
 
-/// What is not use.
+/// The traffic that does not count as use.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Quiet {
-    /// Whole-segment prefixes, but `/` is only itself.
+    /// The path prefixes, by whole segments. `/` matches only itself.
     pub paths: Vec<String>,
-    /// Parts of the header, in any letter case.
+    /// The substrings of `User-Agent`, in any letter case.
     pub user_agents: Vec<String>,
-    /// How long an upgraded or TCP connection may be silent and still be use.
+    /// The time that an upgraded or TCP connection may be silent and still count as use.
     pub connections: Option<Duration>,
 }
 
 impl Quiet {
-    /// Only what changes nothing can be quiet, since the gateway may answer in the app's place.
+    /// Returns whether a request is quiet. Only one with a safe method can be, since the gateway
+    /// may answer in the app's place.
     pub fn covers(&self, is_safe: bool, path: &str, agent: &[u8]) -> bool {
-        let has = |part: &String| {
+        let is_in_agent = |part: &String| {
             agent
                 .windows(part.len().max(1))
                 .any(|window| window.eq_ignore_ascii_case(part.as_bytes()))
@@ -88,7 +90,7 @@ impl Quiet {
         let is_listed = |listed: &String| {
             if listed == "/" { path == "/" } else { is_under(&path, &normalize_path(listed)) }
         };
-        is_safe && (self.paths.iter().any(is_listed) || self.user_agents.iter().any(has))
+        is_safe && (self.paths.iter().any(is_listed) || self.user_agents.iter().any(is_in_agent))
     }
 }
 
@@ -108,14 +110,14 @@ impl Route {
         }
     }
 
-    /// The route of a workload whose definition names no host.
+    /// Returns the route of a workload whose definition names no host.
     pub fn local(host: String, run: &Run) -> Self {
         let mut route = Self::new(HostPattern::Exact(host), run);
         route.matches[0].is_local = true;
         route
     }
 
-    /// Where it listens, if it takes connections and not requests.
+    /// Returns the address that the route listens on, if it takes connections and not requests.
     pub fn tcp(&self) -> Option<SocketAddr> {
         self.keys().next()?.host.tcp()
     }
@@ -129,21 +131,21 @@ impl Route {
     }
 }
 
-/// Any of the paths on any of the hosts, with all of the headers.
+/// A rule that matches any of the paths on any of the hosts, with all of the headers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Match {
     pub hosts: Vec<HostPattern>,
-    /// Whole-segment prefixes. Only `/` itself ends in a slash.
+    /// The path prefixes, by whole segments. Only `/` itself ends in a slash.
     pub paths: Vec<String>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub headers: HeaderRules,
-    /// Whether the hosts are a convenience that nobody asked to publish. They answer only clients on
-    /// the gateway's own machine, and only while no other workload needs this one.
+    /// Whether the hosts are a convenience that nobody asked to publish. They answer only clients
+    /// on the gateway's own machine, and only while no other workload needs this one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_local: bool,
 }
 
-/// By name in lower case, the value that a header must have. With `None`, any will do.
+/// The value that each header must have, by its name in lower case. `None` accepts any value.
 pub type HeaderRules = BTreeMap<String, Option<String>>;
 
 impl Match {
@@ -164,7 +166,7 @@ impl Match {
     }
 }
 
-/// What only one workload can have.
+/// A combination of host, path and headers, which only one workload can have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RouteKey<'r> {
     pub host: &'r HostPattern,
@@ -176,49 +178,54 @@ pub struct RouteKey<'r> {
 impl fmt::Display for RouteKey<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", self.host, if self.host.tcp().is_some() { "" } else { self.path })?;
-        self.headers.keys().try_for_each(|name| write!(f, " with that {name}"))
+        for name in self.headers.keys() {
+            write!(f, " with that {name}")?;
+        }
+        Ok(())
     }
 }
 
-/// The ways in which a request can end, other than with an instance's answer or a refusal.
+/// The ways in which a request can end, other than with an instance's response or a rejection.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fallbacks {
-    /// The first that matches wins.
+    /// The routes that have a static response. The first that matches wins.
     #[serde(rename = "fixed")]
     pub static_routes: Vec<StaticRoute>,
-    /// Given at once while no instance is ready. The request still wakes the workload.
+    /// The response that is sent at once while no instance is ready. The request still wakes the
+    /// workload.
     pub placeholder: Option<StaticResponse>,
-    /// Given when the hold queue is full.
+    /// The response that is sent when the hold queue is full.
     pub overflow: Option<StaticResponse>,
     /// The host and port that get what no instance could take.
     pub standby: Option<String>,
-    /// From when an instance has the whole request until the head of its answer.
+    /// The longest time from when an instance has the whole request until the head of its response.
     pub answer_timeout: Option<Duration>,
 }
 
 impl Fallbacks {
     pub fn unless_default(self) -> Option<Arc<Self>> {
-        (self != Self::default()).then(|| self.into())
+        if self == Self::default() { None } else { Some(self.into()) }
     }
 }
 
-/// Requests that are never use, and have an answer of their own.
+/// A route for requests that never count as use, and have a response of their own.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StaticRoute {
     pub rule: Match,
-    /// Even while an instance is ready.
+    /// Whether the response is sent even while an instance is ready.
     pub always: bool,
     pub answer: StaticResponse,
 }
 
-/// An answer that is written in the definition.
+/// A response that is written in the definition.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StaticResponse {
     pub status: u16,
-    /// By name in lower case.
+    /// The headers, by their names in lower case.
     pub headers: BTreeMap<String, String>,
     pub body: Arc<str>,
-    /// Bodies by the request's path less its first slash, or `index.html` for `/`. They win over `body`.
+    /// The bodies by the request's path without its first slash, or `index.html` for `/`. They take
+    /// precedence over `body`.
     pub files: Arc<BTreeMap<String, String>>,
 }
 
@@ -227,7 +234,7 @@ impl StaticResponse {
         Self { status, headers: BTreeMap::new(), body: "".into(), files: Arc::default() }
     }
 
-    /// By the ending of a file's name.
+    /// Returns the content type that a file's extension implies.
     pub fn content_type(file: &str) -> Option<&'static str> {
         Some(match file.rsplit_once('.')?.1 {
             "html" | "htm" => "text/html; charset=utf-8",
@@ -242,7 +249,7 @@ impl StaticResponse {
     }
 }
 
-/// Lower case, with no port and no final dot.
+/// The hosts that a route matches. Names are in lower case, with no port and no final dot.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum HostPattern {
@@ -250,13 +257,13 @@ pub enum HostPattern {
     /// Any name below this domain, at any depth.
     Below(String),
     Any,
-    /// In place of a host: every connection to this address.
+    /// Every connection to this address, in place of a host.
     Tcp(SocketAddr),
 }
 
 impl HostPattern {
-    /// Whether a `Host` header is a name or an address, with nothing after it but a port. Apps build
-    /// links from it, so anything else could lead their users to another site.
+    /// Returns whether a `Host` header is a name or an address, with nothing after it but a port.
+    /// Apps build links from it, so anything else could lead their users to another site.
     pub fn is_valid(authority: &str) -> bool {
         let (is_host_valid, port) = match authority.strip_prefix('[') {
             Some(rest) => match rest.split_once(']') {
@@ -274,17 +281,17 @@ impl HostPattern {
         is_host_valid && (port.is_empty() || port.strip_prefix(':').is_some_and(is_port))
     }
 
-    /// Whether it names `host`, which is bare.
+    /// Returns whether the pattern matches `host`, which must come from [`Self::bare`].
     pub fn covers(&self, host: &str) -> bool {
         match self {
-            Self::Exact(own) => own == host,
+            Self::Exact(exact) => exact == host,
             Self::Below(domain) => is_below(host, domain),
             Self::Any => true,
             Self::Tcp(_) => false,
         }
     }
 
-    /// A host as a request gives it, less its letter case, port and final dot.
+    /// Returns a request's host in lower case, without its port and final dot.
     pub fn bare(authority: &str) -> Cow<'_, str> {
         let host = match authority.bytes().rposition(|byte| byte == b':' || byte == b']') {
             Some(colon) if authority.as_bytes()[colon] == b':' => &authority[..colon],
@@ -302,7 +309,8 @@ impl HostPattern {
         if let Self::Tcp(address) = self { Some(*address) } else { None }
     }
 
-    /// Whether both name some host. `Any` names none: it gets what is left.
+    /// Returns whether some host matches both patterns. `Any` overlaps with nothing, since it gets
+    /// only what is left.
     pub fn overlaps(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Any | Self::Tcp(_), _) | (_, Self::Any | Self::Tcp(_)) => false,
@@ -317,7 +325,8 @@ impl HostPattern {
     }
 }
 
-fn is_below(name: &str, domain: &str) -> bool {
+/// Returns whether `name` is a subdomain of `domain`, at any depth.
+pub fn is_below(name: &str, domain: &str) -> bool {
     name.strip_suffix(domain).is_some_and(|front| front.ends_with('.'))
 }
 

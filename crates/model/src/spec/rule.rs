@@ -22,12 +22,12 @@ pub enum Rule {
     Threshold(Threshold),
 }
 
-/// Makes a change at each reading that lies within the bounds, and otherwise votes to stay.
+/// A rule that makes a change at each reading within the bounds, and otherwise votes to stay.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Threshold {
     pub at_least: Option<f64>,
     pub below: Option<f64>,
-    /// How many readings in a row must lie within the bounds.
+    /// The number of consecutive readings that must lie within the bounds.
     pub readings: u32,
     pub adjustment: Adjustment,
 }
@@ -40,7 +40,7 @@ pub enum Adjustment {
     Set(u32),
 }
 
-/// What keeps one trigger's vote near the present count. The default is nothing.
+/// The limits that keep one trigger's vote near the present count. By default there are none.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StepLimits {
     /// The share by which the load may lie above the target, and the vote still be to stay.
@@ -48,6 +48,7 @@ pub struct StepLimits {
     pub tolerance_down: f64,
     pub max_rise: Option<u32>,
     pub max_fall: Option<u32>,
-    /// A vote to stay is withheld while another trigger of the group votes for a change.
+    /// The trigger's group. A trigger that votes to stay abstains while another of its group votes
+    /// for a change.
     pub group: Option<Ident>,
 }

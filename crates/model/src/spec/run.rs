@@ -1,4 +1,4 @@
-//! What an instance is made from.
+//! The settings that an instance is made from.
 
 use std::collections::BTreeMap;
 use std::num::{NonZeroU16, NonZeroU32, NonZeroU64};
@@ -17,17 +17,17 @@ use crate::{Constraint, Ident, Name, StopSignal, TargetRef, Volume};
 pub struct Run {
     pub program: Option<Program>,
     pub image: Option<Arc<str>>,
-    /// In place of the image's own arguments.
+    /// The arguments that replace the image's own.
     pub args: Vec<String>,
     pub adopt: Option<TargetRef>,
-    /// Empty where there is no program to run in it.
+    /// The working directory. It is empty if there is no program to run in it.
     pub dir: PathBuf,
     pub env: BTreeMap<String, String>,
-    /// Variables whose values are secrets.
+    /// The variables whose values are secrets.
     pub secret_env: BTreeMap<String, Ident>,
     pub env_file: Option<PathBuf>,
     pub port: Option<NonZeroU16>,
-    /// In place of `port`, the name that the port has in each adopted pod.
+    /// The name that the port has in each adopted pod, which is used in place of `port`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub port_name: Option<Name>,
     /// A container's limit, and what a `cpu` trigger's percentage refers to in place of one core.
@@ -36,7 +36,7 @@ pub struct Run {
     pub memory_bytes: Option<NonZeroU64>,
     /// Whether a container may write only to `/tmp`.
     pub read_only: bool,
-    /// Where on a cluster it may run.
+    /// The constraints on where in a cluster it may run.
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     pub constraints: Box<[Constraint]>,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
@@ -45,11 +45,11 @@ pub struct Run {
     pub ready: Option<Arc<str>>,
     pub busy: Option<Arc<str>>,
     pub start_timeout: Duration,
-    /// With none, it is the image's own, or SIGTERM.
+    /// The stop signal. Without one, the image's own or SIGTERM is used.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stop_signal: Option<StopSignal>,
     pub stop_timeout: Duration,
-    /// How long a job may run.
+    /// The longest time that a job may run.
     pub timeout: Option<Duration>,
 }
 
@@ -58,12 +58,13 @@ impl Run {
         Self { program: Some(program), dir, ..Self::default() }
     }
 
-    /// Every secret that an instance is given, some perhaps twice.
+    /// Returns every secret that an instance is given, some perhaps twice.
     pub fn secret_names(&self) -> impl Iterator<Item = &Ident> {
         self.secrets.iter().chain(self.secret_env.values())
     }
 
-    /// Whether it describes a container or a platform's object, whose `port` is not the host's.
+    /// Returns whether it describes a container or a platform's object, whose `port` is not the
+    /// host's.
     pub fn is_contained(&self) -> bool {
         self.image.is_some() || self.adopt.is_some()
     }

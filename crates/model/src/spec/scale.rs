@@ -12,7 +12,7 @@ pub struct Scale {
     /// The count of a workload that has never run.
     pub initial: Option<u32>,
     pub pause: Option<Pause>,
-    /// The votes set the count even while nothing is in use.
+    /// Whether the votes set the count even while nothing is in use.
     pub always_awake: bool,
     pub idle: Duration,
     pub sleep: Sleep,
@@ -24,20 +24,20 @@ pub struct Scale {
     pub down: Option<Box<ScalingPolicy>>,
     pub poll: Duration,
     pub claim_timeout: Duration,
-    /// How long a leaving instance may go on saying that it is busy.
+    /// The longest time that a draining instance may go on reporting that it is busy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub busy_timeout: Option<Duration>,
     pub fallback: Option<Fallback>,
 }
 
 impl Scale {
-    /// The smallest count while awake.
+    /// Returns the smallest count while awake.
     pub fn floor(&self) -> u32 {
         self.min.max(self.wake).max(1)
     }
 
     pub fn is_rise_paused(&self) -> bool {
-        self.up.as_ref().is_some_and(|pace| pace.select == Select::Paused)
+        self.up.as_ref().is_some_and(|policy| policy.select == Select::Paused)
     }
 }
 
@@ -77,24 +77,24 @@ pub enum Sleep {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Pause {
-    /// At whatever count a service has. No more jobs are started.
+    /// A service stays at whatever count it has, and no more jobs are started.
     Here,
     At(u32),
 }
 
-/// What holds back change in one direction.
+/// The limits on change in one direction.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ScalingPolicy {
     pub limits: Vec<Limit>,
     pub select: Select,
-    /// After a change in this direction, the count moves neither way for this long.
+    /// The time for which the count moves neither way after a change in this direction.
     pub cooldown: Duration,
 }
 
 impl ScalingPolicy {
-    /// `None` if it holds nothing back.
+    /// Returns the policy, or `None` if it limits nothing.
     pub fn unless_default(self) -> Option<Box<Self>> {
-        (self != Self::default()).then(|| self.into())
+        if self == Self::default() { None } else { Some(self.into()) }
     }
 }
 
@@ -108,20 +108,20 @@ pub struct Limit {
 #[serde(rename_all = "snake_case")]
 pub enum Step {
     Instances(u32),
-    /// Of the count when the period began.
+    /// A percentage of the count when the period began.
     Percent(u32),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Select {
-    /// The limit that allows the most change.
+    /// The limit that allows the most change applies.
     #[default]
     Max,
     Min,
-    /// No change, other than waking or going to sleep.
+    /// The count does not change in this direction, except to wake or to sleep.
     Disabled,
-    /// Not even that.
+    /// The count does not change in this direction, not even to wake or to sleep.
     Paused,
 }
 
@@ -132,7 +132,7 @@ pub struct Fallback {
     pub behavior: Behavior,
 }
 
-/// What a trigger that cannot be read asks for. It never votes below its last good vote.
+/// The vote of a trigger that cannot be read. It never votes below its last good vote.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Behavior {
@@ -146,7 +146,7 @@ pub enum Behavior {
 }
 
 impl Fallback {
-    /// `current` is the count when the outage began.
+    /// Returns the count to vote for, where `current` is the count when the outage began.
     pub fn count(self, current: u32) -> u32 {
         match self.behavior {
             Behavior::Static | Behavior::Formula => self.replicas,

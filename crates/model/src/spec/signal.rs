@@ -36,7 +36,7 @@ impl StopSignal {
     }
 }
 
-/// It takes any letter case, with or without `SIG`.
+/// Parses a name in any letter case, with or without `SIG`.
 impl FromStr for StopSignal {
     type Err = &'static str;
 

@@ -11,7 +11,7 @@ use crate::{CronWindow, Formula, Ident, Rule, StepLimits};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Trigger {
-    /// Unique within the workload.
+    /// The name, which is unique within the workload.
     pub name: Ident,
     pub signal: Signal,
 }
@@ -19,12 +19,13 @@ pub struct Trigger {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Signal {
-    /// Targets for each instance: requests at once, and requests a second.
+    /// The targets for each instance: requests at once, and requests a second.
     Http {
         concurrency: Option<f64>,
         rate: Option<Rate>,
     },
-    /// Adds instances, `every` so often, for as long as requests come faster than `above` a second.
+    /// A trigger that adds `add` instances at intervals of `every`, while requests come faster than
+    /// `above` a second.
     Steps {
         above: f64,
         add: u32,
@@ -39,7 +40,8 @@ pub enum Signal {
         target: Level,
     },
     Polled(Box<Polled>),
-    /// Votes in place of the workload's polled and cron triggers. A workload has at most one.
+    /// A formula that votes in place of the workload's polled and cron triggers. A workload has at
+    /// most one.
     Formula(Box<FormulaTrigger>),
 }
 
@@ -51,17 +53,17 @@ pub struct Rate {
 
 impl Rate {
     pub const DEFAULT_WINDOW: Duration = Duration::from_secs(5);
-    /// Bounds the history that is kept.
+    /// The longest window, which bounds the history that is kept.
     pub const MAX_WINDOW: Duration = Duration::from_mins(10);
 }
 
-/// How much of a resource one instance should use.
+/// The amount of a resource that one instance should use.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Level {
-    /// Of what `run` names.
+    /// A percentage of the limit in `run`.
     Percent(f64),
-    /// Thousandths of a core, or bytes.
+    /// An amount in thousandths of a core, or in bytes.
     Amount(NonZeroU64),
 }
 
@@ -74,7 +76,7 @@ pub struct FormulaTrigger {
 }
 
 impl Trigger {
-    /// What a workload with a route and no triggers gets.
+    /// Returns the trigger of a workload that has a route and no triggers.
     pub fn default_http() -> Self {
         Self { name: Ident::built_in("http"), signal: Signal::DEFAULT_HTTP }
     }
@@ -113,45 +115,46 @@ pub enum Setting {
     /// A variable in the environment that the workload's instances get.
     Variable(String),
     /// A secret's value, which a platform has handed over with the definition. It is never stored.
-    #[serde(rename(serialize = "missing"), serialize_with = "withhold", skip_deserializing)]
+    #[serde(rename(serialize = "missing"), serialize_with = "redact", skip_deserializing)]
     Resolved(String),
-    /// Why the platform has not.
+    /// The reason why the platform has not handed over a secret's value.
     Missing(String),
 }
 
-fn withhold<S: serde::Serializer>(_: &str, serializer: S) -> Result<S::Ok, S::Error> {
+fn redact<S: serde::Serializer>(_: &str, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str("its credentials have not been read again yet")
 }
 
 impl fmt::Debug for Setting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            // It may be a password.
+            // Even plain text may be a password.
             Self::Text(_) => f.write_str("Text(..)"),
             Self::Resolved(_) => f.write_str("Resolved(..)"),
-            Self::Missing(why) => write!(f, "Missing({why})"),
+            Self::Missing(reason) => write!(f, "Missing({reason})"),
             Self::Secret(name) => write!(f, "Secret({name})"),
             Self::Variable(name) => write!(f, "Variable({name})"),
         }
     }
 }
 
-/// What a reader of files needs to know about one type of polled trigger.
+/// The description of one type of polled trigger, by which manifests are validated.
 #[derive(Clone, Copy)]
 pub struct TriggerType {
     pub kind: &'static str,
     pub keys: &'static [&'static str],
-    /// Keys that KEDA's trigger of this type has, and this one lacks.
+    /// The keys that KEDA's trigger of this type has, and this one does not support.
     pub unsupported_keys: &'static [&'static str],
     /// Whether it takes keys of any name, to pass them on.
     pub accepts_any_key: bool,
-    /// Whether its source tells of changes, besides being asked.
+    /// Whether its source pushes changes, besides being polled.
     pub is_pushed: bool,
     pub check: fn(&Settings) -> Result<ValidatedTrigger, Vec<KeyError>>,
 }
 
 impl TriggerType {
-    /// Before a key that an open type passes on, and that would otherwise mean something to Wakeline.
+    /// The prefix of a key that is to be passed on, and that would otherwise mean something to
+    /// Wakeline. It applies to types that accept any key.
     pub const FORWARDED_PREFIX: &str = "metadata.";
 }
 
@@ -159,14 +162,14 @@ impl TriggerType {
 pub struct ValidatedTrigger {
     pub target: Target,
     pub includes_in_progress: bool,
-    /// False for a value that only running instances can raise.
+    /// Whether the value can rise with no instance running.
     pub works_at_zero: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Target {
     pub key: &'static str,
-    /// Not every rule needs one, so `None` is no mistake in itself.
+    /// The target. Not every rule needs one, so `None` is not an error in itself.
     pub value: Option<f64>,
     pub activation: f64,
 }
@@ -183,6 +186,6 @@ pub enum KeyErrorKind {
     Invalid,
     /// The key merely has no effect, and the settings are sound without it.
     Unused,
-    /// KEDA would take it.
+    /// The setting is valid in KEDA, but Wakeline does not support it.
     Unsupported,
 }

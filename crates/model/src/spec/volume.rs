@@ -8,11 +8,11 @@ use crate::Name;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Volume {
-    /// Identifies the data within the workload. Without a name, the path does.
+    /// The name that identifies the data within the workload. Without one, the path does.
     pub name: Option<Name>,
-    /// Where it is mounted. It is absolute, and has no slash at its end.
+    /// The mount point. It is absolute, and has no slash at its end.
     pub path: String,
-    /// What to ask for on a platform that wants a size.
+    /// The size to request on a platform that needs one.
     pub bytes: Option<NonZeroU64>,
 }
 

@@ -1,4 +1,4 @@
-//! What the user asked for, in the one shape that every file format is read into.
+//! A workload's definition, in the one form that every file format is read into.
 //!
 //! Stores keep these types as JSON, so a new field needs a default and an old one keeps its name.
 
@@ -21,16 +21,16 @@ pub struct Workload {
     pub scale: Scale,
     pub triggers: Vec<Trigger>,
     pub rollout: RolloutPolicy,
-    /// In its own namespace.
+    /// The workloads that it needs, all in its own namespace.
     pub needs: Vec<Name>,
-    /// The members of a group wake and sleep as one, whatever their namespaces.
+    /// Its groups. The workloads of a group wake and sleep as one, whatever their namespaces.
     pub groups: Vec<Ident>,
-    /// Only a service with a route has one.
+    /// Its settings as a function, which only a service with a route can have.
     pub function: Option<Arc<Function>>,
 }
 
 impl Workload {
-    /// Whether a platform's own HTTP check can reach its instances.
+    /// Returns whether a platform's own HTTP check can reach its instances.
     pub fn speaks_plain_http(&self) -> bool {
         let transport = self.route.as_ref().and_then(|route| route.transport.as_ref());
         transport.is_none_or(|transport| {
@@ -38,7 +38,7 @@ impl Workload {
         })
     }
 
-    /// With no route, no triggers and no dependencies.
+    /// Creates a workload with no route, no triggers and no dependencies.
     pub fn new(id: WorkloadId, kind: Kind, run: Run, scale: Scale) -> Self {
         let run = Arc::new(run);
         let rollout = RolloutPolicy::for_max(scale.max);
@@ -56,24 +56,28 @@ impl Workload {
         }
     }
 
-    /// A workload with no route has no setting for this, and gets the default.
+    /// Returns the route's drain timeout. A workload without a route gets the default.
     pub fn drain_timeout(&self) -> Duration {
         self.route.as_ref().map_or(Route::DRAIN_TIMEOUT, |route| route.drain_timeout)
     }
 
-    /// How long a leaving instance may go on saying that it is busy. There is no limit unless one
-    /// is written, for this or for the route's drain.
+    /// Returns how long a draining instance may go on reporting that it is busy. There is no limit
+    /// unless one is written, for this or for the route's drain.
     pub fn busy_timeout(&self) -> Option<Duration> {
-        let of_route = Some(self.drain_timeout()).filter(|limit| *limit != Route::DRAIN_TIMEOUT);
-        self.scale.busy_timeout.or(of_route)
+        let drain_timeout = self.drain_timeout();
+        if drain_timeout == Route::DRAIN_TIMEOUT {
+            return self.scale.busy_timeout;
+        }
+        self.scale.busy_timeout.or(Some(drain_timeout))
     }
 
-    /// Whether its instances may have work that no timeout ends, and that a deletion has to wait for.
+    /// Returns whether its instances may have work that no timeout ends, and that a deletion has to
+    /// wait for.
     pub fn has_open_ended_work(&self) -> bool {
         self.kind == Kind::Job || self.run.busy.is_some()
     }
 
-    /// Whether it has volumes, and is meant never to run two instances at once.
+    /// Returns whether it has volumes, and is meant never to run two instances at once.
     pub fn has_exclusive_volumes(&self) -> bool {
         !self.run.volumes.is_empty() && self.scale.max == 1 && self.rollout.surge == 0
     }
@@ -86,7 +90,7 @@ impl Workload {
 
     pub fn formula(&self) -> Option<(&Ident, &FormulaTrigger)> {
         self.triggers.iter().find_map(|trigger| match &trigger.signal {
-            Signal::Formula(composite) => Some((&trigger.name, &**composite)),
+            Signal::Formula(formula) => Some((&trigger.name, &**formula)),
             _ => None,
         })
     }
@@ -95,8 +99,8 @@ impl Workload {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
-    /// Runs until it is stopped.
+    /// A service runs until it is stopped.
     Service,
-    /// Runs to completion.
+    /// A job runs to completion.
     Job,
 }

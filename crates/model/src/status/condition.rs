@@ -1,4 +1,4 @@
-//! What is wrong with a workload, apart from why its count is what it is.
+//! The problems of a workload, apart from the reason for its count.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use crate::{
     Failure, Ident, MissingData, RevisionNumber, RolloutFailure, Time, Unavailable, WorkloadId,
 };
 
-/// Something wrong that does not itself set the count.
+/// A problem that does not itself set the count.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Condition {
     Engine(Arc<str>),
@@ -23,7 +23,7 @@ pub enum Condition {
         trigger: Ident,
         missing: MissingData,
     },
-    /// `since` is by the calendar.
+    /// A trigger's empty result has counted as 0 since this wall-clock time.
     EmptyAsZero {
         trigger: Ident,
         since: Time,
@@ -33,12 +33,12 @@ pub enum Condition {
         why: RolloutFailure,
     },
     UnavailableAtFirst,
-    /// For the end of something on the platform.
+    /// The count waits for something on the platform to end.
     Waiting {
         what: Arc<str>,
         count: u32,
     },
-    /// After the failure of a rollout that its owner ran.
+    /// The count is held, after the failure of a rollout that the workload's owner ran.
     Held {
         why: Arc<str>,
         count: u32,
@@ -57,6 +57,7 @@ pub enum Condition {
 }
 
 impl Condition {
-    /// From this many writes by someone else on, [`Condition::Overwritten`] is no accident.
+    /// The number of writes by someone else from which [`Condition::Overwritten`] counts as a
+    /// conflict.
     pub const WRITE_CONFLICT: u32 = 3;
 }

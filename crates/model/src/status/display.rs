@@ -1,4 +1,5 @@
-//! Reasons as people read them, in the log, the CLI, the dashboard and a platform's events.
+//! The text of reasons, conditions and events, for the log, the CLI, the dashboard and a platform's
+//! events.
 
 use std::fmt;
 
@@ -10,9 +11,9 @@ use crate::{
 const AS_ZERO: &str = "ignoreNullValues has that count as 0";
 
 /// A number with at most two decimals.
-struct Short(f64);
+struct TwoDecimals(f64);
 
-impl fmt::Display for Short {
+impl fmt::Display for TwoDecimals {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(format!("{:.2}", self.0).trim_end_matches('0').trim_end_matches('.'))
     }
@@ -37,11 +38,19 @@ impl fmt::Display for Evidence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Concurrency { held, in_flight, target } => {
-                write!(f, "{held} held, {} in flight", Short(in_flight))?;
-                target.map_or(Ok(()), |target| write!(f, ", {} per instance", Short(target)))
+                write!(f, "{held} held, {} in flight", TwoDecimals(in_flight))?;
+                if let Some(target) = target {
+                    write!(f, ", {} per instance", TwoDecimals(target))?;
+                }
+                Ok(())
             }
             Self::Rate { per_second, target } => {
-                write!(f, "{} requests a second, {} per instance", Short(per_second), Short(target))
+                write!(
+                    f,
+                    "{} requests a second, {} per instance",
+                    TwoDecimals(per_second),
+                    TwoDecimals(target)
+                )
             }
             Self::Window { until: None, .. } => f.write_str("from now on"),
             Self::Window { until: Some(until), within_a_day, .. } => {
@@ -49,28 +58,28 @@ impl fmt::Display for Evidence {
                 write!(f, "until {}", until.strftime(format))
             }
             Self::Usage { mean, peak, target, .. } => {
-                write!(f, "mean {mean:.0}%, highest {peak:.0}%, target {}%", Short(target))
+                write!(f, "mean {mean:.0}%, highest {peak:.0}%, target {}%", TwoDecimals(target))
             }
             Self::Value { value, target } => {
-                write!(f, "reads {}, {} per instance", Short(value), Short(target))
+                write!(f, "reads {}, {} per instance", TwoDecimals(value), TwoDecimals(target))
             }
             Self::Steps { per_second, above } => {
                 write!(
                     f,
                     "{} requests a second, stepping up above {}",
-                    Short(per_second),
-                    Short(above)
+                    TwoDecimals(per_second),
+                    TwoDecimals(above)
                 )
             }
             Self::Ratio { value, target } => {
-                write!(f, "reads {}, and the target is {}", Short(value), Short(target))
+                write!(f, "reads {}, and the target is {}", TwoDecimals(value), TwoDecimals(target))
             }
-            Self::Exact(value) => write!(f, "reads {}", Short(value)),
+            Self::Exact(value) => write!(f, "reads {}", TwoDecimals(value)),
             Self::Bounds { value, within } => {
                 let side = if within { "within" } else { "outside" };
-                write!(f, "reads {}, {side} its bounds", Short(value))
+                write!(f, "reads {}, {side} its bounds", TwoDecimals(value))
             }
-            Self::Input(value) => write!(f, "gives {} to the formula", Short(value)),
+            Self::Input(value) => write!(f, "gives {} to the formula", TwoDecimals(value)),
             Self::ManualScale => f.write_str("until a trigger wants more, or it sleeps"),
             Self::Abstained => f.write_str("leaves the vote to its group"),
             Self::MissingData(ref missing) => missing.fmt(f),
@@ -168,7 +177,7 @@ impl fmt::Display for LimitedBy {
 impl fmt::Display for Condition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Engine(remark) => f.write_str(remark),
+            Self::Engine(message) => f.write_str(message),
             Self::Overwritten { writer, times: ..Self::WRITE_CONFLICT } => {
                 write!(f, "{writer} has changed the count")
             }
@@ -211,14 +220,14 @@ impl fmt::Display for Condition {
                  deploy another, or run `wakeline rollback`"
             ),
             Self::Differs { actual, desired, is_routed } => {
-                let unseen = if *is_routed && actual > desired {
+                let caveat = if *is_routed && actual > desired {
                     ", but cannot see requests that go around it"
                 } else {
                     ""
                 };
                 write!(
                     f,
-                    "shadow: the count is {actual}, and Wakeline would make it {desired}{unseen}"
+                    "shadow: the count is {actual}, and Wakeline would make it {desired}{caveat}"
                 )
             }
             Self::UnavailableAtFirst => f.write_str(
@@ -308,7 +317,10 @@ impl fmt::Display for Event {
             Self::RolloutComplete(revision) => write!(f, "revision {revision} is rolled out"),
             Self::RolloutFailed { revision, why, back_to } => {
                 write!(f, "revision {revision} failed: {why}")?;
-                back_to.map_or(Ok(()), |good| write!(f, "; going back to revision {good}"))
+                if let Some(good) = back_to {
+                    write!(f, "; going back to revision {good}")?;
+                }
+                Ok(())
             }
         }
     }

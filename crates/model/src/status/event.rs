@@ -1,8 +1,8 @@
-//! What has happened to a workload.
+//! The events of a workload.
 
 use crate::{Failure, Ident, InstanceId, MissingData, Reason, RevisionNumber, RolloutFailure};
 
-/// Something worth one line in the log.
+/// An event that is worth one line in the log.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     Scaled {
@@ -19,9 +19,9 @@ pub enum Event {
         failure: Failure,
     },
     DrainTimedOut(InstanceId),
-    /// It was told to stop, and had to be killed.
+    /// An instance was asked to stop, and had to be killed.
     StopTimedOut(InstanceId),
-    /// In shadow, either count has changed.
+    /// In shadow mode, the actual or the desired count has changed.
     Compared {
         actual: u32,
         desired: u32,
@@ -43,7 +43,7 @@ pub enum Event {
 }
 
 impl Event {
-    /// A stable name for programs.
+    /// Returns a stable name for programs.
     pub fn code(&self) -> &'static str {
         match self {
             Self::Scaled { from: 0, .. } => "wake",

@@ -1,4 +1,4 @@
-//! What will happen to a workload if nothing changes.
+//! The changes that will happen to a workload if its inputs stay the same.
 
 use std::fmt;
 
@@ -12,7 +12,7 @@ pub struct ScheduledChange {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ChangeKind {
-    /// Back to `min`.
+    /// The count goes back to `min`.
     FallToMin(u32),
     FallBelow(u32),
     Opens {

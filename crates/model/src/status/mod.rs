@@ -1,4 +1,4 @@
-//! What a decision tells the user.
+//! The status that a decision reports to the user.
 
 pub(crate) mod condition;
 mod display;

@@ -1,4 +1,4 @@
-//! Why a decision went as it did, as plain data.
+//! The reasons for a decision, as plain data.
 
 use std::time::Duration;
 
@@ -26,7 +26,7 @@ pub enum AwakeCause {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reason {
     EngineUnavailable,
-    /// This replica does not lead, and shows the count that it finds.
+    /// This peer does not lead, and shows the count that it finds.
     Following,
     NoLeader,
     PeerSilent {
@@ -34,7 +34,7 @@ pub enum Reason {
         count: u32,
     },
     Terminating,
-    /// It is being shut down, and so many jobs have not ended yet.
+    /// The workload is being shut down, and this many jobs have not ended yet.
     Finishing(u32),
     Paused(u32),
     ScaledToZero,
@@ -74,7 +74,7 @@ pub enum Reason {
 }
 
 impl Reason {
-    /// A stable name for programs.
+    /// Returns a stable name for programs.
     pub fn code(&self) -> &'static str {
         match self {
             Self::EngineUnavailable => "engine-unheard",

@@ -14,24 +14,24 @@ use crate::{
 pub struct Status {
     pub state: State,
     pub desired: u32,
-    /// In shadow, the count that someone else has set.
+    /// The count that someone else has set, in shadow mode.
     pub actual: Option<u32>,
     /// The revision that new instances are made from.
     pub revision: RevisionNumber,
     pub reason: Reason,
     pub conditions: Vec<Condition>,
     pub votes: Box<[Vote]>,
-    /// When the readings were taken, for the triggers that have to be asked.
+    /// The time of the last reading of each polled trigger.
     pub read_at: Box<[(Ident, Time)]>,
     pub uses: Vec<AwakeCause>,
     /// Every instance that has not ended.
     pub instances: Vec<InstanceStatus>,
-    /// Failures since the workload last ran steadily.
+    /// The number of failures since the workload last ran steadily.
     pub failed: u32,
     pub rollout: Option<Progress>,
-    /// When it goes back to `min`, unless it is used first.
+    /// The time at which it goes back to `min`, unless it is used first.
     pub sleeps_at: Option<Time>,
-    /// Soonest first.
+    /// The changes that are scheduled, soonest first.
     pub forecast: Box<[ScheduledChange]>,
 }
 
@@ -60,7 +60,7 @@ impl InstanceState {
 }
 
 impl Status {
-    /// For the moment before the first decision.
+    /// Returns the status before the first decision.
     pub fn undecided(revision: RevisionNumber) -> Self {
         Self {
             state: State::Asleep,
@@ -84,29 +84,36 @@ impl Status {
         self.instances.iter().filter(|instance| instance.state == state).count()
     }
 
-    /// What keeps the workload from being as it is wanted, with so many requests `held`.
+    /// Returns what keeps the workload from its desired state, given the number of `held` requests.
     pub fn blockers(&self, held: u32) -> Vec<Blocker<'_>> {
-        let some = |state| Some(self.count(state)).filter(|count| *count > 0);
-        let waiting = match some(InstanceState::Starting) {
-            Some(instances) => Some(Blocker::Starting { instances, held }),
-            None => some(InstanceState::Ready).filter(|_| held > 0).map(|_| Blocker::Full { held }),
-        };
-        let capped = match self.reason {
-            Reason::Capped { max, .. } => Some(Blocker::Max(max)),
-            _ => None,
-        };
-        let leaving = [
-            some(InstanceState::Draining).map(Blocker::Draining),
-            some(InstanceState::Stopping).map(Blocker::Stopping),
-        ];
-        let mut starting =
-            self.instances.iter().filter(|instance| instance.state == InstanceState::Starting);
-        let failure = starting.find_map(|instance| instance.failure).map(Blocker::ProbeFailed);
-        let others = [waiting, failure, capped].into_iter().chain(leaving).flatten();
-        self.conditions.iter().map(Blocker::Condition).chain(others).collect()
+        let mut blockers = Vec::from_iter(self.conditions.iter().map(Blocker::Condition));
+        let starting = self.count(InstanceState::Starting);
+        if starting > 0 {
+            blockers.push(Blocker::Starting { instances: starting, held });
+        } else if held > 0 && self.count(InstanceState::Ready) > 0 {
+            blockers.push(Blocker::Full { held });
+        }
+        let failure = self
+            .instances
+            .iter()
+            .filter(|instance| instance.state == InstanceState::Starting)
+            .find_map(|instance| instance.failure);
+        blockers.extend(failure.map(Blocker::ProbeFailed));
+        if let Reason::Capped { max, .. } = self.reason {
+            blockers.push(Blocker::Max(max));
+        }
+        let draining = self.count(InstanceState::Draining);
+        if draining > 0 {
+            blockers.push(Blocker::Draining(draining));
+        }
+        let stopping = self.count(InstanceState::Stopping);
+        if stopping > 0 {
+            blockers.push(Blocker::Stopping(stopping));
+        }
+        blockers
     }
 
-    /// One line: what is wrong, if anything, and why the count is what it is.
+    /// Returns one line that says what is wrong, if anything, and why the count is what it is.
     pub fn summary(&self) -> String {
         let conditions = self.conditions.iter().map(ToString::to_string);
         conditions.chain([self.reason.to_string()]).collect::<Vec<_>>().join("; ")
@@ -139,9 +146,9 @@ pub struct InstanceStatus {
 pub enum InstanceState {
     Starting,
     Ready,
-    /// Out of the routes, and finishing its work.
+    /// It is out of the routes, and is finishing its work.
     Draining,
-    /// It has had the stop signal.
+    /// It has been sent the stop signal.
     Stopping,
     Frozen,
 }
@@ -152,7 +159,7 @@ pub struct Progress {
     pub revision: RevisionNumber,
     pub proven: u32,
     pub wanted: u32,
-    /// Instances of other revisions that have not ended.
+    /// The number of instances of other revisions that have not ended.
     pub old: u32,
 }
 
@@ -163,9 +170,9 @@ pub enum Blocker<'s> {
         instances: usize,
         held: u32,
     },
-    /// That of the oldest instance that is starting.
+    /// The probe of the oldest starting instance has failed.
     ProbeFailed(ProbeFailure),
-    /// Every ready instance has all that it may have.
+    /// Every ready instance is at its limit of requests in flight.
     Full {
         held: u32,
     },
@@ -176,23 +183,34 @@ pub enum Blocker<'s> {
 
 impl fmt::Display for Blocker<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let so_many = |count: usize, one, several| match count {
+        let pluralize = |count: usize, one, several| match count {
             1 => format!("1 {one}"),
             _ => format!("{count} {several}"),
         };
-        let are = |count| so_many(count, "instance is", "instances are");
-        let wait = |held: u32| so_many(held as usize, "request waits", "requests wait");
+        let instances_are = |count| pluralize(count, "instance is", "instances are");
+        let requests_wait = |held: u32| pluralize(held as usize, "request waits", "requests wait");
         match *self {
             Self::Condition(condition) => condition.fmt(f),
-            Self::Starting { instances, held: 0 } => write!(f, "{} not ready yet", are(instances)),
+            Self::Starting { instances, held: 0 } => {
+                write!(f, "{} not ready yet", instances_are(instances))
+            }
             Self::Starting { instances, held } => {
-                write!(f, "{} not ready yet, and {} for that", are(instances), wait(held))
+                write!(
+                    f,
+                    "{} not ready yet, and {} for that",
+                    instances_are(instances),
+                    requests_wait(held)
+                )
             }
             Self::ProbeFailed(failure) => failure.fmt(f),
-            Self::Full { held } => write!(f, "{} for room within route.maxInFlight", wait(held)),
-            Self::Draining(count) => write!(f, "{} finishing work before a stop", are(count)),
+            Self::Full { held } => {
+                write!(f, "{} for room within route.maxInFlight", requests_wait(held))
+            }
+            Self::Draining(count) => {
+                write!(f, "{} finishing work before a stop", instances_are(count))
+            }
             Self::Stopping(count) => {
-                write!(f, "{} still running after the stop signal", are(count))
+                write!(f, "{} still running after the stop signal", instances_are(count))
             }
             Self::Max(max) => write!(f, "more are wanted than scale.max, which is {max}"),
         }

@@ -1,22 +1,22 @@
-//! What one trigger has read, and the count that it asks for.
+//! The votes of triggers, and the evidence for them.
 
 use jiff::civil::DateTime;
 
 use crate::{Ident, MissingData, Resource};
 
-/// What one trigger sees and wants.
+/// One trigger's reading, and the count that it asks for.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Vote {
     pub trigger: Ident,
     pub evidence: Evidence,
-    /// `None` from a trigger that cannot see, which stops the count from falling.
+    /// The count, or `None` from a trigger without data, which stops the count from falling.
     pub wants: Option<u32>,
     /// Whether this is enough to wake the workload, or to keep it awake.
     pub active: bool,
 }
 
 impl Vote {
-    /// The number that it has read, in the trigger's own unit.
+    /// Returns the number that the trigger has read, in its own unit.
     pub fn value(&self) -> Option<f64> {
         use Evidence::{Bounds, Concurrency, Exact, Input, Rate, Ratio, Steps, Usage, Value};
         match self.evidence {
@@ -32,7 +32,7 @@ impl Vote {
         }
     }
 
-    /// What it wants, before that is rounded up.
+    /// Returns the count that the trigger asks for, before that is rounded up.
     pub fn pressure(&self) -> f64 {
         use Evidence::{Concurrency, Rate, Value};
         match (&self.evidence, self.value()) {
@@ -46,9 +46,9 @@ impl Vote {
         }
     }
 
-    /// Whether its last reading has failed, or had no data.
+    /// Returns whether the trigger's last reading has failed, or had no data.
     pub fn has_failed(&self) -> bool {
-        matches!(&self.evidence, Evidence::MissingData(why) | Evidence::Fallback(why) if *why != MissingData::Unread)
+        matches!(&self.evidence, Evidence::MissingData(missing) | Evidence::Fallback(missing) if *missing != MissingData::Unread)
     }
 }
 
@@ -91,11 +91,11 @@ pub enum Evidence {
         value: f64,
         within: bool,
     },
-    /// It is the count of a scale call.
+    /// The vote is the count of a scale call.
     ManualScale,
-    /// It only gives its value to the formula.
+    /// The trigger only gives its value to the formula.
     Input(f64),
-    /// It would stay, and leaves the vote to another trigger of its group.
+    /// The trigger would vote to stay, and leaves the vote to another of its group.
     Abstained,
     MissingData(MissingData),
     Fallback(MissingData),

@@ -1,4 +1,5 @@
-//! What is stored, or sent between replicas, reads and writes as each release had it.
+//! Tests that whatever is stored, or sent between peers, is read and written as each release had
+//! it.
 //!
 //! A release's file never changes. A new field or variant gets a sample in `unreleased.json`.
 
@@ -13,7 +14,7 @@ use wakeline_model as model;
 
 const FILES: [&str; 2] = [include_str!("0.1.json"), include_str!("unreleased.json")];
 
-/// Those of every file.
+/// Returns the samples of one name from every file.
 fn samples(name: &str) -> Vec<Value> {
     let files = FILES.map(|text| serde_json::from_str::<Value>(text).unwrap());
     files.iter().filter_map(|file| file[name].as_array()).flatten().cloned().collect()

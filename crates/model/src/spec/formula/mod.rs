@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub use self::parse::InvalidFormula;
 use self::term::{Term, Value};
 
-const LONGEST: usize = 2000;
+const MAX_BYTES: usize = 2000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -26,12 +26,12 @@ impl Formula {
         &self.text
     }
 
-    /// The names that it expects triggers to have.
+    /// Returns the names that the formula expects triggers to have.
     pub fn variables(&self) -> &[String] {
         &self.variables
     }
 
-    /// A variable with no value is `nil`, and so may the result be.
+    /// Evaluates the formula. A variable without a value is `nil`, and a `nil` result is `None`.
     pub fn evaluate(
         &self,
         value_of: &dyn Fn(&str) -> Option<f64>,
@@ -42,7 +42,7 @@ impl Formula {
             // An idle backlog over an idle rate is 0 / 0.
             Value::Number(_) => Ok(Some(0.0)),
             Value::Nil => Ok(None),
-            Value::Truth(_) | Value::List(_) => Err("the result is not a number"),
+            Value::Bool(_) | Value::List(_) => Err("the result is not a number"),
         }
     }
 }
@@ -57,12 +57,13 @@ impl TryFrom<String> for Formula {
     type Error = InvalidFormula;
 
     fn try_from(text: String) -> Result<Self, InvalidFormula> {
-        if text.len() > LONGEST {
-            return Err(InvalidFormula::Unsupported(format!("a length above {LONGEST} bytes")));
+        if text.len() > MAX_BYTES {
+            return Err(InvalidFormula::Unsupported(format!("a length above {MAX_BYTES} bytes")));
         }
         let (term, variables) = parse::parse(&text)?;
         let formula = Self { text, term, variables };
-        // The language has no declared types, so a trial is what finds `a > b` as a whole formula.
+        // The language has no declared types, so only an evaluation shows that a formula such as `a
+        // > b` gives no number.
         match formula.term.evaluate(&|_| Some(1.0), &mut Vec::new()) {
             Ok(Value::Number(_) | Value::Nil) => Ok(formula),
             Ok(_) => Err(InvalidFormula::Malformed("the result must be a number".into())),

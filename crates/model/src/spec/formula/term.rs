@@ -8,12 +8,12 @@ type Evaluated<T = Value> = Result<T, &'static str>;
 pub(super) enum Term {
     Constant(Value),
     Variable(String),
-    /// The value of the `let` or the predicate that stands so many deep.
+    /// The value that is bound by the enclosing `let` or predicate at this depth.
     Bound(usize),
     List(Vec<Term>),
     Not(Box<Term>),
     Binary(Operator, Box<[Term; 2]>),
-    Choice(Box<[Term; 3]>),
+    Conditional(Box<[Term; 3]>),
     Let(Box<[Term; 2]>),
     Call(Function, Vec<Term>),
 }
@@ -21,9 +21,9 @@ pub(super) enum Term {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Value {
     Nil,
-    Truth(bool),
+    Bool(bool),
     Number(f64),
-    /// It holds no lists.
+    /// A list, which never holds another list.
     List(Arc<[Value]>),
 }
 
@@ -32,11 +32,11 @@ pub(super) enum Operator {
     Or,
     And,
     Equal,
-    Unequal,
+    NotEqual,
     Less,
-    AtMost,
+    LessOrEqual,
     Greater,
-    AtLeast,
+    GreaterOrEqual,
     In,
     Add,
     Subtract,
@@ -44,32 +44,32 @@ pub(super) enum Operator {
     Divide,
     Remainder,
     Power,
-    UnlessNil,
+    Coalesce,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Function {
-    /// Of one number.
-    Plain(fn(f64) -> f64),
-    /// Of all the numbers in its arguments.
+    /// A function of one number.
+    Unary(fn(f64) -> f64),
+    /// A function of all the numbers in its arguments.
     Aggregate(fn(&mut [f64]) -> f64),
     Length,
-    /// Of a list's items, each with what the predicate made of it.
+    /// A function of a list's items, each paired with the predicate's result for it.
     Each(fn(&[(Value, Value)]) -> Evaluated),
 }
 
 impl Operator {
-    /// With how strongly it binds.
-    pub(super) fn named(token: &str) -> Option<(Self, u8)> {
+    /// Returns the operator that `token` names, and its precedence.
+    pub(super) fn from_name(token: &str) -> Option<(Self, u8)> {
         Some(match token {
             "||" | "or" => (Self::Or, 10),
             "&&" | "and" => (Self::And, 15),
             "==" => (Self::Equal, 20),
-            "!=" => (Self::Unequal, 20),
+            "!=" => (Self::NotEqual, 20),
             "<" => (Self::Less, 20),
-            "<=" => (Self::AtMost, 20),
+            "<=" => (Self::LessOrEqual, 20),
             ">" => (Self::Greater, 20),
-            ">=" => (Self::AtLeast, 20),
+            ">=" => (Self::GreaterOrEqual, 20),
             "in" => (Self::In, 20),
             "+" => (Self::Add, 30),
             "-" => (Self::Subtract, 30),
@@ -77,29 +77,29 @@ impl Operator {
             "/" => (Self::Divide, 60),
             "%" => (Self::Remainder, 60),
             "**" | "^" => (Self::Power, 100),
-            "??" => (Self::UnlessNil, 200),
+            "??" => (Self::Coalesce, 200),
             _ => return None,
         })
     }
 
     pub(super) fn is_ordering(self) -> bool {
-        matches!(self, Self::Less | Self::AtMost | Self::Greater | Self::AtLeast)
+        matches!(self, Self::Less | Self::LessOrEqual | Self::Greater | Self::GreaterOrEqual)
     }
 
     fn apply(self, left: Value, right: impl FnOnce() -> Evaluated) -> Evaluated {
-        use Value::{Number, Truth};
+        use Value::{Bool, Number};
         Ok(match self {
-            Self::UnlessNil if left == Value::Nil => right()?,
-            Self::UnlessNil => left,
-            Self::Or => Truth(left.truth()? || right()?.truth()?),
-            Self::And => Truth(left.truth()? && right()?.truth()?),
-            Self::Equal => Truth(left == right()?),
-            Self::Unequal => Truth(left != right()?),
-            Self::In => Truth(right()?.list()?.contains(&left)),
-            Self::Less => Truth(left.number()? < right()?.number()?),
-            Self::AtMost => Truth(left.number()? <= right()?.number()?),
-            Self::Greater => Truth(left.number()? > right()?.number()?),
-            Self::AtLeast => Truth(left.number()? >= right()?.number()?),
+            Self::Coalesce if left == Value::Nil => right()?,
+            Self::Coalesce => left,
+            Self::Or => Bool(left.boolean()? || right()?.boolean()?),
+            Self::And => Bool(left.boolean()? && right()?.boolean()?),
+            Self::Equal => Bool(left == right()?),
+            Self::NotEqual => Bool(left != right()?),
+            Self::In => Bool(right()?.list()?.contains(&left)),
+            Self::Less => Bool(left.number()? < right()?.number()?),
+            Self::LessOrEqual => Bool(left.number()? <= right()?.number()?),
+            Self::Greater => Bool(left.number()? > right()?.number()?),
+            Self::GreaterOrEqual => Bool(left.number()? >= right()?.number()?),
             Self::Add => Number(left.number()? + right()?.number()?),
             Self::Subtract => Number(left.number()? - right()?.number()?),
             Self::Multiply => Number(left.number()? * right()?.number()?),
@@ -111,9 +111,9 @@ impl Operator {
 }
 
 impl Function {
-    pub(super) fn named(name: &str) -> Option<Self> {
-        fn passed(pairs: &[(Value, Value)]) -> Evaluated<usize> {
-            pairs.iter().map(|(_, verdict)| verdict.truth().map(usize::from)).sum()
+    pub(super) fn from_name(name: &str) -> Option<Self> {
+        fn count_true(pairs: &[(Value, Value)]) -> Evaluated<usize> {
+            pairs.iter().map(|(_, result)| result.boolean().map(usize::from)).sum()
         }
         fn median(numbers: &mut [f64]) -> f64 {
             numbers.sort_by(f64::total_cmp);
@@ -121,29 +121,35 @@ impl Function {
             f64::midpoint(middle(numbers.len().saturating_sub(1) / 2), middle(numbers.len() / 2))
         }
         Some(match name {
-            "abs" => Self::Plain(f64::abs),
-            "ceil" => Self::Plain(f64::ceil),
-            "floor" => Self::Plain(f64::floor),
-            "round" => Self::Plain(f64::round),
-            "int" => Self::Plain(f64::trunc),
-            "float" => Self::Plain(|number| number),
+            "abs" => Self::Unary(f64::abs),
+            "ceil" => Self::Unary(f64::ceil),
+            "floor" => Self::Unary(f64::floor),
+            "round" => Self::Unary(f64::round),
+            "int" => Self::Unary(f64::trunc),
+            "float" => Self::Unary(|number| number),
             "max" => Self::Aggregate(|all| all.iter().copied().fold(f64::NAN, f64::max)),
             "min" => Self::Aggregate(|all| all.iter().copied().fold(f64::NAN, f64::min)),
             "mean" => Self::Aggregate(|all| all.iter().sum::<f64>() / all.len().max(1) as f64),
             "median" => Self::Aggregate(median),
             "len" => Self::Length,
-            "count" => Self::Each(|pairs| Ok(Value::Number(passed(pairs)? as f64))),
-            "all" => Self::Each(|pairs| Ok(Value::Truth(passed(pairs)? == pairs.len()))),
-            "any" => Self::Each(|pairs| Ok(Value::Truth(passed(pairs)? > 0))),
-            "one" => Self::Each(|pairs| Ok(Value::Truth(passed(pairs)? == 1))),
-            "none" => Self::Each(|pairs| Ok(Value::Truth(passed(pairs)? == 0))),
+            "count" => Self::Each(|pairs| Ok(Value::Number(count_true(pairs)? as f64))),
+            "all" => Self::Each(|pairs| Ok(Value::Bool(count_true(pairs)? == pairs.len()))),
+            "any" => Self::Each(|pairs| Ok(Value::Bool(count_true(pairs)? > 0))),
+            "one" => Self::Each(|pairs| Ok(Value::Bool(count_true(pairs)? == 1))),
+            "none" => Self::Each(|pairs| Ok(Value::Bool(count_true(pairs)? == 0))),
             "sum" => Self::Each(|pairs| {
-                pairs.iter().map(|(_, made)| made.number()).sum::<Evaluated<_>>().map(Value::Number)
+                pairs
+                    .iter()
+                    .map(|(_, result)| result.number())
+                    .sum::<Evaluated<_>>()
+                    .map(Value::Number)
             }),
-            "map" => Self::Each(|pairs| flat_list(pairs.iter().map(|(_, made)| Ok(made.clone())))),
+            "map" => {
+                Self::Each(|pairs| flat_list(pairs.iter().map(|(_, result)| Ok(result.clone()))))
+            }
             "filter" => Self::Each(|pairs| {
-                let kept = pairs.iter().filter(|(_, verdict)| *verdict == Value::Truth(true));
-                passed(pairs).and(flat_list(kept.map(|(item, _)| Ok(item.clone()))))
+                let kept = pairs.iter().filter(|(_, result)| *result == Value::Bool(true));
+                count_true(pairs).and(flat_list(kept.map(|(item, _)| Ok(item.clone()))))
             }),
             _ => return None,
         })
@@ -155,13 +161,14 @@ impl Function {
 }
 
 impl Term {
-    /// `bound` has the values of the enclosing `let`s and predicate, outermost first.
+    /// Evaluates the term. `bound` has the values of the enclosing `let`s and predicate, outermost
+    /// first.
     pub(super) fn evaluate(
         &self,
         value_of: &dyn Fn(&str) -> Option<f64>,
         bound: &mut Vec<Value>,
     ) -> Evaluated {
-        let mut with = |term: &Self, binding: Option<Value>| {
+        let mut eval = |term: &Self, binding: Option<Value>| {
             let depth = bound.len();
             bound.extend(binding);
             let value = term.evaluate(value_of, bound);
@@ -172,28 +179,30 @@ impl Term {
             Self::Constant(value) => value.clone(),
             Self::Variable(name) => value_of(name).map_or(Value::Nil, Value::Number),
             Self::Bound(depth) => bound.get(*depth).cloned().unwrap_or(Value::Nil),
-            Self::List(items) => flat_list(items.iter().map(|item| with(item, None)))?,
-            Self::Not(term) => Value::Truth(!with(term, None)?.truth()?),
+            Self::List(items) => flat_list(items.iter().map(|item| eval(item, None)))?,
+            Self::Not(term) => Value::Bool(!eval(term, None)?.boolean()?),
             Self::Binary(operator, terms) => {
-                operator.apply(with(&terms[0], None)?, || with(&terms[1], None))?
+                operator.apply(eval(&terms[0], None)?, || eval(&terms[1], None))?
             }
-            Self::Choice(terms) => {
-                let chosen = if with(&terms[0], None)?.truth()? { &terms[1] } else { &terms[2] };
-                with(chosen, None)?
+            Self::Conditional(terms) => {
+                let chosen = if eval(&terms[0], None)?.boolean()? { &terms[1] } else { &terms[2] };
+                eval(chosen, None)?
             }
             Self::Let(terms) => {
-                let value = with(&terms[0], None)?;
-                with(&terms[1], Some(value))?
+                let value = eval(&terms[0], None)?;
+                eval(&terms[1], Some(value))?
             }
             Self::Call(function, arguments) => match (function, &arguments[..]) {
-                (Function::Plain(apply), [only]) => {
-                    Value::Number(apply(with(only, None)?.number()?))
+                (Function::Unary(apply), [argument]) => {
+                    Value::Number(apply(eval(argument, None)?.number()?))
                 }
-                (Function::Length, [only]) => Value::Number(with(only, None)?.list()?.len() as f64),
+                (Function::Length, [argument]) => {
+                    Value::Number(eval(argument, None)?.list()?.len() as f64)
+                }
                 (Function::Aggregate(apply), [_, ..]) => {
                     let mut numbers = Vec::new();
                     for argument in arguments {
-                        let value = with(argument, None)?;
+                        let value = eval(argument, None)?;
                         for item in value.list().unwrap_or(std::slice::from_ref(&value)) {
                             numbers.push(item.number()?);
                         }
@@ -201,9 +210,9 @@ impl Term {
                     Value::Number(apply(&mut numbers))
                 }
                 (Function::Each(apply), [list, predicate @ ..]) => {
-                    let list = with(list, None)?;
+                    let list = eval(list, None)?;
                     let pair = |item: &Value| match predicate.first() {
-                        Some(predicate) => Ok((item.clone(), with(predicate, Some(item.clone()))?)),
+                        Some(predicate) => Ok((item.clone(), eval(predicate, Some(item.clone()))?)),
                         None => Ok((item.clone(), item.clone())),
                     };
                     apply(&list.list()?.iter().map(pair).collect::<Evaluated<Vec<_>>>()?)?
@@ -231,9 +240,9 @@ impl Value {
         }
     }
 
-    fn truth(&self) -> Evaluated<bool> {
-        if let Self::Truth(truth) = self {
-            Ok(*truth)
+    fn boolean(&self) -> Evaluated<bool> {
+        if let Self::Bool(boolean) = self {
+            Ok(*boolean)
         } else {
             Err("a condition is not true or false")
         }
