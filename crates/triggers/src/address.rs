@@ -1,4 +1,4 @@
-//! Where a server is, as settings write it.
+//! Parsers for the addresses, URLs and logins in a trigger's settings.
 
 use std::fmt;
 
@@ -16,15 +16,15 @@ pub(crate) struct Address {
 }
 
 impl Address {
-    /// `host:port`
+    /// Parses `host:port`.
     pub(crate) fn parse(text: &str) -> Parsed<Self> {
         let (name, number) = text.rsplit_once(':').ok_or("expected host:port")?;
         let host = host(name).map_err(|_| "expected host:port, with no scheme or password")?;
         Ok(Self { host, port: port(number)? })
     }
 
-    /// `host` or `host:port`
-    pub(crate) fn parse_or(text: &str, port: u16) -> Parsed<Self> {
+    /// Parses `host` or `host:port`, where `port` is the default.
+    pub(crate) fn parse_with_default_port(text: &str, port: u16) -> Parsed<Self> {
         if text.ends_with(']') || !text.contains(':') {
             Ok(Self { host: host(text)?, port })
         } else {
@@ -32,9 +32,9 @@ impl Address {
         }
     }
 
-    /// From the keys `host` and `port`.
-    pub(crate) fn in_parts(reader: &mut SettingsParser<'_>) -> Self {
-        Self { host: reader.require("host", host), port: reader.require("port", port) }
+    /// Reads the address from the keys `host` and `port`.
+    pub(crate) fn from_keys(parser: &mut SettingsParser<'_>) -> Self {
+        Self { host: parser.require("host", host), port: parser.require("port", port) }
     }
 }
 
@@ -67,29 +67,33 @@ pub(crate) struct Login {
 }
 
 impl Login {
-    /// From the keys `username` and `password`, if either is set.
-    pub(crate) fn parse(reader: &mut SettingsParser<'_>) -> Option<Self> {
-        (reader.has("username") || reader.has("password")).then(|| Self {
-            user: reader.require("username", settings::text),
-            password: reader.secret("password").unwrap_or_default(),
+    /// Reads the login from the keys `username` and `password`, if either is set.
+    pub(crate) fn parse(parser: &mut SettingsParser<'_>) -> Option<Self> {
+        if !parser.has("username") && !parser.has("password") {
+            return None;
+        }
+        Some(Self {
+            user: parser.require("username", settings::text),
+            password: parser.secret("password").unwrap_or_default(),
         })
     }
 
-    pub(crate) fn in_url(url: &Url, reader: &mut SettingsParser<'_>) -> Option<Self> {
+    /// Reads the login in `url`, and marks its password as a secret.
+    pub(crate) fn from_url(url: &Url, parser: &mut SettingsParser<'_>) -> Option<Self> {
         let password = unescape(url.password().unwrap_or_default());
-        reader.hidden.push(password.clone());
+        parser.secrets.push(password.clone());
         (!url.username().is_empty()).then(|| Self { user: unescape(url.username()), password })
     }
 }
 
-pub(crate) fn web_url(text: &str) -> Parsed<Url> {
+pub(crate) fn http_url(text: &str) -> Parsed<Url> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or("expected an http:// or https:// address")
 }
 
-/// An address to which paths are added. The result does not end in a slash.
+/// Parses a URL to which paths are appended. The result does not end in a slash.
 pub(crate) fn base_url(text: &str) -> Parsed<String> {
-    match web_url(text) {
+    match http_url(text) {
         Ok(url) if !text.contains(['@', '?', '#']) => {
             Ok(url.as_str().trim_end_matches('/').to_owned())
         }
@@ -97,7 +101,7 @@ pub(crate) fn base_url(text: &str) -> Parsed<String> {
     }
 }
 
-/// For one segment of a path, or one value in a query.
+/// Percent-encodes one segment of a path, or one value in a query.
 pub(crate) fn escape(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }

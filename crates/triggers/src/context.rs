@@ -1,4 +1,4 @@
-//! What triggers have in common: the platform, and whatever they keep between reads.
+//! The state that all scalers share: the platform, and a cache of clients and credentials.
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
@@ -10,12 +10,12 @@ use parking_lot::Mutex;
 use wakeline_model::Time;
 use wakeline_platform::{Allocations, Pods, clock};
 
-use crate::Identity;
+use crate::auth::identity::Identity;
 
-/// What has not been used for this long is forgotten, and its connections are closed.
+/// A cache entry that has not been used for this long is dropped, which closes its connections.
 const UNUSED_AFTER: Duration = Duration::from_mins(15);
 
-/// What the place where Wakeline runs offers to triggers.
+/// The services that the platform on which Wakeline runs offers to triggers.
 #[derive(Default)]
 pub struct Platform {
     pub allocations: Option<Arc<dyn Allocations>>,
@@ -30,15 +30,16 @@ pub(crate) struct ScalerContext {
     unused_after: Duration,
 }
 
-/// Each entry has the time of its last use.
+/// The cached values by fingerprint, each with the time of its last use.
 type ClientCache = HashMap<u64, (Arc<dyn Any + Send + Sync>, Time)>;
 
-/// Runs for as long as the cache has anything, so that a Wakeline without triggers has no timer.
+/// Drops unused entries. The task ends when the cache is empty, so that a Wakeline without triggers
+/// has no timer.
 async fn sweep(clients: Arc<Mutex<ClientCache>>, unused_after: Duration) {
     loop {
         tokio::time::sleep(unused_after).await;
         let mut clients = clients.lock();
-        clients.retain(|_, (_, used)| clock::now().since(*used) < unused_after);
+        clients.retain(|_, (_, last_used)| clock::now().since(*last_used) < unused_after);
         if clients.is_empty() {
             return;
         }
@@ -55,12 +56,13 @@ impl ScalerContext {
         }
     }
 
-    /// It is keyed, so nobody can choose settings that collide.
-    pub(crate) fn fingerprint(&self, thing: &impl Hash) -> u64 {
-        self.hash_keys.hash_one(thing)
+    /// Hashes `value` with a random key, so that nobody can choose settings that collide.
+    pub(crate) fn fingerprint(&self, value: &impl Hash) -> u64 {
+        self.hash_keys.hash_one(value)
     }
 
-    /// The same `T` for all who bring the same key, which must cover their credentials.
+    /// Returns the `T` that all callers with the same key share. The key must cover their
+    /// credentials.
     pub(crate) fn get_or_create<T: Default + Send + Sync + 'static>(
         &self,
         key: &impl Hash,
@@ -71,9 +73,9 @@ impl ScalerContext {
         if clients.is_empty() {
             tokio::spawn(sweep(Arc::clone(&self.clients), self.unused_after));
         }
-        let (thing, used) = clients.entry(key).or_insert_with(|| (Arc::<T>::default(), now));
-        *used = now;
-        Arc::clone(thing).downcast().unwrap_or_default()
+        let (value, last_used) = clients.entry(key).or_insert_with(|| (Arc::<T>::default(), now));
+        *last_used = now;
+        Arc::clone(value).downcast().unwrap_or_default()
     }
 }
 

@@ -1,39 +1,30 @@
-//! The triggers that have to be asked. Each type is one file in [`kinds`], and one line in its table.
+//! The triggers that Wakeline polls, such as queues, databases and metrics servers.
+//!
+//! Each type of trigger is one file in `scalers/`, and one line in that module's table. Scalers
+//! reach their servers through `clients/`, get credentials from `auth/`, and find values in
+//! responses with `extract/`.
 //!
 //! This API is internal to Wakeline and may change in any release.
 
 mod address;
-mod amqp;
-mod aws;
-mod azure;
+mod auth;
+mod clients;
 mod context;
 mod extract;
-mod grpc;
-mod identity;
-mod kafka_client;
-mod libpq;
-mod mysql_client;
-mod net;
 mod poller;
-mod pool;
-mod redis_server;
-mod sasl;
 mod scaler;
 mod scalers;
 mod settings;
-mod sql;
-mod tls;
-mod web;
 
 use wakeline_model::TriggerType;
 
+pub use self::auth::identity::{Identity, IdentityPolicy};
 pub use self::context::Platform;
-pub use self::identity::{Identity, IdentityPolicy};
 pub use self::poller::TriggerPoller;
 
-/// What a reader of files needs to know about each type.
+/// Returns the description of each type of trigger, by which manifests are validated.
 pub fn types() -> Vec<TriggerType> {
-    scalers::ALL.iter().map(|entry| entry.described).collect()
+    scalers::ALL.iter().map(|entry| entry.trigger_type).collect()
 }
 
 #[cfg(test)]
@@ -42,7 +33,8 @@ mod tests {
 
     use super::*;
 
-    /// `key=value` pairs, where the value `?` is a secret. Errors come as their keys.
+    /// Validates `key=value` pairs, where the value `?` is a secret. Errors are returned as their
+    /// keys.
     fn check(kind: &str, settings: &str) -> Result<(f64, bool), Vec<&'static str>> {
         let setting = |(key, value): (&str, &str)| match value {
             "?" => (key.to_owned(), Setting::Secret("name".parse().unwrap())),
@@ -51,7 +43,7 @@ mod tests {
         let settings =
             settings.split(' ').filter_map(|pair| pair.split_once('=')).map(setting).collect();
         match (types().iter().find(|known| known.kind == kind).unwrap().check)(&settings) {
-            Ok(checked) => Ok((checked.target.value.unwrap(), checked.includes_in_progress)),
+            Ok(validated) => Ok((validated.target.value.unwrap(), validated.includes_in_progress)),
             Err(errors) => Err(errors.iter().map(|error| error.key).collect()),
         }
     }

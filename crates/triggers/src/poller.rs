@@ -1,4 +1,5 @@
-//! Reads triggers, once for all that make the same query at about the same time.
+//! The [`Poller`], which reads a trigger once for all that make the same query at about the same
+//! time.
 
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;
@@ -9,76 +10,84 @@ use tokio::sync::Mutex;
 use wakeline_model::{DisplayDuration, KeyErrorKind, MetricValue, Reading, Time};
 use wakeline_platform::{Poller, Query, clock, hide_secrets, secret_lines};
 
-use crate::context::ScalerContext;
+use crate::context::{Platform, ScalerContext};
 use crate::scaler::AnyScaler;
+use crate::scalers;
 use crate::settings::SettingsParser;
-use crate::{Platform, scalers};
 
-const MAX_CAUSE: usize = 300;
-/// Pushes that come within this time of a read are taken together.
-const PUSH_GAP: Duration = Duration::from_millis(100);
+const MAX_ERROR_CHARS: usize = 300;
+/// Pushes that arrive within this time of a read are handled as one.
+const PUSH_DEBOUNCE: Duration = Duration::from_millis(100);
 const MAX_PUSHES_AT_ONCE: usize = 1024;
 
-pub struct TriggerPoller(ScalerContext);
+pub struct TriggerPoller {
+    context: ScalerContext,
+}
 
+/// A scaler with its settings parsed, ready to be read.
 struct Prepared {
     scaler: Box<dyn AnyScaler>,
     timeout: Duration,
-    hidden: Vec<String>,
+    secrets: Vec<String>,
 }
 
 impl TriggerPoller {
     pub fn new(platform: Platform) -> Self {
-        Self(ScalerContext::new(platform))
+        Self { context: ScalerContext::new(platform) }
     }
 
     fn prepare(&self, query: &Query) -> Result<Prepared, String> {
-        let entry = scalers::ALL.iter().find(|entry| entry.described.kind == query.kind.as_str());
+        let entry =
+            scalers::ALL.iter().find(|entry| entry.trigger_type.kind == query.kind.as_str());
         let entry =
             entry.ok_or_else(|| format!("this version has no trigger of type {}", query.kind))?;
-        let mut reader = SettingsParser::resolved(query, &self.0.platform.identity);
-        let scaler = (entry.parse)(&mut reader);
-        let timeout = reader.timeout();
-        match reader.errors.iter().find(|error| error.kind != KeyErrorKind::Unused) {
+        let mut parser = SettingsParser::for_query(query, &self.context.platform.identity);
+        let scaler = (entry.parse)(&mut parser);
+        let timeout = parser.timeout();
+        match parser.errors.iter().find(|error| error.kind != KeyErrorKind::Unused) {
             Some(error) => Err(format!("`{}`: {}", error.key, error.message)),
-            None => Ok(Prepared { scaler, timeout, hidden: reader.hidden }),
+            None => Ok(Prepared { scaler, timeout, secrets: parser.secrets }),
         }
     }
 
-    async fn read(&self, prepared: &Prepared) -> Reading {
+    async fn read_scaler(&self, prepared: &Prepared) -> Reading {
         let began = clock::now();
-        let outcome = match prepared.bounded(prepared.scaler.read(&self.0)).await {
-            Ok(outcome) if outcome.value().is_ok_and(|value| !value.is_finite()) => {
+        let result = match prepared.run_guarded(prepared.scaler.read(&self.context)).await {
+            Ok(metric) if metric.value().is_ok_and(|value| !value.is_finite()) => {
                 MetricValue::NoData
             }
-            Ok(outcome) => outcome,
-            Err(cause) => MetricValue::Failed(cause.into()),
+            Ok(metric) => metric,
+            Err(error) => MetricValue::Failed(error.into()),
         };
-        Reading { began, result: outcome }
+        Reading { began, result }
     }
 
-    async fn relay(
+    /// Reads the scaler after each batch of pushes, and reports the reading with the pushed
+    /// activity.
+    async fn forward_pushes(
         &self,
         prepared: &Prepared,
         report: &(dyn Fn(Reading) + Sync),
     ) -> Result<(), String> {
-        let pushes = prepared.bounded(prepared.scaler.subscribe(&self.0)).await?;
+        let pushes = prepared.run_guarded(prepared.scaler.subscribe(&self.context)).await?;
         let mut batches = pushes.ready_chunks(MAX_PUSHES_AT_ONCE);
         while let Some(batch) = batches.next().await {
             if let Some(pushed) = batch.iter().flatten().max() {
-                let mut reading = self.read(prepared).await;
+                let mut reading = self.read_scaler(prepared).await;
                 match &mut reading.result {
                     MetricValue::WithActivity { active, .. } => *active = *pushed,
-                    nothing @ MetricValue::NoData if *pushed => {
-                        *nothing =
+                    no_data @ MetricValue::NoData if *pushed => {
+                        *no_data =
                             MetricValue::WithActivity { value: 0.0, target: None, active: true }
                     }
                     _ => {}
                 }
                 report(reading);
             }
-            batch.into_iter().try_for_each(|push| push.map(drop))?;
-            tokio::time::sleep(PUSH_GAP).await;
+            if let Some(error) = batch.into_iter().find_map(Result::err) {
+                return Err(error);
+            }
+            tokio::time::sleep(PUSH_DEBOUNCE).await;
         }
         Ok(())
     }
@@ -89,40 +98,44 @@ impl Poller for TriggerPoller {
     async fn read(&self, query: &Query, since: Time) -> Reading {
         let prepared = match self.prepare(query) {
             Ok(prepared) => prepared,
-            Err(cause) => {
-                return Reading { began: clock::now(), result: MetricValue::Failed(cause.into()) };
+            Err(error) => {
+                return Reading { began: clock::now(), result: MetricValue::Failed(error.into()) };
             }
         };
-        let key = (prepared.scaler.fingerprint(&self.0), prepared.timeout, &prepared.hidden);
-        let latest = self.0.get_or_create::<Mutex<Option<Reading>>>(&key);
-        // Held during a read, so that others who ask wait for its result.
+        let key = (prepared.scaler.fingerprint(&self.context), prepared.timeout, &prepared.secrets);
+        let latest = self.context.get_or_create::<Mutex<Option<Reading>>>(&key);
+        // The lock is held during a read, so that other callers wait for its result.
         let mut latest = latest.lock().await;
         match latest.as_ref().filter(|reading| reading.began >= since) {
             Some(reading) => reading.clone(),
-            None => latest.insert(self.read(&prepared).await).clone(),
+            None => latest.insert(self.read_scaler(&prepared).await).clone(),
         }
     }
 
     async fn listen(&self, query: &Query, report: &(dyn Fn(Reading) + Sync)) -> Result<(), String> {
         let prepared = self.prepare(query)?;
-        self.relay(&prepared, report).await.map_err(|cause| prepared.sanitize(cause))
+        self.forward_pushes(&prepared, report).await.map_err(|error| prepared.sanitize(error))
     }
 }
 
 impl Prepared {
-    async fn bounded<T>(&self, work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
+    /// Runs `work` within the trigger's timeout, and turns a panic into an error.
+    async fn run_guarded<T>(
+        &self,
+        work: impl Future<Output = Result<T, String>>,
+    ) -> Result<T, String> {
         match tokio::time::timeout(self.timeout, AssertUnwindSafe(work).catch_unwind()).await {
-            Ok(Ok(done)) => done.map_err(|cause| self.sanitize(cause)),
-            // Not every client library expects nonsense from its server.
+            Ok(Ok(done)) => done.map_err(|error| self.sanitize(error)),
+            // A client library may panic on a malformed response.
             Ok(Err(_)) => Err("the answer cannot be understood".into()),
             Err(_) => Err(format!("no answer within {}", DisplayDuration(self.timeout))),
         }
     }
 
-    /// Part of a cause is the server's words, which may quote what it was sent, and it ends up in logs
-    /// and terminals.
-    fn sanitize(&self, cause: String) -> String {
-        let cause = hide_secrets(cause, &secret_lines(self.hidden.iter().map(String::as_bytes)));
-        cause.chars().take(MAX_CAUSE).map(|c| if c.is_control() { ' ' } else { c }).collect()
+    /// Hides secrets and control characters. An error may include the server's message, which may
+    /// quote the request, and it ends up in logs and terminals.
+    fn sanitize(&self, error: String) -> String {
+        let error = hide_secrets(error, &secret_lines(self.secrets.iter().map(String::as_bytes)));
+        error.chars().take(MAX_ERROR_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect()
     }
 }

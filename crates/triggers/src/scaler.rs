@@ -1,4 +1,4 @@
-//! What a type of trigger implements.
+//! The trait that each type of trigger implements.
 
 use std::hash::Hash;
 
@@ -10,29 +10,30 @@ use wakeline_model::{MetricValue, TriggerType, ValidatedTrigger};
 use crate::context::ScalerContext;
 use crate::settings::SettingsParser;
 
-/// In groups, since types have some in common.
+/// The keys of a type's settings. They come in groups, since types share some.
 pub(crate) type Keys = &'static [&'static [&'static str]];
 pub(crate) type ReadResult = Result<MetricValue, String>;
-/// Each says whether the trigger is active.
+/// A stream of pushes, each of which says whether the trigger is active.
 pub(crate) type Pushes = BoxStream<'static, Result<bool, String>>;
 
-/// One type of trigger, as the query that it makes.
+/// One type of trigger. A value holds the query that it makes.
 pub(crate) trait Scaler: Hash + Send + Sync + Sized + 'static {
     const KIND: &'static str;
-    /// What its failures are put down to.
+    /// The name of the server, with which the errors of a read begin.
     const SOURCE: &'static str;
-    /// All but `timeout`.
+    /// The keys that the type accepts, besides `timeout`.
     const KEYS: Keys;
-    /// See [`TriggerType`] for these.
-    const LACKS: Keys = &[];
-    const IS_OPEN: bool = false;
+    /// This constant and the next two become fields of [`TriggerType`].
+    const UNSUPPORTED_KEYS: Keys = &[];
+    const ACCEPTS_ANY_KEY: bool = false;
     const IS_PUSHED: bool = false;
 
-    /// Notes each mistake in `reader` and carries on, so the result counts only if there is none.
-    /// Targets go into [`ValidatedTrigger`], so that triggers which differ only in them share one query.
-    fn parse(reader: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger);
+    /// Parses the settings. Each error is recorded in `parser` and parsing goes on, so the result
+    /// is valid only if there is none. Targets go into [`ValidatedTrigger`], so that triggers which
+    /// differ only in them share one query.
+    fn parse(parser: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger);
 
-    /// It is dropped at the trigger's timeout.
+    /// Reads the current value. The future is dropped at the trigger's timeout.
     fn read(&self, context: &ScalerContext) -> impl Future<Output = ReadResult> + Send;
 
     fn subscribe(&self, _: &ScalerContext) -> impl Future<Output = Result<Pushes, String>> + Send {
@@ -48,13 +49,13 @@ pub(crate) trait AnyScaler: Send + Sync {
     -> BoxFuture<'a, Result<Pushes, String>>;
 }
 
-impl<Q: Scaler> AnyScaler for Q {
+impl<S: Scaler> AnyScaler for S {
     fn fingerprint(&self, context: &ScalerContext) -> u64 {
-        context.fingerprint(&(Q::KIND, self))
+        context.fingerprint(&(S::KIND, self))
     }
 
     fn read<'a>(&'a self, context: &'a ScalerContext) -> BoxFuture<'a, ReadResult> {
-        Box::pin(Scaler::read(self, context).map_err(|cause| format!("{}: {cause}", Q::SOURCE)))
+        Box::pin(Scaler::read(self, context).map_err(|error| format!("{}: {error}", S::SOURCE)))
     }
 
     fn subscribe<'a>(
@@ -66,24 +67,25 @@ impl<Q: Scaler> AnyScaler for Q {
 }
 
 pub(crate) struct Entry {
-    pub(crate) described: TriggerType,
+    pub(crate) trigger_type: TriggerType,
     pub(crate) parse: fn(&mut SettingsParser<'_>) -> Box<dyn AnyScaler>,
 }
 
-/// Called once for each type.
-pub(crate) fn entry<Q: Scaler>() -> Entry {
-    let described = TriggerType {
-        kind: Q::KIND,
-        keys: [&Q::KEYS.concat()[..], &["timeout"]].concat().leak(),
-        unsupported_keys: Q::LACKS.concat().leak(),
-        accepts_any_key: Q::IS_OPEN,
-        is_pushed: Q::IS_PUSHED,
+/// Builds the table's entry for a type. It leaks the lists of keys, so it is called once for each
+/// type.
+pub(crate) fn entry<S: Scaler>() -> Entry {
+    let trigger_type = TriggerType {
+        kind: S::KIND,
+        keys: [&S::KEYS.concat()[..], &["timeout"]].concat().leak(),
+        unsupported_keys: S::UNSUPPORTED_KEYS.concat().leak(),
+        accepts_any_key: S::ACCEPTS_ANY_KEY,
+        is_pushed: S::IS_PUSHED,
         check: |settings| {
-            let mut reader = SettingsParser::written(settings);
-            let (_, checked) = Q::parse(&mut reader);
-            reader.timeout();
-            if reader.errors.is_empty() { Ok(checked) } else { Err(reader.errors) }
+            let mut parser = SettingsParser::for_validation(settings);
+            let (_, validated) = S::parse(&mut parser);
+            parser.timeout();
+            if parser.errors.is_empty() { Ok(validated) } else { Err(parser.errors) }
         },
     };
-    Entry { described, parse: |reader| Box::new(Q::parse(reader).0) }
+    Entry { trigger_type, parse: |parser| Box::new(S::parse(parser).0) }
 }

@@ -1,4 +1,5 @@
-//! Reads a trigger's settings, both when a file is checked and when secrets have been filled in.
+//! The parser of a trigger's settings. It runs when a file is validated, and again at each read,
+//! when the secrets have been filled in.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,7 +9,7 @@ use wakeline_model::{
 };
 use wakeline_platform::Query;
 
-use crate::Identity;
+use crate::auth::identity::Identity;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_TIMEOUT: Duration = Duration::from_mins(5);
@@ -17,20 +18,21 @@ pub(crate) type Parsed<T> = Result<T, &'static str>;
 
 pub(crate) struct SettingsParser<'a> {
     values: BTreeMap<&'a str, Value<'a>>,
-    /// Who asks, and what they may use. `None` while a file is only checked.
-    pub(crate) asker: Option<(&'a Query, &'a Identity)>,
+    /// The query that is being read, and the identity that it may use. It is `None` while a file is
+    /// only validated.
+    pub(crate) caller: Option<(&'a Query, &'a Identity)>,
     pub(crate) errors: Vec<KeyError>,
-    /// What no message may repeat.
-    pub(crate) hidden: Vec<String>,
+    /// The values that no error message may repeat.
+    pub(crate) secrets: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Value<'a> {
     Known(&'a str),
-    /// A platform's secret. A mistake in it fails the reads, and not the definition.
+    /// A platform's secret. An error in it fails the reads, and not the definition.
     Resolved(&'a str),
     /// A secret or a variable, which is looked up at each read.
-    Later,
+    Deferred,
 }
 
 /// A number that can be part of a scaler's key.
@@ -44,32 +46,36 @@ impl std::hash::Hash for HashableF64 {
 }
 
 impl<'a> SettingsParser<'a> {
-    pub(crate) fn written(settings: &'a Settings) -> Self {
+    /// Creates a parser for settings as they are written, whose secrets are not known yet.
+    pub(crate) fn for_validation(settings: &'a Settings) -> Self {
         Self::new(settings.iter().map(|(key, setting)| match setting {
             Setting::Text(text) => (key, Value::Known(text)),
             Setting::Resolved(text) => (key, Value::Resolved(text.trim())),
-            Setting::Secret(_) | Setting::Variable(_) | Setting::Missing(_) => (key, Value::Later),
+            Setting::Secret(_) | Setting::Variable(_) | Setting::Missing(_) => {
+                (key, Value::Deferred)
+            }
         }))
     }
 
-    pub(crate) fn resolved(query: &'a Query, identity: &'a Identity) -> Self {
+    /// Creates a parser for a query, all of whose values are known.
+    pub(crate) fn for_query(query: &'a Query, identity: &'a Identity) -> Self {
         let values = query.settings.iter().map(|(key, value)| (key, Value::Known(value.trim())));
-        Self { asker: Some((query, identity)), hidden: query.hidden.clone(), ..Self::new(values) }
+        Self { caller: Some((query, identity)), secrets: query.hidden.clone(), ..Self::new(values) }
     }
 
-    /// As in KEDA, empty means absent.
+    /// Drops the empty values, since empty means absent in KEDA.
     fn new(values: impl Iterator<Item = (&'a String, Value<'a>)>) -> Self {
         let values = values.filter(|(_, value)| *value != Value::Known(""));
         let values = values.map(|(key, value)| (key.as_str(), value)).collect();
-        Self { values, asker: None, errors: Vec::new(), hidden: Vec::new() }
+        Self { values, caller: None, errors: Vec::new(), secrets: Vec::new() }
     }
 
     pub(crate) fn has(&self, key: &str) -> bool {
         self.values.contains_key(key)
     }
 
-    /// Whether it is set, to a value that is not known yet.
-    pub(crate) fn awaits(&self, key: &str) -> bool {
+    /// Returns whether `key` is set to a value that is not known until the trigger is read.
+    pub(crate) fn is_deferred(&self, key: &str) -> bool {
         self.has(key) && self.known(key).is_none()
     }
 
@@ -77,11 +83,11 @@ impl<'a> SettingsParser<'a> {
         if let Value::Known(text) = *self.values.get(key)? { Some(text) } else { None }
     }
 
-    /// The value, if there is any way to tell it yet.
+    /// Returns the value if it is available yet, even if it comes from a platform's secret.
     pub(crate) fn peek(&self, key: &str) -> Option<&'a str> {
         match *self.values.get(key)? {
             Value::Known(text) | Value::Resolved(text) => Some(text),
-            Value::Later => None,
+            Value::Deferred => None,
         }
     }
 
@@ -89,25 +95,26 @@ impl<'a> SettingsParser<'a> {
         self.values.keys().filter_map(|key| Some((*key, self.known(key)?)))
     }
 
-    /// The one that is set, of several names for one setting, or else the first.
-    pub(crate) fn spelling(&mut self, keys: &[&'static str]) -> &'static str {
+    /// Returns the one of several names for a setting that is set, or else the first. Any other
+    /// that is set is reported as unused.
+    pub(crate) fn pick_alias(&mut self, keys: &[&'static str]) -> &'static str {
         let chosen = keys.iter().copied().find(|key| self.has(key)).unwrap_or(keys[0]);
-        self.displace(keys, chosen);
+        self.report_overridden(keys, chosen);
         chosen
     }
 
-    /// Reports those of `keys` that have no effect beside `winner`.
-    pub(crate) fn displace(&mut self, keys: &[&'static str], winner: &str) {
+    /// Reports those of `keys` that have no effect because `winner` is set.
+    pub(crate) fn report_overridden(&mut self, keys: &[&'static str], winner: &str) {
         for key in keys.iter().filter(|key| **key != winner) {
-            self.surplus(key, format!("`{winner}` is written too; keep one of them"));
+            self.report_unused(key, format!("`{winner}` is written too; keep one of them"));
         }
     }
 
-    pub(crate) fn object(&mut self, key: &'static str, message: impl Into<String>) {
+    pub(crate) fn report_invalid(&mut self, key: &'static str, message: impl Into<String>) {
         self.errors.push(KeyError { key, message: message.into(), kind: KeyErrorKind::Invalid });
     }
 
-    pub(crate) fn lack(&mut self, key: &'static str, message: impl Into<String>) {
+    pub(crate) fn report_unsupported(&mut self, key: &'static str, message: impl Into<String>) {
         self.errors.push(KeyError {
             key,
             message: message.into(),
@@ -115,8 +122,8 @@ impl<'a> SettingsParser<'a> {
         });
     }
 
-    /// Reports `key`, if it is set, as having no effect.
-    pub(crate) fn surplus(&mut self, key: &'static str, message: impl Into<String>) {
+    /// Reports `key` as having no effect, if it is set, and removes its value.
+    pub(crate) fn report_unused(&mut self, key: &'static str, message: impl Into<String>) {
         if self.values.remove(key).is_some() {
             self.errors.push(KeyError { key, message: message.into(), kind: KeyErrorKind::Unused });
         }
@@ -126,8 +133,11 @@ impl<'a> SettingsParser<'a> {
         self.get(key, boolean).unwrap_or(false)
     }
 
+    /// Returns the value, and marks it as a secret.
     pub(crate) fn secret(&mut self, key: &'static str) -> Option<String> {
-        self.get(key, text).inspect(|value| self.hidden.push(value.clone()))
+        let value = self.get(key, text)?;
+        self.secrets.push(value.clone());
+        Some(value)
     }
 
     pub(crate) fn require_secret(&mut self, key: &'static str) -> String {
@@ -135,7 +145,7 @@ impl<'a> SettingsParser<'a> {
         self.secret(key).unwrap_or_default()
     }
 
-    /// One of `choices`, by its name in any letter case.
+    /// Returns the one of `choices` that the value names, in any letter case.
     pub(crate) fn choice<T: Copy>(
         &mut self,
         key: &'static str,
@@ -145,17 +155,24 @@ impl<'a> SettingsParser<'a> {
         let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(written));
         if chosen.is_none() {
             let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
-            self.object(key, format!("expected one of {}", names.join(", ")));
+            self.report_invalid(key, format!("expected one of {}", names.join(", ")));
         }
         chosen.map(|(_, value)| *value)
     }
 
+    /// Parses the value if it is set and known, and records the error if it is invalid.
     pub(crate) fn get<T>(
         &mut self,
         key: &'static str,
         parse: impl FnOnce(&'a str) -> Parsed<T>,
     ) -> Option<T> {
-        parse(self.known(key)?).map_err(|problem| self.object(key, problem)).ok()
+        match parse(self.known(key)?) {
+            Ok(value) => Some(value),
+            Err(message) => {
+                self.report_invalid(key, message);
+                None
+            }
+        }
     }
 
     pub(crate) fn require<T: Default>(
@@ -164,19 +181,22 @@ impl<'a> SettingsParser<'a> {
         parse: impl FnOnce(&'a str) -> Parsed<T>,
     ) -> T {
         if !self.has(key) {
-            self.object(key, "a value is required");
+            self.report_invalid(key, "a value is required");
         }
         self.get(key, parse).unwrap_or_default()
     }
 
-    /// For a value that shapes the trigger itself, and so has to be known when the file is read.
+    /// Parses a value that shapes the trigger itself, and so has to be known when the file is read.
     pub(crate) fn literal<T>(
         &mut self,
         key: &'static str,
         parse: impl FnOnce(&'a str) -> Parsed<T>,
     ) -> Option<T> {
-        if self.awaits(key) {
-            self.object(key, "this must be written out, not taken from a secret or a variable");
+        if self.is_deferred(key) {
+            self.report_invalid(
+                key,
+                "this must be written out, not taken from a secret or a variable",
+            );
         }
         self.get(key, parse)
     }
@@ -187,8 +207,9 @@ impl<'a> SettingsParser<'a> {
         default: Option<f64>,
         activation: &'static str,
     ) -> Target {
-        let positive =
-            |text| number(text).ok().filter(|n| *n > 0.0).ok_or("expected a number above 0");
+        let positive = |text| {
+            number(text).ok().filter(|number| *number > 0.0).ok_or("expected a number above 0")
+        };
         Target {
             key,
             value: self.literal(key, positive).or(default),
@@ -196,13 +217,18 @@ impl<'a> SettingsParser<'a> {
         }
     }
 
-    /// KEDA reads a bare number here as milliseconds, and the rest of the file means seconds by
-    /// one, so the unit is required.
+    /// Parses `timeout`. The unit is required, since KEDA reads a bare number here as milliseconds
+    /// and the rest of the file means seconds by one.
     pub(crate) fn timeout(&mut self) -> Duration {
-        let parse = |text: &str| match parse_duration(text)? {
-            _ if text.parse::<f64>().is_ok() => Err("write the unit, as in 500ms or 3s"),
-            timeout if timeout.is_zero() || timeout > MAX_TIMEOUT => Err("expected 1ms to 5m"),
-            timeout => Ok(timeout),
+        let parse = |text: &str| {
+            let timeout = parse_duration(text)?;
+            if text.parse::<f64>().is_ok() {
+                return Err("write the unit, as in 500ms or 3s");
+            }
+            if timeout.is_zero() || timeout > MAX_TIMEOUT {
+                return Err("expected 1ms to 5m");
+            }
+            Ok(timeout)
         };
         self.get("timeout", parse).unwrap_or(DEFAULT_TIMEOUT)
     }
@@ -220,7 +246,7 @@ pub(crate) fn boolean(text: &str) -> Parsed<bool> {
     parse_boolean(text).ok_or("expected true or false")
 }
 
-/// `name=value,name=value`
+/// Parses `name=value,name=value`.
 pub(crate) fn pairs(text: &str) -> Parsed<Vec<(String, String)>> {
     let pair = |pair: &str| {
         pair.split_once('=').map(|(name, value)| (name.trim().into(), value.trim().into()))
@@ -231,38 +257,9 @@ pub(crate) fn pairs(text: &str) -> Parsed<Vec<(String, String)>> {
         .ok_or("expected name=value, with commas between")
 }
 
-/// `one,another`
+/// Parses `one,another`.
 pub(crate) fn list<T>(text: &str, item: impl Fn(&str) -> Parsed<T>) -> Parsed<Vec<T>> {
     let items = text.split(',').map(str::trim).filter(|text| !text.is_empty());
     let items: Vec<_> = items.map(item).collect::<Parsed<_>>()?;
     if items.is_empty() { Err("expected a list, with commas between") } else { Ok(items) }
-}
-
-/// How the values of several queues become one.
-#[derive(Clone, Copy, Default, Hash)]
-pub(crate) enum Operation {
-    #[default]
-    Sum,
-    Mean,
-    Most,
-}
-
-impl Operation {
-    pub(crate) fn parse(reader: &mut SettingsParser<'_>) -> Self {
-        let choices = [("sum", Self::Sum), ("avg", Self::Mean), ("max", Self::Most)];
-        if !reader.has("useRegex") {
-            reader.surplus("operation", "it has no effect without `useRegex`");
-        }
-        reader.choice("operation", &choices).unwrap_or_default()
-    }
-
-    /// 0 for none, as in KEDA: such queues come and go.
-    pub(crate) fn apply(self, values: impl ExactSizeIterator<Item = f64>) -> f64 {
-        let count = values.len().max(1) as f64;
-        match self {
-            Self::Sum => values.fold(0.0, |sum, value| sum + value),
-            Self::Mean => Self::Sum.apply(values) / count,
-            Self::Most => values.fold(0.0, f64::max),
-        }
-    }
 }

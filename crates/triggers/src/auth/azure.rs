@@ -1,4 +1,4 @@
-//! What Azure's services have in common: connection strings, clouds and workload identity.
+//! Authentication with Azure's services, by connection string or by workload identity.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,15 +9,16 @@ use ring::hmac;
 use serde::Deserialize;
 
 use crate::address::{self, Address};
+use crate::auth::cache::cached;
+use crate::auth::policy;
+use crate::clients::http::{HttpClient, check_status, json_text, parse_json};
 use crate::context::ScalerContext;
 use crate::extract::xml;
-use crate::identity;
 use crate::settings::{self, Parsed, SettingsParser};
-use crate::web::{self, Web};
 
 const AUTHORITY: &str = "https://login.microsoftonline.com/";
 
-/// `Name=value;Name=value`, with the names in lower case.
+/// A parsed `Name=value;Name=value` string, with the names in lower case.
 pub(crate) struct ConnectionString<'a>(BTreeMap<String, &'a str>);
 
 impl<'a> ConnectionString<'a> {
@@ -45,36 +46,37 @@ struct Token {
 
 #[derive(Hash)]
 pub(crate) enum Credential {
-    /// The name is a storage account's, or a policy's.
+    /// A shared key. `name` is that of a storage account or of an access policy.
     Key {
         name: String,
         key: String,
     },
-    /// What is signed already: a query, or a whole header.
+    /// A shared access signature, as a query string or as a whole header value.
     Signature(String),
     Identity(WorkloadIdentity),
 }
 
-/// The endpoint and the credential: by `podIdentity` and the name in `name_key`, or else by `connection`.
-pub(crate) fn access(
-    reader: &mut SettingsParser<'_>,
+/// Reads a service's endpoint and credential, from `podIdentity` and the name at `name_key`, or
+/// else from `connection`.
+pub(crate) fn parse_access(
+    parser: &mut SettingsParser<'_>,
     name_key: &'static str,
     suffixes: [&str; 3],
     connection: fn(&str) -> Parsed<(String, Credential)>,
 ) -> (String, Credential) {
-    let (endpoint, credential) = match WorkloadIdentity::parse(reader) {
+    let (endpoint, credential) = match WorkloadIdentity::parse(parser) {
         Some(identity) => {
-            reader.displace(&["connection"], "podIdentity");
-            let endpoint = endpoint(reader, name_key, suffixes);
-            identity::confine_url(reader, "endpointSuffix", &endpoint, &suffixes);
+            parser.report_overridden(&["connection"], "podIdentity");
+            let endpoint = endpoint(parser, name_key, suffixes);
+            policy::restrict_url(parser, "endpointSuffix", &endpoint, &suffixes);
             (endpoint, Credential::Identity(identity))
         }
-        None => reader
+        None => parser
             .require("connection", |text| connection(text).map(Some))
             .unwrap_or((String::new(), Credential::Signature(String::new()))),
     };
     if let Credential::Key { key: secret, .. } | Credential::Signature(secret) = &credential {
-        reader.hidden.push(secret.clone());
+        parser.secrets.push(secret.clone());
     }
     (endpoint, credential)
 }
@@ -82,17 +84,17 @@ pub(crate) fn access(
 impl WorkloadIdentity {
     pub(crate) const KEYS: &[&str] = &["podIdentity", "identityId", "identityTenantId"];
 
-    pub(crate) fn parse(reader: &mut SettingsParser<'_>) -> Option<Self> {
-        if !identity::is_asked_for(reader, "azure-workload") {
+    pub(crate) fn parse(parser: &mut SettingsParser<'_>) -> Option<Self> {
+        if !policy::is_requested(parser, "azure-workload") {
             for key in &Self::KEYS[1..] {
-                reader.surplus(key, "it has no effect without `podIdentity`");
+                parser.report_unused(key, "it has no effect without `podIdentity`");
             }
             return None;
         }
-        identity::claim(reader);
+        policy::authorize(parser);
         Some(Self {
-            client: reader.get("identityId", settings::text),
-            tenant: reader.get("identityTenantId", address::host),
+            client: parser.get("identityId", settings::text),
+            tenant: parser.get("identityTenantId", address::host),
         })
     }
 
@@ -101,8 +103,8 @@ impl WorkloadIdentity {
         context: &ScalerContext,
         scope: &str,
     ) -> Result<String, String> {
-        let token = identity::cached(context, &(self, scope), self.exchange(context, scope)).await;
-        token.map_err(|cause| format!("workload identity: {cause}"))
+        let token = cached(context, &(self, scope), self.exchange(context, scope)).await;
+        token.map_err(|error| format!("workload identity: {error}"))
     }
 
     async fn exchange(
@@ -110,12 +112,14 @@ impl WorkloadIdentity {
         context: &ScalerContext,
         scope: &str,
     ) -> Result<(String, Duration), String> {
-        let own = &context.platform.identity;
-        let client = self.client.as_deref().map_or_else(|| own.require("AZURE_CLIENT_ID"), Ok)?;
-        let tenant = self.tenant.as_deref().map_or_else(|| own.require("AZURE_TENANT_ID"), Ok)?;
+        let identity = &context.platform.identity;
+        let client =
+            self.client.as_deref().map_or_else(|| identity.require("AZURE_CLIENT_ID"), Ok)?;
+        let tenant =
+            self.tenant.as_deref().map_or_else(|| identity.require("AZURE_TENANT_ID"), Ok)?;
         let authority =
-            own.variable("AZURE_AUTHORITY_HOST").unwrap_or(AUTHORITY).trim_end_matches('/');
-        let assertion = own.token("AZURE_FEDERATED_TOKEN_FILE").await?;
+            identity.variable("AZURE_AUTHORITY_HOST").unwrap_or(AUTHORITY).trim_end_matches('/');
+        let assertion = identity.token("AZURE_FEDERATED_TOKEN_FILE").await?;
         let form = form_urlencoded::Serializer::new(String::new())
             .append_pair("grant_type", "client_credentials")
             .append_pair("client_id", client)
@@ -128,21 +132,22 @@ impl WorkloadIdentity {
             .finish();
         let request = Request::post(format!("{authority}/{tenant}/oauth2/v2.0/token"))
             .header(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
-        // Not with the trigger's own TLS settings, which could give the token away.
-        let response = Web::default().send(context, request, form).await?;
-        let why = |response: &_| {
+        // The trigger's own TLS settings are not used, since they could expose the token.
+        let response = HttpClient::default().send(context, request, form).await?;
+        let explain = |response: &_| {
             Some(
-                web::json_text(response, &["/error_description", "/error"])?
+                json_text(response, &["/error_description", "/error"])?
                     .replace(&assertion, "[secret]"),
             )
         };
-        let token: Token = web::json(&web::accepted(response, why)?, "a token")?;
+        let token: Token = parse_json(&check_status(response, explain)?, "a token")?;
         Ok((token.access_token, Duration::from_secs(token.expires_in.into())))
     }
 }
 
-/// `https://NAME.SUFFIX`. The name is at `key`, and `suffixes` are for the public, American and Chinese clouds.
-fn endpoint(reader: &mut SettingsParser<'_>, key: &'static str, suffixes: [&str; 3]) -> String {
+/// Builds `https://NAME.SUFFIX`. The name is the setting `key`, and `suffixes` are those of the
+/// public, American and Chinese clouds.
+fn endpoint(parser: &mut SettingsParser<'_>, key: &'static str, suffixes: [&str; 3]) -> String {
     let [public, american, chinese] = suffixes.map(Some);
     let clouds = [
         ("AzurePublicCloud", public),
@@ -150,19 +155,19 @@ fn endpoint(reader: &mut SettingsParser<'_>, key: &'static str, suffixes: [&str;
         ("AzureChinaCloud", chinese),
         ("Private", None),
     ];
-    let suffix = match reader.choice("cloud", &clouds).unwrap_or(public) {
-        Some(suffix) if !reader.awaits("cloud") => {
-            reader.surplus("endpointSuffix", "it has no effect unless `cloud` is Private");
+    let suffix = match parser.choice("cloud", &clouds).unwrap_or(public) {
+        Some(suffix) if !parser.is_deferred("cloud") => {
+            parser.report_unused("endpointSuffix", "it has no effect unless `cloud` is Private");
             suffix.to_owned()
         }
-        _ => reader.require("endpointSuffix", |text| {
-            Address::parse_or(text, 443).map(|_| text.to_owned())
+        _ => parser.require("endpointSuffix", |text| {
+            Address::parse_with_default_port(text, 443).map(|_| text.to_owned())
         }),
     };
-    format!("https://{}.{suffix}", reader.require(key, address::host))
+    format!("https://{}.{suffix}", parser.require(key, address::host))
 }
 
-/// A name of one or more segments, escaped for a path.
+/// Parses a name of one or more segments, and escapes it for a path.
 pub(crate) fn entity(text: &str) -> Parsed<String> {
     if text.split('/').any(|segment| matches!(segment, "" | "." | "..")) {
         Err("expected a name")
@@ -175,8 +180,8 @@ pub(crate) fn signature(key: &[u8], text: &str) -> String {
     BASE64_STANDARD.encode(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), text.as_bytes()))
 }
 
-/// From the body of an error.
-pub(crate) fn explanation(body: &[u8]) -> Option<String> {
+/// Extracts the server's explanation from the body of an error response.
+pub(crate) fn error_detail(body: &[u8]) -> Option<String> {
     let document = xml::parse(body)?;
     ["/Error/Detail", "/Error/Code"].iter().find_map(|pointer| xml::text_at(&document, pointer))
 }

@@ -1,15 +1,16 @@
-//! As much of AMQP 0-9-1 as it takes to ask for the length of a queue.
+//! A minimal AMQP 0-9-1 client, which can only read the length of a queue.
 
 use bytes::{Buf, Bytes};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::address::{Address, Login};
+use crate::auth::sasl;
+use crate::clients::net::{self, Stream};
+use crate::clients::pool;
+use crate::clients::tls::{self, Tls};
 use crate::context::ScalerContext;
-use crate::net::{self, Stream};
-use crate::tls::Tls;
-use crate::{pool, sasl};
 
-/// A class, and a method of it.
+/// The class id and the method id of a frame.
 type Method = (u16, u16);
 const START: Method = (10, 10);
 const START_OK: Method = (10, 11);
@@ -28,7 +29,7 @@ const METHOD_FRAME: u8 = 1;
 const HEARTBEAT_FRAME: u8 = 8;
 const FRAME_END: u8 = 0xce;
 const MAX_FRAME: u32 = 128 << 10;
-/// Declaring a queue with this flag only looks at it.
+/// Declaring a queue with this flag inspects it, and does not create it.
 const PASSIVE: u8 = 1;
 pub(crate) const MAX_NAME: usize = 255;
 const NOT_AMQP: &str = "the answer is not AMQP 0-9-1; see whether the port expects TLS";
@@ -37,7 +38,7 @@ const NOT_AMQP: &str = "the answer is not AMQP 0-9-1; see whether the port expec
 pub(crate) struct Broker {
     pub(crate) address: Address,
     pub(crate) tls: Option<Tls>,
-    /// With none, the client's certificate says who it is.
+    /// Without a login, the client's certificate identifies it.
     pub(crate) login: Option<Login>,
     pub(crate) vhost: String,
 }
@@ -48,7 +49,7 @@ impl pool::Server for Broker {
     type Connection = Channel;
 
     async fn connect(&self, context: &ScalerContext) -> Result<Channel, String> {
-        let mut channel = Channel(net::connect(context, &self.address, self.tls.as_ref()).await?);
+        let mut channel = Channel(tls::connect(context, &self.address, self.tls.as_ref()).await?);
         channel.write(b"AMQP\0\0\x09\x01").await?;
         channel.expect(START).await?;
         // Without this capability, a wrong password only closes the connection.
@@ -61,10 +62,10 @@ impl pool::Server for Broker {
             vec![b'F'],
             capabilities,
         ];
-        let (mechanism, response) = self
-            .login
-            .as_ref()
-            .map_or(("EXTERNAL", String::new()), |login| ("PLAIN", sasl::plain(login)));
+        let (mechanism, response) = match &self.login {
+            Some(login) => ("PLAIN", sasl::plain(login)),
+            None => ("EXTERNAL", String::new()),
+        };
         channel
             .send(
                 0,
@@ -80,9 +81,11 @@ impl pool::Server for Broker {
         let limits = channel.expect(TUNE).await?;
         let offered =
             limits.get(2..).and_then(|mut rest| rest.try_get_u32().ok()).filter(|size| *size > 0);
-        let frame = offered.unwrap_or(MAX_FRAME).min(MAX_FRAME);
-        // One channel, and no heartbeats.
-        channel.send(0, TUNE_OK, &[vec![0, 1], frame.to_be_bytes().into(), vec![0, 0]]).await?;
+        let frame_size = offered.unwrap_or(MAX_FRAME).min(MAX_FRAME);
+        // The client asks for one channel and no heartbeats.
+        channel
+            .send(0, TUNE_OK, &[vec![0, 1], frame_size.to_be_bytes().into(), vec![0, 0]])
+            .await?;
         channel.send(0, OPEN, &[short(&self.vhost), short(""), vec![0]]).await?;
         channel.expect(OPEN_OK).await?;
         channel.send(1, OPEN_CHANNEL, &[short("")]).await?;
@@ -92,11 +95,11 @@ impl pool::Server for Broker {
 }
 
 impl Channel {
-    /// Those that no consumer has been given.
+    /// Returns the number of messages that have not been delivered to any consumer.
     pub(crate) async fn ready_messages(&mut self, queue: &str) -> Result<u32, String> {
         self.send(1, DECLARE, &[vec![0, 0], short(queue), vec![PASSIVE], long(&[])]).await?;
-        let mut reply = self.expect(DECLARE_OK).await?;
-        let count = take_short(&mut reply).and_then(|_name| reply.try_get_u32().ok());
+        let mut response = self.expect(DECLARE_OK).await?;
+        let count = take_short(&mut response).and_then(|_name| response.try_get_u32().ok());
         count.ok_or(NOT_AMQP.into())
     }
 
@@ -114,10 +117,10 @@ impl Channel {
     }
 
     async fn write(&mut self, bytes: &[u8]) -> Result<(), String> {
-        self.0.write_all(bytes).await.and(self.0.flush().await).map_err(net::broken)
+        self.0.write_all(bytes).await.and(self.0.flush().await).map_err(net::describe_error)
     }
 
-    /// Its arguments.
+    /// Reads the next method, which must be `expected`, and returns its arguments.
     async fn expect(&mut self, expected: Method) -> Result<Bytes, String> {
         let mut payload = self.next_method().await?;
         let method = payload.try_get_u16().ok().zip(payload.try_get_u16().ok());
@@ -134,7 +137,7 @@ impl Channel {
     async fn next_method(&mut self) -> Result<Bytes, String> {
         loop {
             let mut head = [0; 7];
-            self.0.read_exact(&mut head).await.map_err(net::broken)?;
+            self.0.read_exact(&mut head).await.map_err(net::describe_error)?;
             let [kind @ (METHOD_FRAME | HEARTBEAT_FRAME), _, _, size @ ..] = head else {
                 return Err(NOT_AMQP.into());
             };
@@ -142,7 +145,7 @@ impl Channel {
                 return Err(format!("the answer is larger than {MAX_FRAME} bytes"));
             };
             let mut payload = vec![0; size as usize + 1];
-            self.0.read_exact(&mut payload).await.map_err(net::broken)?;
+            self.0.read_exact(&mut payload).await.map_err(net::describe_error)?;
             match (kind, payload.pop()) {
                 (METHOD_FRAME, Some(FRAME_END)) => return Ok(payload.into()),
                 (_, Some(FRAME_END)) => {}
@@ -152,7 +155,7 @@ impl Channel {
     }
 }
 
-/// `text` is no longer than [`MAX_NAME`].
+/// Encodes a short string. `text` must be no longer than [`MAX_NAME`].
 fn short(text: &str) -> Vec<u8> {
     [&[text.len() as u8], text.as_bytes()].concat()
 }

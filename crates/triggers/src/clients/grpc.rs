@@ -1,4 +1,4 @@
-//! As much of gRPC as a client needs for calls with one request.
+//! A minimal gRPC client, for unary and server-streaming calls.
 
 use std::time::Duration;
 
@@ -13,15 +13,16 @@ use tokio_util::task::AbortOnDropHandle;
 use wakeline_http_client::root_cause;
 
 use crate::address::{self, Address};
+use crate::clients::net::{self, MAX_RESPONSE_BYTES};
+use crate::clients::pool;
+use crate::clients::tls::Tls;
 use crate::context::ScalerContext;
-use crate::net::{self, MAX_ANSWER};
-use crate::pool;
-use crate::tls::Tls;
 
-/// Finds out a peer that has vanished. gRPC servers by default hang up on a client that pings more often.
-const PING_EVERY: Duration = Duration::from_mins(6);
-/// A flag, and a length.
-const PREFIX: usize = 5;
+/// Pings detect a server that has vanished. By default, gRPC servers disconnect a client that pings
+/// more often.
+const PING_INTERVAL: Duration = Duration::from_mins(6);
+/// The size of a message's prefix, which is a compression flag and a length.
+const PREFIX_BYTES: usize = 5;
 const CODES: &str = "ok cancelled unknown invalid-argument deadline-exceeded not-found already-exists permission-denied \
     resource-exhausted failed-precondition aborted out-of-range unimplemented internal unavailable data-loss unauthenticated";
 
@@ -44,38 +45,40 @@ impl pool::Server for Server {
         let mut stream = net::dial(&self.address).await?;
         let mut scheme = "http";
         if let Some(tls) = &self.tls {
-            stream = tls.secure(context, stream, &self.address.host, Some("h2")).await?;
+            stream = tls.handshake(context, stream, &self.address.host, Some("h2")).await?;
             scheme = "https";
         }
         let mut builder = http2::Builder::new(TokioExecutor::new());
-        builder.timer(TokioTimer::new()).keep_alive_interval(PING_EVERY);
-        let (sender, driver) = builder.handshake(TokioIo::new(stream)).await.map_err(broken)?;
+        builder.timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL);
+        let (sender, driver) =
+            builder.handshake(TokioIo::new(stream)).await.map_err(describe_error)?;
         let origin = format!("{scheme}://{}", self.address);
         Ok(Channel { origin, sender, _driver: AbortOnDropHandle::new(tokio::spawn(driver)) })
     }
 }
 
 impl Channel {
-    /// `method` is `package.Service/Method`.
+    /// Makes a unary call. `method` is `package.Service/Method`.
     pub(crate) async fn call<T: Message + Default>(
         &mut self,
         method: &str,
         message: &impl Message,
     ) -> Result<T, String> {
-        let mut replies = self.stream(method, message).await?;
-        let reply = replies.next().await?.ok_or("the call ended with no reply")?;
-        match replies.next::<T>().await? {
-            None => Ok(reply),
+        let mut responses = self.stream(method, message).await?;
+        let response = responses.next().await?.ok_or("the call ended with no reply")?;
+        match responses.next::<T>().await? {
+            None => Ok(response),
             Some(_) => Err("the call has more than one reply".into()),
         }
     }
 
-    /// A server sends nothing, not even headers, until it has something to say. So this does not wait.
+    /// Starts a streaming call without waiting for the response, since a server sends no headers
+    /// until it has its first message.
     pub(crate) async fn stream(
         &mut self,
         method: &str,
         message: &impl Message,
-    ) -> Result<Replies, String> {
+    ) -> Result<ResponseStream, String> {
         let mut body = BytesMut::new();
         body.put_u8(0);
         body.put_u32(message.encoded_len() as u32);
@@ -84,67 +87,68 @@ impl Channel {
             .header(header::CONTENT_TYPE, "application/grpc")
             .header(header::TE, "trailers")
             .body(Full::new(body.freeze()));
-        self.sender.ready().await.map_err(broken)?;
+        self.sender.ready().await.map_err(describe_error)?;
         let response = self.sender.send_request(request.map_err(|error| error.to_string())?);
-        Ok(Replies { source: Source::Awaited(Box::pin(response)), unread: BytesMut::new() })
+        Ok(ResponseStream { state: State::Pending(Box::pin(response)), buffer: BytesMut::new() })
     }
 }
 
-pub(crate) struct Replies {
-    source: Source,
-    unread: BytesMut,
+pub(crate) struct ResponseStream {
+    state: State,
+    buffer: BytesMut,
 }
 
-enum Source {
-    Awaited(futures_util::future::BoxFuture<'static, hyper::Result<http::Response<Incoming>>>),
+enum State {
+    Pending(futures_util::future::BoxFuture<'static, hyper::Result<http::Response<Incoming>>>),
     Body(Incoming),
     Ended,
 }
 
-impl Replies {
-    /// `None` once the call has ended well.
+impl ResponseStream {
+    /// Returns the next message, or `None` once the call has ended successfully.
     pub(crate) async fn next<T: Message + Default>(&mut self) -> Result<Option<T>, String> {
         loop {
-            if let Some(&[_, a, b, c, d]) = self.unread.first_chunk::<PREFIX>() {
-                let length = u32::from_be_bytes([a, b, c, d]) as usize;
-                if length > MAX_ANSWER {
+            if let Some(&[_compressed, length @ ..]) = self.buffer.first_chunk::<PREFIX_BYTES>() {
+                let length = u32::from_be_bytes(length) as usize;
+                if length > MAX_RESPONSE_BYTES {
                     return Err(net::too_large());
                 }
-                if self.unread.len() >= PREFIX + length {
-                    self.unread.advance(PREFIX);
-                    let message = T::decode(self.unread.split_to(length));
+                if self.buffer.len() >= PREFIX_BYTES + length {
+                    self.buffer.advance(PREFIX_BYTES);
+                    let message = T::decode(self.buffer.split_to(length));
                     return message
                         .map(Some)
                         .map_err(|_| "the answer is not the message that was expected".into());
                 }
             }
-            match &mut self.source {
-                Source::Ended => return Ok(None),
-                Source::Awaited(response) => {
-                    let (head, body) = response.await.map_err(broken)?.into_parts();
-                    self.source = match verdict(&head.headers) {
-                        Some(verdict) => verdict.map(|()| Source::Ended)?,
-                        None if head.status.is_success() => Source::Body(body),
+            match &mut self.state {
+                State::Ended => return Ok(None),
+                State::Pending(response) => {
+                    let (head, body) = response.await.map_err(describe_error)?.into_parts();
+                    self.state = match call_status(&head.headers) {
+                        Some(call_status) => call_status.map(|()| State::Ended)?,
+                        None if head.status.is_success() => State::Body(body),
                         None => return Err(format!("the server answered {}", head.status)),
                     };
                 }
-                Source::Body(body) => {
-                    let frame = body.frame().await.transpose().map_err(broken)?;
+                State::Body(body) => {
+                    let frame = body.frame().await.transpose().map_err(describe_error)?;
                     if let Some(data) = frame.as_ref().and_then(|frame| frame.data_ref()) {
-                        self.unread.put_slice(data);
+                        self.buffer.put_slice(data);
                         continue;
                     }
                     frame
-                        .and_then(|frame| verdict(frame.trailers_ref()?))
+                        .and_then(|frame| call_status(frame.trailers_ref()?))
                         .ok_or("the answer is not gRPC")??;
-                    self.source = Source::Ended;
+                    self.state = State::Ended;
                 }
             }
         }
     }
 }
 
-fn verdict(headers: &HeaderMap) -> Option<Result<(), String>> {
+/// Returns the result that `grpc-status` states, if `headers` have one.
+fn call_status(headers: &HeaderMap) -> Option<Result<(), String>> {
     let text = |name| headers.get(name)?.to_str().ok();
     Some(match text("grpc-status")?.parse().ok()? {
         0 => Ok(()),
@@ -155,6 +159,6 @@ fn verdict(headers: &HeaderMap) -> Option<Result<(), String>> {
     })
 }
 
-fn broken(error: hyper::Error) -> String {
+fn describe_error(error: hyper::Error) -> String {
     format!("the connection broke: {}", root_cause(&error))
 }

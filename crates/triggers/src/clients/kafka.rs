@@ -1,4 +1,5 @@
-//! The six requests of Kafka's protocol that a lag takes, in versions that brokers from 1.0 to 4 all have.
+//! A minimal Kafka client. It has the six requests that reading a lag takes, in versions that all
+//! brokers from 1.0 to 4 support.
 
 use std::collections::BTreeMap;
 
@@ -6,13 +7,13 @@ use bytes::{Buf, BufMut, Bytes};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::address::{Address, Login};
+use crate::auth::sasl::{self, Scram};
+use crate::clients::net::{self, MAX_RESPONSE_BYTES, Stream};
+use crate::clients::pool;
+use crate::clients::tls::{self, Tls};
 use crate::context::ScalerContext;
-use crate::net::{self, MAX_ANSWER, Stream};
-use crate::pool;
-use crate::sasl::{self, Scram};
-use crate::tls::Tls;
 
-/// A key and a version.
+/// The API key and the version of a request.
 type Api = (i16, i16);
 const LIST_OFFSETS: Api = (2, 1);
 const METADATA: Api = (3, 4);
@@ -23,14 +24,14 @@ const SASL_AUTHENTICATE: Api = (36, 0);
 pub(crate) const MAX_NAME: usize = 255;
 const NOT_KAFKA: &str = "the answer is not Kafka's; see whether the port expects TLS";
 
-type Fallible<T> = Result<T, String>;
-/// A topic and a number.
+type ClientResult<T> = Result<T, String>;
+/// A topic and a partition number.
 pub(crate) type Partition = (String, i32);
 pub(crate) type Offsets = BTreeMap<Partition, i64>;
 
-/// How to get in, at any broker.
+/// The TLS and SASL settings, which are the same for every broker.
 #[derive(Hash)]
-pub(crate) struct Access {
+pub(crate) struct Security {
     pub(crate) tls: Option<Tls>,
     pub(crate) sasl: Option<(Mechanism, Login)>,
 }
@@ -44,7 +45,7 @@ pub(crate) enum Mechanism {
 #[derive(Hash)]
 pub(crate) struct Broker<'a> {
     pub(crate) address: &'a Address,
-    pub(crate) access: &'a Access,
+    pub(crate) security: &'a Security,
 }
 
 impl Broker<'_> {
@@ -52,98 +53,106 @@ impl Broker<'_> {
         &self,
         context: &ScalerContext,
         group: &str,
-    ) -> Fallible<Address> {
-        let mut reply =
+    ) -> ClientResult<Address> {
+        let mut response =
             self.call(context, FIND_COORDINATOR, Request::default().text(group).byte(0)).await?;
-        let _throttle = reply.int()?;
-        let code = reply.short()?;
+        let _throttle = response.int()?;
+        let code = response.short()?;
         check(code, format_args!("group {group}"))?;
-        let _message = reply.text()?;
-        let _node = reply.int()?;
-        reply.address()
+        let _message = response.text()?;
+        let _node = response.int()?;
+        response.address()
     }
 
-    /// Every partition of `topics`, with its leader if it has one.
+    /// Returns every partition of `topics`, with its leader if it has one.
     pub(crate) async fn leaders(
         &self,
         context: &ScalerContext,
         topics: &[&str],
-    ) -> Fallible<BTreeMap<Partition, Option<Address>>> {
+    ) -> ClientResult<BTreeMap<Partition, Option<Address>>> {
         // The last byte forbids creating them.
         let request = Request::default().list(topics, |request, topic| request.text(topic)).byte(0);
-        let mut reply = self.call(context, METADATA, request).await?;
-        let _throttle = reply.int()?;
+        let mut response = self.call(context, METADATA, request).await?;
+        let _throttle = response.int()?;
         let mut brokers = BTreeMap::new();
         let mut leaders = BTreeMap::new();
-        for _ in 0..reply.int()? {
-            brokers.insert(reply.int()?, reply.address()?);
-            let _rack = reply.text()?;
+        for _ in 0..response.int()? {
+            brokers.insert(response.int()?, response.address()?);
+            let _rack = response.text()?;
         }
-        let _cluster = reply.text()?;
-        let _controller = reply.int()?;
-        for _ in 0..reply.int()? {
-            let code = reply.short()?;
-            let topic = reply.name()?;
-            let _is_internal = reply.take(1)?;
+        let _cluster = response.text()?;
+        let _controller = response.int()?;
+        for _ in 0..response.int()? {
+            let code = response.short()?;
+            let topic = response.name()?;
+            let _is_internal = response.take(1)?;
             check(code, format_args!("topic {topic}"))?;
-            for _ in 0..reply.int()? {
-                let _code = reply.short()?;
-                let number = reply.int()?;
-                let leader = reply.int()?;
+            for _ in 0..response.int()? {
+                let _code = response.short()?;
+                let number = response.int()?;
+                let leader = response.int()?;
                 leaders.insert((topic.clone(), number), brokers.get(&leader).cloned());
                 for _replicas_then_those_in_sync in 0..2 {
-                    (0..reply.int()?).try_for_each(|_| reply.int().map(drop))?;
+                    for _ in 0..response.int()? {
+                        let _node = response.int()?;
+                    }
                 }
             }
         }
         Ok(leaders)
     }
 
-    /// Of `partitions`, or of all. One with no commit is left out. Only the coordinator knows.
+    /// Returns the group's committed offsets in `partitions`, or in all partitions. A partition
+    /// without a commit is left out. This broker must be the group's coordinator.
     pub(crate) async fn commits(
         &self,
         context: &ScalerContext,
         group: &str,
         partitions: Option<&[&Partition]>,
-    ) -> Fallible<Offsets> {
+    ) -> ClientResult<Offsets> {
         let request = match partitions {
             Some(partitions) => Request::default().text(group).by_topic(partitions, Request::int),
             None => Request::default().text(group).int(-1),
         };
-        let mut reply = self.call(context, OFFSET_FETCH, request).await?;
-        let mut commits = reply.by_topic(|reply| {
-            let offset = reply.long()?;
-            let _metadata = reply.text()?;
-            let code = reply.short()?;
+        let mut response = self.call(context, OFFSET_FETCH, request).await?;
+        let mut commits = response.by_topic(|response| {
+            let offset = response.long()?;
+            let _metadata = response.text()?;
+            let code = response.short()?;
             Ok((code, offset))
         })?;
-        check(reply.short()?, format_args!("group {group}"))?;
+        check(response.short()?, format_args!("group {group}"))?;
         commits.retain(|_, offset| *offset >= 0);
         Ok(commits)
     }
 
-    /// Only a partition's leader knows.
+    /// Returns the offset at one end of each partition. This broker must be their leader.
     pub(crate) async fn offsets(
         &self,
         context: &ScalerContext,
         partitions: &[&Partition],
         end: End,
-    ) -> Fallible<Offsets> {
+    ) -> ClientResult<Offsets> {
         let request = Request::default()
             .int(-1)
             .by_topic(partitions, |request, number| request.int(number).long(end as i64));
-        self.call(context, LIST_OFFSETS, request).await?.by_topic(|reply| {
-            let code = reply.short()?;
-            let _time = reply.long()?;
-            let offset = reply.long()?;
+        self.call(context, LIST_OFFSETS, request).await?.by_topic(|response| {
+            let code = response.short()?;
+            let _time = response.long()?;
+            let offset = response.long()?;
             Ok((code, offset))
         })
     }
 
-    async fn call(&self, context: &ScalerContext, api: Api, request: Request) -> Fallible<Reply> {
+    async fn call(
+        &self,
+        context: &ScalerContext,
+        api: Api,
+        request: Request,
+    ) -> ClientResult<Response> {
         let request = &request;
         pool::with(context, self, |mut connection| async move {
-            connection.call(api, request).await.map(|reply| (connection, reply))
+            connection.call(api, request).await.map(|response| (connection, response))
         })
         .await
     }
@@ -157,16 +166,16 @@ pub(crate) enum End {
 
 pub(crate) struct Connection {
     stream: Stream,
-    calls: i32,
+    correlation_id: i32,
 }
 
 impl pool::Server for Broker<'_> {
     type Connection = Connection;
 
-    async fn connect(&self, context: &ScalerContext) -> Fallible<Connection> {
-        let stream = net::connect(context, self.address, self.access.tls.as_ref()).await?;
-        let mut connection = Connection { stream, calls: 0 };
-        if let Some((mechanism, login)) = &self.access.sasl {
+    async fn connect(&self, context: &ScalerContext) -> ClientResult<Connection> {
+        let stream = tls::connect(context, self.address, self.security.tls.as_ref()).await?;
+        let mut connection = Connection { stream, correlation_id: 0 };
+        if let Some((mechanism, login)) = &self.security.sasl {
             connection.log_in(*mechanism, login).await?;
         }
         Ok(connection)
@@ -174,7 +183,7 @@ impl pool::Server for Broker<'_> {
 }
 
 impl Connection {
-    async fn log_in(&mut self, mechanism: Mechanism, login: &Login) -> Fallible<()> {
+    async fn log_in(&mut self, mechanism: Mechanism, login: &Login) -> ClientResult<()> {
         let name = match mechanism {
             Mechanism::Plain => "PLAIN",
             Mechanism::Scram(sasl::Hash::Sha256) => "SCRAM-SHA-256",
@@ -185,7 +194,7 @@ impl Connection {
             return self.authenticate(&sasl::plain(login)).await.map(drop);
         };
         let scram = Scram::new(hash, login)?;
-        let challenge = self.authenticate(&scram.greeting()).await?;
+        let challenge = self.authenticate(&scram.first_message()).await?;
         let (proof, expected) =
             scram.respond(&challenge).ok_or("the broker's SCRAM challenge is not valid")?;
         if self.authenticate(&proof).await? == expected {
@@ -195,41 +204,42 @@ impl Connection {
         }
     }
 
-    async fn authenticate(&mut self, message: &str) -> Fallible<String> {
+    async fn authenticate(&mut self, message: &str) -> ClientResult<String> {
         let request =
             Request::default().list(message.as_bytes(), |request, byte| request.byte(*byte));
-        let mut reply = self.call(SASL_AUTHENTICATE, &request).await?;
-        check(reply.short()?, "SASL")?;
-        let _message = reply.text()?;
-        let length = reply.int()?;
-        reply.take(length)
+        let mut response = self.call(SASL_AUTHENTICATE, &request).await?;
+        check(response.short()?, "SASL")?;
+        let _message = response.text()?;
+        let length = response.int()?;
+        response.take(length)
     }
 
-    async fn call(&mut self, (key, version): Api, body: &Request) -> Fallible<Reply> {
-        self.calls = self.calls.wrapping_add(1);
-        let head = Request::default().short(key).short(version).int(self.calls).text("wakeline");
+    async fn call(&mut self, (key, version): Api, body: &Request) -> ClientResult<Response> {
+        self.correlation_id = self.correlation_id.wrapping_add(1);
+        let head =
+            Request::default().short(key).short(version).int(self.correlation_id).text("wakeline");
         let size = Request::default().int((head.0.len() + body.0.len()) as i32);
         let exchange = async {
             self.stream.write_all(&[&size.0[..], &head.0, &body.0].concat()).await?;
             self.stream.flush().await?;
             Ok((self.stream.read_u32().await? as usize, self.stream.read_i32().await?))
         };
-        let (size, call) = exchange.await.map_err(|error| {
-            format!("{}; see whether it expects TLS or SASL", net::broken(error))
+        let (size, correlation_id) = exchange.await.map_err(|error| {
+            format!("{}; see whether it expects TLS or SASL", net::describe_error(error))
         })?;
-        if call != self.calls {
+        if correlation_id != self.correlation_id {
             return Err(NOT_KAFKA.into());
         }
-        if size > MAX_ANSWER {
+        if size > MAX_RESPONSE_BYTES {
             return Err(net::too_large());
         }
         let mut rest = vec![0; size.saturating_sub(4)];
-        self.stream.read_exact(&mut rest).await.map_err(net::broken)?;
-        Ok(Reply(rest.into()))
+        self.stream.read_exact(&mut rest).await.map_err(net::describe_error)?;
+        Ok(Response(rest.into()))
     }
 }
 
-fn check(code: i16, subject: impl std::fmt::Display) -> Fallible<()> {
+fn check(code: i16, subject: impl std::fmt::Display) -> ClientResult<()> {
     let meaning = match code {
         0 => return Ok(()),
         3 => "it does not exist",
@@ -278,60 +288,71 @@ impl Request {
         items.iter().fold(self.int(items.len() as i32), put)
     }
 
-    /// `partitions` are in order.
+    /// Appends `partitions`, which must be sorted, grouped by topic.
     fn by_topic(self, partitions: &[&Partition], put: impl Fn(Self, i32) -> Self) -> Self {
-        let topics: Vec<_> = partitions.chunk_by(|a, b| a.0 == b.0).collect();
-        self.list(&topics, |request, own| {
-            request.text(&own[0].0).list(own, |request, (_, number)| put(request, *number))
+        let topics: Vec<_> = partitions.chunk_by(|left, right| left.0 == right.0).collect();
+        self.list(&topics, |request, in_topic| {
+            request
+                .text(&in_topic[0].0)
+                .list(in_topic, |request, (_, number)| put(request, *number))
         })
     }
 }
 
-/// No length in it is believed before its bytes have been seen.
-struct Reply(Bytes);
+/// The unread part of a response. No length in it is trusted before its bytes have arrived.
+struct Response(Bytes);
 
-impl Reply {
-    fn short(&mut self) -> Fallible<i16> {
+impl Response {
+    fn short(&mut self) -> ClientResult<i16> {
         self.0.try_get_i16().map_err(|_| NOT_KAFKA.into())
     }
 
-    fn int(&mut self) -> Fallible<i32> {
+    fn int(&mut self) -> ClientResult<i32> {
         self.0.try_get_i32().map_err(|_| NOT_KAFKA.into())
     }
 
-    fn long(&mut self) -> Fallible<i64> {
+    fn long(&mut self) -> ClientResult<i64> {
         self.0.try_get_i64().map_err(|_| NOT_KAFKA.into())
     }
 
-    /// A negative length stands for null.
-    fn take(&mut self, length: i32) -> Fallible<String> {
+    /// Reads `length` bytes as text. A negative length stands for null.
+    fn take(&mut self, length: i32) -> ClientResult<String> {
         let length = usize::try_from(length).unwrap_or(0);
         let text = String::from_utf8_lossy(self.0.get(..length).ok_or(NOT_KAFKA)?).into_owned();
         self.0.advance(length);
         Ok(text)
     }
 
-    fn text(&mut self) -> Fallible<String> {
+    fn text(&mut self) -> ClientResult<String> {
         let length = self.short()?;
         self.take(length.into())
     }
 
-    /// It is copied for each partition.
-    fn name(&mut self) -> Fallible<String> {
-        Some(self.text()?).filter(|name| name.len() <= MAX_NAME).ok_or(NOT_KAFKA.into())
+    /// Reads a name, whose length is bounded because it is copied for each partition.
+    fn name(&mut self) -> ClientResult<String> {
+        let name = self.text()?;
+        if name.len() > MAX_NAME {
+            return Err(NOT_KAFKA.into());
+        }
+        Ok(name)
     }
 
-    fn address(&mut self) -> Fallible<Address> {
+    fn address(&mut self) -> ClientResult<Address> {
         Ok(Address { host: self.name()?, port: self.int()?.try_into().map_err(|_| NOT_KAFKA)? })
     }
 
-    /// `entry` reads what follows a partition's number, for its error code and its offset.
-    fn by_topic(&mut self, entry: impl Fn(&mut Self) -> Fallible<(i16, i64)>) -> Fallible<Offsets> {
+    /// Reads offsets that are grouped by topic. `entry` reads what follows a partition's number,
+    /// and returns its error code and its offset.
+    fn by_topic(
+        &mut self,
+        entry: impl Fn(&mut Self) -> ClientResult<(i16, i64)>,
+    ) -> ClientResult<Offsets> {
         let mut offsets = Offsets::new();
         for _ in 0..self.int()? {
             let topic = self.name()?;
             for _ in 0..self.int()? {
-                let (number, (code, offset)) = (self.int()?, entry(self)?);
+                let number = self.int()?;
+                let (code, offset) = entry(self)?;
                 check(code, format_args!("partition {number} of {topic}"))?;
                 offsets.insert((topic.clone(), number), offset);
             }

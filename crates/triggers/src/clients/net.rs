@@ -1,4 +1,4 @@
-//! Connections to servers that do not speak HTTP/1.
+//! TCP connections that limit the size of a response, for protocols other than HTTP/1.
 
 use std::io;
 use std::pin::Pin;
@@ -8,11 +8,9 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 use crate::address::Address;
-use crate::context::ScalerContext;
-use crate::tls::Tls;
 
-/// In bytes, for every type.
-pub(crate) const MAX_ANSWER: usize = 16 << 20;
+/// The largest response that any type of trigger reads.
+pub(crate) const MAX_RESPONSE_BYTES: usize = 16 << 20;
 
 pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Duplex for T {}
@@ -20,26 +18,14 @@ impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Duplex for T {}
 pub(crate) type Stream = Box<dyn Duplex>;
 
 pub(crate) fn too_large() -> String {
-    wakeline_http_client::Error::TooLarge(MAX_ANSWER).to_string()
+    wakeline_http_client::Error::TooLarge(MAX_RESPONSE_BYTES).to_string()
 }
 
-/// For a server that has broken off, or whose answer has broken the bound.
-pub(crate) fn broken(error: io::Error) -> String {
+/// Describes the error of a connection that the server closed, or whose response was too large.
+pub(crate) fn describe_error(error: io::Error) -> String {
     match error.kind() {
         io::ErrorKind::UnexpectedEof => "the server closed the connection".into(),
         _ => error.to_string(),
-    }
-}
-
-pub(crate) async fn connect(
-    context: &ScalerContext,
-    address: &Address,
-    tls: Option<&Tls>,
-) -> Result<Stream, String> {
-    let stream = dial(address).await?;
-    match tls {
-        Some(tls) => tls.secure(context, stream, &address.host, None).await,
-        None => Ok(stream),
     }
 }
 
@@ -50,10 +36,10 @@ pub(crate) async fn dial(address: &Address) -> Result<Stream, String> {
     Ok(Box::new(SizeLimited { stream, received: 0 }))
 }
 
-/// Bounds an answer in any protocol, whichever library reads it.
+/// A stream that limits the size of a response in any protocol, whichever library reads it.
 struct SizeLimited {
     stream: TcpStream,
-    /// Since the last write.
+    /// The number of bytes that were read since the last write.
     received: usize,
 }
 
@@ -66,7 +52,7 @@ impl AsyncRead for SizeLimited {
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
         self.received += buffer.filled().len() - before;
-        if self.received > MAX_ANSWER {
+        if self.received > MAX_RESPONSE_BYTES {
             buffer.set_filled(before);
             return Poll::Ready(Err(io::Error::other(too_large())));
         }

@@ -1,4 +1,4 @@
-//! Keeps connections between reads, for protocols that take one query at a time.
+//! A pool of connections, for protocols that take one query at a time.
 
 use std::hash::Hash;
 
@@ -7,7 +7,7 @@ use tokio::sync::Semaphore;
 
 use crate::context::ScalerContext;
 
-/// For one server and one login. Further reads wait, within their timeouts.
+/// The most connections for one server and one login. Further reads wait, within their timeouts.
 const MAX_CONNECTIONS: usize = 8;
 
 pub(crate) trait Server: Hash + Sync {
@@ -20,17 +20,18 @@ pub(crate) trait Server: Hash + Sync {
 }
 
 struct Pool<C> {
-    turns: Semaphore,
+    permits: Semaphore,
     idle: Mutex<Vec<C>>,
 }
 
 impl<C> Default for Pool<C> {
     fn default() -> Self {
-        Self { turns: Semaphore::new(MAX_CONNECTIONS), idle: Mutex::default() }
+        Self { permits: Semaphore::new(MAX_CONNECTIONS), idle: Mutex::default() }
     }
 }
 
-/// `ask` hands the connection back only if it succeeds, so one that failed or timed out is never used again.
+/// Calls `read` with a pooled connection. `read` returns the connection only if it succeeds, so one
+/// that failed or timed out is never reused.
 pub(crate) async fn with<S: Server, T, F>(
     context: &ScalerContext,
     server: &S,
@@ -40,17 +41,17 @@ where
     F: Future<Output = Result<(S::Connection, T), String>>,
 {
     let pool = context.get_or_create::<Pool<S::Connection>>(server);
-    let _turn = pool.turns.acquire().await;
-    let keep = |(connection, answer)| {
+    let _permit = pool.permits.acquire().await;
+    let release = |(connection, response)| {
         pool.idle.lock().push(connection);
-        answer
+        response
     };
     let idle = pool.idle.lock().pop();
     // The server may have restarted since the last read, which is no outage.
     if let Some(connection) = idle
         && let Ok(done) = read(connection).await
     {
-        return Ok(keep(done));
+        return Ok(release(done));
     }
-    read(server.connect(context).await?).await.map(keep)
+    read(server.connect(context).await?).await.map(release)
 }

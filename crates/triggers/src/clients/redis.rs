@@ -1,4 +1,5 @@
-//! The settings that all Redis triggers have, and one connection to each server.
+//! The Redis client, which keeps one connection to each server, and the settings that all Redis
+//! triggers share.
 
 use std::sync::Arc;
 
@@ -8,10 +9,9 @@ use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, RedisConnectionInfo};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::address::Address;
+use crate::clients::tls::{self, Tls};
 use crate::context::ScalerContext;
-use crate::net;
 use crate::settings::{self, SettingsParser};
-use crate::tls::Tls;
 
 #[derive(Hash)]
 pub(crate) struct Server {
@@ -37,22 +37,22 @@ impl Server {
     pub(crate) const KEYS: &[&str] =
         &["address", "host", "port", "username", "password", "databaseIndex", "enableTLS"];
 
-    pub(crate) fn parse(reader: &mut SettingsParser<'_>) -> Self {
-        let address = if reader.has("host") && !reader.has("address") {
-            Address::in_parts(reader)
+    pub(crate) fn parse(parser: &mut SettingsParser<'_>) -> Self {
+        let address = if parser.has("host") && !parser.has("address") {
+            Address::from_keys(parser)
         } else {
-            if reader.has("address") {
-                reader.displace(&["host", "port"], "address");
+            if parser.has("address") {
+                parser.report_overridden(&["host", "port"], "address");
             }
-            reader.require("address", Address::parse)
+            parser.require("address", Address::parse)
         };
         let database =
-            reader.get("databaseIndex", |text| text.parse().map_err(|_| "expected a whole number"));
+            parser.get("databaseIndex", |text| text.parse().map_err(|_| "expected a whole number"));
         Self {
             address,
-            tls: Tls::parse_if(reader, "enableTLS"),
-            username: reader.get("username", settings::text),
-            password: reader.secret("password"),
+            tls: Tls::parse_if(parser, "enableTLS"),
+            username: parser.get("username", settings::text),
+            password: parser.secret("password"),
             database: database.unwrap_or(0),
         }
     }
@@ -66,9 +66,9 @@ impl Server {
         let mut may_be_stale = true;
         loop {
             let connection = {
-                let _alone = slot.connecting.lock().await;
-                let get_or_create = slot.connection.lock().clone();
-                match get_or_create {
+                let _connecting = slot.connecting.lock().await;
+                let cached = slot.connection.lock().clone();
+                match cached {
                     Some(connection) => connection,
                     None => {
                         may_be_stale = false;
@@ -77,22 +77,25 @@ impl Server {
                     }
                 }
             };
-            let mut suspicion = PoisonGuard(Some((&slot, &connection)));
+            let mut guard = PoisonGuard(Some((&slot, &connection)));
             match command.query_async(&mut connection.commands.clone()).await {
-                // The server may have restarted since the last read, which is no outage.
-                Err(error)
-                    if error.is_unrecoverable_error() && std::mem::take(&mut may_be_stale) => {}
-                Err(error) if error.is_unrecoverable_error() => return Err(error.to_string()),
-                answer => {
-                    suspicion.0 = None;
-                    return answer.map_err(|error| error.to_string());
+                Err(error) if error.is_unrecoverable_error() => {
+                    if !may_be_stale {
+                        return Err(error.to_string());
+                    }
+                    // The server may have restarted since the last read, which is no outage.
+                    may_be_stale = false;
+                }
+                result => {
+                    guard.0 = None;
+                    return result.map_err(|error| error.to_string());
                 }
             }
         }
     }
 
     async fn connect(&self, context: &ScalerContext) -> Result<Connection, String> {
-        let stream = net::connect(context, &self.address, self.tls.as_ref()).await?;
+        let stream = tls::connect(context, &self.address, self.tls.as_ref()).await?;
         let mut login = RedisConnectionInfo::default().set_db(self.database.into());
         if let Some(username) = &self.username {
             login = login.set_username(username);
@@ -109,13 +112,13 @@ impl Server {
     }
 }
 
-/// Gives up a connection on which a command broke, or timed out and was dropped.
+/// A guard that discards a connection on which a command broke, or timed out and was dropped.
 struct PoisonGuard<'a>(Option<(&'a Slot, &'a Arc<Connection>)>);
 
 impl Drop for PoisonGuard<'_> {
     fn drop(&mut self) {
-        if let Some((slot, suspect)) = self.0 {
-            slot.connection.lock().take_if(|get_or_create| Arc::ptr_eq(get_or_create, suspect));
+        if let Some((slot, poisoned)) = self.0 {
+            slot.connection.lock().take_if(|cached| Arc::ptr_eq(cached, poisoned));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The TLS settings, which all types share.
+//! The TLS settings that all types of trigger share, and the handshake.
 
 use std::sync::{Arc, OnceLock};
 
@@ -6,20 +6,22 @@ use rustls::ClientConfig;
 use tokio_rustls::TlsConnector;
 use wakeline_http_client::{Pem, Trust};
 
+use crate::address::Address;
+use crate::clients::net::{self, Stream};
 use crate::context::ScalerContext;
-use crate::net::Stream;
 use crate::settings::{self, SettingsParser};
 
-/// The values are PEM, never paths: a trigger reads none of Wakeline's files.
+/// A trigger's TLS settings. The values are PEM text and never paths, so that a trigger can read
+/// none of Wakeline's files.
 #[derive(Clone, Default, Hash)]
 pub(crate) struct Tls {
     pub(crate) authority: Option<String>,
-    /// A certificate and its key.
+    /// The client's certificate and its key.
     pub(crate) identity: Option<(String, String)>,
     pub(crate) trust: Trust,
 }
 
-/// For a protocol that begins in the clear, and agrees on TLS.
+/// The use of TLS in a protocol that begins in the clear and then negotiates it.
 #[derive(Clone, Default, Hash)]
 pub(crate) enum Encryption {
     #[default]
@@ -40,14 +42,14 @@ impl Encryption {
 
 impl Tls {
     pub(crate) const KEYS: &[&str] = &["ca", "cert", "key", "unsafeSsl"];
-    pub(crate) const LACKS: &[&str] = &["keyPassword"];
+    pub(crate) const UNSUPPORTED_KEYS: &[&str] = &["keyPassword"];
 
-    pub(crate) fn parse(reader: &mut SettingsParser<'_>) -> Self {
-        Self::parse_as(reader, ["ca", "cert", "key"])
+    pub(crate) fn parse(parser: &mut SettingsParser<'_>) -> Self {
+        Self::parse_as(parser, ["ca", "cert", "key"])
     }
 
     pub(crate) fn parse_as(
-        reader: &mut SettingsParser<'_>,
+        parser: &mut SettingsParser<'_>,
         [ca, cert, key]: [&'static str; 3],
     ) -> Self {
         let pem = |text: &str| {
@@ -57,36 +59,40 @@ impl Tls {
                 Err("expected the text of a PEM file, not its path")
             }
         };
-        let has_identity = reader.has(cert) || reader.has(key);
+        let has_identity = parser.has(cert) || parser.has(key);
         Self {
-            authority: reader.get(ca, pem),
-            identity: has_identity.then(|| (reader.require(cert, pem), reader.require(key, pem))),
-            trust: if reader.flag("unsafeSsl") { Trust::Anyone } else { Trust::NamedOrPublic },
+            authority: parser.get(ca, pem),
+            identity: has_identity.then(|| (parser.require(cert, pem), parser.require(key, pem))),
+            trust: if parser.flag("unsafeSsl") { Trust::Anyone } else { Trust::NamedOrPublic },
         }
     }
 
-    /// For a type whose TLS is off unless `switch` turns it on.
-    pub(crate) fn parse_if(reader: &mut SettingsParser<'_>, switch: &'static str) -> Option<Self> {
-        let is_on = reader.get(switch, |text| match text {
+    /// Parses the settings of a type whose TLS is off unless the key `switch` turns it on.
+    pub(crate) fn parse_if(parser: &mut SettingsParser<'_>, switch: &'static str) -> Option<Self> {
+        let is_on = parser.get(switch, |text| match text {
             "enable" | "disable" => Ok(text == "enable"),
             _ => settings::boolean(text),
         });
-        if is_on == Some(true) || reader.awaits(switch) {
-            return Some(Self::parse(reader));
+        if is_on == Some(true) || parser.is_deferred(switch) {
+            return Some(Self::parse(parser));
         }
-        Self::refuse(reader, &format!("`{switch}`"));
+        Self::report_disabled(parser, &format!("`{switch}`"));
         None
     }
 
-    /// Reports the settings, for TLS that `switch` has not turned on.
-    pub(crate) fn refuse(reader: &mut SettingsParser<'_>, switch: &str) {
-        let is_unsafe = reader.flag("unsafeSsl");
-        for key in ["ca", "cert", "key"].into_iter().chain(is_unsafe.then_some("unsafeSsl")) {
-            reader.surplus(key, format!("it has no effect unless {switch} turns TLS on"));
+    /// Reports the TLS settings as unused, since `switch` has not turned TLS on.
+    pub(crate) fn report_disabled(parser: &mut SettingsParser<'_>, switch: &str) {
+        let message = format!("it has no effect unless {switch} turns TLS on");
+        let is_unsafe = parser.flag("unsafeSsl");
+        for key in ["ca", "cert", "key"] {
+            parser.report_unused(key, &message);
+        }
+        if is_unsafe {
+            parser.report_unused("unsafeSsl", message);
         }
     }
 
-    pub(crate) fn for_client(&self) -> wakeline_http_client::Tls {
+    pub(crate) fn to_client_settings(&self) -> wakeline_http_client::Tls {
         let pem = |key, text: &String| Pem::Setting { key, text: text.clone() };
         wakeline_http_client::Tls {
             authorities: Vec::from_iter(self.authority.iter().map(|text| pem("ca", text))),
@@ -99,8 +105,8 @@ impl Tls {
         }
     }
 
-    /// `protocol` is what to ask for by ALPN.
-    pub(crate) async fn secure(
+    /// Performs the handshake on `stream`. `protocol` is the one to request by ALPN.
+    pub(crate) async fn handshake(
         &self,
         context: &ScalerContext,
         stream: Stream,
@@ -110,7 +116,7 @@ impl Tls {
         let config =
             context.get_or_create::<OnceLock<Result<Arc<ClientConfig>, String>>>(&(self, protocol));
         let config = config.get_or_init(|| {
-            let mut config = self.for_client().config()?;
+            let mut config = self.to_client_settings().config()?;
             config.alpn_protocols.extend(protocol.map(Vec::from));
             Ok(Arc::new(config))
         });
@@ -119,5 +125,18 @@ impl Tls {
             Ok(stream) => Ok(Box::new(stream)),
             Err(error) => Err(format!("TLS: {error}")),
         }
+    }
+}
+
+/// Connects to `address`, with TLS if there are settings for it.
+pub(crate) async fn connect(
+    context: &ScalerContext,
+    address: &Address,
+    tls: Option<&Tls>,
+) -> Result<Stream, String> {
+    let stream = net::dial(address).await?;
+    match tls {
+        Some(tls) => tls.handshake(context, stream, &address.host, None).await,
+        None => Ok(stream),
     }
 }

@@ -1,8 +1,8 @@
-//! One sample from a page of Prometheus metrics.
+//! Extracts one sample from a page in Prometheus's text format.
 
 use crate::settings::Parsed;
 
-/// A name and labels, as a selector or as the start of a line.
+/// A metric's name and labels, from a selector or from the start of a line.
 #[derive(Default, Hash)]
 pub(crate) struct Series {
     name: String,
@@ -16,7 +16,7 @@ impl Series {
         whole.map(|(series, _)| series).ok_or(r#"expected name or name{label="value"}"#)
     }
 
-    /// The first sample that has this name and at least these labels.
+    /// Returns the value of the first sample that has this name and at least these labels.
     pub(crate) fn number_in(&self, page: &str) -> Parsed<f64> {
         let mut samples =
             page.lines().filter(|line| line.starts_with(&self.name)).filter_map(Self::split);
@@ -24,8 +24,8 @@ impl Series {
             series.name == self.name
                 && self.labels.iter().all(|label| series.labels.contains(label))
         });
-        let (_, figures) = found.ok_or("the answer has no such series as `valueLocation` names")?;
-        let value = figures.split_whitespace().next().and_then(|value| value.parse().ok());
+        let (_, values) = found.ok_or("the answer has no such series as `valueLocation` names")?;
+        let value = values.split_whitespace().next().and_then(|value| value.parse().ok());
         value.ok_or("the value of the series is not a number")
     }
 

@@ -1,15 +1,18 @@
-//! Finds a value in an answer.
+//! Parsers that extract a value from a response body.
 
 pub(crate) mod exposition;
 pub(crate) mod path;
 pub(crate) mod xml;
 
-/// In one tree, each of whose nodes may take a hundred times the memory of its text.
+/// The most nodes in one document. A node may take a hundred times the memory of its text.
 const MAX_NODES: usize = 100_000;
 
 pub(crate) fn json(bytes: &[u8]) -> Option<serde_json::Value> {
     let nodes = bytes.iter().filter(|byte| b",[{".contains(byte)).count();
-    (nodes <= MAX_NODES).then(|| serde_json::from_slice(bytes).ok())?
+    if nodes > MAX_NODES {
+        return None;
+    }
+    serde_json::from_slice(bytes).ok()
 }
 
 #[cfg(test)]

@@ -13,10 +13,10 @@ pub(crate) struct Path(Vec<Step>);
 
 #[derive(Hash)]
 enum Step {
-    /// In a list, it is an index.
+    /// A key of an object, or an index of an array.
     Key(String),
     Length,
-    /// The first item of a list whose `key` has this value.
+    /// The first item of an array whose `key` has this value.
     Find {
         key: String,
         value: String,
@@ -34,16 +34,17 @@ impl Path {
         Ok(Self(steps))
     }
 
-    /// The errors repeat nothing of the document, which may not be the asker's to read.
+    /// Returns the number at this path. The errors quote nothing of the document, which the
+    /// trigger's author may have no right to read.
     pub(crate) fn number_in(&self, document: &Value) -> Parsed<f64> {
-        let mut at = document;
+        let mut current = document;
         for step in &self.0 {
-            let next = match (step, at) {
+            let next = match (step, current) {
                 (Step::Length, Value::Array(items)) => return Ok(items.len() as f64),
                 (Step::Key(index), Value::Array(items)) => {
                     index.parse().ok().and_then(|index: usize| items.get(index))
                 }
-                (Step::Key(key), _) => at.get(key),
+                (Step::Key(key), _) => current.get(key),
                 (Step::Find { key, value }, Value::Array(items)) => {
                     items.iter().find(|item| match item.get(key) {
                         Some(Value::String(text)) => text == value,
@@ -54,14 +55,14 @@ impl Path {
                 }
                 _ => None,
             };
-            at = next.ok_or("the answer has nothing at `valueLocation`")?;
+            current = next.ok_or("the answer has nothing at `valueLocation`")?;
         }
-        let number = at.as_f64().or_else(|| parse_quantity(super::xml::text(at)?.trim()));
+        let number = current.as_f64().or_else(|| parse_quantity(super::xml::text(current)?.trim()));
         number.ok_or("what the answer has at `valueLocation` is not a number")
     }
 }
 
-/// The first step, and what follows its dot.
+/// Parses the first step, and returns it with the text after its dot.
 fn step(text: &str) -> Option<(Step, &str)> {
     if text == "#" {
         return Some((Step::Length, ""));
@@ -72,7 +73,7 @@ fn step(text: &str) -> Option<(Step, &str)> {
         let key = key.trim().to_owned();
         let value = value.trim().trim_matches('"').to_owned();
         let is_plain = !key.contains(['!', '<', '>', '.', '#']) && !condition.contains(")#");
-        return is_plain.then_some((Step::Find { key, value }, rest));
+        return if is_plain { Some((Step::Find { key, value }, rest)) } else { None };
     }
     if text.starts_with("#.") || text.starts_with(['@', '[', '{', '!']) {
         return None;

@@ -1,14 +1,14 @@
-//! XML, as a tree like JSON's.
+//! Parses XML into a tree of JSON values.
 //!
-//! An element with only text is that text. Any other is a map of its children by their local names, with a
-//! list where one is repeated, its attributes as `-name`, and its text as `#text`.
+//! An element with only text is that text. Any other is a map of its children by their local names,
+//! with a list where one is repeated, its attributes as `-name`, and its text as `#text`.
 
 use quick_xml::escape::resolve_predefined_entity;
 use quick_xml::events::Event;
 use quick_xml::{Reader, XmlVersion};
 use serde_json::{Map, Value};
 
-const DEEPEST: usize = 64;
+const MAX_DEPTH: usize = 64;
 const TEXT: &str = "#text";
 
 #[derive(Default)]
@@ -25,14 +25,14 @@ pub(crate) fn parse(bytes: &[u8]) -> Option<Value> {
     let mut reader = Reader::from_str(str::from_utf8(bytes).ok()?.trim_start_matches('\u{feff}'));
     reader.config_mut().expand_empty_elements = true;
     let mut parents = Vec::new();
-    let mut open = Element::default();
+    let mut current = Element::default();
     loop {
         match reader.read_event().ok()? {
-            Event::Start(_) if parents.len() == DEEPEST => return None,
+            Event::Start(_) if parents.len() == MAX_DEPTH => return None,
             Event::Start(tag) => {
                 let mut child =
                     Element { name: tag.local_name().into_inner().into(), ..Element::default() };
-                // Looking for repeated names takes quadratic time.
+                // The check for repeated names is off, since it takes quadratic time.
                 for attribute in tag
                     .attributes()
                     .with_checks(false)
@@ -45,29 +45,27 @@ pub(crate) fn parse(bytes: &[u8]) -> Option<Value> {
                         value.into(),
                     );
                 }
-                parents.push(std::mem::replace(&mut open, child));
+                parents.push(std::mem::replace(&mut current, child));
             }
             Event::End(_) => {
-                let child = std::mem::replace(&mut open, parents.pop()?);
-                open.adopt(child);
+                let child = std::mem::replace(&mut current, parents.pop()?);
+                current.add_child(child);
             }
-            Event::Text(text) => open.text += &text.xml10_content(),
-            Event::CData(text) => open.text += &text.xml10_content(),
+            Event::Text(text) => current.text += &text.xml10_content(),
+            Event::CData(text) => current.text += &text.xml10_content(),
             Event::GeneralRef(entity) => match entity.resolve_char_ref().ok()? {
-                Some(character) => open.text.push(character),
-                None => open.text += resolve_predefined_entity(&entity.xml10_content())?,
+                Some(character) => current.text.push(character),
+                None => current.text += resolve_predefined_entity(&entity.xml10_content())?,
             },
-            Event::Eof => {
-                return (parents.is_empty() && !open.children.is_empty())
-                    .then(|| open.children.into());
-            }
+            Event::Eof if !parents.is_empty() || current.children.is_empty() => return None,
+            Event::Eof => return Some(current.children.into()),
             _ => {}
         }
     }
 }
 
 impl Element {
-    fn adopt(&mut self, Self { name, mut children, text }: Self) {
+    fn add_child(&mut self, Self { name, mut children, text }: Self) {
         let value = match text.trim() {
             text if children.is_empty() => text.into(),
             "" => children.into(),
@@ -77,7 +75,9 @@ impl Element {
             }
         };
         match self.children.get_mut(&name) {
-            None => drop(self.children.insert(name, value)),
+            None => {
+                self.children.insert(name, value);
+            }
             Some(Value::Array(siblings)) => siblings.push(value),
             Some(first) => *first = vec![first.take(), value].into(),
         }
@@ -92,7 +92,7 @@ pub(crate) fn text_at(document: &Value, pointer: &str) -> Option<String> {
     Some(text(document.pointer(pointer)?)?.to_owned())
 }
 
-/// The children of one name, however many there are.
+/// Returns the children of one name as a slice, whether there are none, one or several.
 pub(crate) fn each(elements: &Value) -> &[Value] {
     match elements {
         Value::Null => &[],
@@ -115,7 +115,7 @@ mod tests {
     }
 
     #[test]
-    fn what_is_unfinished_or_bottomless_is_refused() {
+    fn an_unfinished_or_too_deep_document_is_refused() {
         let deep = "<a>".repeat(100_000) + &"</a>".repeat(100_000);
         for written in ["", "words", "<a>", "<a></b>", "<a>&own;</a>", &deep] {
             assert_eq!(parse(written.as_bytes()), None);

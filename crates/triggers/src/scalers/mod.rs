@@ -1,20 +1,12 @@
-//! The types of trigger.
+//! The types of trigger, by family, and the table of them all.
 
-mod aws_sqs_queue;
-mod azure_queue;
-mod azure_servicebus;
-mod external;
-mod kafka;
-mod kubernetes_workload;
-mod metrics_api;
-mod mysql;
-mod nats_jetstream;
-mod nomad_apm;
-mod postgresql;
-mod prometheus;
-mod rabbitmq;
-mod redis_lists;
-mod redis_streams;
+mod aws;
+mod azure;
+mod messaging;
+mod metrics;
+mod operation;
+mod platform;
+mod sql;
 
 use std::sync::LazyLock;
 
@@ -22,21 +14,21 @@ use crate::scaler::{Entry, entry};
 
 pub(crate) static ALL: LazyLock<Vec<Entry>> = LazyLock::new(|| {
     vec![
-        entry::<aws_sqs_queue::SqsQueue>(),
-        entry::<azure_queue::AzureQueue>(),
-        entry::<azure_servicebus::ServiceBus>(),
-        entry::<external::External<false>>(),
-        entry::<external::External<true>>(),
-        entry::<kafka::Kafka>(),
-        entry::<kubernetes_workload::KubernetesWorkload>(),
-        entry::<metrics_api::MetricsApi>(),
-        entry::<mysql::MySql>(),
-        entry::<nats_jetstream::JetStream>(),
-        entry::<nomad_apm::NomadApm>(),
-        entry::<postgresql::PostgreSql>(),
-        entry::<prometheus::Prometheus>(),
-        entry::<rabbitmq::RabbitMq>(),
-        entry::<redis_lists::RedisList>(),
-        entry::<redis_streams::RedisStream>(),
+        entry::<aws::sqs_queue::SqsQueue>(),
+        entry::<azure::storage_queue::AzureQueue>(),
+        entry::<azure::service_bus::ServiceBus>(),
+        entry::<metrics::external::External<false>>(),
+        entry::<metrics::external::External<true>>(),
+        entry::<messaging::kafka::Kafka>(),
+        entry::<platform::kubernetes_workload::KubernetesWorkload>(),
+        entry::<metrics::metrics_api::MetricsApi>(),
+        entry::<sql::mysql::MySql>(),
+        entry::<messaging::nats_jetstream::JetStream>(),
+        entry::<platform::nomad_apm::NomadApm>(),
+        entry::<sql::postgresql::PostgreSql>(),
+        entry::<metrics::prometheus::Prometheus>(),
+        entry::<messaging::rabbitmq::RabbitMq>(),
+        entry::<messaging::redis_lists::RedisList>(),
+        entry::<messaging::redis_streams::RedisStream>(),
     ]
 });

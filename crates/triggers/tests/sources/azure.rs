@@ -1,3 +1,5 @@
+//! The Azure triggers, against a stand-in for Service Bus and Storage.
+
 use serde_json::{Value, json};
 use wakeline_testkit::{Server, python_script};
 use wakeline_triggers::IdentityPolicy;
@@ -5,7 +7,7 @@ use wakeline_triggers::IdentityPolicy;
 use crate::relay::Relay;
 use crate::rig::{Certificates, HTTP_FLOOD, Trigger, run};
 
-/// `open-sesame` and `shut-sesame`
+/// These keys are `open-sesame` and `shut-sesame` in base64.
 const KEY: &str = "b3Blbi1zZXNhbWU=";
 const WRONG_KEY: &str = "c2h1dC1zZXNhbWU=";
 
@@ -34,10 +36,11 @@ fn orders(kind: &'static str, server: &Server) -> Trigger {
 #[test]
 #[ignore = "needs its server"]
 fn microsofts_clients_take_the_stand_in_for_the_service() {
-    let (server, certificates) = (stand_in(), Certificates::new());
+    let server = stand_in();
+    let certificates = Certificates::new();
     let front = Relay::secure(server.address(), &certificates, false);
-    let (address, authority) =
-        (front.address.to_string(), certificates.path("ca.crt").display().to_string());
+    let address = front.address.to_string();
+    let authority = certificates.path("ca.crt").display().to_string();
     let read =
         |key| run(&["wakeline-python", &python_script("azure_client"), &address, &authority, key]);
     assert_eq!(read(KEY), "7 4 7 ResourceNotFoundError 7 5 ResourceNotFoundError ");
@@ -49,7 +52,7 @@ fn microsofts_clients_take_the_stand_in_for_the_service() {
 fn service_bus_withstands_faults_and_takes_certificates() {
     let mut server = stand_in();
     let trigger = orders("azure-servicebus", &server).with(bus(KEY, EMULATOR));
-    let mistakes = [
+    let bad_settings = [
         (bus(WRONG_KEY, EMULATOR), "401 Unauthorized: InvalidSignature"),
         (json!({"queueName": "absent"}), "no such queue"),
         (
@@ -57,7 +60,7 @@ fn service_bus_withstands_faults_and_takes_certificates() {
             "no such queue, topic",
         ),
     ];
-    trigger.withstands(&mut server, Some(HTTP_FLOOD), &mistakes, |_| ());
+    trigger.withstands(&mut server, Some(HTTP_FLOOD), &bad_settings, |_| ());
     trigger.with(bus(KEY, "")).takes_certificates_by_proxy();
 }
 
@@ -81,11 +84,11 @@ fn service_bus_counts_subscriptions_and_whole_names_on_every_page() {
 fn storage_queues_withstand_faults_and_take_certificates() {
     let mut server = stand_in();
     let trigger = orders("azure-queue", &server).with(storage(KEY, "http"));
-    let mistakes = [
+    let bad_settings = [
         (storage(WRONG_KEY, "http"), "AuthenticationFailed"),
         (json!({"queueName": "absent"}), "QueueNotFound"),
     ];
-    trigger.withstands(&mut server, Some(HTTP_FLOOD), &mistakes, |_| ());
+    trigger.withstands(&mut server, Some(HTTP_FLOOD), &bad_settings, |_| ());
     trigger.with(storage(KEY, "https")).takes_certificates_by_proxy();
     for (queue, value) in [("orders", 5), ("backlog", 43), ("empty", 0)] {
         trigger
@@ -97,7 +100,8 @@ fn storage_queues_withstand_faults_and_take_certificates() {
 #[test]
 #[ignore = "needs its server"]
 fn workload_identity_serves_only_the_namespaces_that_are_listed() {
-    let (server, certificates) = (stand_in(), Certificates::new());
+    let server = stand_in();
+    let certificates = Certificates::new();
     let front = Relay::secure(server.address(), &certificates, false);
     server.write("token", "federated-sesame\n");
     let variables = json!({
@@ -110,23 +114,25 @@ fn workload_identity_serves_only_the_namespaces_that_are_listed() {
         // The name and the suffix make up the loopback address.
         let settings = json!({"podIdentity": "azure-workload", name: "127", "cloud": "Private", "endpointSuffix": "0.0.1:@port", "ca": certificates.text("ca.crt")});
         let trigger = orders(kind, &server).at(front.address).with(settings);
-        let lent_to = |namespace: &str| {
-            trigger
-                .lent(IdentityPolicy::Listed(vec![namespace.parse().unwrap()]), variables.clone())
+        let allowed_in = |namespace: &str| {
+            trigger.with_identity(
+                IdentityPolicy::Listed(vec![namespace.parse().unwrap()]),
+                variables.clone(),
+            )
         };
-        lent_to("team").reads(7);
-        lent_to("other").fails("team is not among them");
-        lent_to("team")
+        allowed_in("team").reads(7);
+        allowed_in("other").fails("team is not among them");
+        allowed_in("team")
             .with(json!({"identityId": "stranger"}))
             .fails("no federated identity matches");
-        lent_to("team")
+        allowed_in("team")
             .with(json!({"endpointSuffix": "0.0.2:@port"}))
             .fails("only to the cloud's service");
-        trigger.lent(IdentityPolicy::Operator, json!({})).fails("has no AZURE_CLIENT_ID");
+        trigger.with_identity(IdentityPolicy::Operator, json!({})).fails("has no AZURE_CLIENT_ID");
     }
     let login = json!({"host": "127.0.0.2", "port": "@port", "userName": "app", "dbName": "shop", "sslmode": "disable"});
     Trigger::new("postgresql", server.address(), login)
         .with(json!({"podIdentity": "azure-workload", "query": "SELECT 1", "targetQueryValue": 1}))
-        .lent(IdentityPolicy::Operator, variables)
+        .with_identity(IdentityPolicy::Operator, variables)
         .fails("only to the cloud's service");
 }

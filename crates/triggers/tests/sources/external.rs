@@ -1,3 +1,5 @@
+//! The `external` and `external-push` triggers, against a gRPC scaler.
+
 use serde_json::json;
 use wakeline_model::MetricValue;
 use wakeline_testkit::Server;
@@ -16,7 +18,7 @@ fn trigger(kind: &'static str, server: &Server) -> Trigger {
 #[ignore = "needs its server"]
 fn both_kinds_withstand_faults() {
     let mut server = Server::python("scaler", "PORT", &[]);
-    let mistakes = [
+    let bad_settings = [
         (
             json!({"metadata.key": "shut-sesame"}),
             "unauthenticated: [secret] is no key of team/shop",
@@ -26,7 +28,7 @@ fn both_kinds_withstand_faults() {
         (json!({"metrics": "7/0"}), "not above 0"),
     ];
     for kind in ["external", "external-push"] {
-        trigger(kind, &server).withstands(&mut server, None, &mistakes, |_| ());
+        trigger(kind, &server).withstands(&mut server, None, &bad_settings, |_| ());
     }
 }
 

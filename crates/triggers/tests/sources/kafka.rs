@@ -1,3 +1,5 @@
+//! The `kafka` trigger, against a stand-in for a cluster.
+
 use serde_json::json;
 use wakeline_model::MetricValue;
 use wakeline_testkit::{Port, Server};
@@ -15,14 +17,14 @@ fn cluster(arguments: &str) -> (Server, Trigger) {
 #[ignore = "needs its server"]
 fn it_withstands_faults() {
     let (mut server, trigger) = cluster("PORT");
-    let mistakes = [
+    let bad_settings = [
         (json!({"password": "shut-sesame"}), "authentication failed"),
         (json!({"sasl": "none"}), "expects TLS or SASL"),
         (json!({"topic": "absent"}), "topic absent: it does not exist"),
         (json!({"topic": "", "consumerGroup": "absent"}), "has committed in no topic"),
         (json!({"partitionLimitation": "9"}), "none of the partitions"),
     ];
-    trigger.withstands(&mut server, Some(b"\x7f\xff\xff\xff\0\0\0\x01"), &mistakes, |_| ());
+    trigger.withstands(&mut server, Some(b"\x7f\xff\xff\xff\0\0\0\x01"), &bad_settings, |_| ());
     let nobody = Port::free().unwrap();
     trigger
         .with(json!({"bootstrapServers": format!("127.0.0.1:{}, @address", nobody.number)}))
@@ -47,24 +49,30 @@ fn it_takes_certificates_and_scram() {
 #[ignore = "needs its server"]
 fn the_lag_is_capped_by_the_partitions_and_wakes_by_its_whole_size() {
     let (_server, trigger) = cluster("PORT");
-    let stated = |value: u32, active| MetricValue::WithActivity {
+    let with_activity = |value: u32, active| MetricValue::WithActivity {
         value: value.into(),
         target: None,
         active,
     };
     for (settings, expected) in [
-        (json!({"topic": ""}), stated(7, true)),
-        (json!({"lagThreshold": 1, "activationLagThreshold": 6}), stated(4, true)),
-        (json!({"activationLagThreshold": 7}), stated(7, false)),
-        (json!({"lagThreshold": 1, "allowIdleConsumers": true}), stated(7, true)),
-        (json!({"lagThreshold": 1, "limitToPartitionsWithLag": true}), stated(2, true)),
-        (json!({"lagThreshold": 3, "ensureEvenDistributionOfPartitions": true}), stated(12, true)),
-        (json!({"partitionLimitation": "0-2"}), stated(2, true)),
-        (json!({"consumerGroup": "new"}), stated(4, true)),
-        (json!({"consumerGroup": "new", "offsetResetPolicy": "earliest"}), stated(40, true)),
-        (json!({"consumerGroup": "new", "scaleToZeroOnInvalidOffset": true}), stated(0, false)),
-        (json!({"excludePersistentLag": true}), stated(7, true)),
-        (json!({"excludePersistentLag": true}), stated(0, true)),
+        (json!({"topic": ""}), with_activity(7, true)),
+        (json!({"lagThreshold": 1, "activationLagThreshold": 6}), with_activity(4, true)),
+        (json!({"activationLagThreshold": 7}), with_activity(7, false)),
+        (json!({"lagThreshold": 1, "allowIdleConsumers": true}), with_activity(7, true)),
+        (json!({"lagThreshold": 1, "limitToPartitionsWithLag": true}), with_activity(2, true)),
+        (
+            json!({"lagThreshold": 3, "ensureEvenDistributionOfPartitions": true}),
+            with_activity(12, true),
+        ),
+        (json!({"partitionLimitation": "0-2"}), with_activity(2, true)),
+        (json!({"consumerGroup": "new"}), with_activity(4, true)),
+        (json!({"consumerGroup": "new", "offsetResetPolicy": "earliest"}), with_activity(40, true)),
+        (
+            json!({"consumerGroup": "new", "scaleToZeroOnInvalidOffset": true}),
+            with_activity(0, false),
+        ),
+        (json!({"excludePersistentLag": true}), with_activity(7, true)),
+        (json!({"excludePersistentLag": true}), with_activity(0, true)),
     ] {
         assert_eq!(trigger.with(settings.clone()).read(), expected, "{settings}");
     }

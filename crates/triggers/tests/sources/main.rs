@@ -1,11 +1,12 @@
-//! Each type of trigger against its server. `scripts/test` installs those.
+//! Tests of each type of trigger against its server. `scripts/test` installs the servers.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod panics;
 mod relay;
 mod rig;
 
-/// The name is what `scripts/test` knows them by.
+/// `scripts/test` selects these tests by this module's name.
 #[path = "."]
 mod with_sources {
     mod azure;

@@ -1,3 +1,5 @@
+//! The `nats-jetstream` trigger, against NATS.
+
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 
@@ -6,10 +8,10 @@ use wakeline_testkit::{Port, Server, wait_for};
 
 use crate::rig::{HTTP_FLOOD, Trigger};
 
-/// One request, and its reply.
-fn ask(port: &Port, subject: &str, body: Value) -> Option<String> {
-    let (mut stream, body) =
-        (TcpStream::connect(("127.0.0.1", port.number)).ok()?, body.to_string());
+/// Sends one request, and returns its reply.
+fn request(port: &Port, subject: &str, body: Value) -> Option<String> {
+    let mut stream = TcpStream::connect(("127.0.0.1", port.number)).ok()?;
+    let body = body.to_string();
     stream.set_read_timeout(Some(std::time::Duration::from_secs(2))).unwrap();
     write!(stream, "CONNECT {{}}\r\nSUB me 1\r\nPUB {subject} me {}\r\n{body}\r\n", body.len())
         .ok()?;
@@ -17,11 +19,11 @@ fn ask(port: &Port, subject: &str, body: Value) -> Option<String> {
     lines.find(|line| line.starts_with("MSG")).and(lines.next())
 }
 
-/// Seven messages, of which one has been delivered.
+/// Publishes seven messages, and has one of them delivered.
 fn fill(port: &Port, replicas: u32) {
     let until_done = |subject, body: Value| {
         wait_for(
-            || ask(port, subject, body.clone()),
+            || request(port, subject, body.clone()),
             |reply| reply.as_ref().is_some_and(|reply| !reply.contains("error")),
         )
     };
@@ -30,7 +32,9 @@ fn fill(port: &Port, replicas: u32) {
         json!({"name": "orders", "storage": "memory", "num_replicas": replicas, "max_msgs": 7}),
     );
     let config = json!({"durable_name": "shop", "ack_policy": "explicit", "ack_wait": 3_600_000_000_000_u64});
-    (0..7).for_each(|_| drop(until_done("orders", json!("order"))));
+    for _ in 0..7 {
+        until_done("orders", json!("order"));
+    }
     until_done(
         "$JS.API.CONSUMER.DURABLE.CREATE.orders.shop",
         json!({"stream_name": "orders", "config": config}),
@@ -55,13 +59,13 @@ fn it_withstands_faults_and_takes_certificates() {
         &[],
     );
     fill(&port, 1);
-    let mistakes = [
+    let bad_settings = [
         (json!({"account": "absent"}), "no stream orders in the account absent"),
         (json!({"stream": "absent"}), "no stream absent"),
         (json!({"consumer": "absent"}), "no consumer absent"),
     ];
     let trigger = trigger(&server);
-    trigger.withstands(&mut server, Some(HTTP_FLOOD), &mistakes, |_| fill(&port, 1));
+    trigger.withstands(&mut server, Some(HTTP_FLOOD), &bad_settings, |_| fill(&port, 1));
     trigger.with(json!({"useHttps": true})).takes_certificates_by_proxy();
 }
 
@@ -70,10 +74,8 @@ fn it_withstands_faults_and_takes_certificates() {
 #[cfg(target_os = "linux")]
 fn any_server_of_a_cluster_leads_to_the_consumers_leader() {
     let [client, monitor, route] = [(); 3].map(|()| Port::free().unwrap());
-    let (hosts, ports) = (
-        ["127.0.0.1", "127.0.0.2", "127.0.0.3"],
-        [&client, &monitor, &route].map(|port| port.number),
-    );
+    let hosts = ["127.0.0.1", "127.0.0.2", "127.0.0.3"];
+    let ports = [&client, &monitor, &route].map(|port| port.number);
     let routes = hosts.map(|host| format!("'nats://{host}:{}'", ports[2])).join(",");
     let servers = hosts.map(|host| {
         let [client, monitor, route] = ports;
@@ -88,6 +90,6 @@ fn any_server_of_a_cluster_leads_to_the_consumers_leader() {
     for host in hosts {
         trigger(&servers[0])
             .at(format!("{host}:{}", monitor.number).parse().unwrap())
-            .comes_to_read(7);
+            .eventually_reads(7);
     }
 }

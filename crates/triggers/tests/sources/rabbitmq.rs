@@ -1,3 +1,5 @@
+//! The `rabbitmq` trigger, against RabbitMQ.
+
 use std::net::SocketAddr;
 
 use serde_json::json;
@@ -5,15 +7,15 @@ use wakeline_testkit::{Port, Server, wait_for};
 
 use crate::rig::{Certificates, HTTP_FLOOD, Trigger};
 
-/// One test, since the server is slow to start.
+/// This is one test, since the server is slow to start.
 #[test]
 #[ignore = "needs its server"]
 fn both_protocols_withstand_faults_and_take_certificates() {
-    let (certificates, mapper) =
-        (Certificates::new(), Server::start("epmd -address 127.0.0.1 -port PORT", &[]));
+    let certificates = Certificates::new();
+    let mapper = Server::start("epmd -address 127.0.0.1 -port PORT", &[]);
     let ports = [(); 3].map(|()| Port::free().unwrap());
-    let ([management, secure, cluster], folder) =
-        (ports.each_ref().map(|port| port.number), certificates.folder());
+    let [management, secure, cluster] = ports.each_ref().map(|port| port.number);
+    let folder = certificates.folder();
     let config = format!(
         "listeners.tcp.1 = 127.0.0.1:PORT
          listeners.ssl.1 = 127.0.0.1:{secure}
@@ -72,7 +74,7 @@ fn both_protocols_withstand_faults_and_take_certificates() {
     let http = amqp
         .at(at(management))
         .with(json!({"host": "http://reader:open-sesame@@address", "excludeUnacknowledged": true}));
-    let mistakes = |words: [&'static str; 3]| {
+    let bad_settings = |words: [&'static str; 3]| {
         let changes = [
             json!({"username": "reader", "password": "shut-sesame"}),
             json!({"queueName": "absent"}),
@@ -83,13 +85,13 @@ fn both_protocols_withstand_faults_and_take_certificates() {
     amqp.withstands(
         &mut server,
         Some(b"\x01\0\0\x7f\xff\xff\xff"),
-        &mistakes(["ACCESS_REFUSED", "no queue 'absent'", "vhost absent not found"]),
+        &bad_settings(["ACCESS_REFUSED", "no queue 'absent'", "vhost absent not found"]),
         &mut fill,
     );
     http.withstands(
         &mut server,
         Some(HTTP_FLOOD),
-        &mistakes(["401", "no such queue", "no such queue or virtual host"]),
+        &bad_settings(["401", "no such queue", "no such queue or virtual host"]),
         &mut fill,
     );
 
@@ -99,9 +101,9 @@ fn both_protocols_withstand_faults_and_take_certificates() {
         .takes_certificates_by_proxy();
 
     let all = http.with(json!({"excludeUnacknowledged": false}));
-    all.comes_to_read(9);
+    all.eventually_reads(9);
     let matching = all.with(json!({"queueName": "^orders", "useRegex": true}));
-    matching.comes_to_read(12);
+    matching.eventually_reads(12);
     matching.with(json!({"operation": "max"})).reads(9);
     matching.with(json!({"pageSize": 1})).fails("more queues match than `pageSize`");
     let rate = all.with(json!({"mode": "MessageRate", "value": 1}));

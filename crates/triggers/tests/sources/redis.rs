@@ -1,3 +1,5 @@
+//! The Redis triggers, against Redis.
+
 use serde_json::json;
 use wakeline_testkit::{Redis, Server};
 
@@ -31,11 +33,11 @@ fn lists_and_streams_withstand_faults_and_take_certificates() {
             server.address(),
             json!({"address": "@address", "password": "open-sesame", key: own}),
         );
-        let mistakes = [
+        let bad_settings = [
             (json!({"password": "shut-sesame"}), "invalid username-password pair"),
             (json!({key: other}), mismatch),
         ];
-        trigger.withstands(&mut server, Some(b"$999999999\r\n"), &mistakes, fill);
+        trigger.withstands(&mut server, Some(b"$999999999\r\n"), &bad_settings, fill);
         trigger.with(json!({"enableTLS": true})).takes_certificates_by_proxy();
     }
 }

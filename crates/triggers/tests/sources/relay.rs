@@ -1,4 +1,4 @@
-//! Stands between a trigger and its server, to misbehave or to add TLS.
+//! A TCP proxy between a trigger and its server, which injects faults or adds TLS.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -17,36 +17,38 @@ use wakeline_http_client::provider;
 use crate::rig::{Certificates, RUNTIME};
 
 #[derive(Clone)]
-pub(crate) enum Conduct {
+pub(crate) enum Behavior {
     Pass,
     Secure(Arc<ServerConfig>),
-    /// Connections that are open hang too.
+    /// The relay stops responding, on open connections too.
     Hang,
-    Say(Vec<u8>),
-    /// Passes so many of the server's bytes, then sets the next ones, and hangs up.
+    /// The relay sends these bytes and closes the connection.
+    Send(Vec<u8>),
+    /// The relay passes this many of the server's bytes, then sends garbage and closes the
+    /// connection.
     Corrupt(u64),
-    /// These bytes, and then others without end.
+    /// The relay sends these bytes, and then filler without end.
     Flood(&'static [u8]),
 }
 
 pub(crate) struct Relay {
     pub(crate) address: SocketAddr,
-    conduct: watch::Sender<Conduct>,
+    behavior: watch::Sender<Behavior>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl Relay {
     pub(crate) fn start(server: SocketAddr) -> Self {
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-        let (address, conduct) =
-            (listener.local_addr().unwrap(), watch::Sender::new(Conduct::Pass));
-        let orders = conduct.subscribe();
+        let address = listener.local_addr().unwrap();
+        let behavior = watch::Sender::new(Behavior::Pass);
+        let changes = behavior.subscribe();
         let task = RUNTIME.spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                tokio::spawn(serve(client, server, orders.clone()));
+                tokio::spawn(serve(client, server, changes.clone()));
             }
         });
-        Self { address, conduct, _task: AbortOnDropHandle::new(task) }
+        Self { address, behavior, _task: AbortOnDropHandle::new(task) }
     }
 
     pub(crate) fn secure(
@@ -65,66 +67,67 @@ impl Relay {
             .unwrap()
             .with_client_cert_verifier(verifier.build().unwrap());
         let relay = Self::start(server);
-        relay.set(Conduct::Secure(
+        relay.set(Behavior::Secure(
             config.with_single_cert(vec![read("server.crt")], key).unwrap().into(),
         ));
         relay
     }
 
-    pub(crate) fn set(&self, conduct: Conduct) {
-        self.conduct.send_replace(conduct);
+    pub(crate) fn set(&self, behavior: Behavior) {
+        self.behavior.send_replace(behavior);
     }
 }
 
-async fn serve(mut client: TcpStream, server: SocketAddr, mut orders: watch::Receiver<Conduct>) {
+async fn serve(mut client: TcpStream, server: SocketAddr, mut changes: watch::Receiver<Behavior>) {
     loop {
-        let conduct = orders.borrow_and_update().clone();
+        let behavior = changes.borrow_and_update().clone();
         tokio::select! {
             biased;
-            _ = orders.changed() => {}
-            _ = behave(&mut client, server, conduct) => return,
+            _ = changes.changed() => {}
+            _ = behave(&mut client, server, behavior) => return,
         }
-        if !matches!(*orders.borrow(), Conduct::Hang) || orders.has_changed().is_err() {
+        if !matches!(*changes.borrow(), Behavior::Hang) || changes.has_changed().is_err() {
             return;
         }
     }
 }
 
-async fn behave(client: &mut TcpStream, server: SocketAddr, conduct: Conduct) -> io::Result<()> {
-    let (said, is_endless) = match &conduct {
-        Conduct::Pass => {
+async fn behave(client: &mut TcpStream, server: SocketAddr, behavior: Behavior) -> io::Result<()> {
+    let (bytes, is_endless) = match &behavior {
+        Behavior::Pass => {
             return copy_bidirectional(client, &mut TcpStream::connect(server).await?)
                 .await
                 .map(drop);
         }
-        Conduct::Secure(config) => {
+        Behavior::Secure(config) => {
             let mut client = TlsAcceptor::from(Arc::clone(config)).accept(client).await?;
             return copy_bidirectional(&mut client, &mut TcpStream::connect(server).await?)
                 .await
                 .map(drop);
         }
-        Conduct::Corrupt(sound) => {
-            let ((mut asked, mut told), (answers, mut questions)) =
-                (client.split(), TcpStream::connect(server).await?.into_split());
-            let mut corrupted = answers
-                .take(*sound)
+        Behavior::Corrupt(intact) => {
+            let (mut from_client, mut to_client) = client.split();
+            let (from_server, mut to_server) = TcpStream::connect(server).await?.into_split();
+            let mut corrupted = from_server
+                .take(*intact)
                 .chain(&[0xfe, 0x7f, 0xff, 0xff, 0xff, 0x7f, 0, 0, 0, 0xff, 0xff, 0xff][..]);
             return tokio::select! {
-                done = io::copy(&mut asked, &mut questions) => done.map(drop),
-                done = io::copy(&mut corrupted, &mut told) => done.map(drop),
-                // The whole answer was shorter.
+                done = io::copy(&mut from_client, &mut to_server) => done.map(drop),
+                done = io::copy(&mut corrupted, &mut to_client) => done.map(drop),
+                // The whole response was shorter than the intact part.
                 () = tokio::time::sleep(std::time::Duration::from_secs(1)) => Ok(()),
             };
         }
-        Conduct::Hang => return std::future::pending().await,
-        Conduct::Say(bytes) => (&bytes[..], false),
-        Conduct::Flood(start) => (*start, true),
+        Behavior::Hang => return std::future::pending().await,
+        Behavior::Send(bytes) => (&bytes[..], false),
+        Behavior::Flood(start) => (*start, true),
     };
-    // An HTTP client takes no answer before it has asked, and a MySQL client waits to be greeted.
-    if said.starts_with(b"HTTP") {
+    // An HTTP client accepts no response before its request, while a MySQL client waits to be
+    // greeted.
+    if bytes.starts_with(b"HTTP") {
         client.read_u8().await?;
     }
-    client.write_all(said).await?;
+    client.write_all(bytes).await?;
     if is_endless {
         io::copy(&mut io::repeat(b'7'), client).await?;
     }

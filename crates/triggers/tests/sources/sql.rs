@@ -1,3 +1,5 @@
+//! The SQL triggers, against PostgreSQL, MariaDB and MySQL.
+
 use serde_json::{Value, json};
 use wakeline_testkit::{Server, Signal};
 
@@ -7,7 +9,7 @@ const TABLE: &str =
     "CREATE TABLE orders (id int); INSERT INTO orders VALUES (1), (2), (3), (4), (5), (6), (7);";
 const COUNT: &str = "SELECT count(*) FROM orders";
 
-fn mistakes(password: Value, words: &str) -> [(Value, &str); 6] {
+fn bad_settings(password: Value, words: &str) -> [(Value, &str); 6] {
     [
         (password, words),
         (json!({"query": "SELECT count(*) FROM absent"}), "absent"),
@@ -18,17 +20,15 @@ fn mistakes(password: Value, words: &str) -> [(Value, &str); 6] {
     ]
 }
 
-/// `running` counts the queries that are asleep.
+/// Checks that a query which times out is cancelled. `running` counts the queries that are asleep.
 fn stops_a_slow_query(trigger: &Trigger, slow: &str, running: &str) {
-    let (slow, running) = (
-        trigger.with(json!({"query": slow, "timeout": "3s"})),
-        trigger.with(json!({"query": running})),
-    );
+    let slow = trigger.with(json!({"query": slow, "timeout": "3s"}));
+    let running = trigger.with(json!({"query": running}));
     std::thread::scope(|scope| {
         scope.spawn(|| slow.fails("no answer within 3s"));
-        running.comes_to_read(1);
+        running.eventually_reads(1);
     });
-    running.comes_to_read(0);
+    running.eventually_reads(0);
 }
 
 #[test]
@@ -58,8 +58,9 @@ fn postgresql_withstands_faults_and_takes_certificates() {
     let url = |login: &str, query: &str| json!({"connection": format!("postgres://{login}@@address/postgres?{query}")});
     let trigger = Trigger::new("postgresql", server.address(), json!({"query": COUNT}))
         .with(url("reader:open-sesame", "sslmode=disable"));
-    let mistakes = mistakes(url("reader:shut-sesame", ""), "password authentication failed");
-    trigger.withstands(&mut server, Some(b"R\x10\0\0\0"), &mistakes, |_| ());
+    let bad_settings =
+        bad_settings(url("reader:shut-sesame", ""), "password authentication failed");
+    trigger.withstands(&mut server, Some(b"R\x10\0\0\0"), &bad_settings, |_| ());
     trigger.with(json!({"query": "SELECT repeat('x', 20000000)"})).fails("larger than");
     trigger.with(url("client", "sslmode=verify-full")).takes_certificates(&certificates);
 
@@ -115,7 +116,7 @@ fn mysql_withstands_faults_and_takes_certificates() {
     trigger.withstands(
         &mut server,
         Some(b"\xff\xff\xff\0"),
-        &mistakes(source("reader:shut-sesame", ""), "Access denied"),
+        &bad_settings(source("reader:shut-sesame", ""), "Access denied"),
         |_| (),
     );
     trigger.with(json!({"query": "SELECT repeat('x', 20000000)"})).fails("larger than");
@@ -149,7 +150,7 @@ fn mysqls_own_server_takes_a_password_in_each_of_its_ways() {
     };
     // The server wants the whole password at first, and then has its hash.
     for (user, tls) in [("plain", "false"), ("secure", "skip-verify")] {
-        login(&format!("{user}:open-sesame"), tls).comes_to_read(7);
+        login(&format!("{user}:open-sesame"), tls).eventually_reads(7);
         login(&format!("{user}:open-sesame"), tls).reads(7);
         login(&format!("{user}:shut-sesame"), tls).fails("Access denied");
     }

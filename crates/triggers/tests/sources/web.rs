@@ -1,10 +1,12 @@
+//! The `prometheus` and `metrics-api` triggers, against their servers.
+
 use serde_json::json;
 use wakeline_model::MetricValue;
 use wakeline_testkit::Server;
 
 use crate::rig::{HTTP_FLOOD, Trigger};
 
-/// `open-sesame`, by bcrypt.
+/// The password is `open-sesame`, hashed by bcrypt.
 const USERS: &str =
     "basic_auth_users: {reader: '$2b$04$FvU/mIdhRb.6y/zkkNipIOzgS248B9wf7MWIwQDNgEiY35vejQDtq'}";
 
@@ -31,9 +33,9 @@ fn prometheus_withstands_faults_and_takes_certificates() {
     let mut server = Server::start(line, &[("empty.yml", ""), ("users.yml", USERS)]);
     let settings = json!({"serverAddress": "http://@address", "query": "vector(7)", "username": "reader", "password": "open-sesame"});
     let trigger = Trigger::new("prometheus", server.address(), settings);
-    let mistakes =
+    let bad_settings =
         [(json!({"password": "shut-sesame"}), "401"), (json!({"query": "sum("}), "parse error")];
-    trigger.withstands(&mut server, Some(HTTP_FLOOD), &mistakes, |_| ());
+    trigger.withstands(&mut server, Some(HTTP_FLOOD), &bad_settings, |_| ());
     trigger.with(json!({"serverAddress": "https://@address"})).takes_certificates_by_proxy();
     let own_header = json!({"authModes": "custom", "customAuthHeader": "Authorization", "customAuthValue": "Basic cmVhZGVyOm9wZW4tc2VzYW1l", "password": "unsent"});
     trigger.with(own_header).reads(7);
@@ -43,13 +45,13 @@ fn prometheus_withstands_faults_and_takes_certificates() {
 #[ignore = "needs its server"]
 fn the_metrics_api_withstands_faults_and_takes_certificates() {
     let (mut server, trigger) = metrics_api();
-    let mistakes = [
+    let bad_settings = [
         (json!({"token": "shut-sesame"}), "401"),
         (json!({"url": "http://@address/absent"}), "404"),
         (json!({"valueLocation": "queues.1.depth"}), "nothing at `valueLocation`"),
         (json!({"valueLocation": "state"}), "not a number"),
     ];
-    trigger.withstands(&mut server, Some(HTTP_FLOOD), &mistakes, |_| ());
+    trigger.withstands(&mut server, Some(HTTP_FLOOD), &bad_settings, |_| ());
     trigger.with(json!({"url": "https://@address/a.json"})).takes_certificates_by_proxy();
 }
 
@@ -66,10 +68,10 @@ fn the_metrics_api_is_read_in_every_format_and_with_every_credential() {
     of("a.txt", "prometheus", r#"depth{queue="b"}"#).reads(10);
     assert_eq!(of("a.txt", "prometheus", "ratio").read(), MetricValue::NoData);
 
-    let stranger = trigger.with(json!({"token": ""}));
-    stranger.with(json!({"username": "reader", "password": "open-sesame"})).reads(7);
-    stranger.with(json!({"url": "http://reader:open-sesame@@address/a.json"})).reads(7);
-    stranger.with(json!({"apiKey": "open-sesame"})).reads(7);
-    stranger.with(json!({"apiKey": "open-sesame", "method": "query"})).reads(7);
+    let anonymous = trigger.with(json!({"token": ""}));
+    anonymous.with(json!({"username": "reader", "password": "open-sesame"})).reads(7);
+    anonymous.with(json!({"url": "http://reader:open-sesame@@address/a.json"})).reads(7);
+    anonymous.with(json!({"apiKey": "open-sesame"})).reads(7);
+    anonymous.with(json!({"apiKey": "open-sesame", "method": "query"})).reads(7);
     trigger.with(json!({"authMode": "none"})).fails("401");
 }

@@ -1,5 +1,5 @@
-//! As much of MySQL's protocol as it takes to log in and read a row. The usual crate reserves memory by lengths
-//! that the server states, so a wrong one would end the process.
+//! A minimal MySQL client, which can log in and read a row. The usual crate reserves memory by
+//! lengths that the server states, so a wrong length would end the process.
 
 mod password;
 
@@ -7,28 +7,30 @@ use bytes::{Buf, Bytes};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::address::{Address, Login};
+use crate::clients::net::{self, MAX_RESPONSE_BYTES, Stream};
+use crate::clients::pool;
+use crate::clients::tls::Encryption;
 use crate::context::ScalerContext;
-use crate::net::{self, MAX_ANSWER, Stream};
-use crate::pool;
-use crate::tls::Encryption;
 
-/// Capabilities: long passwords, a database, protocol 4.1 and its passwords, procedures' results, and plugins.
-const WANTED: u32 = 0x1 | 0x8 | 0x200 | 0x8000 | 0x2_0000 | 0x8_0000;
+/// The capabilities that the client asks for: long passwords, a database, protocol 4.1 and its
+/// passwords, procedures' results, and plugins.
+const CAPABILITIES: u32 = 0x1 | 0x8 | 0x200 | 0x8000 | 0x2_0000 | 0x8_0000;
 const SSL: u32 = 0x800;
+const PROTOCOL_VERSION: u8 = 10;
 const UTF8MB4: u8 = 45;
 const QUERY: u8 = 3;
-/// The first bytes of packets.
+// The first byte of a packet tells its kind.
 const OK: u8 = 0;
 const MORE: u8 = 1;
 const NULL: u8 = 0xfb;
-const END_OR_SWITCH: u8 = 0xfe;
+const EOF_OR_SWITCH: u8 = 0xfe;
 const ERROR: u8 = 0xff;
 const MORE_RESULTS: u8 = 0x8;
-/// A packet of this size goes on in the next.
-const FULL: usize = 0xff_ffff;
+/// A packet of this size continues in the next one.
+const MAX_PACKET: usize = 0xff_ffff;
 const NOT_MYSQL: &str = "the answer is not MySQL's";
 
-type Fallible<T> = Result<T, String>;
+type ClientResult<T> = Result<T, String>;
 pub(crate) type Row = Vec<Option<String>>;
 
 #[derive(Clone, Default, Hash)]
@@ -41,7 +43,7 @@ pub(crate) struct Server {
 
 pub(crate) struct Connection {
     stream: Stream,
-    /// Of the next packet.
+    /// The sequence number of the next packet.
     sequence: u8,
     pub(crate) id: u32,
 }
@@ -56,32 +58,36 @@ struct Greeting {
 impl pool::Server for Server {
     type Connection = Connection;
 
-    async fn connect(&self, context: &ScalerContext) -> Fallible<Connection> {
+    async fn connect(&self, context: &ScalerContext) -> ClientResult<Connection> {
         let mut connection =
             Connection { stream: net::dial(&self.address).await?, sequence: 0, id: 0 };
         let Greeting { id, capabilities, nonce, plugin } =
             Greeting::parse(connection.receive().await?).ok_or(NOT_MYSQL)?;
         let tls = self.encryption.choose(capabilities & SSL != 0)?;
-        let flags = WANTED | tls.map_or(0, |_| SSL);
-        let head =
-            [&flags.to_le_bytes()[..], &(MAX_ANSWER as u32).to_le_bytes(), &[UTF8MB4], &[0; 23]]
-                .concat();
+        let flags = if tls.is_some() { CAPABILITIES | SSL } else { CAPABILITIES };
+        let head = [
+            &flags.to_le_bytes()[..],
+            &(MAX_RESPONSE_BYTES as u32).to_le_bytes(),
+            &[UTF8MB4],
+            &[0; 23],
+        ]
+        .concat();
         if let Some(tls) = tls {
             connection.send(&head).await?;
             connection.stream =
-                tls.secure(context, connection.stream, &self.address.host, None).await?;
+                tls.handshake(context, connection.stream, &self.address.host, None).await?;
         }
-        // For one that we lack, the server switches to the account's own.
+        // If its default plugin is neither of these, the server switches to the account's own.
         let plugin = if plugin == password::SHA2 { password::SHA2 } else { password::NATIVE };
-        let proof = password::prove(plugin, &self.login.password, &nonce, tls.is_some())?;
-        let ended = |text: &str| [text.as_bytes(), &[0]].concat();
+        let proof = password::auth_response(plugin, &self.login.password, &nonce, tls.is_some())?;
+        let nul_terminated = |text: &str| [text.as_bytes(), &[0]].concat();
         let fields = [
             head,
-            ended(&self.login.user),
+            nul_terminated(&self.login.user),
             vec![proof.len() as u8],
             proof,
-            ended(&self.database),
-            ended(plugin),
+            nul_terminated(&self.database),
+            nul_terminated(plugin),
         ];
         connection.send(&fields.concat()).await?;
         connection.finish_login(&self.login.password, nonce, tls.is_some()).await?;
@@ -91,7 +97,9 @@ impl pool::Server for Server {
 
 impl Greeting {
     fn parse(mut packet: Bytes) -> Option<Self> {
-        packet.try_get_u8().ok().filter(|protocol| *protocol == 10)?;
+        if packet.try_get_u8().ok()? != PROTOCOL_VERSION {
+            return None;
+        }
         let _version = until_nul(&mut packet)?;
         let id = packet.try_get_u32_le().ok()?;
         let start = take(&mut packet, 9)?;
@@ -112,31 +120,33 @@ impl Connection {
         secret: &str,
         mut nonce: Vec<u8>,
         is_secure: bool,
-    ) -> Fallible<()> {
-        // A switch of plugin, a request for the whole password, a key, and the verdict.
+    ) -> ClientResult<()> {
+        // The server sends at most a switch of plugin, a request for the whole password, a key, and
+        // the result.
         for _ in 0..4 {
             let mut packet = self.receive().await?;
-            let reply = match (packet.try_get_u8().map_err(|_| NOT_MYSQL)?, &packet[..]) {
+            let response = match (packet.try_get_u8().map_err(|_| NOT_MYSQL)?, &packet[..]) {
                 (OK, _) => return Ok(()),
-                (END_OR_SWITCH, _) => {
+                (EOF_OR_SWITCH, _) => {
                     let plugin = until_nul(&mut packet).ok_or(NOT_MYSQL)?;
                     nonce = packet.iter().copied().take(20).collect();
-                    password::prove(&plugin, secret, &nonce, is_secure)?
+                    password::auth_response(&plugin, secret, &nonce, is_secure)?
                 }
-                (MORE, password::IS_KNOWN) => continue,
-                (MORE, password::IS_UNKNOWN) if is_secure => password::in_clear(secret),
-                (MORE, password::IS_UNKNOWN) => password::ASK_FOR_KEY.into(),
+                (MORE, password::FAST_AUTH_OK) => continue,
+                (MORE, password::FULL_AUTH_NEEDED) if is_secure => password::in_clear(secret),
+                (MORE, password::FULL_AUTH_NEEDED) => password::REQUEST_PUBLIC_KEY.into(),
                 (MORE, key) => password::encrypted(secret, &nonce, key)
                     .ok_or("the server's public key cannot be used")?,
                 _ => break,
             };
-            self.send(&reply).await?;
+            self.send(&response).await?;
         }
         Err(NOT_MYSQL.into())
     }
 
-    /// Reads all results, and keeps two columns of the first row, which tells one from many.
-    pub(crate) async fn first_row(&mut self, query: &str) -> Fallible<Option<Row>> {
+    /// Runs `query` and reads all its results. It returns at most two columns of the first row,
+    /// which is enough to tell one column from several.
+    pub(crate) async fn first_row(&mut self, query: &str) -> ClientResult<Option<Row>> {
         self.sequence = 0;
         self.send(&[&[QUERY], query.as_bytes()].concat()).await?;
         let mut first = None;
@@ -145,8 +155,8 @@ impl Connection {
             let status = match length(&mut head).ok_or(NOT_MYSQL)? {
                 0 => length(&mut head).and(length(&mut head)).and(head.first().copied()),
                 _columns => {
-                    self.until_end(|_definition| ()).await?;
-                    self.until_end(|row| _ = first.get_or_insert(row)).await?
+                    self.read_until_eof(|_definition| ()).await?;
+                    self.read_until_eof(|row| _ = first.get_or_insert(row)).await?
                 }
             };
             if status.ok_or(NOT_MYSQL)? & MORE_RESULTS == 0 {
@@ -155,11 +165,11 @@ impl Connection {
         }
     }
 
-    /// Returns the status that the last packet has.
-    async fn until_end(&mut self, mut each: impl FnMut(Bytes)) -> Fallible<Option<u8>> {
+    /// Passes each packet to `each` until an EOF packet, and returns that packet's status.
+    async fn read_until_eof(&mut self, mut each: impl FnMut(Bytes)) -> ClientResult<Option<u8>> {
         loop {
             match self.receive().await? {
-                end if end.first() == Some(&END_OR_SWITCH) && end.len() < 9 => {
+                end if end.first() == Some(&EOF_OR_SWITCH) && end.len() < 9 => {
                     return Ok(end.get(3).copied());
                 }
                 packet => each(packet),
@@ -167,26 +177,36 @@ impl Connection {
         }
     }
 
-    async fn send(&mut self, payload: &[u8]) -> Fallible<()> {
-        if payload.len() >= FULL {
+    async fn send(&mut self, payload: &[u8]) -> ClientResult<()> {
+        if payload.len() >= MAX_PACKET {
             return Err("the query is too long".into());
         }
-        let [a, b, c, _] = (payload.len() as u32).to_le_bytes();
-        let packet = [&[a, b, c, self.sequence], payload].concat();
+        let mut header = (payload.len() as u32).to_le_bytes();
+        header[3] = self.sequence;
+        let packet = [&header, payload].concat();
         self.sequence = self.sequence.wrapping_add(1);
-        self.stream.write_all(&packet).await.and(self.stream.flush().await).map_err(net::broken)
+        self.stream
+            .write_all(&packet)
+            .await
+            .and(self.stream.flush().await)
+            .map_err(net::describe_error)
     }
 
-    /// An error packet is an error.
-    async fn receive(&mut self) -> Fallible<Bytes> {
-        let [a, b, c, sequence] = self.stream.read_u32().await.map_err(net::broken)?.to_be_bytes();
-        let mut payload = match u32::from_le_bytes([a, b, c, 0]) as usize {
-            _ if sequence != self.sequence => return Err(NOT_MYSQL.into()),
-            FULL => return Err(net::too_large()),
-            size => vec![0; size],
-        };
+    /// Reads one packet. An error packet is returned as an error.
+    async fn receive(&mut self) -> ClientResult<Bytes> {
+        // A header is three bytes of length and then the sequence number.
+        let header = self.stream.read_u32_le().await.map_err(net::describe_error)?;
+        let size = header as usize & MAX_PACKET;
+        let sequence = (header >> 24) as u8;
+        if sequence != self.sequence {
+            return Err(NOT_MYSQL.into());
+        }
+        if size == MAX_PACKET {
+            return Err(net::too_large());
+        }
+        let mut payload = vec![0; size];
         self.sequence = sequence.wrapping_add(1);
-        self.stream.read_exact(&mut payload).await.map_err(net::broken)?;
+        self.stream.read_exact(&mut payload).await.map_err(net::describe_error)?;
         match &payload[..] {
             [ERROR, _, _, b'#', _, _, _, _, _, message @ ..] | [ERROR, _, _, message @ ..] => {
                 Err(String::from_utf8_lossy(message).into())
@@ -199,18 +219,19 @@ impl Connection {
 fn columns(mut row: Bytes) -> Option<Row> {
     let mut columns = Row::new();
     while !row.is_empty() && columns.len() < 2 {
-        columns.push(if row[0] == NULL {
+        if row[0] == NULL {
             row.advance(1);
-            None
+            columns.push(None);
         } else {
             let size = length(&mut row)?.try_into().ok()?;
-            Some(String::from_utf8_lossy(&take(&mut row, size)?).into())
-        });
+            columns.push(Some(String::from_utf8_lossy(&take(&mut row, size)?).into()));
+        }
     }
     Some(columns)
 }
 
-/// `None` too for the byte by which a server asks for one of the client's files.
+/// Reads a length-encoded integer. It also returns `None` for the byte by which a server asks for
+/// one of the client's files.
 fn length(bytes: &mut Bytes) -> Option<u64> {
     match bytes.try_get_u8().ok()? {
         small @ ..=0xfa => Some(small.into()),

@@ -3,21 +3,21 @@
 use serde_json::json;
 use wakeline_model::{MetricValue, ValidatedTrigger};
 
-use crate::aws::{Account, Call};
+use crate::auth::aws::{Account, AwsRequest};
+use crate::clients::http::HttpClient;
+use crate::clients::tls::Tls;
 use crate::context::ScalerContext;
 use crate::extract;
 use crate::scaler::{Keys, ReadResult, Scaler};
 use crate::settings::{self, SettingsParser};
-use crate::tls::Tls;
-use crate::web::Web;
 
 #[derive(Hash)]
 pub(crate) struct SqsQueue {
     account: Account,
-    web: Web,
+    client: HttpClient,
     endpoint: String,
     queue: String,
-    /// Those that are added up.
+    /// The attributes of the queue that are added up.
     attributes: Vec<&'static str>,
 }
 
@@ -30,29 +30,32 @@ impl Scaler for SqsQueue {
         Account::KEYS,
         Tls::KEYS,
     ];
-    const LACKS: Keys = &[Tls::LACKS];
+    const UNSUPPORTED_KEYS: Keys = &[Tls::UNSUPPORTED_KEYS];
 
-    fn parse(reader: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
+    fn parse(parser: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
         let includes_in_progress =
-            reader.literal("scaleOnInFlight", settings::boolean).unwrap_or(true);
+            parser.literal("scaleOnInFlight", settings::boolean).unwrap_or(true);
         let mut attributes = vec!["ApproximateNumberOfMessages"];
-        attributes.extend(includes_in_progress.then_some("ApproximateNumberOfMessagesNotVisible"));
-        attributes
-            .extend(reader.flag("scaleOnDelayed").then_some("ApproximateNumberOfMessagesDelayed"));
-        let account = Account::parse(reader);
+        if includes_in_progress {
+            attributes.push("ApproximateNumberOfMessagesNotVisible");
+        }
+        if parser.flag("scaleOnDelayed") {
+            attributes.push("ApproximateNumberOfMessagesDelayed");
+        }
+        let account = Account::parse(parser);
         let scaler = Self {
-            endpoint: account.read_endpoint(reader, "awsEndpoint", "sqs"),
-            queue: reader.require("queueURL", settings::text),
-            web: Web::parse(reader),
+            endpoint: account.read_endpoint(parser, "awsEndpoint", "sqs"),
+            queue: parser.require("queueURL", settings::text),
+            client: HttpClient::parse(parser),
             account,
             attributes,
         };
-        let target = reader.target("queueLength", Some(5.0), "activationQueueLength");
+        let target = parser.target("queueLength", Some(5.0), "activationQueueLength");
         (scaler, ValidatedTrigger { target, includes_in_progress, works_at_zero: true })
     }
 
     async fn read(&self, context: &ScalerContext) -> ReadResult {
-        let call = Call {
+        let call = AwsRequest {
             service: "sqs",
             url: &self.endpoint,
             headers: &[
@@ -61,11 +64,11 @@ impl Scaler for SqsQueue {
             ],
             body: json!({"QueueUrl": self.queue, "AttributeNames": self.attributes}).to_string(),
         };
-        let response = self.account.call(context, &self.web, call).await?;
-        let reply = extract::json(response.body()).ok_or("the answer is not JSON")?;
+        let response = self.account.call(context, &self.client, call).await?;
+        let document = extract::json(response.body()).ok_or("the answer is not JSON")?;
         let count = |name: &&str| {
             let count =
-                reply["Attributes"][name].as_str().and_then(|text| text.parse::<u64>().ok());
+                document["Attributes"][name].as_str().and_then(|text| text.parse::<u64>().ok());
             count.map(|count| count as f64).ok_or_else(|| format!("the answer has no {name}"))
         };
         self.attributes.iter().map(count).sum::<Result<_, _>>().map(MetricValue::Value)

@@ -1,4 +1,5 @@
-//! `azure-servicebus`: the active messages of a queue or a subscription, or of all that match a pattern.
+//! `azure-servicebus`: the active messages of a queue or a subscription, or of all that match a
+//! pattern.
 
 use std::time::Duration;
 
@@ -9,30 +10,31 @@ use wakeline_model::{MetricValue, ValidatedTrigger, parse_boolean};
 use wakeline_platform::clock;
 
 use crate::address::{self, escape};
-use crate::azure::{self, ConnectionString, Credential, WorkloadIdentity};
+use crate::auth::azure::{self, ConnectionString, Credential, WorkloadIdentity};
+use crate::clients::http::{HttpClient, check_status};
+use crate::clients::tls::Tls;
 use crate::context::ScalerContext;
 use crate::extract::xml;
 use crate::scaler::{Keys, ReadResult, Scaler};
-use crate::settings::{Operation, Parsed, SettingsParser};
-use crate::tls::Tls;
-use crate::web::{self, Web};
+use crate::scalers::operation::Operation;
+use crate::settings::{Parsed, SettingsParser};
 
 const SCOPE: &str = "https://servicebus.azure.net//.default";
 const SUFFIXES: [&str; 3] =
     ["servicebus.windows.net", "servicebus.usgovcloudapi.net", "servicebus.chinacloudapi.cn"];
-const SIGNATURE_LASTS: Duration = Duration::from_hours(1);
-const PAGE: usize = 100;
-/// What a namespace can have.
+const SIGNATURE_LIFETIME: Duration = Duration::from_hours(1);
+const PAGE_SIZE: usize = 100;
+/// The most entities that a namespace can have.
 const MAX_ENTITIES: usize = 10_000;
-/// In bytes. Matching takes time by the product of these two.
+/// These two limits are in bytes. The time that matching takes grows with their product.
 const MAX_NAME: usize = 260;
 const MAX_PATTERN: usize = 64 << 10;
-/// The service says so with a page that is a success.
+/// The service reports a missing entity with a page whose status is a success.
 const MISSING: &str = "there is no such queue, topic or subscription";
 
 #[derive(Hash)]
 pub(crate) struct ServiceBus {
-    web: Web,
+    client: HttpClient,
     endpoint: String,
     credential: Credential,
     entities: Entities,
@@ -54,25 +56,28 @@ impl Scaler for ServiceBus {
         WorkloadIdentity::KEYS,
         Tls::KEYS,
     ];
-    const LACKS: Keys = &[Tls::LACKS];
+    const UNSUPPORTED_KEYS: Keys = &[Tls::UNSUPPORTED_KEYS];
 
-    fn parse(reader: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
-        let (endpoint, credential) = azure::access(reader, "namespace", SUFFIXES, connection);
-        let scaler =
-            Self { web: Web::parse(reader), endpoint, credential, entities: entities(reader) };
+    fn parse(parser: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
+        let (endpoint, credential) = azure::parse_access(parser, "namespace", SUFFIXES, connection);
+        let scaler = Self {
+            client: HttpClient::parse(parser),
+            endpoint,
+            credential,
+            entities: entities(parser),
+        };
         // A message that is locked by a receiver is still active.
-        let target = reader.target("messageCount", Some(5.0), "activationMessageCount");
+        let target = parser.target("messageCount", Some(5.0), "activationMessageCount");
         (scaler, ValidatedTrigger { target, includes_in_progress: true, works_at_zero: true })
     }
 
     async fn read(&self, context: &ScalerContext) -> ReadResult {
         let count = match &self.entities {
             Entities::One { path } => {
-                active(self.get(context, path, "").await?.get("entry").ok_or(MISSING)?)?
+                active_messages(self.get(context, path, "").await?.get("entry").ok_or(MISSING)?)?
             }
-            Entities::Matching { list, pattern, operation } => {
-                operation.apply(self.matching(context, list, &whole(pattern)?).await?.into_iter())
-            }
+            Entities::Matching { list, pattern, operation } => operation
+                .apply(self.matching(context, list, &anchored_regex(pattern)?).await?.into_iter()),
         };
         Ok(MetricValue::Value(count))
     }
@@ -86,9 +91,10 @@ impl ServiceBus {
         pattern: &Regex,
     ) -> Result<Vec<f64>, String> {
         let mut counts = Vec::new();
-        let mut seen = 0;
-        while seen <= MAX_ENTITIES {
-            let page = self.get(context, list, &format!("&$skip={seen}&$top={PAGE}")).await?;
+        let mut offset = 0;
+        while offset <= MAX_ENTITIES {
+            let page =
+                self.get(context, list, &format!("&$skip={offset}&$top={PAGE_SIZE}")).await?;
             let entries = xml::each(&page.get("feed").ok_or("the answer is not a list")?["entry"]);
             if entries.is_empty() {
                 return Ok(counts);
@@ -96,11 +102,11 @@ impl ServiceBus {
             for entry in entries {
                 let name = xml::text(&entry["title"]).filter(|name| name.len() <= MAX_NAME);
                 if pattern.is_match(name.ok_or("an entry of the list has no valid name")?) {
-                    counts.push(active(entry)?);
+                    counts.push(active_messages(entry)?);
                 }
                 tokio::task::yield_now().await;
             }
-            seen += entries.len();
+            offset += entries.len();
         }
         Err(format!("the list has more than {MAX_ENTITIES} entries"))
     }
@@ -114,7 +120,7 @@ impl ServiceBus {
             }
             Credential::Key { name, key } => {
                 let resource = escape(&url).to_lowercase();
-                let expiry = (clock::wall() + SIGNATURE_LASTS).timestamp().as_second();
+                let expiry = (clock::wall() + SIGNATURE_LIFETIME).timestamp().as_second();
                 // The key looks like base64, and is used as the text that it is.
                 let signature =
                     escape(&azure::signature(key.as_bytes(), &format!("{resource}\n{expiry}")));
@@ -125,8 +131,8 @@ impl ServiceBus {
             }
         };
         let request = Request::get(url).header(header::AUTHORIZATION, authorization);
-        let response = self.web.send(context, request, String::new()).await?;
-        let response = web::accepted(response, |response| azure::explanation(response.body()))?;
+        let response = self.client.send(context, request, String::new()).await?;
+        let response = check_status(response, |response| azure::error_detail(response.body()))?;
         let document = xml::parse(response.body()).ok_or("the answer is not XML")?;
         match xml::text(&document["feed"]["title"]) {
             Some("Publicly Listed Services") => Err(MISSING.into()),
@@ -135,7 +141,7 @@ impl ServiceBus {
     }
 }
 
-fn active(entry: &Value) -> Parsed<f64> {
+fn active_messages(entry: &Value) -> Parsed<f64> {
     let description = ["QueueDescription", "SubscriptionDescription"]
         .iter()
         .find_map(|name| entry["content"].get(name));
@@ -144,30 +150,32 @@ fn active(entry: &Value) -> Parsed<f64> {
     count.map(|count| count as f64).ok_or("the answer has no ActiveMessageCount")
 }
 
-fn entities(reader: &mut SettingsParser<'_>) -> Entities {
-    let (key, topic) = if reader.has("topicName") || reader.has("subscriptionName") {
-        ("subscriptionName", Some(reader.require("topicName", azure::entity)))
+fn entities(parser: &mut SettingsParser<'_>) -> Entities {
+    let (key, topic) = if parser.has("topicName") || parser.has("subscriptionName") {
+        ("subscriptionName", Some(parser.require("topicName", azure::entity)))
     } else {
         ("queueName", None)
     };
-    if topic.is_some() && reader.has("queueName") {
-        reader.object("queueName", "write a queue, or a topic and a subscription, not both");
+    if topic.is_some() && parser.has("queueName") {
+        parser
+            .report_invalid("queueName", "write a queue, or a topic and a subscription, not both");
     }
     let list = topic.map(|topic| format!("{topic}/Subscriptions"));
-    let operation = Operation::parse(reader);
-    if reader.flag("useRegex") {
-        let pattern = reader.require(key, |text| whole(text).map(|_| text.to_owned()));
+    let operation = Operation::parse(parser);
+    if parser.flag("useRegex") {
+        let pattern = parser.require(key, |text| anchored_regex(text).map(|_| text.to_owned()));
         return Entities::Matching {
             list: list.unwrap_or("$Resources/Queues".into()),
             pattern,
             operation,
         };
     }
-    let name = reader.require(key, azure::entity);
+    let name = parser.require(key, azure::entity);
     Entities::One { path: list.map_or(name.clone(), |list| format!("{list}/{name}")) }
 }
 
-fn whole(pattern: &str) -> Parsed<Regex> {
+/// Compiles a pattern that must match a whole name.
+fn anchored_regex(pattern: &str) -> Parsed<Regex> {
     let regex = RegexBuilder::new(&format!("^(?:{pattern})$")).size_limit(MAX_PATTERN).build();
     regex.map_err(|_| "expected a regular expression, of a moderate size")
 }

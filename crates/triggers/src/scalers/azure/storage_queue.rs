@@ -7,27 +7,27 @@ use wakeline_model::{MetricValue, ValidatedTrigger};
 use wakeline_platform::clock;
 
 use crate::address;
-use crate::azure::{self, ConnectionString, Credential, WorkloadIdentity};
+use crate::auth::azure::{self, ConnectionString, Credential, WorkloadIdentity};
+use crate::clients::http::{HttpClient, check_status};
+use crate::clients::tls::Tls;
 use crate::context::ScalerContext;
 use crate::extract::xml;
 use crate::scaler::{Keys, ReadResult, Scaler};
 use crate::settings::{self, Parsed, SettingsParser};
-use crate::tls::Tls;
-use crate::web::{self, Web};
 
 const VERSION: &str = "2024-08-04";
 const SCOPE: &str = "https://storage.azure.com/.default";
 const SUFFIXES: [&str; 3] =
     ["queue.core.windows.net", "queue.core.usgovcloudapi.net", "queue.core.chinacloudapi.cn"];
-/// The most that the service shows.
+/// The most messages that the service returns from one peek.
 const MAX_PEEKED: usize = 32;
 
 #[derive(Hash)]
 pub(crate) struct AzureQueue {
-    web: Web,
+    client: HttpClient,
     url: String,
     credential: Credential,
-    counts_hidden: bool,
+    counts_invisible: bool,
 }
 
 impl Scaler for AzureQueue {
@@ -39,31 +39,37 @@ impl Scaler for AzureQueue {
         WorkloadIdentity::KEYS,
         Tls::KEYS,
     ];
-    const LACKS: Keys = &[Tls::LACKS];
+    const UNSUPPORTED_KEYS: Keys = &[Tls::UNSUPPORTED_KEYS];
 
-    fn parse(reader: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
-        let (endpoint, credential) = azure::access(reader, "accountName", SUFFIXES, connection);
-        reader.literal("queueLengthStrategy", settings::text);
-        let counts_hidden = reader
+    fn parse(parser: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
+        let (endpoint, credential) =
+            azure::parse_access(parser, "accountName", SUFFIXES, connection);
+        parser.literal("queueLengthStrategy", settings::text);
+        let counts_invisible = parser
             .choice("queueLengthStrategy", &[("all", true), ("visibleonly", false)])
             .unwrap_or(true);
-        let url = format!("{endpoint}/{}", reader.require("queueName", azure::entity));
-        let scaler = Self { web: Web::parse(reader), url, credential, counts_hidden };
-        let target = reader.target("queueLength", Some(5.0), "activationQueueLength");
+        let url = format!("{endpoint}/{}", parser.require("queueName", azure::entity));
+        let scaler = Self { client: HttpClient::parse(parser), url, credential, counts_invisible };
+        let target = parser.target("queueLength", Some(5.0), "activationQueueLength");
         (
             scaler,
-            ValidatedTrigger { target, includes_in_progress: counts_hidden, works_at_zero: true },
+            ValidatedTrigger {
+                target,
+                includes_in_progress: counts_invisible,
+                works_at_zero: true,
+            },
         )
     }
 
     async fn read(&self, context: &ScalerContext) -> ReadResult {
-        if !self.counts_hidden {
+        if !self.counts_invisible {
             let query = [("numofmessages", &*MAX_PEEKED.to_string()), ("peekonly", "true")];
             let document = xml::parse(self.get(context, "/messages", &query).await?.body())
                 .unwrap_or_default();
             let list =
                 document.get("QueueMessagesList").ok_or("the answer is not a list of messages")?;
-            if let visible @ ..MAX_PEEKED = xml::each(&list["QueueMessage"]).len() {
+            let visible = xml::each(&list["QueueMessage"]).len();
+            if visible < MAX_PEEKED {
                 return Ok(MetricValue::Value(visible as f64));
             }
         }
@@ -75,7 +81,7 @@ impl Scaler for AzureQueue {
 }
 
 impl AzureQueue {
-    /// `query` is sorted, and needs no escaping.
+    /// Sends an authenticated GET. `query` must be sorted, and must need no escaping.
     async fn get(
         &self,
         context: &ScalerContext,
@@ -110,8 +116,8 @@ impl AzureQueue {
             }
         };
         let request = request.header("x-ms-date", date).header("x-ms-version", VERSION);
-        web::accepted(self.web.send(context, request, String::new()).await?, |response| {
-            azure::explanation(response.body())
+        check_status(self.client.send(context, request, String::new()).await?, |response| {
+            azure::error_detail(response.body())
         })
     }
 }

@@ -6,31 +6,31 @@ use parking_lot::Mutex;
 use wakeline_model::{MetricValue, ValidatedTrigger};
 
 use crate::address::{Address, Login};
+use crate::auth::sasl;
+use crate::clients::kafka::{Broker, End, MAX_NAME, Mechanism, Offsets, Partition, Security};
+use crate::clients::tls::Tls;
 use crate::context::ScalerContext;
-use crate::kafka_client::{Access, Broker, End, MAX_NAME, Mechanism, Offsets, Partition};
-use crate::sasl;
 use crate::scaler::{Keys, ReadResult, Scaler};
 use crate::settings::{self, HashableF64, Parsed, SettingsParser};
-use crate::tls::Tls;
 
 #[derive(Hash)]
 pub(crate) struct Kafka {
     bootstrap: Vec<Address>,
-    access: Access,
+    security: Security,
     group: String,
-    /// With none, every topic that the group has committed in.
+    /// Without a topic, every topic that the group has committed in is read.
     topic: Option<String>,
-    /// First and last numbers.
-    only: Option<Vec<(i32, i32)>>,
+    /// The ranges of partitions to read, each as its first and last number.
+    partition_ranges: Option<Vec<(i32, i32)>>,
     uncommitted: Uncommitted,
-    excludes_stuck: bool,
+    excludes_persistent_lag: bool,
     scaling: Scaling,
 }
 
 /// The lag of a partition in which the group has no commit.
 #[derive(Clone, Copy, Hash, PartialEq, Eq)]
 enum Uncommitted {
-    /// Enough to start a consumer, which will commit.
+    /// A lag of one is enough to start a consumer, which will commit.
     One,
     Everything,
     Nothing,
@@ -54,7 +54,7 @@ enum Cap {
 #[derive(Clone, Copy)]
 struct Lag {
     messages: f64,
-    /// It still keeps the workload awake, and asks for no more instances.
+    /// An excluded lag still keeps the workload awake, but asks for no more instances.
     is_excluded: bool,
 }
 
@@ -69,53 +69,54 @@ impl Scaler for Kafka {
         &["tls", "sasl", "username", "password"],
         Tls::KEYS,
     ];
-    const LACKS: Keys = &[
+    const UNSUPPORTED_KEYS: Keys = &[
         &["saslTokenProvider", "oauthTokenEndpointUri", "scopes", "oauthExtensions", "awsRegion"],
         &["keytab", "realm", "kerberosConfig", "kerberosServiceName", "kerberosDisableFAST"],
         &["podIdentity"],
-        Tls::LACKS,
+        Tls::UNSUPPORTED_KEYS,
     ];
 
-    fn parse(reader: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
-        if !reader.has("topic") {
-            reader.surplus("partitionLimitation", "it has no effect without `topic`");
+    fn parse(parser: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
+        if !parser.has("topic") {
+            parser.report_unused("partitionLimitation", "it has no effect without `topic`");
         }
         let policies = [("latest", Uncommitted::One), ("earliest", Uncommitted::Everything)];
-        let policy = reader.choice("offsetResetPolicy", &policies).unwrap_or(Uncommitted::One);
-        let cap = match (reader.flag("allowIdleConsumers"), reader.flag("limitToPartitionsWithLag"))
-        {
-            (false, false) => Cap::Partitions,
-            (false, true) => Cap::LaggingPartitions,
-            (true, is_limited) => {
-                if is_limited {
-                    reader.object(
-                        "limitToPartitionsWithLag",
-                        "`allowIdleConsumers` says the opposite",
-                    );
-                }
-                Cap::None
-            }
+        let policy = parser.choice("offsetResetPolicy", &policies).unwrap_or(Uncommitted::One);
+        let allows_idle = parser.flag("allowIdleConsumers");
+        let limits_to_lagging = parser.flag("limitToPartitionsWithLag");
+        if allows_idle && limits_to_lagging {
+            parser.report_invalid(
+                "limitToPartitionsWithLag",
+                "`allowIdleConsumers` says the opposite",
+            );
+        }
+        let cap = if allows_idle {
+            Cap::None
+        } else if limits_to_lagging {
+            Cap::LaggingPartitions
+        } else {
+            Cap::Partitions
         };
-        let target = reader.target("lagThreshold", Some(10.0), "activationLagThreshold");
+        let target = parser.target("lagThreshold", Some(10.0), "activationLagThreshold");
         let scaler = Self {
-            bootstrap: reader.require("bootstrapServers", |text| {
-                settings::list(text, |server| Address::parse_or(server, 9092))
+            bootstrap: parser.require("bootstrapServers", |text| {
+                settings::list(text, |server| Address::parse_with_default_port(server, 9092))
             }),
-            access: Access { tls: Tls::parse_if(reader, "tls"), sasl: login(reader) },
-            group: reader.require("consumerGroup", name),
-            topic: reader.get("topic", name),
-            only: reader.get("partitionLimitation", |text| settings::list(text, range)),
-            uncommitted: if reader.flag("scaleToZeroOnInvalidOffset") {
+            security: Security { tls: Tls::parse_if(parser, "tls"), sasl: login(parser) },
+            group: parser.require("consumerGroup", name),
+            topic: parser.get("topic", name),
+            partition_ranges: parser.get("partitionLimitation", |text| settings::list(text, range)),
+            uncommitted: if parser.flag("scaleToZeroOnInvalidOffset") {
                 Uncommitted::Nothing
             } else {
                 policy
             },
-            excludes_stuck: reader.flag("excludePersistentLag"),
+            excludes_persistent_lag: parser.flag("excludePersistentLag"),
             scaling: Scaling {
                 threshold: HashableF64(target.value.unwrap_or_default()),
                 activation: HashableF64(target.activation),
                 cap,
-                is_even: reader.flag("ensureEvenDistributionOfPartitions"),
+                is_even: parser.flag("ensureEvenDistributionOfPartitions"),
             },
         };
         // A message counts until its offset is committed.
@@ -123,7 +124,7 @@ impl Scaler for Kafka {
     }
 
     async fn read(&self, context: &ScalerContext) -> ReadResult {
-        let (entrance, coordinator) = self.find_coordinator(context).await?;
+        let (bootstrap, coordinator) = self.find_coordinator(context).await?;
         let coordinator = self.broker(&coordinator);
         let all_commits = match self.topic {
             Some(_) => None,
@@ -137,9 +138,9 @@ impl Scaler for Kafka {
             return Err(format!("the group {} has committed in no topic; name one", self.group));
         }
 
-        let mut leaders = entrance.leaders(context, &topics).await?;
+        let mut leaders = bootstrap.leaders(context, &topics).await?;
         let is_listed = |number| {
-            self.only.as_ref().is_none_or(|ranges| {
+            self.partition_ranges.as_ref().is_none_or(|ranges| {
                 ranges.iter().any(|&(first, last)| (first..=last).contains(&number))
             })
         };
@@ -155,16 +156,17 @@ impl Scaler for Kafka {
                     .await?
             }
         };
-        Ok(self.scaling.judge(&self.lags(context, &leaders, commits).await?))
+        Ok(self.scaling.metric_value(&self.lags(context, &leaders, commits).await?))
     }
 }
 
 impl Kafka {
     fn broker<'a>(&'a self, address: &'a Address) -> Broker<'a> {
-        Broker { address, access: &self.access }
+        Broker { address, security: &self.security }
     }
 
-    /// All are asked at once, so that one which hangs costs nothing.
+    /// Returns the first bootstrap broker that responds, and the group's coordinator. All are asked
+    /// at once, so that one which hangs costs nothing.
     async fn find_coordinator(
         &self,
         context: &ScalerContext,
@@ -207,8 +209,8 @@ impl Kafka {
             }
         }
 
-        let before = context.get_or_create::<Mutex<Offsets>>(self);
-        let before = std::mem::replace(&mut *before.lock(), commits.clone());
+        let previous_commits = context.get_or_create::<Mutex<Offsets>>(self);
+        let previous_commits = std::mem::replace(&mut *previous_commits.lock(), commits.clone());
         let lag = |partition: &Partition| {
             let end = *newest.get(partition)?;
             let commit = commits.get(partition);
@@ -218,10 +220,10 @@ impl Kafka {
                 (None, Uncommitted::One) => 1,
                 (None, Uncommitted::Nothing) => 0,
             };
-            let is_stuck = commit.is_some() && commit == before.get(partition);
+            let is_persistent = commit.is_some() && commit == previous_commits.get(partition);
             Some(Lag {
                 messages: messages.max(0) as f64,
-                is_excluded: self.excludes_stuck && is_stuck,
+                is_excluded: self.excludes_persistent_lag && is_persistent,
             })
         };
         leaders.keys().map(lag).collect::<Option<_>>().ok_or("a leader left out a partition".into())
@@ -229,32 +231,37 @@ impl Kafka {
 }
 
 impl Scaling {
-    fn judge(&self, lags: &[Lag]) -> MetricValue {
-        let (HashableF64(threshold), partitions) = (self.threshold, lags.len());
+    fn metric_value(&self, lags: &[Lag]) -> MetricValue {
+        let HashableF64(threshold) = self.threshold;
+        let partitions = lags.len();
         let counted = || lags.iter().filter(|lag| !lag.is_excluded && lag.messages > 0.0);
         let mut value = counted().fold(0.0, |sum, lag| sum + lag.messages);
         if self.is_even && value > 0.0 {
-            let suffices = |count: &usize| {
+            let is_enough = |count: &usize| {
                 partitions.is_multiple_of(*count) && *count as f64 * threshold >= value
             };
-            value = (1..=partitions).find(suffices).unwrap_or(partitions) as f64 * threshold;
+            value = (1..=partitions).find(is_enough).unwrap_or(partitions) as f64 * threshold;
         }
-        let most = match self.cap {
+        let max_consumers = match self.cap {
             Cap::Partitions => partitions as f64,
             Cap::LaggingPartitions => counted().count() as f64,
             Cap::None => f64::INFINITY,
         };
         let active = lags.iter().map(|lag| lag.messages).sum::<f64>() > self.activation.0;
-        MetricValue::WithActivity { value: value.min(most * threshold), target: None, active }
+        MetricValue::WithActivity {
+            value: value.min(max_consumers * threshold),
+            target: None,
+            active,
+        }
     }
 }
 
-fn login(reader: &mut SettingsParser<'_>) -> Option<(Mechanism, Login)> {
-    if reader.awaits("sasl") {
+fn login(parser: &mut SettingsParser<'_>) -> Option<(Mechanism, Login)> {
+    if parser.is_deferred("sasl") {
         return None;
     }
-    if let Some(lacking @ ("oauthbearer" | "gssapi")) = reader.peek("sasl") {
-        reader.lack("sasl", format!("{lacking} is not supported"));
+    if let Some(mechanism @ ("oauthbearer" | "gssapi")) = parser.peek("sasl") {
+        parser.report_unsupported("sasl", format!("{mechanism} is not supported"));
         return None;
     }
     let mechanisms = [
@@ -263,23 +270,26 @@ fn login(reader: &mut SettingsParser<'_>) -> Option<(Mechanism, Login)> {
         ("scram_sha256", Some(Mechanism::Scram(sasl::Hash::Sha256))),
         ("scram_sha512", Some(Mechanism::Scram(sasl::Hash::Sha512))),
     ];
-    let Some(mechanism) = reader.choice("sasl", &mechanisms).flatten() else {
+    let Some(mechanism) = parser.choice("sasl", &mechanisms).flatten() else {
         for key in ["username", "password"] {
-            reader.surplus(key, "it is not sent unless `sasl` names a mechanism");
+            parser.report_unused(key, "it is not sent unless `sasl` names a mechanism");
         }
         return None;
     };
     Some((
         mechanism,
         Login {
-            user: reader.require("username", settings::text),
-            password: reader.require_secret("password"),
+            user: parser.require("username", settings::text),
+            password: parser.require_secret("password"),
         },
     ))
 }
 
 fn name(text: &str) -> Parsed<String> {
-    (text.len() <= MAX_NAME).then(|| text.to_owned()).ok_or("expected at most 255 bytes")
+    if text.len() > MAX_NAME {
+        return Err("expected at most 255 bytes");
+    }
+    Ok(text.to_owned())
 }
 
 fn range(text: &str) -> Parsed<(i32, i32)> {

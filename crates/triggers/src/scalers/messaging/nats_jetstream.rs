@@ -6,17 +6,17 @@ use serde::de::DeserializeOwned;
 use wakeline_model::{MetricValue, ValidatedTrigger};
 
 use crate::address::{self, Address};
+use crate::clients::http::{HttpClient, check_status, parse_json};
+use crate::clients::tls::Tls;
 use crate::context::ScalerContext;
 use crate::scaler::{Keys, ReadResult, Scaler};
 use crate::settings::{self, SettingsParser};
-use crate::tls::Tls;
-use crate::web::{self, Web};
 
-const MAX_PEERS: usize = 32;
+const MAX_SERVERS: usize = 32;
 
 #[derive(Hash)]
 pub(crate) struct JetStream {
-    web: Web,
+    client: HttpClient,
     is_secure: bool,
     endpoint: Address,
     account: String,
@@ -24,7 +24,7 @@ pub(crate) struct JetStream {
     consumer: String,
 }
 
-/// `/jsz`
+/// The response of `/jsz`.
 #[derive(Deserialize)]
 struct Report {
     server_id: String,
@@ -62,10 +62,10 @@ struct Consumer {
     cluster: Option<Group>,
 }
 
-/// `/varz`
+/// The response of `/varz`.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Node {
+struct ServerInfo {
     server_id: String,
     server_name: String,
     connect_urls: Vec<String>,
@@ -86,26 +86,28 @@ impl Scaler for JetStream {
         &["stream", "consumer", "lagThreshold", "activationLagThreshold"],
         Tls::KEYS,
     ];
-    const LACKS: Keys = &[Tls::LACKS];
+    const UNSUPPORTED_KEYS: Keys = &[Tls::UNSUPPORTED_KEYS];
 
-    fn parse(reader: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
-        let account = if reader.has("accountID") { "accountID" } else { "account" };
-        let tls = Tls::parse_if(reader, "useHttps");
+    fn parse(parser: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
+        let account = if parser.has("accountID") { "accountID" } else { "account" };
+        let tls = Tls::parse_if(parser, "useHttps");
         let port = if tls.is_some() { 443 } else { 80 };
         let scaler = Self {
             is_secure: tls.is_some(),
-            web: Web { tls: tls.unwrap_or_default(), headers: Vec::new() },
-            endpoint: reader
-                .require("natsServerMonitoringEndpoint", |text| Address::parse_or(text, port)),
-            account: reader.require(account, settings::text),
-            stream: reader.require("stream", settings::text),
-            consumer: reader.require("consumer", settings::text),
+            client: HttpClient { tls: tls.unwrap_or_default(), headers: Vec::new() },
+            endpoint: parser.require("natsServerMonitoringEndpoint", |text| {
+                Address::parse_with_default_port(text, port)
+            }),
+            account: parser.require(account, settings::text),
+            stream: parser.require("stream", settings::text),
+            consumer: parser.require("consumer", settings::text),
         };
-        let target = reader.target("lagThreshold", Some(10.0), "activationLagThreshold");
+        let target = parser.target("lagThreshold", Some(10.0), "activationLagThreshold");
         (scaler, ValidatedTrigger { target, includes_in_progress: true, works_at_zero: true })
     }
 
-    /// In a cluster, only the consumer's leader has its figures.
+    /// In a cluster, only the consumer's leader has its figures, so the leader is found and
+    /// remembered.
     async fn read(&self, context: &ScalerContext) -> ReadResult {
         let last_leader = context.get_or_create::<Mutex<Option<Address>>>(self);
         let known = last_leader.lock().take();
@@ -117,10 +119,10 @@ impl Scaler for JetStream {
         }
         let report = self.report(context, &self.endpoint).await?;
         if report.meta_cluster.is_none() {
-            return Ok(MetricValue::Value(self.find(&report)?.lag()));
+            return Ok(MetricValue::Value(self.find_consumer(&report)?.lag()));
         }
         let mut attempts = Vec::new();
-        for address in self.peers(self.get(context, &self.endpoint, "varz").await?) {
+        for address in self.servers(self.get(context, &self.endpoint, "varz").await?) {
             attempts.push(Box::pin(async move {
                 self.lag_at(context, address.clone()).await.map(|lag| (address, lag))
             }));
@@ -130,49 +132,52 @@ impl Scaler for JetStream {
                 *last_leader.lock() = Some(address);
                 Ok(MetricValue::Value(lag))
             }
-            Err(_) => Err(match self.find(&report) {
+            Err(_) => Err(match self.find_consumer(&report) {
                 Ok(_) => format!(
                     "the consumer's leader cannot be reached on port {}",
                     self.endpoint.port
                 ),
-                Err(absence) => format!("{absence}, on the servers that can be reached"),
+                Err(error) => format!("{error}, on the servers that can be reached"),
             }),
         }
     }
 }
 
 impl JetStream {
-    /// Where the cluster's servers may be.
-    fn peers(&self, node: Node) -> Vec<Address> {
+    /// Returns the addresses at which the cluster's servers may be.
+    fn servers(&self, server: ServerInfo) -> Vec<Address> {
         let host = |url: &String| Some(Address::parse(url).ok()?.host);
-        let routes = || node.cluster.urls.iter().filter_map(host);
+        let routes = || server.cluster.urls.iter().filter_map(host);
         let within_service = routes().filter(|host| host.parse::<std::net::IpAddr>().is_err());
         let within_service = within_service
             .filter_map(|host| Some(format!("{}.{}", host.split('.').next()?, self.endpoint.host)));
         let hosts = [self.endpoint.host.clone()]
             .into_iter()
-            .chain(node.connect_urls.iter().filter_map(host));
-        let mut peers = Vec::new();
+            .chain(server.connect_urls.iter().filter_map(host));
+        let mut servers = Vec::new();
         for address in hosts
             .chain(routes())
             .chain(within_service)
             .map(|host| Address { host, port: self.endpoint.port })
         {
-            if !peers.contains(&address) && peers.len() < MAX_PEERS {
-                peers.push(address);
+            if !servers.contains(&address) && servers.len() < MAX_SERVERS {
+                servers.push(address);
             }
         }
-        peers
+        servers
     }
 
     async fn lag_at(&self, context: &ScalerContext, address: Address) -> Result<f64, String> {
-        let node: Node = self.get(context, &address, "varz").await?;
+        let server: ServerInfo = self.get(context, &address, "varz").await?;
         let report = self.report(context, &address).await?;
-        let consumer = self.find(&report)?;
-        // Behind a load balancer, the two answers may be those of two servers.
-        let leads = node.server_id == report.server_id
-            && consumer.cluster.as_ref().is_none_or(|group| group.leader == node.server_name);
-        leads.then(|| consumer.lag()).ok_or("it is not the leader".into())
+        let consumer = self.find_consumer(&report)?;
+        // Behind a load balancer, the two responses may come from two servers.
+        let is_leader = server.server_id == report.server_id
+            && consumer.cluster.as_ref().is_none_or(|group| group.leader == server.server_name);
+        if !is_leader {
+            return Err("it is not the leader".into());
+        }
+        Ok(consumer.lag())
     }
 
     async fn report(&self, context: &ScalerContext, address: &Address) -> Result<Report, String> {
@@ -191,15 +196,15 @@ impl JetStream {
         page: &str,
     ) -> Result<T, String> {
         let url = format!("{}://{address}/{page}", if self.is_secure { "https" } else { "http" });
-        web::json(
-            &web::accepted(self.web.get(context, &url).await?, |_| None)?,
+        parse_json(
+            &check_status(self.client.get(context, &url).await?, |_| None)?,
             "that of a monitoring port",
         )
     }
 
-    fn find<'r>(&self, report: &'r Report) -> Result<&'r Consumer, String> {
+    fn find_consumer<'r>(&self, report: &'r Report) -> Result<&'r Consumer, String> {
         let Self { account, stream, consumer, .. } = self;
-        // Asked for an account that it lacks, a server lists all.
+        // A server lists all accounts when it is asked for one that it does not have.
         let accounts = report
             .account_details
             .iter()

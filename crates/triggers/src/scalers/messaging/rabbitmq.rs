@@ -5,15 +5,23 @@ use url::Url;
 use wakeline_model::{MetricValue, ValidatedTrigger};
 
 use crate::address::{self, Address, Login, escape};
-use crate::amqp::{Broker, MAX_NAME};
+use crate::clients::amqp::{Broker, MAX_NAME};
+use crate::clients::http::{HttpClient, basic_auth, check_status, json_text, parse_json};
+use crate::clients::pool;
+use crate::clients::tls::Tls;
 use crate::context::ScalerContext;
-use crate::pool;
 use crate::scaler::{Keys, ReadResult, Scaler};
-use crate::settings::{self, HashableF64, Operation, Parsed, SettingsParser};
-use crate::tls::Tls;
-use crate::web::{self, Web};
+use crate::scalers::operation::Operation;
+use crate::settings::{self, HashableF64, Parsed, SettingsParser};
 
 const ONLY_HTTP: &str = "it needs the management API, at an http:// or https:// `host`";
+const MODES: [(&str, Mode); 5] = [
+    ("QueueLength", Mode::Length),
+    ("MessageRate", Mode::Published),
+    ("DeliverGetRate", Mode::Delivered),
+    ("PublishedToDeliveredRatio", Mode::PublishedOverDelivered),
+    ("ExpectedQueueConsumptionTime", Mode::TimeToEmpty),
+];
 
 #[derive(Hash)]
 pub(crate) enum RabbitMq {
@@ -23,14 +31,14 @@ pub(crate) enum RabbitMq {
     },
     Http(Management),
     /// The host is not known yet.
-    Undecided,
+    Deferred,
 }
 
 #[derive(Hash)]
 pub(crate) struct Management {
-    web: Web,
+    client: HttpClient,
     url: String,
-    /// Set if the answer is a list of queues.
+    /// The operation is set only if the response is a list of queues.
     operation: Option<Operation>,
     counts_unacknowledged: bool,
     mode: Mode,
@@ -82,97 +90,79 @@ impl Scaler for RabbitMq {
         &["excludeUnacknowledged", "useRegex", "operation", "pageSize"],
         Tls::KEYS,
     ];
-    const LACKS: Keys = &[&["workloadIdentityResource", "podIdentity"], Tls::LACKS];
+    const UNSUPPORTED_KEYS: Keys =
+        &[&["workloadIdentityResource", "podIdentity"], Tls::UNSUPPORTED_KEYS];
 
-    fn parse(reader: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
-        let modes = [
-            ("QueueLength", Mode::Length),
-            ("MessageRate", Mode::Published),
-            ("DeliverGetRate", Mode::Delivered),
-            ("PublishedToDeliveredRatio", Mode::PublishedOverDelivered),
-            ("ExpectedQueueConsumptionTime", Mode::TimeToEmpty),
-        ];
-        reader.literal("mode", settings::text);
-        let mode = reader.choice("mode", &modes).unwrap_or(Mode::Length);
-        let key = reader.spelling(&["value", "queueLength"]);
-        let target = reader.target(key, (mode == Mode::Length).then_some(20.0), "activationValue");
-        let is_pattern = reader.flag("useRegex");
-        let excludes = reader.flag("excludeUnacknowledged");
+    fn parse(parser: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
+        parser.literal("mode", settings::text);
+        let mode = parser.choice("mode", &MODES).unwrap_or(Mode::Length);
+        let key = parser.pick_alias(&["value", "queueLength"]);
+        let default_target = if mode == Mode::Length { Some(20.0) } else { None };
+        let target = parser.target(key, default_target, "activationValue");
+        let is_pattern = parser.flag("useRegex");
+        let excludes_unacknowledged = parser.flag("excludeUnacknowledged");
 
-        let said = reader
-            .choice("protocol", &[("auto", None), ("amqp", Some(false)), ("http", Some(true))])
-            .flatten();
-        let seen = reader.peek("host").map(|host| host.starts_with("http"));
-        let is_http = seen.or(said).unwrap_or(is_pattern || mode != Mode::Length);
-        let url = reader.require("host", |text| host(text).map(Some));
-        if url.is_some() && said.is_some_and(|said| said != is_http) {
-            reader.object("protocol", "`host` has the scheme of the other one");
+        let protocols = [("auto", None), ("amqp", Some(false)), ("http", Some(true))];
+        let protocol_is_http = parser.choice("protocol", &protocols).flatten();
+        let host_is_http = parser.peek("host").map(|host| host.starts_with("http"));
+        let needs_http = is_pattern || mode != Mode::Length;
+        let is_http = host_is_http.or(protocol_is_http).unwrap_or(needs_http);
+        let url = parser.require("host", |text| host(text).map(Some));
+        if url.is_some() && protocol_is_http == Some(!is_http) {
+            parser.report_invalid("protocol", "`host` has the scheme of the other one");
         }
-        if url.is_some() && !is_http && (is_pattern || mode != Mode::Length) {
-            reader.object(if is_pattern { "useRegex" } else { "mode" }, ONLY_HTTP);
+        if url.is_some() && needs_http && !is_http {
+            parser.report_invalid(if is_pattern { "useRegex" } else { "mode" }, ONLY_HTTP);
         }
 
-        let queue = reader.require("queueName", name);
-        let vhost = reader.get("vhostName", name);
+        let queue = parser.require("queueName", name);
+        let vhost = parser.get("vhostName", name);
         if url.as_ref().is_some_and(|url| !url.scheme().ends_with('s')) {
-            Tls::refuse(reader, "the scheme of `host`");
-            if reader.peek("tls") == Some("enable") {
-                reader.surplus("tls", "only the scheme of `host` turns TLS on");
+            Tls::report_disabled(parser, "the scheme of `host`");
+            if parser.peek("tls") == Some("enable") {
+                parser.report_unused("tls", "only the scheme of `host` turns TLS on");
             }
         }
-        let tls = Tls::parse(reader);
-        let operation = Operation::parse(reader);
-        let page = reader.get("pageSize", |text| {
+        let tls = Tls::parse(parser);
+        let operation = Operation::parse(parser);
+        let page_size = parser.get("pageSize", |text| {
             text.parse().ok().filter(|size| (1..=500).contains(size)).ok_or("expected 1 to 500")
         });
-        let login = Login::parse(reader).or_else(|| Login::in_url(url.as_ref()?, reader));
-        let scaler = url.map_or(Self::Undecided, |url| {
-            let split =
-                if is_http { url.path().rsplit_once('/') } else { url.path().split_once('/') };
-            let (base, last) = split.unwrap_or_default();
-            let vhost = vhost.unwrap_or_else(|| {
-                if last.is_empty() { "/".into() } else { address::unescape(last) }
-            });
-            if !is_http {
-                return Self::Amqp { broker: broker(&url, tls, login, vhost), queue };
-            }
-            let base = format!(
-                "{}{}/api/queues/{}",
-                url.origin().ascii_serialization(),
-                base.trim_end_matches('/'),
-                escape(&vhost)
-            );
-            let url = if is_pattern {
-                format!(
-                    "{base}?page=1&use_regex=true&name={}&page_size={}",
-                    escape(&queue),
-                    page.unwrap_or(100)
-                )
-            } else {
-                format!("{base}/{}", escape(&queue))
-            };
-            let web =
-                Web { tls, headers: Vec::from_iter(login.map(|login| web::basic(&login, reader))) };
-            let operation = is_pattern.then_some(operation);
-            let activation = HashableF64(target.activation);
-            Self::Http(Management {
-                web,
-                url,
-                operation,
-                counts_unacknowledged: !excludes,
-                mode,
-                activation,
-            })
-        });
-        let includes_in_progress = is_http && (!excludes || mode != Mode::Length);
-        (
-            scaler,
-            ValidatedTrigger {
-                target,
-                includes_in_progress,
-                works_at_zero: mode != Mode::Delivered,
-            },
-        )
+        let login = Login::parse(parser).or_else(|| Login::from_url(url.as_ref()?, parser));
+        let validated = ValidatedTrigger {
+            target,
+            includes_in_progress: is_http && (!excludes_unacknowledged || mode != Mode::Length),
+            works_at_zero: mode != Mode::Delivered,
+        };
+        let Some(url) = url else { return (Self::Deferred, validated) };
+
+        let (prefix, url_vhost) = split_path(&url, is_http);
+        let vhost = vhost.unwrap_or(url_vhost);
+        if !is_http {
+            return (Self::Amqp { broker: broker(&url, tls, login, vhost), queue }, validated);
+        }
+        let origin = url.origin().ascii_serialization();
+        let queues = format!("{origin}{prefix}/api/queues/{}", escape(&vhost));
+        let queue = escape(&queue);
+        let (url, operation) = if is_pattern {
+            let page_size = page_size.unwrap_or(100);
+            (
+                format!("{queues}?page=1&use_regex=true&name={queue}&page_size={page_size}"),
+                Some(operation),
+            )
+        } else {
+            (format!("{queues}/{queue}"), None)
+        };
+        let headers = Vec::from_iter(login.map(|login| basic_auth(&login, parser)));
+        let management = Management {
+            client: HttpClient { tls, headers },
+            url,
+            operation,
+            counts_unacknowledged: !excludes_unacknowledged,
+            mode,
+            activation: HashableF64(validated.target.activation),
+        };
+        (Self::Http(management), validated)
     }
 
     async fn read(&self, context: &ScalerContext) -> ReadResult {
@@ -185,21 +175,21 @@ impl Scaler for RabbitMq {
                 })
                 .await
             }
-            Self::Undecided => Err("it has no host".into()),
+            Self::Deferred => Err("it has no host".into()),
         }
     }
 }
 
 impl Management {
     async fn read(&self, context: &ScalerContext) -> ReadResult {
-        let response = self.web.get(context, &self.url).await?;
-        let response = web::accepted(response, |response| match response.status() {
+        let response = self.client.get(context, &self.url).await?;
+        let response = check_status(response, |response| match response.status() {
             http::StatusCode::NOT_FOUND => Some("there is no such queue or virtual host".into()),
-            _ => web::json_text(response, &["/reason"]),
+            _ => json_text(response, &["/reason"]),
         })?;
         let queues = match self.operation {
-            None => vec![web::json::<Queue>(&response, "a queue")?],
-            Some(_) => match web::json(&response, "a list of queues")? {
+            None => vec![parse_json::<Queue>(&response, "a queue")?],
+            Some(_) => match parse_json(&response, "a list of queues")? {
                 Page { page_count: 2.., .. } => {
                     return Err("more queues match than `pageSize`".into());
                 }
@@ -213,11 +203,11 @@ impl Management {
             return Ok(MetricValue::NoData);
         };
         let operation = self.operation.unwrap_or_default();
-        let rate = |of: fn(&Traffic) -> f64| {
-            operation.apply(queues.iter().map(|queue| of(&queue.message_stats)))
+        let rate = |select: fn(&Traffic) -> f64| {
+            operation.apply(queues.iter().map(|queue| select(&queue.message_stats)))
         };
         let length = operation.apply(lengths.into_iter());
-        Ok(self.mode.judge(
+        Ok(self.mode.metric_value(
             length,
             rate(|traffic| traffic.publish_details.rate),
             rate(|traffic| traffic.deliver_get_details.rate),
@@ -227,17 +217,25 @@ impl Management {
 }
 
 impl Mode {
-    fn judge(self, length: f64, published: f64, delivered: f64, activation: f64) -> MetricValue {
-        let stated = |value, active| MetricValue::WithActivity { value, target: None, active };
-        // With work and no consumer, the quotient has no value, and one consumer is needed to find out.
+    fn metric_value(
+        self,
+        length: f64,
+        published: f64,
+        delivered: f64,
+        activation: f64,
+    ) -> MetricValue {
+        let with_activity =
+            |value, active| MetricValue::WithActivity { value, target: None, active };
+        // With work and no consumer, the quotient has no value, and one consumer is needed to find
+        // out.
         let quotient = |work: f64, dividend: f64| match (work > 0.0, delivered > 0.0) {
             (false, _) => MetricValue::Value(0.0),
-            (true, false) => stated(activation, true),
+            (true, false) => with_activity(activation, true),
             (true, true) => MetricValue::Value(dividend / delivered),
         };
         match self {
             Self::Length => MetricValue::Value(length),
-            Self::Published => stated(published, published.max(length) > activation),
+            Self::Published => with_activity(published, published.max(length) > activation),
             Self::Delivered => MetricValue::Value(delivered),
             Self::PublishedOverDelivered => quotient(published, published),
             Self::TimeToEmpty => quotient(length, published - delivered + length),
@@ -245,15 +243,24 @@ impl Mode {
     }
 }
 
+/// Splits the path of `host` into the management API's prefix and the virtual host.
+fn split_path(url: &Url, is_http: bool) -> (&str, String) {
+    let parts = if is_http { url.path().rsplit_once('/') } else { url.path().split_once('/') };
+    let (prefix, vhost) = parts.unwrap_or_default();
+    let vhost = if vhost.is_empty() { "/".into() } else { address::unescape(vhost) };
+    (prefix.trim_end_matches('/'), vhost)
+}
+
 fn broker(url: &Url, tls: Tls, login: Option<Login>, vhost: String) -> Broker {
     let is_secure = url.scheme() == "amqps";
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned();
-    let tls = is_secure.then_some(tls);
+    let tls = if is_secure { Some(tls) } else { None };
     let has_certificate = tls.as_ref().is_some_and(|tls| tls.identity.is_some());
-    let login = match login {
-        Some(login) if !has_certificate || !login.password.is_empty() => Some(login),
-        _ if has_certificate => None,
-        _ => Some(Login { user: "guest".into(), password: "guest".into() }),
+    let login = if has_certificate {
+        // Without a password, the certificate is the login.
+        login.filter(|login| !login.password.is_empty())
+    } else {
+        login.or_else(|| Some(Login { user: "guest".into(), password: "guest".into() }))
     };
     Broker {
         address: Address { host, port: url.port().unwrap_or(if is_secure { 5671 } else { 5672 }) },
@@ -264,19 +271,22 @@ fn broker(url: &Url, tls: Tls, login: Option<Login>, vhost: String) -> Broker {
 }
 
 fn host(text: &str) -> Parsed<Url> {
-    let is_fit = |url: &Url| {
+    let is_valid = |url: &Url| {
         matches!(url.scheme(), "amqp" | "amqps" | "http" | "https")
             && url.has_host()
             && url.path().len() <= MAX_NAME
     };
     Url::parse(text)
         .ok()
-        .filter(is_fit)
+        .filter(is_valid)
         .ok_or("expected an amqp://, amqps://, http:// or https:// address")
 }
 
 fn name(text: &str) -> Parsed<String> {
-    (text.len() <= MAX_NAME).then(|| text.to_owned()).ok_or("expected at most 255 bytes")
+    if text.len() > MAX_NAME {
+        return Err("expected at most 255 bytes");
+    }
+    Ok(text.to_owned())
 }
 
 #[cfg(test)]
@@ -295,7 +305,7 @@ mod tests {
             (Mode::TimeToEmpty, [12.0, 0.0, 0.0], woken(1.0)),
             (Mode::TimeToEmpty, [0.0, 8.0, 4.0], MetricValue::Value(0.0)),
         ] {
-            assert_eq!(mode.judge(length, published, delivered, 1.0), expected);
+            assert_eq!(mode.metric_value(length, published, delivered, 1.0), expected);
         }
     }
 }

@@ -3,11 +3,11 @@
 use redis::cmd;
 use wakeline_model::{MetricValue, ValidatedTrigger};
 
+use crate::clients::redis::Server;
+use crate::clients::tls::Tls;
 use crate::context::ScalerContext;
-use crate::redis_server::Server;
 use crate::scaler::{Keys, ReadResult, Scaler};
 use crate::settings::{self, SettingsParser};
-use crate::tls::Tls;
 
 #[derive(Hash)]
 pub(crate) struct RedisList {
@@ -20,13 +20,13 @@ impl Scaler for RedisList {
     const SOURCE: &'static str = "Redis";
     const KEYS: Keys =
         &[&["listName", "listLength", "activationListLength"], Server::KEYS, Tls::KEYS];
-    const LACKS: Keys = &[Tls::LACKS];
+    const UNSUPPORTED_KEYS: Keys = &[Tls::UNSUPPORTED_KEYS];
 
-    fn parse(reader: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
+    fn parse(parser: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
         let scaler =
-            Self { server: Server::parse(reader), key: reader.require("listName", settings::text) };
+            Self { server: Server::parse(parser), key: parser.require("listName", settings::text) };
         // A message leaves the list when a job takes it.
-        let target = reader.target("listLength", Some(5.0), "activationListLength");
+        let target = parser.target("listLength", Some(5.0), "activationListLength");
         (scaler, ValidatedTrigger { target, includes_in_progress: false, works_at_zero: true })
     }
 

@@ -5,13 +5,13 @@ use std::collections::HashMap;
 use redis::{Value, cmd};
 use wakeline_model::{MetricValue, ValidatedTrigger};
 
+use crate::clients::redis::Server;
+use crate::clients::tls::Tls;
 use crate::context::ScalerContext;
-use crate::redis_server::Server;
 use crate::scaler::{Keys, ReadResult, Scaler};
 use crate::settings::{self, SettingsParser};
-use crate::tls::Tls;
 
-/// How far a lag is counted where Redis does not know it.
+/// The most entries that are counted when Redis does not know the lag.
 const MAX_COUNTED: u32 = 10_000;
 
 #[derive(Hash)]
@@ -24,9 +24,9 @@ pub(crate) struct RedisStream {
 #[derive(Hash)]
 enum Measure {
     Length,
-    /// Delivered to the group, and not yet acknowledged.
+    /// The entries that were delivered to the group and are not yet acknowledged.
     Pending(String),
-    /// Not yet delivered to the group.
+    /// The entries that were not yet delivered to the group.
     Lag(String),
 }
 
@@ -45,16 +45,16 @@ impl Scaler for RedisStream {
         Server::KEYS,
         Tls::KEYS,
     ];
-    const LACKS: Keys = &[Tls::LACKS];
+    const UNSUPPORTED_KEYS: Keys = &[Tls::UNSUPPORTED_KEYS];
 
-    fn parse(reader: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
-        let server = Server::parse(reader);
-        let stream = reader.require("stream", settings::text);
-        let (measure, target) = if reader.has("lagCount") {
-            (Measure::Lag(reader.require("consumerGroup", settings::text)), "lagCount")
-        } else if reader.has("consumerGroup") || reader.has("pendingEntriesCount") {
+    fn parse(parser: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
+        let server = Server::parse(parser);
+        let stream = parser.require("stream", settings::text);
+        let (measure, target) = if parser.has("lagCount") {
+            (Measure::Lag(parser.require("consumerGroup", settings::text)), "lagCount")
+        } else if parser.has("consumerGroup") || parser.has("pendingEntriesCount") {
             (
-                Measure::Pending(reader.require("consumerGroup", settings::text)),
+                Measure::Pending(parser.require("consumerGroup", settings::text)),
                 "pendingEntriesCount",
             )
         } else {
@@ -62,7 +62,7 @@ impl Scaler for RedisStream {
         };
         for other in ["streamLength", "pendingEntriesCount"] {
             if other != target {
-                reader.surplus(
+                parser.report_unused(
                     other,
                     format!("this has no effect, since the other keys select `{target}`"),
                 );
@@ -70,7 +70,7 @@ impl Scaler for RedisStream {
         }
         let includes_in_progress = !matches!(measure, Measure::Lag(_));
         let works_at_zero = !matches!(measure, Measure::Pending(_));
-        let target = reader.target(target, Some(5.0), "activationLagCount");
+        let target = parser.target(target, Some(5.0), "activationLagCount");
         (
             Self { server, stream, measure },
             ValidatedTrigger { target, includes_in_progress, works_at_zero },
@@ -93,30 +93,29 @@ impl Scaler for RedisStream {
         match (measure, info) {
             // The first consumer usually makes the group, and has the whole stream ahead of it.
             (Measure::Lag(_), None) => length().await,
-            (Measure::Lag(_), Some(info)) => {
-                match (field(info, "lag"), field::<String>(info, "last-delivered-id")) {
-                    // After a deletion, and before version 7, Redis leaves the counting to us.
-                    (None, Some(last)) => {
-                        let mut unread = cmd("XRANGE");
-                        unread
-                            .arg(stream)
-                            .arg(format!("({last}"))
-                            .arg("+")
-                            .arg("COUNT")
-                            .arg(MAX_COUNTED);
-                        server
-                            .read::<Vec<Value>>(context, &unread)
-                            .await
-                            .map(|entries| MetricValue::Value(entries.len() as f64))
-                    }
-                    (lag, _) => Ok(lag.map_or(MetricValue::NoData, MetricValue::Value)),
-                }
-            }
+            (Measure::Lag(_), Some(info)) => self.lag(context, info).await,
             (_, Some(info)) => {
                 Ok(field(info, "pending").map_or(MetricValue::NoData, MetricValue::Value))
             }
             (_, None) => Err(format!("the stream has no consumer group {group}")),
         }
+    }
+}
+
+impl RedisStream {
+    /// Returns the lag of the group that `info` describes.
+    async fn lag(&self, context: &ScalerContext, info: &HashMap<String, Value>) -> ReadResult {
+        if let Some(lag) = field(info, "lag") {
+            return Ok(MetricValue::Value(lag));
+        }
+        // After a deletion, and before version 7, Redis leaves the counting to its client.
+        let Some(last_id) = field::<String>(info, "last-delivered-id") else {
+            return Ok(MetricValue::NoData);
+        };
+        let mut unread = cmd("XRANGE");
+        unread.arg(&self.stream).arg(format!("({last_id}")).arg("+").arg("COUNT").arg(MAX_COUNTED);
+        let entries: Vec<Value> = self.server.read(context, &unread).await?;
+        Ok(MetricValue::Value(entries.len() as f64))
     }
 }
 

@@ -7,15 +7,15 @@ use prost::Message;
 use wakeline_model::{MetricValue, Target, TriggerType, ValidatedTrigger};
 
 use crate::address::Address;
+use crate::clients::grpc::{self, Channel};
+use crate::clients::pool::{self, Server};
+use crate::clients::tls::Tls;
 use crate::context::ScalerContext;
-use crate::grpc::{self, Channel};
-use crate::pool::{self, Server};
 use crate::scaler::{Keys, Pushes, ReadResult, Scaler};
 use crate::settings::SettingsParser;
-use crate::tls::Tls;
 
 const SERVICE: &str = "externalscaler.ExternalScaler";
-/// KEDA's names, for this type alone, for `ca`, `cert` and `key`.
+/// KEDA's names for `ca`, `cert` and `key` in this type alone.
 const CERTIFICATES: [&str; 3] = ["caCert", "tlsClientCert", "tlsClientKey"];
 const MAX_METRICS: usize = 64;
 
@@ -36,7 +36,7 @@ struct ScaledObjectRef {
 }
 
 #[derive(Message)]
-struct Activity {
+struct IsActiveResponse {
     #[prost(bool, tag = 1)]
     is_active: bool,
 }
@@ -49,7 +49,7 @@ struct MetricsRequest {
     name: String,
 }
 
-/// Targets and values have one form.
+/// The response of both `GetMetricSpec` and `GetMetrics`, since targets and values have one form.
 #[derive(Message)]
 struct Metrics {
     #[prost(message, repeated, tag = 1)]
@@ -61,14 +61,14 @@ struct Metric {
     #[prost(string, tag = 1)]
     name: String,
     #[prost(int64, tag = 2)]
-    whole: i64,
+    integer: i64,
     #[prost(double, tag = 3)]
-    exact: f64,
+    float: f64,
 }
 
 impl Metric {
     fn number(&self) -> f64 {
-        if self.exact == 0.0 { self.whole as f64 } else { self.exact }
+        if self.float == 0.0 { self.integer as f64 } else { self.float }
     }
 }
 
@@ -76,34 +76,34 @@ impl<const IS_PUSHED: bool> Scaler for External<IS_PUSHED> {
     const KIND: &'static str = if IS_PUSHED { "external-push" } else { "external" };
     const SOURCE: &'static str = "the scaler";
     const KEYS: Keys = &[&["scalerAddress", "enableTLS"], &CERTIFICATES, Tls::KEYS];
-    const IS_OPEN: bool = true;
+    const ACCEPTS_ANY_KEY: bool = true;
     const IS_PUSHED: bool = IS_PUSHED;
 
-    fn parse(reader: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
-        let is_ours = |key: &&str| {
+    fn parse(parser: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
+        let is_own_setting = |key: &&str| {
             ["ca", "cert", "key", "timeout"].contains(key) || CERTIFICATES.contains(key)
         };
-        let with_new_owner = reader.all().filter(|(key, _)| !is_ours(key));
-        let with_new_owner = with_new_owner.map(|(key, value)| {
+        let forwarded = parser.all().filter(|(key, _)| !is_own_setting(key));
+        let forwarded = forwarded.map(|(key, value)| {
             (key.strip_prefix(TriggerType::FORWARDED_PREFIX).unwrap_or(key).into(), value.into())
         });
-        let mut object =
-            ScaledObjectRef { metadata: with_new_owner.collect(), ..Default::default() };
-        if let Some((wakeline_platform::Query { workload: id, .. }, _)) = reader.asker {
+        let mut object = ScaledObjectRef { metadata: forwarded.collect(), ..Default::default() };
+        if let Some((wakeline_platform::Query { workload: id, .. }, _)) = parser.caller {
             object.name = id.name.to_string();
             object.namespace = id.namespace.to_string();
         }
 
-        let keys =
-            std::array::from_fn(|index| reader.spelling(&[CERTIFICATES[index], Tls::KEYS[index]]));
-        let is_secure = reader.flag("enableTLS") || keys.iter().any(|key| reader.has(key));
+        let keys = std::array::from_fn(|index| {
+            parser.pick_alias(&[CERTIFICATES[index], Tls::KEYS[index]])
+        });
+        let is_secure = parser.flag("enableTLS") || keys.iter().any(|key| parser.has(key));
         let server = grpc::Server {
-            address: reader.require("scalerAddress", |text| {
+            address: parser.require("scalerAddress", |text| {
                 Address::parse(text.trim_start_matches("dns:///"))
             }),
-            tls: is_secure.then(|| Tls::parse_as(reader, keys)),
+            tls: is_secure.then(|| Tls::parse_as(parser, keys)),
         };
-        // Each reading brings the real one.
+        // Each reading brings the real target.
         let target = Target { key: "", value: Some(1.0), activation: 0.0 };
         (
             Self { server, object },
@@ -113,42 +113,53 @@ impl<const IS_PUSHED: bool> Scaler for External<IS_PUSHED> {
 
     async fn read(&self, context: &ScalerContext) -> ReadResult {
         pool::with(context, &self.server, |mut channel| async move {
-            self.read(&mut channel).await.map(|outcome| (channel, outcome))
+            self.read_metrics(&mut channel).await.map(|metric| (channel, metric))
         })
         .await
     }
 
     async fn subscribe(&self, context: &ScalerContext) -> Result<Pushes, String> {
         let mut channel = self.server.connect(context).await?;
-        let replies = channel.stream(&format!("{SERVICE}/StreamIsActive"), &self.object).await?;
-        Ok(Box::pin(stream::try_unfold((channel, replies), |(channel, mut replies)| async move {
-            Ok(replies.next().await?.map(|push: Activity| (push.is_active, (channel, replies))))
-        })))
+        let responses = channel.stream(&format!("{SERVICE}/StreamIsActive"), &self.object).await?;
+        Ok(Box::pin(stream::try_unfold(
+            (channel, responses),
+            |(channel, mut responses)| async move {
+                Ok(responses
+                    .next()
+                    .await?
+                    .map(|push: IsActiveResponse| (push.is_active, (channel, responses))))
+            },
+        )))
     }
 }
 
 impl<const IS_PUSHED: bool> External<IS_PUSHED> {
-    /// Of several metrics, it is the one that wants the most instances.
-    async fn read(&self, channel: &mut Channel) -> ReadResult {
+    /// Reads all metrics, and returns the one that wants the most instances.
+    async fn read_metrics(&self, channel: &mut Channel) -> ReadResult {
         let targets: Metrics = call(channel, "GetMetricSpec", &self.object).await?;
         if !(1..=MAX_METRICS).contains(&targets.all.len()) {
             return Err(format!("GetMetricSpec must name from 1 to {MAX_METRICS} metrics"));
         }
-        let mut all = Vec::new();
+        let mut samples = Vec::new();
         for metric in targets.all {
-            let target = Some(metric.number()).filter(|target| target.is_normal() && *target > 0.0);
-            let target =
-                target.ok_or_else(|| format!("the target of {} is not above 0", metric.name))?;
+            let target = metric.number();
+            if !target.is_normal() || target < 0.0 {
+                return Err(format!("the target of {} is not above 0", metric.name));
+            }
             let request = MetricsRequest { object: Some(self.object.clone()), name: metric.name };
             let values: Metrics = call(channel, "GetMetrics", &request).await?;
             let sum = values.all.iter().map(Metric::number).reduce(|sum, value| sum + value);
-            all.push(sum.filter(|sum| sum.is_finite()).map(|value| (value, target)));
+            samples.push(sum.filter(|sum| sum.is_finite()).map(|value| (value, target)));
         }
-        let Activity { is_active } = call(channel, "IsActive", &self.object).await?;
-        if all.contains(&None) && !is_active {
+        let IsActiveResponse { is_active } = call(channel, "IsActive", &self.object).await?;
+        if samples.contains(&None) && !is_active {
             return Ok(MetricValue::NoData);
         }
-        let largest = all.into_iter().flatten().max_by(|a, b| (a.0 / a.1).total_cmp(&(b.0 / b.1)));
+        let instances = |(value, target): &(f64, f64)| value / target;
+        let largest = samples
+            .into_iter()
+            .flatten()
+            .max_by(|left, right| instances(left).total_cmp(&instances(right)));
         let (value, target) = largest.unzip();
         Ok(MetricValue::WithActivity { value: value.unwrap_or(0.0), target, active: is_active })
     }
@@ -159,6 +170,6 @@ async fn call<T: Message + Default>(
     method: &str,
     request: &impl Message,
 ) -> Result<T, String> {
-    let reply = channel.call(&format!("{SERVICE}/{method}"), request).await;
-    reply.map_err(|cause| format!("{method}: {cause}"))
+    let response = channel.call(&format!("{SERVICE}/{method}"), request).await;
+    response.map_err(|error| format!("{method}: {error}"))
 }

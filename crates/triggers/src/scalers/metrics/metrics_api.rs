@@ -1,4 +1,4 @@
-//! `metrics-api`: a number from any HTTP answer.
+//! `metrics-api`: a number from any HTTP response.
 
 use http::{HeaderName, StatusCode};
 use serde_json::Value;
@@ -6,21 +6,21 @@ use url::Url;
 use wakeline_model::{MetricValue, ValidatedTrigger};
 
 use crate::address::{self, Login};
+use crate::clients::http::{HttpClient, basic_auth, header_name, header_value};
+use crate::clients::tls::Tls;
 use crate::context::ScalerContext;
 use crate::extract::exposition::Series;
 use crate::extract::path::Path;
 use crate::extract::{self, xml};
 use crate::scaler::{Keys, ReadResult, Scaler};
 use crate::settings::{self, SettingsParser};
-use crate::tls::Tls;
-use crate::web::{self, Web};
 
 const API_KEY: &[&str] = &["apiKey", "method", "keyParamName"];
 
 #[derive(Hash)]
 pub(crate) struct MetricsApi {
     url: String,
-    web: Web,
+    client: HttpClient,
     location: Location,
 }
 
@@ -42,32 +42,35 @@ impl Scaler for MetricsApi {
     const SOURCE: &'static str = "metrics API";
     const KEYS: Keys = &[
         &["url", "format", "valueLocation", "targetValue", "activationTargetValue"],
-        Web::LOGIN_KEYS,
+        HttpClient::LOGIN_KEYS,
         API_KEY,
         Tls::KEYS,
     ];
-    const LACKS: Keys = &[&["aggregateFromKubeServiceEndpoints", "aggregationType"], Tls::LACKS];
+    const UNSUPPORTED_KEYS: Keys =
+        &[&["aggregateFromKubeServiceEndpoints", "aggregationType"], Tls::UNSUPPORTED_KEYS];
 
-    fn parse(reader: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
-        let mut web = Web::parse_with_login(reader, ("apiKey", API_KEY));
-        let mut url = reader.require("url", |text| address::web_url(text).map(Some));
-        add_api_key(reader, url.as_mut(), &mut web);
+    fn parse(parser: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
+        let mut client = HttpClient::parse_with_login(parser, ("apiKey", API_KEY));
+        let mut url = parser.require("url", |text| address::http_url(text).map(Some));
+        add_api_key(parser, url.as_mut(), &mut client);
         if let Some(url) = &mut url {
-            let login = Login::in_url(url, reader);
-            web.headers.splice(..0, login.map(|login| web::basic(&login, reader)));
-            let _ = (url.set_username(""), url.set_password(None));
+            let login = Login::from_url(url, parser);
+            client.headers.splice(..0, login.map(|login| basic_auth(&login, parser)));
+            // These fail only for a URL without a host, which has no login to remove.
+            let _ = url.set_username("");
+            let _ = url.set_password(None);
         }
         let scaler = Self {
             url: url.map(String::from).unwrap_or_default(),
-            web,
-            location: location(reader),
+            client,
+            location: location(parser),
         };
-        let target = reader.target("targetValue", None, "activationTargetValue");
+        let target = parser.target("targetValue", None, "activationTargetValue");
         (scaler, ValidatedTrigger { target, includes_in_progress: true, works_at_zero: true })
     }
 
     async fn read(&self, context: &ScalerContext) -> ReadResult {
-        let response = self.web.get(context, &self.url).await?;
+        let response = self.client.get(context, &self.url).await?;
         if response.status() != StatusCode::OK {
             return Err(format!("the server answered {}", response.status()));
         }
@@ -92,38 +95,40 @@ impl Scaler for MetricsApi {
     }
 }
 
-fn location(reader: &mut SettingsParser<'_>) -> Location {
+fn location(parser: &mut SettingsParser<'_>) -> Location {
     let formats = [
         ("json", Some(Format::Json)),
         ("yaml", Some(Format::Yaml)),
         ("xml", Some(Format::Xml)),
         ("prometheus", None),
     ];
-    reader.literal("format", settings::text);
-    let Some(format) = reader.choice("format", &formats).unwrap_or(Some(Format::Json)) else {
-        return Location::Sample(reader.require("valueLocation", Series::parse));
+    parser.literal("format", settings::text);
+    let Some(format) = parser.choice("format", &formats).unwrap_or(Some(Format::Json)) else {
+        return Location::Sample(parser.require("valueLocation", Series::parse));
     };
-    let path = Path::parse(&reader.require("valueLocation", settings::text));
-    Location::Tree(
-        format,
-        path.map_err(|why| reader.lack("valueLocation", why)).unwrap_or_default(),
-    )
+    let path = match Path::parse(&parser.require("valueLocation", settings::text)) {
+        Ok(path) => path,
+        Err(message) => {
+            parser.report_unsupported("valueLocation", message);
+            Path::default()
+        }
+    };
+    Location::Tree(format, path)
 }
 
-fn add_api_key(reader: &mut SettingsParser<'_>, url: Option<&mut Url>, web: &mut Web) {
-    if !API_KEY.iter().any(|key| reader.has(key)) {
+fn add_api_key(parser: &mut SettingsParser<'_>, url: Option<&mut Url>, client: &mut HttpClient) {
+    if !API_KEY.iter().any(|key| parser.has(key)) {
         return;
     }
-    let key = reader.require_secret("apiKey");
-    if reader.choice("method", &[("header", false), ("query", true)]) == Some(true) {
-        let name = reader.get("keyParamName", settings::text).unwrap_or("api_key".into());
+    let key = parser.require_secret("apiKey");
+    if parser.choice("method", &[("header", false), ("query", true)]) == Some(true) {
+        let name = parser.get("keyParamName", settings::text).unwrap_or("api_key".into());
         if let Some(url) = url {
             url.query_pairs_mut().append_pair(&name, &key);
         }
     } else {
-        let name = reader
-            .get("keyParamName", web::header_name)
-            .unwrap_or(HeaderName::from_static("x-api-key"));
-        web.headers.extend(reader.get("apiKey", web::header_value).map(|value| (name, value)));
+        let name =
+            parser.get("keyParamName", header_name).unwrap_or(HeaderName::from_static("x-api-key"));
+        client.headers.extend(parser.get("apiKey", header_value).map(|value| (name, value)));
     }
 }

@@ -20,15 +20,15 @@ impl Scaler for KubernetesWorkload {
     const SOURCE: &'static str = "Kubernetes";
     const KEYS: Keys = &[&["podSelector", "value", "activationValue", "groupByNode"]];
 
-    fn parse(reader: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
+    fn parse(parser: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
         let scaler = Self {
-            namespace: reader.asker.map_or_else(Name::default_namespace, |(query, _)| {
+            namespace: parser.caller.map_or_else(Name::default_namespace, |(query, _)| {
                 query.workload.namespace.clone()
             }),
-            selector: reader.require("podSelector", settings::text),
-            counts_nodes: reader.flag("groupByNode"),
+            selector: parser.require("podSelector", settings::text),
+            counts_nodes: parser.flag("groupByNode"),
         };
-        let target = reader.target("value", None, "activationValue");
+        let target = parser.target("value", None, "activationValue");
         (scaler, ValidatedTrigger { target, includes_in_progress: true, works_at_zero: true })
     }
 

@@ -1,5 +1,7 @@
 //! `nomad-apm`: the CPU or memory of a Nomad group's allocations, by nomad-autoscaler's queries.
 
+use std::ops::Add;
+
 use wakeline_model::{MetricValue, ValidatedTrigger};
 use wakeline_platform::{AllocationUsage, GroupPath};
 
@@ -9,18 +11,18 @@ use crate::settings::{Parsed, SettingsParser};
 
 #[derive(Default, Hash)]
 pub(crate) struct NomadApm {
-    summary: Summary,
+    aggregation: Aggregation,
     metric: Metric,
     group: GroupPath,
 }
 
 #[derive(Clone, Copy, Default, Hash)]
-enum Summary {
+enum Aggregation {
     #[default]
     Mean,
     Sum,
-    Least,
-    Most,
+    Min,
+    Max,
 }
 
 #[derive(Clone, Copy, Default, Hash)]
@@ -37,33 +39,33 @@ impl Scaler for NomadApm {
     const SOURCE: &'static str = "Nomad";
     const KEYS: Keys = &[&["query", "threshold", "activationThreshold"]];
 
-    fn parse(reader: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
-        let scaler = reader.require("query", query);
-        let target = reader.target("threshold", None, "activationThreshold");
+    fn parse(parser: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
+        let scaler = parser.require("query", query);
+        let target = parser.target("threshold", None, "activationThreshold");
         (scaler, ValidatedTrigger { target, includes_in_progress: true, works_at_zero: false })
     }
 
     async fn read(&self, context: &ScalerContext) -> ReadResult {
         let nomad = context.platform.allocations.as_ref().ok_or("it needs `--engine nomad`")?;
         Ok(self
-            .summarise(&nomad.usage(&self.group).await?)
+            .aggregate(&nomad.usage(&self.group).await?)
             .map_or(MetricValue::NoData, MetricValue::Value))
     }
 }
 
 impl NomadApm {
-    fn summarise(&self, allocations: &[AllocationUsage]) -> Option<f64> {
+    fn aggregate(&self, allocations: &[AllocationUsage]) -> Option<f64> {
         let values = allocations.iter().map(|usage| match self.metric {
             Metric::Cpu => usage.cores * 100.0,
             Metric::CpuAllocated => usage.megahertz / usage.reserved_megahertz * 100.0,
             Metric::Memory => usage.bytes,
             Metric::MemoryAllocated => usage.bytes / usage.reserved_bytes * 100.0,
         });
-        match self.summary {
-            Summary::Mean => values.reduce(|a, b| a + b).map(|sum| sum / allocations.len() as f64),
-            Summary::Sum => values.reduce(|a, b| a + b),
-            Summary::Least => values.reduce(f64::min),
-            Summary::Most => values.reduce(f64::max),
+        match self.aggregation {
+            Aggregation::Mean => values.reduce(f64::add).map(|sum| sum / allocations.len() as f64),
+            Aggregation::Sum => values.reduce(f64::add),
+            Aggregation::Min => values.reduce(f64::min),
+            Aggregation::Max => values.reduce(f64::max),
         }
     }
 }
@@ -76,13 +78,13 @@ fn query(text: &str) -> Parsed<NomadApm> {
         let group = GroupPath { namespace: namespace.into(), job: job.into(), group: group.into() };
         Some((what.split_once('_')?, group))
     };
-    let ((summary, metric), group) =
+    let ((aggregation, metric), group) =
         parts().ok_or("expected taskgroup_OP_METRIC/GROUP/JOB@NAMESPACE")?;
-    let summary = match summary {
-        "avg" => Summary::Mean,
-        "sum" => Summary::Sum,
-        "min" => Summary::Least,
-        "max" => Summary::Most,
+    let aggregation = match aggregation {
+        "avg" => Aggregation::Mean,
+        "sum" => Aggregation::Sum,
+        "min" => Aggregation::Min,
+        "max" => Aggregation::Max,
         _ => return Err("the operations are avg, sum, min and max"),
     };
     let metric = match metric {
@@ -92,7 +94,7 @@ fn query(text: &str) -> Parsed<NomadApm> {
         "memory-allocated" => Metric::MemoryAllocated,
         _ => return Err("the metrics are cpu, cpu-allocated, memory and memory-allocated"),
     };
-    Ok(NomadApm { summary, metric, group })
+    Ok(NomadApm { aggregation, metric, group })
 }
 
 #[cfg(test)]
@@ -109,7 +111,7 @@ mod tests {
             reserved_bytes: 1000.0,
         };
         let read = |what: &str, all: &[AllocationUsage]| {
-            query(&format!("taskgroup_{what}/web/shop@prod")).ok()?.summarise(all)
+            query(&format!("taskgroup_{what}/web/shop@prod")).ok()?.aggregate(all)
         };
         let both = [usage(0.25), usage(0.75)];
         let figures =

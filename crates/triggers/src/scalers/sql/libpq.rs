@@ -1,4 +1,4 @@
-//! PostgreSQL's connection strings: a URL, or `key=value` pairs.
+//! A parser for PostgreSQL's connection strings, which are a URL or `key=value` pairs.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,7 @@ pub(crate) fn parse(text: &str) -> Parsed<Parameters> {
     }
 }
 
-/// Not a URL that others can parse, since it may list several hosts.
+/// Parses the URL form. It may list several hosts, so the `url` crate cannot parse it.
 fn url(text: &str) -> Parameters {
     let (text, query) = text.split_once('?').unwrap_or((text, ""));
     let (login, text) = text.rsplit_once('@').unwrap_or(("", text));
@@ -57,8 +57,10 @@ fn pairs(mut text: &str) -> Option<Parameters> {
                 (Some(plain), _) => value.push(plain),
             }
         }
-        let key = Some(key.trim())
-            .filter(|key| key.chars().all(|c| c.is_ascii_alphanumeric() || "_.".contains(c)))?;
+        let key = key.trim();
+        if !key.chars().all(|c| c.is_ascii_alphanumeric() || "_.".contains(c)) {
+            return None;
+        }
         parameters.insert(key.to_owned(), value);
         text = characters.as_str();
     }

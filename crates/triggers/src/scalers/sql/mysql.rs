@@ -4,13 +4,13 @@ use wakeline_http_client::Trust;
 use wakeline_model::{MetricValue, ValidatedTrigger, parse_boolean};
 
 use crate::address::{Address, Login};
+use crate::clients::mysql::Server;
+use crate::clients::pool::{self, Server as _};
+use crate::clients::tls::{Encryption, Tls};
 use crate::context::ScalerContext;
-use crate::mysql_client::Server;
-use crate::pool::{self, Server as _};
 use crate::scaler::{Keys, ReadResult, Scaler};
+use crate::scalers::sql::query::{cancelling, row_to_number};
 use crate::settings::{self, Parsed, SettingsParser};
-use crate::sql;
-use crate::tls::{Encryption, Tls};
 
 const PARTS: &[&str] = &["host", "port", "username", "password", "dbName"];
 
@@ -25,28 +25,28 @@ impl Scaler for MySql {
     const SOURCE: &'static str = "MySQL";
     const KEYS: Keys =
         &[&["query", "queryValue", "activationQueryValue", "connectionString"], PARTS, Tls::KEYS];
-    const LACKS: Keys = &[Tls::LACKS];
+    const UNSUPPORTED_KEYS: Keys = &[Tls::UNSUPPORTED_KEYS];
 
-    fn parse(reader: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
-        let tls = Tls::parse(reader);
-        let server = if reader.has("connectionString") || !PARTS.iter().any(|key| reader.has(key)) {
-            reader.displace(PARTS, "connectionString");
-            reader.require("connectionString", |text| data_source(text, tls))
+    fn parse(parser: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
+        let tls = Tls::parse(parser);
+        let server = if parser.has("connectionString") || !PARTS.iter().any(|key| parser.has(key)) {
+            parser.report_overridden(PARTS, "connectionString");
+            parser.require("connectionString", |text| data_source(text, tls))
         } else {
             let login = Login {
-                user: reader.require("username", settings::text),
-                password: reader.secret("password").unwrap_or_default(),
+                user: parser.require("username", settings::text),
+                password: parser.secret("password").unwrap_or_default(),
             };
             Server {
-                address: Address::in_parts(reader),
+                address: Address::from_keys(parser),
                 login,
-                database: reader.require("dbName", settings::text),
-                encryption: unless_unset(tls),
+                database: parser.require("dbName", settings::text),
+                encryption: required_if_configured(tls),
             }
         };
-        reader.hidden.push(server.login.password.clone());
-        let scaler = Self { server, query: reader.require("query", settings::text) };
-        let target = reader.target("queryValue", None, "activationQueryValue");
+        parser.secrets.push(server.login.password.clone());
+        let scaler = Self { server, query: parser.require("query", settings::text) };
+        let target = parser.target("queryValue", None, "activationQueryValue");
         (scaler, ValidatedTrigger { target, includes_in_progress: true, works_at_zero: true })
     }
 
@@ -59,20 +59,20 @@ impl Scaler for MySql {
                     server.connect(&ScalerContext::new(Default::default())).await.ok()?;
                 other.first_row(&kill).await.ok().map(drop)
             };
-            let row = sql::cancelling(connection.first_row(&self.query), cancel).await?;
-            Ok((connection, MetricValue::Value(sql::number(row)?)))
+            let row = cancelling(connection.first_row(&self.query), cancel).await?;
+            Ok((connection, MetricValue::Value(row_to_number(row)?)))
         })
         .await
     }
 }
 
-/// Any of the keys for TLS turns it on.
-fn unless_unset(tls: Tls) -> Encryption {
+/// Requires TLS if any of its keys is set, and otherwise turns it off.
+fn required_if_configured(tls: Tls) -> Encryption {
     let is_set = tls.authority.is_some() || tls.identity.is_some() || tls.trust == Trust::Anyone;
     if is_set { Encryption::Required(tls) } else { Encryption::Off }
 }
 
-/// The form that Go's driver takes.
+/// Parses a data source name, in the form that Go's driver takes.
 fn data_source(text: &str, tls: Tls) -> Parsed<Server> {
     const FORM: &str = "expected user:password@tcp(host:port)/database";
     let (login, rest) = text.rsplit_once("@tcp(").or(text.rsplit_once("@(")).ok_or(FORM)?;
@@ -89,13 +89,13 @@ fn data_source(text: &str, tls: Tls) -> Parsed<Server> {
             if parse_boolean(flag).ok_or("its `tls` is true, false, skip-verify or preferred")? {
                 Encryption::Required(tls)
             } else {
-                unless_unset(tls)
+                required_if_configured(tls)
             }
         }
     };
     let login = Login { user: user.into(), password: password.into() };
     Ok(Server {
-        address: Address::parse_or(address, 3306)?,
+        address: Address::parse_with_default_port(address, 3306)?,
         login,
         database: database.into(),
         encryption,

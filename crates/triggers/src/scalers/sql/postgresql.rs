@@ -9,22 +9,24 @@ use wakeline_http_client::{Trust, root_cause};
 use wakeline_model::{MetricValue, ValidatedTrigger};
 
 use crate::address::{self, Address};
-use crate::azure::WorkloadIdentity;
+use crate::auth::azure::WorkloadIdentity;
+use crate::auth::policy;
+use crate::clients::net::{self, Stream};
+use crate::clients::pool;
+use crate::clients::tls::{Encryption, Tls};
 use crate::context::ScalerContext;
-use crate::libpq::{self, Parameters};
-use crate::net::{self, Stream};
 use crate::scaler::{Keys, ReadResult, Scaler};
+use crate::scalers::sql::libpq::{self, Parameters};
+use crate::scalers::sql::query::{cancelling, row_to_number};
 use crate::settings::{self, Parsed, SettingsParser};
-use crate::tls::{Encryption, Tls};
-use crate::{pool, sql};
 
-/// Of the public, American and Chinese clouds.
+/// The domains of the public, American and Chinese clouds.
 const AZURE_DOMAINS: &[&str] = &[
     "postgres.database.azure.com",
     "postgres.database.usgovcloudapi.net",
     "postgres.database.chinacloudapi.cn",
 ];
-/// Each key, and what a connection string calls it.
+/// Each key, with its name in a connection string.
 const PARTS: [(&str, &str); 6] = [
     ("host", "host"),
     ("port", "port"),
@@ -34,10 +36,10 @@ const PARTS: [(&str, &str); 6] = [
     ("sslmode", "sslmode"),
 ];
 const SCOPE: &str = "https://ossrdbms-aad.database.windows.net/.default";
-/// A length, and the code that asks for TLS.
+/// The `SSLRequest` message, which is a length and the code that asks for TLS.
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
-/// Parameters that only tune a client.
-const NO_EFFECT: &str = "connect_timeout keepalives keepalives_idle keepalives_interval keepalives_count tcp_user_timeout \
+/// The parameters that only tune a client, and are ignored.
+const IGNORED_PARAMETERS: &str = "connect_timeout keepalives keepalives_idle keepalives_interval keepalives_count tcp_user_timeout \
     gssencmode sslsni sslcompression sslnegotiation load_balance_hosts fallback_application_name default_query_exec_mode \
     statement_cache_capacity description_cache_capacity pgbouncer";
 
@@ -49,25 +51,25 @@ pub(crate) struct PostgreSql {
 
 #[derive(Default, Hash)]
 struct Server {
-    /// The first that lets us in is used.
+    /// The first address that accepts the login is used.
     addresses: Vec<Address>,
     user: String,
     password: String,
     identity: Option<WorkloadIdentity>,
     database: String,
     application: String,
-    /// For the server, as on its command line.
+    /// The options for the server, written as on its command line.
     options: String,
     encryption: Encryption,
-    /// What the session has to be, if that matters.
+    /// Whether the session must be read-only or must be writable, if that matters.
     is_read_only: Option<bool>,
 }
 
 struct Connection {
     client: Client,
     driver: AbortOnDropHandle<Result<(), tokio_postgres::Error>>,
-    /// To cancel a query by.
-    way: Arc<(Address, Encryption)>,
+    /// The address and encryption by which a second connection can cancel a query.
+    endpoint: Arc<(Address, Encryption)>,
 }
 
 impl Scaler for PostgreSql {
@@ -79,97 +81,82 @@ impl Scaler for PostgreSql {
         WorkloadIdentity::KEYS,
         Tls::KEYS,
     ];
-    const LACKS: Keys = &[Tls::LACKS];
+    const UNSUPPORTED_KEYS: Keys = &[Tls::UNSUPPORTED_KEYS];
 
-    fn parse(reader: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
+    fn parse(parser: &mut SettingsParser<'_>) -> (Self, ValidatedTrigger) {
         let scaler =
-            Self { server: Server::parse(reader), query: reader.require("query", settings::text) };
-        let target = reader.target("targetQueryValue", None, "activationTargetQueryValue");
+            Self { server: Server::parse(parser), query: parser.require("query", settings::text) };
+        let target = parser.target("targetQueryValue", None, "activationTargetQueryValue");
         (scaler, ValidatedTrigger { target, includes_in_progress: true, works_at_zero: true })
     }
 
     async fn read(&self, context: &ScalerContext) -> ReadResult {
         pool::with(context, &self.server, |connection| async move {
             let token = connection.client.cancel_token();
-            let way = Arc::clone(&connection.way);
+            let endpoint = Arc::clone(&connection.endpoint);
             let cancel = async move {
-                let stream =
-                    open(&ScalerContext::new(Default::default()), &way.0, &way.1).await.ok()?;
+                let (address, encryption) = &*endpoint;
+                let stream = open(&ScalerContext::new(Default::default()), address, encryption)
+                    .await
+                    .ok()?;
                 token.cancel_query_raw(stream, NoTls).await.ok()
             };
-            // With no prepared statement, so that it passes through any pooler.
+            // A simple query has no prepared statement, so it passes through any pooler.
             let messages =
-                match sql::cancelling(connection.client.simple_query(&self.query), cancel).await {
+                match cancelling(connection.client.simple_query(&self.query), cancel).await {
                     Ok(messages) => messages,
-                    // Only the driver knows why.
+                    // Only the driver knows why the connection closed.
                     Err(error) if error.is_closed() => {
-                        return Err(explain(
+                        return Err(error_message(
                             connection.driver.await.ok().and_then(Result::err).unwrap_or(error),
                         ));
                     }
-                    Err(error) => return Err(explain(error)),
+                    Err(error) => return Err(error_message(error)),
                 };
-            Ok((connection, MetricValue::Value(sql::number(first_row(&messages))?)))
+            Ok((connection, MetricValue::Value(row_to_number(first_row(&messages))?)))
         })
         .await
     }
 }
 
 impl Server {
-    fn parse(reader: &mut SettingsParser<'_>) -> Self {
+    fn parse(parser: &mut SettingsParser<'_>) -> Self {
         let keys = PARTS.map(|(key, _)| key);
         let (key, parameters) =
-            if reader.has("connection") || !keys.iter().any(|key| reader.has(key)) {
-                reader.displace(&keys, "connection");
-                ("connection", reader.require("connection", |text| libpq::parse(text).map(Some)))
+            if parser.has("connection") || !keys.iter().any(|key| parser.has(key)) {
+                parser.report_overridden(&keys, "connection");
+                ("connection", parser.require("connection", |text| libpq::parse(text).map(Some)))
             } else {
-                let is_whole = ["host", "userName"]
-                    .map(|key| !reader.require(key, settings::text).is_empty())
-                    == [true; 2];
-                reader.get("port", |text| settings::list(text, address::port));
-                let given = PARTS.into_iter().filter_map(|(key, name)| {
-                    Some((name.to_owned(), reader.get(key, settings::text)?))
-                });
-                let parameters = given.collect();
-                ("host", Some(parameters).filter(|_| is_whole && reader.errors.is_empty()))
+                ("host", parameters_from_keys(parser))
             };
-        let tls = Tls::parse(reader);
-        let identity = WorkloadIdentity::parse(reader);
-        let server = parameters.and_then(|parameters| {
-            Self::from_parameters(parameters, tls).map_err(|why| reader.object(key, why)).ok()
-        });
-        let server = Self { identity, ..server.unwrap_or_default() };
-        for address in server.addresses.iter().filter(|_| server.identity.is_some()) {
-            crate::identity::confine(reader, key, &address.host, AZURE_DOMAINS);
+        let tls = Tls::parse(parser);
+        let identity = WorkloadIdentity::parse(parser);
+        let mut server = match parameters.map(|parameters| Self::from_parameters(parameters, tls)) {
+            Some(Ok(server)) => server,
+            Some(Err(message)) => {
+                parser.report_invalid(key, message);
+                Self::default()
+            }
+            None => Self::default(),
+        };
+        server.identity = identity;
+        if server.identity.is_some() {
+            for address in &server.addresses {
+                policy::restrict_host(parser, key, &address.host, AZURE_DOMAINS);
+            }
         }
-        reader.hidden.push(server.password.clone());
+        parser.secrets.push(server.password.clone());
         server
     }
 
     fn from_parameters(mut parameters: Parameters, tls: Tls) -> Parsed<Self> {
-        parameters.retain(|name, _| !NO_EFFECT.split(' ').any(|ignored| ignored == name));
+        parameters.retain(|name, _| !IGNORED_PARAMETERS.split(' ').any(|ignored| ignored == name));
         let mut take = |name| parameters.remove(name);
         let hosts = settings::list(&take("host").ok_or("it has no host")?, address::host)?;
         let ports =
             take("port").map_or(Ok(vec![5432]), |text| settings::list(&text, address::port))?;
         let user = take("user").ok_or("it has no user")?;
-        // As in libpq, an authority that is given is also checked against.
-        let least = if tls.authority.is_some() { Trust::Certified } else { Trust::Anyone };
-        let trusting = |trust| Tls {
-            trust: if tls.trust == Trust::Anyone { tls.trust } else { trust },
-            ..tls.clone()
-        };
-        let encryption = match take("sslmode").as_deref() {
-            Some("disable") => Encryption::Off,
-            None if tls.authority.is_some() => Encryption::Required(tls.clone()),
-            None | Some("allow" | "prefer") => Encryption::IfOffered(trusting(least)),
-            Some("require") => Encryption::Required(trusting(least)),
-            Some("verify-ca") if tls.authority.is_some() => Encryption::Required(trusting(least)),
-            Some("verify-ca" | "verify-full") => Encryption::Required(tls.clone()),
-            Some(_) => {
-                return Err("sslmode is disable, allow, prefer, require, verify-ca or verify-full");
-            }
-        };
+        let encryption = encryption(take("sslmode").as_deref(), &tls)?;
         let mut server = Self {
             addresses: hosts
                 .into_iter()
@@ -186,33 +173,35 @@ impl Server {
             encryption,
         };
         for (name, value) in parameters {
-            match (name.as_str(), value.as_str()) {
-                ("target_session_attrs", "any" | "prefer-standby")
-                | ("channel_binding", "disable" | "prefer")
-                | ("sslrootcert", "system") => {}
-                ("target_session_attrs", "read-write" | "primary") => {
-                    server.is_read_only = Some(false)
-                }
-                ("target_session_attrs", "read-only" | "standby") => {
-                    server.is_read_only = Some(true)
-                }
-                (
-                    "sslrootcert" | "sslcert" | "sslkey" | "sslpassword" | "sslcrl" | "passfile"
-                    | "service",
-                    _,
-                ) => {
-                    return Err("it may name no file; use the keys ca, cert, key and password");
-                }
-                ("channel_binding" | "require_auth" | "hostaddr", _) => {
-                    return Err("channel_binding, require_auth and hostaddr are not supported");
-                }
-                _ => {
-                    server.options +=
-                        &format!(" -c {name}={}", value.replace('\\', r"\\").replace(' ', r"\ "))
-                }
-            }
+            server.apply_parameter(&name, &value)?;
         }
         Ok(server)
+    }
+
+    /// Applies a parameter that has no field of its own. An unknown one is passed to the server.
+    fn apply_parameter(&mut self, name: &str, value: &str) -> Parsed<()> {
+        match (name, value) {
+            ("target_session_attrs", "any" | "prefer-standby")
+            | ("channel_binding", "disable" | "prefer")
+            | ("sslrootcert", "system") => {}
+            ("target_session_attrs", "read-write" | "primary") => self.is_read_only = Some(false),
+            ("target_session_attrs", "read-only" | "standby") => self.is_read_only = Some(true),
+            (
+                "sslrootcert" | "sslcert" | "sslkey" | "sslpassword" | "sslcrl" | "passfile"
+                | "service",
+                _,
+            ) => {
+                return Err("it may name no file; use the keys ca, cert, key and password");
+            }
+            ("channel_binding" | "require_auth" | "hostaddr", _) => {
+                return Err("channel_binding, require_auth and hostaddr are not supported");
+            }
+            _ => {
+                let escaped = value.replace('\\', r"\\").replace(' ', r"\ ");
+                self.options += &format!(" -c {name}={escaped}");
+            }
+        }
+        Ok(())
     }
 
     async fn log_in(
@@ -222,18 +211,18 @@ impl Server {
         config: &Config,
     ) -> Result<Connection, String> {
         let stream = open(context, address, &self.encryption).await?;
-        let (client, driver) = config.connect_raw(stream, NoTls).await.map_err(explain)?;
-        let way = Arc::new((address.clone(), self.encryption.clone()));
+        let (client, driver) = config.connect_raw(stream, NoTls).await.map_err(error_message)?;
+        let endpoint = Arc::new((address.clone(), self.encryption.clone()));
         let driver = AbortOnDropHandle::new(tokio::spawn(driver));
         if let Some(wanted) = self.is_read_only {
             let row = first_row(
-                &client.simple_query("SHOW transaction_read_only").await.map_err(explain)?,
+                &client.simple_query("SHOW transaction_read_only").await.map_err(error_message)?,
             );
             if (row == Some(vec![Some("on".into())])) != wanted {
                 return Err("no host is of the kind that target_session_attrs asks for".into());
             }
         }
-        Ok(Connection { client, driver, way })
+        Ok(Connection { client, driver, endpoint })
     }
 }
 
@@ -250,17 +239,53 @@ impl pool::Server for Server {
         if !self.options.is_empty() {
             config.options(&self.options);
         }
-        let mut outcome = Err(String::new());
+        let mut result = Err(String::new());
         for address in &self.addresses {
-            outcome = self.log_in(context, address, &config).await;
-            if outcome.is_ok() {
+            result = self.log_in(context, address, &config).await;
+            if result.is_ok() {
                 break;
             }
         }
-        outcome
+        result
     }
 }
 
+/// Collects the parameters that are written as separate keys, if all of them are known and valid.
+fn parameters_from_keys(parser: &mut SettingsParser<'_>) -> Option<Parameters> {
+    let host = parser.require("host", settings::text);
+    let user = parser.require("userName", settings::text);
+    parser.get("port", |text| settings::list(text, address::port));
+    let mut parameters = Parameters::new();
+    for (key, name) in PARTS {
+        if let Some(value) = parser.get(key, settings::text) {
+            parameters.insert(name.to_owned(), value);
+        }
+    }
+    if host.is_empty() || user.is_empty() || !parser.errors.is_empty() {
+        return None;
+    }
+    Some(parameters)
+}
+
+fn encryption(sslmode: Option<&str>, tls: &Tls) -> Parsed<Encryption> {
+    // As in libpq, the certificate is checked against an authority if one is given, in any mode.
+    let is_verified = tls.authority.is_some() && tls.trust != Trust::Anyone;
+    let trust = if is_verified { Trust::Certified } else { Trust::Anyone };
+    let lenient = Tls { trust, ..tls.clone() };
+    Ok(match sslmode {
+        Some("disable") => Encryption::Off,
+        None if tls.authority.is_some() => Encryption::Required(tls.clone()),
+        None | Some("allow" | "prefer") => Encryption::IfOffered(lenient),
+        Some("require") => Encryption::Required(lenient),
+        Some("verify-ca") if tls.authority.is_some() => Encryption::Required(lenient),
+        Some("verify-ca" | "verify-full") => Encryption::Required(tls.clone()),
+        Some(_) => {
+            return Err("sslmode is disable, allow, prefer, require, verify-ca or verify-full");
+        }
+    })
+}
+
+/// Connects, and negotiates TLS as `encryption` asks.
 async fn open(
     context: &ScalerContext,
     address: &Address,
@@ -270,18 +295,18 @@ async fn open(
     if matches!(encryption, Encryption::Off) {
         return Ok(stream);
     }
-    stream.write_all(&SSL_REQUEST).await.map_err(net::broken)?;
-    let tls = match stream.read_u8().await.map_err(net::broken)? {
-        answer @ (b'S' | b'N') => encryption.choose(answer == b'S')?,
+    stream.write_all(&SSL_REQUEST).await.map_err(net::describe_error)?;
+    let tls = match stream.read_u8().await.map_err(net::describe_error)? {
+        response @ (b'S' | b'N') => encryption.choose(response == b'S')?,
         _ => return Err("the answer is not PostgreSQL's".into()),
     };
     match tls {
-        Some(tls) => tls.secure(context, stream, &address.host, None).await,
+        Some(tls) => tls.handshake(context, stream, &address.host, None).await,
         None => Ok(stream),
     }
 }
 
-fn explain(error: tokio_postgres::Error) -> String {
+fn error_message(error: tokio_postgres::Error) -> String {
     error.as_db_error().map_or_else(|| root_cause(&error), |error| error.message().to_owned())
 }
 

@@ -1,4 +1,4 @@
-//! What the SQL triggers have in common.
+//! The helpers that the SQL triggers share.
 
 use std::time::Duration;
 
@@ -6,8 +6,8 @@ use crate::settings::Parsed;
 
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// From the columns of the first row.
-pub(crate) fn number(row: Option<Vec<Option<String>>>) -> Parsed<f64> {
+/// Returns the number in the only column of the first row.
+pub(crate) fn row_to_number(row: Option<Vec<Option<String>>>) -> Parsed<f64> {
     match &row.ok_or("the query gives no row")?[..] {
         [Some(text)] => {
             text.trim().parse().map_err(|_| "the query gives something other than a number")
@@ -17,8 +17,8 @@ pub(crate) fn number(row: Option<Vec<Option<String>>>) -> Parsed<f64> {
     }
 }
 
-/// Starts `cancel` if this is dropped before `query` ends. A server does not notice that its client has
-/// gone, so slow queries would pile up there, one for each read.
+/// Awaits `query`, and starts `cancel` if it is dropped first. A server does not notice that its
+/// client has gone, so slow queries would pile up there, one for each read.
 pub(crate) async fn cancelling<T>(
     query: impl Future<Output = T>,
     cancel: impl Future<Output = Option<()>> + Send + 'static,
@@ -36,7 +36,7 @@ pub(crate) async fn cancelling<T>(
     }
 
     let mut guard = Guard(Some(cancel));
-    let outcome = query.await;
+    let result = query.await;
     guard.0 = None;
-    outcome
+    result
 }

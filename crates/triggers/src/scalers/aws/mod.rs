@@ -1,0 +1,3 @@
+//! The triggers for AWS services.
+
+pub(super) mod sqs_queue;

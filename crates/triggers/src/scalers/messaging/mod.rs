@@ -1,0 +1,7 @@
+//! The triggers for message brokers and streams.
+
+pub(super) mod kafka;
+pub(super) mod nats_jetstream;
+pub(super) mod rabbitmq;
+pub(super) mod redis_lists;
+pub(super) mod redis_streams;
