@@ -1,20 +1,22 @@
-//! Replays recorded load through the real [`decide`](wakeline_core::decide), on a clock of its own.
+//! Replays recorded load through the real [`decide`](wakeline_core::decide), on a simulated clock.
 //!
-//! A [`Reader`] turns logs and sheets into one [`Load`] for each workload. [`replay`] plays the gateway
-//! and the engine to `core`, and gives a [`Report`] for each.
+//! A [`Reader`] turns logs and sheets into one [`Load`] for each workload. [`replay()`] simulates
+//! the gateway and the engine around `core`, and returns a [`Report`] for each workload.
 //!
 //! This API is internal to Wakeline and may change in any release.
 
-mod model;
+mod load;
+mod replay;
 mod report;
+mod scenario;
 mod svg;
 mod trace;
 mod vary;
 
-pub use model::{Pace, Period, Role, Sampling, replay};
+pub use load::{Load, Request};
+pub use replay::replay;
 pub use report::{Change, Report, Waits};
+pub use scenario::{Pace, Period, Role, Sampling};
 pub use svg::{PANELS, draw};
-pub use trace::{
-    Conventions, DecimalMark, Load, Reader, Request, TimeFormat, Trace, TraceError, parse_time,
-};
+pub use trace::{Conventions, DecimalMark, Reader, TimeFormat, Trace, TraceError, parse_time};
 pub use vary::{Settings, Variation, combinations};

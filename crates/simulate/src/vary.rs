@@ -4,7 +4,8 @@ use std::str::FromStr;
 
 const MAX_COMBINATIONS: usize = 64;
 
-/// Those that change how a workload scales, and not which requests are its own.
+/// The keys that may be varied. They change how a workload scales, and not which requests are its
+/// own.
 const VARIABLE: [&str; 7] = [
     "scale",
     "triggers",
@@ -15,7 +16,8 @@ const VARIABLE: [&str; 7] = [
     "run.memory",
 ];
 
-/// A key of the native file, with dots and perhaps with `WORKLOAD:` before it, and the values to try.
+/// A key of the native file and the values to try. The key has dots, and may begin with
+/// `WORKLOAD:`.
 #[derive(Clone, Debug)]
 pub struct Variation {
     key: String,
@@ -54,7 +56,8 @@ impl FromStr for Variation {
     }
 }
 
-/// The last key changes fastest. With no variations there is one combination, which is empty.
+/// Returns every combination of the values, with the last key changing fastest. Without variations
+/// there is one combination, which is empty.
 pub fn combinations(variations: &[Variation]) -> Result<Vec<Settings>, String> {
     let mut all = vec![Settings::new()];
     for Variation { key, values } in variations {

@@ -1,4 +1,4 @@
-//! An engine whose instances never fail, and get ready after a fixed time.
+//! A simulated engine, whose instances never fail and become ready after a fixed time.
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -9,10 +9,10 @@ use wakeline_model::{
 };
 
 #[derive(Default)]
-pub(super) struct Platform {
-    units: BTreeMap<InstanceId, SimInstance>,
-    /// Whether there is something that `core` has not been shown.
-    pub(super) has_news: bool,
+pub(super) struct SimEngine {
+    instances: BTreeMap<InstanceId, SimInstance>,
+    /// Whether something has changed since `core` last observed the instances.
+    pub(super) has_changes: bool,
 }
 
 struct SimInstance {
@@ -22,87 +22,86 @@ struct SimInstance {
     ends_at: Option<Time>,
 }
 
-impl Platform {
-    /// Those that take up a CPU.
+impl SimEngine {
+    /// Returns the instances that take up a CPU.
     pub(super) fn running(&self) -> impl Iterator<Item = InstanceId> + Clone {
-        let units = self
-            .units
+        let instances = self
+            .instances
             .iter()
-            .filter(|(_, unit)| matches!(unit.instance.phase, Phase::Live | Phase::Stopping));
-        units.map(|(id, _)| *id)
+            .filter(|(_, sim)| matches!(sim.instance.phase, Phase::Live | Phase::Stopping));
+        instances.map(|(id, _)| *id)
     }
 
     pub(super) fn ready(&self) -> impl Iterator<Item = InstanceId> {
-        self.units
+        self.instances
             .iter()
-            .filter(|(_, unit)| unit.is_ready && unit.instance.phase == Phase::Live)
+            .filter(|(_, sim)| sim.is_ready && sim.instance.phase == Phase::Live)
             .map(|(id, _)| *id)
     }
 
     pub(super) fn next_event(&self) -> Option<Time> {
-        self.units
-            .values()
-            .flat_map(|unit| [(!unit.is_ready).then_some(unit.ready_at), unit.ends_at])
-            .flatten()
-            .min()
+        let starting = self.instances.values().filter(|sim| !sim.is_ready);
+        let exits = self.instances.values().filter_map(|sim| sim.ends_at);
+        starting.map(|sim| sim.ready_at).chain(exits).min()
     }
 
     pub(super) fn advance(&mut self, now: Time) {
-        for unit in self.units.values_mut() {
-            if !unit.is_ready && unit.ready_at <= now {
-                unit.is_ready = true;
-                self.has_news = true;
+        for sim in self.instances.values_mut() {
+            if !sim.is_ready && sim.ready_at <= now {
+                sim.is_ready = true;
+                self.has_changes = true;
             }
-            if unit.ends_at.take_if(|at| *at <= now).is_some() {
-                let stopped = unit.instance.phase == Phase::Stopping;
-                unit.instance.phase =
+            if sim.ends_at.take_if(|at| *at <= now).is_some() {
+                let stopped = sim.instance.phase == Phase::Stopping;
+                sim.instance.phase =
                     Phase::Ended(Termination { at: now, exit: Exit::Code(0), stopped });
-                self.has_news = true;
+                self.has_changes = true;
             }
         }
     }
 
-    /// An instance that has ended is shown once.
-    pub(super) fn show(
+    /// Returns the instances and the results of their probes. An instance that has ended is
+    /// returned once.
+    pub(super) fn observe(
         &mut self,
         is_busy: impl Fn(InstanceId) -> bool,
         now: Time,
     ) -> (Observed, BTreeMap<InstanceId, Probe>) {
         let observed = Observed {
-            instances: self.units.values().map(|unit| unit.instance.clone()).collect(),
+            instances: self.instances.values().map(|sim| sim.instance.clone()).collect(),
             ..Observed::default()
         };
-        self.units.retain(|_, unit| !matches!(unit.instance.phase, Phase::Ended(_)));
-        let probe = |(&id, unit): (&InstanceId, &SimInstance)| {
+        self.instances.retain(|_, sim| !matches!(sim.instance.phase, Phase::Ended(_)));
+        let probe = |(&id, sim): (&InstanceId, &SimInstance)| {
             (
                 id,
                 Probe {
-                    ready: Some(unit.is_ready),
+                    ready: Some(sim.is_ready),
                     failure: None,
                     busy: Some(BusyProbe { asked: now, busy: is_busy(id) }),
                 },
             )
         };
-        self.has_news = false;
-        (observed, self.units.iter().map(probe).collect())
+        self.has_changes = false;
+        (observed, self.instances.iter().map(probe).collect())
     }
 
-    /// Has an instance exit by itself.
+    /// Makes an instance exit by itself at `at`.
     pub(super) fn end(&mut self, id: InstanceId, at: Time) {
-        if let Some(unit) = self.units.get_mut(&id) {
-            unit.ends_at.get_or_insert(at);
+        if let Some(sim) = self.instances.get_mut(&id) {
+            sim.ends_at.get_or_insert(at);
         }
     }
 
-    /// `stops_at` says when an instance that is told to stop has done so.
-    pub(super) fn act(
+    /// Carries out `action`. `stops_at` returns when an instance that is asked to stop has done so.
+    pub(super) fn apply(
         &mut self,
         action: Action,
         start_time: Duration,
         stops_at: impl FnOnce(InstanceId) -> Time,
         now: Time,
     ) {
-        self.has_news = true;
+        self.has_changes = true;
         match action {
             Action::Start(Start { id, revision, trigger, .. }) => {
                 let instance = Instance {
@@ -116,23 +115,23 @@ impl Platform {
                     launched: Some(now),
                     phase: Phase::Live,
                 };
-                let unit = SimInstance {
+                let sim = SimInstance {
                     instance,
                     ready_at: now + start_time,
                     is_ready: false,
                     ends_at: None,
                 };
-                // One that is known is thawed.
-                self.units.entry(id).or_insert(unit).instance.phase = Phase::Live;
+                // An instance that exists already is thawed.
+                self.instances.entry(id).or_insert(sim).instance.phase = Phase::Live;
             }
-            Action::Freeze(id) if let Some(unit) = self.units.get_mut(&id) => {
-                unit.instance.phase = Phase::Frozen
+            Action::Freeze(id) if let Some(sim) = self.instances.get_mut(&id) => {
+                sim.instance.phase = Phase::Frozen
             }
-            Action::Stop(id) if let Some(unit) = self.units.get_mut(&id) => {
-                unit.instance.phase = Phase::Stopping;
-                unit.ends_at = Some(stops_at(id));
+            Action::Stop(id) if let Some(sim) = self.instances.get_mut(&id) => {
+                sim.instance.phase = Phase::Stopping;
+                sim.ends_at = Some(stops_at(id));
             }
-            _ => self.has_news = false,
+            _ => self.has_changes = false,
         }
     }
 }

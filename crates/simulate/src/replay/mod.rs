@@ -1,130 +1,80 @@
-//! The gateway and the engine, as `core` would meet them, moved from one event to the next.
+//! The event loop of a replay, which simulates the gateway and the engine around `core`.
 
 mod busy_periods;
-mod platform;
+mod engine;
 mod service;
 mod workload;
 
 use std::collections::{BTreeSet, HashMap};
-use std::time::Duration;
 
 use wakeline_core::DependencyGraph;
-use wakeline_model::{Kind, Signal, Time, Workload, WorkloadId};
+use wakeline_model::{Workload, WorkloadId};
 
 use self::workload::SimWorkload;
-use crate::{Load, Report};
+use crate::load::Load;
+use crate::report::Report;
+use crate::scenario::{Pace, Period, Sampling};
 
-/// Events between two reports of progress.
-const STRIDE: u64 = 1 << 16;
+/// The number of events between two reports of progress.
+const PROGRESS_INTERVAL: u64 = 1 << 16;
 
-#[derive(Clone, Copy, Debug)]
-pub struct Period {
-    pub from: Time,
-    pub to: Time,
-}
-
-/// How fast a workload is.
-#[derive(Clone, Copy, Debug)]
-pub struct Pace {
-    pub start: Duration,
-    /// For a request whose own time is not known.
-    pub work: Duration,
-}
-
-/// What the rows of a trace are to a workload.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    /// Requests.
-    Server,
-    /// Messages in the queue that its triggers read. An instance takes one at a time.
-    Consumer,
-    Neither,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sampling {
-    /// As often as a real Wakeline does.
-    Always,
-    /// Not while it cannot change the count, which is most of the time.
-    WhereItMatters,
-}
-
-impl Role {
-    pub fn of(workload: &Workload) -> Self {
-        let is_polled =
-            workload.triggers.iter().any(|trigger| matches!(trigger.signal, Signal::Polled(_)));
-        match workload.route {
-            Some(_) => Self::Server,
-            None if is_polled || workload.kind == Kind::Job => Self::Consumer,
-            None => Self::Neither,
-        }
-    }
-}
-
-impl Period {
-    pub fn length(self) -> Duration {
-        self.to.since(self.from)
-    }
-}
-
-/// Gives a report for each workload. `progress` hears, now and then, of the share that is done.
+/// Replays the load and returns a report for each workload. `progress` is called now and then with
+/// the share that is done.
 pub fn replay(
     cases: &[(&Workload, &Load, Pace)],
     period: Period,
     sampling: Sampling,
     progress: &mut dyn FnMut(f64),
 ) -> Vec<Report> {
-    let mut neighbours = DependencyGraph::default();
-    cases.iter().for_each(|(workload, ..)| neighbours.replace(None, Some(workload)));
-    let places: HashMap<&WorkloadId, usize> =
-        cases.iter().zip(0..).map(|(case, place)| (&case.0.id, place)).collect();
-    let around = |workload| {
-        Vec::from_iter(neighbours.affected_by(workload).filter_map(|id| places.get(&id).copied()))
+    let mut graph = DependencyGraph::default();
+    let mut indexes = HashMap::new();
+    let mut sims = Vec::new();
+    for (index, &(workload, load, pace)) in cases.iter().enumerate() {
+        graph.replace(None, Some(workload));
+        indexes.insert(&workload.id, index);
+        sims.push(SimWorkload::new(workload, load, pace, period, sampling));
+    }
+    let neighbours_of = |workload| {
+        Vec::from_iter(graph.affected_by(workload).filter_map(|id| indexes.get(&id).copied()))
     };
-    let around = Vec::from_iter(cases.iter().map(|(workload, ..)| around(workload)));
-    let mut subjects =
-        Vec::from_iter(cases.iter().map(|&(workload, load, pace)| {
-            SimWorkload::new(workload, load, pace, period, sampling)
-        }));
+    let neighbours = Vec::from_iter(cases.iter().map(|(workload, ..)| neighbours_of(workload)));
 
-    let mut agenda = BTreeSet::from_iter((0..cases.len()).map(|place| (period.from, place)));
+    let mut queue = BTreeSet::from_iter((0..cases.len()).map(|index| (period.from, index)));
     let mut events = 0_u64;
-    while let Some((mut now, place)) = agenda.pop_first() {
-        // It runs on for as long as no neighbour could have something to say.
-        let mut until = if around[place].is_empty() {
-            period.to
-        } else {
-            agenda.first().map_or(period.to, |(at, _)| *at)
-        };
+    while let Some((mut now, index)) = queue.pop_first() {
+        // A workload runs ahead for as long as no neighbour can affect it.
+        let is_independent = neighbours[index].is_empty();
+        let mut until =
+            if is_independent { period.to } else { queue.first().map_or(period.to, |(at, _)| *at) };
         while now < period.to && now <= until {
-            if subjects[place].advance(now) {
-                let look = |id: &WorkloadId| {
-                    places.get(id).map(|&place| (cases[place].0.kind, subjects[place].availability))
+            if sims[index].advance(now) {
+                let availability = |id: &WorkloadId| {
+                    indexes.get(id).map(|&other| (cases[other].0.kind, sims[other].availability))
                 };
-                let dependencies = neighbours.dependencies(cases[place].0, look);
-                if subjects[place].decide(dependencies, now) {
-                    for &other in &around[place] {
-                        agenda.remove(&(subjects[other].next_event(), other));
-                        subjects[other].ring(now);
-                        agenda.insert((now, other));
+                let dependencies = graph.dependencies(cases[index].0, availability);
+                if sims[index].decide(dependencies, now) {
+                    for &other in &neighbours[index] {
+                        queue.remove(&(sims[other].next_event(), other));
+                        sims[other].notify(now);
+                        queue.insert((now, other));
                         until = now;
                     }
                 }
             }
             events += 1;
-            if events.is_multiple_of(STRIDE) {
-                let own = now.since(period.from).div_duration_f64(period.length());
-                progress(if around[place].is_empty() {
-                    (place as f64 + own) / cases.len() as f64
+            if events.is_multiple_of(PROGRESS_INTERVAL) {
+                let elapsed = now.since(period.from).div_duration_f64(period.length());
+                progress(if is_independent {
+                    (index as f64 + elapsed) / cases.len() as f64
                 } else {
-                    own
+                    elapsed
                 });
             }
-            now = subjects[place].next_event();
+            now = sims[index].next_event();
         }
         if now < period.to {
-            agenda.insert((now, place));
+            queue.insert((now, index));
         }
     }
-    subjects.into_iter().map(SimWorkload::finish).collect()
+    sims.into_iter().map(SimWorkload::finish).collect()
 }

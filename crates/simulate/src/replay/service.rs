@@ -1,4 +1,5 @@
-//! A workload's share of the gateway, or its queue: what waits, and what is at which instance.
+//! A workload's part of the gateway, or its queue: the requests that wait, and those in flight at
+//! each instance.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -8,17 +9,19 @@ use wakeline_model::{Demand, Hold, InstanceId, InstanceLoad, NotifyThreshold, Re
 
 #[derive(Default)]
 pub(super) struct SimService {
-    /// `None` for a queue, where a message waits for as long as it takes.
+    /// The limits of holding. A queue has none, since a message waits for as long as it takes.
     hold: Option<Hold>,
     /// Whether an instance takes one message, and no other after it.
     is_for_jobs: bool,
     max_in_flight: u32,
     endpoints: Vec<Endpoint>,
-    turn: usize,
-    /// When each arrived, and how long it will take.
+    /// The endpoint at which the next search begins, so that ties go round robin.
+    cursor: usize,
+    /// The arrival time and the duration of each waiting request.
     waiting: VecDeque<(Time, Duration)>,
+    /// The end of each request in flight, and its instance.
     ends: BinaryHeap<Reverse<(Time, InstanceId)>>,
-    refuses_all: bool,
+    rejects_all: bool,
     threshold: Option<NotifyThreshold>,
     now: Time,
     request_micros: u64,
@@ -27,10 +30,10 @@ pub(super) struct SimService {
     pub(super) refused: u64,
     pub(super) interrupted: u64,
     waits: Vec<Duration>,
-    /// The end of the last request that was held, and so is not where the trace has it.
+    /// The end of the last request that was held, and so ran later than in the trace.
     pub(super) shifted_until: Time,
-    /// Whether `core` would have been told to look.
-    pub(super) has_rung: bool,
+    /// Whether the gateway would have notified the reconciler.
+    pub(super) has_notified: bool,
 }
 
 struct Endpoint {
@@ -74,10 +77,9 @@ impl SimService {
         self.now = now;
         while let Some(&Reverse((_, id))) = self.ends.peek().filter(|Reverse((at, _))| *at <= now) {
             self.ends.pop();
-            self.endpoints
-                .iter_mut()
-                .filter(|endpoint| endpoint.id == id)
-                .for_each(|endpoint| endpoint.in_flight -= 1);
+            if let Some(endpoint) = self.endpoints.iter_mut().find(|endpoint| endpoint.id == id) {
+                endpoint.in_flight -= 1;
+            }
             self.drop_drained();
         }
         self.release();
@@ -93,9 +95,10 @@ impl SimService {
         self.arrivals += 1;
         if !self.assign(work) {
             match self.hold {
-                Some(_) if self.refuses_all => self.refused += 1,
+                Some(_) if self.rejects_all => self.refused += 1,
                 Some(hold) if self.held() >= hold.max => {
-                    (self.refused, self.last_use) = (self.refused + 1, Some(self.now))
+                    self.refused += 1;
+                    self.last_use = Some(self.now);
                 }
                 _ => self.waiting.push_back((self.now, work)),
             }
@@ -103,11 +106,11 @@ impl SimService {
         self.check_threshold();
     }
 
-    pub(super) fn serve_from(&mut self, serving: &[InstanceId], max_in_flight: u32) {
+    pub(super) fn set_endpoints(&mut self, serving: &[InstanceId], max_in_flight: u32) {
         self.max_in_flight = max_in_flight;
-        self.endpoints
-            .iter_mut()
-            .for_each(|endpoint| endpoint.is_serving = serving.contains(&endpoint.id));
+        for endpoint in &mut self.endpoints {
+            endpoint.is_serving = serving.contains(&endpoint.id);
+        }
         for &id in serving {
             if self.endpoints.iter().all(|endpoint| endpoint.id != id) {
                 self.endpoints.push(Endpoint {
@@ -122,32 +125,35 @@ impl SimService {
         self.drop_drained();
     }
 
-    pub(super) fn obey(
+    pub(super) fn set_policy(
         &mut self,
-        refusal: Option<RejectPolicy>,
+        reject_policy: Option<RejectPolicy>,
         threshold: Option<NotifyThreshold>,
     ) {
-        let up_to = refusal.map_or(0, |policy| {
-            if let RejectPolicy::CannotStart { arrivals } = policy { arrivals } else { u64::MAX }
-        });
+        let up_to = match reject_policy {
+            None => 0,
+            Some(RejectPolicy::CannotStart { arrivals }) => arrivals,
+            Some(_) => u64::MAX,
+        };
         while self.arrivals - u64::from(self.held()) < up_to
             && let Some((arrived, _)) = self.waiting.pop_front()
         {
             self.refused += 1;
             self.waits.push(self.now.since(arrived));
         }
-        self.refuses_all = up_to == u64::MAX;
+        self.rejects_all = up_to == u64::MAX;
         self.threshold = threshold;
         self.check_threshold();
     }
 
-    /// Ends, at `limit`, whatever is still at the instance then. Gives the end of its last request.
-    pub(super) fn cut_off(&mut self, id: InstanceId, limit: Time) -> Time {
+    /// Interrupts the requests that are still at the instance at `limit`, and returns the end of
+    /// its last request.
+    pub(super) fn interrupt_at(&mut self, id: InstanceId, limit: Time) -> Time {
         let last = self.busy_until(id).unwrap_or(self.now).max(self.now);
         if last > limit {
             let mut ends = std::mem::take(&mut self.ends).into_vec();
             for Reverse((end, _)) in
-                ends.iter_mut().filter(|Reverse((end, at))| *at == id && *end > limit)
+                ends.iter_mut().filter(|Reverse((end, instance))| *instance == id && *end > limit)
             {
                 *end = limit;
                 self.interrupted += 1;
@@ -157,7 +163,7 @@ impl SimService {
         last.min(limit)
     }
 
-    /// What still waits has waited until `end`.
+    /// Returns every wait. A request that still waits counts as having waited until `end`.
     pub(super) fn all_waits(mut self, end: Time) -> Vec<Duration> {
         self.waits.extend(self.waiting.iter().map(|(arrived, _)| end.since(*arrived)));
         self.waits
@@ -178,10 +184,10 @@ impl SimService {
         }
     }
 
-    /// To the least busy instance that has room. Ties take turns.
+    /// Gives a request to the least busy instance that has room, and returns whether there was one.
     fn assign(&mut self, work: Duration) -> bool {
-        self.turn = if self.turn + 1 < self.endpoints.len() { self.turn + 1 } else { 0 };
-        let (earlier, later) = self.endpoints.split_at_mut(self.turn);
+        self.cursor = if self.cursor + 1 < self.endpoints.len() { self.cursor + 1 } else { 0 };
+        let (earlier, later) = self.endpoints.split_at_mut(self.cursor);
         let open = later.iter_mut().chain(earlier).filter(|endpoint| {
             endpoint.is_serving
                 && endpoint.in_flight < self.max_in_flight
@@ -208,13 +214,13 @@ impl SimService {
     fn drop_drained(&mut self) {
         let before = self.endpoints.len();
         self.endpoints.retain(|endpoint| endpoint.is_serving || endpoint.in_flight > 0);
-        self.has_rung |= self.endpoints.len() < before;
+        self.has_notified |= self.endpoints.len() < before;
     }
 
     fn check_threshold(&mut self) {
         let arrivals = self.arrivals;
         let held = self.held();
-        self.has_rung |=
+        self.has_notified |=
             self.threshold.take_if(|threshold| threshold.is_crossed(arrivals, held)).is_some();
     }
 }

@@ -1,4 +1,4 @@
-//! One workload in a replay: what its controller would gather, and do with each plan.
+//! One workload in a replay. It gathers the inputs and applies each plan, as the reconciler would.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
@@ -11,14 +11,14 @@ use wakeline_model::{
 };
 
 use super::busy_periods::BusyPeriods;
-use super::platform::Platform;
+use super::engine::SimEngine;
 use super::service::SimService;
-use super::{Pace, Period, Role, Sampling};
-use crate::report::Tally;
-use crate::{Load, Report, Request};
+use crate::load::{Load, Request};
+use crate::report::{Recorder, Report};
+use crate::scenario::{Pace, Period, Role, Sampling};
 
 const NEVER: Time = Time::from_micros(i64::MAX);
-/// So that the clock moves on, whatever a plan says.
+/// The least step of the clock, so that it advances whatever a plan says.
 const TICK: Duration = Duration::from_micros(1);
 
 pub(super) struct SimWorkload<'w> {
@@ -27,19 +27,21 @@ pub(super) struct SimWorkload<'w> {
     load: &'w Load,
     pace: Pace,
     period: Period,
-    to_come: &'w [Request],
-    memory: WorkloadState,
+    upcoming: &'w [Request],
+    state: WorkloadState,
     inputs: Inputs,
     service: SimService,
-    platform: Platform,
-    /// The platform's next event.
-    platform_due: Time,
-    restless: Option<BusyPeriods>,
-    look: Time,
-    /// A sample that was skipped, and at which a request would be found to have made it awake.
-    look_if_used: Time,
+    engine: SimEngine,
+    /// The time of the engine's next event.
+    next_engine_event: Time,
+    /// The periods outside which samples are skipped. Without them, every sample is taken.
+    busy_periods: Option<BusyPeriods>,
+    next_decision: Time,
+    /// The time of a skipped sample, which is taken after all if a request arrives, since it would
+    /// find the workload awake.
+    next_decision_if_used: Time,
     pub(super) availability: Availability,
-    tally: Tally,
+    recorder: Recorder,
 }
 
 impl<'w> SimWorkload<'w> {
@@ -52,84 +54,91 @@ impl<'w> SimWorkload<'w> {
     ) -> Self {
         let role = Role::of(workload);
         let is_job = workload.kind == Kind::Job;
-        let to_come = match role {
+        let upcoming = match role {
             Role::Neither => &[],
             _ => {
                 &load.requests[load.requests.partition_point(|request| request.at < period.from)..]
             }
         };
-        let calm = QuietBounds::of(workload)
-            .filter(|_| role == Role::Server && sampling == Sampling::WhereItMatters);
+        let skips_samples = role == Role::Server && sampling == Sampling::WhereItMatters;
+        let bounds = if skips_samples { QuietBounds::of(workload) } else { None };
         Self {
             workload,
             role,
             load,
             pace,
             period,
-            to_come,
-            memory: WorkloadState::new(PersistedState::new(
+            upcoming,
+            state: WorkloadState::new(PersistedState::new(
                 workload.run.clone(),
                 Cause::File,
                 period.from,
             )),
             inputs: Inputs::default(),
             service: SimService::new(workload.route.as_ref().map(|route| route.hold), is_job),
-            platform: Platform::default(),
-            platform_due: NEVER,
-            restless: calm.map(|calm| BusyPeriods::find(to_come, pace.work, &calm)),
-            look: period.from,
-            look_if_used: NEVER,
+            engine: SimEngine::default(),
+            next_engine_event: NEVER,
+            busy_periods: bounds.map(|bounds| BusyPeriods::find(upcoming, pace.work, &bounds)),
+            next_decision: period.from,
+            next_decision_if_used: NEVER,
             availability: Availability::default(),
-            tally: Tally::new(period),
+            recorder: Recorder::new(period),
         }
     }
 
-    pub(super) fn ring(&mut self, now: Time) {
-        self.look = now;
+    pub(super) fn notify(&mut self, now: Time) {
+        self.next_decision = now;
     }
 
     pub(super) fn next_event(&self) -> Time {
-        let arrival = self.to_come.first().map_or(NEVER, |request| request.at);
-        self.look
-            .min(self.platform_due)
+        let arrival = self.upcoming.first().map_or(NEVER, |request| request.at);
+        self.next_decision
+            .min(self.next_engine_event)
             .min(arrival)
             .min(self.service.next_event().unwrap_or(NEVER))
     }
 
-    /// Plays what happens at `now`, and says whether a decision is due.
+    /// Processes the events at `now`, and returns whether a decision is due.
     pub(super) fn advance(&mut self, now: Time) -> bool {
         self.service.advance(now);
-        if self.platform_due <= now {
-            self.platform.advance(now);
-            self.ring(now);
+        if self.next_engine_event <= now {
+            self.engine.advance(now);
+            self.notify(now);
         }
-        // What is due is decided first, so that the replay begins with `min` in place.
-        while self.look > now
-            && let Some(request) = self.to_come.first().filter(|request| request.at <= now)
+        // A decision that is due comes before any arrival, so that the replay begins with `min` in
+        // place.
+        while self.next_decision > now
+            && let Some(request) = self.upcoming.first().filter(|request| request.at <= now)
         {
-            self.to_come = &self.to_come[1..];
+            self.upcoming = &self.upcoming[1..];
             self.service.arrive(request.duration().unwrap_or(self.pace.work));
-            self.tally.note_arrival(now);
-            self.look = self.look.min(self.look_if_used.max(now));
+            self.recorder.record_arrival(now);
+            self.next_decision = self.next_decision.min(self.next_decision_if_used.max(now));
             if self.role == Role::Consumer {
                 self.run_jobs(now);
-            } else if self.service.held() > 0 && self.restless.is_some() {
-                self.look = self.look.min(now + QuietBounds::SAMPLE_EVERY);
+            } else if self.service.held() > 0 && self.busy_periods.is_some() {
+                self.next_decision = self.next_decision.min(now + QuietBounds::SAMPLE_EVERY);
             }
         }
-        (std::mem::take(&mut self.service.has_rung) && self.role == Role::Server)
-            || self.look <= now
+        self.take_notification() || self.next_decision <= now
     }
 
-    /// Says whether its neighbours would hear of it.
+    /// Clears the gateway's notification, and returns whether there was one. A queue sends none.
+    fn take_notification(&mut self) -> bool {
+        let has_notified = std::mem::take(&mut self.service.has_notified);
+        has_notified && self.role == Role::Server
+    }
+
+    /// Makes one decision and applies its plan. Returns whether the availability changed, which its
+    /// neighbours must then learn.
     pub(super) fn decide(&mut self, dependencies: DependencyState, now: Time) -> bool {
         if self.role == Role::Consumer {
-            self.service.serve_from(&Vec::from_iter(self.platform.ready()), 1);
+            self.service.set_endpoints(&Vec::from_iter(self.engine.ready()), 1);
             self.run_jobs(now);
         }
         let has_busy = self.role == Role::Consumer && self.workload.run.busy.is_some();
         let (observed, probes) =
-            self.platform.show(|id| has_busy && self.service.busy_until(id) > Some(now), now);
+            self.engine.observe(|id| has_busy && self.service.busy_until(id) > Some(now), now);
         self.inputs.observed = Some(observed);
         self.inputs.probes = probes;
         self.inputs.wall = now;
@@ -137,24 +146,20 @@ impl<'w> SimWorkload<'w> {
         if self.role == Role::Server {
             self.inputs.demand = self.service.demand();
         }
-        let mut plan = decide(self.workload, &mut self.memory, &self.inputs, now);
+        let mut plan = decide(self.workload, &mut self.state, &self.inputs, now);
 
         if self.role == Role::Server {
             let serving = Vec::from_iter(plan.routes.endpoints().map(|(id, _)| id));
-            self.service.serve_from(&serving, plan.routes.max_in_flight.unwrap_or(u32::MAX));
-            self.service.obey(plan.routes.reject_policy, plan.routes.threshold);
+            self.service.set_endpoints(&serving, plan.routes.max_in_flight.unwrap_or(u32::MAX));
+            self.service.set_policy(plan.routes.reject_policy, plan.routes.threshold);
         }
         for action in std::mem::take(&mut plan.actions) {
-            let is_standing = now == self.period.from
-                && self.platform.running().count() < self.workload.scale.min as usize;
+            // The instances of `min` were running before the replay began.
+            let is_initial = now == self.period.from
+                && self.engine.running().count() < self.workload.scale.min as usize;
+            let start_time = if is_initial { Duration::ZERO } else { self.pace.start };
             let limit = now + self.workload.run.stop_timeout;
-            let stops_at = |id| self.service.cut_off(id, limit);
-            self.platform.act(
-                action,
-                if is_standing { Duration::ZERO } else { self.pace.start },
-                stops_at,
-                now,
-            );
+            self.engine.apply(action, start_time, |id| self.service.interrupt_at(id, limit), now);
         }
         for read in &plan.reads {
             let reading = Reading { began: now, result: self.read(&read.trigger, now) };
@@ -163,20 +168,22 @@ impl<'w> SimWorkload<'w> {
         if plan.measure {
             self.inputs.usage = Some(UsageSample { at: now, usage: Ok(self.measure(now)) });
         }
-        self.tally.note_decision(self.workload, &plan, self.platform.running().count(), now);
-        self.book_look(&plan, now);
-        std::mem::replace(&mut self.availability, plan.availability) != plan.availability
+        self.recorder.record_decision(self.workload, &plan, self.engine.running().count(), now);
+        self.schedule_next_decision(&plan, now);
+        let has_changed = self.availability != plan.availability;
+        self.availability = plan.availability;
+        has_changed
     }
 
-    fn book_look(&mut self, plan: &Plan, now: Time) {
-        self.platform_due = self.platform.next_event().unwrap_or(NEVER);
+    fn schedule_next_decision(&mut self, plan: &Plan, now: Time) {
+        self.next_engine_event = self.engine.next_event().unwrap_or(NEVER);
         let next = plan.next.unwrap_or(NEVER);
         let is_holding = self.service.held() > 0;
-        let look = match &mut self.restless {
-            Some(restless) => {
-                let disturbed = if is_holding { now } else { self.service.shifted_until };
-                let sample =
-                    restless.next_sample(next.min(now + QuietBounds::SAMPLE_EVERY), disturbed);
+        let due = match &mut self.busy_periods {
+            Some(busy_periods) => {
+                let shifted_until = if is_holding { now } else { self.service.shifted_until };
+                let sample = busy_periods
+                    .next_sample(next.min(now + QuietBounds::SAMPLE_EVERY), shifted_until);
                 sample
                     .map_or(NEVER, |sample| sample.max(next))
                     .min(plan.next_if_quiet.unwrap_or(NEVER))
@@ -185,43 +192,44 @@ impl<'w> SimWorkload<'w> {
         };
         let is_awake =
             plan.availability.is_awake_itself && plan.status.desired >= self.workload.scale.floor();
-        self.look_if_used = if is_awake || self.role != Role::Server { NEVER } else { next };
-        let has_rung = std::mem::take(&mut self.service.has_rung) && self.role == Role::Server;
-        self.look = match () {
-            () if self.platform.has_news || has_rung => now,
-            () if plan.measure || !plan.reads.is_empty() => now + TICK,
-            () => look.max(now + TICK),
+        self.next_decision_if_used =
+            if is_awake || self.role != Role::Server { NEVER } else { next };
+        let has_notified = self.take_notification();
+        self.next_decision = if self.engine.has_changes || has_notified {
+            now
+        } else if plan.measure || !plan.reads.is_empty() {
+            now + TICK
+        } else {
+            due.max(now + TICK)
         };
     }
 
-    /// A job ends with its message. With none, it waits if it is of the pool, and else exits.
+    /// Sets when each job ends, which is with its message. A job without one waits if it belongs to
+    /// the pool, and otherwise exits.
     fn run_jobs(&mut self, now: Time) {
         if self.workload.kind != Kind::Job {
             return;
         }
         let mut pool = self.workload.scale.min;
         let has_messages = !self.load.requests.is_empty();
-        for id in Vec::from_iter(self.platform.ready()) {
+        for id in Vec::from_iter(self.engine.ready()) {
             match self.service.busy_until(id) {
-                Some(end) => self.platform.end(id, end),
+                Some(end) => self.engine.end(id, end),
                 None if pool > 0 => pool -= 1,
-                // A recorded depth does not say which job got a message, so each is taken to have one.
-                None => {
-                    self.platform.end(id, if has_messages { now } else { now + self.pace.work })
-                }
+                // A recorded depth does not say which job got a message, so each is taken to have
+                // one.
+                None => self.engine.end(id, if has_messages { now } else { now + self.pace.work }),
             }
         }
-        self.platform_due = self.platform.next_event().unwrap_or(NEVER);
+        self.next_engine_event = self.engine.next_event().unwrap_or(NEVER);
     }
 
-    /// `None` if the trace has no column for it. Before its first reading, a trigger reads 0.
+    /// Returns the trigger's reading in the trace, or `None` if the trace has no column for it.
+    /// Before its first reading, a trigger reads 0.
     fn recorded(&self, trigger: &Ident, now: Time) -> Option<Option<f64>> {
         let series = self.load.series.get(trigger)?;
-        Some(
-            series[..series.partition_point(|(at, _)| *at <= now)]
-                .last()
-                .map_or(Some(0.0), |(_, value)| *value),
-        )
+        let so_far = &series[..series.partition_point(|(at, _)| *at <= now)];
+        Some(so_far.last().map_or(Some(0.0), |(_, value)| *value))
     }
 
     fn read(&self, trigger: &Ident, now: Time) -> MetricValue {
@@ -245,46 +253,49 @@ impl<'w> SimWorkload<'w> {
             .map_or(MetricValue::NoData, MetricValue::Value)
     }
 
-    /// A column has the sum over all instances, in percent of what one may use. They share it evenly.
+    /// Returns each instance's usage. A column has the sum over all instances, in percent of what
+    /// one may use, and they share it evenly.
     fn measure(&self, now: Time) -> BTreeMap<InstanceId, Usage> {
         let run = &self.workload.run;
-        let mut each = Usage::default();
-        let before = self.inputs.usage.as_ref();
-        let elapsed = before.map_or(Duration::ZERO, |before| now.since(before.at));
+        let mut per_instance = Usage::default();
+        let previous = self.inputs.usage.as_ref();
+        let elapsed = previous.map_or(Duration::ZERO, |previous| now.since(previous.at));
         for Trigger { name, signal } in &self.workload.triggers {
             let Signal::Resource { resource, target } = *signal else { continue };
             let Some(percent) = self.recorded(name, now).unwrap_or(Some(0.0)) else {
                 return BTreeMap::new();
             };
             let share =
-                percent.clamp(0.0, 1e9) / 100.0 / self.platform.running().count().max(1) as f64;
-            let whole = |usual: Option<NonZeroU64>| {
-                if let Level::Amount(amount) = target { Some(amount) } else { usual }
+                percent.clamp(0.0, 1e9) / 100.0 / self.engine.running().count().max(1) as f64;
+            let capacity = |limit: Option<NonZeroU64>| {
+                if let Level::Amount(amount) = target { Some(amount) } else { limit }
             };
             match resource {
                 Resource::Cpu => {
-                    let cores = whole(run.millicores.map(Into::into))
+                    let cores = capacity(run.millicores.map(Into::into))
                         .map_or(1.0, |millicores| millicores.get() as f64 / 1000.0);
-                    each.cpu = Duration::try_from_secs_f64(elapsed.as_secs_f64() * share * cores)
-                        .unwrap_or(Duration::MAX);
+                    per_instance.cpu =
+                        Duration::try_from_secs_f64(elapsed.as_secs_f64() * share * cores)
+                            .unwrap_or(Duration::MAX);
                 }
                 Resource::Memory => {
-                    each.memory_bytes =
-                        (share * whole(run.memory_bytes).map_or(0, NonZeroU64::get) as f64) as u64
+                    let bytes = capacity(run.memory_bytes).map_or(0, NonZeroU64::get);
+                    per_instance.memory_bytes = (share * bytes as f64) as u64;
                 }
             }
         }
-        let spent = |id| Some(before?.usage.as_ref().ok()?.get(&id)?.cpu);
+        let cpu_so_far = |id| Some(previous?.usage.as_ref().ok()?.get(&id)?.cpu);
         let usage = |id| {
-            (id, Usage { cpu: spent(id).unwrap_or_default().saturating_add(each.cpu), ..each })
+            let cpu = cpu_so_far(id).unwrap_or_default().saturating_add(per_instance.cpu);
+            (id, Usage { cpu, ..per_instance })
         };
-        self.platform.running().map(usage).collect()
+        self.engine.running().map(usage).collect()
     }
 
     pub(super) fn finish(self) -> Report {
         let SimService { arrivals, refused, interrupted, .. } = self.service;
         let unserved = self.service.held().into();
-        let report = self.tally.finish(self.service.all_waits(self.period.to));
+        let report = self.recorder.finish(self.service.all_waits(self.period.to));
         Report { requests: arrivals, refused, interrupted, unserved, ..report }
     }
 }

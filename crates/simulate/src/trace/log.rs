@@ -1,5 +1,5 @@
-//! Access logs: the combined format as nginx, ingress-nginx, Traefik and Wakeline extend it, and the
-//! JSON of the last two.
+//! The parser of access logs: the combined format as nginx, ingress-nginx, Traefik and Wakeline
+//! extend it, and the JSON of the last two.
 
 use std::borrow::Cow;
 use std::io::{BufRead, Read};
@@ -9,29 +9,31 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use wakeline_model::Time;
 
-use super::routes::Address;
+use super::builder::TraceBuilder;
+use super::error::{TraceError, quoted};
+use super::routes::RequestTarget;
 use super::timestamps::Moment;
-use super::{Reader, TraceError, quoted};
 
 const MAX_LINE: u64 = 1 << 20;
 const MAX_REQUEST: Duration = Duration::from_hours(24 * 30);
 
 struct Entry<'l> {
     moment: Moment,
-    address: Address<'l>,
-    /// With the hold.
-    took: Option<Duration>,
+    target: RequestTarget<'l>,
+    /// The duration of the request, including the time that it was held.
+    duration: Option<Duration>,
     held: Duration,
-    /// Only in Wakeline's own log, where `-` is a request that none got.
+    /// Only Wakeline's own log names the instance. There, `-` means that no instance got the
+    /// request.
     instance: Option<&'l str>,
 }
 
-/// Each field has Wakeline's name, and then Traefik's.
+/// A line of a JSON log. Each field has Wakeline's name, and then Traefik's.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Object<'l> {
+struct JsonLine<'l> {
     time: Option<Timestamp>,
-    /// Traefik's `time` is when the line was written.
+    /// The arrival in Traefik's log, whose `time` is when the line was written.
     #[serde(rename = "StartUTC")]
     start: Option<Timestamp>,
     #[serde(rename = "StartLocal")]
@@ -56,26 +58,31 @@ struct Object<'l> {
     nanoseconds: Option<f64>,
 }
 
-/// serde borrows a `Cow` only where it is a field of its own.
+/// A wrapper for borrowed text, since serde borrows a `Cow` only where it is a field of its own.
 #[derive(Deserialize)]
 struct Text<'l>(#[serde(borrow)] Cow<'l, str>);
 
-/// Reading a date is slow, and lines in a row mostly have the same one.
+/// The last date that was parsed. Parsing is slow, and consecutive lines mostly have the same date.
 #[derive(Default)]
-struct LastDate(String, Option<Time>);
+struct DateCache {
+    text: String,
+    time: Option<Time>,
+}
 
 pub(super) fn is_log(head: &str) -> bool {
     head.split(['\n', '\r'])
-        .any(|line| with_entry(line, &mut LastDate::default(), |_| ()).is_some())
+        .any(|line| with_entry(line, &mut DateCache::default(), |_| ()).is_some())
 }
 
+/// Adds the log's requests to `builder`, and returns notes on what was left out.
 pub(super) fn read(
-    reader: &mut Reader<'_>,
+    builder: &mut TraceBuilder<'_>,
     mut source: impl BufRead,
 ) -> Result<Vec<String>, TraceError> {
     let mut bytes = Vec::new();
-    let mut date = LastDate::default();
-    let mut unread = None;
+    let mut date = DateCache::default();
+    let mut skipped = 0_u64;
+    let mut first_skipped = None;
     for number in 1.. {
         bytes.clear();
         match source.by_ref().take(MAX_LINE).read_until(b'\n', &mut bytes)? as u64 {
@@ -86,37 +93,45 @@ pub(super) fn read(
         let line =
             str::from_utf8(&bytes).map_or_else(|_| String::from_utf8_lossy(&bytes), Cow::from);
         for line in line.split('\r').map(str::trim).filter(|line| !line.is_empty()) {
-            match with_entry(line, &mut date, |entry| take(reader, entry)) {
-                Some(taken) => taken.map_err(|why| TraceError::Line(number, why))?,
-                // A container's output has other lines among them.
-                None => unread.get_or_insert_with(|| (0_u64, number, quoted(line))).0 += 1,
+            match with_entry(line, &mut date, |entry| add_entry(builder, entry)) {
+                Some(result) => result.map_err(|message| TraceError::Line(number, message))?,
+                // A container's output has other lines among the requests.
+                None => {
+                    skipped += 1;
+                    first_skipped.get_or_insert_with(|| (number, quoted(line)));
+                }
             }
         }
     }
-    let note = |(count, first, text)| {
-        format!("lines that are no requests are left out: {count}, from line {first}: {text}")
+    let note = |(first, text)| {
+        format!("lines that are no requests are left out: {skipped}, from line {first}: {text}")
     };
-    Ok(Vec::from_iter(unread.map(note)))
+    Ok(Vec::from_iter(first_skipped.map(note)))
 }
 
-fn take(
-    reader: &mut Reader<'_>,
-    Entry { moment, address, took, held, instance }: Entry<'_>,
+fn add_entry(
+    builder: &mut TraceBuilder<'_>,
+    Entry { moment, target, duration, held, instance }: Entry<'_>,
 ) -> Result<(), String> {
-    let Some(index) = reader.destination(&address)? else { return Ok(()) };
-    let took = took.filter(|_| instance != Some("-"));
-    if let Some(instance) = instance.filter(|instance| *instance != "-") {
-        reader.note_hold(index, instance, (moment.at, held));
-    }
-    reader.add_request(index, moment, took.map(|took| took.saturating_sub(held)))
+    let Some(index) = builder.destination(&target)? else { return Ok(()) };
+    let duration = match instance {
+        Some("-") => None,
+        Some(instance) => {
+            builder.record_hold(index, instance, (moment.at, held));
+            duration
+        }
+        None => duration,
+    };
+    builder.add_request(index, moment, duration.map(|duration| duration.saturating_sub(held)))
 }
 
-fn with_entry<T>(line: &str, date: &mut LastDate, then: impl FnOnce(Entry<'_>) -> T) -> Option<T> {
-    match line.trim() {
-        line if line.starts_with('{') => {
-            serde_json::from_str::<Object<'_>>(line).ok()?.entry().map(then)
-        }
-        line => combined(line, date).map(then),
+/// Parses `line` and passes the entry, which borrows from the parser, to `then`.
+fn with_entry<T>(line: &str, date: &mut DateCache, then: impl FnOnce(Entry<'_>) -> T) -> Option<T> {
+    let line = line.trim();
+    if line.starts_with('{') {
+        serde_json::from_str::<JsonLine<'_>>(line).ok()?.entry().map(then)
+    } else {
+        parse_combined(line, date).map(then)
     }
 }
 
@@ -124,44 +139,48 @@ fn seconds(seconds: f64) -> Option<Duration> {
     Duration::try_from_secs_f64(seconds).ok().filter(|duration| *duration <= MAX_REQUEST)
 }
 
-impl Object<'_> {
+impl JsonLine<'_> {
     fn entry(&self) -> Option<Entry<'_>> {
         fn text<'t>(field: &'t Option<Text<'_>>) -> Option<&'t str> {
             field.as_ref().map(|text| &*text.0)
         }
-        let own = self.held_seconds.map(|_| "-");
+        // Only Wakeline's own log has `heldSeconds`. There, a missing name means that there was
+        // none.
+        let is_wakeline = self.held_seconds.is_some();
+        let (own_time, missing_name) =
+            if is_wakeline { (self.time, Some("-")) } else { (None, None) };
         Some(Entry {
-            moment: Moment::exact(self.start.or(self.local_start).or(own.and(self.time))?.into()),
-            address: Address {
-                workload: text(&self.workload).or(own),
+            moment: Moment::exact(self.start.or(self.local_start).or(own_time)?.into()),
+            target: RequestTarget {
+                workload: text(&self.workload).or(missing_name),
                 upstream: text(&self.router),
                 host: text(&self.host),
                 method: text(&self.method),
                 path: text(&self.path),
                 agent: text(&self.user_agent),
             },
-            took: self
+            duration: self
                 .seconds
                 .or(self.nanoseconds.map(|nanoseconds| nanoseconds / 1e9))
                 .and_then(seconds),
             held: self.held_seconds.and_then(seconds).unwrap_or_default(),
-            instance: text(&self.instance).or(own),
+            instance: text(&self.instance).or(missing_name),
         })
     }
 }
 
-impl LastDate {
+impl DateCache {
     fn read(&mut self, text: &str) -> Option<Time> {
-        if self.0 != text {
+        if self.text != text {
             let time = Timestamp::strptime("%d/%b/%Y:%H:%M:%S %z", text).or_else(|_| text.parse());
-            text.clone_into(&mut self.0);
-            self.1 = time.ok().map(Time::from);
+            text.clone_into(&mut self.text);
+            self.time = time.ok().map(Time::from);
         }
-        self.1
+        self.time
     }
 }
 
-fn combined<'l>(line: &'l str, date: &mut LastDate) -> Option<Entry<'l>> {
+fn parse_combined<'l>(line: &'l str, date: &mut DateCache) -> Option<Entry<'l>> {
     let (front, rest) = line.split_once("] \"")?;
     let stamp = front.rsplit_once('[')?.1;
     let mut fields = Fields(&line[line.len() - rest.len() - 1..]);
@@ -171,48 +190,57 @@ fn combined<'l>(line: &'l str, date: &mut LastDate) -> Option<Entry<'l>> {
     let _status = fields.next()?;
     let _bytes = fields.next()?;
     let mut entry = Entry {
-        moment: Moment { at: date.read(stamp)?, grain: Duration::from_secs(1) },
-        address: Address { method, path, agent: fields.nth(1), ..Address::default() },
-        took: None,
+        moment: Moment { at: date.read(stamp)?, precision: Duration::from_secs(1) },
+        target: RequestTarget { method, path, agent: fields.nth(1), ..RequestTarget::default() },
+        duration: None,
         held: Duration::ZERO,
         instance: None,
     };
     let number = |text: &str| text.parse().ok().and_then(seconds);
-    // nginx has the time of the end, and the others that of the arrival.
+    // nginx logs the time of the end, and the others log that of the arrival.
     let mut is_end = true;
     for field in fields {
-        let address = &mut entry.address;
+        let target = &mut entry.target;
         match field.split_once('=').map(|(key, value)| (key, value.trim_matches('"'))) {
-            Some(("host", host)) if host != "-" => address.host = Some(host),
-            Some(("workload", name)) => address.workload = Some(name),
+            Some(("host", host)) if host != "-" => target.host = Some(host),
+            Some(("workload", name)) => target.workload = Some(name),
             Some(("instance", id)) => entry.instance = Some(id),
-            Some(("held", held)) => (entry.held, is_end) = (number(held)?, false),
-            Some(("seconds" | "rt" | "request_time", took)) => entry.took = number(took),
+            Some(("held", held)) => {
+                entry.held = number(held)?;
+                is_end = false;
+            }
+            Some(("seconds" | "rt" | "request_time", duration)) => {
+                entry.duration = number(duration)
+            }
             Some(("time", time)) if let Ok(time) = time.parse::<Timestamp>() => {
                 entry.moment = Moment::exact(time.into())
             }
             Some(_) => {}
             None if let Some(Ok(millis)) = field.strip_suffix("ms").map(str::parse::<f64>) => {
-                entry.took = seconds(millis / 1000.0);
+                entry.duration = seconds(millis / 1000.0);
                 is_end = false;
-                // Traefik had no router for it.
-                address.workload = address.upstream.is_none().then_some("-");
+                // Without an upstream, Traefik had no router for the request.
+                target.workload = if target.upstream.is_none() { Some("-") } else { None };
             }
             None if field.contains('@') || field.starts_with('[') => {
-                address.upstream.get_or_insert(field.trim_matches(['[', ']']));
+                target.upstream.get_or_insert(field.trim_matches(['[', ']']));
             }
-            None if entry.took.is_none() && field.contains('.') => entry.took = number(field),
+            None if entry.duration.is_none() && field.contains('.') => {
+                entry.duration = number(field)
+            }
             None => {}
         }
     }
-    if let Some(took) = entry.took.filter(|_| is_end) {
-        // In whole seconds, so that those of one second are still spread over it.
-        entry.moment.at = entry.moment.at - Duration::from_secs(took.as_secs());
+    if is_end && let Some(duration) = entry.duration {
+        // Only whole seconds are subtracted, so that the requests of one second are still spread
+        // over it.
+        entry.moment.at = entry.moment.at - Duration::from_secs(duration.as_secs());
     }
     Some(entry)
 }
 
-/// Words, of which a part in quotes may have spaces. Quotes around a whole word are taken off.
+/// An iterator over words, in which a quoted part may have spaces. It removes the quotes around a
+/// whole word.
 struct Fields<'l>(&'l str);
 
 impl<'l> Iterator for Fields<'l> {
@@ -227,9 +255,12 @@ impl<'l> Iterator for Fields<'l> {
             is_escaped = byte == b'\\' && !is_escaped;
             byte == b' ' && !is_quoted
         });
-        let field;
-        (field, self.0) = text.split_at(end.unwrap_or(text.len()));
+        let (field, rest) = text.split_at(end.unwrap_or(text.len()));
+        self.0 = rest;
+        if field.is_empty() {
+            return None;
+        }
         let bare = field.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-        (!field.is_empty()).then_some(bare.unwrap_or(field))
+        Some(bare.unwrap_or(field))
     }
 }

@@ -1,8 +1,8 @@
-//! Numbers as spreadsheets write them.
+//! A parser for numbers as spreadsheets write them.
 
 use std::str::FromStr;
 
-use super::quoted;
+use super::error::quoted;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DecimalMark {
@@ -22,22 +22,22 @@ impl FromStr for DecimalMark {
     }
 }
 
-/// Between thousands, and never a decimal mark.
-const GAPS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’'];
+/// The characters that separate thousands, and are never a decimal mark.
+const THOUSANDS_SEPARATORS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’'];
 
 impl DecimalMark {
-    /// The decimal mark, and the one between thousands.
-    fn signs(self) -> (char, char) {
+    /// Returns the decimal mark and the separator of thousands.
+    fn separators(self) -> (char, char) {
         if self == Self::Point { ('.', ',') } else { (',', '.') }
     }
 
     fn read(self, text: &str) -> Option<f64> {
-        let (mark, between) = self.signs();
+        let (mark, separator) = self.separators();
         let text = text.trim_start_matches('+');
         let (whole, fraction) = text.split_once(mark).unwrap_or((text, ""));
-        let is_gap = |c: char| c == between || GAPS.contains(&c);
-        let number = if whole.contains(is_gap) {
-            let groups = Vec::from_iter(whole.split(is_gap));
+        let is_separator = |c: char| c == separator || THOUSANDS_SEPARATORS.contains(&c);
+        let number = if whole.contains(is_separator) {
+            let groups = Vec::from_iter(whole.split(is_separator));
             let first = groups[0].trim_start_matches(['-', '−']);
             let last = groups[groups.len() - 1];
             // In India the middle groups have two digits.
@@ -45,7 +45,10 @@ impl DecimalMark {
                 && !first.starts_with('0')
                 && last.len() == 3
                 && groups[1..].iter().all(|group| (2..=3).contains(&group.len()));
-            format!("{}.{fraction}", is_grouped.then(|| groups.concat())?).replace('−', "-").parse()
+            if !is_grouped {
+                return None;
+            }
+            format!("{}.{fraction}", groups.concat()).replace('−', "-").parse()
         } else if self == Self::Point && text.is_ascii() {
             text.parse()
         } else {
@@ -54,8 +57,8 @@ impl DecimalMark {
         number.ok().filter(|number: &f64| number.is_finite())
     }
 
-    /// The mark that `text` has to have been written with, if it can be only one.
-    pub(super) fn shown_by(text: &str) -> Option<Self> {
+    /// Returns the mark that `text` was written with, if only one is possible.
+    pub(super) fn infer(text: &str) -> Option<Self> {
         match (Self::Point.read(text), Self::Comma.read(text)) {
             (Some(_), None) => Some(Self::Point),
             (None, Some(_)) => Some(Self::Comma),
@@ -64,7 +67,7 @@ impl DecimalMark {
     }
 }
 
-/// With no `mark`, a number has to mean the same by either.
+/// Parses a number. Without a `mark`, it must mean the same by either.
 pub(super) fn number(text: &str, mark: Option<DecimalMark>) -> Result<f64, String> {
     let [point, comma] = [DecimalMark::Point, DecimalMark::Comma];
     let read = |with: DecimalMark| with.read(text);
@@ -74,15 +77,15 @@ pub(super) fn number(text: &str, mark: Option<DecimalMark>) -> Result<f64, Strin
             quoted(text)
         )),
         (Some(number), _) | (_, Some(number)) => Ok(number),
-        _ if DecimalMark::shown_by(text).is_some() => Err(format!(
+        (None, None) if DecimalMark::infer(text).is_some() => Err(format!(
             "{} has another decimal mark than the other numbers, or than --decimal says",
             quoted(text)
         )),
-        _ => Err(format!("{} is not a number", quoted(text))),
+        (None, None) => Err(format!("{} is not a number", quoted(text))),
     }
 }
 
-/// A number, and the unit after it.
+/// Splits `text` into a number and the unit after it.
 pub(super) fn split_unit(text: &str) -> (&str, &str) {
     let number = text.trim_end_matches(|c: char| c.is_alphabetic() || c == '%');
     (number.trim_end(), &text[number.len()..])

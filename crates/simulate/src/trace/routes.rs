@@ -1,4 +1,4 @@
-//! Which workload a line of a trace is for.
+//! Finds the workload that a line of a trace is for.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -6,15 +6,15 @@ use std::fmt;
 
 use wakeline_model::{HostPattern, Match, Workload, is_under};
 
-use super::quoted;
-use crate::Role;
+use super::error::quoted;
+use crate::scenario::Role;
 
-/// What a line says of whom it is for.
+/// The fields of a line that say where its request went.
 #[derive(Default)]
-pub(super) struct Address<'l> {
-    /// `NAME` or `NAMESPACE/NAME`. `-` is none at all.
+pub(super) struct RequestTarget<'l> {
+    /// The workload, as `NAME` or `NAMESPACE/NAME`. A `-` means that there was none.
     pub(super) workload: Option<&'l str>,
-    /// What a proxy calls its upstream. It often is, or begins with, the workload's name.
+    /// A proxy's name for its upstream. It often is, or begins with, the workload's name.
     pub(super) upstream: Option<&'l str>,
     pub(super) host: Option<&'l str>,
     pub(super) method: Option<&'l str>,
@@ -24,27 +24,29 @@ pub(super) struct Address<'l> {
 
 pub(super) enum Destination {
     Workload(usize),
-    /// It names something unknown, which is this workload if no line names that.
-    Spare(usize),
+    /// The line names an unknown host or upstream. It goes to this workload if no line names that
+    /// workload.
+    Fallback(usize),
+    /// The request does not count as use, by `route.quiet` or `route.fixed`.
     Quiet,
-    Nobody,
+    Unmatched,
 }
 
-/// A path prefix and its workload, longest first.
+/// Path prefixes with their workloads, longest first.
 type Paths<'w> = Vec<(&'w str, usize)>;
 
 pub(super) struct Routes<'w> {
     workloads: &'w [Workload],
     chosen: Option<usize>,
-    /// The one workload that takes requests or messages, if there is but one.
+    /// The workload that takes requests or messages, if there is only one.
     only: Option<usize>,
     names: HashMap<String, usize>,
     exact: HashMap<&'w str, Paths<'w>>,
-    /// By the domain. Any host is below the empty one.
+    /// The routes of wildcard hosts, by their domain. The empty domain matches any host.
     below: HashMap<&'w str, Paths<'w>>,
 }
 
-impl fmt::Display for Address<'_> {
+impl fmt::Display for RequestTarget<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name =
             self.workload.filter(|name| *name != "-").or(self.host).or(self.upstream).or(self.path);
@@ -54,8 +56,9 @@ impl fmt::Display for Address<'_> {
 
 impl<'w> Routes<'w> {
     pub(super) fn new(workloads: &'w [Workload], chosen: Option<usize>) -> Self {
-        let (mut names, mut exact, mut below) =
-            (HashMap::new(), HashMap::<_, Paths>::new(), HashMap::new());
+        let mut names = HashMap::new();
+        let mut exact = HashMap::<_, Paths>::new();
+        let mut below = HashMap::new();
         for (index, Workload { id, route, .. }) in workloads.iter().enumerate() {
             let namespace = &id.namespace;
             let name = &id.name;
@@ -64,38 +67,28 @@ impl<'w> Routes<'w> {
                 [id.to_string(), format!("{namespace}/{name}"), format!("{name}.{namespace}")];
             names.extend(spellings.map(|spelling| (spelling, index)));
             names.entry(format!("{namespace}-{name}")).or_insert(index);
-            // No log has the headers.
-            for claim in
-                route.iter().flat_map(|route| route.keys()).filter(|claim| claim.headers.is_empty())
+            // No log has the headers, so a route that needs them cannot match.
+            for route_key in route
+                .iter()
+                .flat_map(|route| route.keys())
+                .filter(|route_key| route_key.headers.is_empty())
             {
-                let (table, key) = match claim.host {
+                let (table, key) = match route_key.host {
                     HostPattern::Exact(host) => (&mut exact, &**host),
                     HostPattern::Below(domain) => (&mut below, &**domain),
                     HostPattern::Any => (&mut below, ""),
                     HostPattern::Tcp(_) => continue,
                 };
-                table.entry(key).or_default().push((claim.path, index));
+                table.entry(key).or_default().push((route_key.path, index));
             }
         }
-        exact
-            .values_mut()
-            .chain(below.values_mut())
-            .for_each(|paths| paths.sort_by_key(|(path, _)| Reverse(path.len())));
-        // Requests are for HTTP if anything speaks that, and then for TCP, and then for a queue.
-        let rank = |workload: &Workload| match Role::of(workload) {
-            Role::Server => {
-                2 + u8::from(workload.route.as_ref().is_some_and(|route| route.tcp().is_none()))
-            }
-            role => u8::from(role == Role::Consumer),
-        };
-        let best = workloads.iter().map(rank).max();
-        let mut takers =
-            (0..workloads.len()).filter(|index| Some(rank(&workloads[*index])) == best);
-        let only = takers.next().filter(|_| takers.next().is_none());
-        Self { workloads, chosen, only, names, exact, below }
+        for paths in exact.values_mut().chain(below.values_mut()) {
+            paths.sort_by_key(|(path, _)| Reverse(path.len()));
+        }
+        Self { workloads, chosen, only: only_receiver(workloads), names, exact, below }
     }
 
-    pub(super) fn named(&self, name: &str) -> Option<usize> {
+    pub(super) fn by_name(&self, name: &str) -> Option<usize> {
         self.names.get(name).copied()
     }
 
@@ -103,49 +96,41 @@ impl<'w> Routes<'w> {
         self.chosen
     }
 
-    pub(super) fn find(&self, address: &Address<'_>) -> Result<Destination, String> {
-        let path = address
-            .path
-            .map_or("/", |target| target.split_once('?').map_or(target, |(path, _)| path));
-        let host = address.host.map(HostPattern::bare);
-        let found = address
+    pub(super) fn find(&self, target: &RequestTarget<'_>) -> Result<Destination, String> {
+        let path = target.path.map_or("/", |uri| uri.split_once('?').map_or(uri, |(path, _)| path));
+        let host = target.host.map(HostPattern::bare);
+        let found = target
             .workload
-            .and_then(|name| self.named(name))
+            .and_then(|name| self.by_name(name))
             .or_else(|| self.by_host(host.as_deref()?, path))
             .or_else(|| self.by_function(path))
-            .or_else(|| self.by_upstream(address.upstream?))
-            .or_else(|| {
-                longest(self.below.get(""), path)
-                    .filter(|_| host.is_some() || self.chosen.is_none())
-            });
-        let is_spare = found.is_none() && (host.is_some() || address.upstream.is_some());
-        let found = match found.is_some() || address.workload.is_some() {
-            true => found,
-            false if is_spare => self.chosen.or(self.only),
-            false => Some(self.chosen.or(self.only).ok_or(
-                "it names no host or workload, and the files have several; say which with --workload",
-            )?),
+            .or_else(|| self.by_upstream(target.upstream?))
+            .or_else(|| self.by_any_host(host.is_some(), path));
+        let is_fallback = found.is_none() && (host.is_some() || target.upstream.is_some());
+        let index = match (found, self.chosen.or(self.only)) {
+            (Some(index), _) => index,
+            (None, _) if target.workload.is_some() => return Ok(Destination::Unmatched),
+            (None, Some(default)) => default,
+            (None, None) if is_fallback => return Ok(Destination::Unmatched),
+            (None, None) => {
+                return Err("it names no host or workload, and the files have several; say which with --workload".into());
+            }
         };
-        let Some(index) = found else { return Ok(Destination::Nobody) };
-        let is_quiet = self.workloads[index]
-            .route
-            .as_ref()
-            .filter(|_| address.path.is_some() || address.agent.is_some())
-            .is_some_and(|route| {
-                let is_safe = address
-                    .method
-                    .is_none_or(|method| ["GET", "HEAD", "OPTIONS", "TRACE"].contains(&method));
-                let mut fixed =
-                    route.fallbacks.iter().flat_map(|fallbacks| &fallbacks.static_routes);
-                route.quiet.as_ref().is_some_and(|quiet| {
-                    quiet.covers(is_safe, path, address.agent.unwrap_or("").as_bytes())
-                }) || fixed.any(|fixed| fits(&fixed.rule, host.as_deref(), path))
-            });
-        Ok(match (is_quiet, is_spare) {
-            (true, _) => Destination::Quiet,
-            (_, true) => Destination::Spare(index),
-            _ => Destination::Workload(index),
-        })
+        if is_quiet(&self.workloads[index], target, host.as_deref(), path) {
+            Ok(Destination::Quiet)
+        } else if is_fallback {
+            Ok(Destination::Fallback(index))
+        } else {
+            Ok(Destination::Workload(index))
+        }
+    }
+
+    /// Matches the routes for any host, unless the line has no host and the user chose a workload.
+    fn by_any_host(&self, has_host: bool, path: &str) -> Option<usize> {
+        if !has_host && self.chosen.is_some() {
+            return None;
+        }
+        longest(self.below.get(""), path)
     }
 
     fn by_host(&self, host: &str, path: &str) -> Option<usize> {
@@ -156,26 +141,64 @@ impl<'w> Routes<'w> {
 
     fn by_function(&self, path: &str) -> Option<usize> {
         let rest = path.strip_prefix("/function/").or(path.strip_prefix("/async-function/"))?;
-        self.named(rest.split('/').next()?)
+        self.by_name(rest.split('/').next()?)
             .filter(|index| self.workloads[*index].function.is_some())
     }
 
-    /// Traefik has `NAME@PROVIDER`, and ingress-nginx `NAMESPACE-SERVICE-PORT`.
+    /// Matches an upstream's name, which is `NAME@PROVIDER` in Traefik and `NAMESPACE-SERVICE-PORT`
+    /// in ingress-nginx.
     fn by_upstream(&self, upstream: &str) -> Option<usize> {
-        self.named(upstream.split_once('@').or(upstream.rsplit_once('-'))?.0)
+        self.by_name(upstream.split_once('@').or(upstream.rsplit_once('-'))?.0)
     }
+}
+
+/// Returns the one workload that can be meant by a line that names none. Workloads that speak HTTP
+/// are preferred, then those that speak TCP, and then those that read a queue.
+fn only_receiver(workloads: &[Workload]) -> Option<usize> {
+    let rank = |workload: &Workload| match Role::of(workload) {
+        Role::Server if workload.route.as_ref().is_some_and(|route| route.tcp().is_none()) => 3,
+        Role::Server => 2,
+        Role::Consumer => 1,
+        Role::Neither => 0,
+    };
+    let best = workloads.iter().map(rank).max()?;
+    let mut candidates = (0..workloads.len()).filter(|index| rank(&workloads[*index]) == best);
+    match (candidates.next(), candidates.next()) {
+        (only, None) => only,
+        (_, Some(_)) => None,
+    }
+}
+
+/// Returns whether the gateway would not count the request as use of `workload`.
+fn is_quiet(
+    workload: &Workload,
+    target: &RequestTarget<'_>,
+    host: Option<&str>,
+    path: &str,
+) -> bool {
+    let Some(route) = &workload.route else { return false };
+    if target.path.is_none() && target.agent.is_none() {
+        return false;
+    }
+    let is_safe =
+        target.method.is_none_or(|method| ["GET", "HEAD", "OPTIONS", "TRACE"].contains(&method));
+    let agent = target.agent.unwrap_or("").as_bytes();
+    let mut fixed = route.fallbacks.iter().flat_map(|fallbacks| &fallbacks.static_routes);
+    route.quiet.as_ref().is_some_and(|quiet| quiet.covers(is_safe, path, agent))
+        || fixed.any(|fixed| matches_rule(&fixed.rule, host, path))
 }
 
 fn longest(paths: Option<&Paths<'_>>, path: &str) -> Option<usize> {
     paths?.iter().find(|(prefix, _)| is_under(path, prefix)).map(|(_, index)| *index)
 }
 
-fn fits(rule: &Match, host: Option<&str>, path: &str) -> bool {
+fn matches_rule(rule: &Match, host: Option<&str>, path: &str) -> bool {
     let has_host = |pattern: &HostPattern| {
         host.is_none_or(|host| {
             *pattern == HostPattern::Any || pattern.overlaps(&HostPattern::Exact(host.into()))
         })
     };
-    rule.keys()
-        .any(|claim| claim.headers.is_empty() && is_under(path, claim.path) && has_host(claim.host))
+    rule.keys().any(|route_key| {
+        route_key.headers.is_empty() && is_under(path, route_key.path) && has_host(route_key.host)
+    })
 }

@@ -1,4 +1,4 @@
-//! Dates and times as spreadsheets and people write them.
+//! A parser for dates and times as spreadsheets and people write them.
 
 use std::str::FromStr;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use jiff::civil::{self, Date};
 use jiff::tz::{Offset, TimeZone};
 use wakeline_model::Time;
 
-use super::quoted;
+use super::error::quoted;
 
 const MONTHS: [&str; 12] = [
     "january",
@@ -27,7 +27,7 @@ const MONTHS: [&str; 12] = [
 const WEEKDAYS: [&str; 7] = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"];
 /// The number that spreadsheets give to 1 January 1970.
 const EPOCH_DAY: f64 = 25_569.0;
-/// The years from 2000 to 2100, in those numbers.
+/// The spreadsheet numbers of the years from 2000 to 2100.
 pub(super) const LIKELY_DAYS: std::ops::Range<f64> = 36_526.0..73_051.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,17 +40,17 @@ pub enum TimeFormat {
     Days,
 }
 
-/// Something that happened at `at`, or up to `grain` later.
+/// A time of limited precision: the event happened at `at`, or up to `precision` later.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Moment {
     pub(super) at: Time,
-    pub(super) grain: Duration,
+    pub(super) precision: Duration,
 }
 
-/// A time, taken apart.
+/// The parts of a date and time.
 #[derive(Default)]
 struct TimestampParts<'t> {
-    /// Those of the date, in their order.
+    /// The numbers of the date, in the order in which they were written.
     numbers: Vec<&'t str>,
     month: Option<i8>,
     clock: Option<(civil::Time, Duration)>,
@@ -73,40 +73,46 @@ impl FromStr for TimeFormat {
 }
 
 impl TimeFormat {
-    /// The order that the date in `text` has to be in, if it can be only one.
-    pub(super) fn shown_by(text: &str) -> Option<Self> {
+    /// Returns the order of day and month in `text`, if only one is possible.
+    pub(super) fn infer(text: &str) -> Option<Self> {
         let (first, second) = TimestampParts::of(text)?.day_and_month()?;
-        (first > 12).then_some(Self::DayFirst).or((second > 12).then_some(Self::MonthFirst))
+        if first > 12 {
+            Some(Self::DayFirst)
+        } else if second > 12 {
+            Some(Self::MonthFirst)
+        } else {
+            None
+        }
     }
 }
 
-/// For a flag's value.
+/// Parses the time that a command-line flag gives.
 pub fn parse_time(text: &str, zone: &TimeZone) -> Result<Time, String> {
-    Ok(Moment::written(text, zone, None, TimeFormat::shown_by(text))?.at)
+    Ok(Moment::parse(text, zone, None, TimeFormat::infer(text))?.at)
 }
 
 impl Moment {
     pub(super) fn exact(at: Time) -> Self {
-        Self { at, grain: Duration::ZERO }
+        Self { at, precision: Duration::ZERO }
     }
 
-    /// A time of day alone is on the day of `origin`.
-    pub(super) fn written(
+    /// Parses a date and time. A time of day alone is on the day of `origin`.
+    pub(super) fn parse(
         text: &str,
         zone: &TimeZone,
         origin: Option<Time>,
         order: Option<TimeFormat>,
     ) -> Result<Self, String> {
-        // The usual case, and much the quickest.
+        // RFC 3339 is the usual case, and by far the fastest to parse.
         if let Ok(time) = text.parse::<Timestamp>() {
-            let grain = Duration::from_secs((!text.contains(['.', ','])).into());
-            return Ok(Self { at: time.into(), grain });
+            let precision = Duration::from_secs((!text.contains(['.', ','])).into());
+            return Ok(Self { at: time.into(), precision });
         }
         let unknown =
             || format!("{} is not a time; write one like 2027-01-31 14:05:00", quoted(text));
-        let spelling = TimestampParts::of(text).ok_or_else(unknown)?;
-        let order = order.or(spelling.has_dots.then_some(TimeFormat::DayFirst));
-        let is_day_first = match (spelling.day_and_month(), order) {
+        let parts = TimestampParts::of(text).ok_or_else(unknown)?;
+        let order = if parts.has_dots { order.or(Some(TimeFormat::DayFirst)) } else { order };
+        let is_day_first = match (parts.day_and_month(), order) {
             (_, Some(TimeFormat::MonthFirst)) => false,
             (Some((first, second)), None) if first != second => {
                 return Err(format!(
@@ -118,25 +124,24 @@ impl Moment {
         };
         let date = match origin {
             Some(origin)
-                if spelling.numbers.is_empty()
-                    && spelling.month.is_none()
-                    && spelling.clock.is_some() =>
+                if parts.numbers.is_empty() && parts.month.is_none() && parts.clock.is_some() =>
             {
                 Some(zone.to_datetime(origin.timestamp()).date())
             }
-            _ => spelling.date(is_day_first),
+            _ => parts.date(is_day_first),
         };
-        let (clock, grain) =
-            spelling.clock.unwrap_or((civil::Time::midnight(), Duration::from_hours(24)));
+        let (clock, precision) =
+            parts.clock.unwrap_or((civil::Time::midnight(), Duration::from_hours(24)));
         let local = date.ok_or_else(unknown)?.to_datetime(clock);
-        let time = spelling
+        let time = parts
             .offset
             .map_or_else(|| zone.to_timestamp(local), |offset| offset.to_timestamp(local));
-        Ok(Self { at: time.map_err(|_| unknown())?.into(), grain })
+        Ok(Self { at: time.map_err(|_| unknown())?.into(), precision })
     }
 
-    /// Since 1970 in any usual unit, or if it is too small for that, seconds since `origin`.
-    pub(super) fn counted(number: f64, origin: Time) -> Option<Self> {
+    /// Converts a count since 1970 in any usual unit, or of seconds since `origin` if it is too
+    /// small for that.
+    pub(super) fn from_number(number: f64, origin: Time) -> Option<Self> {
         let (micros, from) = match number {
             ..0.0 | 1e19.. => return None,
             ..1e8 => (1e6, origin),
@@ -145,8 +150,8 @@ impl Moment {
             ..1e17 => (1.0, Time::default()),
             _ => (1e-3, Time::default()),
         };
-        let grain = Duration::from_secs((micros == 1e6 && number.fract() == 0.0).into());
-        Some(Self { at: from + Duration::from_micros((number * micros).round() as u64), grain })
+        let precision = Duration::from_secs((micros == 1e6 && number.fract() == 0.0).into());
+        Some(Self { at: from + Duration::from_micros((number * micros).round() as u64), precision })
     }
 
     pub(super) fn from_days(days: f64, zone: &TimeZone) -> Option<Self> {
@@ -156,7 +161,7 @@ impl Moment {
     }
 }
 
-/// The digits that `text` begins with, and the rest.
+/// Splits `text` into its leading digits and the rest.
 fn digits(text: &str) -> (&str, &str) {
     text.split_at(text.bytes().position(|byte| !byte.is_ascii_digit()).unwrap_or(text.len()))
 }
@@ -166,28 +171,26 @@ impl<'t> TimestampParts<'t> {
         let mut parts = Self::default();
         while let Some(first) = text.chars().next() {
             let (number, rest) = digits(text);
-            // The colon after the year is as access logs have it.
+            // A colon may also follow the year, as in access logs.
             let is_clock = (1..=2).contains(&number.len()) && rest.starts_with(':');
-            text = match first {
-                '+' | '-' if parts.clock.is_some() && (parts.numbers.len() > 1 || first == '+') => {
-                    parts.take_offset(text)?
-                }
-                _ if is_clock && parts.clock.is_none() => parts.take_clock(text)?,
-                _ if !number.is_empty() && parts.numbers.len() < 3 => {
-                    parts.numbers.push(number);
-                    parts.has_dots |= rest.starts_with('.');
-                    rest
-                }
-                _ if first.is_alphabetic() => {
-                    let (word, rest) = text
-                        .split_at(text.find(|c: char| !c.is_alphabetic()).unwrap_or(text.len()));
-                    parts.take_word(&word.to_lowercase())?;
-                    rest
-                }
-                _ if first.is_whitespace() || "-/.,:[]'".contains(first) => {
-                    &text[first.len_utf8()..]
-                }
-                _ => return None,
+            let may_be_offset = parts.clock.is_some()
+                && (first == '+' || (first == '-' && parts.numbers.len() > 1));
+            text = if may_be_offset {
+                parts.take_offset(text)?
+            } else if is_clock && parts.clock.is_none() {
+                parts.take_clock(text)?
+            } else if !number.is_empty() && parts.numbers.len() < 3 {
+                parts.numbers.push(number);
+                parts.has_dots |= rest.starts_with('.');
+                rest
+            } else if first.is_alphabetic() {
+                let end = text.find(|c: char| !c.is_alphabetic()).unwrap_or(text.len());
+                parts.take_word(&text[..end].to_lowercase())?;
+                &text[end..]
+            } else if first.is_whitespace() || "-/.,:[]'".contains(first) {
+                &text[first.len_utf8()..]
+            } else {
+                return None;
             };
         }
         Some(parts)
@@ -198,7 +201,7 @@ impl<'t> TimestampParts<'t> {
         let (minute, rest) = digits(&rest[1..]);
         let (second, rest) = rest.strip_prefix(':').map_or(("", rest), digits);
         let (fraction, rest) = rest.strip_prefix(['.', ',']).map_or(("", rest), digits);
-        let (grain, second) = match (second, fraction) {
+        let (precision, second) = match (second, fraction) {
             ("", "") => (60, 0),
             // A spreadsheet's mm:ss.0 has lost the hour.
             ("", _) => return None,
@@ -211,7 +214,7 @@ impl<'t> TimestampParts<'t> {
             .fold(0, |sum, digit| sum * 10 + i32::from(digit - b'0'));
         let time =
             civil::Time::new(hour.parse().ok()?, minute.parse().ok()?, second, nanos).ok()?;
-        self.clock = Some((time, Duration::from_secs(grain)));
+        self.clock = Some((time, Duration::from_secs(precision)));
         Some(rest)
     }
 
@@ -242,19 +245,17 @@ impl<'t> TimestampParts<'t> {
                     .ok()?;
             }
             "t" | "at" | "of" | "st" | "nd" | "rd" | "th" | "uhr" => {}
-            _ if WEEKDAYS.iter().any(|day| word.starts_with(day)) => {}
-            _ => {
-                self.month = Some(
-                    MONTHS.iter().position(|month| word.len() >= 3 && month.starts_with(word))?
-                        as i8
-                        + 1,
-                )
+            word if WEEKDAYS.iter().any(|day| word.starts_with(day)) => {}
+            word => {
+                let index =
+                    MONTHS.iter().position(|month| word.len() >= 3 && month.starts_with(word))?;
+                self.month = Some(index as i8 + 1);
             }
         }
         Some(())
     }
 
-    /// The two numbers that may stand either way round.
+    /// Returns the two numbers that may be the day and the month in either order.
     fn day_and_month(&self) -> Option<(i8, i8)> {
         match self.numbers[..] {
             [first, second, _] if first.len() <= 2 => {

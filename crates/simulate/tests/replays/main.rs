@@ -1,8 +1,8 @@
-//! Traces in, reports out.
+//! Tests that read traces and replay them.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
-mod model;
+mod reports;
 mod traces;
 
 use jiff::tz::TimeZone;
@@ -10,14 +10,15 @@ use wakeline_manifest::{Options, Purpose, ReadContext, Source};
 use wakeline_model::{Time, Workload};
 use wakeline_simulate::{Conventions, Reader, Trace};
 
-/// `text` is the inside of a flow map.
+/// Parses workloads. `text` is the inside of a YAML flow map.
 fn workloads(text: &str) -> Vec<Workload> {
     let source = Source::new(
         "test.yaml",
         "/".into(),
         format!("workloads: {{\n {}\n }}", text.replace("RUN", "run: {command: app}")),
     );
-    let (trigger_types, context) = (&wakeline_triggers::types(), &ReadContext::default());
+    let trigger_types = &wakeline_triggers::types();
+    let context = &ReadContext::default();
     let manifest = wakeline_manifest::read(
         &[source],
         Options { trigger_types, context, allow: &[], purpose: Purpose::Check },

@@ -1,3 +1,5 @@
+//! Replays whose figures can be worked out by hand.
+
 use std::time::Duration;
 
 use wakeline_simulate::{Pace, Period, Report, Sampling, replay};
@@ -6,9 +8,10 @@ use crate::{conventions, read, workloads};
 
 const QUEUE: &str = "{type: redis, address: 'redis:6379', listName: work, listLength: 1}";
 
-/// An instance starts in 2 s, and an hour is replayed.
+/// Replays one hour, in which an instance takes 2 s to start.
 fn reports_by(sampling: Sampling, file: &str, sheet: &str) -> Vec<Report> {
-    let (workloads, from) = (workloads(file), conventions().origin);
+    let workloads = workloads(file);
+    let from = conventions().origin;
     let loads = read(&workloads, sheet).unwrap().loads;
     let pace = Pace { start: Duration::from_secs(2), work: Duration::from_secs(10) };
     let cases =
@@ -20,7 +23,7 @@ fn reports(file: &str, sheet: &str) -> Vec<Report> {
     reports_by(Sampling::WhereItMatters, file, sheet)
 }
 
-/// Cold starts, the peak, instance-seconds, and seconds of waiting.
+/// Returns the cold starts, the peak, the instance-seconds, and the seconds of waiting.
 fn figures(report: &Report) -> (u64, u32, f64, f64) {
     (
         report.cold_starts,
@@ -76,7 +79,7 @@ fn each_message_gets_a_job_within_max_and_a_pool_saves_the_wait() {
         )
         .remove(0)
     };
-    let (free, capped, pooled) = (job("max: 9"), job("max: 2"), job("min: 6, max: 9"));
+    let [free, capped, pooled] = ["max: 9", "max: 2", "min: 6, max: 9"].map(job);
     assert_eq!(figures(&free), (6, 6, 6.0 * 32.0, 6.0 * 2.5));
     assert_eq!((capped.cold_starts, capped.peak, capped.unserved), (6, 2, 0));
     assert_eq!((pooled.held, pooled.peak, pooled.cold_starts), (0, 6, 6));
@@ -105,15 +108,14 @@ fn cpu_is_shared_among_the_instances_and_keeps_them_awake() {
 }
 
 #[test]
-fn skipping_samples_of_calm_traffic_changes_no_wake_and_hardly_any_cost() {
+fn skipping_samples_of_quiet_traffic_changes_no_wake_and_hardly_any_cost() {
     for seed in 0..12 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (mut sheet, mut at) = ("time,duration\n".to_owned(), 0.0);
+        let mut sheet = "time,duration\n".to_owned();
+        let mut at = 0.0;
         while at < 3000.0 {
-            let (gap, work) = (
-                random.choice([0.02, 0.3, 4.0]).unwrap(),
-                random.choice([0.05, 1.0, 6.0]).unwrap(),
-            );
+            let gap = random.choice([0.02, 0.3, 4.0]).unwrap();
+            let work = random.choice([0.05, 1.0, 6.0]).unwrap();
             for _ in 0..random.usize(1..80) {
                 at += gap * random.f64();
                 sheet += &format!("{at:.4},{:.4}\n", work * random.f64());

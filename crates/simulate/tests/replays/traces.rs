@@ -1,3 +1,5 @@
+//! The formats of traces, and the errors in them.
+
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
@@ -11,7 +13,7 @@ const QUEUE: &str =
 
 fn requests(text: &str) -> Vec<Request> {
     read(&workloads(APP), text)
-        .unwrap_or_else(|why| panic!("{text}: {why}"))
+        .unwrap_or_else(|message| panic!("{text}: {message}"))
         .loads
         .remove(0)
         .requests
@@ -39,7 +41,7 @@ fn each_log_gives_the_arrival_and_the_time_at_an_instance() {
 }
 
 #[test]
-fn lines_go_to_their_workloads_and_what_is_left_out_is_told() {
+fn lines_go_to_their_workloads_and_what_is_left_out_is_noted() {
     let all = workloads(
         "site: {RUN, route: {hosts: ['*.test'], quiet: {paths: [/up]}}}, api: {RUN, route: {hosts: [a.test], paths: [/api]}}",
     );
@@ -67,8 +69,10 @@ fn lines_go_to_their_workloads_and_what_is_left_out_is_told() {
             "requests that are not use, by route.quiet or route.fixed, are left out: 1",
         ]
     );
-    assert!(read(&all, "time\n0").is_err_and(|why| why.starts_with("line 2: it names no host")));
-    assert!(read(&all, &line(("other", "/"))).is_err_and(|why| why.contains("--workload")));
+    assert!(
+        read(&all, "time\n0").is_err_and(|message| message.starts_with("line 2: it names no host"))
+    );
+    assert!(read(&all, &line(("other", "/"))).is_err_and(|message| message.contains("--workload")));
 }
 
 #[test]
@@ -169,16 +173,19 @@ fn what_is_ambiguous_or_wrong_is_refused_with_its_line_and_the_way_out() {
         ("time\n", "a header and no rows"),
         ("PK\x03\x04", "save the sheet as CSV"),
     ] {
-        let outcome = read(&workloads(APP), sheet).map(|trace| trace.loads);
-        assert!(outcome.as_ref().is_err_and(|why| why.contains(words)), "{sheet}: {outcome:?}");
+        let result = read(&workloads(APP), sheet).map(|trace| trace.loads);
+        assert!(
+            result.as_ref().is_err_and(|message| message.contains(words)),
+            "{sheet}: {result:?}"
+        );
     }
-    let told = Conventions {
+    let explicit = Conventions {
         time_format: Some(TimeFormat::Days),
         decimal: Some(DecimalMark::Comma),
         zone: TimeZone::get("Europe/Paris").unwrap(),
         ..conventions()
     };
-    let trace = read_with(&workloads(APP), &told, b"time;ms\n46418,5;1.234").unwrap();
+    let trace = read_with(&workloads(APP), &explicit, b"time;ms\n46418,5;1.234").unwrap();
     assert_eq!(trace.loads[0].requests, [request("11:00", Some(1234))]);
 }
 
@@ -211,8 +218,8 @@ fn a_column_of_a_triggers_name_is_its_readings() {
 
 #[test]
 fn no_damage_to_a_trace_makes_a_panic() {
-    let (all, mut random) =
-        (workloads(&format!("app: {{RUN, {QUEUE}}}")), fastrand::Rng::with_seed(1));
+    let all = workloads(&format!("app: {{RUN, {QUEUE}}}"));
+    let mut random = fastrand::Rng::with_seed(1);
     let samples = [
         "Title\ntime;duration;orders\n31.01.2027 14:05:00,5 +01:00;1.234,5;5 %\n1/31/27 2:05 PM;0:00:01;1e3\n1801404300;1h;-",
         "a - - [31/Jan/2027:15:05:09 +0100] \"GET /a HTTP/1.1\" 200 5 \"-\" \"é\" host=\"a\" held=0.5 seconds=1e3 7 \"a@b\" 22ms",
@@ -220,21 +227,18 @@ fn no_damage_to_a_trace_makes_a_panic() {
     for _ in 0..20_000 {
         let mut bytes = samples[random.usize(..2)].as_bytes().to_vec();
         for _ in 0..random.usize(1..4) {
-            let (place, piece) = (
-                random.usize(..bytes.len()),
-                random
-                    .choice(["", "9999999999", "-", ":", "\"", ",", ".", "\n", "é", "] \"", "\\"])
-                    .unwrap(),
-            );
-            bytes.splice(place..place + random.usize(..2), piece.bytes());
+            let index = random.usize(..bytes.len());
+            let pieces = ["", "9999999999", "-", ":", "\"", ",", ".", "\n", "é", "] \"", "\\"];
+            let piece = random.choice(pieces).unwrap();
+            bytes.splice(index..index + random.usize(..2), piece.bytes());
         }
-        if let Err(why) = read_with(&all, &conventions(), &bytes) {
+        if let Err(message) = read_with(&all, &conventions(), &bytes) {
             assert!(
-                why.starts_with("line ")
-                    || why.starts_with("it ")
-                    || why.starts_with("no line")
-                    || why.starts_with("the column"),
-                "{why}"
+                message.starts_with("line ")
+                    || message.starts_with("it ")
+                    || message.starts_with("no line")
+                    || message.starts_with("the column"),
+                "{message}"
             );
         }
     }

@@ -1,20 +1,20 @@
 //! Finds a sheet's header, and what each of its columns is for.
 
-use csv::StringRecord;
+use csv::{ReaderBuilder, StringRecord};
 use wakeline_model::{Ident, Signal};
 
-use super::records;
-use crate::trace::{Reader, TraceError, quoted};
+use crate::trace::builder::TraceBuilder;
+use crate::trace::error::{TraceError, quoted};
 
-/// Titles and remarks may come before the header.
+/// The number of rows in which the header is looked for, since titles and notes may come before it.
 const ROWS_SEARCHED: usize = 50;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Column {
     Time,
-    /// Alone, it is the time.
+    /// A date, which is the time if there is no column for that.
     Date,
-    /// With the seconds in its unit, if the header names one.
+    /// A duration, with the seconds in its unit if the header names one.
     Duration(Option<f64>),
     Count,
     Workload,
@@ -29,10 +29,18 @@ pub(super) enum Column {
 
 pub(super) struct Header {
     pub(super) separator: u8,
-    /// Its number among the records.
-    pub(super) place: usize,
+    /// The header's index among the records.
+    pub(super) index: usize,
     pub(super) titles: StringRecord,
     pub(super) columns: Vec<Column>,
+}
+
+pub(super) fn records(text: &str, separator: u8) -> csv::Reader<&[u8]> {
+    ReaderBuilder::new()
+        .delimiter(separator)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(text.as_bytes())
 }
 
 pub(super) fn seconds_in(unit: &str) -> Option<f64> {
@@ -47,20 +55,20 @@ pub(super) fn seconds_in(unit: &str) -> Option<f64> {
     })
 }
 
-/// `Request Time (ms)`, `request_time_ms` and `requestTimeMs` are the same.
-fn squeezed(title: &str) -> String {
+/// Normalizes a title, so that `Request Time (ms)`, `request_time_ms` and `requestTimeMs` are
+/// equal.
+fn normalize(title: &str) -> String {
     title.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
 impl Column {
     fn known(title: &str) -> Self {
-        let title = squeezed(title);
+        let title = normalize(title);
         let stems = ["duration", "latency", "requesttime", "responsetime", "elapsed", "took", ""];
         let unit = |stem: &&str| match title.strip_prefix(stem)? {
             "" if !stem.is_empty() => Some(None),
-            unit => seconds_in(unit)
-                .filter(|_| !stem.is_empty() || unit.ends_with("seconds") || unit == "ms")
-                .map(Some),
+            unit if stem.is_empty() && !unit.ends_with("seconds") && unit != "ms" => None,
+            unit => seconds_in(unit).map(Some),
         };
         match title.strip_suffix("utc").unwrap_or(&title) {
             "time" | "times" | "timestamp" | "datetime" | "ts" => Self::Time,
@@ -75,28 +83,27 @@ impl Column {
         }
     }
 
-    /// A title is `TRIGGER`, `WORKLOAD/TRIGGER`, or for a workload's only measured trigger, `value`.
-    fn of(title: &str, reader: &Reader<'_>) -> Self {
-        let named = title
+    /// Classifies a column. That of a trigger has the title `TRIGGER` or `WORKLOAD/TRIGGER`, or
+    /// `value` for a workload's only measured trigger.
+    fn of(title: &str, builder: &TraceBuilder<'_>) -> Self {
+        let qualified = title
             .rsplit_once('/')
-            .and_then(|(name, trigger)| Some((reader.routes.named(name)?, trigger)));
-        let (owner, name) = named
-            .map_or((reader.routes.chosen(), title), |(index, trigger)| (Some(index), trigger));
-        let name = squeezed(name);
+            .and_then(|(name, trigger)| Some((builder.routes.by_name(name)?, trigger)));
+        let (owner, name) = qualified
+            .map_or((builder.routes.chosen(), title), |(index, trigger)| (Some(index), trigger));
+        let name = normalize(name);
         let mut triggers = Vec::new();
-        for (index, workload) in reader
-            .workloads
-            .iter()
-            .enumerate()
-            .filter(|(index, _)| owner.is_none_or(|owner| owner == *index))
-        {
+        for (index, workload) in builder.workloads.iter().enumerate() {
+            if owner.is_some_and(|owner| owner != index) {
+                continue;
+            }
             let measured = workload.triggers.iter().filter(|trigger| {
                 matches!(trigger.signal, Signal::Polled(_) | Signal::Resource { .. })
             });
             let is_only = measured.clone().count() == 1 && name == "value";
             triggers.extend(
                 measured
-                    .filter(|trigger| is_only || squeezed(trigger.name.as_str()) == name)
+                    .filter(|trigger| is_only || normalize(trigger.name.as_str()) == name)
                     .map(|trigger| (index, trigger.name.clone())),
             );
         }
@@ -105,7 +112,7 @@ impl Column {
 }
 
 impl Header {
-    pub(super) fn find(text: &str, reader: &Reader<'_>) -> Result<Self, TraceError> {
+    pub(super) fn find(text: &str, builder: &TraceBuilder<'_>) -> Result<Self, TraceError> {
         let has_time = |titles: &StringRecord| {
             titles.iter().any(|title| matches!(Column::known(title), Column::Time | Column::Date))
         };
@@ -115,37 +122,37 @@ impl Header {
                 .take(ROWS_SEARCHED)
                 .map_while(Result::ok)
                 .enumerate();
-            rows.filter(|(_, titles)| has_time(titles)).map(move |(place, titles)| {
-                let columns = titles.iter().map(|title| Column::of(title, reader)).collect();
-                Self { separator, place, titles, columns }
+            rows.filter(|(_, titles)| has_time(titles)).map(move |(index, titles)| {
+                let columns = titles.iter().map(|title| Column::of(title, builder)).collect();
+                Self { separator, index, titles, columns }
             })
         });
-        // A remark such as "Date,today" is not the header, and nor is a row that is split wrongly.
-        let worth = |header: &Self| {
+        // A note such as "Date,today" is not the header, and nor is a row that is split wrongly.
+        let score = |header: &Self| {
             let known = header.columns.iter().filter(|column| **column != Column::Unknown).count();
             (
                 header.columns.contains(&Column::Time),
                 known,
-                std::cmp::Reverse((header.place, header.separator != b';')),
+                std::cmp::Reverse((header.index, header.separator != b';')),
             )
         };
-        let header = candidates.max_by_key(worth).ok_or_else(|| {
+        let header = candidates.max_by_key(score).ok_or_else(|| {
             TraceError::Whole(format!(
                 "it is neither an access log, nor a CSV with a column named `time` in its first {ROWS_SEARCHED} rows; it begins {}",
                 quoted(text.trim_start().lines().next().unwrap_or(""))
             ))
         })?;
-        let repeats = |(place, column): &(usize, &Column)| {
+        let repeats = |(index, column): &(usize, &Column)| {
             let is_same = |other: &Column| {
                 other == *column
                     || matches!((other, column), (Column::Duration(_), Column::Duration(_)))
             };
-            **column != Column::Unknown && header.columns[..*place].iter().any(is_same)
+            **column != Column::Unknown && header.columns[..*index].iter().any(is_same)
         };
         match header.columns.iter().enumerate().find(repeats) {
-            Some((place, _)) => Err(TraceError::Whole(format!(
+            Some((index, _)) => Err(TraceError::Whole(format!(
                 "the column {} means the same as an earlier one; rename either",
-                quoted(&header.titles[place])
+                quoted(&header.titles[index])
             ))),
             None => Ok(header),
         }
