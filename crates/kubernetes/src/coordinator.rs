@@ -1,4 +1,5 @@
-//! The replicas' records, in Wakeline's own namespace: one Lease for the leader, one for each, and a Secret.
+//! The peers' records in Wakeline's own namespace: a Lease for the leader, a Lease for each peer's
+//! heartbeat, and a Secret with their keys.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,57 +12,62 @@ use serde_json::{Value, json};
 use wakeline_model::{PeerId, Time};
 use wakeline_platform::{Candidate, ClusterKeys, Coordinator, EngineError, clock};
 
-use crate::api::{Error, Permit, Priority};
-use crate::key::{Key, Kind};
-use crate::object::StringMap;
-use crate::{KubernetesEngine, spec};
+use crate::client::{Api, Error, Key, Kind, Permit, Priority};
+use crate::engine::KubernetesEngine;
+use crate::objects::meta::{StringMap, new_object};
 
 const LEADER: &str = "wakeline";
 const KEYS: &str = "wakeline.keys";
-const REPLICA_LABEL: &str = "wakeline/replica";
-/// How long the others wait. It is longer than a leader lease, so that a write which is under way can land.
-const LEASE: Duration = Duration::from_secs(15);
+const PEER_LABEL: &str = "wakeline/replica";
+/// How long the other peers wait for a renewal. It is longer than a `LeaderLease`, so that a write
+/// which is under way can complete.
+const LEASE_DURATION: Duration = Duration::from_secs(15);
 
 pub struct KubernetesCoordinator {
-    engine: Arc<KubernetesEngine>,
-    /// The Lease's version, and since when it has been seen to have that.
-    seen: Mutex<(Value, Time)>,
+    api: Arc<Api>,
+    namespace: Arc<str>,
+    /// The Lease's version, and when this peer first read that version.
+    last_change: Mutex<(Value, Time)>,
 }
 
 impl KubernetesCoordinator {
     pub fn new(engine: Arc<KubernetesEngine>) -> Self {
-        Self { engine, seen: Mutex::default() }
+        Self {
+            api: Arc::clone(&engine.api),
+            namespace: Arc::clone(&engine.namespaces.home),
+            last_change: Mutex::default(),
+        }
     }
 
-    async fn turn(&self) -> Permit<'_> {
-        self.engine.api.turn(Priority::Assembly).await
+    async fn permit(&self) -> Permit<'_> {
+        self.api.permit(Priority::Coordination).await
     }
 
     fn key(&self, kind: Kind, name: &str) -> Key {
-        Key::new(kind, &self.engine.namespaces.home, name)
+        Key::new(kind, &self.namespace, name)
     }
 
-    fn mark(&self, replica: &PeerId) -> Key {
-        self.key(Kind::Lease, &format!("{LEADER}.{replica}"))
+    fn heartbeat_key(&self, peer: &PeerId) -> Key {
+        self.key(Kind::Lease, &format!("{LEADER}.{peer}"))
     }
 
     async fn list(&self, kind: Kind, query: &str) -> Result<Vec<Value>, Error> {
-        let path = format!("{}?{query}", kind.collection(&self.engine.namespaces.home));
-        let mut list: Value = self.turn().await.get(&path).await?;
+        let path = format!("{}?{query}", kind.collection(&self.namespace));
+        let mut list: Value = self.permit().await.get(&path).await?;
         Ok(serde_json::from_value(list["items"].take()).unwrap_or_default())
     }
 
-    /// The object, which is made from `body` if there is none.
-    async fn ensure(&self, key: Key, body: (&str, Value)) -> Result<Value, Error> {
+    /// Returns the object. If there is none, it is created with `body` as its `field`.
+    async fn get_or_create(&self, key: Key, field: &str, body: Value) -> Result<Value, Error> {
         let query = format!("fieldSelector=metadata.name%3D{}", key.name);
         let collection = key.kind.collection(&key.namespace);
         if let Some(found) = self.list(key.kind.clone(), &query).await?.pop() {
             return Ok(found);
         }
         let created = self
-            .turn()
+            .permit()
             .await
-            .create(&collection, &spec::object(&key, &StringMap::new(), body))
+            .create(&collection, &new_object(&key, &StringMap::new(), field, body))
             .await;
         match created {
             Ok(_) | Err(Error::Conflict(_)) => {
@@ -72,16 +78,21 @@ impl KubernetesCoordinator {
     }
 
     async fn lease(&self) -> Result<(Value, Option<Candidate>), Error> {
-        let mut lease = self.ensure(self.key(Kind::Lease, LEADER), ("spec", json!({}))).await?;
+        let mut lease =
+            self.get_or_create(self.key(Kind::Lease, LEADER), "spec", json!({})).await?;
         let holder = lease["spec"]["holderIdentity"].as_str().and_then(Candidate::parse);
         Ok((lease["metadata"]["resourceVersion"].take(), holder))
     }
 
-    /// Only over `version`.
-    async fn hand_to(&self, holder: Option<&Candidate>, version: &Value) -> Result<(), Error> {
-        let spec = json!({"holderIdentity": holder.map(ToString::to_string), "leaseDurationSeconds": LEASE.as_secs(), "renewTime": now()});
-        let change = json!({"metadata": {"resourceVersion": version}, "spec": spec});
-        self.turn().await.patch(&self.key(Kind::Lease, LEADER).path(), &change).await.map(drop)
+    /// Writes the holder, unless the Lease has changed since `version`.
+    async fn set_holder(&self, holder: Option<&Candidate>, version: &Value) -> Result<(), Error> {
+        let spec = json!({
+            "holderIdentity": holder.map(ToString::to_string),
+            "leaseDurationSeconds": LEASE_DURATION.as_secs(),
+            "renewTime": now(),
+        });
+        let patch = json!({"metadata": {"resourceVersion": version}, "spec": spec});
+        self.permit().await.patch(&self.key(Kind::Lease, LEADER).path(), &patch).await.map(drop)
     }
 }
 
@@ -90,13 +101,10 @@ impl Coordinator for KubernetesCoordinator {
     async fn keys(&self, fresh: ClusterKeys) -> Result<Option<ClusterKeys>, EngineError> {
         let data =
             json!({"token": fresh.token.expose_secret(), "link": fresh.link.expose_secret()});
-        let secret = self.ensure(self.key(Kind::Secret, KEYS), ("stringData", data)).await?;
+        let secret = self.get_or_create(self.key(Kind::Secret, KEYS), "stringData", data).await?;
         let read = |name| {
-            Some(
-                String::from_utf8(BASE64_STANDARD.decode(secret["data"][name].as_str()?).ok()?)
-                    .ok()?
-                    .into(),
-            )
+            let bytes = BASE64_STANDARD.decode(secret["data"][name].as_str()?).ok()?;
+            Some(String::from_utf8(bytes).ok()?.into())
         };
         match (read("token"), read("link")) {
             (Some(token), Some(link)) => Ok(Some(ClusterKeys { token, link })),
@@ -109,18 +117,20 @@ impl Coordinator for KubernetesCoordinator {
     async fn campaign(&self, me: &Candidate) -> Result<Option<Candidate>, EngineError> {
         let (version, holder) = self.lease().await?;
         let unchanged_for = {
-            let mut seen = self.seen.lock();
-            if seen.0 != version {
-                *seen = (version.clone(), clock::now());
+            let mut last_change = self.last_change.lock();
+            if last_change.0 != version {
+                *last_change = (version.clone(), clock::now());
             }
-            clock::now().since(seen.1)
+            clock::now().since(last_change.1)
         };
-        if holder.as_ref().is_some_and(|holder| holder.id != me.id) && unchanged_for < LEASE {
+        if holder.as_ref().is_some_and(|holder| holder.id != me.id)
+            && unchanged_for < LEASE_DURATION
+        {
             return Ok(holder);
         }
-        match self.hand_to(Some(me), &version).await {
+        match self.set_holder(Some(me), &version).await {
             Ok(()) => Ok(Some(me.clone())),
-            // It may have been an earlier renewal of ours, which came late.
+            // The conflict may be with an earlier renewal of this peer's, which came late.
             Err(error @ Error::Conflict(_)) if holder.as_ref() == Some(me) => Err(error.into()),
             Err(Error::Conflict(_)) => Ok(None),
             Err(error) => Err(error.into()),
@@ -133,44 +143,37 @@ impl Coordinator for KubernetesCoordinator {
 
     async fn resign(&self, me: &Candidate) -> Result<(), EngineError> {
         match self.lease().await? {
-            (version, Some(holder)) if holder == *me => Ok(self.hand_to(None, &version).await?),
+            (version, Some(holder)) if holder == *me => Ok(self.set_holder(None, &version).await?),
             _ => Ok(()),
         }
     }
 
     async fn heartbeat(&self, me: &PeerId) -> Result<(), EngineError> {
-        let key = self.mark(me);
-        let labels = StringMap::from([(REPLICA_LABEL.into(), me.to_string())]);
-        let lease = spec::object(
-            &key,
-            &labels,
-            ("spec", json!({"holderIdentity": me, "renewTime": now()})),
-        );
-        Ok(self.turn().await.apply(&key.path(), &lease).await.map(drop)?)
+        let key = self.heartbeat_key(me);
+        let labels = StringMap::from([(PEER_LABEL.into(), me.to_string())]);
+        let lease =
+            new_object(&key, &labels, "spec", json!({"holderIdentity": me, "renewTime": now()}));
+        Ok(self.permit().await.apply(&key.path(), &lease).await.map(drop)?)
     }
 
     async fn heartbeats(&self) -> Result<Vec<(PeerId, String)>, EngineError> {
-        let mark = |lease: &Value| {
+        let heartbeat = |lease: &Value| {
             let meta = &lease["metadata"];
             Some((
-                meta["labels"][REPLICA_LABEL].as_str()?.parse().ok()?,
+                meta["labels"][PEER_LABEL].as_str()?.parse().ok()?,
                 meta["resourceVersion"].to_string(),
             ))
         };
-        Ok(self
-            .list(Kind::Lease, &format!("labelSelector={REPLICA_LABEL}"))
-            .await?
-            .iter()
-            .filter_map(mark)
-            .collect())
+        let leases = self.list(Kind::Lease, &format!("labelSelector={PEER_LABEL}")).await?;
+        Ok(leases.iter().filter_map(heartbeat).collect())
     }
 
-    async fn remove_peer(&self, replica: &PeerId) -> Result<(), EngineError> {
-        Ok(self.turn().await.delete(&self.mark(replica).path()).await?)
+    async fn remove_peer(&self, peer: &PeerId) -> Result<(), EngineError> {
+        Ok(self.permit().await.delete(&self.heartbeat_key(peer).path()).await?)
     }
 }
 
-/// Only for people to read.
+/// Returns the time for `renewTime`, which is only for people to read.
 fn now() -> String {
     format!("{:.6}", clock::wall().timestamp())
 }

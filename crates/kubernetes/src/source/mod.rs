@@ -1,0 +1,9 @@
+//! KEDA's objects as a source of documents for the controller.
+
+mod certificate;
+mod documents;
+mod publisher;
+
+pub(crate) use self::certificate::fetch_certificate;
+pub(crate) use self::documents::priority;
+pub(crate) use self::publisher::Publisher;
