@@ -39,6 +39,8 @@ mod state;
 mod status;
 mod store;
 mod sync;
+#[cfg(test)]
+mod tests;
 
 pub use self::coordinator::KubernetesCoordinator;
 pub use self::engine::{KubernetesEngine, Settings};

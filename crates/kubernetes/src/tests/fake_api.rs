@@ -1,0 +1,102 @@
+//! A fake API server on loopback. It lists and writes objects, and its watches report nothing.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Query, State};
+use axum::response::{IntoResponse, Response};
+use http::{Method, StatusCode, Uri};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio::sync::{Notify, RwLock};
+use wakeline_platform::LeaderLease;
+
+use crate::client::Api;
+use crate::{KubernetesEngine, Settings};
+
+#[derive(Default)]
+pub(super) struct FakeApi {
+    /// The objects by their paths.
+    pub(super) objects: Mutex<BTreeMap<String, Value>>,
+    /// The status with which a write fails, by the end of its path.
+    pub(super) failures: Mutex<HashMap<&'static str, StatusCode>>,
+    /// Writes wait for as long as a test holds this lock exclusively.
+    pub(super) write_gate: RwLock<()>,
+    pub(super) write_arrived: Notify,
+}
+
+impl FakeApi {
+    /// Returns a leading engine that watches the namespace `apps`, and has its store in `default`.
+    pub(super) async fn start_engine(self: &Arc<Self>) -> Arc<KubernetesEngine> {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let router = axum::Router::new().fallback(respond).with_state(Arc::clone(self));
+        tokio::spawn(async { axum::serve(listener, router).await });
+
+        let mut config = kube::Config::new(url.parse().unwrap());
+        config.default_retry = false;
+        let leader_lease = Arc::new(LeaderLease::default());
+        leader_lease.make_permanent();
+        let api = Api::new(config.try_into().unwrap(), false, Arc::clone(&leader_lease));
+        let settings = Settings {
+            namespaces: vec!["apps".into()],
+            cluster_object_namespace: "keda".into(),
+            keda_operator: None,
+            asks_kubelets: false,
+            is_read_only: false,
+            leader_lease,
+        };
+        KubernetesEngine::start(Arc::new(api), settings).await.unwrap()
+    }
+
+    fn list(&self, path: &str, field_selector: Option<&String>) -> Response {
+        let name = field_selector.and_then(|selector| selector.strip_prefix("metadata.name="));
+        let objects = self.objects.lock();
+        if objects.contains_key(path) {
+            // The Helm chart grants no `get` on the store's Secrets.
+            return error(StatusCode::FORBIDDEN);
+        }
+        let items: Vec<_> = objects
+            .iter()
+            .filter(|(key, object)| {
+                key.starts_with(path) && name.is_none_or(|name| object["metadata"]["name"] == name)
+            })
+            .map(|(_, object)| object)
+            .collect();
+        Json(json!({"metadata": {"resourceVersion": "1"}, "items": items})).into_response()
+    }
+}
+
+async fn respond(
+    State(api): State<Arc<FakeApi>>,
+    Query(query): Query<HashMap<String, String>>,
+    method: Method,
+    uri: Uri,
+    body: String,
+) -> Response {
+    let path = uri.path();
+    if query.contains_key("watch") {
+        return StatusCode::OK.into_response();
+    }
+    if method == Method::GET {
+        return api.list(path, query.get("fieldSelector"));
+    }
+    api.write_arrived.notify_one();
+    let _gate = api.write_gate.read().await;
+    if let Some((_, status)) = api.failures.lock().iter().find(|(end, _)| path.ends_with(**end)) {
+        return error(*status);
+    }
+    if method == Method::DELETE {
+        api.objects.lock().remove(path);
+    } else {
+        api.objects.lock().insert(path.into(), serde_json::from_str(&body).unwrap());
+    }
+    body.into_response()
+}
+
+fn error(status: StatusCode) -> Response {
+    let body = json!({"kind": "Status", "status": "Failure", "message": "it has failed", "code": status.as_u16()});
+    (status, Json(body)).into_response()
+}
