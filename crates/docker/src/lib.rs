@@ -1,27 +1,35 @@
 //! Runs workloads as containers, through the API that Docker and Podman share.
 //!
-//! One task follows the daemon's events and keeps a copy of every container's state. An instance is one
-//! run of a container, from a start to the next stop, so a container that is kept has many.
+//! One task watches the daemon's events and keeps a cache of every container's state. An instance
+//! is one run of a container, from a start to the next stop, so a container that is kept has many.
+//!
+//! Each module uses only those above it:
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `client` | Speaks the daemon's HTTP API |
+//! | `cache` | Holds the containers, and each workload's instances |
+//! | `daemon` | Refreshes the cache through the client |
+//! | `observe` | Reports instances, addresses, usage and logs |
+//! | `apply` | Starts, freezes, stops and removes containers |
+//! | `source` | Turns labels into documents |
+//! | `validate` | Finds what keeps a workload from running |
+//! | `watcher` | Follows the daemon's events |
+//! | `engine` | Implements Wakeline's traits with all of these |
 //!
 //! This API is internal to Wakeline and may change in any release.
 
-mod api;
+mod apply;
 mod cache;
-mod container;
-mod documents;
+mod client;
+mod daemon;
 mod engine;
-mod freeze;
-mod launch;
-mod logs;
-mod network;
-mod pull;
-mod spec;
-mod traefik;
+#[cfg(test)]
+mod fixtures;
+mod observe;
+mod source;
 mod validate;
-mod volumes;
-mod watch;
-mod watchdog_probe;
-mod workload_entry;
+mod watcher;
 
-pub use self::api::Endpoint;
+pub use self::client::Endpoint;
 pub use self::engine::{DockerEngine, Settings};

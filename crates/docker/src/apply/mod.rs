@@ -1,0 +1,13 @@
+//! Carries out the controller's actions on containers.
+
+mod claim;
+pub(crate) mod freeze;
+pub(crate) mod launch;
+mod network;
+pub(crate) mod remove;
+mod spec;
+pub(crate) mod stop;
+mod volumes;
+mod watchdog_probe;
+
+pub(crate) use self::network::Network;

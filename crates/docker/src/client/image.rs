@@ -1,0 +1,16 @@
+//! An image, as the daemon describes it.
+
+use serde::Deserialize;
+
+use super::config::Config;
+use super::json::or_default;
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub(crate) struct Image {
+    #[serde(deserialize_with = "or_default")]
+    pub(crate) config: Config,
+    /// This is empty unless the image has been pulled or pushed.
+    #[serde(deserialize_with = "or_default")]
+    pub(crate) repo_digests: Vec<String>,
+}
