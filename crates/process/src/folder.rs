@@ -12,13 +12,14 @@ use wakeline_model::Ident;
 use crate::protocol::ShimStatus;
 
 /// The shortest limit on a socket's path among Linux and macOS.
-const SOCKET_PATH_LIMIT: usize = 103;
+const MAX_SOCKET_PATH_BYTES: usize = 103;
+const STATUS_FILE: &str = "record.json";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Folder(pub(crate) PathBuf);
 
 impl Folder {
-    /// The name is short and means nothing, to leave room in the socket's path.
+    /// Creates a folder with a short random name, to leave room in the socket's path.
     pub(crate) fn create(parent: &Path) -> io::Result<Self> {
         let path = parent.join(format!("{:012x}", fastrand::u64(..1 << 48)));
         DirBuilder::new().mode(0o700).create(&path)?;
@@ -26,10 +27,10 @@ impl Folder {
     }
 
     pub(crate) fn remove(&self) -> io::Result<()> {
-        fs::remove_dir_all(&self.0).or_else(|error| match error.kind() {
-            io::ErrorKind::NotFound => Ok(()),
-            _ => Err(error),
-        })
+        match fs::remove_dir_all(&self.0) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            result => result,
+        }
     }
 
     pub(crate) fn listen(&self) -> io::Result<UnixListener> {
@@ -42,40 +43,48 @@ impl Folder {
         tokio::net::UnixStream::from_std(stream)
     }
 
+    /// Calls `open` with the socket's path. On Linux, one that is too long is reached through a
+    /// descriptor.
     fn with_socket<T>(&self, open: impl Fn(&Path) -> io::Result<T>) -> io::Result<T> {
         let path = self.0.join("socket");
-        if path.as_os_str().len() <= SOCKET_PATH_LIMIT || !cfg!(target_os = "linux") {
+        if path.as_os_str().len() <= MAX_SOCKET_PATH_BYTES || !cfg!(target_os = "linux") {
             return open(&path);
         }
         let folder = fs::File::open(&self.0)?;
         open(Path::new(&format!("/proc/self/fd/{}/socket", folder.as_raw_fd())))
     }
 
-    pub(crate) fn read_record(&self) -> Option<ShimStatus> {
-        serde_json::from_slice(&fs::read(self.0.join("record.json")).ok()?).ok()
+    pub(crate) fn read_status(&self) -> Option<ShimStatus> {
+        serde_json::from_slice(&fs::read(self.0.join(STATUS_FILE)).ok()?).ok()
     }
 
-    /// A reader sees the old record or the new one, never a part.
-    pub(crate) fn write_record(&self, record: &ShimStatus) -> io::Result<()> {
+    /// Replaces the stored status. A reader sees the old one or the new one, never a part.
+    pub(crate) fn write_status(&self, status: &ShimStatus) -> io::Result<()> {
         let draft = self.0.join("record.draft");
-        fs::write(&draft, serde_json::to_vec(record)?)?;
-        fs::rename(draft, self.0.join("record.json"))
+        fs::write(&draft, serde_json::to_vec(status)?)?;
+        fs::rename(draft, self.0.join(STATUS_FILE))
     }
 
-    pub(crate) fn secrets(&self) -> PathBuf {
+    pub(crate) fn secrets_dir(&self) -> PathBuf {
         self.0.join("secrets")
     }
 
     pub(crate) fn write_secrets(&self, secrets: &[(Ident, Vec<u8>)]) -> io::Result<()> {
-        DirBuilder::new().mode(0o700).create(self.secrets())?;
-        secrets.iter().try_for_each(|(name, value)| {
-            let path = self.secrets().join(name.as_str());
-            OpenOptions::new().write(true).create_new(true).mode(0o400).open(path)?.write_all(value)
-        })
+        DirBuilder::new().mode(0o700).create(self.secrets_dir())?;
+        for (name, value) in secrets {
+            let path = self.secrets_dir().join(name.as_str());
+            OpenOptions::new()
+                .write(true)
+                .create_new(true)
+                .mode(0o400)
+                .open(path)?
+                .write_all(value)?;
+        }
+        Ok(())
     }
 
     pub(crate) fn remove_secrets(&self) {
-        // Most instances have none.
-        let _ = fs::remove_dir_all(self.secrets());
+        // This fails for most instances, which have no secrets.
+        let _ = fs::remove_dir_all(self.secrets_dir());
     }
 }

@@ -4,62 +4,65 @@ use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::ops::Range;
 
-/// Below the range from which kernels give ports to outgoing connections and to `bind(0)`, either of
-/// which could take the port before a slow app listens. Also below Kubernetes' node ports.
+/// The ports that instances get. They lie below those that kernels give to outgoing connections and
+/// to `bind(0)`, either of which could take a port before a slow app listens. They also lie below
+/// Kubernetes' node ports.
 const RANGE: Range<u16> = 20_000..30_000;
 
 /// A port that no other Wakeline on this machine will hand out while this is alive.
 #[derive(Debug)]
 pub struct Port {
     pub number: u16,
-    _claim: Claim,
+    _lock: Lock,
 }
 
 impl Port {
+    /// Reserves any port on which nothing listens.
     pub fn free() -> io::Result<Self> {
         let first = fastrand::u16(RANGE);
         let mut last_error = io::Error::from(io::ErrorKind::AddrInUse);
         for number in (first..RANGE.end).chain(RANGE.start..first) {
             match Self::exactly(number) {
                 Err(error) if error.kind() == io::ErrorKind::AddrInUse => last_error = error,
-                other => return other,
+                result => return result,
             }
         }
         Err(last_error)
     }
 
-    /// Fails if something listens there, which a probe would take for the instance.
+    /// Reserves one port. It fails if something listens there, which a probe would take for the
+    /// instance.
     pub(crate) fn exactly(number: u16) -> io::Result<Self> {
         let port = Self::reclaim(number)?;
         TcpListener::bind((Ipv4Addr::LOCALHOST, number))?;
         Ok(port)
     }
 
-    /// For an instance that has the port already.
+    /// Reserves the port of an instance that is running already.
     pub(crate) fn reclaim(number: u16) -> io::Result<Self> {
-        Ok(Self { number, _claim: claim(number)? })
+        Ok(Self { number, _lock: lock(number)? })
     }
 }
 
 /// An abstract socket has the scope of a port, the network namespace, and dies with its process.
 #[cfg(target_os = "linux")]
-type Claim = std::os::unix::net::UnixDatagram;
+type Lock = std::os::unix::net::UnixDatagram;
 
 #[cfg(target_os = "linux")]
-fn claim(number: u16) -> io::Result<Claim> {
+fn lock(number: u16) -> io::Result<Lock> {
     use std::os::linux::net::SocketAddrExt;
-    Claim::bind_addr(&std::os::unix::net::SocketAddr::from_abstract_name(format!(
+    Lock::bind_addr(&std::os::unix::net::SocketAddr::from_abstract_name(format!(
         "wakeline-port-{number}"
     ))?)
 }
 
 /// Elsewhere, the UDP port of the same number stands in.
 #[cfg(not(target_os = "linux"))]
-type Claim = std::net::UdpSocket;
+type Lock = std::net::UdpSocket;
 
 #[cfg(not(target_os = "linux"))]
-fn claim(number: u16) -> io::Result<Claim> {
-    Claim::bind((Ipv4Addr::LOCALHOST, number))
+fn lock(number: u16) -> io::Result<Lock> {
+    Lock::bind((Ipv4Addr::LOCALHOST, number))
 }
 
 #[cfg(test)]

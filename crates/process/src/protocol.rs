@@ -1,7 +1,7 @@
-//! What the engine and a shim say to each other, one line of JSON at a time.
+//! The messages between the engine and a shim, each one line of JSON.
 //!
-//! A shim can outlive an upgrade of Wakeline, so later versions must keep reading [`ShimStatus`] and
-//! sending every [`ShimCommand`] but the first as they are.
+//! A shim can outlive an upgrade of Wakeline, so later versions must keep reading [`ShimStatus`]
+//! and sending every [`ShimCommand`] but the first as they are.
 
 use std::ffi::OsString;
 use std::io;
@@ -13,19 +13,19 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufRead, AsyncWrite, AsyncWriteExt, Lines};
 use wakeline_model::{Ident, InstanceId, Phase, RevisionNumber, StopSignal, Time, WorkloadId};
 
-use crate::tree::Identity;
+use crate::tree::ProcessIdentity;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum ShimCommand {
-    /// Only ever the first order, from the engine that started the shim.
+    /// This is only ever the first command, from the engine that started the shim.
     Launch(Box<Launch>),
     Freeze,
     Thaw,
     Stop,
 }
 
-/// It holds secrets, so it travels over the socket and is never written down.
+/// All that a shim needs to run an instance. It holds secrets, so it is never written to a file.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Launch {
     pub(crate) tag: InstanceTag,
@@ -35,7 +35,8 @@ pub(crate) struct Launch {
     pub(crate) secrets: Vec<(Ident, Vec<u8>)>,
     #[serde(default)]
     pub(crate) stop_signal: StopSignal,
-    /// Such a shell might ignore the stop signal. It gets SIGTERM instead, and its children the signal.
+    /// Whether the first process is a shell that only waits. Such a shell might ignore the stop
+    /// signal, so it gets SIGTERM instead, and its children get the signal.
     #[serde(default)]
     pub(crate) is_led_by_idle_shell: bool,
     pub(crate) stop_timeout: Duration,
@@ -43,7 +44,7 @@ pub(crate) struct Launch {
     pub(crate) open_files: Option<u64>,
 }
 
-/// Which instance a process is.
+/// The identity of the instance that a shim runs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct InstanceTag {
     pub(crate) workload: WorkloadId,
@@ -53,31 +54,39 @@ pub(crate) struct InstanceTag {
     pub(crate) port: u16,
 }
 
-/// A shim sends this to each new connection and at each change, and keeps it in its folder.
+/// The state of an instance. A shim sends it to each new connection and at each change, and keeps
+/// it in its folder.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ShimStatus {
     pub(crate) tag: InstanceTag,
     pub(crate) launched: Time,
-    pub(crate) shim: u32,
+    #[serde(rename = "shim")]
+    pub(crate) shim_pid: u32,
     /// The leader of the instance's process group.
-    pub(crate) leader: Option<Identity>,
+    pub(crate) leader: Option<ProcessIdentity>,
     pub(crate) phase: Phase,
 }
 
+impl ShimStatus {
+    pub(crate) fn has_ended(&self) -> bool {
+        matches!(self.phase, Phase::Ended(_))
+    }
+}
+
 pub(crate) async fn send(
-    to: &mut (impl AsyncWrite + Unpin),
+    writer: &mut (impl AsyncWrite + Unpin),
     message: &impl Serialize,
 ) -> io::Result<()> {
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
-    to.write_all(&line).await
+    writer.write_all(&line).await
 }
 
-/// `None` once the other side has gone. Safe to cancel.
+/// Returns the next message, or `None` once the other side has gone. It is safe to cancel.
 pub(crate) async fn receive<T: DeserializeOwned>(
-    from: &mut Lines<impl AsyncBufRead + Unpin>,
+    lines: &mut Lines<impl AsyncBufRead + Unpin>,
 ) -> Option<T> {
-    serde_json::from_str(&from.next_line().await.ok()??).ok()
+    serde_json::from_str(&lines.next_line().await.ok()??).ok()
 }
 
 #[cfg(test)]
@@ -91,7 +100,7 @@ mod tests {
         json!({"workload": workload, "id": 7, "revision": 2, "trigger": "orders", "port": 20000})
     }
 
-    /// A shim outlives the Wakeline that started it, so it hears from later releases.
+    /// A shim outlives the Wakeline that started it, so later releases talk to it.
     #[test]
     fn a_shim_of_the_first_release_is_understood_and_understands() {
         let leader = json!({"pid": 11, "birth": "42"});

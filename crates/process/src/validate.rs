@@ -1,4 +1,4 @@
-//! What a local process can stand in for.
+//! What stands in the way of running a workload as local processes.
 
 use std::num::NonZeroU16;
 
@@ -6,13 +6,13 @@ use wakeline_model::{Diagnostic, Program, Run, Workload};
 use wakeline_platform::environment;
 
 pub(crate) fn diagnostics(Workload { run, scale, rollout, .. }: &Workload) -> Vec<Diagnostic> {
-    let other = match (&run.image, &run.adopt) {
+    let unsupported = match (&run.image, &run.adopt) {
         (_, Some(target_ref)) => Some(("run.adopt", format!("adopt {target_ref}"))),
         (Some(image), _) => Some(("run.image", format!("run the image {image}"))),
         (None, None) => None,
     };
     let mut diagnostics = Vec::new();
-    match (other, &run.program) {
+    match (unsupported, &run.program) {
         (Some((key, what)), None) => {
             let message = format!("the process engine cannot {what}, and there is no `command`");
             let help = "use another --engine, or give it one container or task with a `command`";
@@ -25,7 +25,8 @@ pub(crate) fn diagnostics(Workload { run, scale, rollout, .. }: &Workload) -> Ve
         }
         (None, _) => {}
     }
-    if let Some(port) = fixed_port(run).filter(|_| run.is_contained())
+    if run.is_contained()
+        && let Some(port) = fixed_port(run)
         && (scale.max > 1 || rollout.surge > 0)
     {
         let message = format!("the command names port {port}, which only one process can have");
@@ -34,7 +35,7 @@ pub(crate) fn diagnostics(Workload { run, scale, rollout, .. }: &Workload) -> Ve
             .push(Diagnostic::error("fixed-port-with-copies", "run.command", message).help(help));
     }
     diagnostics.extend(environment::ignored_without_container(run));
-    // It is empty where `run` could not be read, which has its own finding.
+    // The folder is empty where `run` could not be read, which has its own finding.
     if !run.dir.as_os_str().is_empty() && !run.dir.is_dir() {
         let message = format!("{} is not a folder", run.dir.display());
         diagnostics.push(Diagnostic::error("missing-dir", "run.dir", message));
@@ -44,7 +45,8 @@ pub(crate) fn diagnostics(Workload { run, scale, rollout, .. }: &Workload) -> Ve
     diagnostics
 }
 
-/// A container's port is its own affair, unless its command spells it out and so ignores `$PORT`.
+/// Returns the port that the process must have. A container's port means nothing on the host,
+/// unless its command spells it out and so ignores `$PORT`.
 pub(crate) fn fixed_port(run: &Run) -> Option<NonZeroU16> {
     let port = run.port?;
     let words = match &run.program {
@@ -54,5 +56,7 @@ pub(crate) fn fixed_port(run: &Run) -> Option<NonZeroU16> {
     };
     let pieces = || words.iter().flat_map(|word| word.split(|c: char| !c.is_ascii_alphanumeric()));
     let number = port.to_string();
-    (pieces().any(|piece| piece == number) && pieces().all(|piece| piece != "PORT")).then_some(port)
+    let is_spelt_out =
+        pieces().any(|piece| piece == number) && pieces().all(|piece| piece != "PORT");
+    if is_spelt_out { Some(port) } else { None }
 }

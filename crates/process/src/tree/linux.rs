@@ -4,7 +4,7 @@
 use std::time::Duration;
 use std::{fs, io};
 
-use super::Process;
+use super::process::Process;
 
 /// The fields of `/proc/PID/stat`, by their numbers in proc(5).
 struct Stat(String);
@@ -23,15 +23,15 @@ impl Stat {
 }
 
 pub(super) fn processes() -> io::Result<Vec<Process>> {
-    let ticks =
+    let from_ticks =
         |count: u64| Duration::from_millis(count * 1000 / rustix::param::clock_ticks_per_second());
     let process = |pid: u32| {
         let stat = Stat::read(pid)?;
         Some(Process {
             pid,
             parent: stat.field(4)?.try_into().ok()?,
-            cpu: ticks(stat.field(14)? + stat.field(15)?),
-            children_cpu: ticks(stat.field(16)? + stat.field(17)?),
+            cpu: from_ticks(stat.field(14)? + stat.field(15)?),
+            children_cpu: from_ticks(stat.field(16)? + stat.field(17)?),
             resident_bytes: stat.field(24)? * rustix::param::page_size() as u64,
         })
     };
@@ -40,7 +40,8 @@ pub(super) fn processes() -> io::Result<Vec<Process>> {
     Ok(pids.filter_map(process).collect())
 }
 
-pub(super) fn birth(pid: u32) -> Option<String> {
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    Some(format!("{}+{}", boot.trim(), Stat::read(pid)?.field(22)?))
+/// Returns the start time of a process. It counts from the boot, so the id of that is part of it.
+pub(super) fn start_time(pid: u32) -> Option<String> {
+    let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    Some(format!("{}+{}", boot_id.trim(), Stat::read(pid)?.field(22)?))
 }

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
-use super::Process;
+use super::process::Process;
 
-fn look_at(which: ProcessesToUpdate<'_>) -> io::Result<System> {
+fn scan(which: ProcessesToUpdate<'_>) -> io::Result<System> {
     let mut system = System::new().map_err(|error| io::Error::other(error.to_string()))?;
     let details = ProcessRefreshKind::nothing().without_tasks().with_cpu().with_memory();
     system.refresh_processes_specifics(which, true, details);
@@ -15,7 +15,7 @@ fn look_at(which: ProcessesToUpdate<'_>) -> io::Result<System> {
 }
 
 pub(super) fn processes() -> io::Result<Vec<Process>> {
-    let system = look_at(ProcessesToUpdate::All)?;
+    let system = scan(ProcessesToUpdate::All)?;
     let convert = |process: &sysinfo::Process| Process {
         pid: process.pid().as_u32(),
         parent: process.parent().map_or(0, Pid::as_u32),
@@ -26,7 +26,7 @@ pub(super) fn processes() -> io::Result<Vec<Process>> {
     Ok(system.processes().values().map(convert).collect())
 }
 
-pub(super) fn birth(pid: u32) -> Option<String> {
+pub(super) fn start_time(pid: u32) -> Option<String> {
     let pid = Pid::from_u32(pid);
-    Some(look_at(ProcessesToUpdate::Some(&[pid])).ok()?.process(pid)?.start_time().to_string())
+    Some(scan(ProcessesToUpdate::Some(&[pid])).ok()?.process(pid)?.start_time().to_string())
 }
