@@ -6,38 +6,13 @@ use std::time::Duration;
 use anyhow::Context;
 use wakeline_model::parse_duration;
 
-use crate::App;
+use crate::app::App;
+use crate::options::QueueOptions;
 
-const POLL: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-#[derive(clap::Args)]
-#[group(id = "queue")]
-pub(crate) struct Options {
-    /// Work on messages from this Redis (host:port). `ID:2s` takes 2 s, and `fail` is a crash
-    #[arg(long)]
-    redis: Option<String>,
-    /// The list there
-    #[arg(long, default_value = "work")]
-    list: String,
-    /// Keep a message in the set LIST:all, which its sender added it to, until it is done
-    #[arg(long)]
-    acknowledge: bool,
-    /// Exit after one message, as a job does
-    #[arg(long)]
-    once: bool,
-    /// Exit when the list is empty
-    #[arg(long)]
-    no_wait: bool,
-}
-
-impl Options {
-    pub(crate) fn is_set(&self) -> bool {
-        self.redis.is_some()
-    }
-}
-
-pub(crate) async fn work(app: &App) -> anyhow::Result<()> {
-    let Options { redis, list, acknowledge, once, no_wait } = &app.options.queue;
+pub(crate) async fn consume(app: &App) -> anyhow::Result<()> {
+    let QueueOptions { redis, list, acknowledge, once, no_wait } = &app.options.queue;
     let client = redis::Client::open(format!("redis://{}", redis.as_deref().unwrap_or_default()))?;
     let config =
         redis::AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
@@ -52,14 +27,14 @@ pub(crate) async fn work(app: &App) -> anyhow::Result<()> {
             if *no_wait {
                 break;
             }
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
             continue;
         };
-        app.busy.fetch_add(1, Ordering::SeqCst);
-        app.note("took", &message)?;
+        app.messages_in_progress.fetch_add(1, Ordering::SeqCst);
+        app.record("took", &message)?;
         anyhow::ensure!(message != "fail", "failed, as the message said");
-        let time = message.split_once(':').and_then(|(_, time)| parse_duration(time).ok());
-        tokio::time::sleep(time.unwrap_or_default()).await;
+        let work_time = message.split_once(':').and_then(|(_, text)| parse_duration(text).ok());
+        tokio::time::sleep(work_time.unwrap_or_default()).await;
         if *acknowledge {
             redis::cmd("SREM")
                 .arg(format!("{list}:all"))
@@ -67,11 +42,11 @@ pub(crate) async fn work(app: &App) -> anyhow::Result<()> {
                 .exec_async(&mut redis)
                 .await?;
         }
-        app.note("done", &message)?;
+        app.record("done", &message)?;
         if *once {
             break;
         }
-        app.busy.fetch_sub(1, Ordering::SeqCst);
+        app.messages_in_progress.fetch_sub(1, Ordering::SeqCst);
     }
     Ok(())
 }

@@ -13,83 +13,93 @@ use tokio::process::Command;
 use tokio::sync::Semaphore;
 use wakeline_model::parse_duration;
 
-use crate::web::{Answer, text};
+use crate::response::{Response, text};
 
-const MAX_BODY: usize = 8 << 20;
+const MAX_BODY_BYTES: usize = 8 << 20;
 
 pub(crate) struct Watchdog {
-    process: String,
-    /// In `http` mode, where the one child listens.
-    child: Option<String>,
-    room: Arc<Semaphore>,
-    /// How long it serves on after SIGTERM.
-    pub(crate) linger: Duration,
+    command_line: String,
+    /// The address at which the one child listens, in `http` mode.
+    upstream: Option<String>,
+    in_flight: Arc<Semaphore>,
+    /// The time for which it serves on after SIGTERM.
+    pub(crate) shutdown_delay: Duration,
 }
 
 impl Watchdog {
     pub(crate) fn from_environment() -> anyhow::Result<Option<Self>> {
         let variable = |name| std::env::var(name).ok();
-        let Some(process) = variable("fprocess") else { return Ok(None) };
-        let upstream =
-            variable("upstream_url").filter(|_| variable("mode").as_deref() == Some("http"));
+        let Some(command_line) = variable("fprocess") else { return Ok(None) };
+        let is_http_mode = variable("mode").as_deref() == Some("http");
+        let upstream_url = if is_http_mode { variable("upstream_url") } else { None };
         let limit = variable("max_inflight")
             .and_then(|text| text.parse::<u16>().ok())
             .filter(|limit| *limit > 0);
-        let linger = variable("healthcheck_interval").and_then(|text| parse_duration(&text).ok());
+        let shutdown_delay =
+            variable("healthcheck_interval").and_then(|text| parse_duration(&text).ok());
         let watchdog = Self {
-            process,
-            child: upstream.and_then(|url| Some(url.parse::<Uri>().ok()?.authority()?.to_string())),
-            room: Semaphore::new(limit.unwrap_or(u16::MAX).into()).into(),
-            linger: linger.unwrap_or(Duration::from_secs(30)),
+            command_line,
+            upstream: upstream_url
+                .and_then(|url| Some(url.parse::<Uri>().ok()?.authority()?.to_string())),
+            in_flight: Semaphore::new(limit.unwrap_or(u16::MAX).into()).into(),
+            shutdown_delay: shutdown_delay.unwrap_or(Duration::from_secs(30)),
         };
-        if watchdog.child.is_some() {
+        if watchdog.upstream.is_some() {
             watchdog.command().spawn()?;
         }
         Ok(Some(watchdog))
     }
 
     fn command(&self) -> Command {
-        let mut words = self.process.split(' ');
+        let mut words = self.command_line.split(' ');
         let mut command = Command::new(words.next().unwrap_or_default());
         command.args(words).env_remove("fprocess");
         command
     }
 
-    pub(crate) async fn answer(&self, request: Request<Incoming>) -> Answer {
-        let Ok(place) = Arc::clone(&self.room).try_acquire_owned() else {
-            return own(429, "faas-middleware");
+    pub(crate) async fn handle(&self, request: Request<Incoming>) -> Response {
+        let Ok(permit) = Arc::clone(&self.in_flight).try_acquire_owned() else {
+            return internal_response(429, "faas-middleware");
         };
-        if let Some(child) = &self.child {
-            let reached = tokio::net::TcpStream::connect(child).await;
-            return if reached.is_ok() {
+        if let Some(upstream) = &self.upstream {
+            let connection = tokio::net::TcpStream::connect(upstream).await;
+            return if connection.is_ok() {
                 text(200, "The child listens.\n")
             } else {
-                own(500, "of-watchdog")
+                internal_response(500, "of-watchdog")
             };
         }
-        let (command, (head, body)) = (self.command(), request.into_parts());
-        let Ok(body) = Limited::new(body, MAX_BODY).collect().await else {
+        let command = self.command();
+        let (head, body) = request.into_parts();
+        let Ok(body) = Limited::new(body, MAX_BODY_BYTES).collect().await else {
             return text(400, "");
         };
-        // The function runs to its end, and keeps its place, even if the caller hangs up.
-        let run =
-            tokio::spawn(async move { (fork(command, head, body.to_bytes()).await, place).0 });
+        // The function runs to its end, and keeps its permit, even if the caller hangs up.
+        let run = tokio::spawn(async move {
+            let result = fork(command, head, body.to_bytes()).await;
+            drop(permit);
+            result
+        });
         run.await.ok().and_then(Result::ok).unwrap_or_else(|| text(500, ""))
     }
 }
 
-async fn fork(mut command: Command, head: request::Parts, body: Bytes) -> std::io::Result<Answer> {
+async fn fork(
+    mut command: Command,
+    head: request::Parts,
+    body: Bytes,
+) -> std::io::Result<Response> {
     eprintln!("Forking fprocess.");
     let headers =
         head.headers.iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
-    let line = [
+    let request_line = [
         ("Method", head.method.as_str()),
         ("Path", head.uri.path()),
         ("Query", head.uri.query().unwrap_or_default()),
     ];
     command.envs(
         headers
-            .chain(line)
+            .chain(request_line)
             .map(|(name, value)| (format!("Http_{}", name.replace('-', "_")), value)),
     );
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
@@ -101,8 +111,9 @@ async fn fork(mut command: Command, head: request::Parts, body: Bytes) -> std::i
     Ok(text(if output.status.success() { 200 } else { 500 }, output.stdout))
 }
 
-fn own(status: u16, part: &'static str) -> Answer {
-    let mut answer = text(status, "");
-    answer.headers_mut().insert("x-openfaas-internal", HeaderValue::from_static(part));
-    answer
+/// Returns a response that the watchdog makes itself, and marks with the part that made it.
+fn internal_response(status: u16, part: &'static str) -> Response {
+    let mut response = text(status, "");
+    response.headers_mut().insert("x-openfaas-internal", HeaderValue::from_static(part));
+    response
 }
