@@ -32,26 +32,28 @@ impl Browser {
             "--no-proxy-server",
             "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
         ];
-        // As root, it does not start otherwise.
-        args.extend(rustix::process::getuid().is_root().then_some("--no-sandbox"));
-        let wanted = json!({"goog:chromeOptions": {"args": args}, "goog:loggingPrefs": {"browser": "SEVERE"}});
+        if rustix::process::getuid().is_root() {
+            // As root, Chromium does not start otherwise.
+            args.push("--no-sandbox");
+        }
+        let capabilities = json!({"goog:chromeOptions": {"args": args}, "goog:loggingPrefs": {"browser": "SEVERE"}});
         let mut browser =
             Self { driver: Server::start("chromedriver --port=PORT", &[]), session: String::new() };
-        let session = browser.post("", json!({"capabilities": {"alwaysMatch": wanted}}));
+        let session = browser.post("", json!({"capabilities": {"alwaysMatch": capabilities}}));
         browser.session = format!("/{}", session["sessionId"].as_str().unwrap());
         browser.resize(1280, 900);
         browser
     }
 
-    fn ask(&self, method: &str, path: &str, body: &str) -> crate::Answer {
-        let (address, request) =
-            (self.driver.address(), format!("{method} /session{}{path}", self.session));
+    fn request(&self, method: &str, path: &str, body: &str) -> crate::Answer {
+        let address = self.driver.address();
+        let request = format!("{method} /session{}{path}", self.session);
         Connection::open(address).send(&address.to_string(), &request, "", body.as_bytes()).answer()
     }
 
     #[track_caller]
     fn post(&self, path: &str, body: Value) -> Value {
-        let answer = self.ask("POST", path, &body.to_string());
+        let answer = self.request("POST", path, &body.to_string());
         assert_eq!(answer.status, 200, "{path} {body}: {}", answer.text());
         answer.json()["value"].take()
     }
@@ -69,7 +71,7 @@ impl Browser {
         self.devtools("Emulation.setDeviceMetricsOverride", metrics);
     }
 
-    /// `light` or `dark`, as the system's setting.
+    /// Sets the system's colour scheme to `light` or `dark`.
     pub fn prefer(&self, scheme: &str) {
         self.devtools(
             "Emulation.setEmulatedMedia",
@@ -77,7 +79,7 @@ impl Browser {
         );
     }
 
-    /// A promise is awaited.
+    /// Evaluates JavaScript in the page. A promise is awaited.
     #[track_caller]
     pub fn evaluate(&self, expression: &str) -> Value {
         self.post("/execute/sync", json!({"script": format!("return {expression}"), "args": []}))
@@ -86,11 +88,14 @@ impl Browser {
     /// Waits until what `selector` finds shows `words`, and returns all that it shows.
     #[track_caller]
     pub fn wait(&self, selector: &str, words: &str) -> String {
-        let look = format!(
-            "[...document.querySelectorAll({})].map(it => it.innerText).join('\\n')",
+        let script = format!(
+            "[...document.querySelectorAll({})].map(node => node.innerText).join('\\n')",
             json!(selector)
         );
-        wait_for(|| self.evaluate(&look).as_str().unwrap().to_owned(), |text| text.contains(words))
+        wait_for(
+            || self.evaluate(&script).as_str().unwrap().to_owned(),
+            |text| text.contains(words),
+        )
     }
 
     #[track_caller]
@@ -114,7 +119,7 @@ impl Browser {
         self.post(if yes { "/alert/accept" } else { "/alert/dismiss" }, json!({}));
     }
 
-    /// What the console has had since the last call.
+    /// Returns the console's errors since the last call.
     pub fn errors(&self) -> Value {
         self.post("/se/log", json!({"type": "browser"}))
     }
@@ -131,6 +136,6 @@ impl Browser {
 
 impl Drop for Browser {
     fn drop(&mut self) {
-        self.ask("DELETE", "", "");
+        self.request("DELETE", "", "");
     }
 }

@@ -6,7 +6,8 @@ use std::process::Command;
 
 use crate::Outcome;
 
-/// Writes `NAME.crt` and `NAME.key` for `hosts`, signed by `ca.crt`, which is made if it is not there.
+/// Writes `NAME.crt` and `NAME.key` for `hosts`, signed by `ca.crt`, which is made if it is not
+/// there.
 pub fn certify(dir: &Path, name: &str, hosts: &[&str]) {
     let new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
     let typed = |host: &&str| {

@@ -19,7 +19,8 @@ pub struct Docker {
 }
 
 impl Docker {
-    /// With the image `app`, which has `binary`, `sh`, `cat` and `sleep`, and runs the sample app on port 8080.
+    /// Starts a daemon with the image `app`, which has `binary`, `sh`, `cat` and `sleep`, and runs
+    /// the sample app on port 8080.
     pub fn start(binary: impl AsRef<Path>) -> Self {
         let mut docker =
             Self { _network: Network::enter(), dir: TempDir::new().unwrap(), daemon: None };
@@ -45,7 +46,7 @@ impl Docker {
         format!("unix://{}", self.socket().display())
     }
 
-    /// Has `wakeline` use this daemon.
+    /// Configures `wakeline` to use this daemon.
     pub fn serve(&self, wakeline: &mut Wakeline) {
         wakeline.image = Some("app");
         wakeline.variables.extend([
@@ -55,7 +56,7 @@ impl Docker {
         ]);
     }
 
-    /// A private `/run` keeps it from finding another daemon's containerd.
+    /// Starts the daemon. A private `/run` keeps it from finding another daemon's containerd.
     pub fn start_daemon(&mut self) {
         let script = r#"mount -t tmpfs run /run && echo '{}' > daemon.json && exec dockerd --config-file daemon.json \
             --data-root "$PWD/data" --exec-root "$PWD/run" --pidfile "$PWD/pid" -H "unix://$PWD/docker.sock" >> log 2>&1"#;
@@ -64,8 +65,8 @@ impl Docker {
             .current_dir(self.dir.path())
             .spawn()
             .unwrap();
-        let look = || (daemon.try_wait().unwrap(), self.try_call("GET /_ping"));
-        let (exit, _) = wait_for(look, |(exit, answer)| exit.is_some() || *answer == Some(200));
+        let poll = || (daemon.try_wait().unwrap(), self.try_call("GET /_ping"));
+        let (exit, _) = wait_for(poll, |(exit, answer)| exit.is_some() || *answer == Some(200));
         assert!(
             exit.is_none(),
             "{}",
@@ -81,7 +82,8 @@ impl Docker {
         }
     }
 
-    /// An image of programs from this machine, in `/bin`, with their libraries. Folders and other files keep their paths.
+    /// Builds an image of programs from this machine, in `/bin`, with their libraries. Folders and
+    /// other files keep their paths.
     pub fn import(&self, tag: &str, programs: &[&str], changes: &[&str]) {
         let script = r#"set -e; root=$(mktemp -d); trap 'rm -r "$root"' EXIT; mkdir "$root/bin"; mkdir -m 1777 "$root/tmp"
             for program in $PROGRAMS; do
@@ -107,7 +109,7 @@ impl Docker {
         command
     }
 
-    /// The `docker` command. It must succeed.
+    /// Runs the `docker` command, which must succeed.
     #[track_caller]
     pub fn run(&self, arguments: &str) -> String {
         output_of(self.command("docker").args(arguments.split_whitespace()))
@@ -117,28 +119,28 @@ impl Docker {
         serde_json::from_str::<Value>(&self.run(&format!("inspect {container}"))).unwrap()[0].take()
     }
 
-    /// `running`, `paused`, `exited` and so on.
+    /// Returns a container's state: `running`, `paused`, `exited` and so on.
     pub fn state(&self, container: &str) -> String {
         self.run(&format!("inspect --format {{{{.State.Status}}}} {container}"))
     }
 
     #[track_caller]
     pub fn wait(&self, container: &str, state: &str) {
-        wait_for(|| self.state(container), |now| now == state);
+        wait_for(|| self.state(container), |actual| actual == state);
     }
 
-    /// The ids of all containers.
+    /// Returns the ids of all containers.
     pub fn containers(&self) -> Vec<String> {
         self.run("ps --all --quiet").lines().map(str::to_owned).collect()
     }
 
-    /// Straight to the API. `request` is a method and a path, and the answer is the status.
+    /// Calls the API directly, and returns the status. `request` is a method and a path.
     pub fn try_call(&self, request: &str) -> Option<u16> {
         self.try_send(request, "")
     }
 
     pub fn try_send(&self, request: &str, json: &str) -> Option<u16> {
-        let (mut socket, mut start) = (UnixStream::connect(self.socket()).ok()?, [0; 12]);
+        let mut socket = UnixStream::connect(self.socket()).ok()?;
         let headers = format!(
             "Host: docker\r\nContent-Type: application/json\r\nContent-Length: {}",
             json.len()
@@ -146,12 +148,13 @@ impl Docker {
         socket
             .write_all(format!("{request} HTTP/1.1\r\n{headers}\r\n\r\n{json}").as_bytes())
             .ok()?;
-        socket.read_exact(&mut start).ok()?;
-        str::from_utf8(&start[9..]).ok()?.parse().ok()
+        let mut status_line = [0; 12];
+        socket.read_exact(&mut status_line).ok()?;
+        str::from_utf8(&status_line[9..]).ok()?.parse().ok()
     }
 }
 
-/// Fails unless the command succeeds.
+/// Returns the standard output of a command, which must succeed.
 #[track_caller]
 pub fn output_of(command: &mut Command) -> String {
     let output = command.output().unwrap();
@@ -174,7 +177,9 @@ impl Drop for Docker {
                     &format!("exec 2>&1; {show} docker ps -aq | xargs -r docker rm -f >/dev/null"),
                 ])
                 .output();
-            output.iter().for_each(|output| eprint!("{}", String::from_utf8_lossy(&output.stdout)));
+            if let Ok(output) = output {
+                eprint!("{}", String::from_utf8_lossy(&output.stdout));
+            }
         }
         self.stop_daemon();
     }

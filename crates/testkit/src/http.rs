@@ -14,7 +14,7 @@ pub struct Connection(pub BufReader<TcpStream>);
 #[derive(Clone, Debug)]
 pub struct Answer {
     pub status: u16,
-    /// In lower case.
+    /// The status line and the headers, in lower case.
     pub head: String,
     pub body: Vec<u8>,
 }
@@ -33,12 +33,12 @@ impl Answer {
             .unwrap_or_else(|_| panic!("{}: {}", self.status, self.text()))
     }
 
-    /// The status, and the cause if the gateway made the answer itself.
+    /// Returns the status, and the cause if the gateway made the answer itself.
     pub fn verdict(&self) -> (u16, Option<&str>) {
         (self.status, self.header("wakeline-error"))
     }
 
-    /// The process that a greeting of the sample app came from.
+    /// Returns the process that a greeting of the sample app came from.
     pub fn pid(&self) -> u32 {
         let text = self.text();
         text.rsplit(' ')
@@ -61,7 +61,7 @@ impl Connection {
         self
     }
 
-    /// `request` is a method and a path. Each of `headers` ends in `\r\n`.
+    /// Sends a request. `request` is a method and a path. Each of `headers` ends in `\r\n`.
     pub fn send(&mut self, host: &str, request: &str, headers: &str, body: &[u8]) -> &mut Self {
         let length = if body.is_empty() {
             String::new()
@@ -89,7 +89,7 @@ impl Connection {
         bytes
     }
 
-    /// An answer whose body is still to be read.
+    /// Reads the head of a response, and leaves its body to be read.
     pub fn head(&mut self) -> Answer {
         let lines: Vec<_> =
             std::iter::from_fn(|| Some(self.line()).filter(|line| !line.is_empty())).collect();
@@ -97,7 +97,7 @@ impl Connection {
         Answer { status, head: lines.join("\n").to_lowercase(), body: Vec::new() }
     }
 
-    /// The server's side. `None` if the request breaks off.
+    /// Reads a request, as a server does. Returns `None` if it breaks off.
     pub(crate) fn request(&mut self) -> Option<Answer> {
         let mut head = String::new();
         while !head.ends_with("\r\n\r\n") {
@@ -105,7 +105,8 @@ impl Connection {
         }
         let mut request = Answer { status: 0, head: head.to_lowercase(), body: Vec::new() };
         request.body = vec![0; request.header("content-length")?.parse().ok()?];
-        self.0.read_exact(&mut request.body).ok().map(|()| request)
+        self.0.read_exact(&mut request.body).ok()?;
+        Some(request)
     }
 
     /// Waits for the other side to close or to reset, and returns what came before.
@@ -120,7 +121,7 @@ impl Connection {
         let size = usize::from_str_radix(&self.line(), 16).unwrap();
         let chunk = self.bytes(size);
         self.line();
-        (size > 0).then_some(chunk)
+        if size > 0 { Some(chunk) } else { None }
     }
 
     pub fn answer(&mut self) -> Answer {
@@ -142,12 +143,15 @@ pub struct Traffic {
 
 impl Traffic {
     pub fn start(address: SocketAddr, host: &str, path: &str, clients: usize) -> Self {
-        let (stop, began) = (Arc::new(AtomicBool::new(false)), Instant::now());
+        let stop = Arc::new(AtomicBool::new(false));
+        let began = Instant::now();
         let client = |_| {
-            let (stop, host, request) =
-                (Arc::clone(&stop), host.to_owned(), format!("POST {path}"));
+            let stop = Arc::clone(&stop);
+            let host = host.to_owned();
+            let request = format!("POST {path}");
             thread::spawn(move || {
-                let (mut connection, mut count) = (Connection::open(address), 0);
+                let mut connection = Connection::open(address);
+                let mut count = 0;
                 while !stop.load(Ordering::Relaxed) && began.elapsed() < 3 * PATIENCE {
                     assert_eq!(
                         connection.send(&host, &request, "", b"order").answer().verdict(),
@@ -161,7 +165,7 @@ impl Traffic {
         Self { clients: (0..clients).map(client).collect(), stop }
     }
 
-    /// Fails if any request did, and says how many were made.
+    /// Stops the clients, and returns how many requests they made. It fails if any request did.
     pub fn finish(mut self) -> u64 {
         self.stop.store(true, Ordering::Relaxed);
         let count =
@@ -177,7 +181,8 @@ impl Drop for Traffic {
     }
 }
 
-/// While `during` runs, sends slow POSTs to each of the gateways that there are at the time, and fails if one is lost.
+/// While `during` runs, sends slow POSTs to each of the gateways that there are at the time, and
+/// fails if one is lost.
 pub fn balancing(
     host: &str,
     gateways: impl Fn() -> Vec<SocketAddr> + Sync,
@@ -193,9 +198,9 @@ pub fn balancing(
             };
             let requests = Vec::from_iter(gateways().into_iter().map(send));
             assert!(!requests.is_empty(), "no replica serves");
-            requests
-                .into_iter()
-                .for_each(|mut request| assert_eq!(request.answer().verdict(), (200, None)));
+            for mut request in requests {
+                assert_eq!(request.answer().verdict(), (200, None));
+            }
         }
     });
 }

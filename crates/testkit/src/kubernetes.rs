@@ -16,10 +16,11 @@ use crate::{Outcome, Server, Wakeline, wait_for};
 
 const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy");
 
-/// It ends when this process does, which closes its input.
+/// The shared cluster. It ends when this process does, which closes its script's input.
 struct Cluster {
     dir: PathBuf,
-    insider: u32,
+    /// A process in the cluster's network namespace.
+    namespace_pid: u32,
     _script: Child,
 }
 
@@ -37,8 +38,10 @@ impl Cluster {
         let mut script = script.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(script.stdout.take().unwrap()).lines();
         let mut next = || lines.next().expect("the cluster did not start").unwrap();
-        let (insider, _ready) = (next().parse().unwrap(), next());
-        let (cluster, _network) = (Self { dir, insider, _script: script }, Network::join(insider));
+        let namespace_pid = next().parse().unwrap();
+        let _ready = next();
+        let cluster = Self { dir, namespace_pid, _script: script };
+        let _network = Network::join(namespace_pid);
         cluster
             .run("kubectl", &format!("apply -f {DEPLOY}/kubernetes/crds.yaml"), "")
             .assert(0, "");
@@ -58,7 +61,8 @@ impl Cluster {
             .stderr(Stdio::piped())
             .spawn()
             .unwrap();
-        let (mut stdin, input) = (child.stdin.take().unwrap(), input.to_owned());
+        let mut stdin = child.stdin.take().unwrap();
+        let input = input.to_owned();
         std::thread::spawn(move || stdin.write_all(input.as_bytes()));
         Outcome::of(child.wait_with_output().unwrap())
     }
@@ -66,12 +70,12 @@ impl Cluster {
 
 impl Kubernetes {
     pub const NODE: &str = "198.18.0.1";
-    /// How a virtual kubelet patches a pod when its provider has no room.
+    /// The patch that a virtual kubelet applies to a pod when its provider has no room.
     pub const PROVIDER_FAILED: &str =
         r#"{"status":{"phase":"Pending","reason":"ProviderFailed","message":"over-quota"}}"#;
 
-    /// With KEDA's kinds, and the image `app:1`, which has `binary`, `sh`, `cat` and `sleep`, and runs the
-    /// sample app on port 8080.
+    /// Creates a namespace in the shared cluster. That has KEDA's kinds, and the image `app:1`,
+    /// which has `binary`, `sh`, `cat` and `sleep`, and runs the sample app on port 8080.
     pub fn join(binary: impl AsRef<Path>) -> Self {
         static CLUSTER: OnceLock<Cluster> = OnceLock::new();
         let cluster = CLUSTER.get_or_init(|| Cluster::start(binary.as_ref()));
@@ -83,15 +87,15 @@ impl Kubernetes {
     }
 
     fn new_in(cluster: &'static Cluster) -> Self {
-        static MADE: AtomicU32 = AtomicU32::new(0);
-        let namespace = format!("test-{}", MADE.fetch_add(1, Ordering::Relaxed));
-        let this = Self { cluster, namespace, _network: Network::join(cluster.insider) };
+        static NEXT_NUMBER: AtomicU32 = AtomicU32::new(0);
+        let namespace = format!("test-{}", NEXT_NUMBER.fetch_add(1, Ordering::Relaxed));
+        let this = Self { cluster, namespace, _network: Network::join(cluster.namespace_pid) };
         this.run(&format!("create namespace {}", this.namespace));
         this.run("wait serviceaccount/default --for create");
         this
     }
 
-    /// `kubectl`, in the namespace, with all rights.
+    /// Runs `kubectl` in the namespace, with all rights.
     pub fn cli(&self, arguments: &str, input: &str) -> Outcome {
         self.cluster.run("kubectl", &format!("-n {} {arguments}", self.namespace), input)
     }
@@ -106,7 +110,7 @@ impl Kubernetes {
         self.cli("apply -f -", &format!("---\n{objects}")).assert(0, "");
     }
 
-    /// `null` if there is no such object.
+    /// Returns an object, or `null` if there is none.
     pub fn get(&self, what: &str) -> Value {
         serde_json::from_str(
             &self.cli(&format!("get {what} -o json --show-managed-fields"), "").text,
@@ -119,20 +123,20 @@ impl Kubernetes {
         self.get(what)["items"].as_array().unwrap().clone()
     }
 
-    /// Of a target such as `deployment/shop`.
+    /// Returns the count of a target such as `deployment/shop`.
     pub fn count(&self, target: &str) -> Option<u64> {
         self.get(target)["spec"]["replicas"].as_u64()
     }
 
     #[track_caller]
     pub fn wait_for_count(&self, target: &str, count: u64) {
-        wait_for(|| self.count(target), |now| *now == Some(count));
+        wait_for(|| self.count(target), |actual| *actual == Some(count));
     }
 
     /// Waits until one of an object's conditions has `words` in its status, reason or message.
     #[track_caller]
     pub fn wait_for_condition(&self, object: &str, name: &str, words: &str) -> String {
-        let look = || {
+        let poll = || {
             let all = self.get(object)["status"]["conditions"].take();
             let found = all
                 .as_array()
@@ -142,13 +146,14 @@ impl Kubernetes {
                 .map(|key| found[key].as_str().unwrap_or_default())
                 .join(" ")
         };
-        wait_for(look, |said| said.contains(words))
+        wait_for(poll, |text| text.contains(words))
     }
 
-    /// Wakeline's chart, for this namespace alone. `settings` are as for `--set`, and win.
+    /// Runs Helm on Wakeline's chart, for this namespace alone. `settings` are as for `--set`, and
+    /// win.
     pub fn helm(&self, verb: &str, settings: &str) -> Outcome {
         let name = &self.namespace;
-        let usual = format!(
+        let defaults = format!(
             "image=app:1,ingressNamespaces={{ingress}},namespaces={{{name}}},workloadNamespaces={{{name}}},clusterObjectNamespace={name},kedaOperator=keda-of-{name}"
         );
         let settings =
@@ -156,12 +161,13 @@ impl Kubernetes {
                 .join(" ");
         self.cluster.run(
             "helm",
-            &format!("{verb} wakeline {DEPLOY}/helm -n {name} --set {usual} {settings}"),
+            &format!("{verb} wakeline {DEPLOY}/helm -n {name} --set {defaults} {settings}"),
             "",
         )
     }
 
-    /// Has `wakeline` run outside the cluster as the chart with `settings` would run it inside, with the same rights.
+    /// Configures `wakeline` to run outside the cluster as the chart with `settings` would run it
+    /// inside, with the same rights.
     pub fn serve(&self, wakeline: &mut Wakeline, settings: &str) {
         let rights = self.helm("template -s templates/rbac.yaml", settings).assert(0, "").text;
         self.cluster.run("kubectl", "apply -f -", &rights).assert(0, "");
@@ -187,7 +193,7 @@ impl Kubernetes {
         self.point(wakeline, &format!("https://{}:6443", Self::NODE));
     }
 
-    /// Writes its kubeconfig.
+    /// Writes the kubeconfig by which `wakeline` reaches `server`.
     pub fn point(&self, wakeline: &Wakeline, server: &str) {
         let config = json!({
             "current-context": "it",
@@ -198,20 +204,20 @@ impl Kubernetes {
         fs::write(wakeline.path("kubeconfig"), config.to_string()).unwrap();
     }
 
-    /// One more, which a test may kill. It listens at the node's address too.
+    /// Starts one more API server, which a test may kill. It listens at the node's address too.
     pub fn api_server(&self) -> Server {
         let program = self.cluster.dir.join("api-server");
         let server = Server::start(&format!("{} --secure-port PORT", program.display()), &[]);
-        let ask = format!(
+        let readiness_check = format!(
             "--server https://{}:{} get --raw /readyz",
             Self::NODE,
             server.address().port()
         );
-        wait_for(|| self.cli(&ask, ""), |outcome| outcome.code == 0);
+        wait_for(|| self.cli(&readiness_check, ""), |outcome| outcome.code == 0);
         server
     }
 
-    /// The API with all rights, in plain HTTP.
+    /// Serves the API with all rights, in plain HTTP.
     pub fn proxy(&self) -> Server {
         Server::start(
             &format!(
@@ -222,7 +228,7 @@ impl Kubernetes {
         )
     }
 
-    /// The names of the pods that `selector` finds, less those that are being deleted.
+    /// Returns the names of the pods that `selector` finds, less those that are being deleted.
     pub fn pods(&self, selector: &str) -> Vec<String> {
         let all = self
             .list(&format!("pods -l {selector}"))
@@ -233,7 +239,7 @@ impl Kubernetes {
             .collect()
     }
 
-    /// Of the pod that `selector` finds first, once it is Ready.
+    /// Returns the address of the pod that `selector` finds first, once it is Ready.
     pub fn address(&self, selector: &str, port: u16) -> SocketAddr {
         let pod = wait_for(
             || self.get(&format!("pods -l {selector}"))["items"][0].take(),

@@ -1,6 +1,6 @@
 //! Kubernetes objects as text. Each is a whole document, so they add up.
 
-/// A trigger that wants `count` at all times.
+/// Returns a trigger that wants `count` at all times.
 pub fn always(count: u32) -> String {
     let window = |start, end| {
         format!(
@@ -16,8 +16,8 @@ pub fn object(version: &str, kind: &str, name: &str, spec: &str) -> String {
     )
 }
 
-/// Its pods have the label `app`, and run the sample app under their own names. `container` is more
-/// keys for that one.
+/// Returns a Deployment whose pods have the label `app`, and run the sample app under their own
+/// names. `container` holds more keys for the container.
 pub fn deployment(name: &str, count: u32, arguments: &str, container: &str) -> String {
     let spec = format!(
         "replicas: {count}, selector: {{matchLabels: {{app: {name}}}}}, template: {{metadata: {{labels: {{app: {name}}}}}, spec: {{
@@ -27,7 +27,7 @@ pub fn deployment(name: &str, count: u32, arguments: &str, container: &str) -> S
     object("apps/v1", "Deployment", name, &spec)
 }
 
-/// It has a count, and never any pods.
+/// Returns a Deployment that has a count, and never any pods.
 pub fn paused_deployment(name: &str, count: u32) -> String {
     deployment(name, count, "", "").replace("replicas:", "paused: true, replicas:")
 }
@@ -41,7 +41,7 @@ pub fn service(name: &str) -> String {
     )
 }
 
-/// For the Deployment of its name. It falls at once.
+/// Returns a ScaledObject for the Deployment of its name, which scales down without delay.
 pub fn scaled_object(name: &str, triggers: &str, more: &str) -> String {
     let spec = format!(
         "scaleTargetRef: {{name: {name}}}, pollingInterval: 1, triggers: [{triggers}],
@@ -50,7 +50,7 @@ pub fn scaled_object(name: &str, triggers: &str, more: &str) -> String {
     object("keda.sh/v1alpha1", "ScaledObject", name, &spec)
 }
 
-/// At `NAME.localhost`, with its Service.
+/// Returns an HTTPScaledObject for `NAME.localhost`, with its Service.
 pub fn http_object(name: &str, more: &str) -> String {
     let spec = format!(
         "hosts: [{name}.localhost], scaleTargetRef: {{name: {name}, service: {name}, port: 80}}, {more}"
@@ -58,19 +58,19 @@ pub fn http_object(name: &str, more: &str) -> String {
     service(name) + &object("http.keda.sh/v1alpha1", "HTTPScaledObject", name, &spec)
 }
 
-/// A trigger that leaves the requests to the HTTP object `name`.
+/// Returns a trigger that leaves the requests to the HTTP object `name`.
 pub fn requests(name: &str) -> String {
     format!(
         "{{type: external-push, metadata: {{httpScaledObject: {name}, scalerAddress: 'scaler.keda:9090'}}}}"
     )
 }
 
-/// A trigger that wants one instance for each entry of the list `work`.
+/// Returns a trigger that wants one instance for each entry of the list `work`.
 pub fn list(address: impl std::fmt::Display) -> String {
     format!("{{type: redis, metadata: {{address: '{address}', listName: work, listLength: '1'}}}}")
 }
 
-/// `container` is the keys of its only one, besides the name.
+/// Returns a ScaledJob. `container` holds the keys of its only container, besides the name.
 pub fn scaled_job(name: &str, trigger: &str, container: &str, more: &str) -> String {
     let spec = format!(
         "jobTargetRef: {{template: {{spec: {{restartPolicy: Never, containers: [{{name: app, {container}}}]}}}}}},

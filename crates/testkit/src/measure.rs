@@ -5,7 +5,7 @@ pub fn median(mut samples: Vec<f64>) -> f64 {
     samples[samples.len() / 2]
 }
 
-/// The time that all of a process's threads have spent on a CPU.
+/// Returns the time that all of a process's threads have spent on a CPU.
 pub fn cpu_seconds(pid: u32) -> f64 {
     let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
     let stats =

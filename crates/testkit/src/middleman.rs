@@ -1,4 +1,5 @@
-//! Passes connections on to a server. It notes each write, and can delay it or lose its reply.
+//! A TCP proxy in front of an API server. It records each write, and can delay it or lose its
+//! reply.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -9,99 +10,106 @@ use std::time::{Duration, Instant};
 
 pub struct Middleman {
     pub address: SocketAddr,
-    /// Words of the request whose reply is to be lost.
-    doomed: Arc<Mutex<Option<&'static str>>>,
-    turnstile: Arc<Mutex<Turnstile>>,
+    state: Arc<State>,
 }
 
-/// For the requests that change something, but for the replicas' own leases.
 #[derive(Default)]
-struct Turnstile {
-    gap: Duration,
-    /// When each is let through, and its method and path.
+struct State {
+    /// Words of the request whose reply is to be lost.
+    lose_reply_to: Mutex<Option<&'static str>>,
+    limiter: Mutex<WriteLimiter>,
+}
+
+/// Records and spaces the requests that change something, except the replicas' own leases.
+#[derive(Default)]
+struct WriteLimiter {
+    interval: Duration,
+    /// The time at which each write is let through, and its method and path.
     writes: Vec<(Instant, String)>,
 }
 
-impl Turnstile {
-    /// When a request that begins with `text` may pass.
-    fn book(&mut self, text: &str) -> Instant {
+impl WriteLimiter {
+    /// Returns the time at which a request that begins with `text` may pass.
+    fn schedule(&mut self, text: &str) -> Instant {
         let now = Instant::now();
-        if !["POST /", "PUT /", "PATCH /", "DELETE /"].iter().any(|method| text.starts_with(method))
-        {
+        let request_line = text.split(" HTTP/").next().unwrap();
+        let is_write = ["POST /", "PUT /", "PATCH /", "DELETE /"]
+            .iter()
+            .any(|method| text.starts_with(method));
+        if !is_write || request_line.contains("/leases") {
             return now;
         }
-        if text.split(" HTTP/").next().unwrap().contains("/leases") {
-            return now;
-        }
-        let turn = self.writes.last().map_or(now, |(last, _)| now.max(*last + self.gap));
-        let request = text.split(" HTTP/").next().unwrap().split('?').next().unwrap();
-        self.writes.push((turn, request.into()));
-        turn
+        let due = self.writes.last().map_or(now, |(last, _)| now.max(*last + self.interval));
+        self.writes.push((due, request_line.split('?').next().unwrap().into()));
+        due
     }
 }
 
 impl Middleman {
     pub fn start(server: SocketAddr) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let this = Self {
-            address: listener.local_addr().unwrap(),
-            doomed: Arc::default(),
-            turnstile: Arc::default(),
-        };
-        let (doomed, turnstile) = (Arc::downgrade(&this.doomed), Arc::clone(&this.turnstile));
+        let middleman = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
+        let state = Arc::downgrade(&middleman.state);
         thread::spawn(move || {
-            for (client, doomed) in
-                listener.incoming().flatten().map_while(|client| Some((client, doomed.upgrade()?)))
-            {
-                let Ok(upstream) = TcpStream::connect(server) else { continue };
-                let (is_cut, ends) = (
-                    Arc::new(AtomicBool::new(false)),
-                    [&client, &upstream].map(|stream| stream.try_clone().unwrap()),
-                );
-                let (cut, turnstile) = (Arc::clone(&is_cut), Arc::clone(&turnstile));
-                thread::spawn(move || {
-                    copy(client, upstream, |bytes| {
-                        let text = String::from_utf8_lossy(bytes);
-                        let turn = turnstile.lock().unwrap().book(&text);
-                        thread::sleep(turn.saturating_duration_since(Instant::now()));
-                        let is_it = |words: &mut &str| text.contains(*words);
-                        cut.fetch_or(
-                            doomed.lock().unwrap().take_if(is_it).is_some(),
-                            Ordering::Relaxed,
-                        );
-                        true
-                    });
-                });
-                let [client, upstream] = ends;
-                thread::spawn(move || copy(upstream, client, |_| !is_cut.load(Ordering::Relaxed)));
+            for client in listener.incoming().flatten() {
+                let Some(state) = state.upgrade() else { return };
+                if let Ok(upstream) = TcpStream::connect(server) {
+                    proxy(client, upstream, state);
+                }
             }
         });
-        this
+        middleman
     }
 
-    /// The next request that has `words` is carried out, and its connection breaks in place of the reply.
+    /// The next request that has `words` is carried out, and its connection breaks in place of the
+    /// reply.
     pub fn lose_reply_to(&self, words: &'static str) {
-        *self.doomed.lock().unwrap() = Some(words);
+        *self.state.lose_reply_to.lock().unwrap() = Some(words);
     }
 
     pub fn limit_writes(&self, per_second: u32) {
-        self.turnstile.lock().unwrap().gap = Duration::from_secs(1) / per_second;
+        self.state.limiter.lock().unwrap().interval = Duration::from_secs(1) / per_second;
     }
 
-    /// Each with its time, such as `PATCH /path`.
+    /// Returns each write, such as `PATCH /path`, with its time.
     pub fn writes(&self) -> Vec<(Instant, String)> {
-        self.turnstile.lock().unwrap().writes.clone()
+        self.state.limiter.lock().unwrap().writes.clone()
     }
 
+    /// Returns whether the request that [`Self::lose_reply_to`] named has come.
     pub fn has_lost_it(&self) -> bool {
-        self.doomed.lock().unwrap().is_none()
+        self.state.lose_reply_to.lock().unwrap().is_none()
     }
 }
 
-fn copy(mut from: TcpStream, mut to: TcpStream, passes: impl Fn(&[u8]) -> bool) {
-    let (mut buffer, _) = (vec![0; 64 << 10], to.set_nodelay(true));
+/// Spawns a thread for each direction of one connection.
+fn proxy(client: TcpStream, upstream: TcpStream, state: Arc<State>) {
+    let is_cut = Arc::new(AtomicBool::new(false));
+    let on_request = {
+        let is_cut = Arc::clone(&is_cut);
+        move |bytes: &[u8]| {
+            let text = String::from_utf8_lossy(bytes);
+            let due = state.limiter.lock().unwrap().schedule(&text);
+            thread::sleep(due.saturating_duration_since(Instant::now()));
+            if state.lose_reply_to.lock().unwrap().take_if(|words| text.contains(*words)).is_some()
+            {
+                is_cut.store(true, Ordering::Relaxed);
+            }
+            true
+        }
+    };
+    let reply_source = upstream.try_clone().unwrap();
+    let reply_sink = client.try_clone().unwrap();
+    thread::spawn(move || copy(client, upstream, on_request));
+    thread::spawn(move || copy(reply_source, reply_sink, |_| !is_cut.load(Ordering::Relaxed)));
+}
+
+/// Copies bytes until either side closes, or `may_pass` refuses some.
+fn copy(mut from: TcpStream, mut to: TcpStream, may_pass: impl Fn(&[u8]) -> bool) {
+    let _ = to.set_nodelay(true);
+    let mut buffer = vec![0; 64 << 10];
     while let Ok(size @ 1..) = from.read(&mut buffer)
-        && passes(&buffer[..size])
+        && may_pass(&buffer[..size])
         && to.write_all(&buffer[..size]).is_ok()
     {}
     let _ = to.shutdown(Shutdown::Both);

@@ -1,5 +1,5 @@
-//! A network namespace that a test's thread moves into. So its bridges, firewall rules and ports are
-//! its own, and go with it.
+//! A network namespace that a test's thread moves into. So its bridges, firewall rules and ports
+//! are its own, and go with it.
 
 use std::fs::File;
 use std::io::Read;
@@ -8,9 +8,9 @@ use std::process::{Command, Stdio};
 
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-/// The thread goes back when this is dropped.
+/// A guard that moves the thread back to its earlier namespace when it is dropped.
 pub(crate) struct Network {
-    before: File,
+    previous: File,
 }
 
 impl Network {
@@ -32,11 +32,11 @@ impl Network {
         network
     }
 
-    /// The one that `process` is in.
+    /// Moves into the namespace that `process` is in.
     pub(crate) fn join(process: u32) -> Self {
-        let before = File::open("/proc/thread-self/ns/net").unwrap();
+        let previous = File::open("/proc/thread-self/ns/net").unwrap();
         enter(&File::open(format!("/proc/{process}/ns/net")).unwrap());
-        Self { before }
+        Self { previous }
     }
 }
 
@@ -46,6 +46,6 @@ fn enter(namespace: &File) {
 
 impl Drop for Network {
     fn drop(&mut self) {
-        enter(&self.before);
+        enter(&self.previous);
     }
 }

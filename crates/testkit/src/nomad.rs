@@ -13,18 +13,18 @@ use crate::{Answer, Connection, Docker, Outcome, Signal, Wakeline, wait_for};
 
 const MANAGEMENT_TOKEN: &str = "2b778dd9-f5f1-6f29-b4b4-9a5fa948757a";
 /// Every process that the agent starts inherits this variable.
-const MARK: &str = "NOMAD_RIG";
+const MARKER_VARIABLE: &str = "NOMAD_RIG";
 
 /// Left alone, an agent asks cloud metadata addresses and checks for updates.
-const SHARED: &str = r#"
+const SHARED_CONFIG: &str = r#"
 bind_addr = "127.0.0.1"
 advertise { http = "127.0.0.1", rpc = "127.0.0.1", serf = "127.0.0.1" }
 disable_update_check = true
 acl { enabled = true }
 consul { auto_advertise = false, server_auto_join = false, client_auto_join = false }
 "#;
-const SERVER: &str = "server { enabled = true, bootstrap_expect = 1, raft_multiplier = 1 }";
-const CLIENT: &str = r#"
+const SERVER_CONFIG: &str = "server { enabled = true, bootstrap_expect = 1, raft_multiplier = 1 }";
+const CLIENT_CONFIG: &str = r#"
 ports { http = 4656 }
 telemetry { publish_allocation_metrics = true }
 client {
@@ -47,8 +47,8 @@ pub struct Nomad {
     dir: TempDir,
     binary: PathBuf,
     agents: Vec<Child>,
-    /// Has the mounts that the agent makes, across its restarts.
-    holder: Option<Child>,
+    /// The process whose namespace keeps the agent's mounts across its restarts.
+    mount_holder: Option<Child>,
     pub docker: Option<Docker>,
     _network: Option<Network>,
 }
@@ -56,20 +56,21 @@ pub struct Nomad {
 impl Nomad {
     pub const ADDRESS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 4646));
 
-    /// With the driver `raw_exec`, whose tasks find `binary` by its name.
+    /// Starts Nomad with the driver `raw_exec`, whose tasks find `binary` by its name.
     pub fn start(binary: impl AsRef<Path>) -> Self {
         let network = Network::enter();
-        let mut holder = Command::new("unshare")
+        let mut mount_holder = Command::new("unshare")
             .args(["--mount", "sh", "-c", "echo && read _"])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
-        std::io::Read::read_exact(&mut holder.stdout.take().unwrap(), &mut [0]).unwrap();
-        Self::boot(binary.as_ref(), Some(holder), None, Some(network))
+        std::io::Read::read_exact(&mut mount_holder.stdout.take().unwrap(), &mut [0]).unwrap();
+        Self::boot(binary.as_ref(), Some(mount_holder), None, Some(network))
     }
 
-    /// With the driver `docker` too, and the image `app:1`. Nomad always pulls `latest`.
+    /// Starts Nomad with the driver `docker` too, and the image `app:1`. Nomad always pulls
+    /// `latest`.
     pub fn start_with_docker(binary: impl AsRef<Path>) -> Self {
         let docker = Docker::start(&binary);
         docker.run("tag app app:1");
@@ -78,7 +79,7 @@ impl Nomad {
 
     fn boot(
         binary: &Path,
-        holder: Option<Child>,
+        mount_holder: Option<Child>,
         docker: Option<Docker>,
         network: Option<Network>,
     ) -> Self {
@@ -86,15 +87,16 @@ impl Nomad {
         let (drivers, host) = docker
             .as_ref()
             .map_or(("raw_exec", String::new()), |docker| ("raw_exec,docker", docker.host()));
-        let client = CLIENT.replace("DRIVERS", drivers).replace("DOCKER", &host);
-        for (role, config) in [("server", SERVER), ("client", &client)] {
-            fs::write(dir.path().join(format!("{role}.hcl")), [SHARED, config].concat()).unwrap();
+        let client = CLIENT_CONFIG.replace("DRIVERS", drivers).replace("DOCKER", &host);
+        for (role, config) in [("server", SERVER_CONFIG), ("client", &client)] {
+            fs::write(dir.path().join(format!("{role}.hcl")), [SHARED_CONFIG, config].concat())
+                .unwrap();
         }
         let mut nomad = Self {
             dir,
             binary: binary.into(),
             agents: Vec::new(),
-            holder,
+            mount_holder,
             docker,
             _network: network,
         };
@@ -106,7 +108,8 @@ impl Nomad {
 
     pub fn start_agents(&mut self) {
         self.start_agent("server", Self::ADDRESS.port());
-        // A client that comes before the server can sign for it waits up to half a minute to try again.
+        // A client that comes before the server can sign for it waits up to half a minute to try
+        // again.
         let keys = || {
             Connection::open(Self::ADDRESS)
                 .send("nomad", "GET /.well-known/jwks.json", "", b"")
@@ -121,9 +124,12 @@ impl Nomad {
     }
 
     fn start_agent(&mut self, role: &str, port: u16) {
-        let mounts =
-            self.holder.as_ref().map_or_else(|| self.docker.as_ref().unwrap().pid(), Child::id);
-        let (dir, mut command) = (self.dir.path(), Command::new("nsenter"));
+        let mounts = self
+            .mount_holder
+            .as_ref()
+            .map_or_else(|| self.docker.as_ref().unwrap().pid(), Child::id);
+        let dir = self.dir.path();
+        let mut command = Command::new("nsenter");
         let log = fs::File::options().create(true).append(true).open(dir.join("log")).unwrap();
         command
             .arg(format!("--mount=/proc/{mounts}/ns/mnt"))
@@ -134,24 +140,30 @@ impl Nomad {
             self.binary.parent().unwrap().display(),
             std::env::var("PATH").unwrap()
         );
-        command.arg("-data-dir").arg(dir.join(role)).env_clear().env("PATH", path).env(MARK, dir);
+        command
+            .arg("-data-dir")
+            .arg(dir.join(role))
+            .env_clear()
+            .env("PATH", path)
+            .env(MARKER_VARIABLE, dir);
         let agent = self
             .agents
             .push_mut(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
-        let look =
+        let poll =
             || (agent.try_wait().unwrap(), TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok());
-        let (exit, _) = wait_for(look, |(exit, listens)| exit.is_some() || *listens);
+        let (exit, _) = wait_for(poll, |(exit, listens)| exit.is_some() || *listens);
         assert!(exit.is_none(), "{}", fs::read_to_string(dir.join("log")).unwrap());
     }
 
-    /// Their tasks run on.
+    /// Kills the agents. Their tasks run on.
     pub fn kill_agents(&mut self) {
         for mut agent in self.agents.drain(..) {
-            let _ = (agent.kill(), agent.wait());
+            let _ = agent.kill();
+            let _ = agent.wait();
         }
     }
 
-    /// A token for a policy, which is the text of its file.
+    /// Creates a token for a policy, which is given as the text of its file.
     pub fn token(&self, policy: &str) -> String {
         let name = format!("policy-{}", self.get("acl/policies").as_array().unwrap().len());
         self.put(&format!("acl/policy/{name}"), json!({"Name": name, "Rules": policy}));
@@ -161,7 +173,7 @@ impl Nomad {
             .to_owned()
     }
 
-    /// Has `wakeline` use this agent, with the rights of `policy`.
+    /// Configures `wakeline` to use this agent, with the rights of `policy`.
     pub fn serve(&self, wakeline: &mut Wakeline, policy: &str) {
         wakeline.image = self.docker.as_ref().map(|_| "app:1");
         wakeline.logs_keep_times = false;
@@ -170,7 +182,7 @@ impl Nomad {
             .extend([("WAKELINE_ENGINE", "nomad".into()), ("NOMAD_TOKEN", self.token(policy))]);
     }
 
-    /// `request` is a method, and a path below `/v1/`.
+    /// Calls the API. `request` is a method, and a path below `/v1/`.
     pub fn call(&self, request: &str, body: Value) -> Answer {
         let body = if body.is_null() { String::new() } else { body.to_string() };
         let header = format!("X-Nomad-Token: {MANAGEMENT_TOKEN}\r\n");
@@ -179,7 +191,7 @@ impl Nomad {
             .answer()
     }
 
-    /// `null` for any refusal.
+    /// Reads from the API, and returns `null` for any refusal.
     pub fn get(&self, path: &str) -> Value {
         serde_json::from_slice(&self.call(&format!("GET {path}"), Value::Null).body)
             .unwrap_or_default()
@@ -192,7 +204,7 @@ impl Nomad {
         serde_json::from_slice(&answer.body).unwrap_or_default()
     }
 
-    /// The `nomad` command, with `input` as the file `job.hcl`.
+    /// Runs the `nomad` command, with `input` as the file `job.hcl`.
     pub fn cli(&self, arguments: &str, input: &str) -> Outcome {
         fs::write(self.dir.path().join("job.hcl"), input).unwrap();
         let mut command = Command::new("nomad");
@@ -203,7 +215,7 @@ impl Nomad {
         Outcome::of(command.env("CHECKPOINT_DISABLE", "1").output().unwrap())
     }
 
-    /// As a pipeline would. It does not wait for the deployment.
+    /// Submits a job as a pipeline would. It does not wait for the deployment.
     #[track_caller]
     pub fn run_job(&self, text: &str) {
         self.cli("job run -detach job.hcl", text).assert(0, "");
@@ -211,18 +223,18 @@ impl Nomad {
 
     #[track_caller]
     pub fn wait_for_deployment(&self, job: &str, status: &str) {
-        let look = || {
+        let poll = || {
             (
                 self.get(&format!("job/{job}"))["Version"].take(),
                 self.get(&format!("job/{job}/deployment")),
             )
         };
-        wait_for(look, |(version, deployment)| {
+        wait_for(poll, |(version, deployment)| {
             deployment["JobVersion"] == *version && deployment["Status"] == status
         });
     }
 
-    /// Of each group.
+    /// Returns the count of each of a job's groups.
     pub fn counts(&self, job: &str) -> Vec<u64> {
         let job = self.get(&format!("job/{job}"));
         job["TaskGroups"]
@@ -235,25 +247,28 @@ impl Nomad {
 
     #[track_caller]
     pub fn wait_for_counts(&self, job: &str, counts: &[u64]) {
-        wait_for(|| self.counts(job), |now| now == counts);
+        wait_for(|| self.counts(job), |actual| actual == counts);
     }
 
     pub fn allocations(&self, job: &str) -> Vec<Value> {
         self.get(&format!("job/{job}/allocations")).as_array().cloned().unwrap_or_default()
     }
 
-    /// Kills what the agent has started, and says whether there was any.
+    /// Kills what the agent has started, and returns whether there was any.
     fn kill_tasks(&self) -> bool {
-        let mark = format!("{MARK}={}\0", self.dir.path().display());
+        let marker = format!("{MARKER_VARIABLE}={}\0", self.dir.path().display());
         let is_ours = |path: PathBuf| {
             fs::read(path.join("environ"))
-                .is_ok_and(|variables| String::from_utf8_lossy(&variables).contains(&mark))
+                .is_ok_and(|variables| String::from_utf8_lossy(&variables).contains(&marker))
         };
         let ours = fs::read_dir("/proc").unwrap().flatten().filter(|entry| is_ours(entry.path()));
         let pids = ours.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        pids.filter(|pid| rustix::process::kill_process(crate::pid(*pid), Signal::KILL).is_ok())
-            .count()
-            > 0
+        let mut has_killed = false;
+        for pid in pids {
+            has_killed |=
+                rustix::process::kill_process(crate::process::to_pid(pid), Signal::KILL).is_ok();
+        }
+        has_killed
     }
 }
 
@@ -273,8 +288,9 @@ impl Drop for Nomad {
             );
         }
         self.docker = None;
-        if let Some(mut holder) = self.holder.take() {
-            let _ = (holder.kill(), holder.wait());
+        if let Some(mut mount_holder) = self.mount_holder.take() {
+            let _ = mount_holder.kill();
+            let _ = mount_holder.wait();
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A loopback server that notes what it is sent.
+//! A loopback server that records the requests it is sent.
 
 use std::io::{BufReader, Write};
 use std::net::{SocketAddr, TcpListener};
@@ -8,23 +8,21 @@ use crate::{Answer, Connection, wait_for};
 
 pub struct Receiver {
     pub address: SocketAddr,
-    /// Each as an [`Answer`] whose head starts with the request line.
+    /// The requests, each as an [`Answer`] whose head starts with the request line.
     received: Arc<Mutex<Vec<Answer>>>,
 }
 
 impl Receiver {
-    /// `reply` is given how many requests came before, and returns a status and any header lines.
+    /// Starts the server. `reply` is given how many requests came before, and returns a status and
+    /// any header lines.
     pub fn start(reply: impl Fn(usize) -> String + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let receiver = Self { address: listener.local_addr().unwrap(), received: Arc::default() };
         let received = Arc::downgrade(&receiver.received);
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
-                let (Some(received), mut connection) =
-                    (received.upgrade(), Connection(BufReader::new(stream)))
-                else {
-                    return;
-                };
+                let Some(received) = received.upgrade() else { return };
+                let mut connection = Connection(BufReader::new(stream));
                 // The sender may have been killed halfway.
                 let Some(request) = connection.request() else { continue };
                 let mut received = received.lock().unwrap();
@@ -43,7 +41,7 @@ impl Receiver {
         self.received.lock().unwrap().clone()
     }
 
-    /// Waits until there are `count`.
+    /// Waits until `count` requests have come, and returns all that have.
     #[track_caller]
     pub fn wait(&self, count: usize) -> Vec<Answer> {
         wait_for(|| self.received.lock().unwrap().len(), |len| *len >= count);

@@ -7,7 +7,7 @@ use crate::{Kubernetes, Nomad, Outcome, Port, Server, Wakeline, wait_for};
 const POLICY: &str = include_str!("../../../deploy/nomad/full.policy.hcl");
 
 pub struct Replicas {
-    /// The first leads to begin with.
+    /// The replicas, of which the first leads to begin with.
     pub all: [Wakeline; 3],
     ports: [Port; 3],
     pub cluster: Cluster,
@@ -15,7 +15,7 @@ pub struct Replicas {
 
 pub enum Cluster {
     Nomad(Box<Nomad>),
-    /// With an API server that only these replicas use.
+    /// The server is an API server that only these replicas use.
     Kubernetes(Kubernetes, Box<Server>),
 }
 
@@ -30,7 +30,7 @@ impl Cluster {
         Self::Kubernetes(cluster, api.into())
     }
 
-    /// The count of a service, and a number that changes with each write to it.
+    /// Returns the count of a service, and a number that changes with each write to it.
     pub fn count(&self, name: &str) -> (Option<u64>, Option<u64>) {
         match self {
             Self::Nomad(nomad) => {
@@ -46,10 +46,10 @@ impl Cluster {
 
     #[track_caller]
     pub fn wait_for_count(&self, name: &str, count: u64) {
-        wait_for(|| self.count(name).0, |now| *now == Some(count));
+        wait_for(|| self.count(name).0, |actual| *actual == Some(count));
     }
 
-    /// The names of the runs of all job workloads.
+    /// Returns the names of the runs of all job workloads.
     pub fn jobs(&self) -> Vec<String> {
         match self {
             Self::Nomad(nomad) => {
@@ -63,7 +63,7 @@ impl Cluster {
         }
     }
 
-    /// Instances run on.
+    /// Kills the cluster's API. Instances run on.
     pub fn stop_api(&mut self) {
         match self {
             Self::Nomad(nomad) => nomad.kill_agents(),
@@ -80,7 +80,8 @@ impl Cluster {
 }
 
 impl Replicas {
-    /// Each has a loopback address of its own for the others, so that one can be cut off.
+    /// Starts three replicas. Each advertises a loopback address of its own, so that one can be cut
+    /// off.
     pub fn start(binary: &str, cluster: Cluster, flags: &str) -> Self {
         let ports = [(); 3].map(|()| Port::free().unwrap());
         let all = [0, 1, 2].map(|index| {
@@ -109,7 +110,8 @@ impl Replicas {
         Self { all, ports, cluster }
     }
 
-    /// `RUN` is the keys of a `run` that has the sample app.
+    /// Applies workloads through one replica. `RUN` stands for the keys of a `run` with the sample
+    /// app.
     #[track_caller]
     pub fn apply(&self, through: usize, workloads: &str) {
         let wakeline = &self.all[through];
@@ -118,7 +120,7 @@ impl Replicas {
         wakeline.write("app.yaml", &workloads).cli("apply app.yaml --wait").assert(0, "");
     }
 
-    /// Waits until one of `candidates` leads, and says which.
+    /// Waits until one of `candidates` leads, and returns it.
     #[track_caller]
     pub fn new_leader(&self, candidates: &[usize]) -> usize {
         let leaders =
@@ -128,9 +130,11 @@ impl Replicas {
         leaders[0]
     }
 
-    /// Drops what `follower` sends to `leader`, or lets it pass again. The cluster has a network of its own.
+    /// Drops what `follower` sends to `leader`, or lets it pass again. The cluster has a network of
+    /// its own.
     pub fn cut(&self, follower: usize, leader: usize, is_cut: bool) {
-        let (verb, port) = (if is_cut { "-I" } else { "-D" }, self.ports[leader].number);
+        let verb = if is_cut { "-I" } else { "-D" };
+        let port = self.ports[leader].number;
         let rule = format!(
             "-w {verb} INPUT -p tcp -s {} -d {} --dport {port} -j DROP",
             address(follower),
@@ -142,23 +146,4 @@ impl Replicas {
 
 fn address(index: usize) -> String {
     format!("127.0.0.{}", index + 2)
-}
-
-impl Wakeline {
-    /// Of the first line that starts with `name`.
-    pub fn metric(&self, name: &str) -> f64 {
-        self.metrics()
-            .lines()
-            .find(|line| line.starts_with(name))
-            .unwrap()
-            .rsplit(' ')
-            .next()
-            .unwrap()
-            .parse()
-            .unwrap()
-    }
-
-    pub fn leads(&self) -> bool {
-        self.metric("wakeline_leader") == 1.0
-    }
 }

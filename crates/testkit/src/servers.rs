@@ -17,14 +17,16 @@ pub struct Server {
     dir: TempDir,
     command_line: String,
     child: Option<Child>,
-    /// What ends it at once, and its children too.
+    /// The signal that ends it at once, and its children too.
     pub fatal: Signal,
 }
 
 impl Server {
-    /// In `command_line` and in the files, `PORT` is filled in, unless it ends a variable's name.
+    /// Starts a server. In `command_line` and in the files, `PORT` is filled in, unless it ends a
+    /// variable's name.
     pub fn start(command_line: &str, files: &[(&str, &str)]) -> Self {
-        let (port, dir) = (Port::free().unwrap(), TempDir::new().unwrap());
+        let port = Port::free().unwrap();
+        let dir = TempDir::new().unwrap();
         let number = port.number.to_string();
         let fill = |text: &str| {
             text.split("_PORT")
@@ -66,8 +68,8 @@ impl Server {
 
     pub fn kill(&mut self) {
         if let Some(mut child) = self.child.take() {
-            let _ =
-                (rustix::process::kill_process(crate::pid(child.id()), self.fatal), child.wait());
+            let _ = rustix::process::kill_process(crate::process::to_pid(child.id()), self.fatal);
+            let _ = child.wait();
         }
     }
 
@@ -110,12 +112,12 @@ pub struct Redis {
 }
 
 impl Redis {
-    /// An empty password is none.
+    /// Starts Redis on loopback. An empty password is none.
     pub fn start(password: &str) -> Self {
         Self::start_also_on("", password)
     }
 
-    /// `address` is one of a test's own network.
+    /// Starts Redis on `address` too, which is on a test's own network.
     pub fn start_also_on(address: &str, password: &str) -> Self {
         let config = format!(
             "bind 127.0.0.1 {address}\nprotected-mode no\nport PORT\nsave \"\"\nrequirepass \"{password}\"\n"
@@ -151,9 +153,9 @@ impl Prometheus {
         let page = Arc::<Mutex<String>>::default();
         let served = Arc::downgrade(&page);
         std::thread::spawn(move || {
-            for (mut stream, page) in
-                listener.incoming().flatten().map_while(|stream| Some((stream, served.upgrade()?)))
-            {
+            for mut stream in listener.incoming().flatten() {
+                let Some(page) = served.upgrade() else { return };
+                // The request is read up to the empty line that ends its head.
                 std::io::BufReader::new(&stream)
                     .lines()
                     .map_while(Result::ok)
@@ -174,7 +176,7 @@ impl Prometheus {
         Self { server, page }
     }
 
-    /// `None` takes the series away.
+    /// Sets the gauge. `None` takes the series away.
     pub fn set(&self, value: Option<&str>) {
         *self.page.lock().unwrap() =
             value.map(|value| format!("depth {value}\n")).unwrap_or_default();

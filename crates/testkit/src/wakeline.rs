@@ -9,7 +9,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Answer, Connection, Signal, wait_for};
+use crate::{Answer, Connection, Outcome, Signal, wait_for};
 
 pub struct Wakeline {
     binary: PathBuf,
@@ -17,37 +17,12 @@ pub struct Wakeline {
     child: Option<Child>,
     pub gateway: SocketAddr,
     pub admin: SocketAddr,
-    /// Added to the environment of every command.
+    /// The variables that are added to the environment of every command.
     pub variables: Vec<(&'static str, String)>,
-    /// The sample app's, if the engine runs images.
+    /// The sample app's image, if the engine runs images.
     pub image: Option<&'static str>,
     /// Whether the engine stores the time of each line.
     pub logs_keep_times: bool,
-}
-
-#[derive(Debug)]
-pub struct Outcome {
-    pub code: i32,
-    /// Standard output, and then standard error.
-    pub text: String,
-}
-
-impl Outcome {
-    pub fn of(output: std::process::Output) -> Self {
-        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-        Self { code: output.status.code().unwrap(), text }
-    }
-
-    #[track_caller]
-    pub fn assert(self, code: i32, words: &str) -> Self {
-        assert!(
-            self.code == code && self.text.contains(words),
-            "expected {code} and {words:?}, got {}:\n{}",
-            self.code,
-            self.text
-        );
-        self
-    }
 }
 
 /// One line of the sample app's journal.
@@ -77,7 +52,8 @@ impl Wakeline {
         self.dir.path().join(name)
     }
 
-    /// Writes `workloads`, the inside of a flow map, as a file. `APP` is the sample app, with a journal.
+    /// Writes `workloads`, the inside of a flow map, as a file. `APP` is the sample app, with a
+    /// journal.
     pub fn write(&self, name: &str, workloads: &str) -> &Self {
         let workloads = workloads.replace("APP", "wakeline, sample, --journal, journal");
         fs::write(self.path(name), format!("workloads: {{\n {workloads}\n }}\n")).unwrap();
@@ -90,7 +66,7 @@ impl Wakeline {
         )
     }
 
-    /// Any command, in the folder and the environment that Wakeline gets.
+    /// Returns any command, set to run in the folder and the environment that Wakeline gets.
     pub fn wrapped(&self, words: &[&str]) -> Command {
         let mut command = Command::new(words[0]);
         // Only the binary under test may be found by its name.
@@ -119,9 +95,9 @@ impl Wakeline {
         let log = File::create(self.path("up.log")).unwrap();
         command.env("WAKELINE_LISTEN", "127.0.0.1:0").env("WAKELINE_ADMIN", "127.0.0.1:0");
         let mut child = command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
-        let look = || (child.try_wait().unwrap(), self.log());
+        let poll = || (child.try_wait().unwrap(), self.log());
         let (exit, log) =
-            wait_for(look, |(exit, log)| exit.is_some() || log.contains(", data in "));
+            wait_for(poll, |(exit, log)| exit.is_some() || log.contains(", data in "));
         assert!(exit.is_none(), "{log}");
         let address = |after: &str| {
             log.split(after)
@@ -134,11 +110,12 @@ impl Wakeline {
                 .parse()
                 .unwrap()
         };
-        (self.gateway, self.admin, self.child) =
-            (address("listening on http://"), address("(admin http"), Some(child));
+        self.gateway = address("listening on http://");
+        self.admin = address("(admin http");
+        self.child = Some(child);
     }
 
-    /// Of `--listen-tls`.
+    /// Returns the address of `--listen-tls`.
     pub fn secure_gateway(&self) -> SocketAddr {
         self.log()
             .split("listening on https://")
@@ -200,7 +177,7 @@ impl Wakeline {
         fs::read_to_string(self.path("data/admin-token")).unwrap().trim().to_owned()
     }
 
-    /// For `traefik`, `metrics` or `openfaas`.
+    /// Returns the token for the scope `traefik`, `metrics` or `openfaas`.
     pub fn token_for(&self, scope: &str) -> String {
         let answer = self.api(&self.token(), &format!("GET /v1/tokens/{scope}"), "");
         answer.json()["token"].as_str().unwrap().to_owned()
@@ -210,6 +187,18 @@ impl Wakeline {
         self.api(&self.token(), "GET /metrics", "").text()
     }
 
+    /// Returns the value of the first line of `/metrics` that starts with `name`.
+    pub fn metric(&self, name: &str) -> f64 {
+        let metrics = self.metrics();
+        let line = metrics.lines().find(|line| line.starts_with(name)).unwrap();
+        line.rsplit(' ').next().unwrap().parse().unwrap()
+    }
+
+    /// Returns whether this replica is the leader.
+    pub fn leads(&self) -> bool {
+        self.metric("wakeline_leader") == 1.0
+    }
+
     /// Calls the admin API. `request` is a method and a path.
     pub fn api(&self, token: &str, request: &str, body: &str) -> Answer {
         let headers =
@@ -217,7 +206,8 @@ impl Wakeline {
         Connection::open(self.admin).send("admin", request, &headers, body.as_bytes()).answer()
     }
 
-    /// As `explain --json` gives it, but straight from the API, which is cheap enough to poll.
+    /// Returns the status that `explain --json` gives, but straight from the API, which is cheap to
+    /// poll.
     pub fn status(&self, name: &str) -> Value {
         let namespace = if name.contains('/') { "" } else { "default/" };
         self.api(&self.token(), &format!("GET /v1/workloads/{namespace}{name}"), "").json()
@@ -226,7 +216,7 @@ impl Wakeline {
     /// Waits until the status has all the fields of `expected`, a JSON object.
     #[track_caller]
     pub fn wait(&self, name: &str, expected: &str) -> Value {
-        wait_for(|| self.status(name), having(expected))
+        wait_for(|| self.status(name), has_fields(expected))
     }
 
     #[track_caller]
@@ -239,7 +229,7 @@ impl Wakeline {
 
     #[track_caller]
     pub fn stays(&self, seconds: f64, name: &str, expected: &str) {
-        crate::stays(seconds, || self.status(name), having(expected));
+        crate::stays(seconds, || self.status(name), has_fields(expected));
     }
 
     /// Sends a request to a workload's default host, and leaves the answer to be read.
@@ -253,7 +243,7 @@ impl Wakeline {
         self.send(name, &format!("GET {path}"), b"").answer()
     }
 
-    /// The sample app's lines for `event`: start, took, done or call.
+    /// Returns the sample app's lines for `event`: start, took, done or call.
     pub fn journal(&self, event: &str) -> Vec<Entry> {
         let text = fs::read_to_string(self.path("journal")).unwrap_or_default();
         let entry = |line: &str| {
@@ -268,9 +258,10 @@ impl Wakeline {
         text.split_inclusive('\n').filter_map(entry).collect()
     }
 
-    /// The sample apps that are running, oldest first.
+    /// Returns the sample apps that are running, oldest first.
     pub fn alive(&self) -> Vec<Entry> {
-        // Newest first, so that one that replaces another is never counted beside it.
+        // The newest is checked first, so that one that replaces another is never counted beside
+        // it.
         let mut alive: Vec<_> = self
             .journal("start")
             .into_iter()
@@ -282,7 +273,7 @@ impl Wakeline {
     }
 }
 
-fn having(expected: &str) -> impl Fn(&Value) -> bool {
+fn has_fields(expected: &str) -> impl Fn(&Value) -> bool {
     let expected: serde_json::Map<_, _> = serde_json::from_str(expected).unwrap();
     move |status| expected.iter().all(|(key, value)| status[key] == *value)
 }
@@ -290,7 +281,8 @@ fn having(expected: &str) -> impl Fn(&Value) -> bool {
 impl Drop for Wakeline {
     fn drop(&mut self) {
         if let Some(mut child) = self.child.take() {
-            let _ = (child.kill(), child.wait());
+            let _ = child.kill();
+            let _ = child.wait();
         }
         if std::thread::panicking() {
             eprintln!("--- the log of `up` ---\n{}", self.log());
@@ -301,10 +293,11 @@ impl Drop for Wakeline {
     }
 }
 
-/// A shim that answers has been told what to run, or is about to find that it never will be.
+/// Kills the instance in a folder. A shim that accepts a connection has been sent its launch, or is
+/// about to find that it never will be, so the read cannot hang.
 fn kill_instance(folder: &Path) -> Option<()> {
     let socket = std::os::unix::net::UnixStream::connect(folder.join("socket")).ok()?;
-    let record: Value = serde_json::Deserializer::from_reader(socket).into_iter().next()?.ok()?;
-    let group = crate::pid(record["leader"]["pid"].as_u64()?.try_into().ok()?);
+    let status: Value = serde_json::Deserializer::from_reader(socket).into_iter().next()?.ok()?;
+    let group = crate::process::to_pid(status["leader"]["pid"].as_u64()?.try_into().ok()?);
     rustix::process::kill_process_group(group, Signal::KILL).ok()
 }
