@@ -1,32 +1,35 @@
-//! An API on the gateway's own port, and the ways in which it reaches workloads.
+//! An API that is served on the gateway's own port, and the ways in which it reaches workloads.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use http::request::Parts;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body, Incoming};
 
-use crate::access::AccessLogGuard;
-use crate::body::RequestBody;
-use crate::downstream::RequestContext;
 use crate::limits::STALL_TIMEOUT;
-use crate::proxy::{self, OverloadPredicate};
-use crate::stats::RequestSummary;
-use crate::{Rejection, ResponseBody, Service, headers};
+use crate::message::body::RequestBody;
+use crate::message::headers;
+use crate::proxy::downstream::RequestContext;
+use crate::proxy::http::OverloadPredicate;
+use crate::proxy::response::ResponseBody;
+use crate::proxy::{self, forwarded};
+use crate::rejection::Rejection;
+use crate::service::Service;
 
-/// The largest body that is kept so that it can be sent again.
-const MAX_KEPT: usize = 64 << 10;
+/// The largest body that is buffered so that it can be sent again.
+const MAX_BUFFERED: usize = 64 << 10;
 
+/// A target that answers requests inside the gateway.
 #[async_trait]
 pub trait Handler: Send + Sync {
-    /// `authority` is the host as the request gives it.
-    fn claim(&self, authority: &str, path: &str) -> PathMatch;
+    /// Returns whether the handler wants a request. `authority` is the host as the request gives
+    /// it.
+    fn matches(&self, authority: &str, path: &str) -> PathMatch;
 
-    async fn answer(
+    async fn handle(
         &self,
         request: Request<Incoming>,
         handle: RequestHandle<'_>,
@@ -36,69 +39,50 @@ pub trait Handler: Send + Sync {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum PathMatch {
     None,
+    /// The handler gets the request only if no route matches it.
     IfUnrouted,
-    /// Before any route, so that no workload can collect the credentials that are meant for the handler.
-    Firm,
+    /// The handler comes before any route, so that no workload can collect the credentials that are
+    /// meant for it.
+    BeforeRoutes,
 }
 
-/// Whoever has sent a request to the handler.
+/// A handler's access to the client connection that a request came in on.
 #[derive(Clone, Copy)]
 pub struct RequestHandle<'c>(pub(crate) &'c RequestContext<'c>);
 
 impl RequestHandle<'_> {
-    pub const PATIENCE: Duration = STALL_TIMEOUT;
+    /// How long a handler should wait for a request's body.
+    pub const BODY_TIMEOUT: Duration = STALL_TIMEOUT;
 
-    /// As if a route had led to `service`. If that has a limit for each instance, a small request that is
-    /// `turned_away` goes back to the queue.
+    /// Forwards the request as if a route had led to `service`. If that has a limit for each
+    /// instance, a small request whose response `is_overload` goes back to the queue.
     pub async fn forward(
         self,
         service: &Arc<Service>,
         request: Request<Incoming>,
-        turned_away: OverloadPredicate,
+        is_overload: OverloadPredicate,
     ) -> Result<Response<ResponseBody>, Rejection> {
         let (head, body) = request.into_parts();
-        let is_small = body.size_hint().exact().is_some_and(|size| size <= MAX_KEPT as u64);
-        let body = if is_small && service.has_limit() {
-            let whole = tokio::time::timeout(STALL_TIMEOUT, Limited::new(body, MAX_KEPT).collect());
-            let Ok(Ok(whole)) = whole.await else { return Err(Rejection::BadRequest) };
-            RequestBody::Whole(whole.to_bytes())
+        let is_small = body.size_hint().exact().is_some_and(|size| size <= MAX_BUFFERED as u64);
+        let body = if is_small && service.backend.has_in_flight_limit() {
+            let collect =
+                tokio::time::timeout(STALL_TIMEOUT, Limited::new(body, MAX_BUFFERED).collect());
+            let Ok(Ok(collected)) = collect.await else { return Err(Rejection::BadRequest) };
+            RequestBody::Buffered(collected.to_bytes())
         } else {
             RequestBody::streamed(body, false)
         };
         let request = Request::from_parts(head, body).into();
-        proxy::forward(self.0, service, request, turned_away)
-            .await
-            .inspect_err(|why| service.count(*why))
+        let result = proxy::forward(self.0, &service.backend, request, is_overload).await;
+        if let Err(rejection) = result {
+            service.backend.record_rejection(rejection);
+        }
+        result
     }
 
-    /// Makes a head fit to be kept and sent on later.
+    /// Prepares a request's head to be stored and sent on later.
     pub fn add_forwarded_headers(self, head: &mut Parts) {
-        headers::prepare_headers(&mut head.headers, self.0);
+        forwarded::prepare_headers(&mut head.headers, self.0);
         headers::detach(&mut head.headers);
-    }
-}
-
-impl Service {
-    /// For a request that has no client.
-    pub async fn deliver(
-        self: &Arc<Self>,
-        request: Request<Bytes>,
-        turned_away: OverloadPredicate,
-    ) -> Result<Response<ResponseBody>, Rejection> {
-        let sent = async {
-            let arrival = self.admit_counted(RequestSummary::of(&request))?;
-            proxy::dispatch(
-                self,
-                arrival,
-                request.map(RequestBody::Whole).into(),
-                None,
-                &AccessLogGuard::default(),
-                turned_away,
-            )
-            .await
-        };
-        let (mut response, exchange) = sent.await.inspect_err(|why| self.count(*why))?;
-        headers::detach(response.headers_mut());
-        Ok(response.map(|body| ResponseBody::relayed(body, exchange)))
     }
 }

@@ -1,67 +1,73 @@
-//! How much the gateway takes on, and how long it waits for a client.
+//! The limits on how much the gateway takes on, and on how long it waits for a client.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+/// The largest head of a message, in bytes.
 pub(crate) const MAX_HEAD: u32 = 64 << 10;
-/// On one HTTP/2 connection of a client's.
+/// The most streams on one HTTP/2 connection of a client.
 pub(crate) const MAX_STREAMS: u32 = 256;
-/// What may be sent ahead on each HTTP/2 stream. A connection's window is the sum of its streams', so that
-/// those which are held or slow cannot starve the others.
+/// The flow-control window of each HTTP/2 stream. A connection's window is the sum of its streams',
+/// so that those which are held or slow cannot starve the others.
 pub(crate) const STREAM_WINDOW: u32 = 128 << 10;
-/// How long a client may send none of its body, or take none of its answer.
+/// How long a client may send none of its body, or read none of its response.
 pub(crate) const STALL_TIMEOUT: Duration = Duration::from_mins(2);
 
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub connections: usize,
-    /// Over all workloads.
+    /// The most held requests, over all workloads.
     pub held: usize,
-    /// From a head's first byte to its last. Also for a TLS handshake.
+    /// The time from a head's first byte to its last. It also bounds a TLS handshake.
     pub header_timeout: Duration,
     pub idle_timeout: Duration,
 }
 
-/// Counts what there may be only so much of.
+/// A shared counter with a maximum, which its users check and it does not enforce.
 #[derive(Clone)]
-pub(crate) struct Limit(Arc<(AtomicUsize, usize)>);
+pub(crate) struct Limit(Arc<Counter>);
 
-/// Tallied until it is dropped.
-pub(crate) struct LimitGuard(Limit);
+struct Counter {
+    count: AtomicUsize,
+    max: usize,
+}
+
+/// One unit of a [`Limit`], which counts until it is dropped.
+pub(crate) struct LimitGuard(Arc<Counter>);
 
 impl Limit {
-    pub(crate) fn new(most: usize) -> Self {
-        Self(Arc::new((AtomicUsize::new(0), most)))
+    pub(crate) fn new(max: usize) -> Self {
+        Self(Arc::new(Counter { count: AtomicUsize::new(0), max }))
     }
 
     pub(crate) fn count(&self) -> usize {
-        self.0.0.load(Ordering::Relaxed)
+        self.0.count.load(Ordering::Relaxed)
     }
 
     pub(crate) fn is_full(&self) -> bool {
-        self.count() >= self.0.1
+        self.count() >= self.0.max
     }
 
-    /// Whether less than a tenth of the room is left.
-    pub(crate) fn is_crowded(&self) -> bool {
-        self.count() >= self.0.1 - self.0.1 / 10
+    /// Returns whether less than a tenth of the capacity is left.
+    pub(crate) fn is_nearly_full(&self) -> bool {
+        self.count() >= self.0.max - self.0.max / 10
     }
 
-    /// Whether or not there is room.
+    /// Counts one more, even if the limit is full.
     pub(crate) fn add(&self) -> LimitGuard {
-        self.0.0.fetch_add(1, Ordering::Relaxed);
-        LimitGuard(self.clone())
+        self.0.count.fetch_add(1, Ordering::Relaxed);
+        LimitGuard(Arc::clone(&self.0))
     }
 }
 
 impl Drop for LimitGuard {
     fn drop(&mut self) {
-        self.0.0.0.fetch_sub(1, Ordering::Relaxed);
+        self.0.count.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
-/// Whether it is this machine that has run out of something, and not the other end that has failed.
+/// Returns whether this machine has run out of something, as opposed to the other end failing.
 pub(crate) fn is_exhaustion(error: &std::io::Error) -> bool {
     use rustix::io::Errno;
     let all = [Errno::MFILE, Errno::NFILE, Errno::NOBUFS, Errno::NOMEM, Errno::ADDRNOTAVAIL];

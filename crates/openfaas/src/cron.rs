@@ -12,36 +12,42 @@ use tokio_util::sync::CancellationToken;
 use wakeline_model::Function;
 use wakeline_platform::clock;
 
+use crate::background::Background;
 use crate::call::{CallId, Message};
-use crate::function_index::{Background, IndexedFunction};
+use crate::function::IndexedFunction;
 
-/// The calendar can jump, as when a laptop resumes.
-const CALENDAR_CHECK: Duration = Duration::from_mins(1);
-const LEAD_CHECK: Duration = Duration::from_secs(1);
-/// For a function that takes longer than its interval.
-const MAX_AT_ONCE: usize = 32;
+/// The longest sleep, since the wall clock can jump, as when a laptop resumes.
+const MAX_SLEEP: Duration = Duration::from_mins(1);
+const LEADER_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// The most scheduled calls in flight, for a function that takes longer than its interval.
+const MAX_IN_FLIGHT: usize = 32;
 
-/// Until the token is cancelled. A call that is under way by then goes on.
+/// Runs the function's schedules until the returned token is cancelled. A call that is under way by
+/// then goes on.
 pub(crate) fn start(
     function: &Arc<IndexedFunction>,
     settings: &Arc<Function>,
     background: &Background,
 ) -> CancellationToken {
     let token = background.closing.child_token();
-    let schedules = keep(Arc::clone(function), Arc::clone(settings), background.clone());
+    let schedules = run_schedules(Arc::clone(function), Arc::clone(settings), background.clone());
     background.spawn(token.clone().run_until_cancelled_owned(schedules));
     token
 }
 
-async fn keep(function: Arc<IndexedFunction>, settings: Arc<Function>, background: Background) {
-    let room = Arc::new(Semaphore::new(MAX_AT_ONCE));
+async fn run_schedules(
+    function: Arc<IndexedFunction>,
+    settings: Arc<Function>,
+    background: Background,
+) {
+    let in_flight = Arc::new(Semaphore::new(MAX_IN_FLIGHT));
     let id = function.workload().id.clone();
     let reconciler = &function.reconciler;
     let next =
         || settings.schedules.iter().filter_map(|schedule| schedule.next(clock::wall())).min();
     loop {
         while !reconciler.leads() {
-            tokio::time::sleep(LEAD_CHECK).await;
+            tokio::time::sleep(LEADER_CHECK_INTERVAL).await;
         }
         let missed = reconciler.persisted().await.next_call.filter(|due| *due <= clock::wall());
         if let Some(due) = missed {
@@ -50,15 +56,15 @@ async fn keep(function: Arc<IndexedFunction>, settings: Arc<Function>, backgroun
             let Some(due) = next() else { return };
             reconciler.set_next_call(Some(due)).await;
             while clock::wall() < due {
-                tokio::time::sleep(due.since(clock::wall()).min(CALENDAR_CHECK)).await;
+                tokio::time::sleep(due.since(clock::wall()).min(MAX_SLEEP)).await;
             }
         }
-        // Another replica may have led meanwhile, and made the call.
+        // A peer may have led meanwhile, and made the call.
         if !reconciler.leads() || reconciler.persisted().await.next_call > Some(clock::wall()) {
             continue;
         }
-        let Ok(place) = Arc::clone(&room).try_acquire_owned() else {
-            tracing::warn!("{id} skips a scheduled call, since {MAX_AT_ONCE} have not ended");
+        let Ok(slot) = Arc::clone(&in_flight).try_acquire_owned() else {
+            tracing::warn!("{id} skips a scheduled call, since {MAX_IN_FLIGHT} have not ended");
             reconciler.set_next_call(next()).await;
             continue;
         };
@@ -66,26 +72,27 @@ async fn keep(function: Arc<IndexedFunction>, settings: Arc<Function>, backgroun
         let id = id.clone();
         let due = next();
         let (stored, is_stored) = oneshot::channel();
-        // One task does both, so that a shutdown cannot come between them.
+        // One task stores the next time and makes the call, so that a shutdown cannot come between
+        // them.
         background.spawn(async move {
             function.reconciler.set_next_call(due).await;
             let _ = stored.send(());
-            match function.deliver(message(), 0).await.map(|answer| answer.status()) {
+            match function.deliver(scheduled_message(), 0).await.map(|response| response.status()) {
                 Ok(status) if status.as_u16() < 400 => {}
                 Ok(status) => tracing::warn!("{id} answered a scheduled call with {status}"),
                 Err(rejection) => {
                     tracing::warn!("{id} failed a scheduled call: {}", rejection.code())
                 }
             }
-            drop(place);
+            drop(slot);
         });
         let _ = is_stored.await;
     }
 }
 
-fn message() -> Message {
+fn scheduled_message() -> Message {
     let mut message = Message::default();
-    CallId::on(&mut message.headers);
+    CallId::assign(&mut message.headers);
     message.headers.insert("x-topic", HeaderValue::from_static("cron-function"));
     message.headers.insert("x-connector", HeaderValue::from_static("cron-connector"));
     message

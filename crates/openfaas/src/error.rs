@@ -1,4 +1,4 @@
-//! A refusal. It is plain text, which faas-cli prints.
+//! The API's errors. They are plain text, which faas-cli prints.
 
 use std::fmt::Display;
 
@@ -7,12 +7,12 @@ use http::{HeaderValue, StatusCode, header};
 use wakeline_controller::Error;
 use wakeline_platform::StoreError;
 
-pub(crate) type Answer<T> = Result<T, ApiError>;
+pub(crate) type ApiResult<T> = Result<T, ApiError>;
 
 pub(crate) struct ApiError {
     pub(crate) status: StatusCode,
     pub(crate) text: String,
-    /// For the `Wakeline-Error` header, on the paths that are open to strangers.
+    /// The value of the `Wakeline-Error` header, on the paths that are open to strangers.
     code: Option<&'static str>,
 }
 
@@ -21,11 +21,11 @@ impl ApiError {
         Self { status, text: text.to_string(), code: None }
     }
 
-    pub(crate) fn bad(text: impl Display) -> Self {
+    pub(crate) fn bad_request(text: impl Display) -> Self {
         Self::new(StatusCode::BAD_REQUEST, text)
     }
 
-    pub(crate) fn missing(text: impl Display) -> Self {
+    pub(crate) fn not_found(text: impl Display) -> Self {
         Self::new(StatusCode::NOT_FOUND, text)
     }
 
@@ -37,7 +37,23 @@ impl ApiError {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, text)
     }
 
-    pub(crate) fn coded(self, code: &'static str) -> Self {
+    pub(crate) fn payload_too_large() -> Self {
+        Self::new(StatusCode::PAYLOAD_TOO_LARGE, "An async call's body is at most 1 MiB.")
+            .with_code("too-large")
+    }
+
+    pub(crate) fn queue_full() -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, "Too many async calls are waiting.")
+            .with_code("queue-full")
+    }
+
+    /// Logs a failure to write the queue. Its text names a path, so the client is not shown it.
+    pub(crate) fn store_failed(error: StoreError) -> Self {
+        tracing::error!("{error}");
+        Self::internal("The queue cannot be written to.").with_code("store-failed")
+    }
+
+    pub(crate) fn with_code(self, code: &'static str) -> Self {
         Self { code: Some(code), ..self }
     }
 }

@@ -1,134 +1,114 @@
-//! The workloads that are functions, found by name without taking a lock.
+//! The index of the workloads that are functions, which finds them by name without taking a lock.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
+use prometheus_client::encoding::DescriptorEncoder;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 use wakeline_controller::{Observer, Reconciler};
-use wakeline_model::{Name, Workload, WorkloadId};
+use wakeline_model::{Name, WorkloadId};
 
-use crate::error::{Answer, ApiError};
-use crate::metrics::CallStats;
+use crate::background::Background;
+use crate::cron;
+use crate::error::{ApiError, ApiResult};
+use crate::function::IndexedFunction;
+use crate::metrics::{self, FunctionMetrics};
 
 pub struct FunctionIndex {
-    functions: papaya::HashMap<WorkloadId, Listing>,
+    functions: papaya::HashMap<WorkloadId, Entry>,
     has_been_used: AtomicBool,
     pub(crate) background: Background,
 }
 
-struct Listing {
+struct Entry {
     function: Arc<IndexedFunction>,
-    /// Cancelled by hand, since the map drops what it has replaced only at some later time.
+    /// The token that ends the function's schedules. It is cancelled explicitly, since the map
+    /// drops a replaced entry only at some later time.
     schedules: Option<CancellationToken>,
 }
 
-pub(crate) struct IndexedFunction {
-    pub(crate) reconciler: Arc<Reconciler>,
-    pub(crate) tally: Mutex<CallStats>,
-}
-
-/// Where calls run that no client waits for.
-#[derive(Clone)]
-pub(crate) struct Background {
-    runtime: Handle,
-    tasks: TaskTracker,
-    pub(crate) closing: CancellationToken,
-}
-
-impl Background {
-    pub(crate) fn spawn<T: Send + 'static>(
-        &self,
-        task: impl Future<Output = T> + Send + 'static,
-    ) -> tokio::task::JoinHandle<T> {
-        self.tasks.spawn_on(task, &self.runtime)
-    }
-}
-
-impl Listing {
-    fn end(&self) {
-        self.schedules.iter().for_each(CancellationToken::cancel);
-    }
-}
-
-impl IndexedFunction {
-    pub(crate) fn workload(&self) -> Arc<Workload> {
-        self.reconciler.view().definition.workload
+impl Entry {
+    fn cancel_schedules(&self) {
+        if let Some(schedules) = &self.schedules {
+            schedules.cancel();
+        }
     }
 }
 
 impl FunctionIndex {
-    /// `traffic` is the gateway's runtime.
-    pub fn new(traffic: Handle) -> Arc<Self> {
+    /// Creates an empty index. Queued and scheduled calls will run on `runtime`, which is the
+    /// gateway's.
+    pub fn new(runtime: Handle) -> Arc<Self> {
         Arc::new(Self {
             functions: papaya::HashMap::new(),
             has_been_used: AtomicBool::new(false),
-            background: Background {
-                runtime: traffic,
-                tasks: TaskTracker::new(),
-                closing: CancellationToken::new(),
-            },
+            background: Background::new(runtime),
         })
     }
 
     /// Begins no more queued or scheduled calls, and returns when those under way have ended.
     pub async fn drain(&self) {
-        self.background.closing.cancel();
-        self.background.tasks.close();
-        self.background.tasks.wait().await;
+        self.background.drain().await;
     }
 
+    /// Returns whether any function has been defined since the start.
     pub fn has_been_used(&self) -> bool {
         self.has_been_used.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn get(&self, id: &WorkloadId) -> Option<Arc<IndexedFunction>> {
-        self.functions.pin().get(id).map(|listing| Arc::clone(&listing.function))
+    pub fn encode_metrics(&self, encoder: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        let functions = self.all().into_iter().map(|(id, function)| FunctionMetrics {
+            name: qualified_name(&id),
+            desired: function.reconciler.view().status.desired,
+            calls: function.stats.lock().clone(),
+        });
+        metrics::encode(&Vec::from_iter(functions), encoder)
     }
 
-    /// `called` is `NAME` or `NAME.NAMESPACE`.
-    pub(crate) fn find(&self, called: &str) -> Answer<Arc<IndexedFunction>> {
+    pub(crate) fn get(&self, id: &WorkloadId) -> Option<Arc<IndexedFunction>> {
+        self.functions.pin().get(id).map(|entry| Arc::clone(&entry.function))
+    }
+
+    /// Finds a function by `NAME` or `NAME.NAMESPACE`.
+    pub(crate) fn find(&self, called: &str) -> ApiResult<Arc<IndexedFunction>> {
         self.find_in(None, called)
     }
 
+    /// Finds a function as [`Self::find`] does, but looks for a bare name in `namespace`.
     pub(crate) fn find_in(
         &self,
         namespace: Option<Name>,
         called: &str,
-    ) -> Answer<Arc<IndexedFunction>> {
-        let id = || {
-            Some(match called.rsplit_once('.') {
-                Some((name, namespace)) => {
-                    WorkloadId { namespace: namespace.parse().ok()?, name: name.parse().ok()? }
-                }
-                None => WorkloadId {
-                    namespace: namespace.unwrap_or_else(Name::function_namespace),
-                    name: called.parse().ok()?,
-                },
-            })
-        };
-        let id = id();
+    ) -> ApiResult<Arc<IndexedFunction>> {
+        let id = parse_id(namespace, called);
         id.as_ref().and_then(|id| self.get(id)).ok_or_else(|| {
-            let named = id.map_or("of that name".to_owned(), |id| qualified(&id));
-            ApiError::missing(format!("There is no function {named}.")).coded("no-route")
+            let named = id.map_or("of that name".to_owned(), |id| qualified_name(&id));
+            ApiError::not_found(format!("There is no function {named}.")).with_code("no-route")
         })
     }
 
-    /// In order of namespace and name.
+    /// Returns all functions, in order of namespace and name.
     pub(crate) fn all(&self) -> Vec<(WorkloadId, Arc<IndexedFunction>)> {
         let functions = self.functions.pin();
-        let mut all: Vec<_> = functions
-            .iter()
-            .map(|(id, listing)| (id.clone(), Arc::clone(&listing.function)))
-            .collect();
-        all.sort_by(|a, b| a.0.cmp(&b.0));
+        let mut all: Vec<_> =
+            functions.iter().map(|(id, entry)| (id.clone(), Arc::clone(&entry.function))).collect();
+        all.sort_by(|(left, _), (right, _)| left.cmp(right));
         all
     }
 }
 
-pub(crate) fn qualified(id: &WorkloadId) -> String {
+fn parse_id(namespace: Option<Name>, called: &str) -> Option<WorkloadId> {
+    let (name, namespace) = match called.rsplit_once('.') {
+        Some((name, namespace)) => (name, namespace.parse().ok()?),
+        None => (called, namespace.unwrap_or_else(Name::function_namespace)),
+    };
+    Some(WorkloadId { namespace, name: name.parse().ok()? })
+}
+
+fn qualified_name(id: &WorkloadId) -> String {
     format!("{}.{}", id.name, id.namespace)
 }
 
@@ -139,22 +119,25 @@ impl Observer for FunctionIndex {
         let function = self.get(&workload.id).unwrap_or_else(|| {
             Arc::new(IndexedFunction {
                 reconciler: Arc::clone(reconciler),
-                tally: Mutex::default(),
+                stats: Mutex::default(),
             })
         });
-        let schedules = (!settings.schedules.is_empty())
-            .then(|| crate::cron::start(&function, settings, &self.background));
+        let schedules = if settings.schedules.is_empty() {
+            None
+        } else {
+            Some(cron::start(&function, settings, &self.background))
+        };
         if let Some(old) =
-            self.functions.pin().insert(workload.id.clone(), Listing { function, schedules })
+            self.functions.pin().insert(workload.id.clone(), Entry { function, schedules })
         {
-            old.end();
+            old.cancel_schedules();
         }
         self.has_been_used.store(true, Ordering::Relaxed);
     }
 
     fn deleted(&self, id: &WorkloadId) {
         if let Some(old) = self.functions.pin().remove(id) {
-            old.end();
+            old.cancel_schedules();
         }
     }
 }

@@ -1,10 +1,11 @@
-//! The tables of the API's own file.
+//! The tables of `openfaas.sqlite`.
 
 use std::path::Path;
 
 use wakeline_platform::StoreError;
 use wakeline_sqlite::Database;
 
+/// Fails if the file at `path` was written by a newer Wakeline.
 pub fn refuse_newer(path: &Path) -> Result<(), StoreError> {
     Database::refuse_newer(path, MIGRATIONS)
 }

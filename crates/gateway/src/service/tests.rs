@@ -1,6 +1,20 @@
-use wakeline_model::{EndpointGroup, HostPattern, Program, RevisionNumber, Run};
+//! Tests of holding and balancing, through a service's own interface.
 
-use super::*;
+use std::io::ErrorKind;
+use std::sync::Arc;
+
+use wakeline_model::{
+    EndpointGroup, HostPattern, InstanceId, Program, RejectPolicy, RevisionNumber, Route,
+    RoutingUpdate, Run, Time, WorkloadId,
+};
+use wakeline_platform::Notifier;
+
+use super::admission::{Admission, Arrival, HeldRequest, admit, requeue};
+use super::hold_queue::Ticket;
+use super::{Permit, Service};
+use crate::limits::Limit;
+use crate::rejection::Rejection;
+use crate::upstream::dial::HANDSHAKE_STALLED;
 
 impl Service {
     pub(crate) fn for_tests() -> Arc<Self> {
@@ -14,12 +28,12 @@ fn service(hold_max: u32) -> Arc<Service> {
         Route::new(HostPattern::Any, &Run::new(Program::Shell(String::new()), "/".into()));
     route.hold.max = hold_max;
     let service = Service::for_tests();
-    service.configure(&route, &Limit::new(usize::MAX));
+    service.backend.configure(&route, &Limit::new(usize::MAX));
     service
 }
 
 fn arrive(service: &Arc<Service>) -> Result<(Ticket, Admission), Rejection> {
-    match service.arrive(None)? {
+    match admit(&service.backend, None)? {
         Arrival::Counted(ticket, admission) => Ok((ticket, admission)),
         Arrival::Quiet(_) => panic!("nothing is quiet here"),
     }
@@ -27,6 +41,10 @@ fn arrive(service: &Arc<Service>) -> Result<(Ticket, Admission), Rejection> {
 
 fn id(number: i64) -> InstanceId {
     InstanceId::default().successor(Time::from_micros(number * 1000))
+}
+
+fn groups(endpoints: Vec<(InstanceId, std::net::SocketAddr)>) -> Vec<EndpointGroup> {
+    vec![EndpointGroup { revision: RevisionNumber(1), endpoints }]
 }
 
 fn serving(ids: &[i64]) -> RoutingUpdate {
@@ -37,13 +55,22 @@ fn serving(ids: &[i64]) -> RoutingUpdate {
     }
 }
 
+/// Returns an update with one group for each list of instances, from revision 1 on.
+fn revisions(lists: &[&[i64]]) -> RoutingUpdate {
+    let groups = lists.iter().zip(1..).map(|(ids, revision)| EndpointGroup {
+        revision: RevisionNumber(revision),
+        endpoints: serving(ids).endpoints().collect(),
+    });
+    RoutingUpdate { groups: groups.collect(), ..RoutingUpdate::default() }
+}
+
 fn one_at_a_time(ids: &[i64]) -> RoutingUpdate {
     RoutingUpdate { max_in_flight: Some(1), ..serving(ids) }
 }
 
 fn held(service: &Arc<Service>) -> HeldRequest {
     match arrive(service) {
-        Ok((_, Admission::Held(waiting))) => waiting,
+        Ok((_, Admission::Held(request))) => request,
         _ => panic!("the request was not held"),
     }
 }
@@ -73,8 +100,10 @@ fn a_request_that_no_instance_received_goes_to_the_front_even_of_a_full_queue() 
     let later = held(&service);
     assert!(matches!(arrive(&service), Err(Rejection::QueueFull)));
 
-    permit.unreachable();
-    let Ok(Admission::Held(returned)) = service.requeue(ticket) else { panic!("not held") };
+    permit.mark_unreachable();
+    let Ok(Admission::Held(returned)) = requeue(&service.backend, ticket) else {
+        panic!("not held")
+    };
     service.publish(&one_at_a_time(&[1]));
     assert_eq!(service.counters().held, 2, "routes that predate the refusal must not undo it");
 
@@ -100,7 +129,7 @@ fn the_least_busy_instance_gets_the_request_and_ties_take_turns() {
     service.publish(&serving(&[1]));
     let _busy = [admitted(&service), admitted(&service)];
     service.publish(&serving(&[1, 2, 3]));
-    let chosen: Vec<_> = (0..6).map(|_| admitted(&service).1.upstream.id).collect();
+    let chosen: Vec<_> = (0..6).map(|_| admitted(&service).1.pool.id).collect();
     assert!(!chosen.contains(&id(1)) && chosen.contains(&id(2)) && chosen.contains(&id(3)));
 }
 
@@ -138,10 +167,42 @@ fn requests_follow_an_instance_to_its_new_address_and_those_at_the_old_one_still
         ..RoutingUpdate::default()
     });
     let (_ticket, permit) = admitted(&service);
-    assert_eq!(permit.upstream.address, moved);
+    assert_eq!(permit.pool.address, moved);
     assert_eq!(service.demand().instances[&id(1)].in_flight, 2);
 }
 
-fn groups(endpoints: Vec<(InstanceId, std::net::SocketAddr)>) -> Vec<EndpointGroup> {
-    vec![EndpointGroup { revision: RevisionNumber(1), endpoints }]
+#[test]
+fn requests_are_balanced_over_instances_whatever_their_revisions() {
+    let service = service(10);
+    service.publish(&revisions(&[&[1], &[2, 3]]));
+    let chosen: Vec<_> = (0..6).map(|_| admitted(&service).1.pool.id).collect();
+    assert_eq!(chosen, [2, 3, 1, 2, 3, 1].map(id));
+
+    let _in_flight: Vec<_> = (0..6).map(|_| admitted(&service)).collect();
+    assert!(service.demand().instances.values().all(|load| load.in_flight == 2));
+}
+
+#[test]
+fn an_instance_that_moves_to_another_revision_keeps_its_load() {
+    let service = service(10);
+    service.publish(&RoutingUpdate { max_in_flight: Some(1), ..revisions(&[&[1]]) });
+    let request = admitted(&service);
+    service.publish(&RoutingUpdate { max_in_flight: Some(1), ..revisions(&[&[], &[1]]) });
+    let next = held(&service);
+    assert_eq!(service.draining_in_flight(), 0);
+    drop(request);
+    assert!(!next.grant.is_empty());
+}
+
+#[test]
+fn a_stalled_handshake_leaves_the_instance_serving_and_a_refused_one_does_not() {
+    for (kind, is_serving) in [(HANDSHAKE_STALLED, true), (ErrorKind::ConnectionRefused, false)] {
+        let service = service(10);
+        let mut request = held(&service);
+        service.publish(&serving(&[1]));
+        let (pool, timeout) = request.grant.try_recv().unwrap().unwrap();
+        Permit::new(&service.backend, pool, Some(timeout)).connect_failed(&kind.into());
+        assert_eq!(service.backend.is_serving(), is_serving);
+        assert_eq!(service.counters().in_flight, 0);
+    }
 }

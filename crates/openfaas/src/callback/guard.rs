@@ -1,4 +1,4 @@
-//! Where a stranger's callback URL may lead. Nothing here does I/O.
+//! The guard that decides where a stranger's callback URL may lead. Nothing here does I/O.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::str::FromStr;
@@ -10,7 +10,8 @@ use ipnet::IpNet;
 
 use crate::call::CallMode;
 
-/// IANA's special-purpose ranges, multicast, and the one public address that a cloud keeps for its agent.
+/// IANA's special-purpose ranges, multicast, and the one public address that a cloud keeps for its
+/// agent.
 const NOT_PUBLIC: &[&str] = &[
     "0.0.0.0/8",
     "10.0.0.0/8",
@@ -27,7 +28,7 @@ const NOT_PUBLIC: &[&str] = &[
     "198.51.100.0/24",
     "203.0.113.0/24",
     "224.0.0.0/3",
-    // All but 2000::/3, and then the parts of that which are tunnels or examples.
+    // These are all of IPv6 but 2000::/3, and then the parts of that which are tunnels or examples.
     "::/3",
     "4000::/2",
     "8000::/1",
@@ -38,7 +39,7 @@ const NOT_PUBLIC: &[&str] = &[
 ];
 const SITE_PREFIX: u8 = 48;
 const NAT64: [u16; 6] = [0x64, 0xff9b, 0, 0, 0, 0];
-/// What functions that were written for OpenFaaS call its gateway.
+/// The names by which functions that were written for OpenFaaS call its gateway.
 pub(crate) const DEFAULT_NAMES: [&str; 4] =
     ["gateway", "gateway.openfaas", "gateway.openfaas.svc", "gateway.openfaas.svc.cluster.local"];
 const DEFAULT_PORT: u16 = 8080;
@@ -54,8 +55,8 @@ pub struct ListedHost {
 enum Pattern {
     Addresses(IpNet),
     Name(String),
-    /// With its leading dot.
-    Below(String),
+    /// Any name below a domain, which is kept with its leading dot.
+    Subdomain(String),
 }
 
 impl FromStr for ListedHost {
@@ -69,25 +70,27 @@ impl FromStr for ListedHost {
         }
         let domain = text.strip_prefix("*.");
         let authority: Authority = domain.unwrap_or(text).parse().map_err(|_| EXPECTED)?;
-        let host = bare_host(&authority)
-            .filter(|_| !authority.as_str().contains(['@', '*']))
-            .ok_or(EXPECTED)?;
+        if authority.as_str().contains(['@', '*']) {
+            return Err(EXPECTED);
+        }
+        let host = bare_host(&authority).ok_or(EXPECTED)?;
         let pattern = match (host.parse::<IpAddr>(), domain) {
             (Ok(address), None) => Pattern::Addresses(address.into()),
             (Ok(_), Some(_)) => return Err(EXPECTED),
-            (Err(_), Some(_)) => Pattern::Below(format!(".{host}")),
+            (Err(_), Some(_)) => Pattern::Subdomain(format!(".{host}")),
             (Err(_), None) => Pattern::Name(host),
         };
         Ok(Self { pattern, port: authority.port_u16() })
     }
 }
 
-/// In lower case, with no brackets and no final dot. `None` if it is empty, or the port is no port.
+/// Returns the host in lower case, with no brackets and no final dot. It is `None` if the host is
+/// empty or the port is invalid.
 fn bare_host(authority: &Authority) -> Option<String> {
     let after_user = authority.as_str().rsplit('@').next()?;
-    let has_sound_port = after_user == authority.host() || authority.port_u16().is_some();
+    let has_valid_port = after_user == authority.host() || authority.port_u16().is_some();
     let host = authority.host().trim_matches(['[', ']']).trim_end_matches('.');
-    (has_sound_port && !host.is_empty()).then(|| host.to_ascii_lowercase())
+    if has_valid_port && !host.is_empty() { Some(host.to_ascii_lowercase()) } else { None }
 }
 
 /// An HTTP or HTTPS URL, taken apart.
@@ -99,18 +102,18 @@ pub(crate) struct Url {
 
 impl Url {
     pub(crate) fn of(uri: &Uri) -> Option<Self> {
-        let usual_port = [(Scheme::HTTP, 80), (Scheme::HTTPS, 443)]
+        let default_port = [(Scheme::HTTP, 80), (Scheme::HTTPS, 443)]
             .into_iter()
             .find(|(scheme, _)| uri.scheme() == Some(scheme))?
             .1;
         Some(Self {
             host: bare_host(uri.authority()?)?,
-            port: uri.port_u16().unwrap_or(usual_port),
+            port: uri.port_u16().unwrap_or(default_port),
             is_call: CallMode::of(uri.path()).is_some(),
         })
     }
 
-    /// Its address, if that is known with no look-up.
+    /// Returns the address, if that is known without a look-up.
     pub(crate) fn literal(&self) -> Option<IpAddr> {
         self.host.parse().ok()
     }
@@ -118,65 +121,68 @@ impl Url {
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Destination {
-    /// To one of this gateway's functions, with no connection made.
-    Here,
-    To(Vec<SocketAddr>),
+    /// The callback goes to one of this gateway's functions, with no connection made.
+    Local,
+    Remote(Vec<SocketAddr>),
     Refused,
 }
 
 pub(crate) struct Guard {
     pub(crate) listed: Vec<ListedHost>,
-    /// Where the gateway listens.
+    /// The address on which the gateway listens.
     pub(crate) listen: SocketAddr,
 }
 
 impl Guard {
-    /// Whether the name alone shows a call to this gateway. `asked` is the `Host` that the caller used. A
-    /// caller may lie about it, and gains only what `/function/` would give it.
-    pub(crate) fn is_here_by_name(&self, url: &Url, asked: &str) -> bool {
-        let asked = asked.parse::<Authority>().ok();
-        let is_asked = asked.is_some_and(|asked| {
-            let is_same_port =
-                asked.port_u16().map_or([80, 443].contains(&url.port), |port| port == url.port);
-            bare_host(&asked).as_ref() == Some(&url.host) && is_same_port
+    /// Returns whether the name alone shows a call to this gateway. `request_host` is the `Host`
+    /// that the caller used. A caller may lie about it, and gains only what `/function/` would give
+    /// it.
+    pub(crate) fn is_local_by_name(&self, url: &Url, request_host: &str) -> bool {
+        let request_host = request_host.parse::<Authority>().ok();
+        let is_request_host = request_host.is_some_and(|request_host| {
+            let is_same_port = request_host
+                .port_u16()
+                .map_or([80, 443].contains(&url.port), |port| port == url.port);
+            bare_host(&request_host).as_ref() == Some(&url.host) && is_same_port
         });
-        let is_usual = url.port == DEFAULT_PORT
+        let is_default_name = url.port == DEFAULT_PORT
             && DEFAULT_NAMES.contains(&&*url.host)
-            && !self.lists(url, None);
-        url.is_call && (is_asked || is_usual)
+            && !self.is_listed(url, None);
+        url.is_call && (is_request_host || is_default_name)
     }
 
-    /// `found` is what the URL's host resolves to. `own` are this machine's addresses with their
-    /// networks, where a firewall at the edge guards nothing.
-    pub(crate) fn judge(&self, url: &Url, found: &[IpAddr], own: &[IpNet]) -> Destination {
-        let found = found.iter().map(IpAddr::to_canonical);
+    /// Decides where a callback may go. `resolved` has the addresses of the URL's host. `own` has
+    /// this machine's addresses with their networks, where a firewall at the edge guards nothing.
+    pub(crate) fn check(&self, url: &Url, resolved: &[IpAddr], own: &[IpNet]) -> Destination {
+        let resolved = resolved.iter().map(IpAddr::to_canonical);
         let is_own = |address: IpAddr| {
             address == self.listen.ip()
                 || (self.listen.ip().is_unspecified()
                     && (address.is_loopback() || own.iter().any(|own| own.addr() == address)))
         };
-        if url.is_call && url.port == self.listen.port() && found.clone().any(is_own) {
-            return Destination::Here;
+        if url.is_call && url.port == self.listen.port() && resolved.clone().any(is_own) {
+            return Destination::Local;
         }
-        let allowed = found.filter(|address| {
-            (is_public(*address) && !is_near(*address, own)) || self.lists(url, Some(*address))
+        let allowed = resolved.filter(|address| {
+            (is_public(*address) && !is_in_own_network(*address, own))
+                || self.is_listed(url, Some(*address))
         });
         let allowed: Vec<_> = allowed.map(|address| SocketAddr::new(address, url.port)).collect();
-        if allowed.is_empty() { Destination::Refused } else { Destination::To(allowed) }
+        if allowed.is_empty() { Destination::Refused } else { Destination::Remote(allowed) }
     }
 
-    fn lists(&self, url: &Url, address: Option<IpAddr>) -> bool {
+    fn is_listed(&self, url: &Url, address: Option<IpAddr>) -> bool {
         let mut on_this_port =
             self.listed.iter().filter(|listed| listed.port.is_none_or(|port| port == url.port));
         on_this_port.any(|listed| match &listed.pattern {
             Pattern::Addresses(range) => address.is_some_and(|address| range.contains(&address)),
             Pattern::Name(name) => *name == url.host,
-            Pattern::Below(domain) => url.host.ends_with(domain),
+            Pattern::Subdomain(domain) => url.host.ends_with(domain),
         })
     }
 }
 
-fn is_near(address: IpAddr, own: &[IpNet]) -> bool {
+fn is_in_own_network(address: IpAddr, own: &[IpNet]) -> bool {
     own.iter().any(|network| match network {
         IpNet::V4(_) => network.contains(&address),
         // A pod may have a single address, and its neighbours the rest of the site's prefix.
@@ -190,8 +196,8 @@ fn is_public(address: IpAddr) -> bool {
         NOT_PUBLIC.iter().map(|range| range.parse().expect("a valid range")).collect()
     });
     match address {
-        IpAddr::V6(six) if six.segments()[..6] == NAT64 => {
-            is_public(Ipv4Addr::from_bits(six.to_bits() as u32).into())
+        IpAddr::V6(address) if address.segments()[..6] == NAT64 => {
+            is_public(Ipv4Addr::from_bits(address.to_bits() as u32).into())
         }
         _ => !RANGES.iter().any(|range| range.contains(&address)),
     }

@@ -1,26 +1,27 @@
-//! The bounds on what waits. A [`BudgetPermit`] is one call's share, from its first byte to its end.
+//! The limits on waiting calls. A [`BudgetPermit`] is one call's share, from its first byte to its
+//! end.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
-use super::records::Stage;
+use super::record::Stage;
 
-pub(super) const BYTES_IN_ALL: u64 = 1 << 30;
-/// So that one function cannot crowd out the others.
-const BYTES_FOR_ONE: u64 = 256 << 20;
+pub(super) const MAX_TOTAL_BYTES: u64 = 1 << 30;
+/// The limit for each function, so that one cannot crowd out the others.
+const MAX_FUNCTION_BYTES: u64 = 256 << 20;
 
-/// One function's.
+/// The budget of one function.
 pub(super) struct Budget {
-    most_calls: u64,
-    /// By stage.
-    used: Mutex<[Share; 2]>,
-    bytes_in_all: Arc<AtomicU64>,
+    max_calls: u64,
+    /// The usage of each stage.
+    used: Mutex<[Usage; 2]>,
+    total_bytes: Arc<AtomicU64>,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Share {
+struct Usage {
     rows: u64,
     bytes: u64,
 }
@@ -31,33 +32,32 @@ pub(super) struct BudgetPermit {
     bytes: u64,
 }
 
-/// Who brings a call.
+/// The source of a call.
 #[derive(Clone, Copy)]
-pub(super) enum Sender {
+pub(super) enum Source {
     Client,
-    /// It is on disk already, and other callbacks must not keep it out: they may be waiting for it to go.
-    Callback,
+    /// The call is a callback or comes from NATS, so it is stored already. Other callbacks must not
+    /// keep it out, since they may be waiting for it to go.
+    Internal,
 }
 
 impl Budget {
-    pub(super) fn new(most_calls: u64, bytes_in_all: &Arc<AtomicU64>) -> Arc<Self> {
-        Arc::new(Self {
-            most_calls,
-            used: Mutex::default(),
-            bytes_in_all: Arc::clone(bytes_in_all),
-        })
+    pub(super) fn new(max_calls: u64, total_bytes: &Arc<AtomicU64>) -> Arc<Self> {
+        Arc::new(Self { max_calls, used: Mutex::default(), total_bytes: Arc::clone(total_bytes) })
     }
 
     pub(super) fn is_unused(&self) -> bool {
-        self.used.lock().iter().all(|share| share.rows == 0)
+        self.used.lock().iter().all(|usage| usage.rows == 0)
     }
 
-    /// An answer cannot be refused once it is there, so the bound on answers has to hold calls back.
-    pub(super) fn has_room_for_answers(&self) -> bool {
-        self.used.lock()[Stage::Callback as usize].bytes < BYTES_FOR_ONE
+    /// Returns whether more responses may be stored. A response cannot be refused once it is there,
+    /// so this limit has to hold calls back.
+    pub(super) fn has_capacity_for_responses(&self) -> bool {
+        self.used.lock()[Stage::Callback as usize].bytes < MAX_FUNCTION_BYTES
     }
 
-    pub(super) fn charge(self: &Arc<Self>) -> BudgetPermit {
+    /// Counts one more call, of no bytes yet, even beyond the limits.
+    pub(super) fn acquire(self: &Arc<Self>) -> BudgetPermit {
         self.used.lock()[Stage::Call as usize].rows += 1;
         BudgetPermit { budget: Arc::clone(self), stage: Stage::Call, bytes: 0 }
     }
@@ -70,23 +70,23 @@ impl BudgetPermit {
         used[self.stage as usize].bytes -= self.bytes;
         used[stage as usize].rows += 1;
         used[stage as usize].bytes += bytes;
-        self.budget.bytes_in_all.fetch_add(bytes.wrapping_sub(self.bytes), Ordering::SeqCst);
+        self.budget.total_bytes.fetch_add(bytes.wrapping_sub(self.bytes), Ordering::SeqCst);
         self.stage = stage;
         self.bytes = bytes;
     }
 
-    /// Makes this a call of `bytes`, and says whether that is within the bounds.
+    /// Makes this a call of `bytes`, and returns whether that is within the limits.
     #[must_use]
-    pub(super) fn fits(&mut self, bytes: u64, sender: Sender) -> bool {
+    pub(super) fn resize_call(&mut self, bytes: u64, source: Source) -> bool {
         self.set(Stage::Call, bytes);
         let [calls, callbacks] = *self.budget.used.lock();
-        let (others, in_all) = match sender {
-            Sender::Client => (callbacks, self.budget.bytes_in_all.load(Ordering::SeqCst)),
-            Sender::Callback => (Share::default(), 0),
+        let (others, total_bytes) = match source {
+            Source::Client => (callbacks, self.budget.total_bytes.load(Ordering::SeqCst)),
+            Source::Internal => (Usage::default(), 0),
         };
-        calls.rows + others.rows <= self.budget.most_calls
-            && calls.bytes + others.bytes <= BYTES_FOR_ONE
-            && in_all <= BYTES_IN_ALL
+        calls.rows + others.rows <= self.budget.max_calls
+            && calls.bytes + others.bytes <= MAX_FUNCTION_BYTES
+            && total_bytes <= MAX_TOTAL_BYTES
     }
 }
 
@@ -103,25 +103,33 @@ mod tests {
 
     #[test]
     fn one_function_and_all_together_are_bounded_and_get_their_room_back() {
-        let in_all = Arc::default();
-        let budgets: Vec<_> = (0..5).map(|_| Budget::new(2, &in_all)).collect();
-        let mut charges: Vec<_> = budgets.iter().map(Budget::charge).collect();
-        assert!(!charges[0].fits(BYTES_FOR_ONE + 1, Sender::Client));
-        let fits: Vec<_> =
-            charges.iter_mut().map(|charge| charge.fits(BYTES_FOR_ONE, Sender::Client)).collect();
-        assert_eq!(fits, [true, true, true, true, false]);
-        drop(charges);
-        assert!(budgets[4].is_unused() && budgets[4].charge().fits(BYTES_FOR_ONE, Sender::Client));
+        let total_bytes = Arc::default();
+        let budgets: Vec<_> = (0..5).map(|_| Budget::new(2, &total_bytes)).collect();
+        let mut permits: Vec<_> = budgets.iter().map(Budget::acquire).collect();
+        assert!(!permits[0].resize_call(MAX_FUNCTION_BYTES + 1, Source::Client));
+        let results: Vec<_> = permits
+            .iter_mut()
+            .map(|permit| permit.resize_call(MAX_FUNCTION_BYTES, Source::Client))
+            .collect();
+        assert_eq!(results, [true, true, true, true, false]);
+        drop(permits);
+        assert!(
+            budgets[4].is_unused()
+                && budgets[4].acquire().resize_call(MAX_FUNCTION_BYTES, Source::Client)
+        );
     }
 
     #[test]
-    fn answers_that_fill_the_budget_keep_out_clients_and_more_answers_but_not_each_other() {
+    fn responses_that_fill_the_budget_keep_out_clients_and_more_responses_but_not_each_other() {
         let budget = Budget::new(1, &Arc::default());
-        let mut answer = budget.charge();
-        answer.set(Stage::Callback, BYTES_FOR_ONE);
-        assert!(!budget.has_room_for_answers() && !budget.charge().fits(1, Sender::Client));
-        assert!(budget.charge().fits(1, Sender::Callback));
-        drop(answer);
-        assert!(budget.has_room_for_answers());
+        let mut response = budget.acquire();
+        response.set(Stage::Callback, MAX_FUNCTION_BYTES);
+        assert!(
+            !budget.has_capacity_for_responses()
+                && !budget.acquire().resize_call(1, Source::Client)
+        );
+        assert!(budget.acquire().resize_call(1, Source::Internal));
+        drop(response);
+        assert!(budget.has_capacity_for_responses());
     }
 }

@@ -1,4 +1,4 @@
-//! Deploying, listing and removing functions.
+//! The handlers that deploy, list and remove functions.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -12,18 +12,19 @@ use wakeline_controller::{Admission, AdmitOptions, Change};
 use wakeline_manifest::{Deployment, Finding, ReadContext};
 use wakeline_model::{Command, Definition, InstanceState, Origin, Severity, WorkloadId};
 
-use super::{Scope, Sent, Shared, System, is_true};
-use crate::error::{Answer, ApiError};
-use crate::function_index::IndexedFunction;
+use super::extract::{JsonBody, Scope, is_true};
+use super::state::{System, SystemState};
+use crate::error::{ApiError, ApiResult};
+use crate::function::IndexedFunction;
 
-/// What the use of CPU is averaged over.
+/// The time over which the use of CPU is averaged.
 const USAGE_WINDOW: Duration = Duration::from_millis(200);
 const USAGE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) async fn list(
-    State(system): Shared,
+    State(system): SystemState,
     Query(scope): Query<Scope>,
-) -> Answer<Json<Vec<Value>>> {
+) -> ApiResult<Json<Vec<Value>>> {
     let namespace = scope.name()?;
     let functions =
         system.function_index.all().into_iter().filter(|(id, _)| id.namespace == namespace);
@@ -31,19 +32,19 @@ pub(super) async fn list(
 }
 
 #[derive(Deserialize)]
-pub(super) struct Detail {
+pub(super) struct DescribeOptions {
     usage: Option<String>,
 }
 
 pub(super) async fn describe(
-    State(system): Shared,
+    State(system): SystemState,
     Path(name): Path<String>,
     Query(scope): Query<Scope>,
-    Query(detail): Query<Detail>,
-) -> Answer<Json<Value>> {
+    Query(options): Query<DescribeOptions>,
+) -> ApiResult<Json<Value>> {
     let function = system.function_index.find_in(Some(scope.name()?), &name)?;
     let mut status = status(&function);
-    if is_true(detail.usage.as_deref())
+    if is_true(options.usage.as_deref())
         && let Ok(Some(usage)) =
             tokio::time::timeout(USAGE_TIMEOUT, usage(&system, &function.workload().id)).await
     {
@@ -58,7 +59,9 @@ fn status(function: &IndexedFunction) -> Value {
     let mut deployment = deployment(&view.definition);
     deployment.labels.insert("faas_function".into(), id.name.to_string());
     let mut status = json!(deployment);
-    status.as_object_mut().map(|fields| fields.remove("service"));
+    if let Some(fields) = status.as_object_mut() {
+        fields.remove("service");
+    }
     for (key, value) in [
         ("name", json!(id.name)),
         ("namespace", json!(id.namespace)),
@@ -67,7 +70,7 @@ fn status(function: &IndexedFunction) -> Value {
         (
             "invocationCount",
             json!(
-                function.tally.lock().invocations()
+                function.stats.lock().invocations()
                     + function.reconciler.followers_traffic().arrivals
             ),
         ),
@@ -78,7 +81,8 @@ fn status(function: &IndexedFunction) -> Value {
     status
 }
 
-/// As it was submitted or, for a function of a native file, as much as faas-cli shows of one.
+/// Returns the deployment as it was submitted or, for a function of a native file, as much as
+/// faas-cli shows of one.
 fn deployment(Definition { workload, text, .. }: &Definition) -> Deployment {
     text.as_deref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_else(|| {
         let labels = [("min", workload.scale.floor()), ("max", workload.scale.max)];
@@ -108,11 +112,11 @@ async fn usage(system: &System, id: &WorkloadId) -> Option<Value> {
 }
 
 pub(super) async fn create(
-    State(system): Shared,
+    State(system): SystemState,
     Query(scope): Query<Scope>,
-    Sent(mut deployment): Sent<Deployment>,
-) -> Answer<(StatusCode, String)> {
-    let _changing = system.changing.lock().await;
+    JsonBody(mut deployment): JsonBody<Deployment>,
+) -> ApiResult<(StatusCode, String)> {
+    let _lock = system.change_lock.lock().await;
     let id = identify(&mut deployment, scope)?;
     if system.controller.reconciler(&id).is_some_and(|reconciler| !reconciler.view().deleted) {
         return Err(ApiError::conflict(format!("{id} exists already.")));
@@ -121,32 +125,33 @@ pub(super) async fn create(
 }
 
 pub(super) async fn update(
-    State(system): Shared,
+    State(system): SystemState,
     Query(scope): Query<Scope>,
-    Sent(mut deployment): Sent<Deployment>,
-) -> Answer<(StatusCode, String)> {
-    let _changing = system.changing.lock().await;
+    JsonBody(mut deployment): JsonBody<Deployment>,
+) -> ApiResult<(StatusCode, String)> {
+    let _lock = system.change_lock.lock().await;
     let id = identify(&mut deployment, scope)?;
     system.function_index.find_in(Some(id.namespace.clone()), id.name.as_str())?;
     deploy(&system, &id, &deployment).await
 }
 
-fn identify(deployment: &mut Deployment, scope: Scope) -> Answer<WorkloadId> {
+fn identify(deployment: &mut Deployment, scope: Scope) -> ApiResult<WorkloadId> {
     let namespace = Scope { namespace: Some(deployment.namespace.clone()) }.or(scope).name()?;
     deployment.namespace = namespace.to_string();
     let name = deployment
         .service
         .parse()
-        .map_err(|problem| ApiError::bad(format!("The name of a function: {problem}.")))?;
+        .map_err(|error| ApiError::bad_request(format!("The name of a function: {error}.")))?;
     Ok(WorkloadId { namespace, name })
 }
 
-/// The answer's body is the warnings. faas-cli shows it only on a failure, so they are logged too.
+/// Deploys a function. The response's body is the warnings. faas-cli shows it only on a failure, so
+/// they are logged too.
 async fn deploy(
     system: &System,
     id: &WorkloadId,
     deployment: &Deployment,
-) -> Answer<(StatusCode, String)> {
+) -> ApiResult<(StatusCode, String)> {
     system.require_own_namespace(&id.namespace).await?;
     let admission = Admission::read(
         &system.controller,
@@ -154,11 +159,11 @@ async fn deploy(
         &ReadContext::default(),
         &system.settings.allow,
     );
-    // Elsewhere a warning, since a file is read before any secret can be set.
+    // In a file this is only a warning, since a file is read before any secret can be set.
     if let Some(missing) =
         admission.manifest.findings.iter().find(|finding| finding.code == "missing-secret")
     {
-        return Err(ApiError::bad(format!("{}.", missing.message)));
+        return Err(ApiError::bad_request(format!("{}.", missing.message)));
     }
     let outcome = admission
         .admit(|_| Origin::Api, AdmitOptions { try_now: true, ..AdmitOptions::default() })
@@ -169,19 +174,22 @@ async fn deploy(
         .filter(|finding| finding.severity > Severity::Note)
         .map(Finding::unplaced)
         .collect();
-    let Some(accepted) = outcome.accepted else { return Err(ApiError::bad(lines.join("\n"))) };
-    lines.extend(
-        deployment
-            .registry_auth
-            .map(|_| "`registryAuth` is not used; log the engine in to the registry".to_owned()),
-    );
-    lines.iter().for_each(|line| tracing::warn!("{id}: {line}"));
+    let Some(accepted) = outcome.accepted else {
+        return Err(ApiError::bad_request(lines.join("\n")));
+    };
+    if deployment.registry_auth.is_some() {
+        lines.push("`registryAuth` is not used; log the engine in to the registry".to_owned());
+    }
+    for line in &lines {
+        tracing::warn!("{id}: {line}");
+    }
 
-    // As in OpenFaaS, to deploy again is to start anew: the image's tag or a secret may have changed.
+    // As in OpenFaaS, to deploy again is to start anew: the image's tag or a secret may have
+    // changed.
     let is_same_run = accepted
         .iter()
         .all(|workload| matches!(workload.change, Change::Unchanged | Change::Reconfigured));
-    if let Some(reconciler) = system.controller.reconciler(id).filter(|_| is_same_run) {
+    if is_same_run && let Some(reconciler) = system.controller.reconciler(id) {
         reconciler.command(Command::Restart).await?;
     }
     tracing::info!("{id} is deployed");
@@ -190,24 +198,24 @@ async fn deploy(
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Removal {
+pub(super) struct DeleteRequest {
     function_name: String,
     #[serde(flatten)]
     scope: Scope,
 }
 
 pub(super) async fn delete(
-    State(system): Shared,
+    State(system): SystemState,
     Query(scope): Query<Scope>,
-    Sent(removal): Sent<Removal>,
-) -> Answer<StatusCode> {
-    let _changing = system.changing.lock().await;
-    if removal.function_name.is_empty() {
-        return Err(ApiError::bad("`functionName` is empty."));
+    JsonBody(request): JsonBody<DeleteRequest>,
+) -> ApiResult<StatusCode> {
+    let _lock = system.change_lock.lock().await;
+    if request.function_name.is_empty() {
+        return Err(ApiError::bad_request("`functionName` is empty."));
     }
     let function = system
         .function_index
-        .find_in(Some(removal.scope.or(scope).name()?), &removal.function_name)?;
+        .find_in(Some(request.scope.or(scope).name()?), &request.function_name)?;
     system.controller.delete(&function.workload().id, &Origin::Api).await?;
     Ok(StatusCode::ACCEPTED)
 }

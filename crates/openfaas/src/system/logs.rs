@@ -1,4 +1,4 @@
-//! A function's output, one JSON object on each line.
+//! The handler that streams a function's output, one JSON object on each line.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -15,8 +15,9 @@ use wakeline_controller::Logs;
 use wakeline_model::Time;
 use wakeline_platform::LogLine;
 
-use super::{Scope, Shared, is_true};
-use crate::error::{Answer, ApiError};
+use super::extract::{Scope, is_true};
+use super::state::SystemState;
+use crate::error::{ApiError, ApiResult};
 
 #[derive(Deserialize)]
 pub(super) struct Options {
@@ -29,14 +30,14 @@ pub(super) struct Options {
 }
 
 pub(super) async fn stream(
-    State(system): Shared,
+    State(system): SystemState,
     Query(scope): Query<Scope>,
     Query(options): Query<Options>,
-) -> Answer<impl IntoResponse> {
+) -> ApiResult<impl IntoResponse> {
     let Options { name, instance, since, tail, follow } = options;
     let since =
-        parsed::<jiff::Timestamp>(since, "`since` is not an RFC 3339 time.")?.map(Time::from);
-    let tail = parsed::<i64>(tail, "`tail` is not a whole number.")?
+        parse_option::<jiff::Timestamp>(since, "`since` is not an RFC 3339 time.")?.map(Time::from);
+    let tail = parse_option::<i64>(tail, "`tail` is not a whole number.")?
         .and_then(|tail| usize::try_from(tail).ok())
         .filter(|tail| *tail > 0);
     let workload = system.function_index.find_in(Some(scope.name()?), &name)?.workload();
@@ -52,7 +53,8 @@ pub(super) async fn stream(
         })
     };
 
-    // An engine does not mark where the kept lines end and new ones begin, so a first reading finds that.
+    // An engine does not mark where the kept lines end and new ones begin, so a first reading finds
+    // that.
     let (from, skipped) = match tail {
         Some(count) => start_of_last(count, read(false)).await,
         None => (None, 0),
@@ -62,34 +64,36 @@ pub(super) async fn stream(
         let line = json!({"name": id.name, "namespace": id.namespace, "instance": instance.to_string(), "timestamp": at.timestamp(), "text": text});
         Ok::<_, Infallible>(format!("{line}\n"))
     };
+    let limit = if follow { usize::MAX } else { tail.unwrap_or(usize::MAX) };
     let shown = read(follow)
         .filter(move |line| ready(Some(line.at) >= from))
         .skip(skipped)
-        .take(tail.filter(|_| !follow).unwrap_or(usize::MAX))
+        .take(limit)
         .take_until(system.function_index.background.closing.clone().cancelled_owned());
     Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(shown.map(json))))
 }
 
-fn parsed<T: std::str::FromStr>(text: Option<String>, problem: &str) -> Answer<Option<T>> {
+fn parse_option<T: std::str::FromStr>(text: Option<String>, message: &str) -> ApiResult<Option<T>> {
     let parsed = text.filter(|text| !text.is_empty()).map(|text| text.parse()).transpose();
-    parsed.map_err(|_| ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, problem))
+    parsed.map_err(|_| ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, message))
 }
 
 fn lines(logs: Logs) -> impl Stream<Item = LogLine> {
     stream::unfold(logs, async |mut logs| Some((logs.next().await?, logs)))
 }
 
-/// The time of the first of the last `count` lines, and how many lines of that time come before it.
+/// Returns the time of the first of the last `count` lines, and how many lines of that time come
+/// before it.
 async fn start_of_last(count: usize, lines: impl Stream<Item = LogLine>) -> (Option<Time>, usize) {
-    let keep = async |mut last: VecDeque<(Time, usize)>, line: LogLine| {
-        let place = last.back().filter(|(at, _)| *at == line.at).map_or(0, |(_, place)| place + 1);
-        last.push_back((line.at, place));
+    let push = async |mut last: VecDeque<(Time, usize)>, line: LogLine| {
+        let index = last.back().filter(|(at, _)| *at == line.at).map_or(0, |(_, index)| index + 1);
+        last.push_back((line.at, index));
         last.drain(..last.len().saturating_sub(count));
         last
     };
     lines
-        .fold(VecDeque::new(), keep)
+        .fold(VecDeque::new(), push)
         .await
         .front()
-        .map_or((None, 0), |(at, place)| (Some(*at), *place))
+        .map_or((None, 0), |(at, index)| (Some(*at), *index))
 }

@@ -1,4 +1,5 @@
-//! Namespaces. One exists if it is the default, has been created, or has a function.
+//! The handlers for namespaces. One exists if it is the default, has been created, or has a
+//! function.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,8 +9,9 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use wakeline_model::{Name, Origin};
 
-use super::{Sent, Shared, System, namespace_name};
-use crate::error::{Answer, ApiError};
+use super::extract::{JsonBody, namespace_name};
+use super::state::{System, SystemState};
+use crate::error::{ApiError, ApiResult};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -19,52 +21,16 @@ pub(super) struct Namespace {
     annotations: Option<BTreeMap<String, String>>,
 }
 
-impl System {
-    async fn namespaces(&self) -> Answer<BTreeSet<String>> {
-        let created = self.database.run(|connection| {
-            Ok(connection
-                .prepare_cached("SELECT name FROM namespaces")?
-                .query_map([], |row| row.get(0))?
-                .collect::<Result<BTreeSet<_>, _>>()?)
-        });
-        let in_use = self
-            .function_index
-            .all()
-            .into_iter()
-            .map(|(id, _)| id.namespace)
-            .chain([Name::function_namespace()]);
-        Ok(created.await?.into_iter().chain(in_use.map(|name| name.to_string())).collect())
-    }
-
-    async fn existing_namespace(&self, text: &str) -> Answer<Name> {
-        let name = namespace_name(text)?;
-        if self.namespaces().await?.contains(text) {
-            Ok(name)
-        } else {
-            Err(ApiError::missing(format!("There is no namespace {name}.")))
-        }
-    }
-
-    async fn keep_namespace(&self, name: Name, namespace: Namespace) -> Answer<StatusCode> {
-        let description = serde_json::to_string(&namespace).map_err(ApiError::internal)?;
-        let sql = "INSERT OR REPLACE INTO namespaces VALUES (?, ?)";
-        self.database
-            .run(move |connection| Ok(connection.execute(sql, [name.as_str(), &description])?))
-            .await?;
-        Ok(StatusCode::ACCEPTED)
-    }
-}
-
-pub(super) async fn list(State(system): Shared) -> Answer<Json<BTreeSet<String>>> {
-    system.namespaces().await.map(Json)
+pub(super) async fn list(State(system): SystemState) -> ApiResult<Json<BTreeSet<String>>> {
+    all_namespaces(&system).await.map(Json)
 }
 
 pub(super) async fn describe(
-    State(system): Shared,
+    State(system): SystemState,
     Path(name): Path<String>,
-) -> Answer<Json<Namespace>> {
-    let key = system.existing_namespace(&name).await?;
-    let kept = system.database.run(move |connection| {
+) -> ApiResult<Json<Namespace>> {
+    let key = existing_namespace(&system, &name).await?;
+    let stored = system.database.run(move |connection| {
         let found = connection.query_row(
             "SELECT description FROM namespaces WHERE name = ?",
             [key.as_str()],
@@ -73,7 +39,7 @@ pub(super) async fn describe(
         Ok(rusqlite::OptionalExtension::optional(found)?)
     });
     let Namespace { labels, annotations, .. } =
-        kept.await?.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
+        stored.await?.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
     Ok(Json(Namespace {
         name,
         labels: Some(labels.unwrap_or_default()),
@@ -82,34 +48,38 @@ pub(super) async fn describe(
 }
 
 pub(super) async fn create(
-    State(system): Shared,
-    Sent(namespace): Sent<Namespace>,
-) -> Answer<StatusCode> {
-    let _changing = system.changing.lock().await;
+    State(system): SystemState,
+    JsonBody(namespace): JsonBody<Namespace>,
+) -> ApiResult<StatusCode> {
+    let _lock = system.change_lock.lock().await;
     let name = namespace_name(&namespace.name)?;
     system.require_own_namespace(&name).await?;
-    if system.namespaces().await?.contains(name.as_str()) {
+    if all_namespaces(&system).await?.contains(name.as_str()) {
         return Err(ApiError::conflict(format!("The namespace {name} exists already.")));
     }
-    system.keep_namespace(name, namespace).await
+    save_namespace(&system, name, namespace).await
 }
 
 pub(super) async fn update(
-    State(system): Shared,
+    State(system): SystemState,
     Path(name): Path<String>,
-    Sent(namespace): Sent<Namespace>,
-) -> Answer<StatusCode> {
-    let _changing = system.changing.lock().await;
-    system.keep_namespace(system.existing_namespace(&name).await?, namespace).await
+    JsonBody(namespace): JsonBody<Namespace>,
+) -> ApiResult<StatusCode> {
+    let _lock = system.change_lock.lock().await;
+    save_namespace(&system, existing_namespace(&system, &name).await?, namespace).await
 }
 
-/// Its functions and secrets go with it, unless it has something that this API could not have made.
-pub(super) async fn delete(State(system): Shared, Path(name): Path<String>) -> Answer<StatusCode> {
-    let _changing = system.changing.lock().await;
+/// Deletes a namespace with its functions and secrets, unless it has something that this API could
+/// not have made.
+pub(super) async fn delete(
+    State(system): SystemState,
+    Path(name): Path<String>,
+) -> ApiResult<StatusCode> {
+    let _lock = system.change_lock.lock().await;
     let controller = &system.controller;
-    let name = system.existing_namespace(&name).await?;
+    let name = existing_namespace(&system, &name).await?;
     if name == Name::function_namespace() {
-        return Err(ApiError::bad(format!("{name} is the default namespace, and stays.")));
+        return Err(ApiError::bad_request(format!("{name} is the default namespace, and stays.")));
     }
     let running = controller
         .reconcilers()
@@ -140,6 +110,45 @@ pub(super) async fn delete(State(system): Shared, Path(name): Path<String>) -> A
         .run(move |connection| {
             Ok(connection.execute("DELETE FROM namespaces WHERE name = ?", [name.as_str()])?)
         })
+        .await?;
+    Ok(StatusCode::ACCEPTED)
+}
+
+async fn all_namespaces(system: &System) -> ApiResult<BTreeSet<String>> {
+    let created = system.database.run(|connection| {
+        Ok(connection
+            .prepare_cached("SELECT name FROM namespaces")?
+            .query_map([], |row| row.get(0))?
+            .collect::<Result<BTreeSet<_>, _>>()?)
+    });
+    let in_use = system
+        .function_index
+        .all()
+        .into_iter()
+        .map(|(id, _)| id.namespace)
+        .chain([Name::function_namespace()]);
+    Ok(created.await?.into_iter().chain(in_use.map(|name| name.to_string())).collect())
+}
+
+async fn existing_namespace(system: &System, text: &str) -> ApiResult<Name> {
+    let name = namespace_name(text)?;
+    if all_namespaces(system).await?.contains(text) {
+        Ok(name)
+    } else {
+        Err(ApiError::not_found(format!("There is no namespace {name}.")))
+    }
+}
+
+async fn save_namespace(
+    system: &System,
+    name: Name,
+    namespace: Namespace,
+) -> ApiResult<StatusCode> {
+    let description = serde_json::to_string(&namespace).map_err(ApiError::internal)?;
+    let sql = "INSERT OR REPLACE INTO namespaces VALUES (?, ?)";
+    system
+        .database
+        .run(move |connection| Ok(connection.execute(sql, [name.as_str(), &description])?))
         .await?;
     Ok(StatusCode::ACCEPTED)
 }

@@ -1,4 +1,5 @@
-//! Counts that are asked for from outside. Each is one more vote, and lowers no other.
+//! The handlers for counts that are asked for from outside. Each is one more vote, and lowers no
+//! other.
 
 use axum::extract::{Path, Query, State};
 use http::StatusCode;
@@ -6,35 +7,36 @@ use serde::Deserialize;
 use wakeline_controller::Error;
 use wakeline_model::{Command, Signal};
 
-use super::{Scope, Sent, Shared};
-use crate::error::Answer;
+use super::extract::{JsonBody, Scope};
+use super::state::SystemState;
+use crate::error::ApiResult;
 
 #[derive(Deserialize)]
-pub(super) struct Order {
+pub(super) struct ScaleRequest {
     replicas: u64,
     #[serde(flatten)]
     scope: Scope,
 }
 
 pub(super) async fn scale(
-    State(system): Shared,
+    State(system): SystemState,
     Path(name): Path<String>,
     Query(scope): Query<Scope>,
-    Sent(order): Sent<Order>,
-) -> Answer<(StatusCode, String)> {
-    let function = system.function_index.find_in(Some(order.scope.or(scope).name()?), &name)?;
-    let count = order.replicas.try_into().unwrap_or(u32::MAX);
+    JsonBody(request): JsonBody<ScaleRequest>,
+) -> ApiResult<(StatusCode, String)> {
+    let function = system.function_index.find_in(Some(request.scope.or(scope).name()?), &name)?;
+    let count = request.replicas.try_into().unwrap_or(u32::MAX);
     let workload = function.workload();
     function.reconciler.command(Command::Scale(count)).await?;
-    let least = workload.scale.floor();
-    let most = workload.scale.max;
-    let is_within = count == 0 || (least..=most).contains(&count);
-    let remark = if is_within {
+    let min = workload.scale.floor();
+    let max = workload.scale.max;
+    let is_within = count == 0 || (min..=max).contains(&count);
+    let note = if is_within {
         String::new()
     } else {
-        format!("The count is kept between {least} and {most}.\n")
+        format!("The count is kept between {min} and {max}.\n")
     };
-    Ok((StatusCode::ACCEPTED, remark))
+    Ok((StatusCode::ACCEPTED, note))
 }
 
 #[derive(Deserialize)]
@@ -56,11 +58,11 @@ struct Labels {
     function_name: String,
 }
 
-/// From Alertmanager, for the functions that scale by steps.
+/// Handles Alertmanager's alerts, for the functions that scale by steps.
 pub(super) async fn alert(
-    State(system): Shared,
-    Sent(Alerts { alerts }): Sent<Alerts>,
-) -> Answer<StatusCode> {
+    State(system): SystemState,
+    JsonBody(Alerts { alerts }): JsonBody<Alerts>,
+) -> ApiResult<StatusCode> {
     for Alert { status, labels } in alerts {
         let Ok(function) = system.function_index.find(&labels.function_name) else { continue };
         let view = function.reconciler.view();
@@ -74,7 +76,7 @@ pub(super) async fn alert(
             ("resolved", Some(_)) if view.status.desired > 1 => 1,
             _ => continue,
         };
-        // One that is paused is passed over, since Alertmanager would only send the alert again.
+        // A paused function is no error, since Alertmanager would only send the alert again.
         if let Err(Error::Store(error)) = function.reconciler.command(Command::Scale(count)).await {
             return Err(error.into());
         }

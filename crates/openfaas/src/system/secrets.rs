@@ -1,4 +1,4 @@
-//! Secrets. Their values go in, and never come out.
+//! The handlers for secrets, whose values go in and never come out.
 
 use axum::Json;
 use axum::extract::{Query, State};
@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 use wakeline_controller::SecretStore;
 use wakeline_platform::SecretId;
 
-use super::{Scope, Sent, Shared, System};
-use crate::error::{Answer, ApiError};
+use super::extract::{JsonBody, Scope};
+use super::state::{System, SystemState};
+use crate::error::{ApiError, ApiResult};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -23,35 +24,36 @@ pub(super) struct Secret {
 }
 
 impl Secret {
-    fn id(&self, scope: Scope) -> Answer<SecretId> {
+    fn id(&self, scope: Scope) -> ApiResult<SecretId> {
         let name = self
             .name
             .parse()
-            .map_err(|problem| ApiError::bad(format!("The name of a secret: {problem}.")))?;
+            .map_err(|error| ApiError::bad_request(format!("The name of a secret: {error}.")))?;
         Ok(SecretId {
             namespace: Scope { namespace: self.namespace.clone() }.or(scope).name()?,
             name,
         })
     }
 
-    /// faas-cli sends a file both ways: trimmed as text, which is what it promises, and byte for byte.
-    fn bytes(self) -> Answer<Vec<u8>> {
+    /// Returns the value. faas-cli sends a file both ways: trimmed as text, which is what it
+    /// promises, and byte for byte.
+    fn bytes(self) -> ApiResult<Vec<u8>> {
         let raw = STANDARD
             .decode(self.raw_value.unwrap_or_default())
-            .map_err(|_| ApiError::bad("`rawValue` is not Base64."))?;
+            .map_err(|_| ApiError::bad_request("`rawValue` is not Base64."))?;
         let text = self.value.filter(|text| !text.is_empty() && str::from_utf8(&raw).is_ok());
-        Some(text.map_or(raw, String::into_bytes))
-            .filter(|bytes| bytes.len() <= SecretStore::LARGEST)
-            .ok_or_else(|| {
-                ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "A secret is at most 1 MiB.")
-            })
+        let bytes = text.map_or(raw, String::into_bytes);
+        if bytes.len() > SecretStore::LARGEST {
+            return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "A secret is at most 1 MiB."));
+        }
+        Ok(bytes)
     }
 }
 
 pub(super) async fn list(
-    State(system): Shared,
+    State(system): SystemState,
     Query(scope): Query<Scope>,
-) -> Answer<Json<Vec<Value>>> {
+) -> ApiResult<Json<Vec<Value>>> {
     let namespace = scope.name()?;
     system.require_own_namespace(&namespace).await?;
     let secrets =
@@ -60,11 +62,11 @@ pub(super) async fn list(
 }
 
 pub(super) async fn create(
-    State(system): Shared,
+    State(system): SystemState,
     Query(scope): Query<Scope>,
-    Sent(secret): Sent<Secret>,
-) -> Answer<StatusCode> {
-    let _changing = system.changing.lock().await;
+    JsonBody(secret): JsonBody<Secret>,
+) -> ApiResult<StatusCode> {
+    let _lock = system.change_lock.lock().await;
     let id = secret.id(scope)?;
     system.require_own_namespace(&id.namespace).await?;
     if system.controller.secret_store.has(&id) {
@@ -77,39 +79,39 @@ pub(super) async fn create(
 }
 
 pub(super) async fn update(
-    State(system): Shared,
+    State(system): SystemState,
     Query(scope): Query<Scope>,
-    Sent(secret): Sent<Secret>,
-) -> Answer<StatusCode> {
-    let _changing = system.changing.lock().await;
+    JsonBody(secret): JsonBody<Secret>,
+) -> ApiResult<StatusCode> {
+    let _lock = system.change_lock.lock().await;
     let id = secret.id(scope)?;
     system.require_own_namespace(&id.namespace).await?;
     if !system.controller.secret_store.has(&id) {
-        return Err(missing(&id));
+        return Err(not_found(&id));
     }
     set(&system, id, secret).await
 }
 
-async fn set(system: &System, id: SecretId, secret: Secret) -> Answer<StatusCode> {
+async fn set(system: &System, id: SecretId, secret: Secret) -> ApiResult<StatusCode> {
     system.controller.secret_store.set(id, secret.bytes()?.into()).await?;
     Ok(StatusCode::ACCEPTED)
 }
 
 pub(super) async fn delete(
-    State(system): Shared,
+    State(system): SystemState,
     Query(scope): Query<Scope>,
-    Sent(secret): Sent<Secret>,
-) -> Answer<StatusCode> {
-    let _changing = system.changing.lock().await;
+    JsonBody(secret): JsonBody<Secret>,
+) -> ApiResult<StatusCode> {
+    let _lock = system.change_lock.lock().await;
     let id = secret.id(scope)?;
     system.require_own_namespace(&id.namespace).await?;
     if system.controller.secret_store.remove(&id).await? {
         Ok(StatusCode::ACCEPTED)
     } else {
-        Err(missing(&id))
+        Err(not_found(&id))
     }
 }
 
-fn missing(id: &SecretId) -> ApiError {
-    ApiError::missing(format!("There is no secret {} in {}.", id.name, id.namespace))
+fn not_found(id: &SecretId) -> ApiError {
+    ApiError::not_found(format!("There is no secret {} in {}.", id.name, id.namespace))
 }

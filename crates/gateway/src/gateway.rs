@@ -1,0 +1,172 @@
+//! The gateway's public front, which joins the router to the listeners.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::ops::Range;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use wakeline_model::{ReservedHost, Route, WorkloadId};
+
+use crate::access_log::AccessLog;
+use crate::handler::Handler;
+use crate::limits::{Limit, Limits};
+use crate::listen::{Certificates, Listeners, NeedsPort};
+use crate::proxy::frontend::Frontend;
+use crate::route::Router;
+use crate::service::Service;
+use crate::threads::Threads;
+
+/// The ports for `needs` lie above the instances' ports, and below those that Linux hands out.
+const NEEDS_PORTS: Range<u16> = 30_000..32_700;
+
+pub struct Settings {
+    pub trusted_proxies: Vec<IpNet>,
+    pub limits: Limits,
+    /// A DNS label that outlives a restart. It is the end of every workload's key.
+    pub secret: String,
+    /// Whether a host's other paths are kept from the other namespaces' routes for any host.
+    pub has_tenants: bool,
+    pub reserved_hosts: Vec<ReservedHost>,
+    /// Whether TCP routes listen. A shadow leaves their ports to whatever it is compared with.
+    pub opens_ports: bool,
+    pub access_log: Option<AccessLog>,
+}
+
+pub struct Gateway {
+    router: Arc<Router>,
+    listeners: Arc<Listeners>,
+    frontend: Arc<Frontend>,
+    /// The limit on held requests, over all services.
+    held: Limit,
+}
+
+impl Gateway {
+    pub fn new(settings: Settings, threads: Threads) -> Arc<Self> {
+        let router =
+            Arc::new(Router::new(settings.secret, settings.reserved_hosts, settings.has_tenants));
+        let frontend =
+            Arc::new(Frontend::new(settings.limits, settings.trusted_proxies, settings.access_log));
+        let listeners = Listeners::new(&router, &frontend, threads, settings.opens_ports);
+        Arc::new(Self { router, listeners, frontend, held: Limit::new(settings.limits.held) })
+    }
+
+    /// Serves HTTP on `socket` until [`Gateway::drain`] is called. With `certificates`, it speaks
+    /// TLS.
+    pub fn serve(&self, socket: TcpListener, certificates: Option<&Arc<Certificates>>) {
+        let tls = certificates.map(|certificates| certificates.acceptor(&["h2", "http/1.1"]));
+        self.listeners.open_public(socket, tls);
+    }
+
+    /// Mounts the gateway's one handler. Later calls have no effect.
+    pub fn mount(&self, handler: Arc<dyn Handler>) {
+        self.router.mount(handler);
+    }
+
+    /// Sends the hosts and paths of `route` to `service`, whoever had them before.
+    pub fn route(&self, route: &Route, service: &Arc<Service>) {
+        service.backend.configure(route, &self.held);
+        for rule in &route.matches {
+            for key in rule.keys() {
+                match key.host.tcp() {
+                    Some(address) => self.listeners.open_tcp(address, &service.backend),
+                    None => self.router.table.insert(key, rule.is_local, &service.backend),
+                }
+            }
+        }
+    }
+
+    /// Withdraws those hosts and paths of `old` that `service` still has and `kept` does not list.
+    /// Routing first and withdrawing afterwards leaves no moment with a 404.
+    pub fn withdraw(&self, old: &Route, kept: Option<&Route>, service: &Arc<Service>) {
+        let is_kept = |key| kept.is_some_and(|kept| kept.keys().any(|other| other == key));
+        for key in old.keys().filter(|key| !is_kept(*key)) {
+            match key.host.tcp() {
+                Some(address) => self.listeners.close_tcp(address, &service.backend),
+                None => self.router.table.remove(key, &service.backend),
+            }
+        }
+    }
+
+    /// Sends the requests that carry the workload's key to `service`.
+    pub fn route_by_key(&self, id: &WorkloadId, service: &Arc<Service>) {
+        self.router.insert_key(id, &service.backend);
+    }
+
+    pub fn withdraw_key(&self, id: &WorkloadId, service: &Arc<Service>) {
+        self.router.remove_key(id, &service.backend);
+    }
+
+    /// Returns the workload's key for a proxy that applies the rules with this digest.
+    pub fn proxy_key(&self, id: &WorkloadId, rules: u64) -> String {
+        self.router.keys.proxy_key(id, rules)
+    }
+
+    /// From now on, refuses the workload's keys that were made for any other rules. A proxy that
+    /// has kept an old document would otherwise go on letting in what a new login keeps out.
+    pub fn set_proxy_rules(&self, id: &WorkloadId, rules: Vec<u64>) {
+        self.router.keys.set_proxy_rules(id, rules);
+    }
+
+    pub fn reserved_hosts(&self) -> &[ReservedHost] {
+        &self.router.reserved_hosts
+    }
+
+    /// Checks whether a TCP route could have this address.
+    pub fn can_listen(&self, address: SocketAddr) -> io::Result<()> {
+        self.listeners.can_open_tcp(address)
+    }
+
+    /// Closes a TCP route's port and its connections. A shutdown calls this once nothing needs the
+    /// workload behind it.
+    pub fn end_port(&self, address: SocketAddr) {
+        self.listeners.shut_down_tcp(address);
+    }
+
+    /// Returns every port that `target` could be given, best first. The order is the same on each
+    /// peer, and differs between two Wakelines on one machine.
+    pub fn needs_ports(&self, target: &WorkloadId, host: IpAddr) -> impl Iterator<Item = u16> {
+        let salt = if host.is_loopback() { self.router.keys.secret() } else { "" };
+        let digest = wakeline_platform::digest(format!("{target} {salt}"));
+        NEEDS_PORTS.cycle().skip(digest as usize % NEEDS_PORTS.len()).take(NEEDS_PORTS.len())
+    }
+
+    /// Opens a port on which every request is for `target`, for the instances that need it.
+    pub fn open_needs_port(
+        &self,
+        target: &WorkloadId,
+        address: SocketAddr,
+    ) -> io::Result<NeedsPort> {
+        self.listeners.open_needs(target, address)
+    }
+
+    /// Returns a warning about the gateway itself, which concerns no single workload.
+    pub fn warning(&self) -> Option<String> {
+        self.frontend.trusted_proxies.warning()
+    }
+
+    /// Returns how many requests matched no route.
+    pub fn unrouted(&self) -> u64 {
+        self.router.unrouted()
+    }
+
+    pub fn open_connections(&self) -> usize {
+        self.frontend.connections.count()
+    }
+
+    /// Returns how many connections were refused for lack of capacity.
+    pub fn shed_connections(&self) -> u64 {
+        self.listeners.shed_connections()
+    }
+
+    /// Stops accepting requests, and returns when the last has been answered. TCP routes stay open,
+    /// since those requests may need them.
+    pub async fn drain(&self) {
+        self.listeners.drain_public().await;
+    }
+
+    /// Closes every TCP route, and returns when the last connection has ended.
+    pub async fn drain_ports(&self) {
+        self.listeners.drain_tcp().await;
+    }
+}

@@ -1,0 +1,257 @@
+//! The owner of every listening socket: the public HTTP and TLS ports, those of TCP routes, and
+//! those of `needs`.
+//!
+//! Each socket comes from [`bind`] and goes to [`Listeners::start`], whose task owns it. It closes
+//! when the token that was given with it is cancelled, and in no other way.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::future::ready;
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use socket2::{Domain, Socket, TcpKeepalive, Type};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use wakeline_model::WorkloadId;
+use wakeline_platform::supervise::spawn_essential;
+
+use super::accept::{Acceptor, BACKLOG};
+use super::connection::HttpServer;
+use crate::proxy::downstream::NeedsListener;
+use crate::proxy::frontend::Frontend;
+use crate::proxy::socket::Accepted;
+use crate::proxy::tcp::{self, TcpRoute};
+use crate::route::Router;
+use crate::service::Backend;
+use crate::task_group::TaskGroup;
+use crate::threads::Threads;
+
+/// Keep-alive probes find clients that have vanished, whose open connections would count as use.
+const TCP_KEEPALIVE: Duration = Duration::from_mins(1);
+/// The pause between attempts to bind a TCP route's port while something else has it.
+const REBIND_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Binds a listening socket. Connections wait in the kernel's queue until the gateway serves it.
+pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    // Accepted connections inherit these options.
+    socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(TCP_KEEPALIVE))?;
+    #[cfg(target_os = "linux")]
+    socket.set_tcp_user_timeout(Some(crate::limits::STALL_TIMEOUT))?;
+    socket.set_nonblocking(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    Ok(socket.into())
+}
+
+pub(crate) struct Listeners {
+    acceptor: Acceptor,
+    http: Arc<HttpServer>,
+    /// Cancelled when the first public port is served.
+    serving: CancellationToken,
+    opens_tcp_ports: bool,
+    tcp_ports: Mutex<HashMap<SocketAddr, TcpPort>>,
+    /// The routes of ports that have been closed, for as long as they have connections.
+    closed_tcp_routes: Mutex<Vec<Weak<TcpRoute>>>,
+    tcp_tasks: TaskGroup,
+}
+
+/// What a listener does with its connections.
+enum ListenerKind {
+    Public(Option<TlsAcceptor>),
+    Needs(NeedsListener),
+    Tcp(Arc<TcpRoute>),
+}
+
+/// The port of a TCP route, which listens until this is dropped.
+struct TcpPort {
+    route: Arc<TcpRoute>,
+    _listening: DropGuard,
+}
+
+/// A port on which every request is for one workload. It listens until this is dropped, and its
+/// connections then close once they have been answered.
+pub struct NeedsPort {
+    pub target: WorkloadId,
+    pub number: u16,
+    _listening: DropGuard,
+}
+
+impl Listeners {
+    pub(crate) fn new(
+        router: &Arc<Router>,
+        frontend: &Arc<Frontend>,
+        threads: Threads,
+        opens_tcp_ports: bool,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            acceptor: Acceptor::new(threads, frontend.connections.clone()),
+            http: Arc::new(HttpServer {
+                router: Arc::clone(router),
+                frontend: Arc::clone(frontend),
+            }),
+            serving: CancellationToken::new(),
+            opens_tcp_ports,
+            tcp_ports: Mutex::default(),
+            closed_tcp_routes: Mutex::default(),
+            tcp_tasks: TaskGroup::default(),
+        })
+    }
+
+    pub(crate) fn open_public(self: &Arc<Self>, socket: TcpListener, tls: Option<TlsAcceptor>) {
+        let closing = self.http.frontend.task_group.closing.clone();
+        self.start(ready(Ok(socket)), ListenerKind::Public(tls), closing);
+        self.serving.cancel();
+    }
+
+    pub(crate) fn open_needs(
+        self: &Arc<Self>,
+        target: &WorkloadId,
+        address: SocketAddr,
+    ) -> io::Result<NeedsPort> {
+        let socket = bind(address)?;
+        let closing = CancellationToken::new();
+        let key = self.http.router.keys.key(target).into();
+        let kind = ListenerKind::Needs(NeedsListener { key, closing: closing.clone() });
+        // Until every workload has been defined, requests wait in the kernel's queue.
+        let serving =
+            closing.clone().run_until_cancelled_owned(self.serving.clone().cancelled_owned());
+        let socket = async {
+            serving.await;
+            Ok(socket)
+        };
+        self.start(socket, kind, closing.clone());
+        Ok(NeedsPort {
+            target: target.clone(),
+            number: address.port(),
+            _listening: closing.drop_guard(),
+        })
+    }
+
+    /// Checks whether `address` can be bound. A port that is open here already passes, since its
+    /// route may be about to give it up.
+    pub(crate) fn can_open_tcp(&self, address: SocketAddr) -> io::Result<()> {
+        let is_ours = self.tcp_ports.lock().keys().any(|open| open.port() == address.port());
+        if is_ours || !self.opens_tcp_ports { Ok(()) } else { bind(address).map(drop) }
+    }
+
+    /// Sends new connections at `address` to `backend`, and opens the port if it is not open yet.
+    pub(crate) fn open_tcp(self: &Arc<Self>, address: SocketAddr, backend: &Arc<Backend>) {
+        let mut ports = self.tcp_ports.lock();
+        if let Some(port) = ports.get(&address) {
+            *port.route.backend.lock() = Arc::clone(backend);
+            return;
+        }
+        if !self.opens_tcp_ports {
+            return;
+        }
+        let route = Arc::new(TcpRoute {
+            backend: Arc::clone(backend).into(),
+            closing: self.tcp_tasks.closing.child_token(),
+            access_log: self.http.frontend.access_log.clone(),
+        });
+        let closing = route.closing.child_token();
+        let kind = ListenerKind::Tcp(Arc::clone(&route));
+        ports.insert(address, TcpPort { route, _listening: closing.clone().drop_guard() });
+        let first_attempt = bind(address);
+        if let Err(error) = &first_attempt {
+            tracing::warn!("{} cannot listen on {address} yet: {error}", backend.id);
+        }
+        self.start(retry_bind(first_attempt, address, closing.clone()), kind, closing);
+    }
+
+    /// Closes the port if `backend` still has it. Its connections go on.
+    pub(crate) fn close_tcp(&self, address: SocketAddr, backend: &Arc<Backend>) {
+        if let Entry::Occupied(port) = self.tcp_ports.lock().entry(address)
+            && Arc::ptr_eq(&port.get().route.backend.lock().clone(), backend)
+        {
+            let mut closed = self.closed_tcp_routes.lock();
+            closed.retain(|route| route.strong_count() > 0);
+            closed.push(Arc::downgrade(&port.remove().route));
+        }
+    }
+
+    /// Closes the port, and its connections too.
+    pub(crate) fn shut_down_tcp(&self, address: SocketAddr) {
+        if let Some(port) = self.tcp_ports.lock().get(&address) {
+            port.route.closing.cancel();
+        }
+    }
+
+    /// Closes the public ports, and returns when their connections have ended. Connections that
+    /// have outlived a TCP route's port are told to end too.
+    pub(crate) async fn drain_public(&self) {
+        self.http.frontend.set_closing();
+        for route in self.closed_tcp_routes.lock().iter().filter_map(Weak::upgrade) {
+            route.closing.cancel();
+        }
+        self.http.frontend.task_group.drain().await;
+    }
+
+    pub(crate) async fn drain_tcp(&self) {
+        self.tcp_tasks.drain().await;
+    }
+
+    pub(crate) fn shed_connections(&self) -> u64 {
+        self.acceptor.shed_connections()
+    }
+
+    /// Accepts connections on `socket` from when it is ready until `closing` is cancelled.
+    fn start(
+        self: &Arc<Self>,
+        socket: impl Future<Output = io::Result<TcpListener>> + Send + 'static,
+        kind: ListenerKind,
+        closing: CancellationToken,
+    ) {
+        let tracked = match kind {
+            ListenerKind::Public(_) => Some(self.http.frontend.task_group.tasks.token()),
+            ListenerKind::Needs(_) => None,
+            ListenerKind::Tcp(_) => Some(self.tcp_tasks.tasks.token()),
+        };
+        let listeners = Arc::clone(self);
+        let _runtime = self.acceptor.runtime().enter();
+        spawn_essential("accepts connections", async move {
+            let _tracked = tracked;
+            let Ok(socket) = socket.await else { return };
+            let spawn = |accepted| listeners.spawn_connection(accepted, &kind);
+            let _ = listeners.acceptor.run(socket, &closing, spawn).await;
+        });
+    }
+
+    fn spawn_connection(&self, accepted: Accepted, kind: &ListenerKind) {
+        match kind {
+            ListenerKind::Public(tls) => {
+                let serve = Arc::clone(&self.http).serve(accepted, tls.clone(), None);
+                self.http.frontend.task_group.tasks.spawn(serve);
+            }
+            // No drain waits for these, since instances that are stopping may still use their
+            // needs.
+            ListenerKind::Needs(needs) => {
+                tokio::spawn(Arc::clone(&self.http).serve(accepted, None, Some(needs.clone())));
+            }
+            ListenerKind::Tcp(route) => {
+                self.tcp_tasks.tasks.spawn(tcp::proxy_tcp(accepted, Arc::clone(route)));
+            }
+        }
+    }
+}
+
+/// Binds again for as long as the last attempt has failed and `closing` is not cancelled.
+async fn retry_bind(
+    mut attempt: io::Result<TcpListener>,
+    address: SocketAddr,
+    closing: CancellationToken,
+) -> io::Result<TcpListener> {
+    while attempt.is_err()
+        && closing.run_until_cancelled(tokio::time::sleep(REBIND_INTERVAL)).await.is_some()
+    {
+        attempt = bind(address);
+    }
+    attempt
+}

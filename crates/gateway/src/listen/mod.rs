@@ -1,0 +1,10 @@
+//! Listening sockets, and the client connections that are accepted on them.
+
+mod accept;
+mod connection;
+mod listeners;
+mod tls;
+
+pub(crate) use self::listeners::Listeners;
+pub use self::listeners::{NeedsPort, bind};
+pub use self::tls::{Certificate, Certificates};

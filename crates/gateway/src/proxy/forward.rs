@@ -1,0 +1,57 @@
+//! The entries to the proxy: one for a request that has a client, and one for a request that has
+//! none.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Request, Response};
+
+use super::downstream::RequestContext;
+use super::fallback;
+use super::http::{OverloadPredicate, proxy_http, send_with_retries};
+use super::response::ResponseBody;
+use crate::access_log::AccessLogGuard;
+use crate::message::body::{Outgoing, RequestBody};
+use crate::message::headers;
+use crate::rejection::Rejection;
+use crate::service::{Backend, RequestSummary, admission};
+
+/// Admits the request to `backend` and proxies it, by way of the route's fallbacks if it has any.
+pub(crate) async fn forward(
+    context: &RequestContext<'_>,
+    backend: &Arc<Backend>,
+    request: Outgoing,
+    is_overload: OverloadPredicate,
+) -> Result<Response<ResponseBody>, Rejection> {
+    context.log_guard.record(|access| access.workload = Some(backend.id.clone()));
+    if let Some(fallbacks) = backend.fallbacks() {
+        return Box::pin(fallback::forward(context, backend, &fallbacks, request, is_overload))
+            .await;
+    }
+    let arrival = admission::admit(backend, Some(RequestSummary::of(&request)))?;
+    proxy_http(context, backend, arrival, request, is_overload).await
+}
+
+/// Sends `backend` a request that has no client, such as a queued call.
+pub(crate) async fn deliver(
+    backend: &Arc<Backend>,
+    request: Request<Bytes>,
+    is_overload: OverloadPredicate,
+) -> Result<Response<ResponseBody>, Rejection> {
+    let send = async {
+        let arrival = admission::admit_counted(backend, RequestSummary::of(&request))?;
+        let request = request.map(RequestBody::Buffered).into();
+        let log_guard = AccessLogGuard::default();
+        send_with_retries(backend, arrival, request, None, &log_guard, is_overload).await
+    };
+    match send.await {
+        Ok((mut response, exchange)) => {
+            headers::detach(response.headers_mut());
+            Ok(response.map(|body| ResponseBody::relayed(body, exchange)))
+        }
+        Err(rejection) => {
+            backend.record_rejection(rejection);
+            Err(rejection)
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! Proxying between a client's connection and an instance.
+
+mod attempt;
+pub(crate) mod downstream;
+mod fallback;
+mod forward;
+pub(crate) mod forwarded;
+pub(crate) mod frontend;
+pub(crate) mod http;
+mod quiet;
+pub(crate) mod response;
+pub(crate) mod socket;
+pub(crate) mod tcp;
+mod tunnel;
+
+pub(crate) use self::forward::{deliver, forward};

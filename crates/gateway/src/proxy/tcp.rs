@@ -1,0 +1,111 @@
+//! The proxy of TCP routes. A connection counts as one request, from its arrival until both ends
+//! have closed.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use socket2::SockRef;
+use tokio::io::Interest;
+use tokio::net::TcpStream;
+use tokio_util::either::Either;
+use tokio_util::sync::CancellationToken;
+
+use super::socket::Accepted;
+use super::tunnel;
+use crate::access_log::{AccessLog, AccessLogGuard};
+use crate::limits::is_exhaustion;
+use crate::rejection::Rejection;
+use crate::service::admission::{Admission, Arrival, admit, requeue};
+use crate::service::{Backend, Permit};
+use crate::upstream::dial::Stream;
+
+/// What the connections to one TCP port share.
+pub(crate) struct TcpRoute {
+    /// The service changes when the address passes to another workload.
+    pub(crate) backend: Mutex<Arc<Backend>>,
+    /// Cancelling this token ends the listener and its connections.
+    pub(crate) closing: CancellationToken,
+    pub(crate) access_log: Option<AccessLog>,
+}
+
+pub(crate) async fn proxy_tcp(accepted: Accepted, route: Arc<TcpRoute>) {
+    let Accepted { mut stream, address, is_shed, limit_guard: _limit_guard } = accepted;
+    let backend = Arc::clone(&route.backend.lock());
+    let log_guard = AccessLogGuard::begin(route.access_log.as_ref(), address.ip().to_canonical());
+    log_guard.record(|access| access.workload = Some(backend.id.clone()));
+    // A TCP client may read nothing for as long as it likes.
+    #[cfg(target_os = "linux")]
+    let _ = SockRef::from(&stream).set_tcp_user_timeout(None);
+    let connected = if is_shed {
+        Err(Rejection::Overloaded)
+    } else {
+        connect(&backend, &stream, &log_guard).await
+    };
+    match connected {
+        Ok((mut upstream, permit)) => {
+            log_guard.record(|access| {
+                access.instance = Some(permit.pool.id);
+                access.status = Some(200);
+            });
+            let summary =
+                tunnel::run(&mut stream, &mut upstream, permit, &route.closing.child_token()).await;
+            log_guard.record(|access| access.bytes = summary.bytes);
+            if !summary.is_clean {
+                reset(&stream);
+                reset(match &upstream {
+                    Either::Left(plain) => plain,
+                    Either::Right(secure) => secure.get_ref().0,
+                });
+            }
+        }
+        Err(rejection) => {
+            backend.record_rejection(rejection);
+            log_guard.record(|access| {
+                access.rejection = Some(rejection);
+                access.status = Some(rejection.status().as_u16());
+            });
+            reset(&stream);
+        }
+    }
+}
+
+/// Makes the close a reset, so that a transfer which is cut short is not taken for a whole one.
+fn reset(stream: &TcpStream) {
+    let _ = SockRef::from(stream).set_linger(Some(Duration::ZERO));
+}
+
+/// Waits for an instance and connects to it, with retries until the hold timeout.
+async fn connect(
+    backend: &Arc<Backend>,
+    client: &TcpStream,
+    log_guard: &AccessLogGuard,
+) -> Result<(Stream, Permit), Rejection> {
+    let Arrival::Counted(ticket, mut admission) = admit(backend, None)? else {
+        return Err(Rejection::BadRequest);
+    };
+    loop {
+        let mut permit = match admission {
+            Admission::Now(permit) => permit,
+            // Only an error counts as leaving: a client that has closed its side may still await a
+            // response.
+            Admission::Held(held) => {
+                let _hold_timer = log_guard.start_hold_timer();
+                tokio::select! {
+                    permit = held.permit() => permit?,
+                    _ = client.ready(Interest::ERROR) => return Err(Rejection::BadRequest),
+                }
+            }
+        };
+        let began = Instant::now();
+        match permit.pool.stream(permit.handshake_timeout).await {
+            Ok(upstream) => {
+                permit.connected(Some(began.elapsed()));
+                return Ok((upstream, permit));
+            }
+            Err(error) if is_exhaustion(&error) => return Err(Rejection::Overloaded),
+            Err(error) => permit.connect_failed(&error),
+        }
+        admission = requeue(backend, ticket)?;
+    }
+}

@@ -1,0 +1,112 @@
+//! The reasons for which the gateway answers a request itself.
+
+use http::{HeaderName, StatusCode};
+use wakeline_model::RejectPolicy;
+
+/// The header that names the cause of a response that is the gateway's own.
+pub const ERROR_HEADER: HeaderName = HeaderName::from_static("wakeline-error");
+
+/// The reason for which the gateway answered a request itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rejection {
+    BadRequest,
+    NoRoute,
+    /// A proxy has applied rules that the workload no longer has.
+    StaleRoute,
+    QueueFull,
+    /// The gateway itself has no capacity.
+    Overloaded,
+    CannotStart,
+    Paused,
+    RolloutFailed,
+    HoldTimeout,
+    AnswerTimeout,
+    InstanceBroke,
+    /// A browser is shown the waiting page.
+    Waking,
+}
+
+impl Rejection {
+    /// Returns the value of the `Wakeline-Error` header.
+    pub fn code(self) -> &'static str {
+        self.details().1
+    }
+
+    pub fn status(self) -> StatusCode {
+        self.details().0
+    }
+
+    /// Returns the body of the response.
+    pub(crate) fn message(self) -> &'static str {
+        self.details().2
+    }
+
+    /// Returns the status, the code and the message. Strangers read the message, so it names no
+    /// workload, command or address.
+    fn details(self) -> (StatusCode, &'static str, &'static str) {
+        match self {
+            Self::BadRequest => (
+                StatusCode::BAD_REQUEST,
+                "bad-request",
+                "The request needs one valid host, a path with no dot segments, and a whole body of one clear length.\n",
+            ),
+            Self::NoRoute => {
+                (StatusCode::NOT_FOUND, "no-route", "No route matches this host and path.\n")
+            }
+            Self::StaleRoute => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "stale-route",
+                "The proxy in front has not loaded this service's present rules.\n",
+            ),
+            Self::QueueFull => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "queue-full",
+                "Too many requests are waiting for this service.\n",
+            ),
+            Self::Overloaded => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "overloaded",
+                "The gateway has no room for this request.\n",
+            ),
+            Self::CannotStart => {
+                (StatusCode::SERVICE_UNAVAILABLE, "cannot-start", "This service cannot start.\n")
+            }
+            Self::Paused => {
+                (StatusCode::SERVICE_UNAVAILABLE, "paused", "This service is paused.\n")
+            }
+            Self::RolloutFailed => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "rollout-failed",
+                "This service's latest version failed to deploy, and it needs a rollback.\n",
+            ),
+            Self::Waking => {
+                (StatusCode::SERVICE_UNAVAILABLE, "waking", include_str!("waiting.html"))
+            }
+            Self::HoldTimeout => (
+                StatusCode::GATEWAY_TIMEOUT,
+                "hold-timeout",
+                "This service could not take the request in time.\n",
+            ),
+            Self::AnswerTimeout => (
+                StatusCode::GATEWAY_TIMEOUT,
+                "answer-timeout",
+                "This service did not answer in time.\n",
+            ),
+            Self::InstanceBroke => (
+                StatusCode::BAD_GATEWAY,
+                "instance-broke",
+                "This service broke off after it was sent the request.\n",
+            ),
+        }
+    }
+}
+
+impl From<RejectPolicy> for Rejection {
+    fn from(policy: RejectPolicy) -> Self {
+        match policy {
+            RejectPolicy::Paused => Self::Paused,
+            RejectPolicy::RolloutFailed => Self::RolloutFailed,
+            RejectPolicy::CannotStart { .. } => Self::CannotStart,
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! The part of a service that routes lead to, and that requests share.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+use wakeline_model::{Fallbacks, Protocol, Route, WorkloadId};
+use wakeline_platform::Notifier;
+
+use super::state::State;
+use crate::limits::Limit;
+use crate::rejection::Rejection;
+
+/// One workload's hold queue, endpoints and counts, as its requests use them.
+pub(crate) struct Backend {
+    pub(crate) id: WorkloadId,
+    pub(super) state: Mutex<State>,
+    /// Wakes the workload's reconciler.
+    pub(super) notifier: Notifier,
+    /// Whether the state has fallbacks. This copy spares the usual request a second lock.
+    has_fallbacks: AtomicBool,
+    /// Whether another workload needs this one, which closes its local hosts.
+    pub(super) is_needed: AtomicBool,
+}
+
+impl Backend {
+    pub(super) fn new(notifier: Notifier, id: WorkloadId) -> Arc<Self> {
+        Arc::new(Self {
+            id,
+            state: Mutex::new(State::new()),
+            notifier,
+            has_fallbacks: AtomicBool::new(false),
+            is_needed: AtomicBool::new(false),
+        })
+    }
+
+    pub(crate) fn is_needed(&self) -> bool {
+        self.is_needed.load(Ordering::Relaxed)
+    }
+
+    /// Applies a route's settings. `global_held` is the limit on held requests over all services.
+    pub(crate) fn configure(&self, route: &Route, global_held: &Limit) {
+        let mut state = self.state.lock();
+        state.queue.configure(route.hold, global_held);
+        state.quiet.clone_from(&route.quiet);
+        state.has_waiting_page = route.waiting_page;
+        state.fallbacks.clone_from(&route.fallbacks);
+        state.balancer.set_transport(&route.transport);
+        self.has_fallbacks.store(route.fallbacks.is_some(), Ordering::Relaxed);
+    }
+
+    pub(crate) fn fallbacks(&self) -> Option<Arc<Fallbacks>> {
+        if !self.has_fallbacks.load(Ordering::Relaxed) {
+            return None;
+        }
+        self.state.lock().fallbacks.clone()
+    }
+
+    pub(crate) fn speaks_http2(&self) -> bool {
+        let state = self.state.lock();
+        state.balancer.transport().is_some_and(|transport| transport.protocol == Protocol::Http2)
+    }
+
+    pub(crate) fn has_in_flight_limit(&self) -> bool {
+        self.state.lock().balancer.has_in_flight_limit()
+    }
+
+    pub(crate) fn is_serving(&self) -> bool {
+        self.state.lock().balancer.is_serving()
+    }
+
+    /// Returns whether a browser that is held now is to be shown the waiting page.
+    pub(crate) fn shows_waiting_page(&self) -> bool {
+        let state = self.state.lock();
+        state.has_waiting_page && !state.balancer.is_serving()
+    }
+
+    pub(crate) fn record_rejection(&self, rejection: Rejection) {
+        *self.state.lock().stats.rejections.entry(rejection).or_default() += 1;
+    }
+}

@@ -1,0 +1,90 @@
+//! The queue of requests that wait for an instance.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use wakeline_model::{Hold, Time};
+
+use crate::limits::{Limit, LimitGuard};
+use crate::rejection::Rejection;
+use crate::upstream::pool::ConnectionPool;
+
+/// What ends a request's wait: an instance and the timeout of the handshake with it, or a
+/// rejection.
+pub(super) type Grant = Result<(Arc<ConnectionPool>, Duration), Rejection>;
+
+/// A request's number in the order of arrival, and the time until which it may be held.
+#[derive(Clone, Copy)]
+pub(crate) struct Ticket {
+    number: u64,
+    pub(super) deadline: Time,
+}
+
+pub(super) struct HoldQueue {
+    settings: Hold,
+    /// The gateway's limit over all services. It is known once the service has a route.
+    global_limit: Option<Limit>,
+    /// The waiters are in the order of arrival, so a request that is requeued has its old place.
+    waiters: BTreeMap<u64, oneshot::Sender<Grant>>,
+}
+
+impl HoldQueue {
+    /// Returns a queue that holds nothing until it is configured.
+    pub(super) fn new() -> Self {
+        let settings = Hold { timeout: Duration::ZERO, max: 0 };
+        Self { settings, global_limit: None, waiters: BTreeMap::new() }
+    }
+
+    pub(super) fn configure(&mut self, settings: Hold, global_limit: &Limit) {
+        self.settings = settings;
+        self.global_limit = Some(global_limit.clone());
+    }
+
+    pub(super) fn len(&self) -> u32 {
+        self.waiters.len().try_into().unwrap_or(u32::MAX)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.waiters.is_empty()
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.len() >= self.settings.max || self.global_limit.as_ref().is_some_and(Limit::is_full)
+    }
+
+    pub(super) fn ticket(&self, number: u64, now: Time) -> Ticket {
+        Ticket { number, deadline: now + self.settings.timeout }
+    }
+
+    /// Adds a waiter, even if the queue is full. The guard counts it toward the global limit.
+    pub(super) fn push(
+        &mut self,
+        ticket: Ticket,
+    ) -> (oneshot::Receiver<Grant>, Option<LimitGuard>) {
+        let (sender, receiver) = oneshot::channel();
+        self.waiters.insert(ticket.number, sender);
+        (receiver, self.global_limit.as_ref().map(Limit::add))
+    }
+
+    pub(super) fn remove(&mut self, ticket: Ticket) {
+        self.waiters.remove(&ticket.number);
+    }
+
+    /// Gives an instance to the oldest waiter.
+    pub(super) fn grant_first(&mut self, pool: Arc<ConnectionPool>, handshake_timeout: Duration) {
+        // The send cannot fail: a waiter leaves the queue, under the service's lock, before it
+        // drops its receiver.
+        if let Some((_, waiter)) = self.waiters.pop_first() {
+            let _ = waiter.send(Ok((pool, handshake_timeout)));
+        }
+    }
+
+    /// Rejects the waiters among the first `arrivals` requests.
+    pub(super) fn reject_up_to(&mut self, arrivals: u64, rejection: Rejection) {
+        for (_, waiter) in self.waiters.extract_if(..=arrivals, |_, _| true) {
+            let _ = waiter.send(Err(rejection));
+        }
+    }
+}

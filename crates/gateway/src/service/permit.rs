@@ -1,0 +1,142 @@
+//! The permit that a request has for as long as it is in flight at an instance.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use wakeline_platform::clock;
+
+use super::backend::Backend;
+use crate::upstream::dial::HANDSHAKE_STALLED;
+use crate::upstream::pool::ConnectionPool;
+
+/// One request in flight at one endpoint, until this is dropped. Whoever makes one has counted the
+/// request already.
+pub(crate) struct Permit {
+    backend: Arc<Backend>,
+    pub(crate) pool: Arc<ConnectionPool>,
+    /// The status that the instance responded with.
+    pub(crate) status: Option<u16>,
+    /// The pacer's timeout for the handshake, while a request that was held has no connection yet.
+    pub(crate) handshake_timeout: Option<Duration>,
+    is_quiet: bool,
+}
+
+/// What a silent tunnel keeps in place of its permit, so that it can get one at the same endpoint.
+pub(crate) struct ParkedPermit {
+    backend: Arc<Backend>,
+    pool: Arc<ConnectionPool>,
+}
+
+impl Permit {
+    pub(super) fn new(
+        backend: &Arc<Backend>,
+        pool: Arc<ConnectionPool>,
+        handshake_timeout: Option<Duration>,
+    ) -> Self {
+        Self {
+            backend: Arc::clone(backend),
+            pool,
+            status: None,
+            handshake_timeout,
+            is_quiet: false,
+        }
+    }
+
+    pub(super) fn quiet(backend: &Arc<Backend>, pool: Arc<ConnectionPool>) -> Self {
+        let mut permit = Self::new(backend, pool, None);
+        permit.is_quiet = true;
+        permit
+    }
+
+    /// Records that the request has a connection, which lets the next held requests go. `handshake`
+    /// is how long that took, or `None` for a connection that was open already.
+    pub(crate) fn connected(&mut self, handshake: Option<Duration>) {
+        if self.handshake_timeout.take().is_some() {
+            let mut state = self.backend.state.lock();
+            if let Some(endpoint) = state.balancer.endpoint(&self.pool) {
+                endpoint.pacer.connected(handshake);
+                endpoint.pacer.finish();
+            }
+            state.release_held();
+        }
+    }
+
+    /// Records a failure to connect. A stalled handshake slows the pacer down, and any other
+    /// failure makes the instance unreachable.
+    pub(crate) fn connect_failed(self, error: &io::Error) {
+        if error.kind() == HANDSHAKE_STALLED
+            && let Some(timeout) = self.handshake_timeout
+        {
+            let mut state = self.backend.state.lock();
+            if let Some(endpoint) = state.balancer.endpoint(&self.pool)
+                && endpoint.pacer.stalled(timeout, clock::now())
+            {
+                return;
+            }
+        }
+        self.mark_unreachable();
+    }
+
+    /// Stops requests from going to the instance, and notifies the reconciler.
+    pub(crate) fn mark_unreachable(self) {
+        let mut state = self.backend.state.lock();
+        if state.balancer.mark_unreachable(&self.pool) {
+            self.backend.notifier.notify_one();
+        }
+    }
+
+    pub(crate) fn park(&self) -> ParkedPermit {
+        ParkedPermit { backend: Arc::clone(&self.backend), pool: Arc::clone(&self.pool) }
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let mut state = self.backend.state.lock();
+        state.advance();
+        if !self.is_quiet {
+            state.usage.in_flight -= 1;
+            if let Some(status) = self.status {
+                state.stats.record_response(status);
+            }
+        }
+        let Some(endpoint) = state.balancer.endpoint(&self.pool) else { return };
+        if self.is_quiet {
+            endpoint.quiet_in_flight -= 1;
+        } else {
+            endpoint.load.in_flight -= 1;
+        }
+        endpoint.load.first_status = endpoint.load.first_status.or(self.status);
+        if self.handshake_timeout.is_some() {
+            endpoint.pacer.finish();
+        }
+        if endpoint.is_serving {
+            state.release_held();
+        } else if state.balancer.remove_drained() {
+            self.backend.notifier.notify_one();
+        }
+    }
+}
+
+impl ParkedPermit {
+    /// Returns how long a connection may be silent and still count as use, if the route limits
+    /// that.
+    pub(crate) fn silence_limit(&self) -> Option<Duration> {
+        self.backend.state.lock().quiet.as_ref()?.connections
+    }
+
+    pub(crate) fn is_endpoint_removed(&self) -> bool {
+        self.backend.state.lock().balancer.endpoint(&self.pool).is_none()
+    }
+
+    /// Counts the tunnel as in flight again, unless its endpoint has been removed meanwhile.
+    pub(crate) fn resume(&self) -> Option<Permit> {
+        let mut state = self.backend.state.lock();
+        state.advance();
+        state.balancer.endpoint(&self.pool)?.load.in_flight += 1;
+        state.usage.in_flight += 1;
+        self.backend.notifier.notify_one();
+        Some(Permit::new(&self.backend, Arc::clone(&self.pool), None))
+    }
+}

@@ -1,0 +1,4 @@
+//! The connections to instances.
+
+pub(crate) mod dial;
+pub(crate) mod pool;
