@@ -1,4 +1,5 @@
-//! TLS between replicas. All derive one key pair from their shared secret, and each end proves that it has it.
+//! TLS between peers. All derive one key pair from their shared secret, and each end proves that it
+//! has the private key.
 
 use std::sync::Arc;
 
@@ -17,11 +18,12 @@ use secrecy::{ExposeSecret, SecretString};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 use wakeline_http_client::provider;
 
-/// What comes before an Ed25519 seed in PKCS #8 (RFC 8410).
-const PKCS8: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
+/// The bytes that precede an Ed25519 seed in PKCS #8 (RFC 8410).
+const PKCS8_PREFIX: [u8; 16] =
+    [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
 
-/// The version of what replicas say to each other, agreed by ALPN. Two that have none in common fail the
-/// handshake, and do not misread each other. A replica that names none speaks the first.
+/// The version of the peer protocol, negotiated by ALPN. Two peers with no version in common fail
+/// the handshake, and so cannot misread each other. A peer that names no version speaks the first.
 const PROTOCOL: &[u8] = b"wakeline/1";
 
 pub(crate) struct PeerTls {
@@ -32,13 +34,13 @@ pub(crate) struct PeerTls {
 impl PeerTls {
     pub(crate) fn new(secret: &SecretString) -> Result<Self, Error> {
         let seed = digest(&SHA256, secret.expose_secret().as_bytes());
-        let pair = Ed25519KeyPair::from_seed_unchecked(seed.as_ref())
+        let key_pair = Ed25519KeyPair::from_seed_unchecked(seed.as_ref())
             .map_err(|error| Error::General(error.to_string()))?;
-        let pinned = Arc::new(Pinned(pair.public_key().as_ref().into()));
-        let private = PrivateKeyDer::Pkcs8([&PKCS8, seed.as_ref()].concat().into());
+        let pinned = Arc::new(PinnedKey(key_pair.public_key().as_ref().into()));
+        let private_key = PrivateKeyDer::Pkcs8([&PKCS8_PREFIX, seed.as_ref()].concat().into());
         let key = CertifiedKey::new(
             vec![pinned.0.clone().into()],
-            provider().key_provider.load_private_key(private)?,
+            provider().key_provider.load_private_key(private_key)?,
         );
         let identity = Arc::new(SingleCertAndKey::from(key));
         let mut server = ServerConfig::builder_with_provider(provider())
@@ -56,12 +58,13 @@ impl PeerTls {
     }
 }
 
-/// The public key. Certificates say nothing here: the handshake's signature has to be by this.
+/// A verifier that ignores certificates, and requires the handshake to be signed by this public
+/// key.
 #[derive(Debug)]
-struct Pinned(Vec<u8>);
+struct PinnedKey(Vec<u8>);
 
-/// The two kinds of verifier have these in common.
-macro_rules! by_signature {
+/// Defines the methods that the client's and the server's verifier have in common.
+macro_rules! signature_verification {
     () => {
         fn verify_tls13_signature(
             &self,
@@ -90,7 +93,7 @@ macro_rules! by_signature {
     };
 }
 
-impl ServerCertVerifier for Pinned {
+impl ServerCertVerifier for PinnedKey {
     fn verify_server_cert(
         &self,
         _: &CertificateDer<'_>,
@@ -102,10 +105,10 @@ impl ServerCertVerifier for Pinned {
         Ok(ServerCertVerified::assertion())
     }
 
-    by_signature!();
+    signature_verification!();
 }
 
-impl ClientCertVerifier for Pinned {
+impl ClientCertVerifier for PinnedKey {
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
         &[]
     }
@@ -119,53 +122,55 @@ impl ClientCertVerifier for Pinned {
         Ok(ClientCertVerified::assertion())
     }
 
-    by_signature!();
+    signature_verification!();
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// Whether the client, and whether the server, takes the other for a replica.
-    async fn meet(client: &TlsConnector, server: &PeerTls) -> (bool, bool) {
-        let (near, far) = tokio::io::duplex(1 << 16);
+    /// Returns whether the handshake succeeds for the client, and whether it does for the server.
+    async fn handshake(client: &TlsConnector, server: &PeerTls) -> (bool, bool) {
+        let (client_io, server_io) = tokio::io::duplex(1 << 16);
         let (client, server) = tokio::join!(
-            client.connect("replica".try_into().unwrap(), near),
-            server.acceptor.accept(far)
+            client.connect("replica".try_into().unwrap(), client_io),
+            server.acceptor.accept(server_io)
         );
         (client.is_ok(), server.is_ok())
     }
 
     #[tokio::test]
-    async fn a_replica_of_another_protocol_version_is_refused_and_one_of_the_first_release_is_not()
-    {
+    async fn a_peer_of_another_protocol_version_is_refused_and_one_of_the_first_release_is_not() {
         let ours = PeerTls::new(&"a".into()).unwrap();
         for (protocols, is_accepted) in [(vec![], true), (vec![b"wakeline/2".to_vec()], false)] {
             let mut theirs = ClientConfig::clone(ours.connector.config());
             theirs.alpn_protocols = protocols;
-            assert_eq!(meet(&Arc::new(theirs).into(), &ours).await, (is_accepted, is_accepted));
+            assert_eq!(
+                handshake(&Arc::new(theirs).into(), &ours).await,
+                (is_accepted, is_accepted)
+            );
         }
     }
 
     #[tokio::test]
-    async fn only_those_with_the_same_secret_are_let_in() {
+    async fn only_peers_with_the_same_secret_are_accepted() {
         let [one, same, other] =
             ["a", "a", "b"].map(|secret| PeerTls::new(&secret.into()).unwrap());
-        assert_eq!(meet(&one.connector, &same).await, (true, true));
-        assert_eq!(meet(&one.connector, &other).await, (false, false));
+        assert_eq!(handshake(&one.connector, &same).await, (true, true));
+        assert_eq!(handshake(&one.connector, &other).await, (false, false));
 
-        // These believe the server, and have another key or none.
-        let mut stranger = ClientConfig::clone(one.connector.config());
-        stranger.client_auth_cert_resolver =
+        // These clients trust the server, but have another key or none.
+        let mut wrong_key = ClientConfig::clone(one.connector.config());
+        wrong_key.client_auth_cert_resolver =
             Arc::clone(&other.connector.config().client_auth_cert_resolver);
         let anyone = wakeline_http_client::Tls {
             trust: wakeline_http_client::Trust::Anyone,
             ..Default::default()
         };
-        let mut nobody = stranger.clone();
-        nobody.client_auth_cert_resolver = anyone.config().unwrap().client_auth_cert_resolver;
-        for config in [stranger, nobody] {
-            assert_eq!(meet(&Arc::new(config).into(), &same).await, (true, false));
+        let mut no_key = wrong_key.clone();
+        no_key.client_auth_cert_resolver = anyone.config().unwrap().client_auth_cert_resolver;
+        for config in [wrong_key, no_key] {
+            assert_eq!(handshake(&Arc::new(config).into(), &same).await, (true, false));
         }
     }
 }

@@ -68,6 +68,9 @@ impl tower::Service<http::Uri> for UnixConnector {
 pub enum Error {
     #[error("cannot connect: {0}")]
     Connect(String),
+    /// Nothing listens at the address.
+    #[error("cannot connect: {0}")]
+    Refused(String),
     #[error("the connection broke: {0}")]
     Broken(String),
     #[error("no answer within {}", DisplayDuration(*.0))]
@@ -168,10 +171,19 @@ async fn await_head(
 ) -> Result<Response<Incoming>, Error> {
     match tokio::time::timeout(timeout, response).await {
         Ok(Ok(response)) => Ok(response),
+        Ok(Err(error)) if error.is_connect() && is_refused(&error) => {
+            Err(Error::Refused(root_cause(&error)))
+        }
         Ok(Err(error)) if error.is_connect() => Err(Error::Connect(root_cause(&error))),
         Ok(Err(error)) => Err(Error::Broken(root_cause(&error))),
         Err(_) => Err(Error::Timeout(timeout)),
     }
+}
+
+fn is_refused(error: &(dyn std::error::Error + 'static)) -> bool {
+    std::iter::successors(Some(error), |error| error.source())
+        .filter_map(|cause| cause.downcast_ref::<std::io::Error>())
+        .any(|cause| cause.kind() == std::io::ErrorKind::ConnectionRefused)
 }
 
 fn connector<R>(mut connector: HttpConnector<R>) -> HttpConnector<R> {

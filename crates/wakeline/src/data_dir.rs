@@ -1,4 +1,4 @@
-//! The data folder: who holds it, and how the other verbs find the one who does.
+//! The data folder: its lock, and the files through which other commands find the running server.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::Write;
@@ -9,30 +9,30 @@ use std::path::PathBuf;
 use anyhow::{Context, bail};
 use secrecy::{ExposeSecret, SecretString};
 
-const ADDRESS: &str = "admin-address";
-const TOKEN: &str = "admin-token";
-const OWN_TOKEN: &str = "own-token";
-const IDENTITY: &str = "identity";
+const ADDRESS_FILE: &str = "admin-address";
+const TOKEN_FILE: &str = "admin-token";
+const OWN_TOKEN_FILE: &str = "own-token";
+const IDENTITY_FILE: &str = "identity";
 
-/// Random, and the same in every run on one data folder.
+/// A random identity that is the same in every run on one data folder.
 pub(crate) struct Identity {
-    /// Marks what this Wakeline has made.
+    /// The part that labels what this Wakeline has created.
     pub(crate) public: String,
     pub(crate) secret: String,
 }
 
 pub(crate) struct DataDir(pub(crate) PathBuf);
 
-/// The right to run on a data folder. The kernel takes it back when the process ends.
+/// The exclusive lock on a data folder. The kernel releases it when the process ends.
 pub(crate) struct DirLock {
     _lock: File,
-    address: PathBuf,
+    address_file: PathBuf,
 }
 
 impl Drop for DirLock {
     fn drop(&mut self) {
-        // If it stays, the other verbs find nothing listening there, and say so.
-        let _ = fs::remove_file(&self.address);
+        // If the file stays, the other commands find nothing listening at its address, and say so.
+        let _ = fs::remove_file(&self.address_file);
     }
 }
 
@@ -53,7 +53,7 @@ impl DataDir {
         self.0.join("openfaas.sqlite")
     }
 
-    /// A folder from a newer Wakeline is refused, untouched.
+    /// Creates and locks the folder. A folder from a newer Wakeline is refused, and left untouched.
     pub(crate) fn lock(&self) -> anyhow::Result<DirLock> {
         wakeline_sqlite::SqliteStore::refuse_newer(&self.store())?;
         wakeline_openfaas::refuse_newer(&self.calls())?;
@@ -66,7 +66,7 @@ impl DataDir {
             .open(self.0.join("lock"))
             .with_context(unusable)?;
         match lock.try_lock() {
-            Ok(()) => Ok(DirLock { _lock: lock, address: self.0.join(ADDRESS) }),
+            Ok(()) => Ok(DirLock { _lock: lock, address_file: self.0.join(ADDRESS_FILE) }),
             Err(TryLockError::WouldBlock) => {
                 bail!(
                     "another Wakeline is already running on the data folder {path}; stop it, or give another --data-dir"
@@ -76,82 +76,93 @@ impl DataDir {
         }
     }
 
+    /// Writes the admin API's address and token, for the other commands to read.
     pub(crate) fn publish(
         &self,
         admin: SocketAddr,
         is_secure: bool,
         token: &SecretString,
     ) -> anyhow::Result<()> {
-        self.write(TOKEN, token.expose_secret())?;
-        if self.folder_of(TOKEN) != self.0 {
-            // An earlier run may have left them where they can be read.
-            [TOKEN, OWN_TOKEN].iter().for_each(|name| drop(fs::remove_file(self.0.join(name))));
+        self.write(TOKEN_FILE, token.expose_secret())?;
+        if self.folder_of(TOKEN_FILE) != self.0 {
+            // An earlier run may have left the tokens where Nomad's file API shows them.
+            for name in [TOKEN_FILE, OWN_TOKEN_FILE] {
+                let _ = fs::remove_file(self.0.join(name));
+            }
         }
-        self.write(
-            ADDRESS,
-            &format!("{}{}", if is_secure { "https://" } else { "" }, reachable(admin)),
-        )
+        let scheme = if is_secure { "https://" } else { "" };
+        self.write(ADDRESS_FILE, &format!("{scheme}{}", reachable(admin)))
     }
 
     pub(crate) fn identity(&self) -> anyhow::Result<Identity> {
-        if !self.0.join(IDENTITY).exists() {
-            self.write(IDENTITY, &random_text()?)?;
+        if !self.0.join(IDENTITY_FILE).exists() {
+            self.write(IDENTITY_FILE, &random_text()?)?;
         }
-        let text = self.read(IDENTITY).filter(|text| is_random_text(text));
+        let text = self.read(IDENTITY_FILE).filter(|text| is_random_text(text));
         let text = text.with_context(|| {
             format!(
                 "{} is damaged; restore it, or remove it and the containers of this Wakeline",
-                self.0.join(IDENTITY).display()
+                self.0.join(IDENTITY_FILE).display()
             )
         })?;
         Ok(Identity { public: text[..8].to_owned(), secret: text[8..].to_owned() })
     }
 
-    /// Random, and kept, so that `faas-cli login` and a proxy's copy of it outlive a restart.
+    /// Returns the generated admin token. It is stored, so that `faas-cli login` and a proxy's copy
+    /// of it outlive a restart.
     pub(crate) fn own_token(&self) -> anyhow::Result<SecretString> {
-        match self.read(OWN_TOKEN).filter(|token| is_random_text(token)) {
-            Some(token) => Ok(token.into()),
-            None => {
-                random_text().and_then(|token| self.write(OWN_TOKEN, &token).map(|()| token.into()))
-            }
+        if let Some(token) = self.read(OWN_TOKEN_FILE)
+            && is_random_text(&token)
+        {
+            return Ok(token.into());
         }
+        let token = random_text()?;
+        self.write(OWN_TOKEN_FILE, &token)?;
+        Ok(token.into())
     }
 
-    /// Nomad's file API shows all of an allocation's files, whatever their mode, but for those in its
-    /// tasks' folders for secrets.
+    /// Returns the folder for the file `name`. Under Nomad the tokens go into the task's secrets
+    /// folder, because Nomad's file API shows all other files of an allocation, whatever their
+    /// mode.
     fn folder_of(&self, name: &str) -> PathBuf {
-        let folder = |variable| std::env::var_os(variable).map(PathBuf::from);
-        let is_shown = || {
-            let mut shown = ["NOMAD_ALLOC_DIR", "NOMAD_TASK_DIR"].into_iter().filter_map(folder);
-            self.0.is_relative() || shown.any(|shown| self.0.starts_with(shown))
-        };
-        let secrets = folder("NOMAD_SECRETS_DIR")
-            .filter(|_| [TOKEN, OWN_TOKEN].contains(&name) && is_shown());
-        secrets.unwrap_or_else(|| self.0.clone())
+        if [TOKEN_FILE, OWN_TOKEN_FILE].contains(&name)
+            && let Some(secrets) = std::env::var_os("NOMAD_SECRETS_DIR")
+            && self.is_exposed_by_nomad()
+        {
+            return secrets.into();
+        }
+        self.0.clone()
+    }
+
+    fn is_exposed_by_nomad(&self) -> bool {
+        let mut exposed =
+            ["NOMAD_ALLOC_DIR", "NOMAD_TASK_DIR"].into_iter().filter_map(std::env::var_os);
+        self.0.is_relative() || exposed.any(|folder| self.0.starts_with(folder))
     }
 
     fn write(&self, name: &str, text: &str) -> anyhow::Result<()> {
         let folder = self.folder_of(name);
         let write = || {
-            // Made with mode 0600, and renamed, so that it is never seen empty.
-            let mut draft = tempfile::NamedTempFile::new_in(&folder)?;
-            writeln!(draft, "{text}")?;
-            if name == IDENTITY {
-                draft.as_file().sync_all()?;
+            // The file is created with mode 0600 and then renamed, so that no reader finds it
+            // empty.
+            let mut temporary = tempfile::NamedTempFile::new_in(&folder)?;
+            writeln!(temporary, "{text}")?;
+            if name == IDENTITY_FILE {
+                temporary.as_file().sync_all()?;
             }
-            anyhow::Ok(draft.persist(folder.join(name)).map(drop)?)
+            anyhow::Ok(temporary.persist(folder.join(name)).map(drop)?)
         };
         write().with_context(|| format!("cannot write {name} in {}", folder.display()))
     }
 
     pub(crate) fn admin_address(&self) -> anyhow::Result<String> {
-        self.read(ADDRESS).with_context(|| {
+        self.read(ADDRESS_FILE).with_context(|| {
             format!("no Wakeline is running on {}; start one with `wakeline up`, or give --data-dir or --admin", self.0.display())
         })
     }
 
     pub(crate) fn token(&self) -> anyhow::Result<SecretString> {
-        self.read(TOKEN).map(Into::into).context("there is no admin token; set WAKELINE_TOKEN")
+        self.read(TOKEN_FILE).map(Into::into).context("there is no admin token; set WAKELINE_TOKEN")
     }
 
     fn read(&self, name: &str) -> Option<String> {
@@ -161,7 +172,8 @@ impl DataDir {
 
 pub(crate) const TOKEN_VARIABLE: &str = "WAKELINE_TOKEN";
 
-/// A token comes from the environment only, because anyone can read a command line.
+/// Reads a token from an environment variable. There is no flag for one, because anyone can read a
+/// command line.
 pub(crate) fn given_token(variable: &str) -> anyhow::Result<Option<SecretString>> {
     let token = std::env::var_os(variable).map(|token| token.to_string_lossy().trim().to_owned());
     match token.filter(|token| !token.is_empty()) {
@@ -187,7 +199,7 @@ pub(crate) fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// Where to connect to something that listens on `address`.
+/// Returns the address to connect to for a server that listens on `address`.
 pub(crate) fn reachable(mut address: SocketAddr) -> SocketAddr {
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() {

@@ -17,37 +17,43 @@ use crate::cli::{Cli, Command};
 
 fn main() -> ExitCode {
     let mut arguments = std::env::args_os().skip(1);
-    let outcome = match (arguments.next(), arguments.next()) {
-        (Some(verb), Some(folder)) if verb == shim::VERB => {
+    let result = match (arguments.next(), arguments.next()) {
+        (Some(command), Some(folder)) if command == shim::VERB => {
             shim::run(folder.into()).map_err(Into::into)
         }
         _ => run(Cli::parse()),
     };
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
-    output::eprint(format_args!("error: {error:#}"));
-    ExitCode::FAILURE
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::eprint(format_args!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
 }
 
-fn run(Cli { verb, data_dir }: Cli) -> anyhow::Result<()> {
-    match verb {
+fn run(Cli { command, data_dir }: Cli) -> anyhow::Result<()> {
+    match command {
         Command::Up(up) => server::up(*up, data_dir),
         Command::Run(run) => server::run(run, data_dir),
         Command::Check(check) => commands::check(&check),
         Command::Convert(convert) => commands::convert(&convert),
-        Command::Probe(probe) => on_one_thread(commands::probe(probe, data_dir)),
+        Command::Probe(probe) => block_on_current_thread(commands::probe(probe, data_dir)),
         Command::Simulate(simulate) => commands::simulate(&simulate),
         Command::Schema => commands::schema(),
         Command::Completions { shell } => commands::completions(shell),
         Command::Man { dir } => commands::man(&dir),
         Command::Sample(options) => wakeline_sample::run(options),
-        Command::Remote(verb) => on_one_thread(commands::remote(verb, data_dir)),
+        Command::Remote(command) => block_on_current_thread(commands::remote(command, data_dir)),
     }
 }
 
-fn on_one_thread(verb: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+fn block_on_current_thread(
+    command: impl Future<Output = anyhow::Result<()>>,
+) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(verb);
-    // A lookup of a name may still be hanging.
+    let result = runtime.block_on(command);
+    // A DNS lookup may still be hanging, and dropping the runtime would wait for it.
     runtime.shutdown_background();
-    outcome
+    result
 }

@@ -1,4 +1,4 @@
-//! Who may call a route.
+//! Authorization for the routes of the admin API.
 //!
 //! Every credential is a header that a browser never adds by itself, so another site cannot borrow one.
 
@@ -19,57 +19,65 @@ use super::sessions::Purpose;
 use super::sign_outs::SignOuts;
 use super::tokens::Scope;
 
-pub(super) const SPENT_LINK: &str =
+pub(super) const INVALID_LINK_MESSAGE: &str =
     "this link has been used or has expired; `wakeline dashboard` prints a new one";
 
+/// The credential that a route requires.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Access {
     Open,
     /// The code in a sign-in link.
     Link,
-    /// A dashboard's session, or the token.
+    /// A dashboard's session, or the admin token.
     Session,
     Token,
-    /// The token, or the one for this job. That may come as a password: older Traefiks can send one in a
-    /// URL, and no header. A browser would repeat a password by itself, so these routes only read.
+    /// The admin token, or the token of this scope. Either may come as a Basic password, because
+    /// older Traefiks can send one in a URL but cannot send a header. A browser would repeat a
+    /// password by itself, so these routes only read.
     Scoped(Scope),
 }
 
+/// Middleware that responds with 401 unless the request has the credential that its route requires.
 pub(super) async fn guard(
     State((api, access)): State<(Arc<Api>, Access)>,
     request: Request,
     next: Next,
 ) -> Response {
-    let headers = request.headers();
-    let is = |token: &SecretString, given: &[u8]| {
-        bool::from(given.ct_eq(token.expose_secret().as_bytes()))
-    };
-    let has = |token| bearer(headers).is_some_and(|given| is(token, given.as_bytes()));
-    let has_password = |token| password(headers).is_some_and(|given| is(token, &given));
-    let pass = |purpose| api.sessions.verify(purpose, bearer(headers)?, clock::wall());
-    let is_open = |session| !SignOuts::load(&api.controller.secret_store).has(&session);
-    let admin = &api.tokens.admin;
-    let is_allowed = match access {
-        Access::Open => true,
-        Access::Link => pass(Purpose::Link).is_some(),
-        Access::Session => has(admin) || pass(Purpose::Session).is_some_and(is_open),
-        Access::Token => has(admin),
-        Access::Scoped(scope) => {
-            [api.tokens.of(scope), admin].into_iter().any(|token| has(token) || has_password(token))
-        }
-    };
-    if is_allowed {
+    if is_authorized(&api, access, request.headers()) {
         return next.run(request).await;
     }
-    let why = match access {
-        Access::Link => SPENT_LINK.to_owned(),
+    let message = match access {
+        Access::Link => INVALID_LINK_MESSAGE.to_owned(),
         Access::Scoped(scope) => {
             format!("the token is missing or wrong; `wakeline token {}` prints it", scope.name())
         }
         _ => "the admin token is missing or wrong".to_owned(),
     };
-    ([(header::WWW_AUTHENTICATE, "Bearer")], ApiError(StatusCode::UNAUTHORIZED, why))
+    ([(header::WWW_AUTHENTICATE, "Bearer")], ApiError(StatusCode::UNAUTHORIZED, message))
         .into_response()
+}
+
+fn is_authorized(api: &Api, access: Access, headers: &HeaderMap) -> bool {
+    let has_bearer =
+        |token| bearer(headers).is_some_and(|given| is_same_token(token, given.as_bytes()));
+    let has_password = |token| password(headers).is_some_and(|given| is_same_token(token, &given));
+    let verify = |purpose| api.sessions.verify(purpose, bearer(headers)?, clock::wall());
+    let is_signed_in = |session| !SignOuts::load(&api.controller.secret_store).contains(&session);
+    let admin = &api.tokens.admin;
+    match access {
+        Access::Open => true,
+        Access::Link => verify(Purpose::Link).is_some(),
+        Access::Session => has_bearer(admin) || verify(Purpose::Session).is_some_and(is_signed_in),
+        Access::Token => has_bearer(admin),
+        Access::Scoped(scope) => [api.tokens.of(scope), admin]
+            .into_iter()
+            .any(|token| has_bearer(token) || has_password(token)),
+    }
+}
+
+/// Compares two tokens in constant time.
+fn is_same_token(expected: &SecretString, given: &[u8]) -> bool {
+    given.ct_eq(expected.expose_secret().as_bytes()).into()
 }
 
 fn credentials<'h>(headers: &'h HeaderMap, scheme: &str) -> Option<&'h str> {

@@ -23,12 +23,12 @@ pub(crate) struct Api {
     pub(super) functions: Arc<FunctionIndex>,
     pub(crate) tokens: Tokens,
     pub(super) sessions: Sessions,
-    /// It is held while the list of ended sessions is changed.
-    pub(super) signing_out: tokio::sync::Mutex<()>,
+    /// The lock that is held while the list of ended sessions is changed.
+    pub(super) sign_out_lock: tokio::sync::Mutex<()>,
     /// The address of the gateway.
     pub(super) listen: SocketAddr,
     is_ready: AtomicBool,
-    /// What is wrong with the watched files, and with the platform's documents.
+    /// The warnings about the watched files, and those about the platform's documents.
     source_warnings: [watch::Receiver<Vec<String>>; 2],
     pub(super) traefik: Option<TraefikProvider>,
     pub(super) replicas: Option<Arc<Replicas>>,
@@ -49,7 +49,7 @@ impl Api {
             functions,
             sessions: Sessions::new(&tokens.admin),
             tokens,
-            signing_out: tokio::sync::Mutex::default(),
+            sign_out_lock: tokio::sync::Mutex::default(),
             listen,
             is_ready: AtomicBool::new(false),
             source_warnings,
@@ -74,7 +74,7 @@ impl Api {
         }
     }
 
-    /// Returns what is wrong apart from single workloads.
+    /// Returns the warnings that are not about a single workload.
     pub(super) fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         if self.controller.is_shadow() {

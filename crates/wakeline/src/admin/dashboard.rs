@@ -1,4 +1,4 @@
-//! The dashboard's files. They hold no data, so they are open.
+//! The dashboard's static files. They hold no data, so they need no credential.
 
 use axum::extract::Path;
 use axum::response::{IntoResponse, Response};
@@ -7,8 +7,8 @@ use wakeline_model::StaticResponse;
 
 use super::error::ApiError;
 
-/// Nothing inline, nothing from elsewhere, no text that becomes markup, and no frame around it.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+/// The policy forbids inline code, other origins, turning text into markup, and framing.
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'";
 
@@ -42,7 +42,7 @@ pub(super) async fn asset(Path(name): Path<String>) -> Result<Response, ApiError
 fn file(name: &str, text: &'static str) -> Response {
     let headers = [
         (header::CONTENT_TYPE, StaticResponse::content_type(name).unwrap_or("text/plain")),
-        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::REFERRER_POLICY, "no-referrer"),
         (header::CACHE_CONTROL, "no-cache"),

@@ -24,10 +24,10 @@ use super::sign_outs::SignOuts;
 use super::tokens::Scope;
 use super::{access, metrics, traefik, views, wire};
 
-type Shared = State<Arc<Api>>;
-type Answer<T> = Result<T, ApiError>;
+type ApiState = State<Arc<Api>>;
+type ApiResult<T> = Result<T, ApiError>;
 
-fn find(api: &Api, id: WorkloadId) -> Answer<Arc<Reconciler>> {
+fn find_reconciler(api: &Api, id: WorkloadId) -> ApiResult<Arc<Reconciler>> {
     Ok(api.controller.reconciler(&id).ok_or(Error::Unknown(id))?)
 }
 
@@ -37,25 +37,32 @@ pub(super) struct Filter {
     name: Option<Name>,
 }
 
+impl Filter {
+    fn matches(&self, id: &WorkloadId) -> bool {
+        self.namespace.as_ref().is_none_or(|namespace| *namespace == id.namespace)
+            && self.name.as_ref().is_none_or(|name| *name == id.name)
+    }
+}
+
 pub(super) async fn list(
-    State(api): Shared,
+    State(api): ApiState,
     Query(filter): Query<Filter>,
 ) -> Json<wire::Workloads> {
-    let allows = |wanted: &Option<Name>, name| wanted.as_ref().is_none_or(|wanted| *wanted == name);
     let reconcilers = api.controller.reconcilers();
     futures_util::future::join_all(reconcilers.iter().map(|reconciler| reconciler.refresh())).await;
-    let workloads = reconcilers.into_iter().filter_map(|reconciler| {
-        let view = reconciler.view();
-        let WorkloadId { namespace, name } = view.definition.workload.id.clone();
-        (allows(&filter.namespace, namespace) && allows(&filter.name, name))
-            .then(|| views::workload(&reconciler, &view, api.listen))
-    });
-    Json(wire::Workloads { workloads: workloads.collect(), warnings: api.warnings() })
+    let mut workloads = Vec::new();
+    for reconciler in reconcilers {
+        let snapshot = reconciler.view();
+        if filter.matches(&snapshot.definition.workload.id) {
+            workloads.push(views::workload(&reconciler, &snapshot, api.listen));
+        }
+    }
+    Json(wire::Workloads { workloads, warnings: api.warnings() })
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Page {
+pub(super) struct PageOptions {
     search: String,
     state: Option<wakeline_model::State>,
     offset: usize,
@@ -63,9 +70,12 @@ pub(super) struct Page {
     span: Span,
 }
 
-pub(super) async fn overview(State(api): Shared, Query(page): Query<Page>) -> Json<wire::Overview> {
-    const DEFAULT_PAGE: usize = 50;
-    const MAX_PAGE: usize = 200;
+pub(super) async fn overview(
+    State(api): ApiState,
+    Query(page): Query<PageOptions>,
+) -> Json<wire::Overview> {
+    const DEFAULT_PAGE_SIZE: usize = 50;
+    const MAX_PAGE_SIZE: usize = 200;
     let search = page.search.trim().to_lowercase();
     let mut states = BTreeMap::new();
     let mut reconcilers = api.controller.reconcilers();
@@ -78,8 +88,10 @@ pub(super) async fn overview(State(api): Shared, Query(page): Query<Page>) -> Js
         *states.entry(state.name()).or_default() += 1;
         page.state.is_none_or(|wanted| wanted == state)
     });
-    let shown =
-        reconcilers.iter().skip(page.offset).take(page.limit.unwrap_or(DEFAULT_PAGE).min(MAX_PAGE));
+    let shown = reconcilers
+        .iter()
+        .skip(page.offset)
+        .take(page.limit.unwrap_or(DEFAULT_PAGE_SIZE).min(MAX_PAGE_SIZE));
     let summary = |reconciler: &Arc<Reconciler>| wire::Summary {
         workload: views::workload(reconciler, &reconciler.view(), api.listen),
         chart: views::chart(&reconciler.history(), page.span),
@@ -93,15 +105,18 @@ pub(super) async fn overview(State(api): Shared, Query(page): Query<Page>) -> Js
 }
 
 pub(super) async fn explain(
-    State(api): Shared,
+    State(api): ApiState,
     Path(id): Path<WorkloadId>,
-) -> Answer<Json<wire::Explanation>> {
-    let reconciler = find(&api, id.clone())?;
+) -> ApiResult<Json<wire::Explanation>> {
+    let reconciler = find_reconciler(&api, id.clone())?;
     reconciler.refresh().await;
-    let seen = api.controller.engine().observe(&id);
-    let deployment =
-        seen.as_ref().and_then(|seen| seen.managed_by.scale_target()).map(views::deployment);
-    // Whoever waits for it stops here, and prints the reason.
+    let observed = api.controller.engine().observe(&id);
+    let deployment = observed
+        .as_ref()
+        .and_then(|observed| observed.managed_by.scale_target())
+        .map(views::deployment);
+    // A client that waits for the deployment stops at this response and prints its reason, so the
+    // reason has to be current.
     if deployment
         .as_ref()
         .is_some_and(|deployment| deployment.state == wire::DeploymentState::Failed)
@@ -109,19 +124,19 @@ pub(super) async fn explain(
         reconciler.decide_now().await;
     }
     let explanation = views::explanation(&reconciler, api.listen);
-    // The last decision may be older than what has just been seen, or newer.
-    let is_unheard = explanation.is_unheard || seen.is_none();
-    Ok(Json(wire::Explanation { deployment, is_unheard, ..explanation }))
+    // The last decision may be older or newer than the observation above, so both count.
+    let is_engine_unavailable = explanation.is_engine_unavailable || observed.is_none();
+    Ok(Json(wire::Explanation { deployment, is_engine_unavailable, ..explanation }))
 }
 
 pub(super) async fn history(
-    State(api): Shared,
+    State(api): ApiState,
     Path(id): Path<WorkloadId>,
-) -> Answer<Json<wire::History>> {
-    let seen = api.controller.engine().observe(&id).unwrap_or_default();
-    let reconciler = find(&api, id.clone())?;
+) -> ApiResult<Json<wire::History>> {
+    let observed = api.controller.engine().observe(&id).unwrap_or_default();
+    let reconciler = find_reconciler(&api, id.clone())?;
     let persisted = reconciler.persisted().await;
-    let mut history = views::history(&reconciler.history(), &persisted, &seen);
+    let mut history = views::history(&reconciler.history(), &persisted, &observed);
     if let Some(deployer) = api.controller.deployer_of(&id) {
         let versions = deployer.versions(&id).await.map_err(|error| Error::Engine(id, error))?;
         history.versions = versions.iter().map(views::version).collect();
@@ -136,11 +151,11 @@ pub(super) struct ChartOptions {
 }
 
 pub(super) async fn chart(
-    State(api): Shared,
+    State(api): ApiState,
     Path(id): Path<WorkloadId>,
     Query(options): Query<ChartOptions>,
-) -> Answer<Json<wire::Chart>> {
-    Ok(Json(views::chart(&find(&api, id)?.history(), options.span)))
+) -> ApiResult<Json<wire::Chart>> {
+    Ok(Json(views::chart(&find_reconciler(&api, id)?.history(), options.span)))
 }
 
 #[derive(Deserialize)]
@@ -150,11 +165,13 @@ pub(super) struct LogOptions {
 }
 
 pub(super) async fn logs(
-    State(api): Shared,
+    State(api): ApiState,
     Path(id): Path<WorkloadId>,
     Query(options): Query<LogOptions>,
-) -> Answer<impl IntoResponse> {
-    let logs = api.controller.logs(&find(&api, id)?.view().definition.workload.id, options.follow);
+) -> ApiResult<impl IntoResponse> {
+    let logs = api
+        .controller
+        .logs(&find_reconciler(&api, id)?.view().definition.workload.id, options.follow);
     let lines = futures_util::stream::unfold(logs, async |mut logs| {
         let LogLine { at, instance, text } = logs.next().await?;
         let line = wire::LogLine { time: at.timestamp(), instance: instance.to_string(), text };
@@ -170,10 +187,10 @@ pub(super) struct DeleteOptions {
 }
 
 pub(super) async fn delete(
-    State(api): Shared,
+    State(api): ApiState,
     Path(id): Path<WorkloadId>,
     Query(options): Query<DeleteOptions>,
-) -> Answer<StatusCode> {
+) -> ApiResult<StatusCode> {
     if options.now {
         api.controller.delete_now(&id, &Origin::Api).await?;
     } else {
@@ -198,11 +215,11 @@ pub(super) struct PauseOptions {
 }
 
 pub(super) async fn command(
-    State(api): Shared,
-    Path((namespace, name, verb)): Path<(Name, Name, CommandName)>,
+    State(api): ApiState,
+    Path((namespace, name, command_name)): Path<(Name, Name, CommandName)>,
     Query(options): Query<PauseOptions>,
-) -> Answer<Json<wire::CommandResult>> {
-    let command = match verb {
+) -> ApiResult<Json<wire::CommandResult>> {
+    let command = match command_name {
         CommandName::Wake => Command::Wake,
         CommandName::Pause => Command::Pause(options.replicas),
         CommandName::Resume => Command::Resume,
@@ -210,7 +227,7 @@ pub(super) async fn command(
         CommandName::Rollback => Command::Rollback,
     };
     let id = WorkloadId { namespace, name };
-    let reconciler = find(&api, id.clone())?;
+    let reconciler = find_reconciler(&api, id.clone())?;
     match (api.controller.deployer_of(&id), command) {
         (Some(deployer), Command::Rollback) => {
             let version = deployer.revert(&id).await.map_err(|error| Error::Engine(id, error))?;
@@ -219,7 +236,7 @@ pub(super) async fn command(
                 reverted_to: Some(version),
             }));
         }
-        // Whoever has just deployed it means that version.
+        // A caller that has just deployed the workload wants that version woken.
         (Some(deployer), Command::Wake) => deployer.catch_up(&id).await,
         _ => {}
     }
@@ -230,9 +247,9 @@ pub(super) async fn command(
 }
 
 pub(super) async fn apply(
-    State(api): Shared,
+    State(api): ApiState,
     Json(request): Json<wire::Apply>,
-) -> Answer<impl IntoResponse> {
+) -> ApiResult<impl IntoResponse> {
     let wire::Apply { files, allow, context, dry_run, try_now } = request;
     if let Some(file) = files.iter().find(|file| !file.dir.is_absolute()) {
         return Err(ApiError(
@@ -256,16 +273,16 @@ pub(super) async fn apply(
         .map_err(ApiError::internal)?;
     let status =
         if outcome.accepted.is_some() { StatusCode::OK } else { StatusCode::UNPROCESSABLE_ENTITY };
-    let accepted = |a: wakeline_controller::Accepted| wire::Accepted {
-        id: a.id,
-        change: a.change,
-        revision: a.revision.0,
+    let to_wire = |accepted: wakeline_controller::Accepted| wire::Accepted {
+        id: accepted.id,
+        change: accepted.change,
+        revision: accepted.revision.0,
     };
-    let workloads = outcome.accepted.map(|all| all.into_iter().map(accepted).collect());
+    let workloads = outcome.accepted.map(|accepted| accepted.into_iter().map(to_wire).collect());
     Ok((status, Json(wire::Applied { findings: outcome.findings, workloads })))
 }
 
-pub(super) async fn list_secrets(State(api): Shared) -> Json<wire::Secrets> {
+pub(super) async fn list_secrets(State(api): ApiState) -> Json<wire::Secrets> {
     let secrets = api
         .controller
         .secret_store
@@ -275,7 +292,8 @@ pub(super) async fn list_secrets(State(api): Shared) -> Json<wire::Secrets> {
     Json(wire::Secrets { secrets: secrets.collect() })
 }
 
-fn users_secret(namespace: Name, name: Ident) -> Answer<SecretId> {
+/// Returns the id of a user's secret, and refuses the namespace of Wakeline's own secrets.
+fn user_secret_id(namespace: Name, name: Ident) -> ApiResult<SecretId> {
     if namespace == SecretStore::own_namespace() {
         return Err(ApiError(
             StatusCode::BAD_REQUEST,
@@ -286,23 +304,23 @@ fn users_secret(namespace: Name, name: Ident) -> Answer<SecretId> {
 }
 
 pub(super) async fn set_secret(
-    State(api): Shared,
+    State(api): ApiState,
     Path((namespace, name)): Path<(Name, Ident)>,
     value: Bytes,
-) -> Answer<StatusCode> {
+) -> ApiResult<StatusCode> {
     api.controller
         .secret_store
-        .set(users_secret(namespace, name)?, Vec::from(value).into())
+        .set(user_secret_id(namespace, name)?, Vec::from(value).into())
         .await
         .map_err(ApiError::internal)?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 pub(super) async fn remove_secret(
-    State(api): Shared,
+    State(api): ApiState,
     Path((namespace, name)): Path<(Name, Ident)>,
-) -> Answer<StatusCode> {
-    let id = users_secret(namespace, name)?;
+) -> ApiResult<StatusCode> {
+    let id = user_secret_id(namespace, name)?;
     if api.controller.secret_store.remove(&id).await.map_err(ApiError::internal)? {
         Ok(StatusCode::NO_CONTENT)
     } else {
@@ -310,51 +328,58 @@ pub(super) async fn remove_secret(
     }
 }
 
-pub(super) async fn make_link(State(api): Shared) -> Answer<Json<wire::Pass>> {
+pub(super) async fn make_link(State(api): ApiState) -> ApiResult<Json<wire::Pass>> {
     api.sessions.link(clock::wall()).map(Json).map_err(ApiError::internal)
 }
 
-pub(super) async fn sign_in(State(api): Shared, headers: HeaderMap) -> Answer<Json<wire::Pass>> {
+pub(super) async fn sign_in(
+    State(api): ApiState,
+    headers: HeaderMap,
+) -> ApiResult<Json<wire::Pass>> {
     let session =
         access::bearer(&headers).and_then(|link| api.sessions.redeem(link, clock::wall()));
-    session.map(Json).ok_or(ApiError(StatusCode::UNAUTHORIZED, access::SPENT_LINK.into()))
+    session.map(Json).ok_or(ApiError(StatusCode::UNAUTHORIZED, access::INVALID_LINK_MESSAGE.into()))
 }
 
-pub(super) async fn sign_out(State(api): Shared, headers: HeaderMap) -> Answer<StatusCode> {
+pub(super) async fn sign_out(State(api): ApiState, headers: HeaderMap) -> ApiResult<StatusCode> {
     let session = access::bearer(&headers)
         .and_then(|pass| api.sessions.verify(Purpose::Session, pass, clock::wall()))
         .ok_or(ApiError(StatusCode::BAD_REQUEST, "only a session can be signed out".into()))?;
-    let _signing_out = api.signing_out.lock().await;
-    let mut ended = SignOuts::load(&api.controller.secret_store);
-    ended.add(session, clock::wall());
-    ended.save(&api.controller.secret_store).await.map_err(ApiError::internal)?;
+    let _guard = api.sign_out_lock.lock().await;
+    let mut sign_outs = SignOuts::load(&api.controller.secret_store);
+    sign_outs.add(session, clock::wall());
+    sign_outs.save(&api.controller.secret_store).await.map_err(ApiError::internal)?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-pub(super) async fn token(State(api): Shared, Path(scope): Path<Scope>) -> Json<wire::Token> {
+pub(super) async fn token(State(api): ApiState, Path(scope): Path<Scope>) -> Json<wire::Token> {
     Json(wire::Token { token: api.tokens.of(scope).expose_secret().to_owned() })
 }
 
-pub(super) async fn health() -> Answer<&'static str> {
-    wakeline_platform::supervise::failed().map_or(Ok("ok\n"), |task| {
-        Err(ApiError(StatusCode::SERVICE_UNAVAILABLE, format!("the task that {task} has panicked")))
-    })
+pub(super) async fn health() -> ApiResult<&'static str> {
+    match wakeline_platform::supervise::failed() {
+        Some(task) => Err(ApiError(
+            StatusCode::SERVICE_UNAVAILABLE,
+            format!("the task that {task} has panicked"),
+        )),
+        None => Ok("ok\n"),
+    }
 }
 
-pub(super) async fn readiness(State(api): Shared) -> Answer<&'static str> {
+pub(super) async fn readiness(State(api): ApiState) -> ApiResult<&'static str> {
     api.check_ready().map(|()| "ok\n")
 }
 
-pub(super) async fn metrics(State(api): Shared) -> Answer<impl IntoResponse> {
+pub(super) async fn metrics(State(api): ApiState) -> ApiResult<impl IntoResponse> {
     let page = tokio::task::block_in_place(|| metrics::render(&api)).map_err(ApiError::internal)?;
     Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], page))
 }
 
 pub(super) async fn traefik(
-    State(api): Shared,
+    State(api): ApiState,
     Query(options): Query<traefik::Options>,
     headers: HeaderMap,
-) -> Answer<Json<serde_json::Value>> {
+) -> ApiResult<Json<serde_json::Value>> {
     let Some(provider) = &api.traefik else {
         return Err(ApiError(
             StatusCode::NOT_FOUND,
@@ -364,8 +389,8 @@ pub(super) async fn traefik(
     // On an error, Traefik keeps the document that it has.
     api.check_ready()?;
     let host = headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    let at_host = host.map(|host| format!("http://{}:{}", host.host(), api.listen.port()));
-    let Some(gateway_url) = options.gateway.clone().or(at_host) else {
+    let url_from_host = host.map(|host| format!("http://{}:{}", host.host(), api.listen.port()));
+    let Some(gateway_url) = options.gateway.clone().or(url_from_host) else {
         return Err(ApiError(
             StatusCode::BAD_REQUEST,
             "give a Host header, or ?gateway=URL".into(),

@@ -1,4 +1,4 @@
-//! `/metrics`, worked out at each scrape so that a request pays nothing for it.
+//! The `/metrics` page. It is computed at each scrape, so that a request pays nothing for it.
 //!
 //! A label's value is a workload's name, a trigger's, or a word from a fixed list, and never a client's.
 
@@ -23,31 +23,32 @@ use super::api::Api;
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// A name, a type, a help text, and where the values come from.
+/// A metric's name, type and help text, and the function that reads its values.
 struct Metric<F>(&'static str, MetricType, &'static str, F);
 
-type OfWhole = fn(&Controller) -> u64;
-type OfWorkload = for<'f> fn(&'f WorkloadMetrics) -> Samples<'f>;
-/// Each with one more label, or none.
+type GlobalValue = fn(&Controller) -> u64;
+type WorkloadSamples = for<'f> fn(&'f WorkloadMetrics) -> Samples<'f>;
+/// The values of one metric for one workload. Each may have one more label.
 type Samples<'f> = Vec<(Option<(&'static str, &'f str)>, Value<'f>)>;
 
 enum Value<'f> {
-    Whole(u64),
-    Real(f64),
-    Times(&'f Histogram),
+    Integer(u64),
+    Float(f64),
+    Histogram(&'f Histogram),
 }
 
-/// A workload that has only slept has no `outcomes` and no `totals`, and so few series.
+/// The sources of one workload's metrics. A workload that has only slept has no `responses` and no
+/// `totals`, and so has few series.
 struct WorkloadMetrics {
-    view: WorkloadSnapshot,
+    snapshot: WorkloadSnapshot,
     traffic: Counters,
-    outcomes: Option<ResponseStats>,
+    responses: Option<ResponseStats>,
     totals: Option<Totals>,
     asleep: Duration,
 }
 
 #[rustfmt::skip]
-const OF_WHOLE: &[Metric<OfWhole>] = &[
+const GLOBAL_METRICS: &[Metric<GlobalValue>] = &[
     Metric("wakeline_requests_unrouted", Counter, "Requests that matched no route.", |controller| controller.gateway().unrouted()),
     Metric("wakeline_connections_shed", Counter, "Connections that there was no room for.", |controller| controller.gateway().shed_connections()),
     Metric("wakeline_connections", Gauge, "Open client connections.", |controller| controller.gateway().open_connections() as u64),
@@ -58,100 +59,106 @@ const OF_WHOLE: &[Metric<OfWhole>] = &[
 ];
 
 #[rustfmt::skip]
-const OF_WORKLOAD: &[Metric<OfWorkload>] = &[
-    Metric("wakeline_requests", Counter, "Requests that have arrived.", |workload| one(workload.traffic.arrivals)),
+const WORKLOAD_METRICS: &[Metric<WorkloadSamples>] = &[
+    Metric("wakeline_requests", Counter, "Requests that have arrived.", |workload| single(workload.traffic.arrivals)),
     Metric("wakeline_responses", Counter, "Answers of instances.", |workload| {
-        by("class", workload.outcomes.iter().flat_map(|outcomes| ["1xx", "2xx", "3xx", "4xx", "5xx"].into_iter().zip(outcomes.answers)))
+        by_label("class", workload.responses.iter().flat_map(|responses| ["1xx", "2xx", "3xx", "4xx", "5xx"].into_iter().zip(responses.answers)))
     }),
     Metric("wakeline_requests_rejected", Counter, "Requests that the gateway answered itself.", |workload| {
-        by("reason", workload.traffic.rejections.iter().map(|(why, count)| (why.code(), *count)))
+        by_label("reason", workload.traffic.rejections.iter().map(|(reason, count)| (reason.code(), *count)))
     }),
-    Metric("wakeline_requests_held", Gauge, "Requests waiting for an instance.", |workload| one(workload.traffic.held)),
-    Metric("wakeline_requests_in_flight", Gauge, "Requests at an instance.", |workload| one(workload.traffic.in_flight)),
+    Metric("wakeline_requests_held", Gauge, "Requests waiting for an instance.", |workload| single(workload.traffic.held)),
+    Metric("wakeline_requests_in_flight", Gauge, "Requests at an instance.", |workload| single(workload.traffic.in_flight)),
     Metric("wakeline_hold_seconds", MetricType::Histogram, "How long the requests that were held waited.", |workload| {
-        maybe(workload.outcomes.as_ref().map(|outcomes| Value::Times(&outcomes.holds)))
+        optional(workload.responses.as_ref().map(|responses| Value::Histogram(&responses.holds)))
     }),
     Metric("wakeline_calls_queued", Gauge, "Async calls that are due, and wait on disk.", |workload| {
-        maybe(workload.view.definition.workload.function.as_ref().map(|_| Value::Whole(workload.traffic.queued.into())))
+        optional(workload.snapshot.definition.workload.function.as_ref().map(|_| Value::Integer(workload.traffic.queued.into())))
     }),
-    Metric("wakeline_wakes", Counter, "Rises from zero.", |workload| one(workload.totals.as_ref().map_or(0, |totals| totals.wakes))),
+    Metric("wakeline_wakes", Counter, "Rises from zero.", |workload| single(workload.totals.as_ref().map_or(0, |totals| totals.wakes))),
     Metric("wakeline_wake_seconds", MetricType::Histogram, "From a wake until an instance is ready.", |workload| {
-        maybe(workload.totals.as_ref().map(|totals| Value::Times(&totals.wake_times)))
+        optional(workload.totals.as_ref().map(|totals| Value::Histogram(&totals.wake_times)))
     }),
     Metric("wakeline_asleep_seconds", Counter, "Time with no instance, and none wanted.", |workload| {
-        maybe(Some(Value::Real(workload.asleep.as_secs_f64())))
+        optional(Some(Value::Float(workload.asleep.as_secs_f64())))
     }),
     Metric("wakeline_count_changes", Counter, "Changes of the count.", |workload| {
-        by("direction", workload.totals.iter().flat_map(|totals| [("up", totals.rises), ("down", totals.falls)]))
+        by_label("direction", workload.totals.iter().flat_map(|totals| [("up", totals.rises), ("down", totals.falls)]))
     }),
-    Metric("wakeline_instances_desired", Gauge, "The count that was decided.", |workload| one(workload.view.status.desired)),
-    Metric("wakeline_instances_max", Gauge, "The most that are allowed.", |workload| one(workload.view.definition.workload.scale.max)),
+    Metric("wakeline_instances_desired", Gauge, "The count that was decided.", |workload| single(workload.snapshot.status.desired)),
+    Metric("wakeline_instances_max", Gauge, "The most that are allowed.", |workload| single(workload.snapshot.definition.workload.scale.max)),
     Metric("wakeline_instances", Gauge, "Instances that have not ended.", |workload| {
         use InstanceState::{Draining, Frozen, Ready, Starting, Stopping};
-        by("state", [Starting, Ready, Draining, Stopping, Frozen].map(|state| (state.name(), workload.view.status.count(state) as u64)))
+        by_label("state", [Starting, Ready, Draining, Stopping, Frozen].map(|state| (state.name(), workload.snapshot.status.count(state) as u64)))
     }),
     Metric("wakeline_instance_failures", Counter, "Instances that have failed.", |workload| {
-        maybe(workload.totals.as_ref().map(|totals| Value::Whole(totals.instance_failures)))
+        optional(workload.totals.as_ref().map(|totals| Value::Integer(totals.instance_failures)))
     }),
-    Metric("wakeline_failing", Gauge, "1 if its instances keep failing.", |workload| one(workload.view.status.state == State::Failing)),
+    Metric("wakeline_failing", Gauge, "1 if its instances keep failing.", |workload| single(workload.snapshot.status.state == State::Failing)),
     Metric("wakeline_trigger_up", Gauge, "0 if the last reading failed, or had no data.", |workload| {
         by_trigger(workload, |vote| Some(u8::from(!vote.has_failed()).into()))
     }),
     Metric("wakeline_trigger_value", Gauge, "The last reading, in the trigger's own unit.", |workload| by_trigger(workload, Vote::value)),
     Metric("wakeline_trigger_wants", Gauge, "The trigger's vote.", |workload| by_trigger(workload, |vote| vote.wants.map(f64::from))),
     Metric("wakeline_rollouts", Counter, "Rollouts that have ended.", |workload| {
-        by("outcome", workload.totals.iter().flat_map(|totals| [("complete", totals.rollouts_complete), ("failed", totals.rollouts_failed)]))
+        by_label("outcome", workload.totals.iter().flat_map(|totals| [("complete", totals.rollouts_complete), ("failed", totals.rollouts_failed)]))
     }),
     Metric("wakeline_rollout_active", Gauge, "1 during a rollout.", |workload| {
-        maybe(workload.totals.as_ref().map(|_| Value::Whole(workload.view.status.rollout.is_some().into())))
+        optional(workload.totals.as_ref().map(|_| Value::Integer(workload.snapshot.status.rollout.is_some().into())))
     }),
 ];
 
-fn one(value: impl Into<u64>) -> Samples<'static> {
-    maybe(Some(Value::Whole(value.into())))
+fn single(value: impl Into<u64>) -> Samples<'static> {
+    optional(Some(Value::Integer(value.into())))
 }
 
-fn maybe(value: Option<Value<'_>>) -> Samples<'_> {
+fn optional(value: Option<Value<'_>>) -> Samples<'_> {
     value.into_iter().map(|value| (None, value)).collect()
 }
 
-fn by<'f>(label: &'static str, values: impl IntoIterator<Item = (&'f str, u64)>) -> Samples<'f> {
-    values.into_iter().map(|(word, value)| (Some((label, word)), Value::Whole(value))).collect()
+fn by_label<'f>(
+    label: &'static str,
+    values: impl IntoIterator<Item = (&'f str, u64)>,
+) -> Samples<'f> {
+    values
+        .into_iter()
+        .map(|(label_value, value)| (Some((label, label_value)), Value::Integer(value)))
+        .collect()
 }
 
 fn by_trigger(workload: &WorkloadMetrics, value: fn(&Vote) -> Option<f64>) -> Samples<'_> {
-    let votes = workload.view.status.votes.iter();
+    let votes = workload.snapshot.status.votes.iter();
     votes
         .filter_map(|vote| {
-            Some((Some(("trigger", vote.trigger.as_str())), Value::Real(value(vote)?)))
+            Some((Some(("trigger", vote.trigger.as_str())), Value::Float(value(vote)?)))
         })
         .collect()
 }
 
 impl WorkloadMetrics {
     fn of(reconciler: &Reconciler) -> Self {
-        let view = reconciler.view();
+        let snapshot = reconciler.view();
         let traffic = reconciler.traffic();
-        let outcomes = reconciler.service.outcomes();
+        let responses = reconciler.service.outcomes();
         let history = reconciler.history();
         let totals = history.totals().cloned();
         let asleep = history.time_asleep(clock::now());
-        Self { view, traffic, outcomes, totals, asleep }
+        Self { snapshot, traffic, responses, totals, asleep }
     }
 }
 
 impl Value<'_> {
     fn encode(self, kind: MetricType, mut encoder: MetricEncoder<'_>) -> fmt::Result {
         match (self, kind) {
-            (Self::Whole(value), Counter) => ConstCounter::new(value).encode(encoder),
-            (Self::Real(value), Counter) => ConstCounter::new(value).encode(encoder),
-            (Self::Whole(value), _) => ConstGauge::new(value).encode(encoder),
-            (Self::Real(value), _) => ConstGauge::new(value).encode(encoder),
-            (Self::Times(times), _) => {
-                let buckets = Vec::from_iter(times.buckets());
+            (Self::Integer(value), Counter) => ConstCounter::new(value).encode(encoder),
+            (Self::Float(value), Counter) => ConstCounter::new(value).encode(encoder),
+            (Self::Integer(value), _) => ConstGauge::new(value).encode(encoder),
+            (Self::Float(value), _) => ConstGauge::new(value).encode(encoder),
+            (Self::Histogram(histogram), _) => {
+                let buckets = Vec::from_iter(histogram.buckets());
                 let count = buckets.iter().map(|(_, count)| count).sum();
                 encoder.encode_histogram::<NoLabelSet>(
-                    times.sum.as_secs_f64(),
+                    histogram.sum.as_secs_f64(),
                     count,
                     &buckets,
                     None,
@@ -179,17 +186,17 @@ impl fmt::Debug for Scrape {
 impl Collector for Scrape {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let controller = &self.0.controller;
-        for Metric(name, kind, help, value) in OF_WHOLE {
-            Value::Whole(value(controller))
+        for Metric(name, kind, help, value) in GLOBAL_METRICS {
+            Value::Integer(value(controller))
                 .encode(*kind, encoder.encode_descriptor(name, help, None, *kind)?)?;
         }
         let workloads = Vec::from_iter(
             controller.reconcilers().iter().map(|reconciler| WorkloadMetrics::of(reconciler)),
         );
-        for Metric(name, kind, help, samples) in OF_WORKLOAD {
+        for Metric(name, kind, help, samples) in WORKLOAD_METRICS {
             let mut family = encoder.encode_descriptor(name, help, None, *kind)?;
             for workload in &workloads {
-                let id = &workload.view.definition.workload.id;
+                let id = &workload.snapshot.definition.workload.id;
                 let names = [("namespace", id.namespace.as_str()), ("workload", id.name.as_str())];
                 for (label, value) in samples(workload) {
                     let labels = Vec::from_iter(names.into_iter().chain(label));

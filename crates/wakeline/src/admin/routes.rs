@@ -20,7 +20,7 @@ use super::error::ApiError;
 use super::tokens::Scope;
 use super::{dashboard, handlers, tls, traefik};
 
-struct Endpoint {
+struct Route {
     path: &'static str,
     access: Access,
     served_by: ServedBy,
@@ -29,59 +29,61 @@ struct Endpoint {
     method: MethodFilter,
 }
 
+/// The peer that handles a route.
 #[derive(Clone, Copy)]
 enum ServedBy {
-    /// The replica that is asked answers.
-    Here,
+    /// The peer that receives the request responds.
+    AnyPeer,
+    /// The request is relayed to the leader.
     Leader,
-    /// The leader changes something.
-    Change,
+    /// The request is relayed to the leader, and changes something there.
+    LeaderWrite,
 }
 
 #[rustfmt::skip]
-fn endpoints() -> Vec<Endpoint> {
+fn routes() -> Vec<Route> {
     use Access::{Link, Open, Session, Token};
     use MethodFilter as M;
-    use ServedBy::{Change, Here, Leader};
+    use ServedBy::{AnyPeer, Leader, LeaderWrite};
     use handlers as h;
     let metrics = Access::Scoped(Scope::Metrics);
     let proxy = Access::Scoped(Scope::Traefik);
     let apply = h::apply.layer(DefaultBodyLimit::max(2 * wakeline_manifest::SIZE_LIMIT));
     let set_secret = h::set_secret.layer(DefaultBodyLimit::max(SecretStore::LARGEST));
     vec![
-        at(M::GET,    "/",                                        Open,     Here,   dashboard::page),
-        at(M::GET,    "/assets/{file}",                           Open,     Here,   dashboard::asset),
-        at(M::GET,    "/healthz",                                 Open,     Here,   h::health),
-        at(M::GET,    "/readyz",                                  Open,     Here,   h::readiness),
-        at(M::GET,    "/metrics",                                 metrics,  Here,   h::metrics),
-        at(M::GET,    traefik::PATH,                              proxy,    Here,   h::traefik),
-        at(M::GET,    "/v1/tokens/{scope}",                       Token,    Here,   h::token),
-        at(M::POST,   "/v1/sign-in-links",                        Token,    Leader, h::make_link),
-        at(M::POST,   "/v1/sessions",                             Link,     Leader, h::sign_in),
-        at(M::DELETE, "/v1/sessions",                             Session,  Leader, h::sign_out),
-        at(M::GET,    "/v1/overview",                             Session,  Leader, h::overview),
-        at(M::GET,    "/v1/workloads",                            Session,  Leader, h::list),
-        at(M::GET,    "/v1/workloads/{namespace}/{name}",         Session,  Leader, h::explain),
-        at(M::GET,    "/v1/workloads/{namespace}/{name}/history", Session,  Leader, h::history),
-        at(M::GET,    "/v1/workloads/{namespace}/{name}/chart",   Session,  Leader, h::chart),
-        at(M::GET,    "/v1/workloads/{namespace}/{name}/logs",    Session,  Leader, h::logs),
-        at(M::POST,   "/v1/workloads/{namespace}/{name}/{verb}",  Session,  Change, h::command),
-        at(M::DELETE, "/v1/workloads/{namespace}/{name}",         Token,    Change, h::delete),
-        at(M::POST,   "/v1/apply",                                Token,    Change, apply),
-        at(M::GET,    "/v1/secrets",                              Token,    Leader, h::list_secrets),
-        at(M::PUT,    "/v1/secrets/{namespace}/{name}",           Token,    Change, set_secret),
-        at(M::DELETE, "/v1/secrets/{namespace}/{name}",           Token,    Change, h::remove_secret),
+        route(M::GET,    "/",                                        Open,     AnyPeer,     dashboard::page),
+        route(M::GET,    "/assets/{file}",                           Open,     AnyPeer,     dashboard::asset),
+        route(M::GET,    "/healthz",                                 Open,     AnyPeer,     h::health),
+        route(M::GET,    "/readyz",                                  Open,     AnyPeer,     h::readiness),
+        route(M::GET,    "/metrics",                                 metrics,  AnyPeer,     h::metrics),
+        route(M::GET,    traefik::PATH,                              proxy,    AnyPeer,     h::traefik),
+        route(M::GET,    "/v1/tokens/{scope}",                       Token,    AnyPeer,     h::token),
+        route(M::POST,   "/v1/sign-in-links",                        Token,    Leader,      h::make_link),
+        route(M::POST,   "/v1/sessions",                             Link,     Leader,      h::sign_in),
+        route(M::DELETE, "/v1/sessions",                             Session,  Leader,      h::sign_out),
+        route(M::GET,    "/v1/overview",                             Session,  Leader,      h::overview),
+        route(M::GET,    "/v1/workloads",                            Session,  Leader,      h::list),
+        route(M::GET,    "/v1/workloads/{namespace}/{name}",         Session,  Leader,      h::explain),
+        route(M::GET,    "/v1/workloads/{namespace}/{name}/history", Session,  Leader,      h::history),
+        route(M::GET,    "/v1/workloads/{namespace}/{name}/chart",   Session,  Leader,      h::chart),
+        route(M::GET,    "/v1/workloads/{namespace}/{name}/logs",    Session,  Leader,      h::logs),
+        route(M::POST,   "/v1/workloads/{namespace}/{name}/{verb}",  Session,  LeaderWrite, h::command),
+        route(M::DELETE, "/v1/workloads/{namespace}/{name}",         Token,    LeaderWrite, h::delete),
+        route(M::POST,   "/v1/apply",                                Token,    LeaderWrite, apply),
+        route(M::GET,    "/v1/secrets",                              Token,    Leader,      h::list_secrets),
+        route(M::PUT,    "/v1/secrets/{namespace}/{name}",           Token,    LeaderWrite, set_secret),
+        route(M::DELETE, "/v1/secrets/{namespace}/{name}",           Token,    LeaderWrite, h::remove_secret),
     ]
 }
 
-fn at<T: 'static>(
+fn route<T: 'static>(
     method: MethodFilter,
     path: &'static str,
     access: Access,
     served_by: ServedBy,
     handler: impl Handler<T, Arc<Api>>,
-) -> Endpoint {
-    Endpoint {
+) -> Route {
+    Route {
         path,
         access,
         served_by,
@@ -116,20 +118,21 @@ fn router(api: &Arc<Api>) -> Router {
     let unknown =
         async || ApiError(StatusCode::NOT_FOUND, "the admin API has no such route".into());
     let mut router = Router::new().fallback(any(unknown).layer(guarded(Access::Token)));
-    for Endpoint { path, access, served_by, handler, .. } in endpoints() {
+    for Route { path, access, served_by, handler, .. } in routes() {
         let handler = match served_by {
-            ServedBy::Here => handler,
+            ServedBy::AnyPeer => handler,
             ServedBy::Leader => handler.route_layer(relayed.clone()),
-            ServedBy::Change => handler
+            ServedBy::LeaderWrite => handler
                 .route_layer(relayed.clone())
-                .route_layer(from_fn_with_state(Arc::clone(api), change)),
+                .route_layer(from_fn_with_state(Arc::clone(api), guard_write)),
         };
         router = router.route(path, handler.route_layer(guarded(access)));
     }
     router.with_state(Arc::clone(api))
 }
 
-async fn change(
+/// Middleware that refuses a write while Wakeline is not ready or is in shadow.
+async fn guard_write(
     State(api): State<Arc<Api>>,
     request: Request,
     next: Next,
@@ -138,7 +141,8 @@ async fn change(
     if api.controller.is_shadow() {
         return Err(ApiError(StatusCode::CONFLICT, wakeline_platform::SHADOW_REFUSAL.into()));
     }
-    // In a task of its own, so that a client that hangs up cannot leave a change half made.
+    // The write runs in a task of its own, so that a client that hangs up cannot leave it half
+    // made.
     tokio::spawn(next.run(request)).await.map_err(ApiError::internal)
 }
 
@@ -179,9 +183,11 @@ mod tests {
                 ));
             }
         }
-        let mut served = Vec::from_iter(endpoints().iter().map(|endpoint| {
-            format!("{} {:?} {:?}", endpoint.path, endpoint.method, endpoint.access)
-        }));
+        let mut served = Vec::from_iter(
+            routes()
+                .iter()
+                .map(|route| format!("{} {:?} {:?}", route.path, route.method, route.access)),
+        );
         served.sort();
         documented.sort();
         assert_eq!(documented, served);

@@ -1,6 +1,7 @@
-//! What a browser has in place of the admin token: first a link that works once, and then a session.
+//! The credentials that a browser has in place of the admin token: first a link that works once,
+//! and then a session.
 //!
-//! Both are signed with the token, so every replica knows them, and a new token ends them all.
+//! Both are signed with the token, so every peer can verify them, and a new token ends them all.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -14,7 +15,7 @@ use wakeline_model::Time;
 
 use super::wire::Pass;
 
-const LINKS_KEPT: usize = 100;
+const MAX_UNUSED_LINKS: usize = 100;
 
 #[derive(Clone, Copy)]
 pub(super) enum Purpose {
@@ -22,7 +23,7 @@ pub(super) enum Purpose {
     Session,
 }
 
-/// What tells one pass from another: the second at which it expires, and its nonce.
+/// The identity of a link or a session: the second at which it expires, and its nonce.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub(super) struct Ticket(pub(super) i64, pub(super) String);
 
@@ -39,7 +40,7 @@ pub(super) struct Sessions {
 }
 
 impl Purpose {
-    fn life(self) -> Duration {
+    fn lifetime(self) -> Duration {
         match self {
             Self::Link => Duration::from_mins(5),
             Self::Session => Duration::from_hours(12),
@@ -60,31 +61,35 @@ impl Sessions {
     pub(super) fn link(&self, wall: Time) -> Result<Pass, getrandom::Error> {
         let nonce = format!("{:016x}", getrandom::u64()?);
         let mut unused = self.unused.lock();
-        if unused.len() == LINKS_KEPT {
+        if unused.len() == MAX_UNUSED_LINKS {
             unused.pop_front();
         }
         Ok(self.sign(Purpose::Link, unused.push_back_mut(nonce), wall))
     }
 
+    /// Exchanges an unused link for a session.
     pub(super) fn redeem(&self, link: &str, wall: Time) -> Option<Pass> {
         let Ticket(_, nonce) = self.verify(Purpose::Link, link, wall)?;
         let mut unused = self.unused.lock();
-        let place = unused.iter().position(|unused| *unused == nonce)?;
-        Some(self.sign(Purpose::Session, &unused.remove(place)?, wall))
+        let index = unused.iter().position(|unused| *unused == nonce)?;
+        Some(self.sign(Purpose::Session, &unused.remove(index)?, wall))
     }
 
-    /// `None` unless the pass is genuine and has not expired.
+    /// Returns the ticket of a pass that is correctly signed and has not expired.
     pub(super) fn verify(&self, purpose: Purpose, pass: &str, wall: Time) -> Option<Ticket> {
         let (nonce, rest) = pass.split_once('.')?;
         let (expires, signature) = rest.split_once('.')?;
         let signature = URL_SAFE_NO_PAD.decode(signature).ok()?;
         hmac::verify(&self.key, purpose.signed_text(nonce, expires).as_bytes(), &signature).ok()?;
-        Some(Ticket(expires.parse().ok()?, nonce.to_owned()))
-            .filter(|ticket| !ticket.has_expired(wall))
+        let ticket = Ticket(expires.parse().ok()?, nonce.to_owned());
+        if ticket.has_expired(wall) {
+            return None;
+        }
+        Some(ticket)
     }
 
     fn sign(&self, purpose: Purpose, nonce: &str, wall: Time) -> Pass {
-        let expires = (wall + purpose.life()).timestamp();
+        let expires = (wall + purpose.lifetime()).timestamp();
         let second = expires.as_second().to_string();
         let signature = hmac::sign(&self.key, purpose.signed_text(nonce, &second).as_bytes());
         Pass { token: format!("{nonce}.{second}.{}", URL_SAFE_NO_PAD.encode(signature)), expires }
@@ -108,16 +113,16 @@ mod tests {
 
     #[test]
     fn a_session_is_good_wherever_the_token_is_the_same_and_cannot_be_stretched() {
-        let [sessions, replica, stranger] =
+        let [sessions, peer, stranger] =
             ["token", "token", "other"].map(|token| Sessions::new(&token.into()));
         let link = sessions.link(NOW).unwrap().token;
         let session = sessions.redeem(&link, NOW).unwrap().token;
-        let is_good = |at: &Sessions, pass: &str, hours| {
-            at.verify(Purpose::Session, pass, NOW + Duration::from_hours(hours)).is_some()
+        let is_valid = |verifier: &Sessions, pass: &str, hours| {
+            verifier.verify(Purpose::Session, pass, NOW + Duration::from_hours(hours)).is_some()
         };
-        assert!(is_good(&replica, &session, 11) && !is_good(&replica, &session, 12));
-        assert!(!is_good(&stranger, &session, 0) && !is_good(&sessions, &link, 0));
-        assert!(!is_good(&sessions, &session.replacen(".18", ".19", 1), 0));
+        assert!(is_valid(&peer, &session, 11) && !is_valid(&peer, &session, 12));
+        assert!(!is_valid(&stranger, &session, 0) && !is_valid(&sessions, &link, 0));
+        assert!(!is_valid(&sessions, &session.replacen(".18", ".19", 1), 0));
         assert!(sessions.redeem(&session, NOW).is_none());
     }
 }

@@ -1,5 +1,5 @@
-//! The sessions that were ended before their time. The list is stored, so it outlasts a restart and
-//! reaches every replica.
+//! The sessions that were signed out before they expired. The list is stored, so it outlasts a
+//! restart and reaches every peer.
 
 use secrecy::ExposeSecret;
 use wakeline_controller::SecretStore;
@@ -8,20 +8,20 @@ use wakeline_platform::{SecretId, StoreError};
 
 use super::sessions::Ticket;
 
-/// So many fit into one of Nomad's variables.
-const MAX_KEPT: usize = 1000;
+/// The number of entries that fit into one Nomad variable.
+const MAX_ENTRIES: usize = 1000;
 
-/// Soonest to expire first.
+/// The signed-out sessions, sorted by when they expire.
 #[derive(Default)]
 pub(super) struct SignOuts(Vec<Ticket>);
 
-fn id() -> SecretId {
+fn secret_id() -> SecretId {
     SecretId { namespace: SecretStore::own_namespace(), name: Ident::built_in("ended-sessions") }
 }
 
 impl SignOuts {
     pub(super) fn load(secret_store: &SecretStore) -> Self {
-        let SecretId { namespace, name } = id();
+        let SecretId { namespace, name } = secret_id();
         let stored = secret_store.get(&namespace, &name).ok();
         Self(
             stored
@@ -32,19 +32,21 @@ impl SignOuts {
 
     pub(super) async fn save(&self, secret_store: &SecretStore) -> Result<(), StoreError> {
         let json = serde_json::to_vec(&self.0).map_err(|error| StoreError(error.to_string()))?;
-        secret_store.set(id(), json.into()).await
+        secret_store.set(secret_id(), json.into()).await
     }
 
-    /// A full list may have dropped its oldest entries, so it ends every session that is as old.
-    pub(super) fn has(&self, session: &Ticket) -> bool {
-        self.0.binary_search(session).is_ok() || (self.0.len() >= MAX_KEPT && *session < self.0[0])
+    /// Returns whether `session` is signed out. A full list may have dropped its oldest entries, so
+    /// it also counts every session that is older than its first.
+    pub(super) fn contains(&self, session: &Ticket) -> bool {
+        self.0.binary_search(session).is_ok()
+            || (self.0.len() >= MAX_ENTRIES && *session < self.0[0])
     }
 
     pub(super) fn add(&mut self, session: Ticket, wall: Time) {
         self.0.retain(|ended| !ended.has_expired(wall));
         self.0.push(session);
         self.0.sort();
-        self.0.drain(..self.0.len().saturating_sub(MAX_KEPT));
+        self.0.drain(..self.0.len().saturating_sub(MAX_ENTRIES));
     }
 }
 
@@ -56,8 +58,13 @@ mod tests {
     fn a_session_stays_ended_however_many_others_end_after_it() {
         let session = |number: i64| Ticket(100 + number, format!("{number:016x}"));
         let mut ended = SignOuts::default();
-        (0..1500).for_each(|number| ended.add(session(number), Time::default()));
-        assert!((0..1500).all(|number| ended.has(&session(number))) && !ended.has(&session(1500)));
+        for number in 0..1500 {
+            ended.add(session(number), Time::default());
+        }
+        assert!(
+            (0..1500).all(|number| ended.contains(&session(number)))
+                && !ended.contains(&session(1500))
+        );
         assert!(serde_json::to_vec(&ended.0).unwrap().len() < 40 << 10);
     }
 }

@@ -15,16 +15,16 @@ use wakeline_gateway::Certificates;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_HANDSHAKES: usize = 256;
 
-/// A slow handshake holds up no other.
+/// A TLS listener that runs its handshakes concurrently, so that a slow one holds up no other.
 pub(super) struct Listener {
-    plain: TcpListener,
+    tcp: TcpListener,
     acceptor: TlsAcceptor,
     handshakes: JoinSet<Option<(TlsStream<TcpStream>, SocketAddr)>>,
 }
 
 impl Listener {
-    pub(super) fn new(plain: TcpListener, certificates: &Arc<Certificates>) -> Self {
-        Self { plain, acceptor: certificates.acceptor(&["http/1.1"]), handshakes: JoinSet::new() }
+    pub(super) fn new(tcp: TcpListener, certificates: &Arc<Certificates>) -> Self {
+        Self { tcp, acceptor: certificates.acceptor(&["http/1.1"]), handshakes: JoinSet::new() }
     }
 }
 
@@ -35,12 +35,12 @@ impl axum::serve::Listener for Listener {
     async fn accept(&mut self) -> (Self::Io, SocketAddr) {
         loop {
             tokio::select! {
-                (stream, address) = axum::serve::Listener::accept(&mut self.plain), if self.handshakes.len() < MAX_HANDSHAKES => {
+                (stream, address) = axum::serve::Listener::accept(&mut self.tcp), if self.handshakes.len() < MAX_HANDSHAKES => {
                     let handshake = timeout(HANDSHAKE_TIMEOUT, self.acceptor.accept(stream));
                     self.handshakes.spawn(async move { Some((handshake.await.ok()?.ok()?, address)) });
                 }
-                Some(outcome) = self.handshakes.join_next() => {
-                    if let Ok(Some(connection)) = outcome {
+                Some(result) = self.handshakes.join_next() => {
+                    if let Ok(Some(connection)) = result {
                         return connection;
                     }
                 }
@@ -49,6 +49,6 @@ impl axum::serve::Listener for Listener {
     }
 
     fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.plain.local_addr()
+        self.tcp.local_addr()
     }
 }

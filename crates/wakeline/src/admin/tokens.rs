@@ -30,13 +30,14 @@ impl Scope {
 
 pub(crate) struct Tokens {
     pub(crate) admin: SecretString,
-    /// In the order of [`Scope`].
+    /// The scoped tokens, in the order of [`Scope`].
     scoped: [SecretString; 3],
 }
 
 impl Tokens {
-    /// A token that is not given is derived from the admin token, so every replica has the same, and a new
-    /// admin token ends it. It tells nothing of the admin token.
+    /// Reads the scoped tokens from the environment. One that is not set is derived from the admin
+    /// token, so every peer has the same one, and a new admin token replaces it. A derived token
+    /// reveals nothing about the admin token.
     pub(crate) fn new(admin: SecretString) -> anyhow::Result<Self> {
         let key = hmac::Key::new(hmac::HMAC_SHA256, admin.expose_secret().as_bytes());
         let scoped = |scope: Scope| {

@@ -14,22 +14,23 @@ use wakeline_traefik::{Answer, Client, Service, ServiceSource};
 use super::error::ApiError;
 
 pub(super) const PATH: &str = "/v1/traefik";
-/// Traefik asks every 5 s unless it is told otherwise.
+/// The time after which Traefik counts as no longer fetching. It fetches every 5 s by default.
 const FETCH_OVERDUE: Duration = Duration::from_mins(2);
-/// With many jobs, working out their rules takes a while. Pausing so many times as long keeps that
-/// to a small share of a thread.
+/// The pause after computing the rules, as a multiple of the time that it took. With many jobs the
+/// computation is slow, and the pause keeps it to a small share of a thread.
 const PAUSE_FACTOR: u32 = 20;
 
 pub(crate) struct TraefikProvider {
     source: Arc<dyn ServiceSource>,
-    /// When Traefik last asked, and the warnings about what was left out of its document.
+    /// The time of Traefik's last fetch, and the warnings about what was left out of that document.
     last_fetch: Mutex<Option<(Instant, Vec<String>)>>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct Options {
-    /// Where Traefik reaches the gateway, if not at the host that it asks.
+    /// The URL at which Traefik reaches the gateway, if that is not on the host that it fetches
+    /// from.
     pub(super) gateway: Option<String>,
     #[serde(default)]
     exposed_by_default: bool,
@@ -49,9 +50,9 @@ impl TraefikProvider {
         publish_rules(&source.sites(None).unwrap_or_default(), controller.gateway());
         spawn_essential("follows Traefik's rules", async move {
             while changes.changed().await.is_ok() {
-                let began = Instant::now();
+                let started = Instant::now();
                 publish_rules(&source.sites(None).unwrap_or_default(), controller.gateway());
-                tokio::time::sleep(began.elapsed() * PAUSE_FACTOR).await;
+                tokio::time::sleep(started.elapsed() * PAUSE_FACTOR).await;
             }
         });
     }
@@ -65,9 +66,9 @@ impl TraefikProvider {
     ) -> Result<serde_json::Value, ApiError> {
         let constraint =
             options.label.as_deref().map(|label| label.split_once('=').unwrap_or((label, "")));
-        let no_answer =
+        let unavailable =
             || ApiError(StatusCode::SERVICE_UNAVAILABLE, "the engine has not answered yet".into());
-        let services = self.source.sites(constraint).ok_or_else(no_answer)?;
+        let services = self.source.sites(constraint).ok_or_else(unavailable)?;
         // The gateway has to know every rule before Traefik can bring a key for it.
         match constraint {
             None => publish_rules(&services, gateway),
@@ -92,8 +93,8 @@ impl TraefikProvider {
             return warnings.clone();
         }
         let services = self.source.sites(None).unwrap_or_default();
-        let unreached: Vec<_> = services.iter().filter_map(Service::fronted).collect();
-        let subject = match &unreached[..] {
+        let fronted: Vec<_> = services.iter().filter_map(Service::fronted).collect();
+        let subject = match &fronted[..] {
             [] => return Vec::new(),
             [only] => format!("{only} has"),
             [first, others @ ..] => format!("{first} and {} more have", others.len()),
@@ -104,7 +105,8 @@ impl TraefikProvider {
     }
 }
 
-/// A workload whose container is being replaced is no service for a moment, and keeps its rules.
+/// Gives the gateway the rules of `services`. It removes none, because a workload whose container
+/// is being replaced has no service for a moment and must keep its rules.
 fn publish_rules(services: &[Service], gateway: &Gateway) {
     for (id, rules) in wakeline_traefik::rules(services) {
         gateway.set_proxy_rules(id, rules);

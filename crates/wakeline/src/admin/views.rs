@@ -1,4 +1,4 @@
-//! What the controller knows, in the form that the API gives it.
+//! Converts the controller's state into the API's JSON types.
 
 use std::net::SocketAddr;
 
@@ -13,13 +13,13 @@ use super::wire::{self, DeploymentState};
 
 pub(super) fn workload(
     reconciler: &Reconciler,
-    view: &WorkloadSnapshot,
+    snapshot: &WorkloadSnapshot,
     listen: SocketAddr,
 ) -> wire::Workload {
-    let workload = &view.definition.workload;
-    let status = &view.status;
+    let workload = &snapshot.definition.workload;
+    let status = &snapshot.status;
     let traffic = reconciler.traffic();
-    let others = reconciler.followers_traffic();
+    let followers = reconciler.followers_traffic();
     wire::Workload {
         id: workload.id.clone(),
         kind: workload.kind,
@@ -31,23 +31,23 @@ pub(super) fn workload(
         draining: status.count(InstanceState::Draining) + status.count(InstanceState::Stopping),
         failed: status.failed,
         revision: status.revision.0,
-        held: traffic.held + others.held,
-        queued: traffic.queued + others.queued,
-        in_flight: traffic.in_flight + others.in_flight,
-        requests: traffic.arrivals + others.arrivals,
-        reason: view
-            .unsaved
-            .as_ref()
-            .map_or_else(|| status.summary(), |error| format!("{error}; {}", status.summary())),
+        held: traffic.held + followers.held,
+        queued: traffic.queued + followers.queued,
+        in_flight: traffic.in_flight + followers.in_flight,
+        requests: traffic.arrivals + followers.arrivals,
+        reason: match &snapshot.unsaved {
+            Some(error) => format!("{error}; {}", status.summary()),
+            None => status.summary(),
+        },
         url: wire::url(reconciler, listen),
     }
 }
 
 pub(super) fn explanation(reconciler: &Reconciler, listen: SocketAddr) -> wire::Explanation {
-    let view = reconciler.view();
-    let status = &view.status;
-    let scale = &view.definition.workload.scale;
-    let workload = workload(reconciler, &view, listen);
+    let snapshot = reconciler.view();
+    let status = &snapshot.status;
+    let scale = &snapshot.definition.workload.scale;
+    let workload = workload(reconciler, &snapshot, listen);
     let now = clock::now();
     let age = |at| now.since(at).as_secs_f64();
     let blockers = status.blockers(workload.held).into_iter().map(|blocker| blocker.to_string());
@@ -81,35 +81,38 @@ pub(super) fn explanation(reconciler: &Reconciler, listen: SocketAddr) -> wire::
     });
     wire::Explanation {
         workload,
-        origin: view.definition.origin.to_string(),
+        origin: snapshot.definition.origin.to_string(),
         min: scale.min,
         max: scale.max,
         rule: status.reason.code().to_owned(),
         because: status.reason.to_string(),
         last_request,
-        blocked_by: view.unsaved.iter().map(ToString::to_string).chain(blockers).collect(),
+        blocked_by: snapshot.unsaved.iter().map(ToString::to_string).chain(blockers).collect(),
         next: next.collect(),
         votes: votes.collect(),
         kept_awake_by: status.uses.iter().map(ToString::to_string).collect(),
         sleeps_in_seconds: status.sleeps_at.map(|time| time.since(now).as_secs_f64()),
         instances: instances.collect(),
-        rollout: status.rollout.map(|p| wire::Rollout {
-            revision: p.revision.0,
-            proven: p.proven,
-            wanted: p.wanted,
-            old: p.old,
+        rollout: status.rollout.map(|rollout| wire::Rollout {
+            revision: rollout.revision.0,
+            proven: rollout.proven,
+            wanted: rollout.wanted,
+            old: rollout.old,
         }),
-        adopts: view.definition.workload.run.adopt.clone(),
+        adopts: snapshot.definition.workload.run.adopt.clone(),
         deployment: None,
-        work_left: view.work_left().filter(|_| view.deleted),
-        is_unheard: matches!(status.reason, Reason::EngineUnavailable | Reason::Following),
+        work_left: if snapshot.deleted { snapshot.work_left() } else { None },
+        is_engine_unavailable: matches!(
+            status.reason,
+            Reason::EngineUnavailable | Reason::Following
+        ),
     }
 }
 
 pub(super) fn deployment(
-    ScaleTarget { current, template: spec, scalability: gate, is_verifying, .. }: &ScaleTarget,
+    ScaleTarget { current, template, scalability, is_verifying, .. }: &ScaleTarget,
 ) -> wire::Deployment {
-    let (state, detail) = match gate {
+    let (state, detail) = match scalability {
         Scalability::Open | Scalability::Settling(_) if *is_verifying => {
             (DeploymentState::RollingOut, None)
         }
@@ -118,13 +121,13 @@ pub(super) fn deployment(
             (DeploymentState::Settled, Some(what))
         }
         Scalability::RollingOut(what) => (DeploymentState::RollingOut, Some(what)),
-        Scalability::RolloutFailed(why) | Scalability::Absent(why) => {
-            (DeploymentState::Failed, Some(why))
+        Scalability::RolloutFailed(reason) | Scalability::Absent(reason) => {
+            (DeploymentState::Failed, Some(reason))
         }
     };
     wire::Deployment {
         count: *current,
-        spec: format!("{:016x}", spec.0),
+        spec: format!("{:016x}", template.0),
         state,
         detail: detail.map(ToString::to_string),
     }
@@ -134,7 +137,7 @@ fn verdict(verdict: &Verdict) -> (wire::Verdict, Option<String>) {
     match verdict {
         Verdict::Pending => (wire::Verdict::Pending, None),
         Verdict::Good => (wire::Verdict::Good, None),
-        Verdict::Failed(why) => (wire::Verdict::Failed, Some(why.to_string())),
+        Verdict::Failed(reason) => (wire::Verdict::Failed, Some(reason.to_string())),
         Verdict::Replaced => (wire::Verdict::Replaced, None),
     }
 }
@@ -167,7 +170,7 @@ pub(super) fn chart(history: &History, span: Span) -> wire::Chart {
 pub(super) fn history(
     history: &History,
     persisted: &PersistedState,
-    seen: &Observed,
+    observed: &Observed,
 ) -> wire::History {
     let decisions = history.events().map(|(time, event)| wire::Decision {
         time: time.timestamp(),
@@ -192,7 +195,7 @@ pub(super) fn history(
         }
     });
     let mut ended: Vec<_> =
-        seen.instances.iter().filter_map(|instance| ended(instance, persisted)).collect();
+        observed.instances.iter().filter_map(|instance| ended(instance, persisted)).collect();
     ended.sort_by_key(|instance| instance.ended);
     wire::History {
         decisions: decisions.collect(),
@@ -203,28 +206,30 @@ pub(super) fn history(
 }
 
 fn ended(instance: &Instance, persisted: &PersistedState) -> Option<wire::Ended> {
-    let Phase::Ended(ending) = &instance.phase else { return None };
-    let lived = instance.launched.map(|launched| ending.at.since(launched));
-    // With `busy`, its age does not tell how long it worked.
+    let Phase::Ended(termination) = &instance.phase else { return None };
+    let lifetime = instance.launched.map(|launched| termination.at.since(launched));
+    // With a `busy` probe, an instance's age does not show how long it has worked.
     let timeout = persisted
         .revision(instance.revision)
-        .filter(|r| r.run.busy.is_none())
-        .and_then(|r| r.run.timeout);
-    let outcome = match timeout.filter(|timeout| lived >= Some(*timeout)) {
-        _ if !ending.stopped => ending.exit.to_string(),
-        Some(timeout) => format!("{}, and {}", Failure::Timeout(timeout), ending.exit),
-        None if matches!(ending.exit, Exit::Code(0) | Exit::Signal(15)) => {
-            "stopped when told to".to_owned()
-        }
-        None => format!("was told to stop, and {}", ending.exit),
+        .filter(|revision| revision.run.busy.is_none())
+        .and_then(|revision| revision.run.timeout);
+    let exceeded_timeout = timeout.filter(|timeout| lifetime >= Some(*timeout));
+    let outcome = if !termination.stopped {
+        termination.exit.to_string()
+    } else if let Some(timeout) = exceeded_timeout {
+        format!("{}, and {}", Failure::Timeout(timeout), termination.exit)
+    } else if matches!(termination.exit, Exit::Code(0) | Exit::Signal(15)) {
+        "stopped when told to".to_owned()
+    } else {
+        format!("was told to stop, and {}", termination.exit)
     };
     Some(wire::Ended {
         id: instance.id.to_string(),
         revision: instance.revision.0,
         trigger: instance.trigger.clone(),
         started: instance.launched.map(|time| time.timestamp()),
-        ended: ending.at.timestamp(),
-        exit_code: if let Exit::Code(code) = ending.exit { Some(code) } else { None },
+        ended: termination.at.timestamp(),
+        exit_code: if let Exit::Code(code) = termination.exit { Some(code) } else { None },
         outcome,
     })
 }

@@ -24,7 +24,7 @@ macro_rules! json {
 json! {
     struct Workloads {
         workloads: Vec<Workload>,
-        /// What is wrong with no one workload.
+        /// The warnings that are not about a single workload.
         #[serde(default)]
         warnings: Vec<String>,
     }
@@ -64,23 +64,23 @@ json! {
         kept_awake_by: Vec<String>,
         last_request: Option<LastRequest>,
         blocked_by: Vec<String>,
-        /// Soonest first.
+        /// The scheduled changes, soonest first.
         next: Vec<Upcoming>,
         sleeps_in_seconds: Option<f64>,
         instances: Vec<Instance>,
         rollout: Option<Rollout>,
-        /// On a cluster.
+        /// The platform's deployment, if the workload runs on a cluster.
         deployment: Option<Deployment>,
         /// Whether its engine cannot be read just now.
         #[serde(default, rename = "unheard")]
-        is_unheard: bool,
-        /// For one that is deleted, what its end waits for.
+        is_engine_unavailable: bool,
+        /// The work that a deleted workload is still waiting for.
         #[serde(default)]
         work_left: Option<String>,
     }
     struct Deployment {
         count: u32,
-        /// The same for versions that differ only in their counts.
+        /// A hash that is the same for versions that differ only in their counts.
         spec: String,
         state: DeploymentState,
         detail: Option<String>,
@@ -91,7 +91,7 @@ json! {
         active: bool,
         evidence: String,
         value: Option<f64>,
-        /// Of a reading that had to be asked for.
+        /// The age of the reading, if the trigger is polled.
         age_seconds: Option<f64>,
     }
     struct LastRequest {
@@ -118,12 +118,12 @@ json! {
         wanted: u32,
         old: u32,
     }
-    /// Each list is oldest first.
+    /// A workload's history. Each list is sorted oldest first.
     struct History {
         decisions: Vec<Decision>,
         revisions: Vec<Revision>,
         ended: Vec<Ended>,
-        /// Those that the platform keeps of an adopted workload.
+        /// The versions that the platform keeps of an adopted workload.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         versions: Vec<Version>,
     }
@@ -134,7 +134,7 @@ json! {
         bad: bool,
     }
     struct Overview {
-        /// Of the workloads that the search finds, whatever their state.
+        /// The number of workloads in each state, among all that match the search.
         states: BTreeMap<String, usize>,
         matching: usize,
         workloads: Vec<Summary>,
@@ -145,7 +145,7 @@ json! {
         workload: Workload,
         chart: Chart,
     }
-    /// Each list has one number for each step.
+    /// A workload's time series. Each list has one number for each step.
     struct Chart {
         from: Timestamp,
         step_seconds: u64,
@@ -153,10 +153,11 @@ json! {
         wanted: Vec<u32>,
         ready: Vec<u32>,
         requests: Vec<u32>,
-        /// Since this Wakeline has had the workload.
+        /// The time for which this Wakeline has had the workload.
         watched_seconds: f64,
         asleep_seconds: f64,
     }
+    /// A signed credential for the dashboard: a sign-in link's code, or a session.
     struct Pass {
         token: String,
         expires: Timestamp,
@@ -197,7 +198,7 @@ json! {
         context: ReadContext,
         #[serde(default)]
         dry_run: bool,
-        /// Try the revisions even of workloads that are new.
+        /// Whether to try the revisions even of workloads that are new.
         #[serde(default)]
         try_now: bool,
     }
@@ -210,7 +211,7 @@ json! {
     }
     struct Applied {
         findings: Vec<Finding>,
-        /// `null` if the files were refused.
+        /// The accepted workloads, or `null` if the files were refused.
         workloads: Option<Vec<Accepted>>,
     }
     struct Accepted {
@@ -255,16 +256,16 @@ pub(crate) enum DeploymentState {
     Failed,
 }
 
-/// An address at which `workload` answers, if it has a route.
+/// Returns a URL at which the workload responds, if it has a route.
 pub(crate) fn url(
     reconciler: &wakeline_controller::Reconciler,
     listen: SocketAddr,
 ) -> Option<String> {
     let workload = reconciler.view().definition.workload;
     let rules = workload.route.as_ref()?.matches.iter();
-    let open = rules.filter(|rule| !rule.is_local || !reconciler.service.is_needed());
+    let public_rules = rules.filter(|rule| !rule.is_local || !reconciler.service.is_needed());
     let wakeline_model::RouteKey { host, path, .. } =
-        open.flat_map(wakeline_model::Match::keys).next()?;
+        public_rules.flat_map(wakeline_model::Match::keys).next()?;
     Some(match host {
         HostPattern::Tcp(address) => format!("tcp://{}", reachable(*address)),
         HostPattern::Any => format!("http://{}{path}", reachable(listen)),

@@ -1,4 +1,4 @@
-//! The verbs and their flags.
+//! The commands and their flags. The doc comments of these types are the text of `--help`.
 
 mod read;
 mod up;
@@ -26,7 +26,7 @@ use crate::admin::Scope;
 #[command(name = "wakeline", version)]
 pub(crate) struct Cli {
     #[command(subcommand)]
-    pub(crate) verb: Command,
+    pub(crate) command: Command,
     /// Where state, logs and the admin token are kept [default: $XDG_STATE_HOME/wakeline, or ~/.local/state/wakeline]
     #[arg(long, global = true, env = "WAKELINE_DATA_DIR", value_name = "DIR", display_order = 100)]
     pub(crate) data_dir: Option<PathBuf>,
@@ -128,7 +128,7 @@ pub(crate) enum Remote {
     /// Keep values that files must not hold
     Secret {
         #[command(subcommand)]
-        verb: SecretCommand,
+        command: SecretCommand,
         /// Only this namespace's workloads can use the secret
         #[arg(short, long, global = true, env = "WAKELINE_NAMESPACE", default_value = "default")]
         namespace: Name,
@@ -329,13 +329,18 @@ mod tests {
     fn every_flag_has_a_variable_of_its_name() {
         let mut commands = vec![super::Cli::command()];
         while let Some(command) = commands.pop() {
-            for (flag, argument) in command.get_arguments().filter_map(|a| Some((a.get_long()?, a)))
+            for (flag, argument) in command
+                .get_arguments()
+                .filter_map(|argument| Some((argument.get_long()?, argument)))
             {
                 let expected = format!("WAKELINE_{}", flag.to_uppercase().replace('-', "_"));
                 assert_eq!(argument.get_env(), Some(expected.as_ref()));
             }
             commands.extend(
-                command.get_subcommands().filter(|verb| verb.get_name() != "sample").cloned(),
+                command
+                    .get_subcommands()
+                    .filter(|subcommand| subcommand.get_name() != "sample")
+                    .cloned(),
             );
         }
     }

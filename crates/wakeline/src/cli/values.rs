@@ -1,4 +1,4 @@
-//! What the flags' values are read as.
+//! The types and parsers of the flags' values.
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
@@ -18,7 +18,7 @@ pub(crate) struct Reference {
 }
 
 impl Reference {
-    pub(crate) fn names(&self, id: &WorkloadId) -> bool {
+    pub(crate) fn matches(&self, id: &WorkloadId) -> bool {
         self.name == id.name
             && self.namespace.as_ref().is_none_or(|namespace| *namespace == id.namespace)
     }
@@ -28,8 +28,10 @@ impl std::str::FromStr for Reference {
     type Err = wakeline_model::InvalidName;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (namespace, name) =
-            text.split_once('/').map_or((None, text), |(space, name)| (Some(space), name));
+        let (namespace, name) = match text.split_once('/') {
+            Some((namespace, name)) => (Some(namespace), name),
+            None => (None, text),
+        };
         Ok(Self { namespace: namespace.map(str::parse).transpose()?, name: name.parse()? })
     }
 }
@@ -41,9 +43,10 @@ pub(super) fn assignment(text: &str) -> Result<(String, String), &'static str> {
 
 pub(super) fn timeout(text: &str) -> Result<Duration, String> {
     let duration = parse_duration(text).map_err(|error| error.to_string())?;
-    (duration >= Duration::from_millis(100))
-        .then_some(duration)
-        .ok_or("expected at least 100ms".into())
+    if duration < Duration::from_millis(100) {
+        return Err("expected at least 100ms".into());
+    }
+    Ok(duration)
 }
 
 pub(super) fn address(text: &str) -> Result<SocketAddr, &'static str> {
@@ -56,7 +59,7 @@ pub(super) fn address(text: &str) -> Result<SocketAddr, &'static str> {
 
 /// The ranges that machines and pods have within a site. The last two of IPv4's are reserved, and
 /// some clusters use them.
-const PRIVATE: [&str; 11] = [
+const PRIVATE_RANGES: [&str; 11] = [
     "10.0.0.0/8",
     "100.64.0.0/10",
     "127.0.0.0/8",
@@ -70,14 +73,14 @@ const PRIVATE: [&str; 11] = [
     "fe80::/10",
 ];
 
-/// One range, or those that a word stands for.
+/// The IP ranges of one value: a single range, or all that `private` or `none` stands for.
 #[derive(Clone)]
 pub(crate) struct Ranges(pub(crate) Vec<IpNet>);
 
 pub(super) fn ranges(text: &str) -> Result<Ranges, &'static str> {
     let range = |text: &str| text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
     let ranges = match text.trim() {
-        "private" => PRIVATE.into_iter().map(range).collect(),
+        "private" => PRIVATE_RANGES.into_iter().map(range).collect(),
         "none" => Ok(Vec::new()),
         text => range(text).map(|range| vec![range]),
     };
@@ -88,11 +91,11 @@ pub(super) fn ranges(text: &str) -> Result<Ranges, &'static str> {
 
 pub(super) fn reserved_host(text: &str) -> Result<ReservedHost, String> {
     let (namespace, host) = text.trim().split_once('=').ok_or("expected NAMESPACE=HOST")?;
-    let namespace = namespace.parse().map_err(|problem| format!("the namespace: {problem}"))?;
+    let namespace = namespace.parse().map_err(|error| format!("the namespace: {error}"))?;
     Ok(ReservedHost { namespace, host: parse_host(host)? })
 }
 
-/// Where a certificate and its key are read from.
+/// The place from which a certificate and its key are read.
 #[derive(Clone)]
 pub(crate) enum CertificateSource {
     File(PathBuf),

@@ -1,4 +1,4 @@
-//! `apply`.
+//! The `apply` command, which sends files to a running Wakeline.
 
 use anyhow::{Context, ensure};
 use http::Method;
@@ -13,11 +13,11 @@ use crate::output::say;
 pub(super) async fn apply(client: &Client, apply: Apply) -> anyhow::Result<()> {
     let input =
         Input::read(&input::list_some(&apply.files)?, &apply.read.options()).require_all()?;
-    let files = input.sources.iter().map(|s| wire::Document {
-        name: s.name.to_string(),
-        dir: s.dir.clone(),
-        text: s.text.clone(),
-        from_folder: s.is_from_folder,
+    let files = input.sources.iter().map(|source| wire::Document {
+        name: source.name.to_string(),
+        dir: source.dir.clone(),
+        text: source.text.clone(),
+        from_folder: source.is_from_folder,
     });
     let request = wire::Apply {
         files: files.collect(),
@@ -38,12 +38,15 @@ pub(super) async fn apply(client: &Client, apply: Apply) -> anyhow::Result<()> {
             if apply.dry_run { "would be" } else { "is" }
         )?;
     }
+    if !apply.wait || apply.dry_run {
+        return Ok(());
+    }
     let mut failures = Vec::new();
-    for wire::Accepted { id, revision, .. } in
-        workloads.into_iter().filter(|_| apply.wait && !apply.dry_run)
-    {
-        let outcome = await_rollout(&WorkloadClient { client: client.clone(), id }, revision).await;
-        failures.extend(outcome.err().map(|error| format!("{error:#}")));
+    for wire::Accepted { id, revision, .. } in workloads {
+        let target = WorkloadClient { client: client.clone(), id };
+        if let Err(error) = await_rollout(&target, revision).await {
+            failures.push(format!("{error:#}"));
+        }
     }
     ensure!(failures.is_empty(), failures.join("\n"));
     Ok(())

@@ -1,17 +1,17 @@
-//! The verbs that only read files: `check` and `convert`.
+//! The commands that only read files: `check` and `convert`.
 
 use std::io;
 
 use anyhow::ensure;
 use wakeline_manifest::{Finding, Manifest, Options, Purpose, render_for_github};
 use wakeline_model::Severity;
+use wakeline_sources::input::{self, Input};
 
 use crate::cli::{Check, Convert, Format};
 use crate::output::say;
-use wakeline_sources::input::{self, Input};
 
-/// What the file says and the native one that is printed does not.
-const LOSSES: [&str; 4] = ["unsupported", "left-out", "unknown-value", "unresolved-reference"];
+/// The codes of the findings about something that the input says and the converted file does not.
+const LOSS_CODES: [&str; 4] = ["unsupported", "left-out", "unknown-value", "unresolved-reference"];
 
 pub(crate) fn check(check: &Check) -> anyhow::Result<()> {
     let input = Input::read(&input::list_some(&check.files)?, &check.read.options());
@@ -19,19 +19,21 @@ pub(crate) fn check(check: &Check) -> anyhow::Result<()> {
     let count = |severity| findings.iter().filter(|finding| finding.severity == severity).count();
     let errors = count(Severity::Error);
     let warnings = count(Severity::Warning);
-    let summary = format!("{}, {}", counted(errors, "error"), counted(warnings, "warning"));
+    let summary = format!("{}, {}", pluralize(errors, "error"), pluralize(warnings, "warning"));
 
     let format = if check.output.json { Format::Json } else { check.format };
     match format {
-        Format::Text => input.print(&findings, io::stdout().lock()),
-        Format::Json => say!("{:#}", serde_json::json!({ "findings": findings })),
+        Format::Text => input.print(&findings, io::stdout().lock())?,
+        Format::Json => say!("{:#}", serde_json::json!({ "findings": findings }))?,
         Format::Github => {
-            findings.iter().try_for_each(|finding| say!("{}", render_for_github(finding)))
+            for finding in &findings {
+                say!("{}", render_for_github(finding))?;
+            }
         }
-    }?;
+    }
     ensure!(errors == 0 && !(check.strict && warnings > 0), summary);
     if format != Format::Json {
-        say!("{}: {summary}", counted(workloads.len(), "workload"))?;
+        say!("{}: {summary}", pluralize(workloads.len(), "workload"))?;
     }
     Ok(())
 }
@@ -39,14 +41,15 @@ pub(crate) fn check(check: &Check) -> anyhow::Result<()> {
 pub(crate) fn convert(convert: &Convert) -> anyhow::Result<()> {
     let input = Input::read(&input::list_some(&convert.files)?, &convert.read.options());
     let mut allow = convert.read.allow.clone();
-    // Here these are warnings anyway, and the file must say what it lacks.
-    allow.retain(|code| !LOSSES.contains(&code.as_str()));
+    // These findings are only warnings here, and the converted file must say what it lacks.
+    allow.retain(|code| !LOSS_CODES.contains(&code.as_str()));
     let manifest = read(&input, &allow, Purpose::Convert);
     input.print(&manifest.findings, io::stderr().lock())?;
     ensure!(!manifest.has_errors(), "nothing was converted, because of the errors above");
 
-    // In the file too, for whoever finds it later.
-    let losses = manifest.findings.iter().filter(|finding| LOSSES.contains(&finding.code.as_str()));
+    // The losses also go into the file as comments, for whoever finds it later.
+    let losses =
+        manifest.findings.iter().filter(|finding| LOSS_CODES.contains(&finding.code.as_str()));
     let losses = losses
         .map(|Finding { place, message, .. }| format!("Not carried over, from {place}: {message}"));
     let secrets = manifest.secrets.iter().map(|secret| {
@@ -56,18 +59,18 @@ pub(crate) fn convert(convert: &Convert) -> anyhow::Result<()> {
         .chain(secrets)
         .map(|line| format!("# {}\n", line.replace(char::is_control, " ")))
         .collect();
-    let file =
-        wakeline_manifest::write(manifest.workloads.iter().map(|declared| &*declared.workload));
+    let file = wakeline_manifest::write(manifest.workloads.iter().map(|parsed| &*parsed.workload));
     Ok(say!("{comments}{}", file.trim_end())?)
 }
 
-/// For a verb that uses the workloads without running them. It prints errors, and what is left out.
-pub(super) fn read_sound(input: &Input, allow: &[String]) -> anyhow::Result<Manifest> {
+/// Reads the workloads for a command that uses them without running them. It prints the errors and
+/// the findings about what is left out, and fails if there is an error.
+pub(super) fn read_valid(input: &Input, allow: &[String]) -> anyhow::Result<Manifest> {
     let mut manifest = read(input, allow, Purpose::Check);
-    let is_gap = |code: &str| ["unsupported", "unresolved-reference"].contains(&code);
+    let is_omission = |code: &str| ["unsupported", "unresolved-reference"].contains(&code);
     manifest
         .findings
-        .retain(|finding| finding.severity == Severity::Error || is_gap(&finding.code));
+        .retain(|finding| finding.severity == Severity::Error || is_omission(&finding.code));
     input.print(&manifest.findings, io::stderr().lock())?;
     ensure!(!manifest.has_errors(), "nothing was read, because of the errors above");
     Ok(manifest)
@@ -87,6 +90,6 @@ fn read(input: &Input, allow: &[String], purpose: Purpose<'_>) -> Manifest {
     manifest
 }
 
-pub(super) fn counted(count: usize, noun: &str) -> String {
+pub(super) fn pluralize(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -1,4 +1,4 @@
-//! Calls the admin API.
+//! The client of the admin API.
 
 use std::net::ToSocketAddrs;
 use std::path::PathBuf;
@@ -18,11 +18,11 @@ use crate::cli::{Admin, Reference};
 use crate::data_dir::{self, DataDir};
 
 const TIMEOUT: Duration = Duration::from_mins(2);
-const ANSWER_LIMIT: usize = 256 << 20;
+const MAX_RESPONSE_BYTES: usize = 256 << 20;
 
-/// How often a command that waits asks again.
+/// The interval at which a command that waits polls the API.
 pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(50);
-const APPEARS_WITHIN: Duration = Duration::from_secs(2);
+const FIND_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub(super) struct Client {
@@ -31,7 +31,7 @@ pub(super) struct Client {
     token: SecretString,
 }
 
-/// One workload of a running Wakeline.
+/// A client for one workload of a running Wakeline.
 pub(super) struct WorkloadClient {
     pub(super) client: Client,
     pub(super) id: WorkloadId,
@@ -41,23 +41,28 @@ impl Client {
     pub(super) fn new(admin: Admin, data_dir: Option<PathBuf>) -> anyhow::Result<Self> {
         let data_dir = || DataDir::locate(data_dir.clone());
         let address = admin.address.map_or_else(|| data_dir()?.admin_address(), Ok)?;
-        let own = data_dir()
+        let local = data_dir()
             .and_then(|data_dir| data_dir.admin_address())
             .ok()
-            .filter(|own| is_same_place(own, &address));
-        // The stored token starts commands on this machine, so it goes nowhere else.
+            .filter(|local| is_same_address(local, &address));
+        // The stored token can start commands on this machine, so it is sent nowhere else.
         let token = match data_dir::given_token(data_dir::TOKEN_VARIABLE)? {
             Some(token) => token,
-            None if own.is_some() => data_dir()?.token()?,
+            None if local.is_some() => data_dir()?.token()?,
             None => bail!("set WAKELINE_TOKEN to the token of the Wakeline at {address}"),
         };
-        // That of this data folder is known by its address, which its certificate is not for.
+        // The server of this data folder is identified by its address, which its certificate does
+        // not cover.
         let tls = Tls {
-            trust: Trust::unless(own.is_some() && admin.admin_ca.is_none()),
+            trust: Trust::unless(local.is_some() && admin.admin_ca.is_none()),
             authorities: Vec::from_iter(admin.admin_ca.map(Pem::File)),
             ..Tls::default()
         };
-        let address = own.filter(|_| !address.contains("://")).unwrap_or(address);
+        // An address without a scheme takes the one that the local server has published.
+        let address = match local {
+            Some(local) if !address.contains("://") => local,
+            _ => address,
+        };
         let base = if address.contains("://") { address } else { format!("http://{address}") };
         let http = if base.starts_with("https://") {
             wakeline_http_client::Client::with_tls(&tls, None).map_err(anyhow::Error::msg)?
@@ -77,15 +82,18 @@ impl Client {
     }
 
     fn unreachable(&self, error: &wakeline_http_client::Error) -> anyhow::Error {
-        let question = match error.to_string().contains("refused") {
-            true => "Is `wakeline up` running?",
-            false if self.base.starts_with("https://") => "Does it have --admin-tls?",
-            false => "Is that its admin port, and without TLS?",
+        let question = if matches!(error, wakeline_http_client::Error::Refused(_)) {
+            "Is `wakeline up` running?"
+        } else if self.base.starts_with("https://") {
+            "Does it have --admin-tls?"
+        } else {
+            "Is that its admin port, and without TLS?"
         };
         anyhow!("cannot reach Wakeline at {}: {error}. {question}", self.base)
     }
 
-    /// Fails on any status but success and 422, whose body is an answer too.
+    /// Sends a request and returns the response's body. It fails on any status but success and 422,
+    /// whose body is a result too.
     pub(super) async fn call(
         &self,
         method: Method,
@@ -93,7 +101,7 @@ impl Client {
         body: Vec<u8>,
     ) -> anyhow::Result<Bytes> {
         let response =
-            self.http.fetch(self.request(method, path, body)?, TIMEOUT, ANSWER_LIMIT).await;
+            self.http.fetch(self.request(method, path, body)?, TIMEOUT, MAX_RESPONSE_BYTES).await;
         let (head, body) = response.map_err(|error| self.unreachable(&error))?.into_parts();
         if head.status.is_success() || head.status == StatusCode::UNPROCESSABLE_ENTITY {
             return Ok(body);
@@ -116,8 +124,8 @@ impl Client {
         path: &str,
         body: Vec<u8>,
     ) -> anyhow::Result<T> {
-        let answer = self.call(method, path, body).await?;
-        serde_json::from_slice(&answer)
+        let response = self.call(method, path, body).await?;
+        serde_json::from_slice(&response)
             .with_context(|| format!("{} did not answer as Wakeline does", self.base))
     }
 
@@ -144,7 +152,8 @@ impl Client {
         Ok(response.into_body())
     }
 
-    /// A bare name means the default namespace, or else the only one that has it.
+    /// Resolves a reference to a workload. A bare name means the only namespace that has such a
+    /// workload, or else the default namespace.
     pub(super) async fn find(
         self,
         Reference { namespace, name }: Reference,
@@ -154,11 +163,11 @@ impl Client {
             None => {
                 let found: wire::Workloads =
                     self.get(&format!("/v1/workloads?name={name}")).await?;
-                let spaces: Vec<_> =
+                let namespaces: Vec<_> =
                     found.workloads.into_iter().map(|workload| workload.id.namespace).collect();
-                match &spaces[..] {
+                match &namespaces[..] {
                     [only] => only.clone(),
-                    [first, ..] if !spaces.contains(&Name::default_namespace()) => {
+                    [first, ..] if !namespaces.contains(&Name::default_namespace()) => {
                         bail!(
                             "several namespaces have a workload {name}; say which, as in {first}/{name}"
                         )
@@ -170,25 +179,30 @@ impl Client {
         Ok(WorkloadClient { client: self, id: WorkloadId { namespace, name } })
     }
 
-    /// For one that a platform may be about to tell Wakeline of.
-    pub(super) async fn find_soon(self, reference: Reference) -> anyhow::Result<WorkloadClient> {
-        let began = std::time::Instant::now();
+    /// Like [`Self::find`], but waits briefly for a workload that the platform has not yet reported
+    /// to Wakeline.
+    pub(super) async fn find_with_retry(
+        self,
+        reference: Reference,
+    ) -> anyhow::Result<WorkloadClient> {
+        let started = std::time::Instant::now();
         loop {
-            let handle = self.clone().find(reference.clone()).await?;
-            if handle.explain().await.is_ok() || began.elapsed() > APPEARS_WITHIN {
-                return Ok(handle);
+            let target = self.clone().find(reference.clone()).await?;
+            if target.explain().await.is_ok() || started.elapsed() > FIND_TIMEOUT {
+                return Ok(target);
             }
             tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 }
 
-fn is_same_place(own: &str, given: &str) -> bool {
-    let [own, given] = [own, given]
+fn is_same_address(local: &str, given: &str) -> bool {
+    let [local, given] = [local, given]
         .map(|address| address.rsplit("://").next().unwrap_or(address).trim_end_matches('/'));
     let resolved = given.to_socket_addrs();
-    resolved
-        .is_ok_and(|mut found| found.any(|address| data_dir::reachable(address).to_string() == own))
+    resolved.is_ok_and(|mut found| {
+        found.any(|address| data_dir::reachable(address).to_string() == local)
+    })
 }
 
 impl WorkloadClient {
@@ -204,7 +218,7 @@ impl WorkloadClient {
         self.client.get(&self.path("/history")).await
     }
 
-    pub(super) async fn control(&self, verb: &str) -> anyhow::Result<wire::CommandResult> {
-        self.client.json(Method::POST, &self.path(&format!("/{verb}")), Vec::new()).await
+    pub(super) async fn send_command(&self, command: &str) -> anyhow::Result<wire::CommandResult> {
+        self.client.json(Method::POST, &self.path(&format!("/{command}")), Vec::new()).await
     }
 }

@@ -1,4 +1,4 @@
-//! The verbs by which Wakeline describes itself: to editors, to shells and to `man`.
+//! The commands by which Wakeline describes itself: to editors, to shells and to `man`.
 
 use std::path::Path;
 
@@ -13,7 +13,7 @@ pub(crate) fn schema() -> anyhow::Result<()> {
 }
 
 pub(crate) fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
-    // It would panic at a closed pipe.
+    // The script goes into a buffer, because `generate` would panic at a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "wakeline", &mut script);
     Ok(say!("{}", String::from_utf8_lossy(&script).trim_end())?)
@@ -47,36 +47,38 @@ mod tests {
                     .iter()
                     .map(|value| format!("`{}`", value.get_name())),
             );
-            help.extend((!words.is_empty()).then(|| format!(". One of {}", words.join(", "))));
-            help.extend(
-                argument
-                    .get_default_values()
-                    .iter()
-                    .map(|value| format!(" [default: {}]", value.display())),
-            );
+            if !words.is_empty() {
+                help += &format!(". One of {}", words.join(", "));
+            }
+            for value in argument.get_default_values() {
+                help += &format!(" [default: {}]", value.display());
+            }
         }
         format!("| `{spelling}` | {} |\n", help.replace('|', "\\|").replace('*', "\\*"))
     }
 
-    fn section(path: &str, verb: &Command, inherited: &[&Arg]) -> String {
-        let own = verb.get_arguments().filter(|argument| {
+    fn section(path: &str, command: &Command, inherited: &[&Arg]) -> String {
+        let own = command.get_arguments().filter(|argument| {
             argument.get_id() != "help" && !argument.is_hide_set() && !inherited.contains(argument)
         });
         let rows = String::from_iter(own.map(row));
         let table =
             if rows.is_empty() { rows } else { format!("\n| Argument | |\n|---|---|\n{rows}") };
-        let mut text = format!("\n## `{path}`\n\n{}.\n{table}", verb.get_about().unwrap());
+        let mut text = format!("\n## `{path}`\n\n{}.\n{table}", command.get_about().unwrap());
         let inherited =
-            Vec::from_iter(verb.get_arguments().filter(|argument| argument.is_global_set()));
-        for inner in verb.get_subcommands().filter(|inner| inner.get_name() != "help") {
-            text += &section(&format!("{path} {}", inner.get_name()), inner, &inherited);
+            Vec::from_iter(command.get_arguments().filter(|argument| argument.is_global_set()));
+        for subcommand in
+            command.get_subcommands().filter(|subcommand| subcommand.get_name() != "help")
+        {
+            text += &section(&format!("{path} {}", subcommand.get_name()), subcommand, &inherited);
         }
         text
     }
 
     #[test]
     fn every_argument_has_help_and_the_generated_page_of_flags_is_current() {
-        let (mut command, path) = (Cli::command(), "../../docs/flags.md");
+        let path = "../../docs/flags.md";
+        let mut command = Cli::command();
         command.build();
         let head = "# Verbs and flags\n\nThis page is made from `--help`. But for `sample`, each flag has a variable, such as `WAKELINE_DATA_DIR` for `--data-dir`.\n";
         let page = head.to_owned() + &section("wakeline", &command, &[]);

@@ -22,10 +22,10 @@ use crate::admin::wire;
 use crate::cli::{Control, Remote, Report, Target};
 use crate::output::say;
 
-pub(crate) async fn remote(verb: Remote, data_dir: Option<PathBuf>) -> anyhow::Result<()> {
+pub(crate) async fn remote(command: Remote, data_dir: Option<PathBuf>) -> anyhow::Result<()> {
     let connect = |admin| Client::new(admin, data_dir.clone());
     let find = async |target: Target| connect(target.admin)?.find(target.name).await;
-    match verb {
+    match command {
         Remote::Apply(apply) => {
             apply::apply(&Client::new(apply.admin.clone(), data_dir.clone())?, apply).await
         }
@@ -50,7 +50,7 @@ pub(crate) async fn remote(verb: Remote, data_dir: Option<PathBuf>) -> anyhow::R
         }
         Remote::Logs { target, follow } => show::logs(&find(target).await?, follow).await,
         Remote::Wake(Control { target, wait: true }) => {
-            control::wake(&connect(target.admin)?.find_soon(target.name).await?, true).await
+            control::wake(&connect(target.admin)?.find_with_retry(target.name).await?, true).await
         }
         Remote::Wake(Control { target, wait: false }) => {
             control::wake(&find(target).await?, false).await
@@ -63,8 +63,8 @@ pub(crate) async fn remote(verb: Remote, data_dir: Option<PathBuf>) -> anyhow::R
         }
         Remote::Pause { target, replicas } => control::pause(&find(target).await?, replicas).await,
         Remote::Resume(target) => control::resume(&find(target).await?).await,
-        Remote::Secret { verb, namespace, admin } => {
-            secret::run(&connect(admin)?, verb, &namespace).await
+        Remote::Secret { command, namespace, admin } => {
+            secret::run(&connect(admin)?, command, &namespace).await
         }
     }
 }

@@ -1,4 +1,4 @@
-//! `probe`: reads triggers once, as `up` would, and starts nothing.
+//! The `probe` command, which reads triggers once, as `up` would, and starts nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -17,17 +17,17 @@ use wakeline_model::{
 };
 use wakeline_nomad::{Adoption, Connection, Namespaces, NomadEngine, NomadStore};
 use wakeline_platform::{Poller, Query, SecretId, SecretResolver, Store, clock, environment};
+use wakeline_sources::input::{self, Input};
 use wakeline_sqlite::SqliteStore;
 use wakeline_triggers::{Identity, IdentityPolicy, Platform, TriggerPoller};
 
-use super::check::{counted, read_sound};
+use super::check::{pluralize, read_valid};
 use super::show::{or_dash, print_json, table};
 use crate::cli::{EngineName, Probe};
 use crate::data_dir::DataDir;
 use crate::output::say;
-use wakeline_sources::input::{self, Input};
 
-const WORKLOADS_AT_ONCE: usize = 16;
+const MAX_CONCURRENT_WORKLOADS: usize = 16;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -36,7 +36,7 @@ struct Row {
     workload: WorkloadId,
     trigger: Ident,
     value: Option<f64>,
-    /// With no instances running.
+    /// The count that the trigger would vote for with no instances running.
     wants: Option<u32>,
     active: bool,
     includes_in_progress: Option<bool>,
@@ -44,28 +44,42 @@ struct Row {
     error: Option<Arc<str>>,
 }
 
+impl Row {
+    fn cells(&self) -> [String; 5] {
+        let active = self.wants.map(|_| if self.active { "yes" } else { "no" });
+        [
+            self.workload.to_string(),
+            self.trigger.to_string(),
+            or_dash(self.wants),
+            or_dash(active),
+            self.evidence.clone(),
+        ]
+    }
+}
+
 pub(crate) async fn probe(probe: Probe, data_dir: Option<PathBuf>) -> anyhow::Result<()> {
     let mut input = Input::read(&input::list_some(&[probe.file])?, &probe.read.options());
     // As on a cluster, KEDA's objects get their containers' variables, and none of the shell's.
     input.context.cluster_namespace = Some(probe.cluster_object_namespace);
-    let Manifest { workloads, secrets, .. } = read_sound(&input, &probe.read.allow)?;
-    let is_named = |id| probe.name.as_ref().is_none_or(|name| name.names(id));
-    let chosen: Vec<_> = workloads.iter().filter(|parsed| is_named(&parsed.workload.id)).collect();
+    let Manifest { workloads, secrets, .. } = read_valid(&input, &probe.read.allow)?;
+    let is_named = |id| probe.name.as_ref().is_none_or(|name| name.matches(id));
+    let selected: Vec<_> =
+        workloads.iter().filter(|parsed| is_named(&parsed.workload.id)).collect();
     ensure!(
-        !chosen.is_empty(),
+        !selected.is_empty(),
         "the file has no such workload; `wakeline convert` prints those that it has"
     );
 
     let namespaces: BTreeSet<_> =
-        chosen.iter().map(|parsed| parsed.workload.id.namespace.to_string()).collect();
-    let is_of_tenants = matches!(probe.engine, EngineName::Kubernetes)
-        || chosen.iter().any(|parsed| parsed.is_kedas);
+        selected.iter().map(|parsed| parsed.workload.id.namespace.to_string()).collect();
+    let is_multi_tenant = matches!(probe.engine, EngineName::Kubernetes)
+        || selected.iter().any(|parsed| parsed.is_kedas);
     let identity = Identity::from_environment(
-        IdentityPolicy::new(probe.identity_namespaces, is_of_tenants),
+        IdentityPolicy::new(probe.identity_namespaces, is_multi_tenant),
         probe.identity_hosts,
     );
     let (platform, store) =
-        open(probe.engine, identity, namespaces.into_iter().collect(), data_dir).await?;
+        open_platform(probe.engine, identity, namespaces.into_iter().collect(), data_dir).await?;
     let stored = match store {
         Some(store) => store.load().await?.secrets,
         None => Vec::new(),
@@ -73,35 +87,23 @@ pub(crate) async fn probe(probe: Probe, data_dir: Option<PathBuf>) -> anyhow::Re
     let in_file = secrets
         .into_iter()
         .map(|secret| (SecretId { namespace: secret.namespace, name: secret.name }, secret.value));
-    let hub = TriggerPoller::new(platform);
-    let values = Values(stored.into_iter().chain(in_file).collect());
-    let all = stream::iter(&chosen)
-        .map(|parsed| rows(&parsed.workload, &hub, &values))
-        .buffered(WORKLOADS_AT_ONCE);
+    let poller = TriggerPoller::new(platform);
+    let secrets = SecretValues(stored.into_iter().chain(in_file).collect());
+    let all = stream::iter(&selected)
+        .map(|parsed| read_triggers(&parsed.workload, &poller, &secrets))
+        .buffered(MAX_CONCURRENT_WORKLOADS);
     let rows = all.concat().await;
 
     if probe.output.json {
         print_json(&serde_json::json!({ "triggers": rows }))?;
     } else if !rows.is_empty() {
-        let cells = |line: &Row| {
-            let active = line.wants.map(|_| if line.active { "yes" } else { "no" });
-            [
-                line.workload.to_string(),
-                line.trigger.to_string(),
-                or_dash(line.wants),
-                or_dash(active),
-                line.evidence.clone(),
-            ]
-        };
-        say!(
-            "{}",
-            table(["NAME", "TRIGGER", "WANTS", "ACTIVE", "READING"], rows.iter().map(cells))
-        )?;
+        let header = ["NAME", "TRIGGER", "WANTS", "ACTIVE", "READING"];
+        say!("{}", table(header, rows.iter().map(Row::cells)))?;
     }
     let failures = rows.iter().filter(|row| row.error.is_some()).count();
-    ensure!(failures == 0, "{} failed", counted(failures, "trigger"));
+    ensure!(failures == 0, "{} failed", pluralize(failures, "trigger"));
     ensure!(
-        chosen.iter().all(|parsed| !parsed.has_unread_triggers),
+        selected.iter().all(|parsed| !parsed.has_unread_triggers),
         "some triggers cannot be read, for the reasons above"
     );
     ensure!(
@@ -111,12 +113,16 @@ pub(crate) async fn probe(probe: Probe, data_dir: Option<PathBuf>) -> anyhow::Re
     Ok(())
 }
 
-async fn rows(workload: &Workload, hub: &TriggerPoller, values: &Values) -> Vec<Row> {
+async fn read_triggers(
+    workload: &Workload,
+    poller: &TriggerPoller,
+    secrets: &SecretValues,
+) -> Vec<Row> {
     let began = clock::now();
     let read = async |Trigger { name, signal }: &Trigger| {
         let Signal::Polled(polled) = signal else { return None };
-        let reading = match Query::new(workload, polled, values).await {
-            Ok(query) => hub.read(&query, began).await,
+        let reading = match Query::new(workload, polled, secrets).await {
+            Ok(query) => poller.read(&query, began).await,
             Err(cause) => Reading { began, result: MetricValue::Failed(cause.into()) },
         };
         Some((name.clone(), reading))
@@ -150,7 +156,7 @@ async fn rows(workload: &Workload, hub: &TriggerPoller, values: &Values) -> Vec<
     workload.triggers.iter().filter_map(row).collect()
 }
 
-async fn open(
+async fn open_platform(
     engine: EngineName,
     identity: Identity,
     namespaces: Vec<String>,
@@ -160,12 +166,15 @@ async fn open(
     Ok(match engine {
         EngineName::Process | EngineName::Docker => {
             let path = DataDir::locate(data_dir)?.store();
-            let store = path.exists().then(|| SqliteStore::open(&path)).transpose()?;
-            (platform, store.map(|store| Arc::new(store) as _))
+            if path.exists() {
+                (platform, Some(Arc::new(SqliteStore::open(&path)?)))
+            } else {
+                (platform, None)
+            }
         }
         EngineName::Nomad => {
             let nomad = NomadEngine::open(wakeline_nomad::Settings {
-                connection: Connection::from_environment().map_err(|why| anyhow!(why))?,
+                connection: Connection::from_environment().map_err(|reason| anyhow!(reason))?,
                 namespaces: Namespaces::new(namespaces),
                 adoption: Adoption { scaling_blocks: true, faas_nomad: false },
                 is_read_only: true,
@@ -195,9 +204,9 @@ async fn open(
     })
 }
 
-struct Values(BTreeMap<SecretId, SecretSlice<u8>>);
+struct SecretValues(BTreeMap<SecretId, SecretSlice<u8>>);
 
-impl SecretResolver for Values {
+impl SecretResolver for SecretValues {
     fn secret(&self, namespace: &Name, name: &Ident) -> Result<SecretSlice<u8>, String> {
         let id = SecretId { namespace: namespace.clone(), name: name.clone() };
         self.0.get(&id).cloned().ok_or_else(|| id.absence())
@@ -205,7 +214,9 @@ impl SecretResolver for Values {
 
     async fn variable(&self, run: &Run, name: &str) -> Result<Option<SecretString>, String> {
         let written = environment::written(run)?.remove(name);
-        let own = || std::env::var(name).ok().filter(|_| !name.starts_with("WAKELINE_"));
-        Ok(written.or_else(own).map(Into::into))
+        let inherited = || {
+            if name.starts_with("WAKELINE_") { None } else { std::env::var(name).ok() }
+        };
+        Ok(written.or_else(inherited).map(Into::into))
     }
 }

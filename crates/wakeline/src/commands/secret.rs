@@ -1,4 +1,4 @@
-//! `secret set`, `list` and `remove`. Nothing reads a value back.
+//! The commands `secret set`, `list` and `remove`. No command reads a value back.
 
 use std::io::{IsTerminal, Read};
 use std::path::Path;
@@ -15,30 +15,32 @@ use crate::output::say;
 
 pub(super) async fn run(
     client: &Client,
-    verb: SecretCommand,
+    command: SecretCommand,
     namespace: &Name,
 ) -> anyhow::Result<()> {
-    match verb {
+    match command {
         SecretCommand::Set { name, from_file } => {
             client
                 .call(
                     Method::PUT,
                     &format!("/v1/secrets/{namespace}/{name}"),
-                    value(from_file.as_deref())?,
+                    read_value(from_file.as_deref())?,
                 )
                 .await?;
             say!("secret {name} is set; instances that start from now on get it")?;
         }
         SecretCommand::List => {
             let all: wire::Secrets = client.get("/v1/secrets").await?;
-            let own =
+            let in_namespace =
                 Vec::from_iter(all.secrets.iter().filter(|secret| secret.namespace == *namespace));
-            if own.is_empty() {
+            if in_namespace.is_empty() {
                 crate::output::eprint(format_args!(
                     "there are no secrets in namespace {namespace}"
                 ));
             }
-            own.iter().try_for_each(|secret| say!("{}", secret.name))?;
+            for secret in in_namespace {
+                say!("{}", secret.name)?;
+            }
         }
         SecretCommand::Remove { name } => {
             client
@@ -50,7 +52,7 @@ pub(super) async fn run(
     Ok(())
 }
 
-fn value(file: Option<&Path>) -> anyhow::Result<Vec<u8>> {
+fn read_value(file: Option<&Path>) -> anyhow::Result<Vec<u8>> {
     let mut value = Vec::new();
     let limit = SecretStore::LARGEST as u64 + 1;
     if let Some(path) = file {

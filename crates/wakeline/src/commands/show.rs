@@ -1,4 +1,4 @@
-//! The verbs that only look.
+//! The commands that only read from a running Wakeline.
 
 use std::fmt::Display;
 use std::io::IsTerminal;
@@ -15,7 +15,7 @@ use crate::admin::wire;
 use crate::cli::{Output, Reference};
 use crate::output::say;
 
-const WATCH_EVERY: Duration = Duration::from_secs(1);
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 pub(super) fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
@@ -27,7 +27,7 @@ pub(super) fn table<const N: usize>(
     rows: impl Iterator<Item = [String; N]>,
 ) -> String {
     let mut table = Table::new();
-    let rows = rows.map(|row| row.map(|cell| harmless(&cell)));
+    let rows = rows.map(|row| row.map(|cell| sanitize(&cell)));
     table.load_style(comfy_table::presets::NOTHING).set_header(header).add_rows(rows);
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
@@ -43,13 +43,14 @@ pub(super) fn or_dash(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }
 
-/// Strangers write some of what is shown, and it must not steer the terminal.
-fn harmless(text: &str) -> String {
+/// Replaces control characters. Some of the text comes from untrusted clients, and it must not
+/// control the terminal.
+fn sanitize(text: &str) -> String {
     text.replace(|c: char| c.is_control() && c != '\t', "\u{fffd}")
 }
 
-/// To the second, or below one to a tenth.
-fn roughly(seconds: f64) -> String {
+/// Formats a duration to the second, or to a tenth if it is under a second.
+fn format_seconds(seconds: f64) -> String {
     match seconds {
         ..0.95 => format!("{seconds:.1}s"),
         _ => DisplayDuration(Duration::from_secs(seconds.round() as u64)).to_string(),
@@ -64,21 +65,21 @@ async fn workloads(client: &Client, name: Option<&Reference>) -> anyhow::Result<
     Ok(wire::Workloads { workloads: vec![workload], warnings })
 }
 
-fn status_text(all: &wire::Workloads) -> String {
-    let rows = all.workloads.iter().map(|w| {
+fn status_text(list: &wire::Workloads) -> String {
+    let rows = list.workloads.iter().map(|workload| {
         row![
-            w.id,
-            w.state.name(),
-            format!("{}/{}", w.ready, w.desired),
-            w.revision,
-            w.held,
-            w.in_flight,
-            w.requests,
-            w.reason
+            workload.id,
+            workload.state.name(),
+            format!("{}/{}", workload.ready, workload.desired),
+            workload.revision,
+            workload.held,
+            workload.in_flight,
+            workload.requests,
+            workload.reason
         ]
     });
     let header = ["NAME", "STATE", "READY", "REVISION", "HELD", "IN FLIGHT", "REQUESTS", "REASON"];
-    let warnings = all.warnings.iter().map(|warning| format!("\nwarning: {}", harmless(warning)));
+    let warnings = list.warnings.iter().map(|warning| format!("\nwarning: {}", sanitize(warning)));
     table(header, rows) + &String::from_iter(warnings)
 }
 
@@ -87,11 +88,11 @@ pub(super) async fn status(
     name: Option<&Reference>,
     output: Output,
 ) -> anyhow::Result<()> {
-    let all = workloads(client, name).await?;
-    if output.json { print_json(&all) } else { Ok(say!("{}", status_text(&all))?) }
+    let list = workloads(client, name).await?;
+    if output.json { print_json(&list) } else { Ok(say!("{}", status_text(&list))?) }
 }
 
-/// Shows each change, and outlasts a restart of Wakeline.
+/// Prints the status each time that it changes, and keeps going through a restart of Wakeline.
 pub(super) async fn watch(
     client: &Client,
     name: Option<&Reference>,
@@ -100,8 +101,8 @@ pub(super) async fn watch(
     let mut shown = None;
     loop {
         let text = match workloads(client, name).await {
-            Ok(all) if output.json => serde_json::to_string(&all)?,
-            Ok(all) => status_text(&all),
+            Ok(list) if output.json => serde_json::to_string(&list)?,
+            Ok(list) => status_text(&list),
             Err(error) if shown.is_none() => return Err(error),
             Err(error) if output.json => {
                 serde_json::to_string(&wire::ApiError { error: error.to_string() })?
@@ -109,55 +110,56 @@ pub(super) async fn watch(
             Err(error) => format!("error: {error}"),
         };
         if shown.as_ref() != Some(&text) {
-            let before = match &shown {
-                _ if output.json => "",
-                _ if std::io::stdout().is_terminal() => CLEAR_SCREEN,
-                Some(_) => "\n",
-                None => "",
+            let prefix = if output.json {
+                ""
+            } else if std::io::stdout().is_terminal() {
+                CLEAR_SCREEN
+            } else if shown.is_some() {
+                "\n"
+            } else {
+                ""
             };
-            if !crate::output::print_line(format_args!("{before}{text}"))? {
+            if !crate::output::print_line(format_args!("{prefix}{text}"))? {
                 return Ok(());
             }
             shown = Some(text);
         }
-        tokio::time::sleep(WATCH_EVERY).await;
+        tokio::time::sleep(WATCH_INTERVAL).await;
     }
 }
 
 pub(super) async fn dashboard(client: &Client) -> anyhow::Result<()> {
     let link: wire::Pass = client.json(Method::POST, "/v1/sign-in-links", Vec::new()).await?;
-    // In the fragment, which a browser sends to no server, and so into no log.
+    // The code is in the fragment, which a browser sends to no server, so it reaches no log.
     say!("{}/#code={}", client.base, link.token)?;
     crate::output::eprint("This link signs one browser in, within 5 minutes.");
     Ok(())
 }
 
-/// Labelled lines: why, what keeps it awake, what blocks it, and what comes next.
-fn grounds(explanation: &wire::Explanation) -> Vec<(&'static str, String)> {
+/// Returns labelled lines that say why the workload has its count, what keeps it awake, what blocks
+/// it, and what comes next.
+fn explanation_lines(explanation: &wire::Explanation) -> Vec<(&'static str, String)> {
     let mut lines = vec![("because", explanation.because.clone())];
     lines.extend(explanation.kept_awake_by.iter().map(|cause| ("in use by", cause.clone())));
-    lines.extend(explanation.last_request.iter().map(
-        |wire::LastRequest { age_seconds, method, path, user_agent }| {
-            let client = if user_agent.is_empty() {
-                "with no user agent".to_owned()
-            } else {
-                format!("from {user_agent}")
-            };
-            ("last request", format!("{} ago: {method} {path} {client}", roughly(*age_seconds)))
-        },
-    ));
-    lines.extend(explanation.blocked_by.iter().map(|obstacle| ("blocked by", obstacle.clone())));
-    lines.extend(explanation.rollout.iter().map(
-        |wire::Rollout { revision, proven, wanted, old }| {
-            ("rollout", format!("revision {revision}: {proven} of {wanted} proven, {old} old"))
-        },
-    ));
-    lines.extend(
-        explanation
-            .next
-            .iter()
-            .map(|next| ("next", format!("in {}, {}", roughly(next.in_seconds), next.what))),
-    );
+    if let Some(wire::LastRequest { age_seconds, method, path, user_agent }) =
+        &explanation.last_request
+    {
+        let client = if user_agent.is_empty() {
+            "with no user agent".to_owned()
+        } else {
+            format!("from {user_agent}")
+        };
+        let age = format_seconds(*age_seconds);
+        lines.push(("last request", format!("{age} ago: {method} {path} {client}")));
+    }
+    lines.extend(explanation.blocked_by.iter().map(|blocker| ("blocked by", blocker.clone())));
+    if let Some(wire::Rollout { revision, proven, wanted, old }) = &explanation.rollout {
+        let progress = format!("revision {revision}: {proven} of {wanted} proven, {old} old");
+        lines.push(("rollout", progress));
+    }
+    for next in &explanation.next {
+        lines.push(("next", format!("in {}, {}", format_seconds(next.in_seconds), next.what)));
+    }
     lines.push((
         "revision",
         format!("{}, from {}", explanation.workload.revision, explanation.origin),
@@ -165,8 +167,8 @@ fn grounds(explanation: &wire::Explanation) -> Vec<(&'static str, String)> {
     lines
 }
 
-pub(super) async fn explain(handle: &WorkloadClient, output: Output) -> anyhow::Result<()> {
-    let explanation = handle.explain().await?;
+pub(super) async fn explain(target: &WorkloadClient, output: Output) -> anyhow::Result<()> {
+    let explanation = target.explain().await?;
     if output.json {
         return print_json(&explanation);
     }
@@ -177,14 +179,14 @@ pub(super) async fn explain(handle: &WorkloadClient, output: Output) -> anyhow::
         explanation.min,
         explanation.max
     )?;
-    let mut above = "";
-    for (label, text) in grounds(&explanation) {
-        let is_repeated = std::mem::replace(&mut above, label) == label;
-        say!("  {:14}{}", if is_repeated { "" } else { label }, harmless(&text))?;
+    let mut previous_label = "";
+    for (label, text) in explanation_lines(&explanation) {
+        let is_repeated = std::mem::replace(&mut previous_label, label) == label;
+        say!("  {:14}{}", if is_repeated { "" } else { label }, sanitize(&text))?;
     }
     if !explanation.votes.is_empty() {
         let rows = explanation.votes.iter().map(|vote| {
-            let age = vote.age_seconds.map_or("live".into(), roughly);
+            let age = vote.age_seconds.map_or("live".into(), format_seconds);
             let is_unread = vote.age_seconds.is_none() && vote.wants.is_none();
             row![
                 vote.trigger,
@@ -197,12 +199,12 @@ pub(super) async fn explain(handle: &WorkloadClient, output: Output) -> anyhow::
         say!("\n{}", table(["TRIGGER", "WANTS", "ACTIVE", "AGE", "READING"], rows))?;
     }
     if !explanation.instances.is_empty() {
-        let rows = explanation.instances.iter().map(|i| {
+        let rows = explanation.instances.iter().map(|instance| {
             row![
-                i.id,
-                i.revision,
-                format!("{}{}", i.state.name(), if i.busy { ", busy" } else { "" }),
-                or_dash(i.address)
+                instance.id,
+                instance.revision,
+                format!("{}{}", instance.state.name(), if instance.busy { ", busy" } else { "" }),
+                or_dash(instance.address)
             ]
         });
         say!("\n{}", table(["INSTANCE", "REVISION", "STATE", "ADDRESS"], rows))?;
@@ -210,23 +212,32 @@ pub(super) async fn explain(handle: &WorkloadClient, output: Output) -> anyhow::
     Ok(())
 }
 
-pub(super) async fn history(handle: &WorkloadClient, output: Output) -> anyhow::Result<()> {
-    let history = handle.history().await?;
+pub(super) async fn history(target: &WorkloadClient, output: Output) -> anyhow::Result<()> {
+    let history = target.history().await?;
     if output.json {
         return print_json(&history);
     }
     let verdict = |verdict: wire::Verdict, failure: &Option<String>| {
         let verdict = format!("{verdict:?}").to_lowercase();
-        failure.as_ref().map_or_else(|| verdict.clone(), |why| format!("{verdict}: {why}"))
+        failure.as_ref().map_or_else(|| verdict.clone(), |reason| format!("{verdict}: {reason}"))
     };
     if history.versions.is_empty() {
-        let rows = history.revisions.iter().map(|r| {
-            row![r.revision, format!("{:.0}", r.created), r.cause, verdict(r.verdict, &r.failure)]
+        let rows = history.revisions.iter().map(|revision| {
+            row![
+                revision.revision,
+                format!("{:.0}", revision.created),
+                revision.cause,
+                verdict(revision.verdict, &revision.failure)
+            ]
         });
         say!("{}", table(["REVISION", "CREATED", "BY", "VERDICT"], rows))?;
     } else {
-        let rows = history.versions.iter().map(|v| {
-            row![v.version, format!("{:.0}", v.submitted), verdict(v.verdict, &v.failure)]
+        let rows = history.versions.iter().map(|version| {
+            row![
+                version.version,
+                format!("{:.0}", version.submitted),
+                verdict(version.verdict, &version.failure)
+            ]
         });
         say!("{}", table(["VERSION", "SUBMITTED", "VERDICT"], rows))?;
     }
@@ -238,18 +249,18 @@ pub(super) async fn history(handle: &WorkloadClient, output: Output) -> anyhow::
         say!("\n{}", table(["TIME", "DECISION"], rows))?;
     }
     if !history.ended.is_empty() {
-        let rows = history.ended.iter().map(|e| {
-            let ran = e
-                .started
-                .map(|started| DisplayDuration(e.ended.duration_since(started).unsigned_abs()));
+        let rows = history.ended.iter().map(|instance| {
+            let ran = instance.started.map(|started| {
+                DisplayDuration(instance.ended.duration_since(started).unsigned_abs())
+            });
             row![
-                e.id,
-                // A cluster's adopted instances are of no revision.
-                or_dash(Some(e.revision).filter(|number| *number > 0)),
-                or_dash(e.trigger.as_ref()),
-                format!("{:.0}", e.ended),
+                instance.id,
+                // The adopted instances of a cluster have no revision.
+                or_dash(Some(instance.revision).filter(|number| *number > 0)),
+                or_dash(instance.trigger.as_ref()),
+                format!("{:.0}", instance.ended),
                 or_dash(ran),
-                e.outcome
+                instance.outcome
             ]
         });
         say!("\n{}", table(["INSTANCE", "REVISION", "TRIGGER", "ENDED", "RAN", "OUTCOME"], rows))?;
@@ -257,29 +268,29 @@ pub(super) async fn history(handle: &WorkloadClient, output: Output) -> anyhow::
     Ok(())
 }
 
-pub(super) async fn logs(handle: &WorkloadClient, follow: bool) -> anyhow::Result<()> {
-    handle.explain().await?;
-    let mut body = handle.client.stream(&handle.path(&format!("/logs?follow={follow}"))).await?;
-    let mut unfinished = Vec::new();
-    let mut has_any = false;
+pub(super) async fn logs(target: &WorkloadClient, follow: bool) -> anyhow::Result<()> {
+    target.explain().await?;
+    let mut body = target.client.stream(&target.path(&format!("/logs?follow={follow}"))).await?;
+    let mut partial_line = Vec::new();
+    let mut has_output = false;
     while let Some(frame) = body.frame().await {
         for piece in frame?.into_data().unwrap_or_default().split_inclusive(|&byte| byte == b'\n') {
-            has_any = true;
-            unfinished.extend_from_slice(piece);
+            has_output = true;
+            partial_line.extend_from_slice(piece);
             if piece.ends_with(b"\n") {
                 let wire::LogLine { time, instance, text } =
-                    serde_json::from_slice(&std::mem::take(&mut unfinished))?;
+                    serde_json::from_slice(&std::mem::take(&mut partial_line))?;
                 if !crate::output::print_line(format_args!(
                     "{time:.3} {instance} {}",
-                    harmless(&text)
+                    sanitize(&text)
                 ))? {
                     return Ok(());
                 }
             }
         }
     }
-    if !has_any {
-        crate::output::eprint(format_args!("no instance of {} has written anything", handle.id));
+    if !has_output {
+        crate::output::eprint(format_args!("no instance of {} has written anything", target.id));
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! What `--wait` waits for: a rollout, or a ready instance.
+//! The loops behind `--wait`, which wait for a rollout or for a ready instance.
 
 use std::time::{Duration, Instant};
 
@@ -9,22 +9,24 @@ use super::client::{POLL_INTERVAL, WorkloadClient};
 use crate::admin::wire::{self, Deployment, DeploymentState, Explanation, Verdict};
 use crate::output::say;
 
-/// How long the engine may fail to answer before the wait is given up.
-const MAX_SILENCE: Duration = Duration::from_mins(1);
+/// The time for which the engine may be unavailable before the wait fails.
+const ENGINE_TIMEOUT: Duration = Duration::from_mins(1);
 
-/// Prints each step of progress. The rollout's own deadline bounds the wait.
-pub(super) async fn await_rollout(handle: &WorkloadClient, number: u32) -> anyhow::Result<()> {
-    let id = &handle.id;
+/// Waits for the rollout of revision `number`, and prints each step of progress. The rollout's own
+/// deadline bounds the wait.
+pub(super) async fn await_rollout(target: &WorkloadClient, number: u32) -> anyhow::Result<()> {
+    let id = &target.id;
     let mut last_line = String::new();
     loop {
-        // In this order, so that a rollout which ends in between is not taken for one never begun.
-        let now = handle.explain().await?;
-        let history = handle.history().await?;
-        if !history.versions.is_empty() && now.workload.kind == Kind::Service {
-            return await_own_deployment(handle).await;
+        // The history is read second, so that a rollout that ends in between is not mistaken for
+        // one that never began.
+        let explanation = target.explain().await?;
+        let history = target.history().await?;
+        if !history.versions.is_empty() && explanation.workload.kind == Kind::Service {
+            return await_platform_deployment(target).await;
         }
-        let is_settled = !now.is_unheard
-            && now
+        let is_settled = !explanation.is_engine_unavailable
+            && explanation
                 .deployment
                 .is_none_or(|deployment| deployment.state != DeploymentState::RollingOut);
         let revision = history.revisions.into_iter().find(|revision| revision.revision == number);
@@ -32,10 +34,10 @@ pub(super) async fn await_rollout(handle: &WorkloadClient, number: u32) -> anyho
             Some((Verdict::Good, _)) if is_settled => {
                 return Ok(say!("{id}: revision {number} is rolled out")?);
             }
-            Some((Verdict::Failed, why)) => {
+            Some((Verdict::Failed, reason)) => {
                 bail!(
                     "{id}: revision {number} failed: {}; see `wakeline logs {id}`",
-                    why.unwrap_or_default()
+                    reason.unwrap_or_default()
                 )
             }
             Some((Verdict::Replaced, _)) | None => {
@@ -43,8 +45,8 @@ pub(super) async fn await_rollout(handle: &WorkloadClient, number: u32) -> anyho
             }
             Some((Verdict::Pending | Verdict::Good, _)) => {}
         }
-        let wire::Workload { state, kind, starting, desired, .. } = now.workload;
-        match now.rollout {
+        let wire::Workload { state, kind, starting, desired, .. } = explanation.workload;
+        match explanation.rollout {
             Some(wire::Rollout { proven, wanted, old, .. }) => {
                 let line = format!(
                     "{id}: revision {number}: {proven} of {wanted} proven, {starting} starting, {old} old"
@@ -58,7 +60,9 @@ pub(super) async fn await_rollout(handle: &WorkloadClient, number: u32) -> anyho
                 bail!("{id} is paused at 0, so revision {number} is untried")
             }
             // Running a job only to try it could do real work twice.
-            None if kind == Kind::Job && now.instances.iter().all(|job| job.revision != number) => {
+            None if kind == Kind::Job
+                && explanation.instances.iter().all(|job| job.revision != number) =>
+            {
                 return Ok(say!("{id}: the next job will use revision {number}")?);
             }
             None => {}
@@ -67,35 +71,41 @@ pub(super) async fn await_rollout(handle: &WorkloadClient, number: u32) -> anyho
     }
 }
 
-/// On a cluster it must be the version of this moment that gets ready, and so its rollout must end.
-pub(super) async fn await_readiness(handle: &WorkloadClient, wait: bool) -> anyhow::Result<()> {
-    let id = &handle.id;
+/// Prints the workload's state, and with `wait` first waits until it is ready. On a cluster the
+/// current version must be the one that gets ready, so its rollout has to end too.
+pub(super) async fn await_readiness(target: &WorkloadClient, wait: bool) -> anyhow::Result<()> {
+    let id = &target.id;
     let mut first_spec = None;
     let mut last_line = None;
-    let mut last_heard = Instant::now();
+    let mut last_available = Instant::now();
     loop {
-        let Explanation { workload, deployment, is_unheard, .. } = handle.explain().await?;
-        if !is_unheard {
-            last_heard = Instant::now();
+        let Explanation { workload, deployment, is_engine_unavailable, .. } =
+            target.explain().await?;
+        if !is_engine_unavailable {
+            last_available = Instant::now();
         }
-        ensure!(last_heard.elapsed() < MAX_SILENCE, "{id}: {}", workload.reason);
-        let mut is_settled = !is_unheard;
-        if let Some(Deployment { spec, state, detail, .. }) = deployment.filter(|_| wait) {
+        ensure!(last_available.elapsed() < ENGINE_TIMEOUT, "{id}: {}", workload.reason);
+        let mut is_settled = !is_engine_unavailable;
+        if let Some(Deployment { spec, state, detail, .. }) = deployment
+            && wait
+        {
             ensure!(
                 *first_spec.get_or_insert(spec.clone()) == spec,
                 "{id}: its version was reverted or replaced before it was ready"
             );
             ensure!(state != DeploymentState::Failed, "{id}: {}", workload.reason);
             is_settled &= state == DeploymentState::Settled;
-            if let Some(what) = detail.filter(|detail| {
-                !is_settled && last_line.replace(detail.clone()).as_ref() != Some(detail)
-            }) {
-                say!("{id}: waiting for {what}")?;
+            if let Some(detail) = detail
+                && !is_settled
+                && last_line.as_ref() != Some(&detail)
+            {
+                say!("{id}: waiting for {detail}")?;
+                last_line = Some(detail);
             }
         }
         match workload.state {
             State::Failing => bail!("{id}: {}", workload.reason),
-            // It would have been forgiven its failures if it had served.
+            // Its failures would have been reset if it had served.
             State::Asleep if wait && is_settled && workload.failed > 0 => {
                 bail!("{id} went back to sleep, and never got ready")
             }
@@ -108,10 +118,11 @@ pub(super) async fn await_readiness(handle: &WorkloadClient, wait: bool) -> anyh
     }
 }
 
-/// For an adopted workload on a cluster. One that sleeps is woken, to try it.
-pub(super) async fn await_own_deployment(handle: &WorkloadClient) -> anyhow::Result<()> {
-    if handle.explain().await?.workload.state != State::Paused {
-        handle.control("wake").await?;
+/// Waits for the platform's deployment of an adopted workload. A workload that sleeps is woken, so
+/// that the new version is tried.
+pub(super) async fn await_platform_deployment(target: &WorkloadClient) -> anyhow::Result<()> {
+    if target.explain().await?.workload.state != State::Paused {
+        target.send_command("wake").await?;
     }
-    await_readiness(handle, true).await
+    await_readiness(target, true).await
 }

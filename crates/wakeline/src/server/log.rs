@@ -16,13 +16,13 @@ use tracing_subscriber::registry::LookupSpan;
 const BACKLOG: usize = 4096;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Writes out what is left when it is dropped.
+/// The handle of the writer thread. Dropping it flushes the queue.
 pub(super) struct Log {
     queue: Queue,
     finished: Receiver<()>,
 }
 
-/// `None` ends the log.
+/// The queue of lines to write. `None` ends the log.
 #[derive(Clone)]
 struct Queue(SyncSender<Option<Vec<u8>>>);
 
@@ -37,17 +37,21 @@ pub(super) fn start() -> io::Result<Log> {
     })?;
     let queue = Queue(sender);
     let writer = queue.clone();
-    let lines =
-        tracing_subscriber::fmt::layer().event_format(Plain).with_writer(move || writer.clone());
-    // It only adds lines, and a mistake in it is no error: instances inherit it, so it may be meant for them.
-    let asked = std::env::var("RUST_LOG")
-        .ok()
-        .filter(|text| !text.is_empty())
-        .map(|text| text.parse::<Targets>());
-    let targets = asked.as_ref().and_then(|asked| asked.as_ref().ok()).cloned().unwrap_or_default();
-    let lines = lines.with_filter(LevelFilter::INFO.or(targets));
-    tracing_subscriber::registry().with(lines).try_init().map_err(io::Error::other)?;
-    if let Some(Err(error)) = asked {
+    let layer = tracing_subscriber::fmt::layer()
+        .event_format(PlainFormat)
+        .with_writer(move || writer.clone());
+    // `RUST_LOG` only adds lines. A mistake in it is not an error, because instances inherit the
+    // variable and it may be meant for them.
+    let (targets, parse_error) = match std::env::var("RUST_LOG") {
+        Ok(text) if !text.is_empty() => match text.parse::<Targets>() {
+            Ok(targets) => (targets, None),
+            Err(error) => (Targets::default(), Some(error)),
+        },
+        _ => (Targets::default(), None),
+    };
+    let layer = layer.with_filter(LevelFilter::INFO.or(targets));
+    tracing_subscriber::registry().with(layer).try_init().map_err(io::Error::other)?;
+    if let Some(error) = parse_error {
         tracing::warn!("RUST_LOG is passed over: {error}");
     }
     Ok(Log { queue, finished })
@@ -71,10 +75,10 @@ impl Write for Queue {
     }
 }
 
-struct Plain;
+struct PlainFormat;
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static>
-    FormatEvent<S, N> for Plain
+    FormatEvent<S, N> for PlainFormat
 {
     fn format_event(
         &self,
@@ -82,7 +86,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
         mut line: Writer<'_>,
         event: &Event<'_>,
     ) -> fmt::Result {
-        // A library's complaints reach the log as the errors that it returns.
+        // The events of libraries are skipped. Their failures reach the log as the errors that they
+        // return.
         if !event.metadata().target().starts_with("wakeline") {
             return Ok(());
         }
@@ -93,7 +98,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
             _ => "debug: ",
         };
         write!(line, "{:.3} {level}", jiff::Timestamp::now())?;
-        // The other lines name their workload themselves, since its span is off by default.
+        // Only debug lines show their spans. The others name their workload themselves, since its
+        // span is off by default.
         if *event.metadata().level() > Level::INFO {
             for span in context.event_scope().into_iter().flat_map(|scope| scope.from_root()) {
                 if let Some(fields) = span.extensions().get::<FormattedFields<N>>() {

@@ -1,4 +1,5 @@
-//! Who may call `/system/`: `admin` with the token for OpenFaaS, and whoever OpenFaaS's own password files name.
+//! The logins for `/system/`: `admin` with the OpenFaaS token, and the user in OpenFaaS's own
+//! password files.
 
 use std::path::{Path, PathBuf};
 
@@ -6,31 +7,33 @@ use anyhow::{Context, ensure};
 use secrecy::SecretString;
 use wakeline_openfaas::Login;
 
-const USER: &str = "basic-auth-user";
-const PASSWORD: &str = "basic-auth-password";
-/// Where OpenFaaS looks unless `secret_mount_path` says otherwise.
+const USER_FILE: &str = "basic-auth-user";
+const PASSWORD_FILE: &str = "basic-auth-password";
+/// The folder that OpenFaaS uses unless `secret_mount_path` names another.
 const DEFAULT_FOLDER: &str = "/run/secrets";
 
 pub(super) fn find(token: SecretString, given: Option<PathBuf>) -> anyhow::Result<Vec<Login>> {
     let mut logins = vec![Login { user: "admin".into(), password: token }];
-    let named = given.or(std::env::var_os("secret_mount_path").map(PathBuf::from));
-    // Nobody has said that the usual folder's files are meant for Wakeline.
-    let is_usable =
-        |folder: &PathBuf| [USER, PASSWORD].iter().all(|name| read(&folder.join(name)).is_ok());
-    if let Some(folder) = named.or(Some(DEFAULT_FOLDER.into()).filter(is_usable)) {
+    let configured = given.or(std::env::var_os("secret_mount_path").map(PathBuf::from));
+    // The files in the default folder may not be meant for Wakeline, so they are skipped if they
+    // cannot be read.
+    let is_usable = |folder: &PathBuf| {
+        [USER_FILE, PASSWORD_FILE].iter().all(|name| read(&folder.join(name)).is_ok())
+    };
+    if let Some(folder) = configured.or(Some(DEFAULT_FOLDER.into()).filter(is_usable)) {
         logins.push(Login {
-            user: read(&folder.join(USER))?,
-            password: read(&folder.join(PASSWORD))?.into(),
+            user: read(&folder.join(USER_FILE))?,
+            password: read(&folder.join(PASSWORD_FILE))?.into(),
         });
     }
     Ok(logins)
 }
 
 fn read(path: &Path) -> anyhow::Result<String> {
-    let attempt =
+    let read_text =
         || anyhow::Ok(wakeline_model::decode_text(&std::fs::read(path)?)?.trim().to_owned());
     ensure!(path.is_file(), "there is no file {}", path.display());
-    let text = attempt().with_context(|| format!("cannot read {}", path.display()))?;
+    let text = read_text().with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(!text.is_empty(), "{} is empty", path.display());
     Ok(text)
 }

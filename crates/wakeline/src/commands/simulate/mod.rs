@@ -1,4 +1,4 @@
-//! `simulate`: replays a trace through the real decisions, and starts nothing.
+//! The `simulate` command, which replays a trace through the real decisions and starts nothing.
 
 mod progress;
 mod show;
@@ -11,89 +11,72 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use wakeline_manifest::{OverrideError, ParsedWorkload, vary};
-use wakeline_model::{DisplayDuration, Signal, Time, Workload};
+use wakeline_model::{DisplayDuration, Signal, Time, Trigger, Workload};
 use wakeline_platform::clock;
 use wakeline_simulate::{
-    Conventions, Load, Pace, Period, Reader, Role, Sampling, Settings, Trace, combinations, draw,
-    parse_time, replay,
+    Conventions, Load, PANELS, Pace, Period, Reader, Role, Sampling, Settings, Trace, combinations,
+    draw, parse_time, replay,
 };
+use wakeline_sources::input::{self, Input};
 
 use self::progress::Progress;
 use self::show::Outcome;
-use super::check::read_sound;
+use super::check::read_valid;
 use crate::cli::{Reference, Simulate};
-use wakeline_sources::input::{self, Input};
 
 const WEEK: Duration = Duration::from_hours(7 * 24);
-const LONGEST: Duration = Duration::from_hours(400 * 24);
-const START_TIME: Duration = Duration::from_secs(1);
-const REQUEST_TIME: Duration = Duration::from_millis(100);
-const MESSAGE_TIME: Duration = Duration::from_secs(10);
+const MAX_PERIOD: Duration = Duration::from_hours(400 * 24);
+const DEFAULT_START_TIME: Duration = Duration::from_secs(1);
+const DEFAULT_REQUEST_TIME: Duration = Duration::from_millis(100);
+const DEFAULT_MESSAGE_TIME: Duration = Duration::from_secs(10);
+
+/// The workloads with one combination of the `--vary` settings applied.
+struct Variant {
+    settings: Settings,
+    workloads: Vec<Workload>,
+}
 
 pub(crate) fn simulate(flags: &Simulate) -> anyhow::Result<()> {
-    let from_input = flags.files.iter().chain(&flags.traces).filter(|path| *path == Path::new("-"));
-    ensure!(from_input.count() <= 1, "only one file can come from standard input");
+    let from_stdin = flags.files.iter().chain(&flags.traces).filter(|path| *path == Path::new("-"));
+    ensure!(from_stdin.count() <= 1, "only one file can come from standard input");
     let input = Input::read(&input::list_some(&flags.files)?, &flags.read.options());
-    let declared = read_sound(&input, &flags.read.allow)?.workloads;
-    let workloads = Vec::from_iter(declared.iter().map(|parsed| Workload::clone(&parsed.workload)));
+    let parsed_workloads = read_valid(&input, &flags.read.allow)?.workloads;
+    let workloads =
+        Vec::from_iter(parsed_workloads.iter().map(|parsed| Workload::clone(&parsed.workload)));
     ensure!(!workloads.is_empty(), "the files have no workload");
-    let chosen = flags.workload.as_ref().map(|name| {
-        workloads
-            .iter()
-            .position(|workload| name.names(&workload.id))
-            .ok_or(anyhow!("the files have no workload {}", name.name))
-    });
-    let chosen = chosen.transpose()?;
-    let is_shown = |place: usize| chosen.is_none_or(|chosen| chosen == place);
-    let variants = combinations(&flags.vary).map_err(anyhow::Error::msg)?;
-    let variants = variants
-        .into_iter()
-        .map(|settings| Ok((varied(&declared, &settings, is_shown)?, settings)));
-    let variants = variants.collect::<anyhow::Result<Vec<_>>>()?;
+    let chosen = match &flags.workload {
+        Some(reference) => {
+            let index = workloads.iter().position(|workload| reference.matches(&workload.id));
+            Some(index.with_context(|| format!("the files have no workload {}", reference.name))?)
+        }
+        None => None,
+    };
+    let is_shown = |index: usize| chosen.is_none_or(|chosen| chosen == index);
+    let mut variants = Vec::new();
+    for settings in combinations(&flags.vary).map_err(anyhow::Error::msg)? {
+        let workloads = apply_settings(&parsed_workloads, &settings, is_shown)?;
+        variants.push(Variant { settings, workloads });
+    }
 
     let from = flags.from.as_ref().map(|text| parse_time(text, &flags.timezone));
-    let from = from.transpose().map_err(|why| anyhow!("--from: {why}"))?;
+    let from = from.transpose().map_err(|reason| anyhow!("--from: {reason}"))?;
     let mut progress = Progress::new();
     let Trace { loads, mut notes } = read_traces(flags, &workloads, chosen, from, &mut progress)?;
     let paces = Vec::from_iter(
         workloads.iter().zip(&loads).map(|(workload, load)| pace(flags, workload, load)),
     );
-    for place in (0..workloads.len()).filter(|place| is_shown(*place)) {
-        notes.extend(assumptions(flags, &workloads[place], &loads[place], paces[place]));
+    for index in (0..workloads.len()).filter(|index| is_shown(*index)) {
+        notes.extend(assumptions(flags, &workloads[index], &loads[index], paces[index]));
     }
-    let mut period =
-        period(flags, from, &loads, &paces, variants.iter().map(|(workloads, _)| &workloads[..]))?;
+    let variant_workloads = variants.iter().map(|variant| &variant.workloads[..]);
+    let mut period = period(flags, from, &loads, &paces, variant_workloads)?;
 
-    let mut replay_all = |period| {
-        let mut outcomes = Vec::new();
-        for (done, (workloads, settings)) in variants.iter().enumerate() {
-            let cases = workloads.iter().zip(&loads).zip(&paces);
-            let cases =
-                Vec::from_iter(cases.map(|((workload, load), pace)| (workload, load, *pace)));
-            let tell = &mut |share| {
-                progress.show(format_args!(
-                    "replaying: {:.0}%",
-                    100.0 * (done as f64 + share) / variants.len() as f64
-                ))
-            };
-            let reports =
-                replay(&cases, period, Sampling::WhereItMatters, tell).into_iter().enumerate();
-            outcomes.extend(reports.filter(|(place, _)| is_shown(*place)).map(
-                |(place, report)| Outcome {
-                    id: &workloads[place].id,
-                    settings,
-                    start_seconds: paces[place].start.as_secs_f64(),
-                    report,
-                },
-            ));
-        }
-        outcomes
-    };
-    // A setting that works off its queue slowly must not look cheap for having been cut short.
-    let backlog =
-        |all: &[Outcome<'_>]| all.iter().map(|outcome| outcome.report.unserved).sum::<u64>();
+    let mut replay_all =
+        |period| replay_variants(&variants, &loads, &paces, period, is_shown, &mut progress);
     let mut outcomes = replay_all(period);
-    while flags.length.is_none() && backlog(&outcomes) > 0 && 2 * period.length() <= LONGEST {
+    // The period doubles while that changes the backlog, so that a setting that works off its queue
+    // slowly does not look cheap for having been cut short.
+    while flags.length.is_none() && backlog(&outcomes) > 0 && 2 * period.length() <= MAX_PERIOD {
         let longer = Period { to: period.to + period.length(), ..period };
         let next = replay_all(longer);
         if backlog(&next) == backlog(&outcomes) {
@@ -103,71 +86,109 @@ pub(crate) fn simulate(flags: &Simulate) -> anyhow::Result<()> {
         outcomes = next;
     }
     drop(progress);
-    let requests = loads
-        .iter()
-        .enumerate()
-        .filter(|(place, _)| is_shown(*place))
-        .flat_map(|(_, load)| &load.requests);
+
+    let shown_loads = (0..loads.len()).filter(|index| is_shown(*index)).map(|index| &loads[index]);
+    let requests = shown_loads.flat_map(|load| &load.requests);
     let outside =
         requests.filter(|request| !(period.from..period.to).contains(&request.at)).count();
-    notes.extend(
-        (outside > 0).then(|| format!("requests outside --from and --for are left out: {outside}")),
-    );
+    if outside > 0 {
+        notes.push(format!("requests outside --from and --for are left out: {outside}"));
+    }
     outcomes.sort_by_key(|outcome| outcome.id);
-
     if let Some(path) = &flags.svg {
+        if outcomes.len() > PANELS {
+            notes.push(format!("the chart has only the first {PANELS} rows"));
+        }
         let panels =
             Vec::from_iter(outcomes.iter().map(|outcome| (outcome.title(), &outcome.report)));
-        let is_cut = panels.len() > wakeline_simulate::PANELS;
-        notes.extend(
-            is_cut.then(|| {
-                format!("the chart has only the first {} rows", wakeline_simulate::PANELS)
-            }),
-        );
         std::fs::write(path, draw(&panels, period, &flags.timezone)?)
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
     show::show(flags, period, &outcomes, &notes)
 }
 
-/// A key that only some workloads can have is varied in those.
-fn varied(
-    declared: &[ParsedWorkload],
+/// Replays each variant, and returns the outcomes of the workloads that are shown.
+fn replay_variants<'v>(
+    variants: &'v [Variant],
+    loads: &[Load],
+    paces: &[Pace],
+    period: Period,
+    is_shown: impl Fn(usize) -> bool,
+    progress: &mut Progress,
+) -> Vec<Outcome<'v>> {
+    let mut outcomes = Vec::new();
+    for (done, Variant { settings, workloads }) in variants.iter().enumerate() {
+        let cases = workloads.iter().zip(loads).zip(paces);
+        let cases = Vec::from_iter(cases.map(|((workload, load), pace)| (workload, load, *pace)));
+        let on_progress = &mut |share: f64| {
+            let percent = 100.0 * (done as f64 + share) / variants.len() as f64;
+            progress.show(format_args!("replaying: {percent:.0}%"));
+        };
+        let reports = replay(&cases, period, Sampling::WhereItMatters, on_progress);
+        for (index, report) in reports.into_iter().enumerate() {
+            if is_shown(index) {
+                let start_seconds = paces[index].start.as_secs_f64();
+                outcomes.push(Outcome {
+                    id: &workloads[index].id,
+                    settings,
+                    start_seconds,
+                    report,
+                });
+            }
+        }
+    }
+    outcomes
+}
+
+/// Returns the number of requests that are still waiting at the end.
+fn backlog(outcomes: &[Outcome<'_>]) -> u64 {
+    outcomes.iter().map(|outcome| outcome.report.unserved).sum()
+}
+
+/// Returns the workloads with `settings` applied. A key that only some workloads can have is varied
+/// only in those.
+fn apply_settings(
+    parsed_workloads: &[ParsedWorkload],
     settings: &Settings,
     is_chosen: impl Fn(usize) -> bool,
 ) -> anyhow::Result<Vec<Workload>> {
     let types = wakeline_triggers::types();
     let mut unused = Vec::from_iter(settings);
-    let mut all = Vec::new();
-    for (place, parsed) in declared.iter().enumerate() {
-        let mut own = Vec::new();
+    let mut workloads = Vec::new();
+    for (index, parsed) in parsed_workloads.iter().enumerate() {
+        let mut overrides = Vec::new();
         for setting @ (key, value) in settings {
-            let (is_meant, key) = match key.split_once(':') {
+            let (is_targeted, key) = match key.split_once(':') {
                 Some((name, key)) => (
-                    name.parse::<Reference>().is_ok_and(|name| name.names(&parsed.workload.id)),
+                    name.parse::<Reference>().is_ok_and(|name| name.matches(&parsed.workload.id)),
                     key,
                 ),
-                None => (is_chosen(place), key.as_str()),
+                None => (is_chosen(index), key.as_str()),
             };
-            if is_meant
+            if is_targeted
                 && vary(parsed, &[(key, value)], &types).err() != Some(OverrideError::Inapplicable)
             {
-                own.push((key, value.as_str()));
+                overrides.push((key, value.as_str()));
                 unused.retain(|other| *other != setting);
             }
         }
-        all.push(match (!own.is_empty()).then(|| vary(parsed, &own, &types)) {
-            Some(Ok(workload)) => workload,
-            Some(Err(OverrideError::Invalid(why))) => {
-                bail!("--vary {} for {}: {why}", show::words(settings), parsed.workload.id)
+        if overrides.is_empty() {
+            workloads.push(Workload::clone(&parsed.workload));
+            continue;
+        }
+        workloads.push(match vary(parsed, &overrides, &types) {
+            Ok(workload) => workload,
+            Err(OverrideError::Invalid(reason)) => {
+                let settings = show::format_settings(settings);
+                bail!("--vary {settings} for {}: {reason}", parsed.workload.id)
             }
-            None | Some(Err(OverrideError::Inapplicable)) => Workload::clone(&parsed.workload),
+            Err(OverrideError::Inapplicable) => Workload::clone(&parsed.workload),
         });
     }
     if let Some((key, _)) = unused.first() {
         bail!("--vary {key}: no workload has that. A trigger's key is written triggers.NAME.KEY");
     }
-    Ok(all)
+    Ok(workloads)
 }
 
 fn read_traces(
@@ -198,33 +219,43 @@ fn read_traces(
                 ),
             )
         };
-        reader.read(&name, progress.reading(source)).context(name.clone())?;
+        reader.read(&name, progress.wrap_reader(source)).context(name.clone())?;
     }
     Ok(reader.finish()?)
 }
 
 fn pace(flags: &Simulate, workload: &Workload, load: &Load) -> Pace {
-    let usual = if Role::of(workload) == Role::Consumer { MESSAGE_TIME } else { REQUEST_TIME };
+    let default_work = if Role::of(workload) == Role::Consumer {
+        DEFAULT_MESSAGE_TIME
+    } else {
+        DEFAULT_REQUEST_TIME
+    };
     Pace {
-        start: flags.start_time.or(load.start_time).unwrap_or(START_TIME),
-        work: flags.duration.unwrap_or(usual),
+        start: flags.start_time.or(load.start_time).unwrap_or(DEFAULT_START_TIME),
+        work: flags.duration.unwrap_or(default_work),
     }
 }
 
-/// What neither the trace nor a flag has said.
+/// Returns a note for each value that is assumed because neither the trace nor a flag gives it.
 fn assumptions(flags: &Simulate, workload: &Workload, load: &Load, pace: Pace) -> Vec<String> {
     let role = Role::of(workload);
     let has_requests = !load.requests.is_empty();
     let unrecorded =
         workload.triggers.iter().filter(|trigger| !load.series.contains_key(&trigger.name));
-    let mut is_fed = role == Role::Consumer && has_requests;
-    let unread = unrecorded.filter(|trigger| match trigger.signal {
-        Signal::Polled(_) => !std::mem::take(&mut is_fed),
-        _ => matches!(trigger.signal, Signal::Resource { .. }),
-    });
-    let mut notes = Vec::from_iter(unread.map(|trigger| {
-        format!("trigger {} reads 0, since no trace has a column of that name", trigger.name)
-    }));
+    // A consumer's requests are the messages of its first polled trigger that has no column.
+    let mut has_messages = role == Role::Consumer && has_requests;
+    let mut notes = Vec::new();
+    for Trigger { name, signal } in unrecorded {
+        match signal {
+            Signal::Polled(_) if has_messages => has_messages = false,
+            Signal::Polled(_) | Signal::Resource { .. } => {
+                notes.push(format!(
+                    "trigger {name} reads 0, since no trace has a column of that name"
+                ));
+            }
+            _ => {}
+        }
+    }
     if has_requests && role == Role::Neither {
         notes.push("it has no route and reads no queue, so its lines are left out".into());
     } else if has_requests && flags.start_time.is_none() {
@@ -246,7 +277,8 @@ fn assumptions(flags: &Simulate, workload: &Workload, load: &Load, pace: Pace) -
     notes.into_iter().map(|note| format!("{}: {note}", workload.id)).collect()
 }
 
-/// It runs on after the last request for as long as any variant could stay awake, so all cover the same time.
+/// Returns the period to replay. It runs on after the last request for as long as any variant could
+/// stay awake, so that all variants cover the same time.
 fn period<'w>(
     flags: &Simulate,
     from: Option<Time>,
@@ -261,7 +293,7 @@ fn period<'w>(
             .map(|workload| workload.scale.idle + workload.scale.poll)
             .max()
             .unwrap_or_default();
-        // What is needed starts before, and idles after.
+        // A dependency starts before the workload that needs it, and idles after it.
         let others =
             workloads.iter().zip(paces).filter(|(workload, _)| needed.contains(&workload.id));
         own + others.map(|(workload, pace)| workload.scale.idle + pace.start).sum::<Duration>()
@@ -284,7 +316,7 @@ fn period<'w>(
     let [first, last] = [from, to].map(Time::timestamp);
     ensure!(from < to, "there is nothing to replay between {first:.0} and {last:.0}");
     ensure!(
-        to.since(from) <= LONGEST,
+        to.since(from) <= MAX_PERIOD,
         "from {first:.0} to {last:.0} is more than 400 days; look for a wrong time, or use --from and --for"
     );
     Ok(Period { from, to })

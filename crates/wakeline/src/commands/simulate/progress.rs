@@ -1,19 +1,19 @@
-//! Says, on standard error, how far a long run has got.
+//! The progress line of a long run, on standard error.
 
 use std::fmt::Arguments;
 use std::io::{self, IsTerminal, Read, Write};
 use std::time::{Duration, Instant};
 
-const QUIET_FOR: Duration = Duration::from_secs(1);
+const INITIAL_DELAY: Duration = Duration::from_secs(1);
 const ERASE_LINE: &str = "\r\x1b[K";
 
 pub(super) struct Progress {
-    due: Instant,
+    next_update: Instant,
     is_terminal: bool,
     has_line: bool,
 }
 
-struct Reading<'p, R> {
+struct ProgressReader<'p, R> {
     progress: &'p mut Progress,
     source: R,
     bytes: usize,
@@ -22,29 +22,30 @@ struct Reading<'p, R> {
 impl Progress {
     pub(super) fn new() -> Self {
         Self {
-            due: Instant::now() + QUIET_FOR,
+            next_update: Instant::now() + INITIAL_DELAY,
             is_terminal: io::stderr().is_terminal(),
             has_line: false,
         }
     }
 
-    /// A terminal gets one line that changes, and a log a new one now and then.
+    /// Shows `text` if an update is due. A terminal gets one line that changes, and a log gets a
+    /// new line now and then.
     pub(super) fn show(&mut self, text: Arguments<'_>) {
-        if Instant::now() >= self.due {
-            let (before, after, pause) =
+        if Instant::now() >= self.next_update {
+            let (before, after, interval_millis) =
                 if self.is_terminal { (ERASE_LINE, "", 100) } else { ("", "\n", 5000) };
             let _ = write!(io::stderr(), "{before}{text}{after}");
-            self.due = Instant::now() + Duration::from_millis(pause);
+            self.next_update = Instant::now() + Duration::from_millis(interval_millis);
             self.has_line = self.is_terminal;
         }
     }
 
-    pub(super) fn reading(&mut self, source: impl Read) -> impl Read {
-        Reading { progress: self, source, bytes: 0 }
+    pub(super) fn wrap_reader(&mut self, source: impl Read) -> impl Read {
+        ProgressReader { progress: self, source, bytes: 0 }
     }
 }
 
-impl<R: Read> Read for Reading<'_, R> {
+impl<R: Read> Read for ProgressReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.source.read(buffer)?;
         self.bytes += count;

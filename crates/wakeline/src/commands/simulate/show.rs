@@ -24,7 +24,7 @@ pub(super) struct Outcome<'o> {
 }
 
 #[derive(Serialize)]
-struct Whole<'o> {
+struct JsonOutput<'o> {
     from: Timestamp,
     to: Timestamp,
     results: &'o [Outcome<'o>],
@@ -35,17 +35,17 @@ fn as_map<S: Serializer>(settings: &Settings, serializer: S) -> Result<S::Ok, S:
     serializer.collect_map(settings.iter().cloned())
 }
 
-pub(super) fn words(settings: &Settings) -> String {
+pub(super) fn format_settings(settings: &Settings) -> String {
     Vec::from_iter(settings.iter().map(|(key, value)| format!("{key}={value}"))).join(" ")
 }
 
 impl Outcome<'_> {
     pub(super) fn title(&self) -> String {
-        format!("{} {}", self.id, words(self.settings)).trim_end().to_owned()
+        format!("{} {}", self.id, format_settings(self.settings)).trim_end().to_owned()
     }
 }
 
-fn seconds(seconds: f64) -> String {
+fn format_seconds(seconds: f64) -> String {
     let millis = if seconds < 60.0 { seconds * 1000.0 } else { seconds.round() * 1000.0 };
     match seconds {
         1.0..60.0 => format!("{seconds:.1}s"),
@@ -63,29 +63,48 @@ pub(super) fn show(
     let to = period.to.timestamp();
     let zone = &flags.timezone;
     if flags.output.json {
-        return print_json(&Whole { from, to, results, notes });
+        return print_json(&JsonOutput { from, to, results, notes });
     }
     let local = |time| zone.to_datetime(time).strftime("%a %Y-%m-%d %H:%M:%S").to_string();
     say!("From {} to {}, {}\n", local(from), local(to), zone.iana_name().unwrap_or("UTC"))?;
     if flags.traces.is_empty() {
-        let rows = results.iter().flat_map(|outcome| {
-            let changes = outcome.report.changes.iter();
-            changes.map(|change| {
-                [
-                    outcome.title(),
-                    local(change.time),
-                    format!("{} -> {}", change.from, change.to),
-                    change.reason.clone(),
-                ]
-            })
-        });
-        match Vec::from_iter(rows) {
-            rows if rows.is_empty() => {
-                say!("Nothing is scheduled. Give --trace to replay traffic.\n")?
+        let mut rows = Vec::new();
+        for outcome in results {
+            for change in &outcome.report.changes {
+                let count = format!("{} -> {}", change.from, change.to);
+                rows.push([outcome.title(), local(change.time), count, change.reason.clone()]);
             }
-            rows => say!("{}\n", table(["NAME", "TIME", "COUNT", "REASON"], rows.into_iter()))?,
+        }
+        if rows.is_empty() {
+            say!("Nothing is scheduled. Give --trace to replay traffic.\n")?;
+        } else {
+            say!("{}\n", table(["NAME", "TIME", "COUNT", "REASON"], rows.into_iter()))?;
         }
     }
+    say!("{}", summary_table(results, period))?;
+    for outcome @ Outcome { report, .. } in results {
+        let unlisted = if flags.traces.is_empty() {
+            report.count_changes.saturating_sub(report.changes.len() as u64)
+        } else {
+            0
+        };
+        for (count, what) in [
+            (report.interrupted, "cut off by their instance's stop"),
+            (report.unserved, "still waiting at the end"),
+            (unlisted, "later changes that are not listed"),
+        ] {
+            if count > 0 {
+                say!("note: {}: {what}: {count}", outcome.title())?;
+            }
+        }
+    }
+    for note in notes {
+        say!("note: {note}")?;
+    }
+    Ok(())
+}
+
+fn summary_table(results: &[Outcome<'_>], period: Period) -> String {
     let header = [
         "NAME",
         "REQUESTS",
@@ -105,8 +124,8 @@ pub(super) fn show(
             report.requests.to_string(),
             report.cold_starts.to_string(),
             report.held.to_string(),
-            seconds(report.wait_seconds.total),
-            seconds(report.wait_seconds.max),
+            format_seconds(report.wait_seconds.total),
+            format_seconds(report.wait_seconds.max),
             report.refused.to_string(),
             format!(
                 "{:.*}",
@@ -118,22 +137,5 @@ pub(super) fn show(
             format!("{:.0}%", 100.0 * report.asleep_seconds / period.length().as_secs_f64()),
         ]
     });
-    say!("{}", table(header, rows))?;
-    for outcome @ Outcome { report, .. } in results {
-        let unlisted = if flags.traces.is_empty() {
-            report.count_changes.saturating_sub(report.changes.len() as u64)
-        } else {
-            0
-        };
-        for (count, what) in [
-            (report.interrupted, "cut off by their instance's stop"),
-            (report.unserved, "still waiting at the end"),
-            (unlisted, "later changes that are not listed"),
-        ] {
-            if count > 0 {
-                say!("note: {}: {what}: {count}", outcome.title())?;
-            }
-        }
-    }
-    Ok(notes.iter().try_for_each(|note| say!("note: {note}"))?)
+    table(header, rows)
 }
