@@ -11,7 +11,7 @@ pub(crate) struct Cluster {
     pub(crate) count: u32,
     pub(crate) version: u64,
     pub(crate) allowed: RangeInclusive<u32>,
-    /// What its owner's doings make it.
+    /// The state that the owner's own deployments have put it in.
     pub(crate) scalability: Scalability,
     pub(crate) victim_order: VictimOrder,
     pub(crate) writer: Option<Arc<str>>,
@@ -20,7 +20,7 @@ pub(crate) struct Cluster {
 }
 
 /// Puts `slots` in the order in which the platform keeps them after `action`.
-pub(crate) fn take_hint(
+pub(crate) fn apply_victim_order(
     slots: &mut [Option<InstanceId>],
     victim_order: &VictimOrder,
     action: &SetCount,
@@ -29,18 +29,20 @@ pub(crate) fn take_hint(
         VictimOrder::Fixed => {}
         VictimOrder::Hinted(free) => {
             let free = free.min(slots.len());
-            slots[..free].sort_by_key(|place| place.is_none_or(|id| action.victims.contains(&id)));
+            slots[..free].sort_by_key(|slot| slot.is_none_or(|id| action.victims.contains(&id)));
         }
         VictimOrder::Unknown(_) => slots.reverse(),
     }
 }
 
 impl Engine {
-    /// With `adopted`, someone else has deployed that at `count`.
+    /// Turns the engine into a cluster. With `adopted`, someone else has deployed that run at
+    /// `count`.
     pub(crate) fn become_cluster(&mut self, adopted: Option<&Arc<Run>>, count: u32) {
         self.is_adopted = adopted.is_some();
         let deployed = adopted.map(|run| (RevisionNumber(0), Arc::clone(run)));
-        let (allowed, scalability) = (0..=u32::MAX, Scalability::Open);
+        let allowed = 0..=u32::MAX;
+        let scalability = Scalability::Open;
         self.cluster = Some(Cluster {
             count,
             version: 0,
@@ -57,7 +59,7 @@ impl Engine {
         self.cluster.as_mut().unwrap()
     }
 
-    pub(crate) fn control(&self) -> ManagedBy {
+    pub(crate) fn managed_by(&self) -> ManagedBy {
         let Some(cluster) = &self.cluster else { return ManagedBy::Wakeline };
         let deployed = cluster.deployed.as_ref().map(|(revision, _)| *revision);
         let live = |id: &InstanceId| {
@@ -93,12 +95,13 @@ impl Engine {
         let cluster = self.cluster();
         match action {
             Action::SetCount(action) if action.if_generation == Generation(cluster.version) => {
-                (cluster.count, cluster.writer) = (action.to, None);
-                take_hint(&mut cluster.slots, &cluster.victim_order, action);
+                cluster.count = action.to;
+                cluster.writer = None;
+                apply_victim_order(&mut cluster.slots, &cluster.victim_order, action);
             }
             Action::Deploy(action) => {
-                (cluster.count, cluster.deployed) =
-                    (action.count, Some((action.revision, action.run.clone())))
+                cluster.count = action.count;
+                cluster.deployed = Some((action.revision, action.run.clone()));
             }
             _ => return,
         }
@@ -108,35 +111,35 @@ impl Engine {
     /// Replaces one old instance at a time, for as long as the new ones listen.
     pub(crate) fn schedule(&mut self, now: Time) {
         let Some(mut cluster) = self.cluster.take() else { return };
-        let mut leaving: Vec<_> = cluster
+        let mut removed: Vec<_> = cluster
             .slots
             .drain((cluster.count as usize).min(cluster.slots.len())..)
             .flatten()
             .collect();
         cluster.slots.resize(cluster.count as usize, None);
         if let Some((revision, run)) = &cluster.deployed {
-            let process = |place: &Option<InstanceId>| {
-                self.processes.get(place.as_ref()?).filter(|process| !process.has_ended())
+            let process = |slot: &Option<InstanceId>| {
+                self.processes.get(slot.as_ref()?).filter(|process| !process.has_ended())
             };
-            let is_old = |place: &Option<InstanceId>| {
-                process(place).is_some_and(|process| process.instance.revision != *revision)
+            let is_old = |slot: &Option<InstanceId>| {
+                process(slot).is_some_and(|process| process.instance.revision != *revision)
             };
-            let is_healthy = cluster.slots.iter().all(|place| {
-                is_old(place) || process(place).is_some_and(|process| process.is_listening(now))
+            let is_healthy = cluster.slots.iter().all(|slot| {
+                is_old(slot) || process(slot).is_some_and(|process| process.is_listening(now))
             });
             cluster
                 .slots
                 .iter_mut()
-                .filter(|place| process(place).is_none())
-                .for_each(|place| *place = None);
-            leaving.extend(
+                .filter(|slot| process(slot).is_none())
+                .for_each(|slot| *slot = None);
+            removed.extend(
                 cluster
                     .slots
                     .iter_mut()
-                    .find(|place| is_healthy && is_old(place))
+                    .find(|slot| is_healthy && is_old(slot))
                     .and_then(Option::take),
             );
-            for place in cluster.slots.iter_mut().filter(|place| place.is_none()) {
+            for slot in cluster.slots.iter_mut().filter(|slot| slot.is_none()) {
                 let id = self
                     .started
                     .last()
@@ -151,10 +154,10 @@ impl Engine {
                     }),
                     now,
                 );
-                *place = Some(id);
+                *slot = Some(id);
             }
         }
-        for id in leaving {
+        for id in removed {
             match self
                 .processes
                 .get_mut(&id)

@@ -1,4 +1,4 @@
-//! Workloads that are tied to others, adopted, or frozen.
+//! Workloads that depend on others, are adopted, or are frozen.
 
 use wakeline_core::*;
 use wakeline_model::*;
@@ -8,7 +8,8 @@ use crate::world::World;
 
 fn world(change: impl FnOnce(&mut Workload)) -> World {
     let mut workload = service(3, [Signal::DEFAULT_HTTP]);
-    (workload.scale.idle, workload.scale.down_window) = (seconds(3.0), seconds(0.0));
+    workload.scale.idle = seconds(3.0);
+    workload.scale.down_window = seconds(0.0);
     change(&mut workload);
     World::new(workload)
 }
@@ -50,9 +51,9 @@ fn being_needed_is_use_and_a_group_adds_no_idle_time_of_its_own() {
     assert_eq!(needed.set_dependencies(DependencyState::default()).counts(2.5), [1]);
     assert_eq!(needed.run(1.0).desired(), 0);
 
-    let mut member = world(|_| {});
+    let mut grouped = world(|_| {});
     assert_eq!(
-        member
+        grouped
             .set_dependencies(DependencyState {
                 awake_group: "wiki".parse().ok(),
                 ..DependencyState::default()
@@ -60,8 +61,8 @@ fn being_needed_is_use_and_a_group_adds_no_idle_time_of_its_own() {
             .counts(20.0),
         [1]
     );
-    assert!(!member.plan.availability.is_awake_itself);
-    assert_eq!(member.set_dependencies(DependencyState::default()).run(0.5).desired(), 0);
+    assert!(!grouped.plan.availability.is_awake_itself);
+    assert_eq!(grouped.set_dependencies(DependencyState::default()).run(0.5).desired(), 0);
 }
 
 #[test]

@@ -12,16 +12,16 @@ use wakeline_model::*;
 pub(crate) struct Process {
     pub(crate) instance: Instance,
     pub(crate) run: Arc<Run>,
-    launches: Time,
-    listens: Time,
+    launches_at: Time,
+    listens_at: Time,
     killed_at: Option<Time>,
-    /// When the message that it has taken will be done.
+    /// The time at which it will finish the message that it has taken.
     pub(crate) working_until: Option<Time>,
     pub(crate) usage: Usage,
 }
 
 impl Process {
-    fn is(&self, quirk: &str) -> bool {
+    fn has_quirk(&self, quirk: &str) -> bool {
         matches!(&self.run.program, Some(Program::Shell(behaviour)) if behaviour.contains(quirk))
     }
 
@@ -31,15 +31,15 @@ impl Process {
 
     pub(crate) fn is_listening(&self, now: Time) -> bool {
         matches!(self.instance.phase, Phase::Live | Phase::MarkedForStop)
-            && now >= self.listens
-            && !self.is("hang")
-            && !self.is("crash")
+            && now >= self.listens_at
+            && !self.has_quirk("hang")
+            && !self.has_quirk("crash")
     }
 
     pub(crate) fn end(&mut self, exit: Exit, at: Time) {
         let stopped = self.instance.phase == Phase::Stopping;
-        (self.instance.phase, self.working_until) =
-            (Phase::Ended(Termination { at, exit, stopped }), None);
+        self.instance.phase = Phase::Ended(Termination { at, exit, stopped });
+        self.working_until = None;
     }
 }
 
@@ -51,11 +51,12 @@ pub(crate) struct Engine {
     pub(crate) placement_time: Duration,
     pub(crate) start_time: Duration,
     pub(crate) work_time: Duration,
-    /// Messages that no job has taken.
+    /// The number of messages that no job has taken.
     pub(crate) queued: u32,
-    /// Of each instance, in percent.
+    /// The CPU use of each instance, in percent.
     pub(crate) cpu: f64,
-    pub(crate) state: u64,
+    /// The memory that each instance uses.
+    pub(crate) memory_bytes: u64,
     pub(crate) is_adopted: bool,
 }
 
@@ -72,7 +73,7 @@ impl Engine {
         Observed {
             instances: self.processes.values().map(|process| process.instance.clone()).collect(),
             is_adopted: self.is_adopted,
-            managed_by: self.control(),
+            managed_by: self.managed_by(),
         }
     }
 
@@ -98,15 +99,16 @@ impl Engine {
                     launched: None,
                     phase: Phase::Live,
                 };
-                let launches = now + self.placement_time;
-                let (listens, usage) = (launches + self.start_time, Usage::default());
+                let launches_at = now + self.placement_time;
+                let listens_at = launches_at + self.start_time;
+                let usage = Usage::default();
                 self.processes.insert(
                     id,
                     Process {
                         instance,
                         run,
-                        launches,
-                        listens,
+                        launches_at,
+                        listens_at,
                         killed_at: None,
                         working_until: None,
                         usage,
@@ -115,16 +117,22 @@ impl Engine {
                 self.started.push(start.clone());
             }
             Action::SetCount(_) | Action::Deploy(_) => self.write(action),
-            Action::Start(Start { id, .. }) => self.shift(id, Phase::Frozen, Phase::Live),
-            Action::Freeze(id) => self.shift(id, Phase::Live, Phase::Frozen),
+            Action::Start(Start { id, .. }) => self.transition(id, Phase::Frozen, Phase::Live),
+            Action::Freeze(id) => self.transition(id, Phase::Live, Phase::Frozen),
             Action::Stop(id) => {
-                if let Some(process) = self.processes.get_mut(id).filter(|p| {
-                    matches!(p.instance.phase, Phase::Live | Phase::Frozen | Phase::MarkedForStop)
+                if let Some(process) = self.processes.get_mut(id).filter(|process| {
+                    matches!(
+                        process.instance.phase,
+                        Phase::Live | Phase::Frozen | Phase::MarkedForStop
+                    )
                 }) {
-                    let patience =
-                        if process.is("deaf") { process.run.stop_timeout } else { Duration::ZERO };
-                    (process.instance.phase, process.killed_at) =
-                        (Phase::Stopping, Some(now + patience));
+                    let stop_delay = if process.has_quirk("deaf") {
+                        process.run.stop_timeout
+                    } else {
+                        Duration::ZERO
+                    };
+                    process.instance.phase = Phase::Stopping;
+                    process.killed_at = Some(now + stop_delay);
                 }
             }
             Action::Discard(id) => {
@@ -133,7 +141,7 @@ impl Engine {
         }
     }
 
-    fn shift(&mut self, id: &InstanceId, from: Phase, to: Phase) {
+    fn transition(&mut self, id: &InstanceId, from: Phase, to: Phase) {
         if let Some(process) =
             self.processes.get_mut(id).filter(|process| process.instance.phase == from)
         {
@@ -146,13 +154,13 @@ impl Engine {
         for process in self.processes.values_mut().filter(|process| !process.has_ended()) {
             process.usage = Usage {
                 cpu: process.usage.cpu + step.mul_f64(self.cpu / 100.0),
-                memory_bytes: self.state,
+                memory_bytes: self.memory_bytes,
             };
             if process.killed_at.is_some_and(|at| now >= at) {
                 process.end(Exit::Signal(9), now);
             } else if process.instance.launched.is_none() {
-                process.instance.launched = (now >= process.launches).then_some(now);
-            } else if process.is("crash") {
+                process.instance.launched = (now >= process.launches_at).then_some(now);
+            } else if process.has_quirk("crash") {
                 process.end(Exit::Code(1), now);
             } else if process.working_until.is_some_and(|until| now >= until) {
                 process.end(Exit::Code(0), now);
@@ -161,8 +169,8 @@ impl Engine {
                 && process.working_until.is_none()
                 && process.is_listening(now)
             {
-                (self.queued, process.working_until) =
-                    (self.queued - 1, Some(now + self.work_time));
+                self.queued -= 1;
+                process.working_until = Some(now + self.work_time);
             }
         }
     }

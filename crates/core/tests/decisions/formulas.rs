@@ -6,7 +6,7 @@ use crate::workloads::{cron, queue, service};
 use crate::world::World;
 
 fn evaluate(text: &str) -> Result<Option<f64>, String> {
-    let formula = Formula::try_from(text.to_owned()).map_err(|problem| problem.to_string())?;
+    let formula = Formula::try_from(text.to_owned()).map_err(|error| error.to_string())?;
     let value_of = |name: &str| {
         [("a", 6.0), ("b_2", 3.0)].into_iter().find(|pair| pair.0 == name).map(|pair| pair.1)
     };
@@ -48,7 +48,7 @@ fn the_language_has_exprs_operators_with_their_precedence() {
         (&"(".repeat(1999), "nesting"),
     ] {
         assert!(
-            evaluate(text).is_err_and(|problem| problem.contains(words)),
+            evaluate(text).is_err_and(|error| error.contains(words)),
             "{text}: {:?}",
             evaluate(text)
         );
@@ -58,7 +58,8 @@ fn the_language_has_exprs_operators_with_their_precedence() {
 #[test]
 fn no_text_causes_a_panic() {
     let words = "a b_2 1 0 1e308 . nil true # + - * / % ** ?? ? : < == && ! ( ) [ ] { } , ; = let if else in max count map sum é";
-    let (words, mut rng): (Vec<_>, _) = (words.split(' ').collect(), fastrand::Rng::with_seed(2));
+    let words: Vec<_> = words.split(' ').collect();
+    let mut rng = fastrand::Rng::with_seed(2);
     let mut draw = || {
         (0..rng.usize(1..9)).map(|_| words[rng.usize(..words.len())]).collect::<Vec<_>>().join(" ")
     };
@@ -66,17 +67,16 @@ fn no_text_causes_a_panic() {
     assert!(valid > 500, "only {valid} got as far as a value");
 }
 
-/// Over the triggers t0 and t1, for one instance each.
+/// Returns a world with `formula` over the triggers t0 and t1, and a target of 1 for each instance.
 fn world(formula: &str, inputs: [Signal; 2], fallback: Option<Fallback>) -> World {
-    let (formula, rule) = (
-        formula.to_owned().try_into().unwrap(),
-        Rule::PerInstance { target: 1.0, activation: 0.0 },
-    );
+    let formula = formula.to_owned().try_into().unwrap();
+    let rule = Rule::PerInstance { target: 1.0, activation: 0.0 };
     let composite = Signal::Formula(
         FormulaTrigger { formula, rule, step_limits: StepLimits::default() }.into(),
     );
     let mut workload = service(30, inputs.into_iter().chain([composite]));
-    (workload.scale.min, workload.scale.fallback) = (3, fallback);
+    workload.scale.min = 3;
+    workload.scale.fallback = fallback;
     World::new(workload)
 }
 

@@ -1,4 +1,4 @@
-//! Scale calls, queued calls, retries and cadences.
+//! Scale calls, queued calls, retries and cron schedules.
 
 use wakeline_core::*;
 use wakeline_model::*;
@@ -8,8 +8,9 @@ use crate::world::World;
 
 fn world(min: u32) -> World {
     let mut workload = service(8, [Signal::Http { concurrency: Some(2.0), rate: None }]);
-    (workload.scale.min, workload.scale.idle, workload.scale.down_window) =
-        (min, seconds(20.0), seconds(5.0));
+    workload.scale.min = min;
+    workload.scale.idle = seconds(20.0);
+    workload.scale.down_window = seconds(5.0);
     let mut world = World::new(workload);
     world.run(5.0);
     world
@@ -66,14 +67,14 @@ fn queued_calls_vote_as_held_requests_do() {
 }
 
 #[test]
-fn the_wait_doubles_within_its_bounds_unless_the_answer_names_one() {
+fn the_wait_doubles_within_its_bounds_unless_the_response_names_one() {
     let retry = Retry { codes: vec![429, 500], ..Retry::default() };
-    let answered = |status, asked: Option<f64>| AttemptResult::Answered {
+    let answered = |status, retry_after: Option<f64>| AttemptResult::Answered {
         status,
-        retry_after: asked.map(seconds),
+        retry_after: retry_after.map(seconds),
     };
     let again = |wait, failures| RetryDecision::Again { wait: seconds(wait), failures };
-    for (tried, failures, expected) in [
+    for (attempt, failures, expected) in [
         (AttemptResult::Undelivered { age: seconds(86_399.0) }, 9, again(1.0, 9)),
         (AttemptResult::Undelivered { age: seconds(86_400.0) }, 0, RetryDecision::GiveUp),
         (answered(500, None), 0, again(10.0, 1)),
@@ -85,12 +86,12 @@ fn the_wait_doubles_within_its_bounds_unless_the_answer_names_one() {
         (AttemptResult::Unanswered, u32::MAX, RetryDecision::GiveUp),
         (answered(503, Some(1.0)), 9, RetryDecision::Done),
     ] {
-        assert_eq!(after_attempt(&retry, tried, failures), expected, "{tried:?} {failures}");
+        assert_eq!(after_attempt(&retry, attempt, failures), expected, "{attempt:?} {failures}");
     }
 }
 
 #[test]
-fn a_cadence_names_its_next_moment_and_reads_back_as_itself() {
+fn a_cron_schedule_gives_its_next_time_and_round_trips_through_text() {
     for (text, next) in [
         ("*/5 * * * *", "2026-03-28T10:05:00Z"),
         ("@hourly", "2026-03-28T11:00:00Z"),
@@ -98,9 +99,9 @@ fn a_cadence_names_its_next_moment_and_reads_back_as_itself() {
         ("@every 1m30s", "2026-03-28T10:01:30Z"),
         ("CRON_TZ=Europe/Paris 0 9 * * *", "2026-03-29T07:00:00Z"),
     ] {
-        let cadence: CronSchedule = text.parse().unwrap();
-        assert_eq!(cadence.next(time("2026-03-28T10:00:00Z")), Some(time(next)), "{text}");
-        assert_eq!(cadence.to_string().parse::<CronSchedule>().unwrap(), cadence);
+        let schedule: CronSchedule = text.parse().unwrap();
+        assert_eq!(schedule.next(time("2026-03-28T10:00:00Z")), Some(time(next)), "{text}");
+        assert_eq!(schedule.to_string().parse::<CronSchedule>().unwrap(), schedule);
     }
     for text in ["", "@often", "@every 0s", "@every", "* * * *", "TZ=Paris @daily", "CRON_TZ=UTC"] {
         assert!(text.parse::<CronSchedule>().is_err(), "{text}");

@@ -1,5 +1,5 @@
-//! What must hold after every decision, judged from outside: by the fake world, not by `core`'s own
-//! account of it.
+//! The invariants that must hold after every decision. They are checked from outside, against the
+//! fake world, and not against `core`'s own account of it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,22 +10,23 @@ use crate::workloads::seconds;
 use crate::world::World;
 
 #[derive(Default)]
-pub(crate) struct Promises {
+pub(crate) struct Invariants {
     desired: u32,
     /// The count that a restart must not lower.
     before_restart: Option<u32>,
     last_routed: BTreeMap<InstanceId, Time>,
     stopped: BTreeSet<InstanceId>,
-    /// Whether each schedule is open, in the minute that was last asked about.
+    /// A cache of whether each schedule is open, for the minute that was last checked.
     open: (i64, Vec<(CronWindow, bool)>),
-    /// Since when some instance has burnt CPU above the target, in full view.
-    burning_since: Option<(InstanceId, Time)>,
+    /// An instance whose CPU use has been observably above the target, and since when.
+    over_cpu_target_since: Option<(InstanceId, Time)>,
 }
 
-impl Promises {
+impl Invariants {
     pub(crate) fn restarting(&mut self, desired: u32) {
         self.before_restart.get_or_insert(desired);
-        (self.desired, self.burning_since) = (0, None);
+        self.desired = 0;
+        self.over_cpu_target_since = None;
     }
 
     pub(crate) fn check(&mut self, world: &World) {
@@ -39,9 +40,15 @@ impl Promises {
         };
         let status = &world.plan.status;
         let has_ended = |id| {
-            observed.instances.iter().any(|i| i.id == id && matches!(i.phase, Phase::Ended(_)))
+            observed
+                .instances
+                .iter()
+                .any(|instance| instance.id == id && matches!(instance.phase, Phase::Ended(_)))
         };
-        assert!(!status.instances.iter().any(|i| has_ended(i.id)), "only usable instances count");
+        assert!(
+            !status.instances.iter().any(|instance| has_ended(instance.id)),
+            "only usable instances count"
+        );
 
         for action in &world.plan.actions {
             match action {
@@ -62,15 +69,15 @@ impl Promises {
                     .map_or(world.engine.usable(), |target| target.current),
             )
         });
-        let is_called_to_sleep =
+        let is_scaled_to_zero =
             status.reason == Reason::ScaledToZero && world.inputs.demand.held == 0;
-        // A count that cannot be written is worked out afresh each time, from the last one that could.
-        let is_held =
+        // A count that cannot be written is computed again each time, from the last one that could.
+        let is_blocked =
             observed.managed_by.scale_target().is_some_and(|target| !target.scalability.is_open());
         if world.workload.kind == Kind::Service
-            && !is_held
+            && !is_blocked
             && status.state != State::Paused
-            && !is_called_to_sleep
+            && !is_scaled_to_zero
         {
             let Scale { min, max, .. } = world.workload.scale;
             assert!((min..=max).contains(&status.desired), "the count is out of bounds");
@@ -84,19 +91,20 @@ impl Promises {
             );
             self.check_votes(world);
         } else {
-            self.burning_since = None;
+            self.over_cpu_target_since = None;
         }
-        self.desired = if is_held { self.desired.min(status.desired) } else { status.desired };
+        self.desired = if is_blocked { self.desired.min(status.desired) } else { status.desired };
     }
 
     fn check_votes(&mut self, world: &World) {
-        let (desired, scale) = (world.desired(), &world.workload.scale);
-        // These are how a file asks for votes to be overruled.
+        let desired = world.desired();
+        let scale = &world.workload.scale;
+        // With these settings, a file asks for votes to be overruled.
         if scale.up.is_some() || !scale.up_window.is_zero() || world.workload.formula().is_some() {
             return;
         }
         for Trigger { name, signal } in &world.workload.triggers {
-            let owed =
+            let vote =
                 match (signal, world.inputs.readings.get(name).map(|reading| &reading.result)) {
                     (Signal::Cron { schedule, replicas }, _)
                         if self.is_open(schedule, world.now) =>
@@ -109,7 +117,7 @@ impl Promises {
                             target: Level::Percent(percent),
                         },
                         _,
-                    ) => u32::from(self.is_burning(world, *percent)),
+                    ) => u32::from(self.is_over_cpu_target(world, *percent)),
                     (Signal::Polled(polled), Some(MetricValue::Value(value))) => {
                         match polled.rule {
                             Rule::PerInstance { target, .. }
@@ -133,38 +141,40 @@ impl Promises {
             let allowed =
                 world.engine.cluster.as_ref().map_or(u32::MAX, |cluster| *cluster.allowed.end());
             assert!(
-                desired >= owed.min(scale.max).min(allowed),
-                "the vote of {name} for {owed} was lowered to {desired}"
+                desired >= vote.min(scale.max).min(allowed),
+                "the vote of {name} for {vote} was lowered to {desired}"
             );
         }
     }
 
     fn is_open(&mut self, schedule: &CronWindow, now: Time) -> bool {
-        let (minute, (known_minute, known)) = (now.as_micros() / 60_000_000, &mut self.open);
-        if std::mem::replace(known_minute, minute) != minute {
+        let minute = now.as_micros() / 60_000_000;
+        let (cached_minute, known) = &mut self.open;
+        if std::mem::replace(cached_minute, minute) != minute {
             known.clear();
         }
         let found = known.iter().find(|(other, _)| other == schedule).map(|(_, open)| *open);
         found.unwrap_or_else(|| known.push_mut((schedule.clone(), schedule.window(now).open)).1)
     }
 
-    fn is_burning(&mut self, world: &World, target: f64) -> bool {
-        // Judged by the last decision's instances, since this one may be about to stop them.
+    fn is_over_cpu_target(&mut self, world: &World, target: f64) -> bool {
+        // This goes by the last decision's instances, since this decision may be about to stop
+        // them.
         let is_usable = |id: &InstanceId| {
-            world.engine.processes.get(id).is_some_and(|p| p.is_listening(world.now))
+            world.engine.processes.get(id).is_some_and(|process| process.is_listening(world.now))
         };
-        let mut staying = world
+        let mut ready = world
             .plan
             .status
             .instances
             .iter()
-            .filter(|i| i.state == InstanceState::Ready)
-            .map(|i| i.id);
+            .filter(|instance| instance.state == InstanceState::Ready)
+            .map(|instance| instance.id);
         let visible = world.engine.cpu > target && world.now >= world.stale_until;
-        let known = self.burning_since.filter(|(id, _)| visible && is_usable(id));
-        self.burning_since = match known {
-            Some((id, _)) if staying.clone().any(|other| other == id) => known,
-            _ => staying.find(is_usable).filter(|_| visible).map(|id| (id, world.now)),
+        let known = self.over_cpu_target_since.filter(|(id, _)| visible && is_usable(id));
+        self.over_cpu_target_since = match known {
+            Some((id, _)) if ready.clone().any(|other| other == id) => known,
+            _ => ready.find(is_usable).filter(|_| visible).map(|id| (id, world.now)),
         };
         known.is_some_and(|(_, since)| world.now.since(since) > seconds(3.0))
     }
@@ -179,7 +189,7 @@ impl Promises {
                     target.scalability
                 );
                 let mut slots = target.slots.clone();
-                cluster::take_hint(&mut slots, &target.victim_order, action);
+                cluster::apply_victim_order(&mut slots, &target.victim_order, action);
                 let lost = slots.iter().skip(action.to as usize).flatten();
                 lost.for_each(|id| self.check_stop(world, *id));
             }
@@ -196,15 +206,14 @@ impl Promises {
     }
 
     fn check_stop(&mut self, world: &World, id: InstanceId) {
-        // An order that was lost is repeated whatever has happened since.
+        // An action that was lost is repeated, whatever has happened since.
         if !self.stopped.insert(id) {
             return;
         }
-        let Some(process) = world
-            .engine
-            .processes
-            .get(&id)
-            .filter(|p| matches!(p.instance.phase, Phase::Live | Phase::MarkedForStop))
+        let Some(process) =
+            world.engine.processes.get(&id).filter(|process| {
+                matches!(process.instance.phase, Phase::Live | Phase::MarkedForStop)
+            })
         else {
             return;
         };
@@ -212,7 +221,7 @@ impl Promises {
             process.working_until.is_none() || world.now < world.stale_until,
             "a job was stopped at its work"
         );
-        if world.in_flight.iter().any(|(at, _)| *at == id) {
+        if world.in_flight.iter().any(|(instance, _)| *instance == id) {
             assert!(
                 world.now >= self.last_routed[&id] + world.workload.drain_timeout(),
                 "a busy instance was stopped"
@@ -222,7 +231,8 @@ impl Promises {
 }
 
 fn check_start(world: &World, start: &Start) {
-    let (saved, Workload { kind, scale, rollout, .. }) = (&world.saved, &world.workload);
+    let saved = &world.saved;
+    let Workload { kind, scale, rollout, .. } = &world.workload;
     let revision = saved.revision(start.revision).expect("a revision started before it was saved");
     let has_good = saved.revisions().any(|revision| revision.verdict == Verdict::Good);
     let is_over = match revision.verdict {
@@ -241,10 +251,10 @@ fn check_start(world: &World, start: &Start) {
     match kind {
         _ if new == 0 => {}
         Kind::Job => {
-            let leaving = world.plan.status.count(InstanceState::Draining)
+            let terminating = world.plan.status.count(InstanceState::Draining)
                 + world.plan.status.count(InstanceState::Stopping);
             assert!(
-                world.engine.usable() + new <= scale.max + leaving as u32,
+                world.engine.usable() + new <= scale.max + terminating as u32,
                 "more jobs than max"
             );
         }

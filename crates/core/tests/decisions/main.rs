@@ -1,4 +1,4 @@
-//! Runs `core` against a fake engine, gateway and clock: scripted cases first, then drawn ones.
+//! Runs `core` against a fake engine, gateway and clock, in scripted cases and in random ones.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
@@ -7,9 +7,9 @@ mod dependencies;
 mod engine;
 mod formulas;
 mod functions;
+mod invariants;
 mod on_a_cluster;
 mod peers;
-mod promises;
 mod rate_limits;
 mod rules;
 mod schedules;

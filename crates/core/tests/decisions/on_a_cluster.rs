@@ -1,4 +1,4 @@
-//! Services whose platform keeps the count, and shadows.
+//! Services whose platform keeps the count, and shadow mode.
 
 use wakeline_model::*;
 
@@ -7,8 +7,9 @@ use crate::world::World;
 
 fn adopted(count: u32, change: impl FnOnce(&mut Workload)) -> World {
     let mut workload = service(10, [queue(1.0, false)]);
-    (workload.scale.idle, workload.scale.down_window, workload.scale.poll) =
-        (seconds(3.0), seconds(0.0), seconds(0.5));
+    workload.scale.idle = seconds(3.0);
+    workload.scale.down_window = seconds(0.0);
+    workload.scale.poll = seconds(0.5);
     change(&mut workload);
     let mut world = World::new(workload);
     world.engine.become_cluster(Some(&world.workload.run), count);
@@ -34,7 +35,7 @@ fn the_count_falls_only_when_those_that_the_platform_will_pick_have_drained() {
 }
 
 #[test]
-fn a_wake_waits_until_the_last_instance_has_let_go_of_its_volumes() {
+fn a_wake_waits_until_the_last_instance_has_released_its_volumes() {
     let mut world = adopted(1, |workload| {
         let volumes = [Volume::at("/data")].into();
         workload.run =
@@ -49,9 +50,9 @@ fn a_wake_waits_until_the_last_instance_has_let_go_of_its_volumes() {
 
 #[test]
 fn a_count_that_had_to_wait_is_set_at_once_and_has_begun_no_cooldown() {
-    let pace =
+    let policy =
         || ScalingPolicy { cooldown: seconds(300.0), ..ScalingPolicy::default() }.unless_default();
-    let mut world = adopted(1, |workload| workload.scale.up = pace());
+    let mut world = adopted(1, |workload| workload.scale.up = policy());
     world.set_readings(&[1.0]).run(3.0).engine.cluster().scalability =
         Scalability::Settling("deployment 1".into());
     world.set_readings(&[4.0]).run(2.0).set_readings(&[6.0]).run(2.0);
@@ -70,8 +71,9 @@ fn a_count_that_had_to_wait_is_set_at_once_and_has_begun_no_cooldown() {
 fn a_count_that_someone_resets_comes_back_after_their_rollout() {
     let mut world = adopted(7, |_| {});
     let cluster = world.set_readings(&[7.0]).run(3.0).engine.cluster();
-    (cluster.count, cluster.version, cluster.scalability) =
-        (2, 9, Scalability::RollingOut("deployment 2".into()));
+    cluster.count = 2;
+    cluster.version = 9;
+    cluster.scalability = Scalability::RollingOut("deployment 2".into());
     assert_eq!(count(world.run(30.0)), 2);
     world.engine.cluster().scalability = Scalability::Open;
     assert_eq!(count(world.tick()), 7);
@@ -107,7 +109,7 @@ fn a_count_that_is_set_by_hand_is_followed() {
 }
 
 #[test]
-fn a_shadow_orders_nothing_and_says_where_it_differs() {
+fn a_shadow_takes_no_action_and_says_where_it_differs() {
     let mut world = adopted(3, |_| {});
     world.inputs.is_shadow = true;
     world.set_readings(&[5.0]).run(3.0);
@@ -123,13 +125,14 @@ fn an_instance_serves_again_if_the_write_that_stops_it_is_lost_with_the_engine()
     world.actions_lost_until = world.now + seconds(60.0);
     world.set_readings(&[0.0]);
     assert_eq!(world.run(5.0).plan.status.count(InstanceState::Stopping), 1);
-    (world.inputs.observed, world.stale_until) = (None, world.now + seconds(60.0));
+    world.inputs.observed = None;
+    world.stale_until = world.now + seconds(60.0);
     world.request(1, 0.1);
     assert_eq!(world.run(3.0).answered, 1);
 }
 
 #[test]
-fn while_a_write_is_under_way_no_other_is_sent_and_its_victim_is_not_taken_back() {
+fn while_a_write_is_under_way_no_other_is_sent_and_its_victim_stays_out_of_service() {
     let mut world = adopted(1, |_| {});
     world.actions_lost_until = world.now + seconds(5.0);
     world.set_readings(&[0.0]);
@@ -160,7 +163,7 @@ fn where_the_platform_takes_a_hint_the_idle_go_whichever_are_older() {
 }
 
 #[test]
-fn while_nobody_can_tell_who_would_go_the_count_rises_and_falls_only_to_zero() {
+fn while_the_victim_order_is_unknown_the_count_rises_and_falls_only_to_zero() {
     let mut world = adopted(3, |_| {});
     world.engine.cluster().victim_order = VictimOrder::Unknown("its rollout".into());
     assert_eq!(count(world.set_readings(&[5.0]).run(3.0)), 5);
@@ -177,7 +180,8 @@ fn a_writer_that_insists_is_named_and_corrected_ever_more_rarely_until_it_stops(
     for round in 1..=12 {
         let cluster = world.engine.cluster();
         if cluster.count != 1 {
-            (cluster.count, cluster.writer) = (1, Some("argocd".into()));
+            cluster.count = 1;
+            cluster.writer = Some("argocd".into());
             cluster.version += 1;
         }
         corrections += u32::from(count(world.run(5.0)) == 5);
@@ -195,8 +199,8 @@ fn crashes_count_even_if_the_platform_never_shows_the_instance_alive() {
     world.set_readings(&[0.0]).run(3.0).stale_until = world.now + seconds(60.0);
     let mut failures = Vec::new();
     for (age, stopped) in [(0.0, false), (3600.0, false), (0.0, true), (0.0, false)] {
-        let (at, instances) =
-            (world.now - seconds(age), &mut world.inputs.observed.as_mut().unwrap().instances);
+        let at = world.now - seconds(age);
+        let instances = &mut world.inputs.observed.as_mut().unwrap().instances;
         let last = instances.last().unwrap().clone();
         let phase = Phase::Ended(Termination { at, exit: Exit::Code(2), stopped });
         instances.push(Instance { id: last.id.successor(world.now), phase, ..last });
@@ -222,10 +226,11 @@ fn a_pause_a_lower_max_or_ten_minutes_end_the_wait_for_a_stalled_rollout() {
 }
 
 #[test]
-fn a_reading_from_before_the_engines_silence_lowers_nothing_after_it() {
+fn a_reading_from_before_an_engine_outage_lowers_nothing_after_it() {
     let mut world = adopted(1, |_| {});
     world.set_readings(&[1.0]).run(3.0).set_readings(&[0.0]).run(1.0);
-    (world.inputs.observed, world.stale_until) = (None, world.now + seconds(30.0));
+    world.inputs.observed = None;
+    world.stale_until = world.now + seconds(30.0);
     let version =
         world.set_dependencies(DependencyState::default()).run(1.0).engine.cluster().version;
     assert_eq!(world.set_readings(&[1.0]).run(40.0).engine.cluster().version, version);

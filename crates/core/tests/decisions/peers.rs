@@ -1,4 +1,5 @@
-//! Three replicas on the fake cluster. Each seed draws load, lagging links, partitions and changes of leader.
+//! Three peers on the fake cluster. Each seed draws load, lagging links, partitions and changes of
+//! leader.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::num::NonZeroU32;
@@ -15,35 +16,36 @@ use crate::world::TICK;
 
 const SIZE: NonZeroU32 = NonZeroU32::new(3).unwrap();
 
-struct Replica {
+struct Peer {
     id: PeerId,
     state: WorkloadState,
     demand: Demand,
     routes: RoutingUpdate,
     next: Option<Time>,
-    /// What it last decided on, less the demand.
-    known: Option<Known>,
-    /// How long each will take.
+    /// The inputs of its last decision, without the demand.
+    last_inputs: Option<DecisionInputs>,
+    /// The held requests, each as the time that it will take.
     held: VecDeque<std::time::Duration>,
     in_flight: Vec<(InstanceId, Time)>,
-    said: Option<PeerUpdate>,
-    is_cut_off: bool,
-    /// Until then its link delivers nothing, and neither end knows.
+    last_sent: Option<PeerUpdate>,
+    is_partitioned: bool,
+    /// The time until which its link delivers nothing, without either end knowing.
     lags_until: Time,
-    /// As they have arrived at the other end.
+    /// Its last report, as the leader has received it.
     report: Option<FollowerReport>,
+    /// The leader's last update, as this peer has received it.
     update: LeaderUpdate,
 }
 
 #[derive(PartialEq)]
-struct Known(Observed, BTreeMap<InstanceId, Probe>, HaRole);
+struct DecisionInputs(Observed, BTreeMap<InstanceId, Probe>, HaRole);
 
 struct Cluster {
     now: Time,
     workload: Workload,
     engine: Engine,
     saved: PersistedState,
-    replicas: Vec<Replica>,
+    peers: Vec<Peer>,
     leader: Option<usize>,
 }
 
@@ -51,16 +53,18 @@ struct Cluster {
 fn drawn_partitions_and_changes_of_leader_lose_no_request() {
     for_each_seed(|rng| {
         let mut cluster = Cluster::new(rng);
-        let [load, cuts, lags, elections] = [0.1, 0.01, 0.05, 0.01].map(|most| most * rng.f64());
+        let [load, partitions, lags, elections] =
+            [0.1, 0.01, 0.05, 0.01].map(|max| max * rng.f64());
         for _ in 0..600 {
-            let (now, index) = (cluster.now, rng.usize(..3));
-            let replica = &mut cluster.replicas[index];
+            let now = cluster.now;
+            let index = rng.usize(..3);
+            let peer = &mut cluster.peers[index];
             if rng.f64() < load {
-                (0..rng.u8(1..8)).for_each(|_| replica.request(rng.f64() * rng.f64() * 6.0));
+                (0..rng.u8(1..8)).for_each(|_| peer.request(rng.f64() * rng.f64() * 6.0));
             }
-            replica.is_cut_off ^= rng.f64() < cuts;
+            peer.is_partitioned ^= rng.f64() < partitions;
             if rng.f64() < lags {
-                replica.lags_until = now + seconds(rng.f64() * 0.5);
+                peer.lags_until = now + seconds(rng.f64() * 0.5);
             }
             if rng.f64() < elections {
                 cluster.elect(cluster.leader.is_none().then_some(index));
@@ -70,24 +74,24 @@ fn drawn_partitions_and_changes_of_leader_lose_no_request() {
 
         // Requests are served with no leader too.
         let is_served = |cluster: &Cluster| {
-            cluster.replicas.iter().all(|replica| replica.held.len() + replica.in_flight.len() == 0)
+            cluster.peers.iter().all(|peer| peer.held.len() + peer.in_flight.len() == 0)
         };
         cluster.elect(None);
         cluster.settle(is_served);
-        cluster.replicas.iter_mut().for_each(|replica| replica.is_cut_off = false);
+        cluster.peers.iter_mut().for_each(|peer| peer.is_partitioned = false);
         cluster.elect(Some(0));
         cluster.settle(|cluster| cluster.engine.alive().count() == 0);
-        cluster.replicas[2].request(0.1);
+        cluster.peers[2].request(0.1);
         cluster.settle(is_served);
     });
 }
 
 #[test]
-fn the_demand_of_all_replicas_makes_one_count() {
+fn the_demand_of_all_peers_makes_one_count() {
     let mut cluster = Cluster::new(&mut Rng::with_seed(0));
     cluster.workload.scale.max = 8;
-    for replica in &mut cluster.replicas {
-        (0..4).for_each(|_| replica.request(60.0));
+    for peer in &mut cluster.peers {
+        (0..4).for_each(|_| peer.request(60.0));
     }
     (0..200).for_each(|_| cluster.tick());
     for _ in 0..100 {
@@ -97,20 +101,21 @@ fn the_demand_of_all_replicas_makes_one_count() {
 }
 
 #[test]
-fn a_fall_that_a_follower_never_heard_of_is_taken_back() {
+fn a_scale_down_that_never_reached_a_follower_is_cancelled() {
     let mut cluster = Cluster::new(&mut Rng::with_seed(0));
-    cluster.replicas[0].request(0.1);
-    cluster.settle(|cluster| cluster.replicas[0].held.is_empty());
-    cluster.replicas[1].lags_until = cluster.now + seconds(1000.0);
-    cluster.settle(|cluster| cluster.replicas[0].routes.groups.is_empty());
-    (cluster.replicas[1].is_cut_off, cluster.replicas[1].report) = (true, None);
-    cluster.replicas[1].request(600.0);
+    cluster.peers[0].request(0.1);
+    cluster.settle(|cluster| cluster.peers[0].held.is_empty());
+    cluster.peers[1].lags_until = cluster.now + seconds(1000.0);
+    cluster.settle(|cluster| cluster.peers[0].routes.groups.is_empty());
+    cluster.peers[1].is_partitioned = true;
+    cluster.peers[1].report = None;
+    cluster.peers[1].request(600.0);
     (0..5000).for_each(|_| cluster.tick());
-    assert_eq!((cluster.engine.cluster().count, cluster.replicas[1].in_flight.len()), (1, 1));
+    assert_eq!((cluster.engine.cluster().count, cluster.peers[1].in_flight.len()), (1, 1));
 }
 
 #[test]
-fn the_shares_of_a_limit_add_up_to_it_unless_a_replica_would_have_none() {
+fn the_shares_of_a_limit_add_up_to_it_unless_a_peer_would_have_none() {
     let shares = |limit: u32| {
         [0, 1, 2].map(|index| PeerIndex { index, of: SIZE }.share(limit.try_into().unwrap()))
     };
@@ -118,48 +123,50 @@ fn the_shares_of_a_limit_add_up_to_it_unless_a_replica_would_have_none() {
 }
 
 #[test]
-fn a_replica_is_gone_only_after_it_was_seen_to_be_still_for_long_enough() {
-    let (mut membership, start) = (Membership::default(), time("2026-01-05T08:00:00Z"));
-    let mut gone_at = |second: u32| {
+fn a_peer_expires_only_after_its_heartbeat_was_observed_unchanged_for_long_enough() {
+    let mut membership = Membership::default();
+    let start = time("2026-01-05T08:00:00Z");
+    let mut expired_at = |second: u32| {
         let heartbeats = vec![
             ("live".parse().unwrap(), second.to_string()),
             ("dead".parse().unwrap(), String::new()),
         ];
-        let (_, gone) = membership.update(heartbeats, start + seconds(second.into()));
-        gone.first().map(|id| (second, id.to_string()))
+        let (_, expired) = membership.update(heartbeats, start + seconds(second.into()));
+        expired.first().map(|id| (second, id.to_string()))
     };
-    // The store is away from the 15th second to the 40th.
-    assert_eq!((0..15).chain(40..100).find_map(&mut gone_at), Some((60, "dead".into())));
+    // The store is unavailable from the 15th second to the 40th.
+    assert_eq!((0..15).chain(40..100).find_map(&mut expired_at), Some((60, "dead".into())));
 }
 
 impl Cluster {
     fn new(rng: &mut Rng) -> Self {
-        let (now, mut engine) = (time("2026-01-05T08:00:00Z"), Engine::default());
+        let now = time("2026-01-05T08:00:00Z");
+        let mut engine = Engine::default();
         let mut workload =
             service(rng.u32(1..6), [Signal::Http { concurrency: Some(2.0), rate: None }]);
-        (workload.scale.idle, workload.scale.down_window) =
-            (seconds(rng.f64() * 3.0), seconds(rng.f64() * 2.0));
+        workload.scale.idle = seconds(rng.f64() * 3.0);
+        workload.scale.down_window = seconds(rng.f64() * 2.0);
         engine.become_cluster(Some(&workload.run), 0);
-        (engine.start_time, engine.cluster().victim_order) =
-            (seconds(rng.f64()), VictimOrder::Hinted(rng.usize(..6)));
+        engine.start_time = seconds(rng.f64());
+        engine.cluster().victim_order = VictimOrder::Hinted(rng.usize(..6));
         let saved = PersistedState::new(Arc::clone(&workload.run), Cause::File, now);
-        let replica = |id: &str| Replica {
+        let peer = |id: &str| Peer {
             id: id.parse().unwrap(),
             state: WorkloadState::new(saved.clone()),
             demand: Demand::default(),
             routes: RoutingUpdate::default(),
             next: None,
-            known: None,
+            last_inputs: None,
             held: VecDeque::new(),
             in_flight: Vec::new(),
-            said: None,
-            is_cut_off: false,
+            last_sent: None,
+            is_partitioned: false,
             lags_until: now,
             report: None,
             update: LeaderUpdate::default(),
         };
         Self {
-            replicas: ["a", "b", "c"].map(replica).into(),
+            peers: ["a", "b", "c"].map(peer).into(),
             now,
             workload,
             engine,
@@ -169,10 +176,12 @@ impl Cluster {
     }
 
     fn elect(&mut self, leader: Option<usize>) {
-        self.replicas.iter_mut().for_each(|replica| replica.report = None);
-        if let Some(replica) = leader.map(|index| &mut self.replicas[index]) {
-            replica.state.restore(&self.workload, self.saved.clone(), &replica.demand);
-            (replica.known, replica.said, replica.update) = Default::default();
+        self.peers.iter_mut().for_each(|peer| peer.report = None);
+        if let Some(peer) = leader.map(|index| &mut self.peers[index]) {
+            peer.state.restore(&self.workload, self.saved.clone(), &peer.demand);
+            peer.last_inputs = None;
+            peer.last_sent = None;
+            peer.update = LeaderUpdate::default();
         }
         self.leader = leader;
     }
@@ -190,11 +199,10 @@ impl Cluster {
         self.now = self.now + TICK;
         self.engine.advance(Kind::Service, self.now, TICK);
         for index in 0..3 {
-            self.carry_letters();
-            let replica = &mut self.replicas[index];
-            replica.demand.request_micros +=
-                replica.in_flight.len() as u64 * TICK.as_micros() as u64;
-            // As with the real one, only a ring or a deadline brings a decision.
+            self.deliver_messages();
+            let peer = &mut self.peers[index];
+            peer.demand.request_micros += peer.in_flight.len() as u64 * TICK.as_micros() as u64;
+            // As in the controller, only a notification or a deadline causes a decision.
             for round in 0.. {
                 assert!(round < 100, "it never goes quiet");
                 if !self.decide_if_due(index) {
@@ -204,23 +212,23 @@ impl Cluster {
         }
     }
 
-    fn carry_letters(&mut self) {
+    fn deliver_messages(&mut self) {
         let Some(leader) = self.leader else { return };
-        let said = self.replicas[leader].said.clone();
-        for replica in self.replicas.iter_mut().filter(|replica| replica.lags_until <= self.now) {
-            replica.report = match &replica.said {
-                _ if replica.is_cut_off => None,
+        let last_sent = self.peers[leader].last_sent.clone();
+        for peer in self.peers.iter_mut().filter(|peer| peer.lags_until <= self.now) {
+            peer.report = match &peer.last_sent {
+                _ if peer.is_partitioned => None,
                 Some(PeerUpdate::Report(report)) => Some(report.clone()),
                 _ => Some(FollowerReport::default()),
             };
-            if let (Some(PeerUpdate::Update(update)), false) = (&said, replica.is_cut_off) {
-                replica.update = update.clone();
+            if let (Some(PeerUpdate::Update(update)), false) = (&last_sent, peer.is_partitioned) {
+                peer.update = update.clone();
             }
         }
     }
 
     fn role(&self, index: usize) -> HaRole {
-        let Replica { id, update, report, .. } = &self.replicas[index];
+        let Peer { id, update, report, .. } = &self.peers[index];
         if self.leader != Some(index) {
             return HaRole::Follower {
                 me: id.clone(),
@@ -229,50 +237,54 @@ impl Cluster {
             };
         }
         HaRole::Leader(
-            self.replicas
+            self.peers
                 .iter()
-                .filter(|replica| replica.id != *id)
-                .map(|replica| (replica.id.clone(), replica.report.clone()))
+                .filter(|peer| peer.id != *id)
+                .map(|peer| (peer.id.clone(), peer.report.clone()))
                 .collect(),
         )
     }
 
     fn decide_if_due(&mut self, index: usize) -> bool {
-        let (now, role) = (self.now, self.role(index));
+        let now = self.now;
+        let role = self.role(index);
         let probe = |(id, process): (&InstanceId, &crate::engine::Process)| {
             (*id, Probe { ready: Some(process.is_listening(now)), ..Probe::default() })
         };
-        let known =
-            Known(self.engine.observed(), self.engine.processes.iter().map(probe).collect(), role);
-        let replica = &mut self.replicas[index];
-        let is_rung = replica.serve(&self.engine, now);
-        if !is_rung
-            && replica.known.as_ref() == Some(&known)
-            && replica.next.is_none_or(|next| next > now)
+        let current = DecisionInputs(
+            self.engine.observed(),
+            self.engine.processes.iter().map(probe).collect(),
+            role,
+        );
+        let peer = &mut self.peers[index];
+        let is_notified = peer.serve(&self.engine, now);
+        if !is_notified
+            && peer.last_inputs.as_ref() == Some(&current)
+            && peer.next.is_none_or(|next| next > now)
         {
             return false;
         }
-        let Known(observed, probes, role) = replica.known.insert(known);
-        let (observed, probes, role, demand) =
-            (Some(observed.clone()), probes.clone(), role.clone(), replica.demand.clone());
+        let DecisionInputs(observed, probes, role) = peer.last_inputs.insert(current);
         let inputs = Inputs {
             wall: now,
-            observed: observed,
-            probes,
-            role: role,
-            demand,
+            observed: Some(observed.clone()),
+            probes: probes.clone(),
+            role: role.clone(),
+            demand: peer.demand.clone(),
             ..Inputs::default()
         };
-        let plan = decide(&self.workload, &mut replica.state, &inputs, now);
-        (replica.routes, replica.next, replica.said) = (plan.routes, plan.next, plan.peer_update);
+        let plan = decide(&self.workload, &mut peer.state, &inputs, now);
+        peer.routes = plan.routes;
+        peer.next = plan.next;
+        peer.last_sent = plan.peer_update;
         self.saved = plan.save.unwrap_or(self.saved.clone());
 
         for action in &plan.actions {
             if let Action::SetCount(action) = action {
                 let count = self.engine.cluster().count;
-                let hears_all = matches!(&inputs.role, HaRole::Leader(all) if all.values().all(Option::is_some));
+                let has_all_reports = matches!(&inputs.role, HaRole::Leader(all) if all.values().all(Option::is_some));
                 assert!(
-                    action.to >= count || hears_all,
+                    action.to >= count || has_all_reports,
                     "it lowers the count without hearing everyone"
                 );
                 assert!(self.leader == Some(index) || count == 0, "a follower does more than wake");
@@ -284,21 +296,21 @@ impl Cluster {
     }
 }
 
-impl Replica {
-    fn request(&mut self, lasting: f64) {
+impl Peer {
+    fn request(&mut self, duration: f64) {
         self.demand.arrivals += 1;
-        self.held.push_back(seconds(lasting));
+        self.held.push_back(seconds(duration));
     }
 
-    /// Says whether the gateway would ring.
+    /// Serves requests, and returns whether the gateway would notify the controller.
     fn serve(&mut self, engine: &Engine, now: Time) -> bool {
-        let listens = |id: &InstanceId| {
+        let is_listening = |id: &InstanceId| {
             engine.processes.get(id).is_some_and(|process| process.is_listening(now))
         };
         let was_used = self.held.len() + self.in_flight.len() > 0;
         self.in_flight.retain(|(_, ends)| *ends > now);
         assert!(
-            self.in_flight.iter().all(|(id, _)| listens(id)),
+            self.in_flight.iter().all(|(id, _)| is_listening(id)),
             "an instance was stopped with a request of {}",
             self.id
         );
@@ -307,16 +319,18 @@ impl Replica {
         let mut loads: BTreeMap<_, _> =
             self.routes.endpoints().map(|(id, _)| (id, InstanceLoad::default())).collect();
         self.in_flight.iter().for_each(|(id, _)| loads.entry(*id).or_default().in_flight += 1);
-        let open = Vec::from_iter(self.routes.endpoints().map(|(id, _)| id).filter(listens));
+        let open = Vec::from_iter(self.routes.endpoints().map(|(id, _)| id).filter(is_listening));
         while let Some(id) = open.iter().copied().min_by_key(|id| loads[id].in_flight)
-            && let Some(lasting) = self.held.pop_front()
+            && let Some(duration) = self.held.pop_front()
         {
             loads.entry(id).or_default().in_flight += 1;
-            self.in_flight.push((id, now + lasting));
+            self.in_flight.push((id, now + duration));
         }
         let demand = &mut self.demand;
         let has_drained = demand.instances.keys().any(|id| !loads.contains_key(id));
-        (demand.at, demand.held, demand.instances) = (now, self.held.len() as u32, loads);
+        demand.at = now;
+        demand.held = self.held.len() as u32;
+        demand.instances = loads;
         demand.last_use = if was_used { Some(now) } else { demand.last_use };
         let is_crossed = |threshold: &mut NotifyThreshold| match *threshold {
             NotifyThreshold::ArrivalsAbove(level) => demand.arrivals > level,

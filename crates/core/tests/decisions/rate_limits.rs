@@ -1,4 +1,4 @@
-//! What holds a count back: limits, windows, cooldowns and pauses.
+//! The settings that hold a count back: limits, windows, cooldowns and pauses.
 
 use wakeline_model::*;
 
@@ -7,12 +7,13 @@ use crate::world::World;
 
 fn world(change: impl FnOnce(&mut Scale)) -> World {
     let mut workload = service(100, [queue(1.0, false)]);
-    (workload.scale.idle, workload.scale.down_window) = (seconds(3.0), seconds(0.0));
+    workload.scale.idle = seconds(3.0);
+    workload.scale.down_window = seconds(0.0);
     change(&mut workload.scale);
     World::new(workload)
 }
 
-fn pace(select: Select, steps: &[Step]) -> Option<Box<ScalingPolicy>> {
+fn policy(select: Select, steps: &[Step]) -> Option<Box<ScalingPolicy>> {
     let limits = steps.iter().map(|&step| Limit { step, per: seconds(15.0) }).collect();
     ScalingPolicy { limits, select, ..ScalingPolicy::default() }.unless_default()
 }
@@ -20,7 +21,7 @@ fn pace(select: Select, steps: &[Step]) -> Option<Box<ScalingPolicy>> {
 #[test]
 fn limits_allow_the_larger_or_the_smaller_step_in_each_period() {
     let steps = [Step::Instances(4), Step::Percent(100)];
-    let mut rising = world(|scale| scale.up = pace(Select::Max, &steps));
+    let mut rising = world(|scale| scale.up = policy(Select::Max, &steps));
     assert_eq!(rising.set_readings(&[50.0]).counts(59.0), [5, 10, 20, 40]);
     let reason = rising.plan.status.reason.to_string();
     assert!(
@@ -28,12 +29,12 @@ fn limits_allow_the_larger_or_the_smaller_step_in_each_period() {
         "{reason}"
     );
     assert_eq!(
-        world(|scale| scale.up = pace(Select::Min, &steps)).set_readings(&[50.0]).counts(59.0),
+        world(|scale| scale.up = policy(Select::Min, &steps)).set_readings(&[50.0]).counts(59.0),
         [2, 4, 8, 12]
     );
 
     let mut falling =
-        world(|scale| scale.down = pace(Select::Max, &[Step::Instances(2), Step::Percent(50)]));
+        world(|scale| scale.down = policy(Select::Max, &[Step::Instances(2), Step::Percent(50)]));
     falling.set_readings(&[20.0]).run(20.0);
     assert_eq!(
         falling.set_readings(&[0.0]).run(2.0).counts(70.0),
@@ -55,7 +56,10 @@ fn a_cooldown_holds_both_directions_and_never_a_held_request() {
     let cooldown = |time| {
         ScalingPolicy { cooldown: seconds(time), ..ScalingPolicy::default() }.unless_default()
     };
-    let mut world = world(|scale| (scale.up, scale.down) = (cooldown(20.0), cooldown(100.0)));
+    let mut world = world(|scale| {
+        scale.up = cooldown(20.0);
+        scale.down = cooldown(100.0);
+    });
     assert_eq!(world.set_readings(&[3.0]).run(1.0).set_readings(&[0.0]).counts(18.0), [3]);
     assert_eq!(world.counts(5.0), [3, 0]);
     world.set_readings(&[5.0]).request(1, 0.1);
@@ -65,15 +69,21 @@ fn a_cooldown_holds_both_directions_and_never_a_held_request() {
 
 #[test]
 fn a_disabled_direction_still_wakes_and_sleeps_and_a_paused_one_does_not() {
-    let course = |change: fn(&mut Scale)| {
+    let counts = |change: fn(&mut Scale)| {
         let mut world = world(change);
         [4.0, 2.0, 0.0].map(|value| world.set_readings(&[value]).run(10.0).desired())
     };
-    assert_eq!(course(|scale| scale.up = pace(Select::Disabled, &[])), [1, 1, 0]);
-    assert_eq!(course(|scale| scale.down = pace(Select::Disabled, &[])), [4, 4, 0]);
-    assert_eq!(course(|scale| scale.up = pace(Select::Paused, &[])), [0, 0, 0]);
-    assert_eq!(course(|scale| (scale.min, scale.up) = (2, pace(Select::Paused, &[]))), [2, 2, 2]);
-    assert_eq!(course(|scale| scale.down = pace(Select::Paused, &[])), [4, 4, 4]);
+    assert_eq!(counts(|scale| scale.up = policy(Select::Disabled, &[])), [1, 1, 0]);
+    assert_eq!(counts(|scale| scale.down = policy(Select::Disabled, &[])), [4, 4, 0]);
+    assert_eq!(counts(|scale| scale.up = policy(Select::Paused, &[])), [0, 0, 0]);
+    assert_eq!(
+        counts(|scale| {
+            scale.min = 2;
+            scale.up = policy(Select::Paused, &[]);
+        }),
+        [2, 2, 2]
+    );
+    assert_eq!(counts(|scale| scale.down = policy(Select::Paused, &[])), [4, 4, 4]);
 }
 
 #[test]
@@ -98,7 +108,10 @@ fn a_written_pause_holds_across_a_restart_and_ends_only_with_an_edit() {
 
 #[test]
 fn the_initial_count_and_idle_time_are_for_the_first_start_only() {
-    let mut world = world(|scale| (scale.initial, scale.initial_idle) = (Some(3), seconds(30.0)));
+    let mut world = world(|scale| {
+        scale.initial = Some(3);
+        scale.initial_idle = seconds(30.0);
+    });
     assert_eq!(world.counts(29.0), [3, 1]);
     assert_eq!(world.counts(5.0), [1, 0]);
     world.restart();

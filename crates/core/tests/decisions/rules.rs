@@ -1,4 +1,4 @@
-//! The rules that take a fake clock to show.
+//! The scaling rules that can only be tested with a fake clock.
 
 use std::sync::Arc;
 
@@ -44,7 +44,7 @@ fn the_count_rises_in_one_step_and_falls_only_to_the_highest_of_the_down_window(
 }
 
 #[test]
-fn a_rise_takes_back_an_instance_that_is_still_draining() {
+fn a_rise_cancels_the_drain_of_an_instance() {
     let mut world = World::new(service(2, [HTTP]));
     world.command(Command::Pause(Some(2)));
     world.run(1.0).request(2, 60.0);
@@ -117,10 +117,10 @@ fn memory_raises_the_count_again_only_if_the_last_rise_lowered_the_mean() {
         10,
         [Signal::Resource { resource: Resource::Memory, target: Level::Percent(60.0) }],
     ));
-    world.engine.state = 90;
+    world.engine.memory_bytes = 90;
     world.request(1, 0.1);
     assert_eq!(world.counts(600.0), [1, 2]);
-    world.engine.state = 70;
+    world.engine.memory_bytes = 70;
     assert_eq!(world.counts(600.0), [2, 3]);
 }
 
@@ -132,7 +132,8 @@ fn overlapping_windows_give_the_largest_count_and_no_edge_passes_through_zero() 
         cron("0 12 * * *", "0 13 * * *", 5),
     ];
     let mut workload = service(5, windows);
-    (workload.scale.idle, workload.scale.down_window) = (seconds(0.0), seconds(0.0));
+    workload.scale.idle = seconds(0.0);
+    workload.scale.down_window = seconds(0.0);
     let mut world = World::at(time("2026-01-05T08:59:00Z"), workload);
     assert_eq!(world.counts(8.1 * 3600.0), [1, 2, 5, 2, 1]);
     assert!(
@@ -156,7 +157,8 @@ fn back_off_grows_and_is_at_most_two_seconds_while_a_request_is_held() {
 fn a_stop_timeout_equal_to_the_deadline_passes_and_a_greater_one_fails() {
     for (stop_timeout, passes) in [(10.0, true), (10.5, false)] {
         let mut workload = service(4, []);
-        (workload.scale.min, workload.rollout.deadline) = (4, Deadline::After(seconds(10.0)));
+        workload.scale.min = 4;
+        workload.rollout.deadline = Deadline::After(seconds(10.0));
         let version = |name| Arc::new(Run { stop_timeout: seconds(stop_timeout), ..run(name) });
         let mut world = World::new(Workload { run: version("deaf 1"), ..workload });
         world.run(5.0).apply(SubmitSource::Apply, |workload| workload.run = version("deaf 2"));
@@ -187,7 +189,8 @@ fn the_pool_stands_on_top_of_a_depth_that_includes_work_in_progress_and_below_on
         let mut workload = job(80, includes_in_progress);
         workload.scale.min = 2;
         let mut world = World::new(workload);
-        (world.engine.work_time, world.engine.start_time) = (seconds(1000.0), seconds(3.0));
+        world.engine.work_time = seconds(1000.0);
+        world.engine.start_time = seconds(3.0);
         world.run(5.0).engine.queued = 5;
         assert_eq!((world.run(60.0).engine.started.len(), world.engine.queued), (expected, 0));
     }
@@ -206,7 +209,8 @@ fn while_its_trigger_fails_only_the_pool_of_a_job_is_refilled() {
     let mut workload = job(10, true);
     workload.scale.min = 2;
     let mut world = World::new(workload);
-    (world.engine.queued, world.engine.work_time) = (100, seconds(5.0));
+    world.engine.queued = 100;
+    world.engine.work_time = seconds(5.0);
     world.run(2.0).outage = Some(MetricValue::Failed("down".into()));
     assert_eq!((world.engine.usable(), world.run(20.0).engine.usable()), (10, 2));
 }
@@ -246,7 +250,7 @@ fn an_idle_job_is_not_timed_and_is_kept_until_its_replacement_is_proven() {
 }
 
 #[test]
-fn a_leaving_worker_that_says_it_is_busy_is_waited_for_without_limit() {
+fn a_draining_worker_that_says_it_is_busy_is_waited_for_without_limit() {
     let run = Arc::new(Run { timeout: None, ..(*pooled("sound")).clone() });
     let mut workload = Workload { run, route: None, ..service(1, []) };
     workload.scale.min = 1;
@@ -261,10 +265,12 @@ fn a_leaving_worker_that_says_it_is_busy_is_waited_for_without_limit() {
 #[test]
 fn a_job_revision_is_failed_by_failing_always_and_not_by_one_bad_message() {
     let mut world = World::new(job(5, false));
-    (world.engine.queued, world.engine.work_time) = (1, seconds(1.0));
+    world.engine.queued = 1;
+    world.engine.work_time = seconds(1.0);
     world.run(5.0).apply(SubmitSource::Apply, |workload| workload.run = Arc::new(run("sound 2")));
     let mut fail_after = |lifetime| {
-        (world.engine.queued, world.engine.work_time) = (1, seconds(100.0));
+        world.engine.queued = 1;
+        world.engine.work_time = seconds(100.0);
         while world.tick().engine.queued > 0 {}
         let now = world.run(lifetime).now;
         world
@@ -282,7 +288,8 @@ fn a_job_revision_is_failed_by_failing_always_and_not_by_one_bad_message() {
 #[test]
 fn after_a_restart_a_fall_in_depth_is_not_put_down_to_a_job_that_is_long_at_work() {
     let mut world = World::new(job(5, false));
-    (world.engine.queued, world.engine.work_time) = (1, seconds(1000.0));
+    world.engine.queued = 1;
+    world.engine.work_time = seconds(1000.0);
     world.run(60.0).restart();
     for jobs in 2..=3 {
         world.engine.queued = 1;

@@ -1,3 +1,5 @@
+//! Cron windows, at weekends and across changes of daylight saving time.
+
 use crate::workloads::{schedule, time};
 
 #[test]
@@ -9,8 +11,9 @@ fn a_weekday_start_with_a_daily_end_is_closed_at_the_weekend() {
 }
 
 /// Follows the edges from `from`, and checks that each one flips the window.
-fn edges<const N: usize>(start: &str, end: &str, from: &str, expected: [&str; N]) {
-    let (schedule, mut now) = (schedule("America/New_York", start, end), time(from));
+fn assert_edges<const N: usize>(start: &str, end: &str, from: &str, expected: [&str; N]) {
+    let schedule = schedule("America/New_York", start, end);
+    let mut now = time(from);
     for expected in expected {
         let before = schedule.window(now);
         now = before.edge.unwrap().at;
@@ -23,13 +26,13 @@ fn edges<const N: usize>(start: &str, end: &str, from: &str, expected: [&str; N]
 #[test]
 fn a_start_that_the_spring_change_skips_fires_once_right_after_it() {
     let expected = ["2026-03-08T03:00-04:00", "2026-03-08T04:00-04:00", "2026-03-09T02:30-04:00"];
-    edges("30 2 * * *", "0 4 * * *", "2026-03-08T00:00-05:00", expected);
+    assert_edges("30 2 * * *", "0 4 * * *", "2026-03-08T00:00-05:00", expected);
 }
 
 #[test]
 fn a_start_that_the_autumn_change_repeats_fires_once() {
     let expected = ["2026-11-01T01:30-04:00", "2026-11-01T01:45-04:00", "2026-11-02T01:30-05:00"];
-    edges("30 1 * * *", "45 1 * * *", "2026-11-01T00:00-04:00", expected);
+    assert_edges("30 1 * * *", "45 1 * * *", "2026-11-01T00:00-04:00", expected);
     let schedule = schedule("America/New_York", "30 1 * * *", "45 1 * * *");
     assert!(!schedule.window(time("2026-11-01T01:35-05:00")).open);
 }

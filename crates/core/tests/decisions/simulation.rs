@@ -1,8 +1,8 @@
-//! Draws a workload and two minutes of trouble from a seed, with the promises checked throughout.
-//! Then everything is healed, and the workload has to settle.
+//! Draws a workload and two minutes of faults from a seed, and checks the invariants throughout.
+//! Then all faults are healed, and the workload has to settle.
 //!
 //! `SEEDS=17..18 cargo test -p wakeline-core drawn` replays one seed, and a wider range explores.
-//! `TRACE=1` shows every event and order.
+//! `TRACE=1` shows every event and action.
 
 use std::sync::Arc;
 
@@ -13,23 +13,24 @@ use crate::workloads::{cron, job, queue, run, seconds, service};
 use crate::world::World;
 
 const SEEDS: &str = "0..1000";
-/// The longest back-off, and the work that may have piled up behind it.
+/// The seconds that cover the longest back-off, and the work that may have piled up behind it.
 const TIME_TO_SETTLE: f64 = 1500.0;
 
 #[test]
-fn drawn_faults_break_no_promise_and_the_workload_settles() {
+fn drawn_faults_break_no_invariant_and_the_workload_settles() {
     for_each_seed(|rng| simulate(World::new(draw_workload(rng)), rng));
 }
 
 #[test]
-fn drawn_faults_break_no_promise_on_a_cluster() {
+fn drawn_faults_break_no_invariant_on_a_cluster() {
     for_each_seed(|rng| {
         let mut workload = draw_workload(rng);
         workload.scale.sleep = Sleep::Stop;
         // The fake scheduler has no deadline of its own.
         workload.rollout.deadline = Deadline::After(seconds(30.0));
         if workload.kind == Kind::Service {
-            let (mut world, is_adopted) = (World::new(workload), rng.bool());
+            let mut world = World::new(workload);
+            let is_adopted = rng.bool();
             let count = if is_adopted { rng.u32(..=world.workload.scale.max) } else { 0 };
             world.engine.become_cluster(is_adopted.then_some(&world.workload.run), count);
             if rng.bool() {
@@ -53,7 +54,7 @@ pub(crate) fn for_each_seed(simulate: fn(&mut Rng)) {
 }
 
 fn simulate(mut world: World, rng: &mut Rng) {
-    // Each seed leaves some kinds of trouble out, so that runs differ in kind and not only in luck.
+    // Each seed leaves some kinds of fault out, so that runs differ in kind and not only in luck.
     let rates = FAULTS.map(|(rate, _)| if rng.u8(..3) == 0 { 0.0 } else { rate * rng.f64() });
     for _ in 0..1200 {
         for (rate, (_, fault)) in rates.iter().zip(FAULTS) {
@@ -82,9 +83,10 @@ fn draw_workload(rng: &mut Rng) -> Workload {
         _ => service(max, signals.into_iter().filter(|_| rng.bool())),
     };
     let Workload { kind, scale, rollout, route, .. } = &mut workload;
-    (scale.min, scale.wake) =
-        (if rng.bool() { 0 } else { rng.u32(..=max) }, rng.u32(1..=max.min(2)));
-    (scale.idle, scale.down_window) = (seconds(rng.u8(..10).into()), seconds(rng.u8(..10).into()));
+    scale.min = if rng.bool() { 0 } else { rng.u32(..=max) };
+    scale.wake = rng.u32(1..=max.min(2));
+    scale.idle = seconds(rng.u8(..10).into());
+    scale.down_window = seconds(rng.u8(..10).into());
     scale.fallback = (*kind == Kind::Service && rng.u8(..4) == 0).then(|| Fallback {
         after: 2,
         replicas: rng.u32(..=max),
@@ -104,7 +106,7 @@ fn draw_run(rng: &mut Rng, kind: Kind, behaviour: &str) -> Arc<Run> {
         start_timeout: seconds(10.0),
         stop_timeout: seconds(rng.u8(1..15).into()),
         busy: (kind == Kind::Job && rng.bool()).then(|| "/busy".into()),
-        // Without it, a job that hangs cannot be told from one at work.
+        // Without a readiness check, a job that hangs cannot be told from one at work.
         ready: (kind == Kind::Job && behaviour == "hang").then(|| "/ready".into()),
         ..run(&format!("{behaviour} {}", rng.u32(..)))
     })
@@ -112,7 +114,7 @@ fn draw_run(rng: &mut Rng, kind: Kind, behaviour: &str) -> Arc<Run> {
 
 type Fault = fn(&mut World, &mut Rng);
 
-/// Each with its highest chance in one tick.
+/// The faults, each with its highest probability in one tick.
 const FAULTS: [(f64, Fault); 14] = [
     (0.1, |world, rng| {
         if world.workload.route.is_some() {
@@ -127,7 +129,7 @@ const FAULTS: [(f64, Fault); 14] = [
     (0.02, |world, rng| {
         let engine = &mut world.engine;
         [engine.placement_time, engine.start_time, engine.work_time] =
-            [2.0, 12.0, 6.0].map(|most| seconds(rng.f64().powi(3) * most));
+            [2.0, 12.0, 6.0].map(|max| seconds(rng.f64().powi(3) * max));
     }),
     (0.02, |world, rng| {
         let victims = world
@@ -195,12 +197,17 @@ const FAULTS: [(f64, Fault); 14] = [
 ];
 
 fn heal(world: &mut World, rng: &mut Rng) {
-    let (kind, engine) = (world.workload.kind, &mut world.engine);
-    (engine.placement_time, engine.start_time, engine.work_time) =
-        (seconds(0.0), seconds(0.3), seconds(0.5));
-    (engine.cpu, engine.queued) = (0.0, if kind == Kind::Job { engine.queued } else { 0 });
+    let kind = world.workload.kind;
+    let engine = &mut world.engine;
+    engine.placement_time = seconds(0.0);
+    engine.start_time = seconds(0.3);
+    engine.work_time = seconds(0.5);
+    engine.cpu = 0.0;
+    engine.queued = if kind == Kind::Job { engine.queued } else { 0 };
     engine.cluster.iter_mut().for_each(|cluster| cluster.scalability = Scalability::Open);
-    (world.outage, world.stale_until, world.actions_lost_until) = (None, world.now, world.now);
+    world.outage = None;
+    world.stale_until = world.now;
+    world.actions_lost_until = world.now;
     world.command(Command::Resume);
     world.command(Command::Scale(1));
     // Whatever is under way has to end by itself, even a rollout that cannot succeed.
@@ -212,9 +219,11 @@ fn heal(world: &mut World, rng: &mut Rng) {
 
     let run = draw_run(rng, kind, "sound");
     world.apply(SubmitSource::Apply, |workload| {
-        (workload.run, workload.rollout.deadline) = (run, Deadline::Unset)
+        workload.run = run;
+        workload.rollout.deadline = Deadline::Unset;
     });
-    let (newest, min) = (world.saved.newest().number, world.workload.scale.min);
+    let newest = world.saved.newest().number;
+    let min = world.workload.scale.min;
     settle(world, |world| {
         let is_current = |process: &crate::engine::Process| {
             (kind == Kind::Job && process.run.busy.is_none())
@@ -225,7 +234,8 @@ fn heal(world: &mut World, rng: &mut Rng) {
         let frozen =
             world.engine.alive().filter(|process| process.instance.phase == Phase::Frozen).count()
                 as u32;
-        let (scale, unqueued) = (&world.workload.scale, world.engine.depth(true) == 0);
+        let scale = &world.workload.scale;
+        let unqueued = world.engine.depth(true) == 0;
         let may_freeze = if scale.sleep == Sleep::Freeze { scale.floor() } else { 0 };
         // A job that lost the race for a message waits for the next, and is never stopped.
         let at_rest = if kind == Kind::Job {
@@ -248,7 +258,8 @@ fn heal(world: &mut World, rng: &mut Rng) {
     assert_eq!(world.run(20.0).engine.started.len(), started, "it keeps starting instances");
 
     if kind == Kind::Service {
-        let (answered, unanswered) = (world.answered, world.unanswered);
+        let answered = world.answered;
+        let unanswered = world.unanswered;
         world.request(3, 0.1);
         world.run(2.0);
         assert_eq!((world.answered, world.unanswered), (answered + 3, unanswered));

@@ -1,11 +1,11 @@
-//! The ways from a value to a vote, other than a plain target.
+//! The rules that turn a value into a vote, other than a plain target.
 
 use wakeline_model::*;
 
 use crate::workloads::{cron, queue, seconds, service, time, with_rule};
 use crate::world::World;
 
-/// At 5 from the start, with a cooldown of a minute.
+/// Returns a world that starts at 5 instances, with a cooldown of a minute.
 fn at_five(signals: impl IntoIterator<Item = Signal>) -> World {
     let mut workload = service(20, signals);
     let cooldown =
@@ -55,8 +55,8 @@ fn a_quiet_threshold_vetoes_a_fall_only_from_outside_the_group() {
 }
 
 #[test]
-fn a_share_scales_the_ready_instances_outside_its_tolerance() {
-    let share = |max_rise| {
+fn a_ratio_scales_the_ready_instances_outside_its_tolerance() {
+    let ratio = |max_rise| {
         let step_limits = StepLimits {
             tolerance_up: 0.1,
             tolerance_down: 0.1,
@@ -74,7 +74,7 @@ fn a_share_scales_the_ready_instances_outside_its_tolerance() {
         (10.0, None, 1),
     ] {
         assert_eq!(
-            share(max_rise)
+            ratio(max_rise)
                 .set_readings(&[50.0])
                 .run(3.0)
                 .set_readings(&[value])
@@ -96,7 +96,8 @@ fn a_share_scales_the_ready_instances_outside_its_tolerance() {
 #[test]
 fn steps_climb_while_the_rate_lasts_and_end_with_it() {
     let mut workload = service(9, [Signal::Steps { above: 5.0, add: 3, every: seconds(5.0) }]);
-    (workload.scale.min, workload.scale.down_window) = (2, seconds(0.0));
+    workload.scale.min = 2;
+    workload.scale.down_window = seconds(0.0);
     let mut world = World::new(workload);
     let mut at_rate = |per_second, seconds| {
         let each_second =
@@ -154,8 +155,10 @@ fn the_largest_open_window_wins_and_no_edge_passes_through_zero() {
         cron("0 12 * * *", "0 13 * * *", 5),
     ];
     let mut workload = service(9, windows);
-    (workload.scale.idle, workload.scale.down_window) = (seconds(0.0), seconds(0.0));
-    let (mut world, mut counts) = (World::at(time("2026-01-05T08:59:50Z"), workload), Vec::new());
+    workload.scale.idle = seconds(0.0);
+    workload.scale.down_window = seconds(0.0);
+    let mut world = World::at(time("2026-01-05T08:59:50Z"), workload);
+    let mut counts = Vec::new();
     for hour in ["08", "11", "12", "16"] {
         world.now = time(&format!("2026-01-05T{hour}:59:50Z"));
         counts.extend(world.counts(20.0));
@@ -165,14 +168,14 @@ fn the_largest_open_window_wins_and_no_edge_passes_through_zero() {
 }
 
 #[test]
-fn an_empty_result_that_counts_as_zero_is_told_with_its_time() {
+fn an_empty_result_that_counts_as_zero_is_reported_with_its_time() {
     let mut world = World::new(service(20, [queue(100.0, false)]));
     world.set_readings(&[1000.0]).run(9.5).results.insert(0, MetricValue::EmptyAsZero);
     assert_eq!(world.counts(30.0), [10, 1, 0]);
-    let told = world.plan.status.conditions[0].to_string();
+    let message = world.plan.status.conditions[0].to_string();
     assert!(
-        told.starts_with("trigger t0 has had an empty result since 2026-01-05T08:00:10Z"),
-        "{told}"
+        message.starts_with("trigger t0 has had an empty result since 2026-01-05T08:00:10Z"),
+        "{message}"
     );
     assert_eq!(world.set_readings(&[0.0]).run(2.0).plan.status.conditions, []);
 }

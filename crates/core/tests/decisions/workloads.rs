@@ -1,4 +1,4 @@
-//! Short ways to write workloads.
+//! Helpers that build workloads and triggers.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ pub(crate) fn seconds(count: f64) -> Duration {
     Duration::from_secs_f64(count)
 }
 
-/// The fake engine reads `behaviour`: see [`crate::engine`].
+/// Returns a run whose instances behave as `behaviour` says: see [`crate::engine`].
 pub(crate) fn run(behaviour: &str) -> Run {
     Run {
         memory_bytes: 100.try_into().ok(),

@@ -9,7 +9,7 @@ use wakeline_core::*;
 use wakeline_model::*;
 
 use crate::engine::Engine;
-use crate::promises::Promises;
+use crate::invariants::Invariants;
 use crate::workloads::{seconds, time};
 
 pub(crate) const TICK: Duration = Duration::from_millis(100);
@@ -23,21 +23,21 @@ pub(crate) struct World {
     pub(crate) saved: PersistedState,
     pub(crate) inputs: Inputs,
     pub(crate) plan: Plan,
-    /// What every read gives, instead of the queue's depth.
+    /// The result of every read, in place of the queue's depth.
     pub(crate) outage: Option<MetricValue>,
-    /// What the reads of single triggers give, by their indexes. It wins over `outage`.
+    /// The results of single triggers, by their indexes. They take precedence over `outage`.
     pub(crate) results: BTreeMap<usize, MetricValue>,
-    /// Until then the engine's picture is not refreshed.
+    /// The time until which `inputs.observed` is not refreshed.
     pub(crate) stale_until: Time,
     pub(crate) actions_lost_until: Time,
-    /// Each request's number, and how long it will take.
+    /// The held requests, each with its number and how long it will take.
     held: VecDeque<(u64, Duration)>,
     pub(crate) in_flight: Vec<(InstanceId, Time)>,
     pub(crate) answered: u32,
     pub(crate) unanswered: u32,
     pub(crate) decisions: u32,
     pub(crate) state: WorkloadState,
-    promises: Promises,
+    invariants: Invariants,
     is_notified: bool,
 }
 
@@ -48,7 +48,8 @@ impl World {
 
     pub(crate) fn at(now: Time, workload: Workload) -> Self {
         let saved = PersistedState::new(Arc::clone(&workload.run), Cause::Apply, now);
-        let (mut state, inputs) = (WorkloadState::new(saved.clone()), Inputs::default());
+        let mut state = WorkloadState::new(saved.clone());
+        let inputs = Inputs::default();
         Self {
             plan: decide(&workload, &mut state, &inputs, now),
             engine: Engine::default(),
@@ -61,7 +62,7 @@ impl World {
             answered: 0,
             unanswered: 0,
             decisions: 0,
-            promises: Promises::default(),
+            invariants: Invariants::default(),
             is_notified: true,
             now,
             workload,
@@ -75,15 +76,16 @@ impl World {
         self.plan.status.desired
     }
 
-    pub(crate) fn request(&mut self, count: u32, lasting: f64) {
+    pub(crate) fn request(&mut self, count: u32, duration: f64) {
         for _ in 0..count {
             self.inputs.demand.arrivals += 1;
-            self.held.push_back((self.inputs.demand.arrivals, seconds(lasting)));
+            self.held.push_back((self.inputs.demand.arrivals, seconds(duration)));
         }
     }
 
     pub(crate) fn set_dependencies(&mut self, dependencies: DependencyState) -> &mut Self {
-        (self.inputs.dependencies, self.is_notified) = (dependencies, true);
+        self.inputs.dependencies = dependencies;
+        self.is_notified = true;
         self
     }
 
@@ -92,9 +94,9 @@ impl World {
         self
     }
 
-    pub(crate) fn apply(&mut self, how: SubmitSource, change: impl FnOnce(&mut Workload)) {
+    pub(crate) fn apply(&mut self, source: SubmitSource, change: impl FnOnce(&mut Workload)) {
         change(&mut self.workload);
-        self.state.submit(&self.workload.run, how, self.now);
+        self.state.submit(&self.workload.run, source, self.now);
         self.decide();
     }
 
@@ -104,9 +106,9 @@ impl World {
         }
     }
 
-    /// As after SIGKILL: only what was saved and what the engine has is left.
+    /// Restarts as after SIGKILL: only the saved state and the engine's instances are left.
     pub(crate) fn restart(&mut self) {
-        self.promises.restarting(self.desired());
+        self.invariants.restarting(self.desired());
         let stored = serde_json::to_string(&self.saved).unwrap();
         self.state = WorkloadState::new(serde_json::from_str(&stored).unwrap());
         self.state.submit(&self.workload.run, SubmitSource::Watch, self.now);
@@ -124,7 +126,7 @@ impl World {
         self
     }
 
-    /// The counts that are wanted in the next `duration`, each once for as long as it lasts.
+    /// Runs for `duration` seconds, and returns the desired counts, without consecutive repeats.
     pub(crate) fn counts(&mut self, duration: f64) -> Vec<u32> {
         let ticks = 0..seconds(duration).div_duration_f64(TICK) as u32;
         let mut counts: Vec<_> = ticks.map(|_| self.tick().desired()).collect();
@@ -142,7 +144,7 @@ impl World {
     /// Decides until nothing is left to decide at this moment.
     pub(crate) fn settle(&mut self) -> &mut Self {
         for round in 0.. {
-            self.gather();
+            self.update_inputs();
             if !std::mem::take(&mut self.is_notified)
                 && self.plan.next.is_none_or(|next| next > self.now)
             {
@@ -154,27 +156,28 @@ impl World {
         self
     }
 
-    /// Brings the inputs up to date, and notifies of whatever the real parts notify of.
-    fn gather(&mut self) {
-        let (now, engine) = (self.now, &self.engine);
+    /// Brings the inputs up to date, and raises a notification wherever the real components would.
+    fn update_inputs(&mut self) {
+        let now = self.now;
+        let engine = &self.engine;
         if now >= self.stale_until {
             let observed = Some(engine.observed());
             self.is_notified |=
                 std::mem::replace(&mut self.inputs.observed, observed.clone()) != observed;
         }
-        let probe = |action: &ProbeSpec| {
-            let process = engine.processes.get(&action.id);
+        let probe = |spec: &ProbeSpec| {
+            let process = engine.processes.get(&spec.id);
             let busy = process.is_some_and(|process| process.working_until.is_some());
-            let ready = action
+            let ready = spec
                 .ready
                 .as_ref()
                 .map(|_| process.is_some_and(|process| process.is_listening(now)));
             (
-                action.id,
+                spec.id,
                 Probe {
                     ready,
                     failure: None,
-                    busy: action.busy.as_ref().map(|_| BusyProbe { asked: now, busy }),
+                    busy: spec.busy.as_ref().map(|_| BusyProbe { asked: now, busy }),
                 },
             )
         };
@@ -184,10 +187,12 @@ impl World {
     }
 
     fn serve(&mut self) {
-        let (now, routes, processes) = (self.now, &self.plan.routes, &self.engine.processes);
+        let now = self.now;
+        let routes = &self.plan.routes;
+        let processes = &self.engine.processes;
         let was_used = self.held.len() + self.in_flight.len() > 0;
         for (id, _) in self.in_flight.extract_if(.., |(id, ends)| {
-            *ends <= now || processes.get(id).is_none_or(|p| p.has_ended())
+            *ends <= now || processes.get(id).is_none_or(|process| process.has_ended())
         }) {
             let broke = processes.get(&id).is_none_or(|process| process.has_ended());
             *if broke { &mut self.unanswered } else { &mut self.answered } += 1;
@@ -200,12 +205,12 @@ impl World {
         let open = routes
             .endpoints()
             .map(|(id, _)| id)
-            .filter(|id| processes.get(id).is_some_and(|p| p.is_listening(now)));
+            .filter(|id| processes.get(id).is_some_and(|process| process.is_listening(now)));
         while let Some(id) = open.clone().min_by_key(|id| loads[id].in_flight)
-            && let Some((_, lasting)) = self.held.pop_front()
+            && let Some((_, duration)) = self.held.pop_front()
         {
             loads.entry(id).or_default().in_flight += 1;
-            self.in_flight.push((id, now + lasting));
+            self.in_flight.push((id, now + duration));
         }
         let refused = match routes.reject_policy {
             Some(RejectPolicy::Paused | RejectPolicy::RolloutFailed) => u64::MAX,
@@ -218,7 +223,9 @@ impl World {
 
         let demand = &mut self.inputs.demand;
         self.is_notified |= demand.instances.keys().any(|id| !loads.contains_key(id));
-        (demand.at, demand.held, demand.instances) = (now, self.held.len() as u32, loads);
+        demand.at = now;
+        demand.held = self.held.len() as u32;
+        demand.instances = loads;
         demand.last_use = if was_used { Some(now) } else { demand.last_use };
         self.is_notified |= match routes.threshold {
             Some(NotifyThreshold::ArrivalsAbove(level)) => demand.arrivals > level,
@@ -258,9 +265,9 @@ impl World {
         if *TRACE {
             self.trace();
         }
-        let mut promises = std::mem::take(&mut self.promises);
-        promises.check(self);
-        self.promises = promises;
+        let mut invariants = std::mem::take(&mut self.invariants);
+        invariants.check(self);
+        self.invariants = invariants;
 
         for action in self.plan.actions.iter().filter(|_| self.now >= self.actions_lost_until) {
             self.engine.apply(action, self.now);
@@ -275,15 +282,15 @@ impl World {
             let depth = MetricValue::Value(self.engine.depth(polled.includes_in_progress).into());
             let result =
                 self.results.get(&index).or(self.outage.as_ref()).cloned().unwrap_or(depth);
-            let reading = Reading { began: self.now, result: result };
+            let reading = Reading { began: self.now, result };
             self.inputs.readings.insert(read.trigger.clone(), reading);
             self.is_notified = true;
         }
         if self.plan.measure {
             let usage =
                 self.engine.alive().map(|process| (process.instance.id, process.usage)).collect();
-            (self.inputs.usage, self.is_notified) =
-                (Some(UsageSample { at: self.now, usage: Ok(usage) }), true);
+            self.inputs.usage = Some(UsageSample { at: self.now, usage: Ok(usage) });
+            self.is_notified = true;
         }
     }
 }
