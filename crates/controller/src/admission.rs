@@ -201,7 +201,7 @@ impl<O: Fn(usize) -> Origin> Batch<'_, O> {
         }
         let id = &parsed.workload.id;
         let WorkloadSnapshot { definition, status, deleted, .. } =
-            self.controller.reconciler(id)?.view();
+            self.controller.reconciler(id)?.snapshot();
         let has_other_owner = !deleted
             && definition.origin != Origin::Api
             && definition.workload.run.adopt == parsed.workload.run.adopt;

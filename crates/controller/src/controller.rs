@@ -140,7 +140,7 @@ impl Controller {
 
     /// Returns the platform's own deployments, if `id` is adopted and the platform has any.
     pub fn deployer_of(&self, id: &WorkloadId) -> Option<&dyn NativeDeployer> {
-        self.reconciler(id)?.handle.workload().run.adopt.as_ref()?;
+        self.reconciler(id)?.workload().run.adopt.as_ref()?;
         self.engine().deployer()
     }
 
@@ -159,11 +159,11 @@ impl Controller {
     }
 
     /// Returns what is stored from files that this run was not given.
-    pub async fn dormant(&self) -> Vec<Definition> {
+    pub async fn unloaded(&self) -> Vec<Definition> {
         self.catalog.unloaded().await
     }
 
-    pub async fn is_dormant(&self, id: &WorkloadId) -> bool {
+    pub async fn is_unloaded(&self, id: &WorkloadId) -> bool {
         self.catalog.is_unloaded(id).await
     }
 

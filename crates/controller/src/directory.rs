@@ -20,6 +20,10 @@ pub(crate) struct Handle {
 }
 
 impl Handle {
+    pub(crate) fn is_deleted(&self) -> bool {
+        self.snapshot.lock().deleted
+    }
+
     pub(crate) fn workload(&self) -> Arc<Workload> {
         Arc::clone(&self.snapshot.lock().definition.workload)
     }
@@ -100,6 +104,6 @@ impl Directory {
 
     pub(crate) fn is_needed_by_deleted(&self, workload: &Workload) -> bool {
         let dependent = self.dependencies(workload).needed_by.and_then(|id| self.get(&id));
-        dependent.is_some_and(|handle| handle.snapshot.lock().deleted)
+        dependent.is_some_and(|handle| handle.is_deleted())
     }
 }

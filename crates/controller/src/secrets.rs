@@ -26,7 +26,7 @@ pub struct SecretStore {
 
 impl SecretStore {
     /// The largest value, in bytes.
-    pub const LARGEST: usize = 1 << 20;
+    pub const MAX_BYTES: usize = 1 << 20;
 
     pub(crate) fn new(store: Arc<StoreWriter>, values: Vec<(SecretId, SecretSlice<u8>)>) -> Self {
         Self {

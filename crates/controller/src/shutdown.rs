@@ -10,7 +10,7 @@ use crate::reconciler::Reconciler;
 
 pub(crate) async fn start_no_more_jobs(catalog: &Catalog) {
     for reconciler in catalog.reconcilers() {
-        if reconciler.handle.workload().kind == Kind::Job {
+        if reconciler.workload().kind == Kind::Job {
             reconciler.terminate().await;
         }
     }
@@ -20,14 +20,14 @@ pub(crate) async fn stop_all(catalog: &Catalog, cut_requests: bool) {
     let _no_changes = catalog.lock().await;
     let reconcilers = catalog.reconcilers();
     for reconciler in &reconcilers {
-        let workload = reconciler.handle.workload();
+        let workload = reconciler.workload();
         let is_needed = catalog.env.directory.dependencies(&workload).needed_by.is_some();
         if cut_requests && !workload.has_open_ended_work() && !is_needed {
             reconciler.terminate_now().await;
         } else {
             reconciler.terminate().await;
         }
-        if let Some(work) = reconciler.view().work_left() {
+        if let Some(work) = reconciler.snapshot().work_left() {
             tracing::info!("{}: {work}", workload.id);
         }
     }
@@ -45,7 +45,7 @@ pub(crate) async fn stop_all(catalog: &Catalog, cut_requests: bool) {
 
 /// Closes each TCP route when the last workload that needs it has stopped.
 async fn close_tcp_routes(env: &Environment, reconcilers: &[Arc<Reconciler>]) {
-    let workloads = reconcilers.iter().map(|reconciler| reconciler.handle.workload());
+    let workloads = reconcilers.iter().map(|reconciler| reconciler.workload());
     let mut open: Vec<_> = workloads
         .filter_map(|workload| Some((workload.route.as_ref()?.tcp()?, workload)))
         .collect();
@@ -55,7 +55,7 @@ async fn close_tcp_routes(env: &Environment, reconcilers: &[Arc<Reconciler>]) {
             env.directory.dependencies(workload).needed_by.is_none()
         });
         for (address, _) in unneeded {
-            env.gateway.end_port(address);
+            env.gateway.close_port(address);
         }
         if open.is_empty() || changes.changed().await.is_err() {
             return;

@@ -176,7 +176,7 @@ impl ServiceSource for DockerEngine {
         self.daemon.changes()
     }
 
-    fn sites(&self, constraint: Option<(&str, &str)>) -> Option<Vec<Service>> {
+    fn services(&self, constraint: Option<(&str, &str)>) -> Option<Vec<Service>> {
         if !self.publisher.has_published() {
             return None;
         }

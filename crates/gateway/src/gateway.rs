@@ -119,7 +119,7 @@ impl Gateway {
 
     /// Closes a TCP route's port and its connections. A shutdown calls this once nothing needs the
     /// workload behind it.
-    pub fn end_port(&self, address: SocketAddr) {
+    pub fn close_port(&self, address: SocketAddr) {
         self.listeners.shut_down_tcp(address);
     }
 

@@ -17,4 +17,4 @@ mod tls;
 
 pub use self::election::Election;
 pub use self::protocol::Service;
-pub use self::replicas::{Replicas, relay};
+pub use self::replicas::{Replicas, forward};

@@ -117,7 +117,7 @@ impl Replicas {
 
 /// A middleware that has the leader answer, for use inside the check of credentials. With no leader,
 /// a request that only reads is answered here.
-pub async fn relay(
+pub async fn forward(
     State((replicas, service)): State<(Option<Arc<Replicas>>, Service)>,
     request: Request,
     next: Next,

@@ -292,7 +292,7 @@ impl Source for NomadEngine {
 }
 
 impl ServiceSource for NomadEngine {
-    fn sites(&self, constraint: Option<(&str, &str)>) -> Option<Vec<Service>> {
+    fn services(&self, constraint: Option<(&str, &str)>) -> Option<Vec<Service>> {
         if self.documents.borrow().is_none() {
             return None;
         }

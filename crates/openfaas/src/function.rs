@@ -32,7 +32,7 @@ pub(crate) struct IndexedFunction {
 
 impl IndexedFunction {
     pub(crate) fn workload(&self) -> Arc<Workload> {
-        self.reconciler.view().definition.workload
+        self.reconciler.workload()
     }
 
     /// Makes a synchronous call, and returns the function's response or the gateway's rejection.

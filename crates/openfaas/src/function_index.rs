@@ -62,7 +62,7 @@ impl FunctionIndex {
     pub fn encode_metrics(&self, encoder: &mut DescriptorEncoder<'_>) -> fmt::Result {
         let functions = self.all().into_iter().map(|(id, function)| FunctionMetrics {
             name: qualified_name(&id),
-            desired: function.reconciler.view().status.desired,
+            desired: function.reconciler.snapshot().status.desired,
             calls: function.stats.lock().clone(),
         });
         metrics::encode(&Vec::from_iter(functions), encoder)
@@ -114,7 +114,7 @@ fn qualified_name(id: &WorkloadId) -> String {
 
 impl Observer for FunctionIndex {
     fn defined(&self, reconciler: &Arc<Reconciler>) {
-        let workload = reconciler.view().definition.workload;
+        let workload = reconciler.workload();
         let Some(settings) = &workload.function else { return self.deleted(&workload.id) };
         let function = self.get(&workload.id).unwrap_or_else(|| {
             Arc::new(IndexedFunction {

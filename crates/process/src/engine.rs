@@ -43,7 +43,7 @@ impl ProcessEngine {
     /// Reattaches to the instances that have folders in `root`. New ones get `open_files` as their
     /// soft limit, since a program that uses `select` breaks under a high one.
     ///
-    /// The running program must call [`crate::shim::run`] when given [`crate::shim::VERB`].
+    /// The running program must call [`crate::shim::run`] when given [`crate::shim::SUBCOMMAND`].
     pub async fn open(root: &Path, open_files: Option<u64>) -> io::Result<Arc<Self>> {
         std::fs::create_dir_all(root)?;
         let root = std::path::absolute(root)?;

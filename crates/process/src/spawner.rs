@@ -87,7 +87,7 @@ fn spawn_in(folder: &Folder) -> io::Result<UnixStream> {
     // tokio reaps a child that is dropped.
     Command::new(own_program()?)
         .arg0("wakeline")
-        .arg(shim::VERB)
+        .arg(shim::SUBCOMMAND)
         .arg(&folder.0)
         .env_clear()
         .current_dir("/")

@@ -134,7 +134,7 @@ impl FileWatcher {
     async fn delete_removed_while_down(&self, entries: &[Entry]) -> anyhow::Result<()> {
         let folders = self.paths.iter().filter(|path| has_files(path, entries));
         let folders: Vec<_> = folders.flat_map(|path| path.canonicalize()).collect();
-        for definition in self.controller.dormant().await {
+        for definition in self.controller.unloaded().await {
             let Origin::File(path) = &definition.origin else { continue };
             let has_left = match self.files.iter().find(|file| file.origin == definition.origin) {
                 Some(file) => !file.is_optional(),

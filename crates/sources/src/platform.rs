@@ -158,7 +158,7 @@ impl PlatformWatcher {
     ) -> BTreeMap<WorkloadId, Origin> {
         let mut chosen = BTreeMap::new();
         for reconciler in self.controller.reconcilers() {
-            let snapshot = reconciler.view();
+            let snapshot = reconciler.snapshot();
             let id = &snapshot.definition.workload.id;
             if let Origin::Platform(owner) = &snapshot.definition.origin
                 && !snapshot.deleted

@@ -20,14 +20,14 @@ pub struct Client<'a> {
     pub exposed_by_default: bool,
 }
 
-pub struct Answer {
+pub struct ProviderDocument {
     pub document: Value,
     /// The messages that say what was left out, and why.
     pub warnings: Vec<String>,
 }
 
 /// Builds the document for `client`.
-pub fn answer(services: &[Service], client: &Client<'_>) -> Answer {
+pub fn provider_document(services: &[Service], client: &Client<'_>) -> ProviderDocument {
     let mut builder = Builder::new(services, client);
     for (id, service) in builder.copied.clone() {
         builder.copy_middlewares(id, service);
@@ -112,7 +112,7 @@ impl<'a> Builder<'a> {
         self.middlewares.insert(key_middleware, set_header);
     }
 
-    fn finish(mut self) -> Answer {
+    fn finish(mut self) -> ProviderDocument {
         let gateway = self.client.gateway;
         let load_balancer = |url: &str| json!({"loadBalancer": {"servers": [{"url": url}]}});
         let mut http = json!({"services": {"wakeline": load_balancer(gateway)}});
@@ -128,7 +128,7 @@ impl<'a> Builder<'a> {
             }
         }
         labels::close_gaps(&mut http);
-        Answer { document: json!({"http": http}), warnings: self.warnings }
+        ProviderDocument { document: json!({"http": http}), warnings: self.warnings }
     }
 
     /// Returns the workload that `service` is copied for, if it is copied.

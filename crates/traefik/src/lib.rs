@@ -15,5 +15,5 @@ mod service;
 mod tests;
 
 pub use self::digest::rules;
-pub use self::document::{Answer, Client, answer};
+pub use self::document::{Client, ProviderDocument, provider_document};
 pub use self::service::{Service, ServiceSource};

@@ -24,7 +24,7 @@ pub struct Service {
 pub trait ServiceSource: Send + Sync {
     /// Returns the services, or `None` until the platform has responded once, since an empty document
     /// would take the routes away. `constraint` is a label and a value that Traefik requires.
-    fn sites(&self, constraint: Option<(&str, &str)>) -> Option<Vec<Service>>;
+    fn services(&self, constraint: Option<(&str, &str)>) -> Option<Vec<Service>>;
 
     /// Returns a receiver that is signalled whenever the services may have changed.
     fn changes(&self) -> tokio::sync::watch::Receiver<()>;

@@ -5,7 +5,7 @@ use wakeline_model::WorkloadId;
 use wakeline_testkit::{Connection, Server, wait_for};
 
 use crate::labels::Labels;
-use crate::{Answer, Client, Service, answer, grammar, rules};
+use crate::{Client, ProviderDocument, Service, grammar, provider_document, rules};
 
 /// Makes a container, which is a workload on port 80 if it has a name. Each label is `KEY=VALUE`,
 /// below `traefik.http.`.
@@ -33,7 +33,7 @@ fn fetch(services: &[Service]) -> (Value, String) {
         key: &|id, _| id.to_string(),
         exposed_by_default: false,
     };
-    let Answer { mut document, warnings } = answer(services, &client);
+    let ProviderDocument { mut document, warnings } = provider_document(services, &client);
     (document["http"].take(), warnings.join("\n"))
 }
 

@@ -18,7 +18,7 @@ use crate::cli::{Cli, Command};
 fn main() -> ExitCode {
     let mut arguments = std::env::args_os().skip(1);
     let result = match (arguments.next(), arguments.next()) {
-        (Some(command), Some(folder)) if command == shim::VERB => {
+        (Some(command), Some(folder)) if command == shim::SUBCOMMAND => {
             shim::run(folder.into()).map_err(Into::into)
         }
         _ => run(Cli::parse()),

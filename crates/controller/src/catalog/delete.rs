@@ -113,7 +113,7 @@ pub(crate) async fn remove_orphans(catalog: &Arc<Catalog>) {
 
 pub(crate) fn sort_dependents_first(catalog: &Catalog, ids: &mut [WorkloadId]) {
     let workloads: Vec<_> =
-        ids.iter().filter_map(|id| Some(catalog.reconciler(id)?.handle.workload())).collect();
+        ids.iter().filter_map(|id| Some(catalog.reconciler(id)?.workload())).collect();
     let workloads: Vec<_> = workloads.iter().map(|workload| &**workload).collect();
     let order = topological_order(&workloads).unwrap_or_default();
     let positions: HashMap<_, _> =

@@ -198,7 +198,7 @@ impl Catalog {
             }
 
             state.index.insert(&definition);
-            let before = existing.as_ref().map(|reconciler| reconciler.handle.workload());
+            let before = existing.as_ref().map(|reconciler| reconciler.workload());
             let reconciler = match existing {
                 Some(reconciler) => {
                     if change == Change::Created {
@@ -246,7 +246,7 @@ impl Catalog {
         is_record_kept: bool,
     ) {
         let Environment { gateway, directory, .. } = &*self.env;
-        let workload = reconciler.handle.workload();
+        let workload = reconciler.workload();
         let id = &workload.id;
         state.index.remove(id);
         self.observer.deleted(id);
@@ -258,7 +258,7 @@ impl Catalog {
             gateway.withdraw_key(id, &reconciler.service);
         }
         reconciler.delete(is_record_kept).await;
-        match reconciler.view().work_left() {
+        match reconciler.snapshot().work_left() {
             Some(work) => tracing::info!("{id} is deleted; {work}"),
             None => tracing::info!("{id} is deleted"),
         }
@@ -277,7 +277,7 @@ impl Catalog {
         }
         let reconciler = Reconciler::new(&self.env, definition, persisted);
         self.register(&reconciler);
-        self.env.directory.update_graph(None, Some(&reconciler.handle.workload()));
+        self.env.directory.update_graph(None, Some(&reconciler.workload()));
         reconciler.watch_engine();
         reconciler.delete(true).await;
         self.spawn(reconciler);
@@ -285,7 +285,7 @@ impl Catalog {
 
     fn register(&self, reconciler: &Arc<Reconciler>) {
         self.reconcilers.write().insert(reconciler.service.id.clone(), Arc::clone(reconciler));
-        self.env.directory.insert(Arc::clone(&reconciler.handle));
+        self.env.directory.insert(Arc::clone(reconciler.handle()));
     }
 
     fn spawn(self: &Arc<Self>, reconciler: Arc<Reconciler>) {
@@ -307,7 +307,7 @@ impl Catalog {
             return false;
         }
         let Environment { gateway, directory, store, peers, .. } = &*self.env;
-        let workload = reconciler.handle.workload();
+        let workload = reconciler.workload();
         let id = &workload.id;
         if reconciler.persisted().await.is_deleted
             && peers.leads()

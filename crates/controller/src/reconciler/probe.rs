@@ -203,7 +203,7 @@ async fn status(
     let request =
         if has_host { request } else { request.header(header::HOST, address.to_string()) };
     let request = request.body(()).map_err(|_| io::ErrorKind::InvalidInput)?;
-    timeout(TIMEOUT, dialer.ask(address, request)).await?
+    timeout(TIMEOUT, dialer.fetch_status(address, request)).await?
 }
 
 #[cfg(test)]

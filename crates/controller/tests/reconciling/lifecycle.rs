@@ -52,7 +52,7 @@ async fn a_workload_that_is_applied_again_while_it_stops_does_not_scale_on_its_o
 
     rig.apply("app", &keys.replace("1000000", "1")).await;
     rig.reconciler("app").decide_now().await;
-    let votes = rig.reconciler("app").view().status.votes.clone();
+    let votes = rig.reconciler("app").snapshot().status.votes.clone();
     assert_eq!(votes[0].wants, Some(0), "{votes:?}");
 }
 
@@ -63,7 +63,7 @@ async fn a_deleted_workload_is_forgotten_once_its_instances_have_ended() {
     rig.wait_until_ready("app", 2).await;
     rig.controller.delete(&id("app"), &Origin::Api).await.unwrap();
     wait_for(|| rig.engine.phases(&id("app")), vec![Phase::Stopping; 2]).await;
-    assert!(rig.reconciler("app").view().deleted);
+    assert!(rig.reconciler("app").snapshot().deleted);
 
     rig.engine.end_all(&id("app"));
     wait_for(|| rig.controller.reconciler(&id("app")).is_none(), true).await;

@@ -119,7 +119,8 @@ impl Rig {
     }
 
     pub(crate) async fn wait_until_ready(&self, name: &str, count: usize) {
-        wait_for(|| self.reconciler(name).view().status.count(InstanceState::Ready), count).await;
+        wait_for(|| self.reconciler(name).snapshot().status.count(InstanceState::Ready), count)
+            .await;
     }
 }
 

@@ -46,7 +46,7 @@ async fn a_slow_removal_delays_only_a_new_workload_of_the_same_name() {
     rig.apply("app", &keys).await;
     sleep(SLOW * 2).await;
     assert_eq!(*rig.engine.phases(&id("app")), [Phase::Live], "the removal took the new instance");
-    assert_eq!(rig.reconciler("app").view().status.failed, 0);
+    assert_eq!(rig.reconciler("app").snapshot().status.failed, 0);
 }
 
 #[tokio::test]
@@ -56,5 +56,9 @@ async fn a_ready_instance_serves_while_the_engine_is_still_starting_another() {
     rig.load_file("app", "scale: {min: 2}").await;
     rig.request("app").await;
     assert_eq!((rig.engine.phases(&id("app")).len(), *rig.engine.calls.lock()), (1, 2));
-    assert_eq!(rig.reconciler("app").view().status.failed, 0, "the request waited for the timeout");
+    assert_eq!(
+        rig.reconciler("app").snapshot().status.failed,
+        0,
+        "the request waited for the timeout"
+    );
 }

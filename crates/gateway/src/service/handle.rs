@@ -87,7 +87,7 @@ impl Service {
     }
 
     /// Returns the statistics of responses, or `None` until there has been a request.
-    pub fn outcomes(&self) -> Option<ResponseStats> {
+    pub fn response_stats(&self) -> Option<ResponseStats> {
         self.backend.state.lock().stats.responses()
     }
 

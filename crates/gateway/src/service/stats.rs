@@ -22,7 +22,7 @@ pub(crate) struct RequestSummary<'r> {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ResponseStats {
     /// The number of the instances' responses in each class, from 1xx to 5xx.
-    pub answers: [u64; 5],
+    pub by_class: [u64; 5],
     /// How long requests were held.
     pub holds: Histogram,
 }
@@ -66,7 +66,7 @@ impl Stats {
 
     pub(super) fn record_response(&mut self, status: u16) {
         if let Some(stats) = &mut self.requests {
-            stats.responses.answers[usize::from(status / 100).clamp(1, 5) - 1] += 1;
+            stats.responses.by_class[usize::from(status / 100).clamp(1, 5) - 1] += 1;
         }
     }
 

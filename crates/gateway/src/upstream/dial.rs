@@ -170,7 +170,11 @@ impl Dialer {
     }
 
     /// Sends a probe's request, which has a `Host` and a bare path, over a connection of its own.
-    pub async fn ask(&self, address: SocketAddr, request: Request<()>) -> io::Result<StatusCode> {
+    pub async fn fetch_status(
+        &self,
+        address: SocketAddr,
+        request: Request<()>,
+    ) -> io::Result<StatusCode> {
         let mut request = request.map(|()| RequestBody::Buffered(Bytes::new()));
         let result = match self.protocol() {
             Protocol::Http2 => {

@@ -7,8 +7,9 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use async_nats::jetstream::context::{CreateStreamError, CreateStreamErrorKind};
 use async_nats::jetstream::stream::{self, DiscardPolicy, RetentionPolicy};
-use async_nats::jetstream::{self, AckKind, Context};
+use async_nats::jetstream::{self, AckKind, Context, ErrorCode};
 use async_nats::{Client, ConnectOptions, ServerAddr, Subject};
 use http::StatusCode;
 use parking_lot::Mutex;
@@ -108,6 +109,7 @@ impl JetStream {
             .await
         {
             Ok(Ok(_)) => Ok(()),
+            // NATS has one error code for a full stream and for a failed disk, so only its words tell.
             Ok(Err(error)) if error.to_string().contains("maximum") => Err(ApiError::queue_full()),
             Ok(Err(_)) | Err(_) => Err(unreachable()),
         }
@@ -159,7 +161,7 @@ impl JetStream {
             ..Default::default()
         };
         let stream = match context.get_or_create_stream(config(3)).await {
-            Err(error) if error.to_string().contains("non-clustered") => {
+            Err(error) if is_single_server(&error) => {
                 context.get_or_create_stream(config(1)).await?
             }
             result => result?,
@@ -214,4 +216,8 @@ pub(super) fn function_of_subject(subject: &str) -> Fallible<WorkloadId> {
     let [name, namespace] =
         std::array::from_fn(|index| subject.rsplit('.').nth(index).unwrap_or_default());
     Ok(WorkloadId { namespace: namespace.parse()?, name: name.parse()? })
+}
+
+fn is_single_server(error: &CreateStreamError) -> bool {
+    matches!(error.kind(), CreateStreamErrorKind::JetStream(error) if error.error_code() == ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED)
 }

@@ -168,16 +168,16 @@ impl FunctionQueue {
             return 0;
         }
         let Some(function) = function else {
-            let is_unloaded = self.scheduler.controller.is_dormant(&self.id).await;
+            let is_unloaded = self.scheduler.controller.is_unloaded(&self.id).await;
             return if is_unloaded { 0 } else { MAX_CALLS_IN_FLIGHT };
         };
-        let view = function.reconciler.view();
-        if view.status.state == State::Paused && view.status.desired == 0 {
+        let snapshot = function.reconciler.snapshot();
+        if snapshot.status.state == State::Paused && snapshot.status.desired == 0 {
             return 0;
         }
-        let ready = view.status.count(InstanceState::Ready).try_into().unwrap_or(u32::MAX);
+        let ready = snapshot.status.count(InstanceState::Ready).try_into().unwrap_or(u32::MAX);
         // A long call at an instance that is draining takes no capacity from the others.
-        let window = wakeline_core::call_window(&view.definition.workload, ready)
+        let window = wakeline_core::call_window(&snapshot.definition.workload, ready)
             .saturating_add(function.reconciler.service.draining_in_flight());
         MAX_CALLS_IN_FLIGHT.min(window as usize)
     }

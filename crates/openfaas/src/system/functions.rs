@@ -54,9 +54,9 @@ pub(super) async fn describe(
 }
 
 fn status(function: &IndexedFunction) -> Value {
-    let view = function.reconciler.view();
-    let id = &view.definition.workload.id;
-    let mut deployment = deployment(&view.definition);
+    let snapshot = function.reconciler.snapshot();
+    let id = &snapshot.definition.workload.id;
+    let mut deployment = deployment(&snapshot.definition);
     deployment.labels.insert("faas_function".into(), id.name.to_string());
     let mut status = json!(deployment);
     if let Some(fields) = status.as_object_mut() {
@@ -65,8 +65,8 @@ fn status(function: &IndexedFunction) -> Value {
     for (key, value) in [
         ("name", json!(id.name)),
         ("namespace", json!(id.namespace)),
-        ("replicas", json!(view.status.desired)),
-        ("availableReplicas", json!(view.status.count(InstanceState::Ready))),
+        ("replicas", json!(snapshot.status.desired)),
+        ("availableReplicas", json!(snapshot.status.count(InstanceState::Ready))),
         (
             "invocationCount",
             json!(
@@ -74,7 +74,7 @@ fn status(function: &IndexedFunction) -> Value {
                     + function.reconciler.followers_traffic().arrivals
             ),
         ),
-        ("createdAt", json!(view.created.timestamp())),
+        ("createdAt", json!(snapshot.created.timestamp())),
     ] {
         status[key] = value;
     }
@@ -118,7 +118,7 @@ pub(super) async fn create(
 ) -> ApiResult<(StatusCode, String)> {
     let _lock = system.change_lock.lock().await;
     let id = identify(&mut deployment, scope)?;
-    if system.controller.reconciler(&id).is_some_and(|reconciler| !reconciler.view().deleted) {
+    if system.controller.reconciler(&id).is_some_and(|reconciler| !reconciler.snapshot().deleted) {
         return Err(ApiError::conflict(format!("{id} exists already.")));
     }
     deploy(&system, &id, &deployment).await

@@ -84,11 +84,11 @@ pub(super) async fn delete(
     let running = controller
         .reconcilers()
         .into_iter()
-        .map(|reconciler| reconciler.view())
-        .filter(|view| !view.deleted)
-        .map(|view| view.definition);
+        .map(|reconciler| reconciler.snapshot())
+        .filter(|snapshot| !snapshot.deleted)
+        .map(|snapshot| snapshot.definition);
     let inside: Vec<_> = running
-        .chain(controller.dormant().await)
+        .chain(controller.unloaded().await)
         .filter(|definition| definition.workload.id.namespace == name)
         .collect();
     if let Some(other) = inside.iter().find(|definition| {

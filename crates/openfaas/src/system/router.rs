@@ -10,7 +10,7 @@ use axum::{Json, Router};
 use http::{StatusCode, header};
 use serde_json::{Value, json};
 use wakeline_controller::Controller;
-use wakeline_ha::{Service, relay};
+use wakeline_ha::{Service, forward};
 use wakeline_sqlite::Database;
 
 use super::state::{System, SystemState};
@@ -67,7 +67,7 @@ pub(crate) fn router(
             ApiError::not_found("Wakeline does not have this part of OpenFaaS's API.")
         })
         .layer(DefaultBodyLimit::max(MAX_BODY))
-        .layer(middleware::from_fn_with_state((replicas.clone(), Service::OpenFaas), relay))
+        .layer(middleware::from_fn_with_state((replicas.clone(), Service::OpenFaas), forward))
         .layer(middleware::from_fn_with_state(Arc::clone(&system), authorize))
         .route("/healthz", get(async || "OK"))
         .with_state(system);

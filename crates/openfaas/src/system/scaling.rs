@@ -65,15 +65,15 @@ pub(super) async fn alert(
 ) -> ApiResult<StatusCode> {
     for Alert { status, labels } in alerts {
         let Ok(function) = system.function_index.find(&labels.function_name) else { continue };
-        let view = function.reconciler.view();
+        let snapshot = function.reconciler.snapshot();
         let step =
-            view.definition.workload.triggers.iter().find_map(|trigger| match trigger.signal {
+            snapshot.definition.workload.triggers.iter().find_map(|trigger| match trigger.signal {
                 Signal::Steps { add, .. } => Some(add),
                 _ => None,
             });
         let count = match (&*status, step) {
-            ("firing", Some(step)) => view.status.desired.saturating_add(step),
-            ("resolved", Some(_)) if view.status.desired > 1 => 1,
+            ("firing", Some(step)) => snapshot.status.desired.saturating_add(step),
+            ("resolved", Some(_)) if snapshot.status.desired > 1 => 1,
             _ => continue,
         };
         // A paused function is no error, since Alertmanager would only send the alert again.

@@ -43,7 +43,7 @@ impl Secret {
             .map_err(|_| ApiError::bad_request("`rawValue` is not Base64."))?;
         let text = self.value.filter(|text| !text.is_empty() && str::from_utf8(&raw).is_ok());
         let bytes = text.map_or(raw, String::into_bytes);
-        if bytes.len() > SecretStore::LARGEST {
+        if bytes.len() > SecretStore::MAX_BYTES {
             return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "A secret is at most 1 MiB."));
         }
         Ok(bytes)

@@ -35,9 +35,9 @@ impl System {
             .controller
             .reconcilers()
             .into_iter()
-            .map(|reconciler| reconciler.view().definition);
+            .map(|reconciler| reconciler.snapshot().definition);
         let mut all =
-            running.chain(self.controller.dormant().await).map(|definition| definition.workload);
+            running.chain(self.controller.unloaded().await).map(|definition| definition.workload);
         let is_foreign = *namespace == SecretStore::own_namespace()
             || all
                 .any(|workload| workload.id.namespace == *namespace && workload.function.is_none());

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use crate::folder::Folder;
 
 /// The hidden command by which the binary is asked to call [`run`], with a folder after it.
-pub const VERB: &str = "__shim";
+pub const SUBCOMMAND: &str = "__shim";
 
 /// Runs the shim until its instance has ended. Standard input is the listening socket, on which the
 /// first connection says what to run.

@@ -52,7 +52,7 @@ pub(super) async fn list(
     futures_util::future::join_all(reconcilers.iter().map(|reconciler| reconciler.refresh())).await;
     let mut workloads = Vec::new();
     for reconciler in reconcilers {
-        let snapshot = reconciler.view();
+        let snapshot = reconciler.snapshot();
         if filter.matches(&snapshot.definition.workload.id) {
             workloads.push(views::workload(&reconciler, &snapshot, api.listen));
         }
@@ -84,7 +84,7 @@ pub(super) async fn overview(
         if !search.is_empty() && !format!("{namespace}/{name}").contains(&search) {
             return false;
         }
-        let state = reconciler.view().status.state;
+        let state = reconciler.snapshot().status.state;
         *states.entry(state.name()).or_default() += 1;
         page.state.is_none_or(|wanted| wanted == state)
     });
@@ -93,7 +93,7 @@ pub(super) async fn overview(
         .skip(page.offset)
         .take(page.limit.unwrap_or(DEFAULT_PAGE_SIZE).min(MAX_PAGE_SIZE));
     let summary = |reconciler: &Arc<Reconciler>| wire::Summary {
-        workload: views::workload(reconciler, &reconciler.view(), api.listen),
+        workload: views::workload(reconciler, &reconciler.snapshot(), api.listen),
         chart: views::chart(&reconciler.history(), page.span),
     };
     Json(wire::Overview {
@@ -169,9 +169,7 @@ pub(super) async fn logs(
     Path(id): Path<WorkloadId>,
     Query(options): Query<LogOptions>,
 ) -> ApiResult<impl IntoResponse> {
-    let logs = api
-        .controller
-        .logs(&find_reconciler(&api, id)?.view().definition.workload.id, options.follow);
+    let logs = api.controller.logs(&find_reconciler(&api, id)?.workload().id, options.follow);
     let lines = futures_util::stream::unfold(logs, async |mut logs| {
         let LogLine { at, instance, text } = logs.next().await?;
         let line = wire::LogLine { time: at.timestamp(), instance: instance.to_string(), text };
@@ -232,7 +230,7 @@ pub(super) async fn command(
         (Some(deployer), Command::Rollback) => {
             let version = deployer.revert(&id).await.map_err(|error| Error::Engine(id, error))?;
             return Ok(Json(wire::CommandResult {
-                revision: reconciler.view().status.revision.0,
+                revision: reconciler.snapshot().status.revision.0,
                 reverted_to: Some(version),
             }));
         }

@@ -62,7 +62,7 @@ const GLOBAL_METRICS: &[Metric<GlobalValue>] = &[
 const WORKLOAD_METRICS: &[Metric<WorkloadSamples>] = &[
     Metric("wakeline_requests", Counter, "Requests that have arrived.", |workload| single(workload.traffic.arrivals)),
     Metric("wakeline_responses", Counter, "Answers of instances.", |workload| {
-        by_label("class", workload.responses.iter().flat_map(|responses| ["1xx", "2xx", "3xx", "4xx", "5xx"].into_iter().zip(responses.answers)))
+        by_label("class", workload.responses.iter().flat_map(|responses| ["1xx", "2xx", "3xx", "4xx", "5xx"].into_iter().zip(responses.by_class)))
     }),
     Metric("wakeline_requests_rejected", Counter, "Requests that the gateway answered itself.", |workload| {
         by_label("reason", workload.traffic.rejections.iter().map(|(reason, count)| (reason.code(), *count)))
@@ -137,9 +137,9 @@ fn by_trigger(workload: &WorkloadMetrics, value: fn(&Vote) -> Option<f64>) -> Sa
 
 impl WorkloadMetrics {
     fn of(reconciler: &Reconciler) -> Self {
-        let snapshot = reconciler.view();
+        let snapshot = reconciler.snapshot();
         let traffic = reconciler.traffic();
-        let responses = reconciler.service.outcomes();
+        let responses = reconciler.service.response_stats();
         let history = reconciler.history();
         let totals = history.totals().cloned();
         let asleep = history.time_asleep(clock::now());

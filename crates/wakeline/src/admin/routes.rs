@@ -12,7 +12,7 @@ use axum::routing::{MethodFilter, MethodRouter, any, on};
 use http::StatusCode;
 use wakeline_controller::SecretStore;
 use wakeline_gateway::Certificates;
-use wakeline_ha::{Service, relay};
+use wakeline_ha::{Service, forward};
 
 use super::access::{Access, guard};
 use super::api::Api;
@@ -49,7 +49,7 @@ fn routes() -> Vec<Route> {
     let metrics = Access::Scoped(Scope::Metrics);
     let proxy = Access::Scoped(Scope::Traefik);
     let apply = h::apply.layer(DefaultBodyLimit::max(2 * wakeline_manifest::SIZE_LIMIT));
-    let set_secret = h::set_secret.layer(DefaultBodyLimit::max(SecretStore::LARGEST));
+    let set_secret = h::set_secret.layer(DefaultBodyLimit::max(SecretStore::MAX_BYTES));
     vec![
         route(M::GET,    "/",                                        Open,     AnyPeer,     dashboard::page),
         route(M::GET,    "/assets/{file}",                           Open,     AnyPeer,     dashboard::asset),
@@ -114,16 +114,16 @@ pub(crate) fn serve(
 
 fn router(api: &Arc<Api>) -> Router {
     let guarded = |access| from_fn_with_state((Arc::clone(api), access), guard);
-    let relayed = from_fn_with_state((api.replicas.clone(), Service::Admin), relay);
+    let forwarded = from_fn_with_state((api.replicas.clone(), Service::Admin), forward);
     let unknown =
         async || ApiError(StatusCode::NOT_FOUND, "the admin API has no such route".into());
     let mut router = Router::new().fallback(any(unknown).layer(guarded(Access::Token)));
     for Route { path, access, served_by, handler, .. } in routes() {
         let handler = match served_by {
             ServedBy::AnyPeer => handler,
-            ServedBy::Leader => handler.route_layer(relayed.clone()),
+            ServedBy::Leader => handler.route_layer(forwarded.clone()),
             ServedBy::LeaderWrite => handler
-                .route_layer(relayed.clone())
+                .route_layer(forwarded.clone())
                 .route_layer(from_fn_with_state(Arc::clone(api), guard_write)),
         };
         router = router.route(path, handler.route_layer(guarded(access)));

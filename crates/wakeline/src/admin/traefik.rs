@@ -9,7 +9,7 @@ use serde::Deserialize;
 use wakeline_controller::Controller;
 use wakeline_gateway::{Gateway, ROUTE_HEADER};
 use wakeline_platform::supervise::spawn_essential;
-use wakeline_traefik::{Answer, Client, Service, ServiceSource};
+use wakeline_traefik::{Client, ProviderDocument, Service, ServiceSource};
 
 use super::error::ApiError;
 
@@ -47,11 +47,11 @@ impl TraefikProvider {
         let source = Arc::clone(&self.source);
         let controller = Arc::clone(controller);
         let mut changes = source.changes();
-        publish_rules(&source.sites(None).unwrap_or_default(), controller.gateway());
+        publish_rules(&source.services(None).unwrap_or_default(), controller.gateway());
         spawn_essential("follows Traefik's rules", async move {
             while changes.changed().await.is_ok() {
                 let started = Instant::now();
-                publish_rules(&source.sites(None).unwrap_or_default(), controller.gateway());
+                publish_rules(&source.services(None).unwrap_or_default(), controller.gateway());
                 tokio::time::sleep(started.elapsed() * PAUSE_FACTOR).await;
             }
         });
@@ -68,11 +68,11 @@ impl TraefikProvider {
             options.label.as_deref().map(|label| label.split_once('=').unwrap_or((label, "")));
         let unavailable =
             || ApiError(StatusCode::SERVICE_UNAVAILABLE, "the engine has not answered yet".into());
-        let services = self.source.sites(constraint).ok_or_else(unavailable)?;
+        let services = self.source.services(constraint).ok_or_else(unavailable)?;
         // The gateway has to know every rule before Traefik can bring a key for it.
         match constraint {
             None => publish_rules(&services, gateway),
-            Some(_) => publish_rules(&self.source.sites(None).unwrap_or_default(), gateway),
+            Some(_) => publish_rules(&self.source.services(None).unwrap_or_default(), gateway),
         }
         let header = ROUTE_HEADER;
         let client = Client {
@@ -81,7 +81,8 @@ impl TraefikProvider {
             key: &|id, rules| gateway.proxy_key(id, rules),
             exposed_by_default: options.exposed_by_default,
         };
-        let Answer { document, warnings } = wakeline_traefik::answer(&services, &client);
+        let ProviderDocument { document, warnings } =
+            wakeline_traefik::provider_document(&services, &client);
         *self.last_fetch.lock() = Some((Instant::now(), warnings));
         Ok(document)
     }
@@ -92,7 +93,7 @@ impl TraefikProvider {
         {
             return warnings.clone();
         }
-        let services = self.source.sites(None).unwrap_or_default();
+        let services = self.source.services(None).unwrap_or_default();
         let fronted: Vec<_> = services.iter().filter_map(Service::fronted).collect();
         let subject = match &fronted[..] {
             [] => return Vec::new(),

@@ -44,7 +44,7 @@ pub(super) fn workload(
 }
 
 pub(super) fn explanation(reconciler: &Reconciler, listen: SocketAddr) -> wire::Explanation {
-    let snapshot = reconciler.view();
+    let snapshot = reconciler.snapshot();
     let status = &snapshot.status;
     let scale = &snapshot.definition.workload.scale;
     let workload = workload(reconciler, &snapshot, listen);

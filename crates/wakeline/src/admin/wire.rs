@@ -261,7 +261,7 @@ pub(crate) fn url(
     reconciler: &wakeline_controller::Reconciler,
     listen: SocketAddr,
 ) -> Option<String> {
-    let workload = reconciler.view().definition.workload;
+    let workload = reconciler.workload();
     let rules = workload.route.as_ref()?.matches.iter();
     let public_rules = rules.filter(|rule| !rule.is_local || !reconciler.service.is_needed());
     let wakeline_model::RouteKey { host, path, .. } =

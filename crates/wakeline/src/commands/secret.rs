@@ -54,7 +54,7 @@ pub(super) async fn run(
 
 fn read_value(file: Option<&Path>) -> anyhow::Result<Vec<u8>> {
     let mut value = Vec::new();
-    let limit = SecretStore::LARGEST as u64 + 1;
+    let limit = SecretStore::MAX_BYTES as u64 + 1;
     if let Some(path) = file {
         let read =
             std::fs::File::open(path).and_then(|file| file.take(limit).read_to_end(&mut value));
@@ -66,7 +66,7 @@ fn read_value(file: Option<&Path>) -> anyhow::Result<Vec<u8>> {
         );
         std::io::stdin().take(limit).read_to_end(&mut value)?;
     }
-    ensure!(value.len() <= SecretStore::LARGEST, "a secret holds at most 1 MiB");
+    ensure!(value.len() <= SecretStore::MAX_BYTES, "a secret holds at most 1 MiB");
     if file.is_none() && value.pop_if(|last| *last == b'\n').is_some() {
         value.pop_if(|last| *last == b'\r');
     }

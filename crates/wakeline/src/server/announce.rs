@@ -36,7 +36,7 @@ pub(super) async fn announce(
         }
         count => tracing::info!("{count} workloads; `wakeline status` lists them"),
     }
-    if let Some(Definition { workload, origin, .. }) = controller.dormant().await.first() {
+    if let Some(Definition { workload, origin, .. }) = controller.unloaded().await.first() {
         tracing::info!(
             "stored workloads whose files were not given are left alone, such as {} from {origin}",
             workload.id
@@ -45,7 +45,7 @@ pub(super) async fn announce(
 }
 
 fn describe_route(reconciler: &Reconciler, listen: SocketAddr) -> String {
-    let Workload { id, route, .. } = &*reconciler.view().definition.workload;
+    let Workload { id, route, .. } = &*reconciler.workload();
     let is_local = route.iter().flat_map(|route| &route.matches).all(|rule| rule.is_local);
     match wire::url(reconciler, listen) {
         Some(url) if is_local && !listen.ip().is_loopback() => {

@@ -104,7 +104,7 @@ impl Server {
     fn drain_timeout(&self) -> Duration {
         let mut longest = MIN_DRAIN_TIMEOUT;
         for reconciler in self.controller.reconcilers() {
-            if let Some(route) = &reconciler.view().definition.workload.route {
+            if let Some(route) = &reconciler.workload().route {
                 let hold =
                     if reconciler.traffic().held > 0 { route.hold.timeout } else { Duration::ZERO };
                 longest = longest.max(route.drain_timeout + hold);
