@@ -255,6 +255,6 @@ impl Controller {
 
     /// Signals every instance that is left, without waiting for its work or its end.
     pub async fn signal_all(&self) {
-        shutdown::signal_all(&self.catalog.env).await;
+        shutdown::signal_all(&self.catalog).await;
     }
 }

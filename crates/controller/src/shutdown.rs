@@ -1,12 +1,16 @@
 //! Stops the instances of all workloads, in the order of their needs.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use wakeline_model::Kind;
 
 use crate::catalog::{Catalog, signal_instances};
 use crate::environment::Environment;
 use crate::reconciler::Reconciler;
+
+/// How long the last step of a shutdown waits for the engine calls that are under way.
+const LAST_ACTIONS_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) async fn start_no_more_jobs(catalog: &Catalog) {
     for reconciler in catalog.reconcilers() {
@@ -63,7 +67,20 @@ async fn close_tcp_routes(env: &Environment, reconcilers: &[Arc<Reconciler>]) {
     }
 }
 
-pub(crate) async fn signal_all(env: &Environment) {
+pub(crate) async fn signal_all(catalog: &Catalog) {
+    // An instance that started after the signals would outlive Wakeline unnoticed.
+    let reconcilers = catalog.reconcilers();
+    for reconciler in &reconcilers {
+        reconciler.stop_acting();
+    }
+    let flushed = async {
+        for reconciler in &reconcilers {
+            reconciler.flush().await;
+        }
+    };
+    let _ = tokio::time::timeout(LAST_ACTIONS_TIMEOUT, flushed).await;
+
+    let env = &catalog.env;
     for id in env.engine.workloads() {
         signal_instances(&*env.engine, &id).await;
     }

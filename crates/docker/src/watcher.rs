@@ -16,7 +16,8 @@ use crate::client::{ContainerId, Error, or_default, url_encode};
 use crate::daemon::Daemon;
 use crate::source::Publisher;
 
-const RECONNECT_BACKOFF: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(1));
+const RECONNECT_BACKOFF: Backoff =
+    Backoff::new(Duration::from_millis(100), Duration::from_millis(300));
 const RELIST_INTERVAL: Duration = Duration::from_mins(1);
 const MIN_RELIST_INTERVAL: Duration = Duration::from_secs(2);
 /// The most inspections that events cause at once. Further events wait in the stream.

@@ -6,15 +6,18 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 /// The object on a platform that defines one or more workloads, and so owns their names.
+///
+/// Of two documents with equal priority, the one that sorts first wins a clash. So the order of the
+/// variants and of their fields must not change.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum DocumentId {
     ComposeProject(Arc<str>),
     Container(Arc<str>),
     NomadJob {
-        namespace: Arc<str>,
         /// The job's id, with quotes and control characters escaped.
         id: Arc<str>,
+        namespace: Arc<str>,
     },
     KubernetesObject {
         kind: Arc<str>,

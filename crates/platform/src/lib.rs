@@ -29,7 +29,7 @@ pub use launch::{LaunchEnv, Secrets};
 pub use poller::{AllocationUsage, Allocations, GroupPath, Pods, Poller, Query, SecretResolver};
 pub use redact::{hide_secrets, secret_lines};
 pub use source::{AdmissionResult, Document, Documents, PendingCertificate, Source, Tenancy};
-pub use store::{SecretId, Snapshot, Store, StoreError, StoreOp, UnreadableRecord};
+pub use store::{SecretId, Snapshot, Store, StoreError, StoreOp, UnreadableRecord, is_applied};
 
 /// Formats an error and its causes on one line.
 pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {

@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use secrecy::SecretSlice;
-use wakeline_model::{Definition, Ident, Name, PersistedState, WorkloadId};
+use wakeline_model::{Definition, Ident, Name, Origin, PersistedState, WorkloadId};
 
 #[async_trait]
 pub trait Store: Send + Sync {
@@ -36,6 +36,17 @@ pub struct UnreadableRecord {
     pub workload: Option<WorkloadId>,
     /// A message that names the record. It quotes nothing from it, since values can be passwords.
     pub message: String,
+    /// Whether enough of it can be read to tell that `apply` or an API call has made it.
+    pub is_applied: bool,
+}
+
+/// Returns whether the JSON of a definition, which may not be readable whole, has [`Origin::Api`].
+pub fn is_applied(definition: &[u8]) -> bool {
+    #[derive(serde::Deserialize)]
+    struct Owned {
+        origin: Origin,
+    }
+    serde_json::from_slice(definition).is_ok_and(|Owned { origin }| origin == Origin::Api)
 }
 
 #[derive(Debug)]

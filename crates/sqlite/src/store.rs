@@ -7,7 +7,9 @@ use rusqlite::{Connection, Row, params};
 use secrecy::ExposeSecret;
 use serde_json::to_string as json;
 use wakeline_model::{Definition, PersistedState, WorkloadId};
-use wakeline_platform::{SecretId, Snapshot, Store, StoreError, StoreOp, UnreadableRecord};
+use wakeline_platform::{
+    SecretId, Snapshot, Store, StoreError, StoreOp, UnreadableRecord, is_applied,
+};
 
 use crate::database::{Database, Fallible};
 
@@ -61,12 +63,14 @@ fn read(connection: &Connection) -> Fallible<Snapshot> {
     let mut rows = workloads.query([])?;
     while let Some(row) = rows.next()? {
         let (namespace, name) = key(row)?;
-        match parse_workload(row.get_ref(2)?.as_bytes()?, row.get_ref(3)?.as_bytes()?) {
+        let definition = row.get_ref(2)?.as_bytes()?;
+        match parse_workload(definition, row.get_ref(3)?.as_bytes()?) {
             Ok(workload) => snapshot.workloads.push(workload),
             // The parser's own message could quote a value, and values can be passwords.
             Err(error) => snapshot.unreadable.push(UnreadableRecord {
                 workload: workload_id(&namespace, &name),
                 message: format!("the record of {name} is damaged at byte {}", error.column()),
+                is_applied: is_applied(definition),
             }),
         }
     }
@@ -81,6 +85,7 @@ fn read(connection: &Connection) -> Fallible<Snapshot> {
                 message: format!(
                     "the record of the secret {name:?} in {namespace:?} has an invalid name"
                 ),
+                is_applied: false,
             }),
         }
     }

@@ -22,7 +22,7 @@ pub(crate) async fn admit(
     let env = &catalog.env;
     let ids: HashSet<_> = batch.iter().map(|definition| &definition.workload.id).collect();
     let mut state = catalog.lock_after_cleanup(|id| ids.contains(id)).await;
-    let conflicts = conflicts::find(env, &state.index, &batch, options);
+    let conflicts = conflicts::find(env, &state.index, &catalog.unreadable(), &batch, options);
     if !conflicts.is_empty() {
         return Err(Rejected::Conflicts(conflicts));
     }
@@ -39,18 +39,20 @@ pub(crate) async fn admit(
     let should_store =
         if is_applied { env.peers.should_store(&Origin::Api)? } else { env.peers.leads() };
     if should_store {
-        env.secrets.set_with(secrets, entries.iter().filter_map(store_op).collect()).await?;
+        env.secrets
+            .set_with(
+                secrets,
+                entries.iter().filter_map(|entry| store_op(catalog, entry)).collect(),
+            )
+            .await?;
     } else {
         state.unstored_secrets.extend(secrets);
     }
-    for Entry { definition, change, .. } in &entries {
+    for Entry { definition, .. } in &entries {
         let id = &definition.workload.id;
         state.unloaded.remove(id);
-        if should_store && *change == Change::Created && catalog.is_unreadable(id) {
-            tracing::warn!(
-                "{id} starts afresh from {}, in place of its unreadable record",
-                definition.origin
-            );
+        if should_store && catalog.is_unreadable(id) {
+            tracing::warn!("the unreadable record of {id} is replaced from {}", definition.origin);
             catalog.clear_unreadable(id);
         }
     }
@@ -97,10 +99,10 @@ async fn entry(catalog: &Catalog, state: &State, mut definition: Definition) -> 
         (None, Some((before, persisted))) if before.origin == definition.origin => {
             (Some(before.clone()), persisted.clone())
         }
-        (None, Some((_, persisted))) => {
+        (_, Some((_, persisted))) => {
             (None, persisted.clone().with_new_owner(&workload.run, source.cause(), clock::wall()))
         }
-        (namesake, _) => {
+        (namesake, None) => {
             (None, first_state(catalog, &definition, source, namesake.as_deref()).await)
         }
     };
@@ -136,8 +138,10 @@ async fn first_state(
     persisted
 }
 
-fn store_op(entry: &Entry) -> Option<StoreOp> {
-    match entry.change {
+fn store_op(catalog: &Catalog, entry: &Entry) -> Option<StoreOp> {
+    // A record that cannot be read can only be replaced whole.
+    let is_unreadable = catalog.is_unreadable(&entry.definition.workload.id);
+    match if is_unreadable { Change::Created } else { entry.change } {
         Change::Created => Some(StoreOp::Create(entry.definition.clone(), entry.persisted.clone())),
         Change::Reconfigured | Change::Revised => Some(StoreOp::Redefine(entry.definition.clone())),
         Change::Unchanged => None,

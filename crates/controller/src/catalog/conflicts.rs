@@ -5,10 +5,10 @@ use std::net::SocketAddr;
 
 use wakeline_gateway::Gateway;
 use wakeline_model::{
-    Definition, Diagnostic, HostPattern, Match, ReservedHost, RouteKey, Workload, WorkloadId,
-    topological_order,
+    Definition, Diagnostic, HostPattern, Match, Origin, ReservedHost, RouteKey, Workload,
+    WorkloadId, topological_order,
 };
-use wakeline_platform::Tenancy;
+use wakeline_platform::{Tenancy, UnreadableRecord};
 
 use super::index::{Index, Key};
 use super::outcome::AdmitOptions;
@@ -18,6 +18,7 @@ use crate::environment::Environment;
 pub(super) fn find(
     env: &Environment,
     index: &Index,
+    unreadable: &[UnreadableRecord],
     batch: &[Definition],
     options: AdmitOptions<'_>,
 ) -> Vec<(usize, Diagnostic)> {
@@ -33,8 +34,13 @@ pub(super) fn find(
     };
     let mut conflicts = Vec::new();
     for (position, new) in batch.iter().enumerate() {
-        let found =
-            [unfinished_namesake(env, &new.workload), check.taken_name(new)].into_iter().flatten();
+        let found = [
+            unfinished_namesake(env, &new.workload),
+            check.taken_name(new),
+            unreadable_namesake(unreadable, new),
+        ]
+        .into_iter()
+        .flatten();
         let found = found
             .chain(check.taken_routes(&new.workload))
             .chain(check.taken_port(&env.gateway, &new.workload));
@@ -170,6 +176,14 @@ fn unfinished_namesake(env: &Environment, new: &Workload) -> Option<Diagnostic> 
         format!("{} was of another kind, and its deletion is {}", new.id, namesake.work_left()?);
     let help = "wait for that, end it with `wakeline delete --now`, or choose another name";
     Some(Diagnostic::error("kind-changed", "kind", message).help(help))
+}
+
+/// The record of an applied workload is its only definition, so only another `apply` may replace it.
+fn unreadable_namesake(unreadable: &[UnreadableRecord], new: &Definition) -> Option<Diagnostic> {
+    let id = &new.workload.id;
+    let record = unreadable.iter().find(|record| record.workload.as_ref() == Some(id))?;
+    (record.is_applied && new.origin != Origin::Api)
+        .then(|| Diagnostic::name_taken(id, Origin::Api))
 }
 
 fn reserved_host(workload: &Workload, reserved: &[ReservedHost]) -> Option<Diagnostic> {

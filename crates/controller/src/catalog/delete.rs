@@ -8,6 +8,7 @@ use wakeline_platform::{Engine, StoreOp};
 
 use super::registry::{Catalog, State};
 use crate::error::Error;
+use crate::reconciler::Reconciler;
 
 pub(crate) async fn delete(
     catalog: &Arc<Catalog>,
@@ -35,7 +36,8 @@ pub(crate) async fn delete(
     };
 
     // A record that stays tells the next run, or the next leader, that these instances are no orphans.
-    let is_record_kept = env.peers.leads() && has_work_left(&*env.engine, &definition.workload);
+    let is_record_kept =
+        env.peers.leads() && has_work_left(&*env.engine, &definition.workload, running.as_deref());
     persisted.is_deleted = is_record_kept;
     let op = if is_record_kept {
         StoreOp::Create(definition.clone(), persisted.clone())
@@ -121,10 +123,19 @@ pub(crate) fn sort_dependents_first(catalog: &Catalog, ids: &mut [WorkloadId]) {
     ids.sort_by_key(|id| positions.get(id).copied());
 }
 
-fn has_work_left(engine: &dyn Engine, workload: &Workload) -> bool {
+fn has_work_left(
+    engine: &dyn Engine,
+    workload: &Workload,
+    reconciler: Option<&Reconciler>,
+) -> bool {
+    // The reconciler also knows the jobs whose starts have not reached the engine yet.
+    let has_planned_work =
+        reconciler.is_some_and(|reconciler| reconciler.snapshot().work_left().is_some());
     workload.has_open_ended_work()
         && match engine.observe(&workload.id) {
-            Some(observed) => !observed.is_adopted && observed.has_live_instance(),
+            Some(observed) => {
+                !observed.is_adopted && (observed.has_live_instance() || has_planned_work)
+            }
             None => workload.run.adopt.is_none(),
         }
 }

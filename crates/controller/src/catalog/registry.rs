@@ -340,10 +340,16 @@ impl Catalog {
         cleanups.insert(id.clone(), done.clone());
         let catalog = Arc::clone(self);
         let id = id.clone();
+        let term = self.env.peers.term();
         self.env.runtime.spawn(async move {
             let _permit = catalog.cleanup_permits.acquire().await;
             let engine = &*catalog.env.engine;
             let cleanup = async {
+                // In the wait for the permit, another leader may have made the workload again.
+                if catalog.env.peers.term() != term {
+                    engine.unwatch(&id);
+                    return Ok(());
+                }
                 // The logs of instances that still run are removed at the next start.
                 if signal_instances(engine, &id).await { Ok(()) } else { engine.remove(&id).await }
             };

@@ -66,7 +66,12 @@ impl Peers {
 
     /// Returns whether this peer holds the lease, and has read the store since it got it.
     pub fn leads(&self) -> bool {
-        self.lease.term().is_some_and(|term| *self.term.borrow() == Some(term))
+        self.term().is_some()
+    }
+
+    /// Returns the term in which this peer leads, if it does.
+    pub(crate) fn term(&self) -> Option<Term> {
+        self.lease.term().filter(|term| *self.term.borrow() == Some(*term))
     }
 
     /// Returns whether a change from `origin` is this peer's to store. A follower leaves what it reads

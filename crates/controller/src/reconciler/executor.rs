@@ -17,24 +17,58 @@ use crate::directory::Handle;
 use crate::environment::Environment;
 
 const ENGINE_TIMEOUT: Duration = Duration::from_secs(30);
+/// One transient failure is usual, as when another write came first. A run of them gets one warning.
+const WARN_AFTER_FAILURES: u8 = 2;
 
 /// It has a task only while it has actions.
 #[derive(Default)]
 pub(super) struct Executor {
     queue: Mutex<Queue>,
-    idle: Notify,
+    /// It is notified each time that an action is over.
+    progress: Notify,
 }
 
 #[derive(Default)]
 struct Queue {
-    running: Option<Box<Action>>,
+    running: Option<Box<(Sequence, Action)>>,
     /// No action is here twice, so there are at most a few for each instance.
-    waiting: VecDeque<(Action, LaunchEnv)>,
+    waiting: VecDeque<Waiting>,
+    /// The number of the last action that was queued.
+    last: Sequence,
     has_task: bool,
+    is_closed: bool,
     /// Whether a decision was made while actions were pending, and so has to be made again after them.
     is_decision_due: bool,
+    /// How many actions in a row have failed with a transient error.
+    transient_failures: u8,
     failed_starts: Vec<(InstanceId, Arc<str>)>,
     failed_deploy: Option<Box<(RevisionNumber, Arc<str>)>>,
+}
+
+type Sequence = u64;
+
+struct Waiting {
+    sequence: Sequence,
+    action: Action,
+    launch_env: LaunchEnv,
+}
+
+impl Queue {
+    /// Returns the actions that are not over, oldest first.
+    fn pending(&self) -> impl Iterator<Item = (Sequence, &Action)> {
+        let running = self.running.as_deref().map(|(sequence, action)| (*sequence, action));
+        running
+            .into_iter()
+            .chain(self.waiting.iter().map(|waiting| (waiting.sequence, &waiting.action)))
+    }
+
+    /// Drops the start of `id` if it has not been sent, and returns whether it did.
+    fn cancel_start(&mut self, id: InstanceId) -> bool {
+        let before = self.waiting.len();
+        self.waiting
+            .retain(|waiting| !matches!(&waiting.action, Action::Start(start) if start.id == id));
+        self.waiting.len() < before
+    }
 }
 
 impl Executor {
@@ -56,12 +90,19 @@ impl Executor {
         launch_env: LaunchEnv,
     ) {
         let mut queue = self.queue.lock();
-        if queue.running.as_deref() == Some(&action)
-            || queue.waiting.iter().any(|(waiting, _)| *waiting == action)
-        {
+        if queue.is_closed || queue.pending().any(|(_, pending)| *pending == action) {
             return;
         }
-        queue.waiting.push_back((action, launch_env));
+        // An instance that is no longer wanted is not started only to be stopped.
+        if let Action::Stop(id) = action
+            && queue.cancel_start(id)
+        {
+            queue.failed_starts.push((id, "it was no longer wanted".into()));
+            handle.notifier.notify_one();
+        }
+        queue.last += 1;
+        let sequence = queue.last;
+        queue.waiting.push_back(Waiting { sequence, action, launch_env });
         if !queue.has_task {
             queue.has_task = true;
             let task = Arc::clone(self).run(Arc::clone(env), Arc::clone(handle));
@@ -74,47 +115,65 @@ impl Executor {
         self.queue.lock().waiting.clear();
     }
 
-    /// Returns once no action is pending.
-    pub(super) async fn idle(&self) {
+    /// Drops those actions, and all later ones.
+    pub(super) fn close(&self) {
+        let mut queue = self.queue.lock();
+        queue.is_closed = true;
+        queue.waiting.clear();
+    }
+
+    /// Returns once the actions that are pending now are over. Later ones are not waited for.
+    pub(super) async fn flush(&self) {
+        let last = self.queue.lock().last;
         loop {
-            let idle = self.idle.notified();
-            if !self.queue.lock().has_task {
+            let progress = self.progress.notified();
+            if self.queue.lock().pending().next().is_none_or(|(oldest, _)| oldest > last) {
                 return;
             }
-            idle.await;
+            progress.await;
         }
     }
 
     pub(super) fn record_failure(&self, handle: &Handle, action: &Action, error: EngineError) {
+        let id = &handle.service.id;
+        let mut queue = self.queue.lock();
         match (action, error.kind) {
             (Action::Start(start), _) => {
-                self.queue.lock().failed_starts.push((start.id, error.message.into()));
+                queue.failed_starts.push((start.id, error.message.into()));
                 handle.notifier.notify_one();
             }
-            (_, EngineErrorKind::Transient) => tracing::debug!("cannot {action} yet: {error}"),
             (Action::Deploy(deploy), EngineErrorKind::Permanent) => {
-                self.queue.lock().failed_deploy =
-                    Some(Box::new((deploy.revision, error.message.into())));
+                queue.failed_deploy = Some(Box::new((deploy.revision, error.message.into())));
                 handle.notifier.notify_one();
             }
-            (_, EngineErrorKind::Permanent) => tracing::warn!("{}: {error}", handle.service.id),
+            (_, EngineErrorKind::Permanent) => tracing::warn!("{id}: {error}"),
+            (_, EngineErrorKind::Transient) => {
+                queue.transient_failures = queue.transient_failures.saturating_add(1);
+                if queue.transient_failures == WARN_AFTER_FAILURES {
+                    tracing::warn!("{id} cannot {action} yet: {error}");
+                } else {
+                    tracing::debug!("cannot {action} yet: {error}");
+                }
+            }
         }
     }
 
     async fn run(self: Arc<Self>, env: Arc<Environment>, handle: Arc<Handle>) {
-        while let Some((action, launch_env)) = self.next(&handle) {
+        while let Some(Waiting { action, launch_env, .. }) = self.next(&handle) {
             tracing::debug!("asks the engine to {action}");
             let call = env.engine.apply(&handle.service.id, action.clone(), launch_env);
-            if let Err(error) = with_timeout(call).await {
-                self.record_failure(&handle, &action, error);
+            match with_timeout(call).await {
+                Ok(()) => self.queue.lock().transient_failures = 0,
+                Err(error) => self.record_failure(&handle, &action, error),
             }
         }
     }
 
-    fn next(&self, handle: &Handle) -> Option<(Action, LaunchEnv)> {
+    /// Ends the running action, and begins the next if there is one.
+    fn next(&self, handle: &Handle) -> Option<Waiting> {
         let mut queue = self.queue.lock();
         let next = queue.waiting.pop_front();
-        queue.running = next.as_ref().map(|(action, _)| Box::new(action.clone()));
+        queue.running = next.as_ref().map(|next| Box::new((next.sequence, next.action.clone())));
         if next.is_none() {
             queue.has_task = false;
             // A sleeping workload keeps no buffer.
@@ -122,8 +181,8 @@ impl Executor {
             if std::mem::take(&mut queue.is_decision_due) {
                 handle.notifier.notify_one();
             }
-            self.idle.notify_waiters();
         }
+        self.progress.notify_waiters();
         next
     }
 }

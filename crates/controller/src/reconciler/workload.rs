@@ -146,7 +146,7 @@ impl Reconciler {
         }
         let newest = state.core.persisted().newest().number;
         drop(state);
-        self.driver.executor.idle().await;
+        self.driver.executor.flush().await;
         Ok(newest)
     }
 
@@ -254,10 +254,15 @@ impl Reconciler {
         }
     }
 
-    /// Returns once no save and no engine call of this workload is under way.
+    /// Sends no further action to the engine, for good.
+    pub(crate) fn stop_acting(&self) {
+        self.driver.executor.close();
+    }
+
+    /// Returns once the save and the engine calls that are under way now are over.
     pub(crate) async fn flush(&self) {
         drop(self.state.lock().await);
-        self.driver.executor.idle().await;
+        self.driver.executor.flush().await;
     }
 
     /// Returns once no instance is left and no request is held.
@@ -286,7 +291,7 @@ impl Reconciler {
                 Box::pin(async { self.driver.reconcile(&mut *self.state.lock().await).await })
                     .await;
             if self.is_deleted() && self.is_empty() {
-                return Box::pin(self.driver.executor.idle()).await;
+                return Box::pin(self.driver.executor.flush()).await;
             }
             let notified = self.driver.handle.notifier.notified();
             match next {

@@ -177,6 +177,7 @@ impl FakeStore {
                 None => snapshot.unreadable.push(UnreadableRecord {
                     workload: Some(id.clone()),
                     message: format!("the record of {id} is damaged"),
+                    is_applied: true,
                 }),
             }
         }

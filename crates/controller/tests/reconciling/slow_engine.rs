@@ -62,3 +62,34 @@ async fn a_ready_instance_serves_while_the_engine_is_still_starting_another() {
         "the request waited for the timeout"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_start_that_is_still_queued_at_a_deletion_is_never_sent() {
+    let rig = Rig::start().await;
+    rig.engine.delays.lock().push_back(SLOW);
+    rig.load_file("app", &format!("{WORKER}, scale: {{min: 3}}")).await;
+    wait_for(|| *rig.engine.calls.lock(), 1).await;
+    rig.controller.delete_now(&id("app"), &file()).await.unwrap();
+    assert_eq!(rig.engine.phases(&id("app")), [Phase::Stopping]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_whose_start_is_under_way_keeps_the_record_of_its_deleted_workload() {
+    let rig = Rig::start().await;
+    rig.engine.delays.lock().push_back(SLOW);
+    rig.load_file("job", "kind: job, scale: {min: 1}").await;
+    rig.controller.delete(&id("job"), &file()).await.unwrap();
+    let (_, persisted) = rig.store.records.lock()[&id("job")].clone().unwrap();
+    assert!(persisted.is_deleted);
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_starts_after_the_last_signals_of_a_shutdown() {
+    let rig = Rig::start().await;
+    rig.engine.delays.lock().extend([Duration::from_millis(100); 3]);
+    rig.load_file("app", &format!("{WORKER}, scale: {{min: 3}}")).await;
+    wait_for(|| *rig.engine.calls.lock(), 1).await;
+    rig.controller.signal_all().await;
+    sleep(SLOW).await;
+    assert_eq!(rig.engine.phases(&id("app")), [Phase::Stopping]);
+}

@@ -84,6 +84,13 @@ impl InstanceSet {
         count_u32(self.freezer.revisions().filter(|frozen| *frozen != revision))
     }
 
+    /// Counts the instances of `revision` that have been told to freeze, and are not frozen yet.
+    pub(crate) fn freezing_of(&self, revision: RevisionNumber) -> u32 {
+        count_u32(
+            self.iter().filter(|instance| instance.is_freezing && instance.revision == revision),
+        )
+    }
+
     pub(crate) fn newest_id(&self) -> InstanceId {
         self.newest_id
     }
@@ -180,8 +187,9 @@ impl InstanceSet {
     fn lost(&self, cx: &mut Context<'_>, observed: &Observed) -> Vec<InstanceId> {
         let reported: BTreeSet<_> = observed.instances.iter().map(|instance| instance.id).collect();
         let mut is_lost = |instance: &&TrackedInstance| {
+            // While actions are pending, its start may still be on its way.
             instance.is_observed
-                || matches!(instance.lifecycle(), Lifecycle::Stopping { at } if cx.now.passed(at + FORGET_AFTER))
+                || matches!(instance.lifecycle(), Lifecycle::Stopping { at } if !cx.inputs.has_pending_actions && cx.now.passed(at + FORGET_AFTER))
         };
         let missing = self.iter().filter(|instance| !reported.contains(&instance.id));
         missing.filter(&mut is_lost).map(|instance| instance.id).collect()

@@ -117,6 +117,10 @@ impl RollingUpdate<'_> {
         let mut missing = wanted.saturating_sub(count_u32(instances.active_of(revision.number)));
         missing -=
             instances.cancel_drains(missing, |instance| instance.revision == revision.number);
+        if cx.inputs.has_pending_actions {
+            // An instance that the engine is freezing can be thawed in a moment, which beats a start.
+            missing = missing.saturating_sub(instances.freezing_of(revision.number));
+        }
         let alive = count_u32(instances.iter()) + instances.frozen_besides(revision.number);
         missing = missing.min(max_alive.saturating_sub(alive));
         if missing == 0 || !cx.start_gate.is_open() {

@@ -92,3 +92,23 @@ fn adopted_instances_are_left_running_when_wakeline_stops() {
     let plan = decide(&world.workload, &mut world.state, &world.inputs, world.now);
     assert_eq!((plan.actions, plan.status.instances.len(), world.engine.usable()), (vec![], 0, 2));
 }
+
+#[test]
+fn a_request_during_a_freeze_waits_to_thaw_that_instance() {
+    let mut world = world(|workload| workload.scale.sleep = Sleep::Freeze);
+    world.request(1, 0.1);
+    world.run(2.0);
+    world.actions_lost_until = world.now + seconds(4.0);
+    while world.plan.status.count(InstanceState::Stopping) == 0 {
+        world.tick();
+    }
+    world.inputs.has_pending_actions = true;
+    world.request(1, 0.1);
+    assert_eq!(world.run(1.0).plan.status.instances.len(), 1, "it began another");
+
+    let id = world.plan.status.instances[0].id;
+    world.engine.apply(&Action::Freeze(id), world.now);
+    world.inputs.has_pending_actions = false;
+    assert_eq!(world.run(10.0).answered, 2);
+    assert_eq!(world.engine.processes.len(), 1);
+}

@@ -16,7 +16,8 @@ use crate::cache::{InstanceRecord, Stage};
 use crate::client::{self, Config, ContainerId, Created, Error, Image, Status, url_encode};
 use crate::daemon::Daemon;
 
-const OUTAGE_BACKOFF: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(1));
+const OUTAGE_BACKOFF: Backoff =
+    Backoff::new(Duration::from_millis(100), Duration::from_millis(300));
 
 /// Thaws the instance if it is frozen, and spawns its launch if it is new. It is safe to repeat.
 pub(crate) async fn start(

@@ -110,9 +110,10 @@ impl SpecBuilder<'_> {
     /// Returns the PersistentVolumeClaims. They have no owner, so nothing deletes them with the
     /// workload.
     pub(super) fn claims(&self) -> impl Iterator<Item = Value> {
-        let id = &self.workload.id;
+        let Workload { id, scale, rollout, .. } = self.workload;
+        // The volumes are those of the revision, which may be an earlier one than the definition's.
         let mode =
-            if self.workload.has_exclusive_volumes() { "ReadWriteOnce" } else { "ReadWriteMany" };
+            if scale.max > 1 || rollout.surge > 0 { "ReadWriteMany" } else { "ReadWriteOnce" };
         self.run.volumes.iter().map(move |volume| {
             let size = volume.bytes.map_or(DEFAULT_VOLUME_BYTES, u64::from).to_string();
             json!({

@@ -43,7 +43,7 @@ impl Record {
 
     fn decode(data: &StringMap) -> Option<Self> {
         if let Some((namespace, name)) = decode_json(data, "id") {
-            let value = BASE64_STANDARD.decode(data.get("value")?).ok()?;
+            let value = decode_field(data, "value")?;
             return Some(Self::Secret(SecretId { namespace, name }, value.into()));
         }
         let definition: Definition = decode_json(data, "definition")?;
@@ -69,8 +69,12 @@ impl Record {
     }
 }
 
+pub(super) fn decode_field(data: &StringMap, field: &str) -> Option<Vec<u8>> {
+    BASE64_STANDARD.decode(data.get(field)?).ok()
+}
+
 fn decode_json<T: DeserializeOwned>(data: &StringMap, field: &str) -> Option<T> {
-    serde_json::from_slice(&BASE64_STANDARD.decode(data.get(field)?).ok()?).ok()
+    serde_json::from_slice(&decode_field(data, field)?).ok()
 }
 
 /// Returns the name of the record that `op` changes.

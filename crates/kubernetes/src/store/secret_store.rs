@@ -15,11 +15,12 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use wakeline_model::{Definition, Origin, WorkloadId};
 use wakeline_platform::supervise::spawn_essential;
-use wakeline_platform::{Snapshot, Store, StoreError, StoreOp, UnreadableRecord};
+use wakeline_platform::{Snapshot, Store, StoreError, StoreOp, UnreadableRecord, is_applied};
 
 use super::locks::RecordLocks;
 use super::record::{
-    FORMAT_LABEL, Record, Secret, record_name, workload_of_record, workload_record_name,
+    FORMAT_LABEL, Record, Secret, decode_field, record_name, workload_of_record,
+    workload_record_name,
 };
 use crate::client::{Api, Error, Key, Kind, Permit, Priority};
 use crate::engine::KubernetesEngine;
@@ -142,12 +143,11 @@ impl KubernetesStore {
         self.is_stored(name) || after.as_ref().is_some_and(|record| self.needs_secret(name, record))
     }
 
-    /// Returns the change that `op` makes, if any. Its record has to be locked.
-    fn change(&self, op: StoreOp) -> Result<Option<Change>, StoreError> {
+    /// Returns the change that `op` makes. Its record has to be locked.
+    fn change(&self, op: StoreOp) -> Result<Change, StoreError> {
         let name = record_name(&op);
         let before = self.records.lock().get(&name).cloned();
         let after = match (op, &before) {
-            (StoreOp::Save(..), Some(Record::Unreadable { .. })) => return Ok(None),
             (StoreOp::Remove(_) | StoreOp::RemoveSecret(_), _) | (StoreOp::Save(..), None) => None,
             (StoreOp::SetSecret(id, value), _) => Some(Record::Secret(id, value)),
             (StoreOp::Create(definition, persisted), _) => {
@@ -159,9 +159,9 @@ impl KubernetesStore {
             (StoreOp::Save(_, persisted), Some(Record::Workload(definition, _))) => {
                 Some(Record::Workload(definition.clone(), persisted))
             }
-            _ => return Err(StoreError(format!("the record {name} is missing"))),
+            _ => return Err(StoreError(format!("the record {name} is missing or cannot be read"))),
         };
-        Ok(Some(Change { name, before, after }))
+        Ok(Change { name, before, after })
     }
 
     /// Writes the changes that concern the cluster, and undoes them if one fails.
@@ -237,12 +237,14 @@ impl KubernetesStore {
                     snapshot.workloads.push((definition, persisted))
                 }
                 Record::Secret(id, value) => snapshot.secrets.push((id, value)),
-                Record::Unreadable { .. } => snapshot.unreadable.push(UnreadableRecord {
+                Record::Unreadable { data, .. } => snapshot.unreadable.push(UnreadableRecord {
                     workload: workload_of_record(&name),
                     message: format!(
                         "the Secret {}/{name} is damaged, or was written by a newer Wakeline",
                         self.namespace
                     ),
+                    is_applied: decode_field(&data, "definition")
+                        .is_some_and(|json| is_applied(&json)),
                 }),
             }
             self.stored.lock().insert(name.clone());
@@ -275,10 +277,8 @@ impl Store for KubernetesStore {
 
     async fn write(&self, ops: Vec<StoreOp>) -> Result<(), StoreError> {
         let _records = self.locks.lock(ops.iter().map(record_name).collect()).await;
-        let mut changes = Vec::new();
-        for op in ops {
-            changes.extend(self.change(op)?);
-        }
+        let changes: Vec<_> =
+            ops.into_iter().map(|op| self.change(op)).collect::<Result<_, _>>()?;
         if !changes.iter().any(|change| self.needs_write(change)) {
             self.commit(changes);
             return Ok(());

@@ -116,13 +116,15 @@ async fn an_unreadable_record_is_reported_and_left_as_it_is_until_it_is_removed(
     let workloads: Vec<_> =
         snapshot.unreadable.iter().map(|record| record.workload.clone()).collect();
     assert_eq!(workloads, [None, Some(id("damaged")), Some(id("newer"))]);
+    let applied: Vec<_> = snapshot.unreadable.iter().map(|record| record.is_applied).collect();
+    assert_eq!(applied, [false, true, true]);
     assert!(snapshot.unreadable[1].message.contains("default/wakeline.workload.apps.damaged"));
     assert_eq!(
         store.load_workload(&id("newer")).await.unwrap().unreadable,
         snapshot.unreadable[2..]
     );
 
-    store.write(vec![pause("damaged")]).await.unwrap();
+    store.write(vec![pause("damaged")]).await.unwrap_err();
     store.write(vec![StoreOp::Redefine(own("damaged", ""))]).await.unwrap_err();
     api.failures.lock().insert(".good", StatusCode::FORBIDDEN);
     store.write(vec![StoreOp::Remove(id("newer")), pause("good")]).await.unwrap_err();

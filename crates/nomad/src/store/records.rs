@@ -5,7 +5,7 @@ use secrecy::{ExposeSecret, SecretSlice};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use wakeline_model::{Definition, Name, PersistedState, WorkloadId};
-use wakeline_platform::{SecretId, Snapshot, StoreError, UnreadableRecord};
+use wakeline_platform::{SecretId, Snapshot, StoreError, UnreadableRecord, is_applied};
 
 use crate::client::{Caller, Error, IfFound};
 use crate::objects::job::StringMap;
@@ -122,7 +122,9 @@ pub(super) fn decode_into(snapshot: &mut Snapshot, variable: &Variable) {
             Err(error) => (None, error),
         }
     };
-    snapshot.unreadable.push(UnreadableRecord { workload, message });
+    let is_applied =
+        variable.items.get("definition").is_some_and(|json| is_applied(json.as_bytes()));
+    snapshot.unreadable.push(UnreadableRecord { workload, message, is_applied });
 }
 
 pub(super) fn decode_workload(

@@ -16,9 +16,9 @@ use super::jetstream::{ACK_WAIT, BoxError, JetStream, PROGRESS_INTERVAL, functio
 use super::record::budgeted_size;
 use super::store::CallStore;
 
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-/// This is shorter than a client's call waits for the connection.
-const MAX_RETRY: Duration = Duration::from_secs(4);
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+/// This is far shorter than a client's call waits for the connection.
+const MAX_RETRY: Duration = Duration::from_secs(1);
 const BATCH_SIZE: usize = 16;
 const CONSUMER_NAME: &str = "replicas";
 

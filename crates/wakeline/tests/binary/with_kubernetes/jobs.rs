@@ -189,11 +189,12 @@ fn a_job_that_has_run_and_failed_is_left_to_its_own_backoff_limit() {
     let fails = "image: 'app:1', command: [sh, -c, exit 3]";
     let job = scaled_job("solver", &list(redis.server.address()), fails, "minReplicaCount: 1");
     k.apply(&job.replace("jobTargetRef: {", "jobTargetRef: {backoffLimit: 1, "));
-    let failed = || {
-        let mut ended =
-            k.list("jobs").into_iter().filter(|job| job["status"]["conditions"].is_array());
-        ended.next().map(|job| job["status"].clone())
+    // Kubernetes sets `FailureTarget` first, and `Failed` only once it has counted every pod.
+    let has_failed = |status: &Value| {
+        let mut conditions = status["conditions"].as_array().into_iter().flatten();
+        conditions.any(|condition| condition["type"] == "Failed")
     };
+    let failed = || k.list("jobs").into_iter().map(|mut job| job["status"].take()).find(has_failed);
     let status = wait_for(failed, Option::is_some).unwrap();
     assert_eq!(status["conditions"][0]["reason"], "BackoffLimitExceeded");
     assert_eq!(status["failed"], 2);
