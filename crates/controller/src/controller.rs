@@ -148,6 +148,17 @@ impl Controller {
         self.catalog.reconciler(id)
     }
 
+    /// Returns the reconciler of a workload that a user has named, or the reason why it has none.
+    pub fn find(&self, id: WorkloadId) -> Result<Arc<Reconciler>, Error> {
+        self.reconciler(&id).ok_or_else(|| {
+            let mut records = self.catalog.unreadable().into_iter();
+            match records.find(|record| record.workload.as_ref() == Some(&id)) {
+                Some(record) => Error::Unreadable { id, cause: record.message },
+                None => Error::Unknown(id),
+            }
+        })
+    }
+
     /// Returns them in order of namespace and name, with those of deleted workloads that have instances.
     pub fn reconcilers(&self) -> Vec<Arc<Reconciler>> {
         self.catalog.reconcilers()
@@ -172,9 +183,7 @@ impl Controller {
         let outage = self.engine().outage().map(|cause| cause.to_string());
         let records = self.catalog.unreadable().into_iter().take(MAX_RECORD_WARNINGS);
         let records = records.map(|record| match record.workload {
-            Some(id) => {
-                format!("{}; apply {id} again, or run `wakeline delete {id}`", record.message)
-            }
+            Some(id) => Error::Unreadable { id, cause: record.message }.to_string(),
             None => record.message,
         });
         outage.into_iter().chain(records).collect()

@@ -7,6 +7,8 @@ use wakeline_platform::{EngineError, StoreError};
 pub enum Error {
     #[error("there is no workload {0}; `wakeline status` lists them")]
     Unknown(WorkloadId),
+    #[error("{cause}; apply {id} again, or run `wakeline delete {id}`")]
+    Unreadable { id: WorkloadId, cause: String },
     #[error(
         "{0} is deleted, and its instances are finishing; `wakeline delete --now {0}` stops them"
     )]
@@ -24,7 +26,9 @@ pub enum Error {
 impl Error {
     pub fn http_status(&self) -> http::StatusCode {
         match self {
-            Self::Unknown(_) | Self::Deleted(_) => http::StatusCode::NOT_FOUND,
+            Self::Unknown(_) | Self::Unreadable { .. } | Self::Deleted(_) => {
+                http::StatusCode::NOT_FOUND
+            }
             Self::Watched(..) | Self::Refused(..) | Self::Engine(..) => http::StatusCode::CONFLICT,
             Self::Store(_) => http::StatusCode::INTERNAL_SERVER_ERROR,
         }

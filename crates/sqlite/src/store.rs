@@ -69,7 +69,10 @@ fn read(connection: &Connection) -> Fallible<Snapshot> {
             // The parser's own message could quote a value, and values can be passwords.
             Err(error) => snapshot.unreadable.push(UnreadableRecord {
                 workload: workload_id(&namespace, &name),
-                message: format!("the record of {name} is damaged at byte {}", error.column()),
+                message: format!(
+                    "the record of {name} is damaged at byte {}, or is from a newer Wakeline",
+                    error.column()
+                ),
                 is_applied: is_applied(definition),
             }),
         }

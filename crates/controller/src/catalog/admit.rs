@@ -52,7 +52,10 @@ pub(crate) async fn admit(
         let id = &definition.workload.id;
         state.unloaded.remove(id);
         if should_store && catalog.is_unreadable(id) {
-            tracing::warn!("the unreadable record of {id} is replaced from {}", definition.origin);
+            tracing::warn!(
+                "the unreadable record of {id} is replaced from {}; any pause and earlier revisions are lost",
+                definition.origin
+            );
             catalog.clear_unreadable(id);
         }
     }

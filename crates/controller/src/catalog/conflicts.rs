@@ -182,8 +182,12 @@ fn unfinished_namesake(env: &Environment, new: &Workload) -> Option<Diagnostic> 
 fn unreadable_namesake(unreadable: &[UnreadableRecord], new: &Definition) -> Option<Diagnostic> {
     let id = &new.workload.id;
     let record = unreadable.iter().find(|record| record.workload.as_ref() == Some(id))?;
-    (record.is_applied && new.origin != Origin::Api)
-        .then(|| Diagnostic::name_taken(id, Origin::Api))
+    (record.is_applied && new.origin != Origin::Api).then(|| {
+        Diagnostic::name_taken(id, Origin::Api).help(format!(
+            "{}; leave {id} out here until you have run `wakeline delete {id}`",
+            record.message
+        ))
+    })
 }
 
 fn reserved_host(workload: &Workload, reserved: &[ReservedHost]) -> Option<Diagnostic> {

@@ -31,6 +31,8 @@ async fn it_is_reported_and_its_instances_and_the_other_workloads_run_on() {
         rig.controller.warnings(),
         ["the record of damaged is damaged; apply damaged again, or run `wakeline delete damaged`"]
     );
+    let error = rig.controller.find(id("damaged")).err().unwrap();
+    assert_eq!([error.to_string()], *rig.controller.warnings());
 }
 
 #[tokio::test(start_paused = true)]

@@ -27,10 +27,6 @@ use super::{access, metrics, traefik, views, wire};
 type ApiState = State<Arc<Api>>;
 type ApiResult<T> = Result<T, ApiError>;
 
-fn find_reconciler(api: &Api, id: WorkloadId) -> ApiResult<Arc<Reconciler>> {
-    Ok(api.controller.reconciler(&id).ok_or(Error::Unknown(id))?)
-}
-
 #[derive(Deserialize)]
 pub(super) struct Filter {
     namespace: Option<Name>,
@@ -108,7 +104,7 @@ pub(super) async fn explain(
     State(api): ApiState,
     Path(id): Path<WorkloadId>,
 ) -> ApiResult<Json<wire::Explanation>> {
-    let reconciler = find_reconciler(&api, id.clone())?;
+    let reconciler = api.controller.find(id.clone())?;
     reconciler.refresh().await;
     let observed = api.controller.engine().observe(&id);
     let deployment = observed
@@ -134,7 +130,7 @@ pub(super) async fn history(
     Path(id): Path<WorkloadId>,
 ) -> ApiResult<Json<wire::History>> {
     let observed = api.controller.engine().observe(&id).unwrap_or_default();
-    let reconciler = find_reconciler(&api, id.clone())?;
+    let reconciler = api.controller.find(id.clone())?;
     let persisted = reconciler.persisted().await;
     let mut history = views::history(&reconciler.history(), &persisted, &observed);
     if let Some(deployer) = api.controller.deployer_of(&id) {
@@ -155,7 +151,7 @@ pub(super) async fn chart(
     Path(id): Path<WorkloadId>,
     Query(options): Query<ChartOptions>,
 ) -> ApiResult<Json<wire::Chart>> {
-    Ok(Json(views::chart(&find_reconciler(&api, id)?.history(), options.span)))
+    Ok(Json(views::chart(&api.controller.find(id)?.history(), options.span)))
 }
 
 #[derive(Deserialize)]
@@ -169,7 +165,7 @@ pub(super) async fn logs(
     Path(id): Path<WorkloadId>,
     Query(options): Query<LogOptions>,
 ) -> ApiResult<impl IntoResponse> {
-    let logs = api.controller.logs(&find_reconciler(&api, id)?.workload().id, options.follow);
+    let logs = api.controller.logs(&api.controller.find(id)?.workload().id, options.follow);
     let lines = futures_util::stream::unfold(logs, async |mut logs| {
         let LogLine { at, instance, text } = logs.next().await?;
         let line = wire::LogLine { time: at.timestamp(), instance: instance.to_string(), text };
@@ -225,7 +221,7 @@ pub(super) async fn command(
         CommandName::Rollback => Command::Rollback,
     };
     let id = WorkloadId { namespace, name };
-    let reconciler = find_reconciler(&api, id.clone())?;
+    let reconciler = api.controller.find(id.clone())?;
     match (api.controller.deployer_of(&id), command) {
         (Some(deployer), Command::Rollback) => {
             let version = deployer.revert(&id).await.map_err(|error| Error::Engine(id, error))?;
