@@ -1,11 +1,13 @@
 //! The Redis client, which keeps one connection to each server, and the settings that all Redis
 //! triggers share.
 
+use std::io;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, RedisConnectionInfo};
+use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, RedisConnectionInfo, RedisResult};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::address::Address;
@@ -24,7 +26,21 @@ pub(crate) struct Server {
 
 struct Connection {
     commands: MultiplexedConnection,
+    /// It is cancelled when the driver has ended.
+    closed: CancellationToken,
     _driver: AbortOnDropHandle<()>,
+}
+
+impl Connection {
+    /// A command that is queued just as the driver ends is never answered, so that end is watched.
+    async fn query<T: FromRedisValue>(&self, command: &Cmd) -> RedisResult<T> {
+        let mut commands = self.commands.clone();
+        tokio::select! {
+            biased;
+            result = command.query_async(&mut commands) => result,
+            () = self.closed.cancelled() => Err(io::Error::from(io::ErrorKind::BrokenPipe).into()),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -78,7 +94,7 @@ impl Server {
                 }
             };
             let mut guard = PoisonGuard(Some((&slot, &connection)));
-            match command.query_async(&mut connection.commands.clone()).await {
+            match connection.query(command).await {
                 Err(error) if error.is_unrecoverable_error() => {
                     if !may_be_stale {
                         return Err(error.to_string());
@@ -108,7 +124,13 @@ impl Server {
             AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
         let opened = MultiplexedConnection::new_with_config(&login, stream, config).await;
         let (commands, driver) = opened.map_err(|error| error.to_string())?;
-        Ok(Connection { commands, _driver: AbortOnDropHandle::new(tokio::spawn(driver)) })
+        let closed = CancellationToken::new();
+        let guard = closed.clone().drop_guard();
+        let driver = tokio::spawn(async move {
+            let _guard = guard;
+            driver.await;
+        });
+        Ok(Connection { commands, closed, _driver: AbortOnDropHandle::new(driver) })
     }
 }
 
