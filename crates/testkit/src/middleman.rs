@@ -4,7 +4,7 @@
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -17,6 +17,9 @@ pub struct Middleman {
 struct State {
     /// Words of the request whose reply is to be lost.
     lose_reply_to: Mutex<Option<&'static str>>,
+    /// Words of the requests that are held back.
+    hold_back: Mutex<Option<&'static str>>,
+    released: Condvar,
     limiter: Mutex<WriteLimiter>,
 }
 
@@ -67,6 +70,12 @@ impl Middleman {
         *self.state.lose_reply_to.lock().unwrap() = Some(words);
     }
 
+    /// Holds back the requests that have `words`, until this is called again.
+    pub fn hold_back(&self, words: Option<&'static str>) {
+        *self.state.hold_back.lock().unwrap() = words;
+        self.state.released.notify_all();
+    }
+
     pub fn limit_writes(&self, per_second: u32) {
         self.state.limiter.lock().unwrap().interval = Duration::from_secs(1) / per_second;
     }
@@ -89,6 +98,8 @@ fn proxy(client: TcpStream, upstream: TcpStream, state: Arc<State>) {
         let is_cut = Arc::clone(&is_cut);
         move |bytes: &[u8]| {
             let text = String::from_utf8_lossy(bytes);
+            let is_held = |words: &mut Option<&str>| words.is_some_and(|words| text.contains(words));
+            drop(state.released.wait_while(state.hold_back.lock().unwrap(), is_held));
             let due = state.limiter.lock().unwrap().schedule(&text);
             thread::sleep(due.saturating_duration_since(Instant::now()));
             if state.lose_reply_to.lock().unwrap().take_if(|words| text.contains(*words)).is_some()

@@ -77,20 +77,33 @@ impl Scaler {
     /// stops watching the workload.
     pub(crate) async fn release(self, id: WorkloadId) {
         let began = Instant::now();
-        while let Some(action) = self.release_action(&id) {
+        loop {
+            if let Some(action) = self.release_action(&id) {
+                // A failure has been logged, and leaves the action due.
+                let _ = self.set_count(&id, action).await;
+            }
+            // The job is checked first, since a read may finish between the two checks.
+            if !self.is_job_unread(&id) && self.release_action(&id).is_none() {
+                break;
+            }
             if began.elapsed() > RELEASE_TIMEOUT {
                 tracing::warn!("{id} is left at 0, since its count could not be changed");
                 break;
             }
-            // A failure has been logged, and leaves the action due.
-            let _ = self.set_count(&id, action).await;
-            if self.release_action(&id).is_some() {
-                sleep(RELEASE_RETRY_DELAY).await;
-            }
+            sleep(RELEASE_RETRY_DELAY).await;
         }
         if self.cache.with_workload(&id, |entry| entry.is_releasing) == Some(true) {
             self.cache.unwatch(&id);
         }
+    }
+
+    /// Returns whether the allocations of a released group's job have yet to be read, as they have
+    /// just after the workload was applied or Wakeline started.
+    fn is_job_unread(&self, id: &WorkloadId) -> bool {
+        let cache = self.cache.lock();
+        let entry = cache.workloads.get(id).filter(|entry| entry.is_releasing);
+        let cached = entry.and_then(|entry| cache.jobs.get(&entry.key));
+        cached.is_some_and(|cached| cached.job.r#type == "service" && cached.detail.is_none())
     }
 
     /// Returns the action that wakes a released group, or `None` if none is due.

@@ -245,6 +245,21 @@ fn a_sleeping_group_that_is_let_go_during_a_deployment_is_woken_after_it() {
 
 #[test]
 #[ignore = "needs Nomad"]
+fn a_sleeping_group_that_is_let_go_before_its_job_is_read_is_woken() {
+    let ((nomad, mut w), middleman) = (rig(), Middleman::start(Nomad::ADDRESS));
+    nomad.run_job(&Group { count: 0, ..WEB }.job("shop"));
+    w.variables.push(("NOMAD_ADDR", format!("http://{}", middleman.address)));
+    w.start("up");
+    middleman.hold_back(Some("GET /v1/job/shop/allocations"));
+    w.write("app.yaml", "shop: {run: {adopt: job/shop}}").cli("apply app.yaml").assert(0, "");
+    w.cli("delete shop").assert(0, "");
+    wait_for(|| w.cli("status shop").code, |code| *code == 1);
+    middleman.hold_back(None);
+    nomad.wait_for_counts("shop", &[1]);
+}
+
+#[test]
+#[ignore = "needs Nomad"]
 fn sleeps_and_wakes_do_not_wear_away_the_release_to_go_back_to() {
     let (nomad, mut w) = rig();
     for arguments in ["--name old", "--name new"] {
