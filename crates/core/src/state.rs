@@ -10,7 +10,7 @@ use wakeline_model::{
 
 use crate::cluster::ReplicaSync;
 use crate::ha::{FollowerAggregate, FollowerState};
-use crate::instances::{InstanceSet, StartBackoff};
+use crate::instances::{InstanceSet, StartBackoff, StreamDeadlines};
 use crate::jobs::Jobs;
 use crate::metrics::TriggerStates;
 use crate::persisted::Persisted;
@@ -28,6 +28,7 @@ pub struct WorkloadState {
     pub(crate) engine: EngineState,
     pub(crate) instances: InstanceSet,
     pub(crate) backoff: StartBackoff,
+    pub(crate) streams: StreamDeadlines,
     pub(crate) triggers: TriggerStates,
     pub(crate) rollout: Rollout,
     pub(crate) scaler: Scaler,
@@ -96,6 +97,7 @@ impl WorkloadState {
             engine: EngineState::default(),
             instances: InstanceSet::default(),
             backoff: StartBackoff::default(),
+            streams: StreamDeadlines::default(),
             triggers: TriggerStates::default(),
             rollout: Rollout::default(),
             scaler: Scaler::default(),

@@ -11,7 +11,7 @@ use wakeline_model::{HostPattern, has_dot_segment, normalize_path};
 use crate::access_log::{AccessLogGuard, RequestLine};
 use crate::handler::{Handler, RequestHandle};
 use crate::message::body::{Outgoing, RequestBody};
-use crate::message::headers;
+use crate::message::headers::{self, GrpcProtocol};
 use crate::proxy;
 use crate::proxy::downstream::{Downstream, RequestContext};
 use crate::proxy::response::{self, ResponseBody};
@@ -37,7 +37,8 @@ pub(crate) fn handle<'c>(
     client: &'c Downstream,
     mut request: Request<Incoming>,
 ) -> impl Future<Output = Result<Response<ResponseBody>, Infallible>> {
-    let is_grpc = headers::is_grpc(&request);
+    let grpc = GrpcProtocol::of(&request);
+    let is_grpc = grpc == Some(GrpcProtocol::Native);
     let mut context = RequestContext {
         client,
         is_http2: request.version() == Version::HTTP_2,
@@ -75,7 +76,7 @@ pub(crate) fn handle<'c>(
             }
             Dispatch::Reject(rejection) => rejection.into(),
         };
-        Ok(finalize(context, request_guard, response, is_grpc))
+        Ok(finalize(context, request_guard, response, grpc))
     }
 }
 
@@ -140,7 +141,7 @@ fn finalize(
     RequestContext { client, is_http2, log_guard, .. }: RequestContext<'_>,
     request_guard: RequestGuard,
     mut response: Response<ResponseBody>,
-    is_grpc: bool,
+    grpc: Option<GrpcProtocol>,
 ) -> Response<ResponseBody> {
     let status = response.status();
     let rejection = response.extensions().get::<Rejection>().copied();
@@ -148,8 +149,8 @@ fn finalize(
         access.status = Some(status.as_u16());
         access.rejection = rejection;
     });
-    if is_grpc && let Some(rejection) = rejection {
-        response = response::grpc_rejection(rejection);
+    if let Some((rejection, protocol)) = rejection.zip(grpc) {
+        response = response::grpc_rejection(rejection, protocol);
     }
     let is_last = || {
         client.should_close()

@@ -10,7 +10,7 @@ use wakeline_model::{ReservedHost, Route, WorkloadId};
 
 use crate::access_log::AccessLog;
 use crate::handler::Handler;
-use crate::limits::{Limit, Limits};
+use crate::limits::{Limit, Limits, SharedLimits};
 use crate::listen::{Certificates, Listeners, NeedsPort};
 use crate::proxy::frontend::Frontend;
 use crate::route::Router;
@@ -37,8 +37,7 @@ pub struct Gateway {
     router: Arc<Router>,
     listeners: Arc<Listeners>,
     frontend: Arc<Frontend>,
-    /// The limit on held requests, over all services.
-    held: Limit,
+    shared_limits: SharedLimits,
 }
 
 impl Gateway {
@@ -48,7 +47,11 @@ impl Gateway {
         let frontend =
             Arc::new(Frontend::new(settings.limits, settings.trusted_proxies, settings.access_log));
         let listeners = Listeners::new(&router, &frontend, threads, settings.opens_ports);
-        Arc::new(Self { router, listeners, frontend, held: Limit::new(settings.limits.held) })
+        let shared_limits = SharedLimits {
+            held: Limit::new(settings.limits.held),
+            connections: frontend.connections.clone(),
+        };
+        Arc::new(Self { router, listeners, frontend, shared_limits })
     }
 
     /// Serves HTTP on `socket` until [`Gateway::drain`] is called. With `certificates`, it speaks
@@ -65,7 +68,7 @@ impl Gateway {
 
     /// Sends the hosts and paths of `route` to `service`, whoever had them before.
     pub fn route(&self, route: &Route, service: &Arc<Service>) {
-        service.backend.configure(route, &self.held);
+        service.backend.configure(route, &self.shared_limits);
         for rule in &route.matches {
             for key in rule.keys() {
                 match key.host.tcp() {

@@ -6,8 +6,13 @@ use std::time::Duration;
 
 /// The largest head of a message, in bytes.
 pub(crate) const MAX_HEAD: u32 = 64 << 10;
+/// The most header fields in an instance's response. The message of its rejection has this number.
+pub(crate) const MAX_RESPONSE_HEADERS: usize = 500;
 /// The most streams on one HTTP/2 connection of a client.
 pub(crate) const MAX_STREAMS: u32 = 256;
+/// How many streams a client may cancel before they have been taken up. Cancelling all that it may
+/// have open is ordinary, and a flood goes far beyond that.
+pub(crate) const MAX_PENDING_RESETS: usize = 4 * MAX_STREAMS as usize;
 /// The flow-control window of each HTTP/2 stream. A connection's window is the sum of its streams',
 /// so that those which are held or slow cannot starve the others.
 pub(crate) const STREAM_WINDOW: u32 = 128 << 10;
@@ -33,6 +38,13 @@ struct Counter {
     max: usize,
 }
 
+/// The limits that all services share.
+#[derive(Clone)]
+pub(crate) struct SharedLimits {
+    pub(crate) held: Limit,
+    pub(crate) connections: Limit,
+}
+
 /// One unit of a [`Limit`], which counts until it is dropped.
 pub(crate) struct LimitGuard(Arc<Counter>);
 
@@ -52,6 +64,17 @@ impl Limit {
     /// Returns whether less than a tenth of the capacity is left.
     pub(crate) fn is_nearly_full(&self) -> bool {
         self.count() >= self.0.max - self.0.max / 10
+    }
+
+    /// Returns whether one user of the limit, who has `own` units, has to leave the rest to others.
+    /// The last tenth is only for those who have less than is free.
+    pub(crate) fn is_reserved_from(&self, own: u32) -> bool {
+        self.is_nearly_full() && own as usize > self.0.max.saturating_sub(self.count())
+    }
+
+    /// Returns whether the limit is nearly full, and `own` units are over half of it.
+    pub(crate) fn is_dominated_by(&self, own: u32) -> bool {
+        own as usize > self.0.max / 2 && self.is_nearly_full()
     }
 
     /// Counts one more, even if the limit is full.

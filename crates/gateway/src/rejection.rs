@@ -22,6 +22,7 @@ pub enum Rejection {
     HoldTimeout,
     AnswerTimeout,
     InstanceBroke,
+    AnswerTooLarge,
     /// A browser is shown the waiting page.
     Waking,
 }
@@ -91,6 +92,11 @@ impl Rejection {
                 StatusCode::GATEWAY_TIMEOUT,
                 "answer-timeout",
                 "This service did not answer in time.\n",
+            ),
+            Self::AnswerTooLarge => (
+                StatusCode::BAD_GATEWAY,
+                "answer-too-large",
+                "This service's answer has over 500 headers, or they are too large.\n",
             ),
             Self::InstanceBroke => (
                 StatusCode::BAD_GATEWAY,

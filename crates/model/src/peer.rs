@@ -51,6 +51,8 @@ pub struct LeaderUpdate {
     pub draining: Vec<InstanceId>,
     #[serde(rename = "refusals")]
     pub reject_policies: BTreeMap<PeerId, RejectPolicy>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub close_streams: Vec<InstanceId>,
 }
 
 /// The message that a decision sends to peers: a report from a follower, or an update from the

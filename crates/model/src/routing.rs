@@ -14,6 +14,10 @@ pub struct RoutingUpdate {
     /// This peer's share of the route's limit for each instance.
     pub max_in_flight: Option<u32>,
     pub threshold: Option<NotifyThreshold>,
+    /// The instances whose streams are to be closed, since their going is waited for.
+    pub close_streams: Vec<InstanceId>,
+    /// The instances that have ended, and whose requests wait in vain.
+    pub ended: Vec<InstanceId>,
 }
 
 /// The serving instances of one revision.

@@ -98,7 +98,8 @@ fn proxy(client: TcpStream, upstream: TcpStream, state: Arc<State>) {
         let is_cut = Arc::clone(&is_cut);
         move |bytes: &[u8]| {
             let text = String::from_utf8_lossy(bytes);
-            let is_held = |words: &mut Option<&str>| words.is_some_and(|words| text.contains(words));
+            let is_held =
+                |words: &mut Option<&str>| words.is_some_and(|words| text.contains(words));
             drop(state.released.wait_while(state.hold_back.lock().unwrap(), is_held));
             let due = state.limiter.lock().unwrap().schedule(&text);
             thread::sleep(due.saturating_duration_since(Instant::now()));

@@ -145,7 +145,8 @@ impl FollowerAggregate {
         } else {
             own.at.max(Time::from_micros(self.update.issued.as_micros() + 1))
         };
-        self.update = LeaderUpdate { issued, draining, reject_policies };
+        let close_streams = routes.close_streams.clone();
+        self.update = LeaderUpdate { issued, draining, reject_policies, close_streams };
         self.update.clone()
     }
 }

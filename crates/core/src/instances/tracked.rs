@@ -135,6 +135,10 @@ impl TrackedInstance {
         matches!(self.health, Health::Ready { .. })
     }
 
+    pub(crate) fn is_serving(&self) -> bool {
+        self.is_active() && self.is_ready()
+    }
+
     /// Returns whether it is known not to be ready, which is more than not being known to be.
     pub(crate) fn is_unready(&self) -> bool {
         matches!(self.health, Health::Unready { .. })

@@ -85,6 +85,7 @@ fn apply_update(routes: &mut RoutingUpdate, leader: &LeaderLink<'_>) -> bool {
     let draining = &leader.update.draining;
     if leader.is_up {
         routes.reject_policy = leader.update.reject_policies.get(leader.me).copied();
+        routes.close_streams.clone_from(&leader.update.close_streams);
     } else if !routes.groups.is_empty() && routes.endpoints().all(|(id, _)| draining.contains(&id))
     {
         // A leader that is gone has left every instance draining, and will never stop them.

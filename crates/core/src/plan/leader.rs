@@ -66,7 +66,8 @@ fn decide(cx: &mut Context<'_>, state: &mut WorkloadState, observed: &Observed) 
 
     let reads = if state.is_terminating() { Vec::new() } else { due_reads(cx, state) };
     let next_sample = workload.route.as_ref().and(state.triggers.next_sample(cx.now.time));
-    Decision { scale, votes, actions, reads, next_sample }
+    let close_streams = state.streams.update(cx, &state.instances, scale.desired);
+    Decision { scale, votes, actions, reads, next_sample, close_streams }
 }
 
 /// Returns whether a terminating workload is done with, although it may have instances. They are

@@ -6,8 +6,8 @@ mod failing;
 mod routes;
 
 use wakeline_model::{
-    Action, Availability, AwakeCause, ChangeKind, Kind, Plan, PollRequest, Progress, Reason,
-    ScheduledChange, State, Status, Time, Unavailable, Vote,
+    Action, Availability, AwakeCause, ChangeKind, InstanceId, Kind, Plan, PollRequest, Progress,
+    Reason, RoutingUpdate, ScheduledChange, State, Status, Time, Unavailable, Vote,
 };
 
 pub(crate) use self::failing::is_failing;
@@ -23,6 +23,7 @@ pub(crate) struct Decision {
     pub(crate) reads: Vec<PollRequest>,
     /// When the traffic has to be sampled next, while there is any.
     pub(crate) next_sample: Option<Time>,
+    pub(crate) close_streams: Vec<InstanceId>,
 }
 
 /// The desired count, and the grounds for it.
@@ -42,6 +43,7 @@ impl Decision {
             actions: Vec::new(),
             reads: Vec::new(),
             next_sample: None,
+            close_streams: Vec::new(),
         }
     }
 }
@@ -53,7 +55,7 @@ impl ScaleDecision {
 }
 
 pub(crate) fn build_plan(mut cx: Context<'_>, state: &WorkloadState, decision: Decision) -> Plan {
-    let Decision { scale, votes, actions, reads, next_sample } = decision;
+    let Decision { scale, votes, actions, reads, next_sample, close_streams } = decision;
     let ScaleDecision { desired, reason, uses, sleeps_at, rollout } = scale;
     // A service shows its last failed wake while it sleeps. Jobs may only have met bad messages.
     let is_failing =
@@ -79,7 +81,7 @@ pub(crate) fn build_plan(mut cx: Context<'_>, state: &WorkloadState, decision: D
     Plan {
         save: None,
         peer_update: None,
-        routes: routes::routes(&cx, state, desired, is_failing),
+        routes: RoutingUpdate { close_streams, ..routes::routes(&cx, state, desired, is_failing) },
         availability: availability(&cx, state, &status, is_failing),
         actions,
         probes: state.instances.iter().filter_map(|instance| instance.probe(cx.workload)).collect(),

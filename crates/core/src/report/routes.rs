@@ -1,8 +1,8 @@
 //! What the gateway is told: where requests go, and which of those that wait are rejected.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use wakeline_model::{EndpointGroup, RejectPolicy, RoutingUpdate};
+use wakeline_model::{EndpointGroup, Inputs, InstanceId, Phase, RejectPolicy, RoutingUpdate};
 
 use super::failing::platform_reject_policy;
 use crate::context::Context;
@@ -31,7 +31,18 @@ pub(super) fn routes(
         reject_policy: reject_policy(cx, state, desired, is_failing),
         max_in_flight: route.max_in_flight.map(|limit| inputs.peer_index.share(limit)),
         threshold: state.triggers.notify_threshold(&vote_context),
+        close_streams: Vec::new(),
+        ended: ended_with_requests(inputs),
     }
+}
+
+/// Returns the instances that the gateway still has, and that the engine says are gone.
+fn ended_with_requests(inputs: &Inputs) -> Vec<InstanceId> {
+    let Some(observed) = &inputs.observed else { return Vec::new() };
+    let alive =
+        observed.instances.iter().filter(|instance| !matches!(instance.phase, Phase::Ended(_)));
+    let alive: BTreeSet<_> = alive.map(|instance| instance.id).collect();
+    inputs.demand.instances.keys().copied().filter(|id| !alive.contains(id)).collect()
 }
 
 fn endpoint_groups(instances: &InstanceSet) -> Vec<EndpointGroup> {

@@ -18,7 +18,9 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 
 use crate::dispatch;
-use crate::limits::{Limits, MAX_HEAD, MAX_STREAMS, STREAM_WINDOW};
+use crate::limits::{
+    Limits, MAX_HEAD, MAX_PENDING_RESETS, MAX_STREAMS, STALL_TIMEOUT, STREAM_WINDOW,
+};
 use crate::proxy::downstream::{Downstream, NeedsListener};
 use crate::proxy::frontend::Frontend;
 use crate::proxy::response::ResponseBody;
@@ -115,6 +117,7 @@ async fn serve_http2(connection: &Arc<Connection>) -> hyper::Result<()> {
     });
     let protocol = http2::Builder::new(TokioExecutor::new())
         .max_concurrent_streams(MAX_STREAMS)
+        .max_pending_accept_reset_streams(MAX_PENDING_RESETS)
         .max_header_list_size(MAX_HEAD)
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS)
@@ -168,7 +171,7 @@ async fn drive<P: Future<Output = hyper::Result<()>>>(
                 || client.frontend.connections.is_nearly_full());
         let has_timed_out = match activity {
             Activity::ReadingHead => unchanged_for >= header_timeout,
-            Activity::Stalled => unchanged_for >= idle_timeout,
+            Activity::Stalled => unchanged_for >= idle_timeout.min(STALL_TIMEOUT),
             Activity::Idle | Activity::Active => should_evict && is_shutting_down && !has_written,
         };
         if has_timed_out {

@@ -154,7 +154,7 @@ impl Listeners {
         let route = Arc::new(TcpRoute {
             backend: Arc::clone(backend).into(),
             closing: self.tcp_tasks.closing.child_token(),
-            access_log: self.http.frontend.access_log.clone(),
+            frontend: Arc::clone(&self.http.frontend),
         });
         let closing = route.closing.child_token();
         let kind = ListenerKind::Tcp(Arc::clone(&route));

@@ -9,14 +9,33 @@ use wakeline_model::HeaderRules;
 #[derive(Clone, Copy)]
 pub(crate) struct Grpc;
 
-/// Returns whether a request is a gRPC call. gRPC-Web does not count, since it is made for
-/// HTTP/1.1.
-pub(crate) fn is_grpc<B>(request: &Request<B>) -> bool {
-    let rest = || {
-        request.headers().get(header::CONTENT_TYPE)?.as_bytes().strip_prefix(b"application/grpc")
-    };
-    request.version() == Version::HTTP_2
-        && rest().is_some_and(|rest| matches!(rest.first(), None | Some(b'+' | b';')))
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum GrpcProtocol {
+    Native,
+    /// gRPC-Web, which is proxied as any HTTP/1.1 request is.
+    Web,
+    WebText,
+}
+
+impl GrpcProtocol {
+    pub(crate) fn of<B>(request: &Request<B>) -> Option<Self> {
+        let content_type = request.headers().get(header::CONTENT_TYPE)?.as_bytes();
+        let rest = content_type.strip_prefix(b"application/grpc")?;
+        match rest.split(|byte| matches!(byte, b'+' | b';')).next()? {
+            b"" if request.version() == Version::HTTP_2 => Some(Self::Native),
+            b"-web" => Some(Self::Web),
+            b"-web-text" => Some(Self::WebText),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn content_type(self) -> &'static str {
+        match self {
+            Self::Native => "application/grpc",
+            Self::Web => "application/grpc-web+proto",
+            Self::WebText => "application/grpc-web-text+proto",
+        }
+    }
 }
 
 /// Converts a request to HTTP/2, which has the host in the URI. Returns `None` if the host is not
@@ -67,6 +86,7 @@ pub(crate) fn strip_hop_by_hop(headers: &mut HeaderMap) -> bool {
             name.as_str(),
             "connection"
                 | "keep-alive"
+                | "proxy-authorization"
                 | "proxy-connection"
                 | "te"
                 | "upgrade"
@@ -93,7 +113,7 @@ pub(crate) fn strip_hop_by_hop(headers: &mut HeaderMap) -> bool {
             }
         }
     }
-    for name in ["keep-alive", "proxy-connection", "upgrade"] {
+    for name in ["keep-alive", "proxy-authorization", "proxy-connection", "upgrade"] {
         headers.remove(name);
     }
     if headers

@@ -20,6 +20,8 @@ pub(super) enum Attempt {
     /// The instance has said, over HTTP/2, that it did nothing with the request.
     Declined(Outgoing),
     BrokeAfterSending,
+    /// The response's head is beyond the gateway's bounds.
+    HeadTooLarge,
     /// The client's own body was cut short or malformed.
     ClientFault,
     /// This machine has no descriptor or port left.
@@ -66,7 +68,9 @@ pub(super) async fn send(mut permit: Permit, mut request: Outgoing) -> Attempt {
         request = match error.take_message() {
             Some(request) => request.into(),
             None if error.error().is_user() => return Attempt::ClientFault,
+            None if error.error().is_parse_too_large() => return Attempt::HeadTooLarge,
             None => {
+                permit.has_broken = true;
                 permit.pool.clear_idle();
                 return Attempt::BrokeAfterSending;
             }
@@ -78,7 +82,11 @@ pub(super) async fn send(mut permit: Permit, mut request: Outgoing) -> Attempt {
     }
 }
 
-async fn send_http2(permit: Permit, mut connection: Http2Conn, mut request: Outgoing) -> Attempt {
+async fn send_http2(
+    mut permit: Permit,
+    mut connection: Http2Conn,
+    mut request: Outgoing,
+) -> Attempt {
     let has_body = !request.body().is_end_stream();
     let fork = request.body_mut().fork();
     let copy = with_head_of(&request, fork);
@@ -108,6 +116,7 @@ async fn send_http2(permit: Permit, mut connection: Http2Conn, mut request: Outg
     } else if is_client_fault {
         Attempt::ClientFault
     } else {
+        permit.has_broken = true;
         Attempt::BrokeAfterSending
     }
 }

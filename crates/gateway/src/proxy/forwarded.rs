@@ -13,7 +13,10 @@ const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto
 /// Prepares a client's request to be sent on, and returns whether it asks for an upgrade.
 pub(super) fn prepare_request<B>(request: &mut Request<B>, context: &RequestContext<'_>) -> bool {
     *request.version_mut() = Version::HTTP_11;
-    prepare_headers(request.headers_mut(), context)
+    let via = if context.is_http2 { "2 wakeline" } else { "1.1 wakeline" };
+    let is_upgrade = prepare_headers(request.headers_mut(), context);
+    request.headers_mut().append(header::VIA, HeaderValue::from_static(via));
+    is_upgrade
 }
 
 /// Prepares a client's headers to be sent on, and returns whether they ask for an upgrade.

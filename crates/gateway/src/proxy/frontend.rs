@@ -3,12 +3,16 @@
 use std::net::IpAddr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use ipnet::IpNet;
 
 use crate::access_log::AccessLog;
 use crate::limits::{Limit, Limits};
 use crate::task_group::TaskGroup;
+
+/// How long streams go on after a shutdown has begun, unless another Wakeline has taken over.
+const STREAM_GRACE: Duration = Duration::from_secs(5);
 
 /// The side of the gateway that faces clients.
 pub(crate) struct Frontend {
@@ -33,6 +37,10 @@ impl Frontend {
             task_group: TaskGroup::default(),
             is_closing: AtomicBool::new(false),
         }
+    }
+
+    pub(super) fn stream_grace(&self) -> Duration {
+        STREAM_GRACE
     }
 
     pub(crate) fn set_closing(&self) {

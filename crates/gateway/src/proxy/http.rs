@@ -14,6 +14,8 @@ use super::attempt::{self, Attempt, Exchange};
 use super::downstream::{Downstream, RequestContext};
 use super::response::{self, ResponseBody};
 use super::socket::Socket;
+use super::stream::{self, StreamBody, StreamKind};
+use super::websocket::ClientSocket;
 use super::{forwarded, tunnel};
 use crate::access_log::AccessLogGuard;
 use crate::message::body::{self, Outgoing, RequestBody};
@@ -50,6 +52,12 @@ pub(super) async fn proxy_http(
         return Ok(response::asleep());
     }
     let upgrade = prepare(context, backend, &mut request);
+    // An event stream that answers any other method is the result of work, and has an end.
+    let may_stream = if request.method() == Method::GET {
+        Some(StreamKind::Events)
+    } else {
+        request.extensions().get::<headers::Grpc>().map(|_| StreamKind::Grpc)
+    };
     let (response, exchange) = send_with_retries(
         backend,
         arrival,
@@ -59,7 +67,7 @@ pub(super) async fn proxy_http(
         is_overload,
     )
     .await?;
-    relay(context.client, response, exchange, upgrade)
+    relay(context.client, response, exchange, upgrade, may_stream)
 }
 
 /// Prepares the request for an instance, and returns the client's side of the upgrade that it asks
@@ -139,6 +147,7 @@ pub(super) async fn send_with_retries(
                 (copy, Some(RETRY_DELAY), None)
             }
             (Attempt::BrokeAfterSending, _) => return Err(Rejection::InstanceBroke),
+            (Attempt::HeadTooLarge, _) => return Err(Rejection::AnswerTooLarge),
             (Attempt::Exhausted, _) => return Err(Rejection::Overloaded),
             (Attempt::ClientFault, _) => return Err(Rejection::BadRequest),
         };
@@ -199,27 +208,48 @@ fn relay(
     mut response: Response<Incoming>,
     exchange: Exchange,
     upgrade: Option<OnUpgrade>,
+    may_stream: Option<StreamKind>,
 ) -> Result<Response<ResponseBody>, Rejection> {
     *response.version_mut() = Version::HTTP_11;
     headers::strip_hop_by_hop(response.headers_mut());
-    if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-        return Ok(response.map(|body| ResponseBody::relayed(body, exchange)));
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        spawn_tunnel(client, &mut response, exchange, upgrade.ok_or(Rejection::InstanceBroke)?);
+        return Ok(response.map(|_| Bytes::new().into()));
     }
-    let downstream = upgrade.ok_or(Rejection::InstanceBroke)?;
-    let upstream = hyper::upgrade::on(&mut response);
-    let closing = client.closing.clone();
+    let kind = may_stream
+        .filter(|kind| *kind == StreamKind::Grpc || stream::is_event_stream(response.headers()));
+    Ok(response.map(|body| match kind {
+        Some(kind) => {
+            let close_signal =
+                stream::close_signal(&exchange.permit.pool, &client.frontend, &client.closing);
+            ResponseBody::streamed(StreamBody::new(kind, body, exchange, close_signal))
+        }
+        None => ResponseBody::relayed(body, exchange),
+    }))
+}
+
+fn spawn_tunnel(
+    client: &Downstream,
+    response: &mut Response<Incoming>,
+    exchange: Exchange,
+    downstream: OnUpgrade,
+) {
+    let protocol = response.headers().get(header::UPGRADE);
+    let is_websocket =
+        protocol.is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"));
+    let upstream = hyper::upgrade::on(response);
+    let close_signal =
+        stream::close_signal(&exchange.permit.pool, &client.frontend, &client.closing);
     let request_guard = client.socket.begin_request(false);
     client.frontend.task_group.tasks.spawn(async move {
         if let (Ok(downstream), Ok(upstream)) = tokio::join!(downstream, upstream) {
-            tunnel::run(
-                TokioIo::new(downstream),
-                TokioIo::new(upstream),
-                exchange.permit,
-                &closing,
-            )
-            .await;
+            let mut socket = ClientSocket::new(TokioIo::new(downstream), is_websocket);
+            let tunnel =
+                tunnel::run(&mut socket, TokioIo::new(upstream), exchange.permit, close_signal);
+            if !tunnel.await.is_clean {
+                socket.close().await;
+            }
         }
         drop(request_guard);
     });
-    Ok(response.map(|_| Bytes::new().into()))
 }

@@ -10,7 +10,9 @@ pub(crate) mod http;
 mod quiet;
 pub(crate) mod response;
 pub(crate) mod socket;
+mod stream;
 pub(crate) mod tcp;
 mod tunnel;
+mod websocket;
 
 pub(crate) use self::forward::{deliver, forward};

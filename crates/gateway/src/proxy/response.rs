@@ -13,6 +13,7 @@ use super::attempt::Exchange;
 use super::socket::RequestGuard;
 use crate::access_log::AccessLogGuard;
 use crate::message::body::take_frame;
+use crate::message::headers::GrpcProtocol;
 use crate::rejection::{ERROR_HEADER, Rejection};
 
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
@@ -48,7 +49,10 @@ impl From<Rejection> for Response<ResponseBody> {
 
 /// Returns a rejection for a gRPC client, which reads its status from the headers and shows no
 /// body.
-pub(crate) fn grpc_rejection(rejection: Rejection) -> Response<ResponseBody> {
+pub(crate) fn grpc_rejection(
+    rejection: Rejection,
+    protocol: GrpcProtocol,
+) -> Response<ResponseBody> {
     let status = match rejection {
         Rejection::HoldTimeout | Rejection::AnswerTimeout => DEADLINE_EXCEEDED,
         Rejection::QueueFull => RESOURCE_EXHAUSTED,
@@ -58,7 +62,7 @@ pub(crate) fn grpc_rejection(rejection: Rejection) -> Response<ResponseBody> {
     };
     let message = rejection.message().lines().next().unwrap_or_default();
     let headers = [
-        (header::CONTENT_TYPE, "application/grpc"),
+        (header::CONTENT_TYPE, protocol.content_type()),
         (HeaderName::from_static("grpc-status"), status),
         (HeaderName::from_static("grpc-message"), message),
         (ERROR_HEADER, rejection.code()),

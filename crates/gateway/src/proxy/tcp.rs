@@ -11,9 +11,10 @@ use tokio::net::TcpStream;
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
+use super::frontend::Frontend;
 use super::socket::Accepted;
-use super::tunnel;
-use crate::access_log::{AccessLog, AccessLogGuard};
+use super::{stream, tunnel};
+use crate::access_log::AccessLogGuard;
 use crate::limits::is_exhaustion;
 use crate::rejection::Rejection;
 use crate::service::admission::{Admission, Arrival, admit, requeue};
@@ -26,13 +27,14 @@ pub(crate) struct TcpRoute {
     pub(crate) backend: Mutex<Arc<Backend>>,
     /// Cancelling this token ends the listener and its connections.
     pub(crate) closing: CancellationToken,
-    pub(crate) access_log: Option<AccessLog>,
+    pub(crate) frontend: Arc<Frontend>,
 }
 
 pub(crate) async fn proxy_tcp(accepted: Accepted, route: Arc<TcpRoute>) {
     let Accepted { mut stream, address, is_shed, limit_guard: _limit_guard } = accepted;
     let backend = Arc::clone(&route.backend.lock());
-    let log_guard = AccessLogGuard::begin(route.access_log.as_ref(), address.ip().to_canonical());
+    let log_guard =
+        AccessLogGuard::begin(route.frontend.access_log.as_ref(), address.ip().to_canonical());
     log_guard.record(|access| access.workload = Some(backend.id.clone()));
     // A TCP client may read nothing for as long as it likes.
     #[cfg(target_os = "linux")]
@@ -48,8 +50,8 @@ pub(crate) async fn proxy_tcp(accepted: Accepted, route: Arc<TcpRoute>) {
                 access.instance = Some(permit.pool.id);
                 access.status = Some(200);
             });
-            let summary =
-                tunnel::run(&mut stream, &mut upstream, permit, &route.closing.child_token()).await;
+            let close_signal = stream::close_signal(&permit.pool, &route.frontend, &route.closing);
+            let summary = tunnel::run(&mut stream, &mut upstream, permit, close_signal).await;
             log_guard.record(|access| access.bytes = summary.bytes);
             if !summary.is_clean {
                 reset(&stream);

@@ -6,8 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::time::{sleep, timeout};
-use tokio_util::sync::CancellationToken;
+use tokio::time::timeout;
 
 use super::quiet::ActivityFlag;
 use crate::service::Permit;
@@ -15,9 +14,6 @@ use crate::service::Permit;
 /// How long one direction may be silent after the other has closed. An end that has closed for good
 /// looks no different until it is written to.
 const HALF_CLOSED_TIMEOUT: Duration = Duration::from_mins(5);
-/// How long a tunnel goes on after a shutdown has begun. It has no natural end to wait for, and no
-/// new Wakeline can start until this one is gone.
-const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 const SMALL_BUFFER: usize = 4 << 10;
 const LARGE_BUFFER: usize = 64 << 10;
 
@@ -32,7 +28,7 @@ pub(super) async fn run(
     client: impl AsyncRead + AsyncWrite,
     upstream: impl AsyncRead + AsyncWrite,
     permit: Permit,
-    closing: &CancellationToken,
+    close_signal: impl Future<Output = ()>,
 ) -> Summary {
     let activity_flag = ActivityFlag::default();
     let sent = AtomicU64::new(0);
@@ -57,7 +53,7 @@ pub(super) async fn run(
     let is_clean = tokio::select! {
         is_clean = both => is_clean,
         () = activity_flag.count_as_use(permit) => false,
-        () = async { closing.cancelled().await; sleep(SHUTDOWN_GRACE).await } => false,
+        () = close_signal => false,
     };
     Summary { bytes: received.into_inner(), is_clean }
 }

@@ -83,6 +83,9 @@ fn count_arrival(
     state: &mut State,
     request: Option<RequestSummary<'_>>,
 ) -> Result<Arrival, Rejection> {
+    if state.queue.is_crowding_out(state.usage.in_flight) {
+        return Err(Rejection::Overloaded);
+    }
     let now = state.advance();
     state.usage.arrivals += 1;
     if let Some(request) = request {

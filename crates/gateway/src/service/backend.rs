@@ -8,7 +8,7 @@ use wakeline_model::{Fallbacks, Protocol, Route, WorkloadId};
 use wakeline_platform::Notifier;
 
 use super::state::State;
-use crate::limits::Limit;
+use crate::limits::SharedLimits;
 use crate::rejection::Rejection;
 
 /// One workload's hold queue, endpoints and counts, as its requests use them.
@@ -38,10 +38,10 @@ impl Backend {
         self.is_needed.load(Ordering::Relaxed)
     }
 
-    /// Applies a route's settings. `global_held` is the limit on held requests over all services.
-    pub(crate) fn configure(&self, route: &Route, global_held: &Limit) {
+    /// Applies a route's settings.
+    pub(crate) fn configure(&self, route: &Route, shared: &SharedLimits) {
         let mut state = self.state.lock();
-        state.queue.configure(route.hold, global_held);
+        state.queue.configure(route.hold, shared);
         state.quiet.clone_from(&route.quiet);
         state.has_waiting_page = route.waiting_page;
         state.fallbacks.clone_from(&route.fallbacks);

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use wakeline_model::{InstanceId, InstanceLoad, RevisionNumber, RoutingUpdate, Transport};
+use wakeline_model::{InstanceId, InstanceLoad, RevisionNumber, RoutingUpdate, Time, Transport};
 
+use super::outlier::FailureRun;
 use super::pacer::Pacer;
 use crate::upstream::pool::ConnectionPool;
 
@@ -36,6 +37,7 @@ pub(super) struct Endpoint {
     /// The quiet requests in flight. They are no part of the load, but a drain waits for them.
     pub(super) quiet_in_flight: u32,
     pub(super) pacer: Pacer,
+    pub(super) failures: FailureRun,
 }
 
 impl Endpoint {
@@ -46,6 +48,7 @@ impl Endpoint {
             load: InstanceLoad::default(),
             quiet_in_flight: 0,
             pacer: Pacer::default(),
+            failures: FailureRun::default(),
         }
     }
 
@@ -125,6 +128,14 @@ impl Balancer {
         for (id, (address, revision)) in listed {
             self.insert(revision, Endpoint::new(ConnectionPool::new(id, address, &self.transport)));
         }
+        for Endpoint { pool, .. } in self.endpoints() {
+            if update.close_streams.contains(&pool.id) {
+                pool.close_streams();
+            }
+            if update.ended.contains(&pool.id) {
+                pool.abort();
+            }
+        }
     }
 
     fn insert(&mut self, revision: RevisionNumber, endpoint: Endpoint) {
@@ -134,9 +145,11 @@ impl Balancer {
         }
     }
 
-    /// Picks the least loaded endpoint, of any revision, that has capacity and `is_eligible`.
+    /// Picks the least loaded endpoint, of any revision, that has capacity and `is_eligible`. Those
+    /// that keep failing come last.
     pub(super) fn pick(
         &mut self,
+        now: Time,
         is_eligible: impl Fn(&Endpoint) -> bool,
     ) -> Option<&mut Endpoint> {
         let count: usize = self.groups.iter().map(|group| group.endpoints.len()).sum();
@@ -145,7 +158,9 @@ impl Balancer {
         self.endpoints_mut()
             .enumerate()
             .filter(|(_, endpoint)| endpoint.has_capacity(max_in_flight) && is_eligible(endpoint))
-            .min_by_key(|(position, endpoint)| (endpoint.load.in_flight, *position < cursor))
+            .min_by_key(|(position, endpoint)| {
+                (endpoint.failures.is_avoided(now), endpoint.load.in_flight, *position < cursor)
+            })
             .map(|(_, endpoint)| endpoint)
     }
 

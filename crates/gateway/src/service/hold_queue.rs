@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use wakeline_model::{Hold, Time};
 
-use crate::limits::{Limit, LimitGuard};
+use crate::limits::{LimitGuard, SharedLimits};
 use crate::rejection::Rejection;
 use crate::upstream::pool::ConnectionPool;
 
@@ -24,8 +24,8 @@ pub(crate) struct Ticket {
 
 pub(super) struct HoldQueue {
     settings: Hold,
-    /// The gateway's limit over all services. It is known once the service has a route.
-    global_limit: Option<Limit>,
+    /// They are known once the service has a route.
+    shared: Option<SharedLimits>,
     /// The waiters are in the order of arrival, so a request that is requeued has its old place.
     waiters: BTreeMap<u64, oneshot::Sender<Grant>>,
 }
@@ -34,12 +34,12 @@ impl HoldQueue {
     /// Returns a queue that holds nothing until it is configured.
     pub(super) fn new() -> Self {
         let settings = Hold { timeout: Duration::ZERO, max: 0 };
-        Self { settings, global_limit: None, waiters: BTreeMap::new() }
+        Self { settings, shared: None, waiters: BTreeMap::new() }
     }
 
-    pub(super) fn configure(&mut self, settings: Hold, global_limit: &Limit) {
+    pub(super) fn configure(&mut self, settings: Hold, shared: &SharedLimits) {
         self.settings = settings;
-        self.global_limit = Some(global_limit.clone());
+        self.shared = Some(shared.clone());
     }
 
     pub(super) fn len(&self) -> u32 {
@@ -51,7 +51,17 @@ impl HoldQueue {
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.len() >= self.settings.max || self.global_limit.as_ref().is_some_and(Limit::is_full)
+        let len = self.len();
+        len >= self.settings.max
+            || self.shared.as_ref().is_some_and(|SharedLimits { held, connections }| {
+                held.is_full() || held.is_reserved_from(len) || connections.is_reserved_from(len)
+            })
+    }
+
+    /// Returns whether a service with so many requests in flight has to leave the last connections
+    /// to the others.
+    pub(super) fn is_crowding_out(&self, in_flight: u32) -> bool {
+        self.shared.as_ref().is_some_and(|shared| shared.connections.is_dominated_by(in_flight))
     }
 
     pub(super) fn ticket(&self, number: u64, now: Time) -> Ticket {
@@ -65,7 +75,7 @@ impl HoldQueue {
     ) -> (oneshot::Receiver<Grant>, Option<LimitGuard>) {
         let (sender, receiver) = oneshot::channel();
         self.waiters.insert(ticket.number, sender);
-        (receiver, self.global_limit.as_ref().map(Limit::add))
+        (receiver, self.shared.as_ref().map(|shared| shared.held.add()))
     }
 
     pub(super) fn remove(&mut self, ticket: Ticket) {

@@ -8,6 +8,7 @@ mod backend;
 mod balancer;
 mod handle;
 mod hold_queue;
+mod outlier;
 mod pacer;
 mod permit;
 mod state;

@@ -17,6 +17,8 @@ pub(crate) struct Permit {
     pub(crate) pool: Arc<ConnectionPool>,
     /// The status that the instance responded with.
     pub(crate) status: Option<u16>,
+    /// Whether the instance broke off in place of a response.
+    pub(crate) has_broken: bool,
     /// The pacer's timeout for the handshake, while a request that was held has no connection yet.
     pub(crate) handshake_timeout: Option<Duration>,
     is_quiet: bool,
@@ -38,6 +40,7 @@ impl Permit {
             backend: Arc::clone(backend),
             pool,
             status: None,
+            has_broken: false,
             handshake_timeout,
             is_quiet: false,
         }
@@ -94,7 +97,7 @@ impl Permit {
 impl Drop for Permit {
     fn drop(&mut self) {
         let mut state = self.backend.state.lock();
-        state.advance();
+        let now = state.advance();
         if !self.is_quiet {
             state.usage.in_flight -= 1;
             if let Some(status) = self.status {
@@ -108,6 +111,9 @@ impl Drop for Permit {
             endpoint.load.in_flight -= 1;
         }
         endpoint.load.first_status = endpoint.load.first_status.or(self.status);
+        if let Some(status) = self.status.or(self.has_broken.then_some(502)) {
+            endpoint.failures.record(status, now);
+        }
         if self.handshake_timeout.is_some() {
             endpoint.pacer.finish();
         }

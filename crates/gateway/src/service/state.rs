@@ -69,7 +69,7 @@ impl State {
         if !self.queue.is_empty() {
             return None;
         }
-        let endpoint = self.balancer.pick(|_| true)?;
+        let endpoint = self.balancer.pick(self.usage.updated_at, |_| true)?;
         endpoint.load.in_flight += 1;
         self.usage.in_flight += 1;
         Some(Arc::clone(&endpoint.pool))
@@ -81,7 +81,8 @@ impl State {
             self.advance();
         }
         while !self.queue.is_empty()
-            && let Some(endpoint) = self.balancer.pick(|endpoint| endpoint.pacer.has_capacity())
+            && let Some(endpoint) =
+                self.balancer.pick(self.usage.updated_at, |endpoint| endpoint.pacer.has_capacity())
         {
             endpoint.load.in_flight += 1;
             self.usage.in_flight += 1;

@@ -2,6 +2,7 @@
 
 use std::io::ErrorKind;
 use std::sync::Arc;
+use std::time::Duration;
 
 use wakeline_model::{
     EndpointGroup, HostPattern, InstanceId, Program, RejectPolicy, RevisionNumber, Route,
@@ -12,7 +13,7 @@ use wakeline_platform::Notifier;
 use super::admission::{Admission, Arrival, HeldRequest, admit, requeue};
 use super::hold_queue::Ticket;
 use super::{Permit, Service};
-use crate::limits::Limit;
+use crate::limits::{Limit, SharedLimits};
 use crate::rejection::Rejection;
 use crate::upstream::dial::HANDSHAKE_STALLED;
 
@@ -24,11 +25,19 @@ impl Service {
 }
 
 fn service(hold_max: u32) -> Arc<Service> {
+    service_within(hold_max, &limits(usize::MAX))
+}
+
+fn limits(held: usize) -> SharedLimits {
+    SharedLimits { held: Limit::new(held), connections: Limit::new(100) }
+}
+
+fn service_within(hold_max: u32, limits: &SharedLimits) -> Arc<Service> {
     let mut route =
         Route::new(HostPattern::Any, &Run::new(Program::Shell(String::new()), "/".into()));
     route.hold.max = hold_max;
     let service = Service::for_tests();
-    service.backend.configure(&route, &Limit::new(usize::MAX));
+    service.backend.configure(&route, limits);
     service
 }
 
@@ -205,4 +214,39 @@ fn a_stalled_handshake_leaves_the_instance_serving_and_a_refused_one_does_not() 
         assert_eq!(service.backend.is_serving(), is_serving);
         assert_eq!(service.counters().in_flight, 0);
     }
+}
+
+#[test]
+fn no_service_takes_a_shared_limit_from_the_others() {
+    for (limits, is_ready) in [(limits(100), false), (limits(1000), false), (limits(1000), true)] {
+        let [greedy, other] = [(); 2].map(|()| service_within(1000, &limits));
+        if is_ready {
+            greedy.publish(&serving(&[1]));
+        }
+        let take = || Some((arrive(&greedy).ok()?, limits.connections.add()));
+        let taken: Vec<_> = std::iter::from_fn(take).take(1000).collect();
+        assert_eq!(taken.len(), 90);
+        held(&other);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_endpoint_that_fails_at_once_gets_few_requests_unless_all_do() {
+    let service = service(10);
+    service.publish(&serving(&[1, 2]));
+    let share_of_first = |status_of: fn(InstanceId) -> u16| {
+        let answer = |_: &u32| {
+            let Ok((_, Admission::Now(mut permit))) = arrive(&service) else {
+                panic!("not served")
+            };
+            permit.status = Some(status_of(permit.pool.id));
+            permit.pool.id == id(1)
+        };
+        (0..100).filter(answer).count()
+    };
+    let first_fails = |instance| if instance == id(1) { 500 } else { 200 };
+    assert_eq!(share_of_first(first_fails), 5);
+    tokio::time::advance(Duration::from_secs(1)).await;
+    assert_eq!(share_of_first(first_fails), 1);
+    assert!((45..=50).contains(&share_of_first(|_| 500)));
 }

@@ -6,7 +6,6 @@ use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::task::{Context, Poll};
 use std::thread::ThreadId;
 use std::time::Duration;
 
@@ -16,17 +15,18 @@ use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::ServerName;
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpStream, ToSocketAddrs};
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
+use tokio_util::sync::CancellationToken;
 use wakeline_http_client::{Pem, Tls, Trust};
 use wakeline_model::{Protocol, Transport, UpstreamTls};
 
-use crate::limits::{MAX_HEAD, STREAM_WINDOW};
+use super::io::UpstreamIo;
+use crate::limits::{MAX_HEAD, MAX_RESPONSE_HEADERS, STREAM_WINDOW};
 use crate::message::body::RequestBody;
 use crate::message::headers;
 use crate::threads;
@@ -36,9 +36,9 @@ pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) const HANDSHAKE_STALLED: io::ErrorKind = io::ErrorKind::WouldBlock;
 /// The most streams on one connection to an instance. Every common server allows as many.
 const MAX_STREAMS: u32 = 100;
-/// Without keep-alive probes, many streams would wait on a connection to a machine that has
-/// vanished.
-const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
+/// Without keep-alive probes, a request would wait for ever on a machine that has vanished.
+const TCP_KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(15)).with_interval(Duration::from_secs(5));
 
 pub(crate) type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
@@ -79,6 +79,8 @@ pub struct Dialer {
     tls: OnceCell<(TlsConnector, Option<ServerName<'static>>)>,
     /// The number of dialers that the pool has had before this one.
     pub(crate) generation: u32,
+    /// Cancelling this token breaks each HTTP connection that waits for data.
+    pub(super) abort: CancellationToken,
 }
 
 impl Dialer {
@@ -87,7 +89,8 @@ impl Dialer {
     }
 
     pub(crate) fn successor(&self, transport: Option<Arc<Transport>>) -> Self {
-        Self { generation: self.generation.wrapping_add(1), ..Self::new(transport) }
+        let generation = self.generation.wrapping_add(1);
+        Self { generation, abort: self.abort.clone(), ..Self::new(transport) }
     }
 
     pub(crate) fn protocol(&self) -> Protocol {
@@ -117,10 +120,7 @@ impl Dialer {
                 None => handshake.await?,
             };
             stream.set_nodelay(true)?;
-            if alpn != Some("http/1.1") {
-                SockRef::from(&stream)
-                    .set_tcp_keepalive(&TcpKeepalive::new().with_time(TCP_KEEPALIVE))?;
-            }
+            SockRef::from(&stream).set_tcp_keepalive(&TCP_KEEPALIVE)?;
             let Some(settings) = self.tls() else { return Ok(Either::Left(stream)) };
             let (connector, name) =
                 self.tls.get_or_try_init(|| connector(settings.clone())).await?;
@@ -138,17 +138,18 @@ impl Dialer {
         address: impl ToSocketAddrs,
         handshake_timeout: Option<Duration>,
     ) -> io::Result<Http1Conn> {
-        let io = TokioIo::new(UpstreamIo(
-            self.stream(address, Some("http/1.1"), handshake_timeout).await?,
-        ));
-        let handshake = http1::Builder::new().writev(false).handshake(io);
+        let stream = self.stream(address, Some("http/1.1"), handshake_timeout).await?;
+        let io = TokioIo::new(UpstreamIo::new(stream, &self.abort));
+        let handshake =
+            http1::Builder::new().writev(false).max_headers(MAX_RESPONSE_HEADERS).handshake(io);
         let (sender, driver) = handshake.await.map_err(io::Error::other)?;
         tokio::spawn(driver.with_upgrades());
         Ok(Http1Conn { sender, thread: threads::current_id(), generation: self.generation })
     }
 
     pub(crate) async fn http2(&self, address: impl ToSocketAddrs) -> io::Result<Http2Conn> {
-        let stream = TokioIo::new(self.stream(address, Some("h2"), None).await?);
+        let stream = self.stream(address, Some("h2"), None).await?;
+        let stream = TokioIo::new(UpstreamIo::new(stream, &self.abort));
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder
             .initial_stream_window_size(STREAM_WINDOW)
@@ -203,42 +204,4 @@ async fn connector(
         Ok::<_, String>((Arc::new(tls.config()?).into(), tls.name()?))
     });
     read.await?.map_err(|message| io::Error::new(io::ErrorKind::InvalidData, message))
-}
-
-/// A stream on which only reading reports a broken connection. An app may respond to an upload
-/// early, with 401 or 413, and hang up. hyper would give up at the failed write and never read that
-/// response.
-struct UpstreamIo(Stream);
-
-impl AsyncRead for UpstreamIo {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(cx, buf).map(|read| match read {
-            // Few servers send TLS's `close_notify`, and HTTP knows by itself where a response
-            // ends.
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(()),
-            read => read,
-        })
-    }
-}
-
-impl AsyncWrite for UpstreamIo {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(cx, buf).map(|written| written.or(Ok(buf.len())))
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(cx).map(|_| Ok(()))
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(cx)
-    }
 }

@@ -1,4 +1,5 @@
 //! The connections to instances.
 
 pub(crate) mod dial;
+mod io;
 pub(crate) mod pool;

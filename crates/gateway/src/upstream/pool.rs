@@ -2,12 +2,14 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use http::{Request, header};
 use parking_lot::Mutex;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 use wakeline_model::{InstanceId, Protocol, Transport};
 
 use super::dial::{CONNECT_TIMEOUT, Dialer, Http1Conn, Http2Conn, Stream};
@@ -19,6 +21,8 @@ use crate::threads;
 /// app closes just as a POST is written to it would cost that request.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_IDLE: usize = 1024;
+/// How long the last bytes of an instance that has ended may still be on their way.
+const ABORT_DELAY: Duration = Duration::from_secs(2);
 
 pub(crate) struct ConnectionPool {
     pub(crate) id: InstanceId,
@@ -26,6 +30,9 @@ pub(crate) struct ConnectionPool {
     state: Mutex<PoolState>,
     /// Held while an HTTP/2 connection is opened, so that streams which come together share it.
     connecting: tokio::sync::Mutex<()>,
+    /// Cancelling this token closes the instance's streams.
+    streams: Mutex<CancellationToken>,
+    is_ended: AtomicBool,
 }
 
 #[derive(Default)]
@@ -60,7 +67,36 @@ impl ConnectionPool {
     ) -> Arc<Self> {
         let dialer = Dialer::new(transport.clone()).into();
         let state = PoolState { dialer, ..PoolState::default() }.into();
-        Arc::new(Self { id, address, state, connecting: tokio::sync::Mutex::default() })
+        Arc::new(Self {
+            id,
+            address,
+            state,
+            connecting: tokio::sync::Mutex::default(),
+            streams: Mutex::default(),
+            is_ended: AtomicBool::new(false),
+        })
+    }
+
+    /// Returns the token that is cancelled when a stream that begins now is to be closed.
+    pub(crate) fn stream_token(&self) -> CancellationToken {
+        self.streams.lock().child_token()
+    }
+
+    /// Closes the streams that are open now.
+    pub(crate) fn close_streams(&self) {
+        std::mem::take(&mut *self.streams.lock()).cancel();
+    }
+
+    /// Fails the requests that go on waiting for an instance that has ended. If its machine or its
+    /// pod has vanished, nothing else would close their connections.
+    pub(crate) fn abort(&self) {
+        if !self.is_ended.swap(true, Ordering::Relaxed) {
+            let abort = self.dialer().abort.clone();
+            tokio::spawn(async move {
+                tokio::time::sleep(ABORT_DELAY).await;
+                abort.cancel();
+            });
+        }
     }
 
     /// Drops the pooled connections if `transport` differs from the one that they were opened with.

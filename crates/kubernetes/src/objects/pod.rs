@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -124,7 +125,7 @@ impl From<Object<Spec, Status>> for Pod {
             created: meta.created(),
             is_deleted: meta.deletion_timestamp.is_some(),
             is_victim: meta.annotation(DELETION_COST) == Some(VICTIM_COST),
-            uid_hash: wakeline_platform::digest(&meta.uid) as u32 >> 10,
+            uid_hash: wakeline_platform::digest(&meta.uid) as u32,
             labels: meta.labels,
             key,
             spec,
@@ -215,7 +216,11 @@ impl Pod {
         let ContainerStatus { restart_count, state, last_state, .. } =
             self.status_of(container).unwrap_or(&unreported);
         let started_run = |restarts: u32, detail: Option<&StateDetail>| ContainerRun {
-            id: InstanceId::born(self.created, restarts << 22 | self.uid_hash),
+            // Each restart counts as a second, so that a later run has a greater id.
+            id: InstanceId::born(
+                self.created + Duration::from_secs(restarts.into()),
+                self.uid_hash,
+            ),
             launched: detail.and_then(|detail| detail.started_at).map(Time::from),
             termination: None,
         };

@@ -221,7 +221,7 @@ pub(crate) struct Network {
     #[arg(long, env = "WAKELINE_HEADER_TIMEOUT", default_value = "10s", value_name = "DURATION", value_parser = timeout, help_heading = "Limits")]
     pub(crate) header_timeout: Duration,
     /// How long a connection may have no request. Keep it above that of any proxy in front
-    #[arg(long, env = "WAKELINE_IDLE_TIMEOUT", default_value = "2m", value_name = "DURATION", value_parser = timeout, help_heading = "Limits")]
+    #[arg(long, env = "WAKELINE_IDLE_TIMEOUT", default_value = "620s", value_name = "DURATION", value_parser = timeout, help_heading = "Limits")]
     pub(crate) idle_timeout: Duration,
 }
 

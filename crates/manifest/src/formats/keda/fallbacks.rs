@@ -3,6 +3,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use wakeline_model::{Diagnostic, Fallbacks, Route, StaticResponse, StaticRoute};
@@ -16,6 +17,7 @@ use crate::syntax::keys::Keys;
 use crate::syntax::values::{self, one_of};
 
 const WAIT_BEFORE_FALLBACK: Duration = Duration::from_secs(30);
+const ANSWER_TIMEOUT: Duration = Duration::from_mins(5);
 /// The label that a ConfigMap needs to be served. Without it, whoever may write a route could
 /// publish any ConfigMap of the namespace.
 const BODY_LABEL: &str = "http.keda.sh/response-body";
@@ -77,6 +79,14 @@ pub(super) fn read<'a>(http: Http<'a>, cluster: &Cluster<'a>, route: &mut Route)
     route.hold.timeout = capped(wait).unwrap_or(route.hold.timeout);
     fallbacks.answer_timeout = capped(timeout("responseHeader")).or(fallbacks.answer_timeout);
     route.fallbacks = fallbacks.unless_default();
+}
+
+/// Gives a route the add-on's limit, unless one of its objects names another or turns it off.
+pub(super) fn default_answer_timeout(objects: &[Http<'_>], route: &mut Route) {
+    if objects.iter().all(|http| http.spec.find("timeouts.responseHeader").is_none()) {
+        let fallbacks = Arc::make_mut(route.fallbacks.get_or_insert_default());
+        fallbacks.answer_timeout.get_or_insert(ANSWER_TIMEOUT);
+    }
 }
 
 impl<'a> Reader<'a, '_> {

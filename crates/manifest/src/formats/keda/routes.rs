@@ -151,5 +151,7 @@ pub(super) fn merge<'a>(
         let message = "the routes of one target share their timeouts, static routes, placeholder and fallback";
         last.spec.report(Diagnostic::warning("keda-differs", "", message));
     }
-    route.filter(|route| !route.matches.is_empty())
+    let mut route = route.filter(|route| !route.matches.is_empty())?;
+    fallbacks::default_answer_timeout(http_objects, &mut route);
+    Some(route)
 }

@@ -1,0 +1,64 @@
+//! The socket of an HTTP connection to an instance, as hyper sees it.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+
+/// A stream on which only reading reports a broken connection. An app may respond to an upload
+/// early, with 401 or 413, and hang up. hyper would give up at the failed write and never read that
+/// response.
+pub(super) struct UpstreamIo<S> {
+    stream: S,
+    aborted: Pin<Box<WaitForCancellationFutureOwned>>,
+}
+
+impl<S> UpstreamIo<S> {
+    /// Once `abort` is cancelled, a read that would have to wait fails.
+    pub(super) fn new(stream: S, abort: &CancellationToken) -> Self {
+        // A child token has a lock of its own, which the other connections do not contend for.
+        Self { stream, aborted: Box::pin(abort.child_token().cancelled_owned()) }
+    }
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for UpstreamIo<S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        match Pin::new(&mut self.stream).poll_read(cx, buf) {
+            // Few servers send TLS's `close_notify`, and HTTP knows by itself where a response
+            // ends.
+            Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                Poll::Ready(Ok(()))
+            }
+            Poll::Ready(read) => Poll::Ready(read),
+            Poll::Pending => self
+                .aborted
+                .as_mut()
+                .poll(cx)
+                .map(|()| Err(io::ErrorKind::ConnectionAborted.into())),
+        }
+    }
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for UpstreamIo<S> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, buf).map(|written| written.or(Ok(buf.len())))
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx).map(|_| Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}
