@@ -24,6 +24,7 @@ use crate::reconciler::Reconciler;
 use crate::secrets::SecretStore;
 use crate::shadow::ReadOnly;
 use crate::shutdown;
+use crate::stalls::StallDetector;
 use crate::store::{StoreChanges, StoreWriter};
 use crate::triggers::TriggerReader;
 
@@ -94,6 +95,7 @@ impl Controller {
             secrets: Arc::clone(&secrets),
             peers: Arc::clone(&peers),
             directory,
+            stalls: StallDetector::start(),
             runtime: tokio::runtime::Handle::current(),
             is_shadow: deps.is_shadow,
         });

@@ -9,6 +9,7 @@ use crate::directory::Directory;
 use crate::needs_ports::NeedsPorts;
 use crate::peers::Peers;
 use crate::secrets::SecretStore;
+use crate::stalls::StallDetector;
 use crate::store::StoreWriter;
 use crate::triggers::TriggerReader;
 
@@ -21,6 +22,7 @@ pub(crate) struct Environment {
     pub(crate) directory: Arc<Directory>,
     pub(crate) ports: NeedsPorts,
     pub(crate) triggers: TriggerReader,
+    pub(crate) stalls: Arc<StallDetector>,
     /// Decisions run here, and never on the gateway's threads.
     pub(crate) runtime: tokio::runtime::Handle,
     pub(crate) is_shadow: bool,

@@ -22,6 +22,7 @@ mod secrets;
 mod shadow;
 mod shutdown;
 mod snapshot;
+mod stalls;
 mod store;
 mod triggers;
 

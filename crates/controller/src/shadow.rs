@@ -2,6 +2,7 @@
 //! these stop every other write.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -53,6 +54,14 @@ impl Engine for ReadOnly<dyn Engine> {
 
     fn direct_url(&self, _: &Workload) -> Option<String> {
         None
+    }
+
+    fn is_local(&self) -> bool {
+        self.0.is_local()
+    }
+
+    async fn listening_address(&self, workload: &WorkloadId, id: InstanceId) -> Option<SocketAddr> {
+        self.0.listening_address(workload, id).await
     }
 
     // A status is a write to the platform.

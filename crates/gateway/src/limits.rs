@@ -91,7 +91,7 @@ impl Drop for LimitGuard {
 }
 
 /// Returns whether this machine has run out of something, as opposed to the other end failing.
-pub(crate) fn is_exhaustion(error: &std::io::Error) -> bool {
+pub fn is_exhaustion(error: &std::io::Error) -> bool {
     use rustix::io::Errno;
     let all = [Errno::MFILE, Errno::NFILE, Errno::NOBUFS, Errno::NOMEM, Errno::ADDRNOTAVAIL];
     Errno::from_io_error(error).is_some_and(|errno| all.contains(&errno))

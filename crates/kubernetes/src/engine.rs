@@ -174,7 +174,6 @@ impl Engine for KubernetesEngine {
         action: Action,
         launch_env: LaunchEnv,
     ) -> Result<(), EngineError> {
-        let is_start = matches!(action, Action::Start(_));
         let result = match action {
             Action::SetCount(set_count) => {
                 self.counts.set_count(id, set_count);
@@ -185,21 +184,16 @@ impl Engine for KubernetesEngine {
             Action::Stop(instance) | Action::Freeze(instance) => {
                 self.deployer.stop(id, instance).await
             }
+            Action::Replace(instance) => self.deployer.replace(id, instance).await,
             Action::Discard(instance) => {
                 self.deployer.discard(id, instance);
                 Ok(())
             }
         };
-        let Err(error) = result else { return Ok(()) };
-        if let Error::Unavailable(_) = error {
+        if let Err(error @ Error::Unavailable(_)) = &result {
             tracing::warn!("{id}: {error}");
         }
-        // Any error would count a start as failed, although after a transient one its Job may
-        // exist. If it does not, `core` repeats the action.
-        if is_start && error.is_transient() {
-            return Ok(());
-        }
-        Err(error.into())
+        Ok(result?)
     }
 
     async fn remove(&self, id: &WorkloadId) -> Result<(), EngineError> {

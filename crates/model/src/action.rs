@@ -13,6 +13,8 @@ pub enum Action {
     Freeze(InstanceId),
     /// Signals an instance, and kills it after its `stop_timeout`.
     Stop(InstanceId),
+    /// Has a platform that places the instances put a new one in the place of this.
+    Replace(InstanceId),
     /// Forgets an ended instance and its log.
     Discard(InstanceId),
     SetCount(SetCount),
@@ -29,6 +31,7 @@ impl fmt::Display for Action {
             }
             Self::Freeze(id) => write!(f, "freeze {id}"),
             Self::Stop(id) => write!(f, "stop {id}"),
+            Self::Replace(id) => write!(f, "replace {id}"),
             Self::Discard(id) => write!(f, "discard {id}"),
             Self::SetCount(SetCount { to, .. }) => write!(f, "set the count to {to}"),
             Self::Deploy(Deploy { revision, count, .. }) => {

@@ -14,6 +14,8 @@ pub enum Failure {
     Exit(Exit),
     StartTimeout(Duration),
     Timeout(Duration),
+    /// It had been ready, and then did what this says.
+    Unhealthy(Arc<str>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

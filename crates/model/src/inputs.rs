@@ -28,6 +28,10 @@ pub struct Inputs {
     pub failed_deploy: Option<(RevisionNumber, Arc<str>)>,
     /// Whether the engine is still at work on the actions of earlier plans.
     pub has_pending_actions: bool,
+    /// Whether a start has failed for a cause that may pass, and is no fault of the revision's.
+    pub is_start_delayed: bool,
+    /// Whether Wakeline itself has just been stalled, so that the other inputs may be out of date.
+    pub is_catching_up: bool,
     /// Whether to decide the count but take no action.
     pub is_shadow: bool,
     pub role: HaRole,

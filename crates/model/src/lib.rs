@@ -63,7 +63,7 @@ pub use spec::route::{
     RouteKey, StaticResponse, StaticRoute, Transport, UpstreamTls, is_below,
 };
 pub use spec::rule::{Adjustment, Rule, StepLimits, Threshold};
-pub use spec::run::{Program, Run};
+pub use spec::run::{Program, ReadyOptions, Run};
 pub use spec::scale::{
     Behavior, Fallback, Limit, Pause, Scale, ScalingPolicy, Select, Sleep, Step,
 };

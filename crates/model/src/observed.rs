@@ -78,6 +78,8 @@ pub enum Exit {
     Signal(i32),
     OutOfMemory,
     NotLaunched(Arc<str>),
+    /// A service's command has exited with 0, and left other processes running.
+    Backgrounded,
     /// Its platform has ended it or given it up, with this message.
     #[serde(rename = "ousted")]
     Evicted(Arc<str>),

@@ -234,6 +234,7 @@ impl Engine for NomadEngine {
             (Action::Stop(instance) | Action::Freeze(instance), Kind::Job) => {
                 self.dispatcher.stop(id, instance).await
             }
+            (Action::Replace(instance), _) => self.own_jobs.replace(id, instance).await,
             (Action::Discard(instance), Kind::Job) => self.dispatcher.discard(id, instance).await,
             (Action::Discard(instance), Kind::Service) => {
                 self.cache.with_workload(id, |entry| entry.runs.discard(instance));

@@ -1,6 +1,7 @@
 //! The trait that a platform implements to run workloads.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -46,6 +47,21 @@ pub trait Engine: Send + Sync {
     /// Returns the URL at which other instances reach `workload`, if they cannot reach the
     /// gateway's loopback.
     fn direct_url(&self, _workload: &Workload) -> Option<String> {
+        None
+    }
+
+    /// Returns whether instances are processes of this machine, with its folders and its loopback.
+    fn is_local(&self) -> bool {
+        false
+    }
+
+    /// Returns an address at which an instance listens, if it does not at its own and the engine
+    /// can tell.
+    async fn listening_address(
+        &self,
+        _workload: &WorkloadId,
+        _id: InstanceId,
+    ) -> Option<SocketAddr> {
         None
     }
 

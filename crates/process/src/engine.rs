@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io;
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,7 +19,7 @@ use wakeline_platform::{Engine, EngineError, LaunchEnv, LogLine, Notifier, envir
 
 use crate::folder::Folder;
 use crate::launch::{self, Environment};
-use crate::ports::Port;
+use crate::ports::{LOOPBACKS, Port};
 use crate::protocol::ShimCommand;
 use crate::registry::Registry;
 use crate::spawner::ShimSpawner;
@@ -103,11 +104,30 @@ impl Engine for ProcessEngine {
     }
 
     fn watch(&self, definition: &Definition, notifier: Notifier) {
-        self.registry.watch(definition.workload.id.clone(), notifier);
+        self.registry.watch(&definition.workload, notifier);
     }
 
     fn observe(&self, workload: &WorkloadId) -> Option<Observed> {
         Some(Observed { instances: self.registry.instances(workload), ..Observed::default() })
+    }
+
+    fn is_local(&self) -> bool {
+        true
+    }
+
+    async fn listening_address(&self, workload: &WorkloadId, id: InstanceId) -> Option<SocketAddr> {
+        let instances = self.registry.instances(workload);
+        let port = instances.iter().find(|instance| instance.id == id)?.address?.port();
+        let (_, shim) =
+            self.registry.shim_pids(workload).into_iter().find(|(other, _)| *other == id)?;
+        let found =
+            run_blocking(move || Ok(ProcessTable::read()?.listening_below(shim))).await.ok()?;
+        // An app that has begun to listen in the meantime is about to pass its check.
+        let is_expected = |address: &SocketAddr| {
+            address.port() == port
+                && (address.ip().is_unspecified() || LOOPBACKS.contains(&address.ip()))
+        };
+        if found.iter().any(is_expected) { None } else { found.into_iter().min() }
     }
 
     async fn apply(
@@ -124,7 +144,9 @@ impl Engine for ProcessEngine {
                 let folder = self.registry.remove_instance(workload, id);
                 remove_folders(Vec::from_iter(folder)).await?;
             }
-            Action::SetCount(_) | Action::Deploy(_) => return Err(EngineError::keeps_no_count()),
+            Action::SetCount(_) | Action::Deploy(_) | Action::Replace(_) => {
+                return Err(EngineError::keeps_no_count());
+            }
         }
         Ok(())
     }
@@ -193,7 +215,7 @@ fn reserve_port(run: &Run) -> Result<Port, EngineError> {
             .map_err(|error| EngineError::transient(format!("no free port: {error}")));
     };
     Port::exactly(number.get()).map_err(|error| match error.kind() {
-        io::ErrorKind::AddrInUse => EngineError::transient(format!("port {number} is in use")),
+        io::ErrorKind::AddrInUse => EngineError::permanent(format!("port {number} is in use")),
         _ => EngineError::permanent(format!("cannot use port {number}: {error}")),
     })
 }

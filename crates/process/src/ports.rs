@@ -1,13 +1,17 @@
 //! Finds a port for an instance, and keeps it free while the app is starting.
 
 use std::io;
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener};
 use std::ops::Range;
 
 /// The ports that instances get. They lie below those that kernels give to outgoing connections and
 /// to `bind(0)`, either of which could take a port before a slow app listens. They also lie below
 /// Kubernetes' node ports.
 const RANGE: Range<u16> = 20_000..30_000;
+
+/// The addresses at which an instance may listen.
+pub(crate) const LOOPBACKS: [IpAddr; 2] =
+    [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
 /// A port that no other Wakeline on this machine will hand out while this is alive.
 #[derive(Debug)]
@@ -35,7 +39,11 @@ impl Port {
     pub(crate) fn exactly(number: u16) -> io::Result<Self> {
         let port = Self::reclaim(number)?;
         TcpListener::bind((Ipv4Addr::LOCALHOST, number))?;
-        Ok(port)
+        match TcpListener::bind((Ipv6Addr::LOCALHOST, number)) {
+            // Any other error means that the machine has no IPv6.
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => Err(error),
+            _ => Ok(port),
+        }
     }
 
     /// Reserves the port of an instance that is running already.

@@ -65,6 +65,9 @@ pub(crate) struct ShimStatus {
     /// The leader of the instance's process group.
     pub(crate) leader: Option<ProcessIdentity>,
     pub(crate) phase: Phase,
+    /// Whether other processes were still running when the leader ended.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) has_left_processes: bool,
 }
 
 impl ShimStatus {

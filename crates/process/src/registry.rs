@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
-use wakeline_model::{Exit, Instance, InstanceId, Phase, Termination, WorkloadId};
+use wakeline_model::{Exit, Instance, InstanceId, Kind, Phase, Termination, Workload, WorkloadId};
 use wakeline_platform::{Notifier, clock};
 
 use crate::folder::Folder;
@@ -28,6 +28,7 @@ pub(crate) struct Registry {
 #[derive(Default)]
 struct WorkloadEntry {
     notifier: Option<Notifier>,
+    is_service: bool,
     instances: BTreeMap<InstanceId, InstanceRecord>,
 }
 
@@ -89,8 +90,11 @@ impl Registry {
         Ok(())
     }
 
-    pub(crate) fn watch(&self, workload: WorkloadId, notifier: Notifier) {
-        self.workloads.lock().entry(workload).or_default().notifier = Some(notifier);
+    pub(crate) fn watch(&self, workload: &Workload, notifier: Notifier) {
+        let mut workloads = self.workloads.lock();
+        let entry = workloads.entry(workload.id.clone()).or_default();
+        entry.notifier = Some(notifier);
+        entry.is_service = workload.kind == Kind::Service;
     }
 
     /// Returns the workloads that have instances, ended ones included.
@@ -105,7 +109,9 @@ impl Registry {
     }
 
     pub(crate) fn instances(&self, workload: &WorkloadId) -> Vec<Instance> {
-        self.filter_map(workload, |record| Some(record.to_instance()))
+        let workloads = self.workloads.lock();
+        let Some(entry) = workloads.get(workload) else { return Vec::new() };
+        entry.instances.values().map(|record| record.to_instance(entry.is_service)).collect()
     }
 
     pub(crate) fn folders(&self, workload: &WorkloadId) -> Vec<(InstanceId, Folder)> {
@@ -210,7 +216,15 @@ impl Registry {
 }
 
 impl InstanceRecord {
-    fn to_instance(&self) -> Instance {
+    fn to_instance(&self, is_service: bool) -> Instance {
+        let mut phase = self.status.as_ref().map_or(Phase::Live, |status| status.phase.clone());
+        if let Phase::Ended(Termination { exit: exit @ Exit::Code(0), stopped: false, .. }) =
+            &mut phase
+            && is_service
+            && self.status.as_ref().is_some_and(|status| status.has_left_processes)
+        {
+            *exit = Exit::Backgrounded;
+        }
         Instance {
             id: self.tag.id,
             revision: self.tag.revision,
@@ -220,7 +234,7 @@ impl InstanceRecord {
             is_unhealthy: false,
             check: None,
             launched: self.status.as_ref().map(|status| status.launched),
-            phase: self.status.as_ref().map_or(Phase::Live, |status| status.phase.clone()),
+            phase,
         }
     }
 }
@@ -246,6 +260,7 @@ fn finalize(tag: &InstanceTag, folder: &Folder, received: Option<ShimStatus>) ->
         shim_pid: 0,
         leader: None,
         phase: Phase::Live,
+        has_left_processes: false,
     });
     if status.has_ended() {
         return status;

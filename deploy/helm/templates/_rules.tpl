@@ -65,4 +65,6 @@
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, create]}
 # For the readiness gate that paces a rollout.
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+{{- /* To replace a pod that stays unhealthy. */}}
+- {apiGroups: [""], resources: [pods], verbs: [delete]}
 {{- end }}

@@ -99,18 +99,14 @@ impl Driver {
             }
             self.env.peers.publish(&self.handle.service.id, update);
         }
-        state.tasks.run(&self.env, &definition, &plan);
+        state.tasks.run(&self.env, &self.handle.service, &definition, &plan);
         if plan.save.take().is_some() || state.retry_save_at.is_some_and(|at| at <= now) {
             self.save(state).await;
         }
         for action in std::mem::take(&mut plan.actions) {
             match self.launch_env(state, &action) {
                 Ok(launch_env) => self.executor.push(&self.env, &self.handle, action, launch_env),
-                Err(cause) => self.executor.record_failure(
-                    &self.handle,
-                    &action,
-                    EngineError::permanent(cause),
-                ),
+                Err(error) => self.executor.record_failure(&self.handle, &action, error),
             }
         }
 
@@ -136,13 +132,14 @@ impl Driver {
             role,
             peer_index,
             is_shadow: self.env.is_shadow,
+            is_catching_up: self.env.stalls.is_catching_up(),
             ..Inputs::default()
         };
         // The executor comes before the engine, so that no action is taken to be over whose effect
         // was not there to be seen yet.
         self.executor.report(&mut inputs);
         inputs.observed = engine.observe(&workload.id);
-        inputs.engine_messages = engine.engine_messages(&workload.id);
+        inputs.engine_messages.extend(engine.engine_messages(&workload.id));
         inputs.wall = clock::wall();
         inputs.demand = self.handle.service.demand();
         state.tasks.report(&mut inputs);
@@ -198,7 +195,7 @@ impl Driver {
     }
 
     /// Gathers the secrets and variables of an action that makes instances.
-    fn launch_env(&self, state: &State, action: &Action) -> Result<LaunchEnv, String> {
+    fn launch_env(&self, state: &State, action: &Action) -> Result<LaunchEnv, EngineError> {
         let mut launch_env = LaunchEnv::default();
         let (Action::Start(Start { revision, run, .. })
         | Action::Deploy(Deploy { revision, run, .. })) = action
@@ -206,15 +203,15 @@ impl Driver {
             return Ok(launch_env);
         };
         if *revision > state.saved_revision {
-            return Err("its revision could not be saved".to_owned());
+            return Err(EngineError::transient("its revision could not be saved"));
         }
         let workload = self.handle.workload();
         for name in run.secret_names() {
-            launch_env
-                .secrets
-                .insert(name.clone(), self.env.secrets.get(&workload.id.namespace, name)?);
+            let value = self.env.secrets.get(&workload.id.namespace, name);
+            launch_env.secrets.insert(name.clone(), value.map_err(EngineError::permanent)?);
         }
-        launch_env.variables = self.env.ports.variables(&workload, &state.ports)?;
+        launch_env.variables =
+            self.env.ports.variables(&workload, &state.ports).map_err(EngineError::transient)?;
         if workload.function.is_some() {
             launch_env.variables.extend(watchdog::variables(&workload.id));
         }

@@ -42,6 +42,8 @@ struct Queue {
     /// How many actions in a row have failed with a transient error.
     transient_failures: u8,
     failed_starts: Vec<(InstanceId, Arc<str>)>,
+    /// The last start that has failed with a transient error, until another has been carried out.
+    delayed_start: Option<Box<(InstanceId, Arc<str>)>>,
     failed_deploy: Option<Box<(RevisionNumber, Arc<str>)>>,
 }
 
@@ -62,6 +64,14 @@ impl Queue {
             .chain(self.waiting.iter().map(|waiting| (waiting.sequence, &waiting.action)))
     }
 
+    fn record_success(&mut self, action: &Action) {
+        self.transient_failures = 0;
+        self.delayed_start.take_if(|delayed| match action {
+            Action::Stop(id) => *id == delayed.0,
+            action => matches!(action, Action::Start(_)),
+        });
+    }
+
     /// Drops the start of `id` if it has not been sent, and returns whether it did.
     fn cancel_start(&mut self, id: InstanceId) -> bool {
         let before = self.waiting.len();
@@ -78,6 +88,10 @@ impl Executor {
         queue.is_decision_due = queue.has_task;
         inputs.has_pending_actions = queue.has_task;
         inputs.failed_starts = std::mem::take(&mut queue.failed_starts);
+        inputs.is_start_delayed = queue.delayed_start.is_some();
+        inputs
+            .engine_messages
+            .extend(queue.delayed_start.as_ref().map(|delayed| delayed.1.clone()));
         inputs.failed_deploy = queue.failed_deploy.take().map(|failure| *failure);
     }
 
@@ -138,7 +152,16 @@ impl Executor {
         let id = &handle.service.id;
         let mut queue = self.queue.lock();
         match (action, error.kind) {
-            (Action::Start(start), _) => {
+            (Action::Start(start), EngineErrorKind::Transient) => {
+                if queue.delayed_start.is_none() {
+                    tracing::warn!("{id} cannot {action} yet: {error}");
+                    handle.notifier.notify_one();
+                }
+                let message = format!("an instance cannot be started yet: {error}");
+                queue.delayed_start = Some(Box::new((start.id, message.into())));
+            }
+            (Action::Start(start), EngineErrorKind::Permanent) => {
+                queue.delayed_start = None;
                 queue.failed_starts.push((start.id, error.message.into()));
                 handle.notifier.notify_one();
             }
@@ -163,7 +186,7 @@ impl Executor {
             tracing::debug!("asks the engine to {action}");
             let call = env.engine.apply(&handle.service.id, action.clone(), launch_env);
             match with_timeout(call).await {
-                Ok(()) => self.queue.lock().transient_failures = 0,
+                Ok(()) => self.queue.lock().record_success(&action),
                 Err(error) => self.record_failure(&handle, &action, error),
             }
         }

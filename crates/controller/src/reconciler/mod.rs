@@ -1,5 +1,6 @@
 //! One workload's task, and the work that runs beside it.
 
+mod check;
 mod driver;
 mod executor;
 mod history;

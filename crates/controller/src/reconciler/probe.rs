@@ -1,38 +1,43 @@
-//! Asks an instance whether it is ready, and whether it is at work.
+//! Asks an instance, for as long as it lives, whether it is ready and whether it is at work.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv6Addr, SocketAddr};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use http::{Request, StatusCode, header};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::time::{Instant, sleep, timeout};
-use wakeline_gateway::Dialer;
-use wakeline_model::{
-    BusyProbe, DisplayDuration, Probe, ProbeFailure, ProbeSpec, ReadyCheck, WorkloadId,
-};
-use wakeline_platform::clock;
+use http::{Method, StatusCode};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use wakeline_gateway::{Dialer, Service, is_exhaustion};
+use wakeline_model::{BusyProbe, DisplayDuration, Probe, ProbeFailure, ProbeSpec, ReadyCheck};
+use wakeline_platform::{Engine, clock};
 
-const TIMEOUT: Duration = Duration::from_secs(5);
+use super::check::{self, Verdict};
+
 /// The pause between tries is this share of the wait so far, so that probing adds about half a
 /// percent to any start, and a slow one is not hammered.
 const PAUSE_DIVISOR: u32 = 200;
 const MAX_PAUSE: Duration = Duration::from_millis(25);
-/// A connection that stays open this long has an app behind it.
-const STAYS_OPEN: Duration = Duration::from_secs(1);
-/// The limit is shorter where nothing is sent, since no answer can end the wait early.
-const STAYS_OPEN_WITHOUT_REQUEST: Duration = Duration::from_millis(100);
 /// The log says once why a start that has taken this long is not over.
 const LOG_AFTER: Duration = Duration::from_secs(5);
+/// While a port is closed, the engine is asked this often whether the instance has another.
+const PORT_SEARCH_INTERVAL: Duration = Duration::from_secs(1);
+
+/// With these three, an instance that hangs is unready after at most 18 s.
+const INTERVAL: Duration = Duration::from_secs(5);
+const RECHECK_TIMEOUT: Duration = Duration::from_secs(4);
+const MISSES_TO_FAIL: u32 = 3;
+/// The least time from one check to the next after a miss.
+const MISS_INTERVAL: Duration = Duration::from_secs(1);
+/// Checks begin on multiples of this, so that those of many instances share one wake of a thread.
+const ALIGNMENT: Duration = Duration::from_millis(500);
+/// An instance that has answered no request for this long has to do more than accept a connection.
+const SUSPECT_AFTER: Duration = Duration::from_secs(1);
 const BUSY_INTERVAL: Duration = Duration::from_millis(250);
-/// PostgreSQL's startup message: its length, protocol 3.0 and a user.
-const POSTGRES_LOGIN: &[u8] = b"\0\0\0\x1d\0\x03\0\0user\0wakeline-probe\0\0";
-const POSTGRES_TOO_EARLY: &[u8] = b"C57P03\0";
 
 /// The result of one check.
 pub(super) enum ProbeResult {
-    Ready,
+    /// It has the address that answered, if that is not the engine's.
+    Ready(Option<SocketAddr>),
     Unready(Option<ProbeFailure>),
     Busy(BusyProbe),
 }
@@ -40,80 +45,190 @@ pub(super) enum ProbeResult {
 impl ProbeResult {
     pub(super) fn apply_to(self, probe: &mut Probe) {
         match self {
-            Self::Ready => *probe = Probe { ready: Some(true), failure: None, ..*probe },
+            Self::Ready(address) => {
+                *probe = Probe { ready: Some(true), failure: None, address, ..*probe }
+            }
             Self::Unready(failure) => *probe = Probe { ready: Some(false), failure, ..*probe },
             Self::Busy(busy) => probe.busy = Some(busy),
         }
     }
 }
 
-enum Verdict {
-    Ready,
-    Unready,
-    BadStatus(StatusCode),
+/// The checks of one instance.
+pub(super) struct Prober {
+    spec: ProbeSpec,
+    engine: Arc<dyn Engine>,
+    service: Arc<Service>,
+    dialer: Dialer,
+    /// The first address that has accepted a connection.
+    listening_at: OnceLock<SocketAddr>,
 }
 
-/// Reports each result. Readiness is checked until the check passes, and the busy path for ever.
-pub(super) async fn run(workload: &WorkloadId, spec: &ProbeSpec, report: impl Fn(ProbeResult)) {
-    let dialer = Dialer::new(spec.transport.clone());
-    tokio::join!(
-        wait_until_ready(workload, spec, &dialer, &report),
-        watch_busy(spec, &dialer, &report)
-    );
-}
+impl Prober {
+    pub(super) fn new(spec: ProbeSpec, engine: Arc<dyn Engine>, service: Arc<Service>) -> Self {
+        let dialer = Dialer::new(spec.transport.clone());
+        Self { spec, engine, service, dialer, listening_at: OnceLock::new() }
+    }
 
-async fn wait_until_ready(
-    workload: &WorkloadId,
-    spec: &ProbeSpec,
-    dialer: &Dialer,
-    report: &impl Fn(ProbeResult),
-) {
-    let Some(check) = &spec.ready else { return };
-    let id = spec.id;
-    let address =
-        if let ReadyCheck::Platform(check) = check { check.address } else { spec.address };
-    let began = Instant::now();
-    let mut has_logged = false;
-    loop {
-        let failure = match check_readiness(dialer, spec.address, check).await {
-            Ok(Verdict::Ready) => return report(ProbeResult::Ready),
-            Ok(Verdict::Unready) => None,
+    /// Reports each result.
+    pub(super) async fn run(&self, report: impl Fn(ProbeResult)) {
+        tokio::join!(self.watch_readiness(&report), self.watch_busy(&report));
+    }
+
+    async fn watch_readiness(&self, report: &impl Fn(ProbeResult)) {
+        let Some(check) = &self.spec.ready else { return };
+        self.wait_until_ready(check, report).await;
+        if !self.spec.is_continuous {
+            return;
+        }
+        let mut misses = 0;
+        loop {
+            if misses == 0 {
+                sleep(until_next_check()).await;
+            }
+            let began = Instant::now();
+            let result = timeout(RECHECK_TIMEOUT, self.recheck(check, misses > 0)).await;
+            match result.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+                Ok(Verdict::Ready) => {
+                    misses = 0;
+                    report(self.ready());
+                }
+                // A shortage on this machine says nothing of the instance.
+                Err(error) if is_exhaustion(&error) => sleep(MISS_INTERVAL).await,
+                result => {
+                    misses = MISSES_TO_FAIL.min(misses + 1);
+                    if misses == MISSES_TO_FAIL {
+                        let closed = ProbeFailure::Closed(self.spec.address);
+                        report(ProbeResult::Unready(self.failure(check, &result).or(Some(closed))));
+                    }
+                    sleep_until(began + MISS_INTERVAL).await;
+                }
+            }
+        }
+    }
+
+    async fn wait_until_ready(&self, check: &ReadyCheck, report: &impl Fn(ProbeResult)) {
+        let workload = &self.service.id;
+        let id = self.spec.id;
+        let began = Instant::now();
+        let mut has_logged = false;
+        let mut last_search = began;
+        let mut other_address = None;
+        loop {
+            let result = self.check(check).await;
+            let mut failure = match &result {
+                Ok(Verdict::Ready) => return report(self.ready()),
+                Err(error) if error.kind() == io::ErrorKind::InvalidData && !has_logged => {
+                    has_logged = true;
+                    tracing::warn!("{workload} cannot speak TLS with instance {id}: {error}");
+                    self.failure(check, &result)
+                }
+                _ => self.failure(check, &result),
+            };
+            if let Some(ProbeFailure::Closed(expected)) = failure {
+                if last_search.elapsed() > PORT_SEARCH_INTERVAL {
+                    other_address = self.engine.listening_address(workload, id).await;
+                    last_search = Instant::now();
+                }
+                failure =
+                    other_address.map(|found| ProbeFailure::Elsewhere(expected, found)).or(failure);
+            }
+            if let Some(failure) = failure
+                && !has_logged
+                && began.elapsed() > LOG_AFTER
+            {
+                has_logged = true;
+                let waited = DisplayDuration(LOG_AFTER);
+                tracing::info!("{workload} instance {id} is not ready after {waited}: {failure}");
+            }
+            report(ProbeResult::Unready(failure));
+            sleep(pause_after(began.elapsed())).await;
+        }
+    }
+
+    async fn watch_busy(&self, report: &impl Fn(ProbeResult)) {
+        let Some(path) = &self.spec.busy else { return };
+        loop {
+            let asked = clock::now();
+            let ask = |address| {
+                check::status(&self.dialer, address, Method::GET, path, &self.spec.headers)
+            };
+            let busy = match self.at_either_address(ask).await {
+                Ok(status) => status == StatusCode::OK,
+                // Once something listens, silence may be work that leaves no time to answer.
+                Err(error) => {
+                    matches!(error.kind(), io::ErrorKind::Other | io::ErrorKind::TimedOut)
+                }
+            };
+            report(ProbeResult::Busy(BusyProbe { asked, busy }));
+            sleep(BUSY_INTERVAL).await;
+        }
+    }
+
+    async fn check(&self, check: &ReadyCheck) -> io::Result<Verdict> {
+        let headers = &self.spec.headers;
+        self.at_either_address(|address| check::readiness(&self.dialer, address, check, headers))
+            .await
+    }
+
+    /// Checks an instance that has been ready. One with no path to ask is sent a request only when
+    /// there is a doubt, since that may show in its log.
+    async fn recheck(&self, check: &ReadyCheck, has_missed: bool) -> io::Result<Verdict> {
+        if !matches!(
+            check,
+            ReadyCheck::Connect | ReadyCheck::AnyHttpResponse | ReadyCheck::StaysOpen
+        ) {
+            return self.check(check).await;
+        }
+        let is_forwarded = *check != ReadyCheck::Connect;
+        let verdict = self.check(if is_forwarded { &ReadyCheck::StaysOpen } else { check }).await?;
+        let is_suspect = self.service.take_silence(self.spec.id, SUSPECT_AFTER) || has_missed;
+        if !is_suspect || !matches!(verdict, Verdict::Ready) {
+            return Ok(verdict);
+        }
+        self.at_either_address(|address| check::responds(&self.dialer, address, &self.spec.headers))
+            .await
+    }
+
+    /// Calls `connect` with the instance's address. A local program that is told to listen on
+    /// `localhost` may take only the IPv6 one.
+    async fn at_either_address<T, F: Future<Output = io::Result<T>>>(
+        &self,
+        connect: impl Fn(SocketAddr) -> F,
+    ) -> io::Result<T> {
+        let given = self.spec.address;
+        if let Some(address) = self.listening_at.get() {
+            return connect(*address).await;
+        }
+        let refusal = match connect(given).await {
+            Err(error)
+                if error.kind() == io::ErrorKind::ConnectionRefused && self.engine.is_local() =>
+            {
+                error
+            }
+            result => return result.inspect(|_| _ = self.listening_at.set(given)),
+        };
+        let ipv6 = SocketAddr::from((Ipv6Addr::LOCALHOST, given.port()));
+        connect(ipv6).await.inspect(|_| _ = self.listening_at.set(ipv6)).map_err(|_| refusal)
+    }
+
+    fn ready(&self) -> ProbeResult {
+        ProbeResult::Ready(
+            self.listening_at.get().copied().filter(|address| *address != self.spec.address),
+        )
+    }
+
+    fn failure(&self, check: &ReadyCheck, result: &io::Result<Verdict>) -> Option<ProbeFailure> {
+        let address =
+            if let ReadyCheck::Platform(check) = check { check.address } else { self.spec.address };
+        match result {
+            Ok(Verdict::Ready | Verdict::Unready) => None,
             Ok(Verdict::BadStatus(status)) => Some(ProbeFailure::Status(status.as_u16())),
             Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
                 Some(ProbeFailure::Closed(address))
             }
-            Err(error) => {
-                if error.kind() == io::ErrorKind::InvalidData && !has_logged {
-                    has_logged = true;
-                    tracing::warn!("{workload} cannot speak TLS with instance {id}: {error}");
-                }
-                Some(ProbeFailure::Silent(address))
-            }
-        };
-        if let Some(failure) = failure
-            && !has_logged
-            && began.elapsed() > LOG_AFTER
-        {
-            has_logged = true;
-            let waited = DisplayDuration(LOG_AFTER);
-            tracing::info!("{workload} instance {id} is not ready after {waited}: {failure}");
+            Err(_) => Some(ProbeFailure::Silent(address)),
         }
-        report(ProbeResult::Unready(failure));
-        sleep(pause_after(began.elapsed())).await;
-    }
-}
-
-async fn watch_busy(spec: &ProbeSpec, dialer: &Dialer, report: &impl Fn(ProbeResult)) {
-    let Some(path) = &spec.busy else { return };
-    loop {
-        let asked = clock::now();
-        let busy = match status(dialer, spec.address, path, &[]).await {
-            Ok(status) => status == StatusCode::OK,
-            // Once something listens, silence may be work that leaves no time to answer.
-            Err(error) => matches!(error.kind(), io::ErrorKind::Other | io::ErrorKind::TimedOut),
-        };
-        report(ProbeResult::Busy(BusyProbe { asked, busy }));
-        sleep(BUSY_INTERVAL).await;
     }
 }
 
@@ -121,89 +236,9 @@ fn pause_after(waited: Duration) -> Duration {
     (waited / PAUSE_DIVISOR).clamp(Duration::from_micros(1), MAX_PAUSE)
 }
 
-async fn check_readiness(
-    dialer: &Dialer,
-    address: SocketAddr,
-    check: &ReadyCheck,
-) -> io::Result<Verdict> {
-    let verdict = |status: StatusCode| {
-        if status.is_success() || status.is_redirection() {
-            Verdict::Ready
-        } else {
-            Verdict::BadStatus(status)
-        }
-    };
-    let is_ready = match check {
-        ReadyCheck::Http(path) => return status(dialer, address, path, &[]).await.map(verdict),
-        ReadyCheck::Platform(check) => match &check.path {
-            Some(path) => {
-                return status(&Dialer::default(), check.address, path, &check.headers)
-                    .await
-                    .map(verdict);
-            }
-            None => accepts(check.address).await,
-        },
-        ReadyCheck::Postgres => timeout(TIMEOUT, accepts_logins(dialer, address)).await?,
-        _ if dialer.is_secure() => dialer.stream(address, None, None).await.map(|_| true),
-        ReadyCheck::Connect => accepts(address).await,
-        // The request is one that an app's own code never sees.
-        ReadyCheck::AnyHttpResponse => {
-            let request = b"OPTIONS * HTTP/1.1\r\nHost: localhost\r\nUser-Agent: wakeline-probe\r\nConnection: close\r\n\r\n";
-            stays_open(address, request, STAYS_OPEN).await
-        }
-        ReadyCheck::StaysOpen => stays_open(address, b"", STAYS_OPEN_WITHOUT_REQUEST).await,
-    };
-    Ok(if is_ready? { Verdict::Ready } else { Verdict::Unready })
-}
-
-async fn accepts(address: SocketAddr) -> io::Result<bool> {
-    let stream = timeout(TIMEOUT, TcpStream::connect(address)).await??;
-    // A socket that is given the very port it dials connects to itself.
-    Ok(stream.local_addr()? != address)
-}
-
-/// Returns whether the peer answers or keeps the connection open. A forwarder with nothing behind it
-/// hangs up.
-async fn stays_open(
-    address: SocketAddr,
-    greeting: &[u8],
-    long_enough: Duration,
-) -> io::Result<bool> {
-    let mut stream = timeout(TIMEOUT, TcpStream::connect(address)).await??;
-    stream.write_all(greeting).await?;
-    timeout(long_enough, stream.read(&mut [0])).await.map_or(Ok(true), |read| Ok(read? > 0))
-}
-
-/// As `pg_isready` has it, a login that is refused for any other reason shows that it is up.
-async fn accepts_logins(dialer: &Dialer, address: SocketAddr) -> io::Result<bool> {
-    let mut stream = dialer.stream(address, None, None).await?;
-    stream.write_all(POSTGRES_LOGIN).await?;
-    stream.flush().await?;
-    let mut answer = Vec::new();
-    if stream.read_u8().await? == b'E' {
-        let length = stream.read_u32().await?.saturating_sub(4).min(4096);
-        stream.take(length.into()).read_to_end(&mut answer).await?;
-    }
-    Ok(!answer.windows(POSTGRES_TOO_EARLY.len()).any(|window| window == POSTGRES_TOO_EARLY))
-}
-
-async fn status(
-    dialer: &Dialer,
-    address: SocketAddr,
-    path: &str,
-    headers: &[(String, String)],
-) -> io::Result<StatusCode> {
-    // A kept connection would block a server that handles one at a time.
-    let request = headers
-        .iter()
-        .fold(Request::get(path), |request, (name, value)| request.header(name, value))
-        .header(header::CONNECTION, "close")
-        .header(header::USER_AGENT, "wakeline-probe");
-    let has_host = request.headers_ref().is_some_and(|headers| headers.contains_key(header::HOST));
-    let request =
-        if has_host { request } else { request.header(header::HOST, address.to_string()) };
-    let request = request.body(()).map_err(|_| io::ErrorKind::InvalidInput)?;
-    timeout(TIMEOUT, dialer.fetch_status(address, request)).await?
+fn until_next_check() -> Duration {
+    let past_mark = clock::now().as_micros().unsigned_abs() % ALIGNMENT.as_micros() as u64;
+    INTERVAL - Duration::from_micros(past_mark)
 }
 
 #[cfg(test)]

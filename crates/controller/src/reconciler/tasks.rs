@@ -8,13 +8,14 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
+use wakeline_gateway::Service;
 use wakeline_model::{
     Definition, Ident, Inputs, InstanceId, Plan, PollRequest, Probe, ProbeSpec, Reading,
     UsageSample, WorkloadId,
 };
 use wakeline_platform::{Notifier, clock};
 
-use super::probe;
+use super::probe::{ProbeResult, Prober};
 use crate::environment::Environment;
 
 const MEASURE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -73,9 +74,15 @@ impl BackgroundTasks {
     }
 
     /// Starts what `plan` asks for, and ends the probes that it no longer has.
-    pub(super) fn run(&mut self, env: &Arc<Environment>, definition: &Definition, plan: &Plan) {
+    pub(super) fn run(
+        &mut self,
+        env: &Arc<Environment>,
+        service: &Arc<Service>,
+        definition: &Definition,
+        plan: &Plan,
+    ) {
         let workload = &definition.workload;
-        self.run_probes(&workload.id, &plan.probes);
+        self.run_probes(env, service, &plan.probes);
 
         let is_defined =
             |name: &Ident| workload.triggers.iter().any(|trigger| trigger.name == *name);
@@ -93,18 +100,17 @@ impl BackgroundTasks {
         }
     }
 
-    fn run_probes(&mut self, workload: &WorkloadId, specs: &[ProbeSpec]) {
+    fn run_probes(&mut self, env: &Environment, service: &Arc<Service>, specs: &[ProbeSpec]) {
         let wanted: BTreeMap<_, _> = specs.iter().map(|spec| (spec.id, spec)).collect();
         self.probes.retain(|id, (running, _)| wanted.get(id).is_some_and(|spec| *spec == running));
         self.results.latest.lock().probes.retain(|id, _| wanted.contains_key(id));
         for (id, spec) in wanted {
             self.probes.entry(id).or_insert_with(|| {
                 let results = Arc::clone(&self.results);
-                let workload = workload.clone();
-                let own_spec = spec.clone();
+                let prober =
+                    Prober::new(spec.clone(), Arc::clone(&env.engine), Arc::clone(service));
                 let task = spawn(async move {
-                    probe::run(&workload, &own_spec, |result| results.record_probe(id, result))
-                        .await;
+                    prober.run(|result| results.record_probe(id, result)).await;
                 });
                 (spec.clone(), task)
             });
@@ -154,7 +160,7 @@ impl BackgroundTasks {
 }
 
 impl Results {
-    fn record_probe(&self, id: InstanceId, result: probe::ProbeResult) {
+    fn record_probe(&self, id: InstanceId, result: ProbeResult) {
         let mut latest = self.latest.lock();
         let probe = latest.probes.entry(id).or_default();
         let before = *probe;

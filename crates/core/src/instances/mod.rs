@@ -3,6 +3,8 @@
 mod backoff;
 mod discard;
 mod freezer;
+pub(crate) mod health;
+mod outage;
 mod set;
 mod streams;
 mod tracked;
@@ -12,4 +14,4 @@ pub(crate) use self::discard::discards;
 pub(crate) use self::freezer::FreezePolicy;
 pub(crate) use self::set::{Changes, InstanceSet, count_u32};
 pub(crate) use self::streams::StreamDeadlines;
-pub(crate) use self::tracked::{Health, Lifecycle, TrackedInstance};
+pub(crate) use self::tracked::{Health, Lifecycle, RESUME_GRACE, TrackedInstance};

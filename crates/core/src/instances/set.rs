@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use wakeline_model::{
     Action, ChangeKind, Event, Exit, Failure, Ident, Instance, InstanceId, InstanceStatus, Kind,
-    Observed, PersistedState, Phase, Revision, RevisionNumber, Time,
+    Observed, PersistedState, Phase, Revision, RevisionNumber, Time, Verdict,
 };
 
 use super::freezer::{FreezePolicy, Freezer};
@@ -100,10 +100,11 @@ impl InstanceSet {
     }
 
     /// Takes in the probes alone. While the engine is down, they still tell which instances can serve.
-    pub(crate) fn update_probes(&mut self, cx: &Context<'_>) {
+    pub(crate) fn update_probes(&mut self, cx: &mut Context<'_>) {
         for instance in self.iter_mut() {
             instance.update_probes(cx);
         }
+        self.find_shared_outage();
     }
 
     /// Takes in the engine's report and the probes.
@@ -165,13 +166,28 @@ impl InstanceSet {
             }
             changes.ended.push((instance, exit));
         }
-        for instance in self.iter_mut() {
+        self.find_shared_outage();
+        for instance in self.iter_mut().filter(|_| !cx.inputs.is_catching_up) {
             if let Some(failure) = instance.timed_out(&mut cx.now) {
                 instance.drain_as_failed(cx.now.time);
                 changes.failed.push((instance.clone(), failure));
             }
         }
         changes
+    }
+
+    /// Marks the outages that instances share, as when their database is down. Those instances keep
+    /// their requests until one instance is ready again.
+    fn find_shared_outage(&mut self) {
+        let listening = |instance: &&TrackedInstance| {
+            instance.outage().is_some_and(|outage| !outage.failure.is_refused())
+        };
+        let are_several = self.active().filter(listening).count() > 1;
+        let has_ready = self.has_ready();
+        for outage in self.iter_mut().filter_map(|instance| instance.outage.as_deref_mut()) {
+            outage.is_shared =
+                !has_ready && !outage.failure.is_refused() && (outage.is_shared || are_several);
+        }
     }
 
     fn observe_frozen(&mut self, id: InstanceId, revision: RevisionNumber) {
@@ -348,6 +364,9 @@ fn found(cx: &Context<'_>, persisted: &PersistedState, reported: &Instance) -> T
     let mut instance =
         TrackedInstance::new(reported.id, reported.revision, run, Health::Unknown, cx.inputs);
     instance.trigger = reported.trigger.clone();
+    instance.is_untried = persisted
+        .revision(reported.revision)
+        .is_some_and(|revision| revision.verdict == Verdict::Pending);
     instance
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use wakeline_model::{InstanceId, Time};
 
+use super::health;
 use super::set::{InstanceSet, count_u32};
 use crate::context::Context;
 
@@ -24,8 +25,8 @@ impl StreamDeadlines {
         instances: &InstanceSet,
         desired: u32,
     ) -> Vec<InstanceId> {
-        let is_awaited = count_u32(instances.active()) < desired
-            || (cx.inputs.has_waiters() && !instances.has_ready());
+        let usable = count_u32(instances.active()) - health::lingering(cx, instances);
+        let is_awaited = usable < desired || (cx.inputs.has_waiters() && !instances.has_ready());
         let in_the_way = instances.iter().filter(|instance| {
             is_awaited
                 && !instance.is_serving()

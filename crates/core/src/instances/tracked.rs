@@ -5,16 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use wakeline_model::{
-    Action, BusyProbe, ChangeKind, Exit, Failure, Ident, Inputs, Instance, InstanceId,
-    InstanceState, InstanceStatus, Phase, PlatformCheck, ProbeFailure, ProbeSpec, Protocol,
+    Action, BusyProbe, ChangeKind, Event, Exit, Failure, Ident, Inputs, Instance, InstanceId,
+    InstanceState, InstanceStatus, Kind, Phase, PlatformCheck, ProbeFailure, ProbeSpec, Protocol,
     ReadyCheck, RevisionNumber, Run, Start, Time, Workload,
 };
 
+use super::outage::Outage;
 use crate::context::Context;
 use crate::deadlines::Deadlines;
 
 /// An action that has had no visible effect for this long is repeated.
 pub(super) const REPEAT_AFTER: Duration = Duration::from_secs(5);
+/// The least time that is left of a deadline which has run on while Wakeline was away.
+pub(crate) const RESUME_GRACE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
 pub(crate) struct TrackedInstance {
@@ -32,13 +35,17 @@ pub(crate) struct TrackedInstance {
     pub(crate) is_platform_managed: bool,
     /// `None` while it is being placed.
     pub(crate) launched: Option<Time>,
-    pub(crate) address: Option<SocketAddr>,
+    address: Option<SocketAddr>,
+    probed_address: Option<SocketAddr>,
     is_forwarded: bool,
     platform_check: Option<Arc<PlatformCheck>>,
     fails_platform_check: bool,
 
     health: Health,
     was_ready: bool,
+    /// Whether it was found running a revision that has yet to prove itself.
+    pub(super) is_untried: bool,
+    pub(super) outage: Option<Box<Outage>>,
     probe_failure: Option<ProbeFailure>,
     busy_probe: Option<BusyProbe>,
     busy_since: Option<Time>,
@@ -100,11 +107,14 @@ impl TrackedInstance {
             is_platform_managed: false,
             launched: None,
             address: None,
+            probed_address: None,
             is_forwarded: false,
             platform_check: None,
             fails_platform_check: false,
             health,
             was_ready: false,
+            is_untried: false,
+            outage: None,
             probe_failure: None,
             busy_probe: None,
             busy_since: None,
@@ -135,8 +145,14 @@ impl TrackedInstance {
         matches!(self.health, Health::Ready { .. })
     }
 
+    /// Returns whether it gets new requests.
     pub(crate) fn is_serving(&self) -> bool {
-        self.is_active() && self.is_ready()
+        self.is_active()
+            && (self.is_ready() || self.outage().is_some_and(|outage| outage.is_shared))
+    }
+
+    pub(crate) fn outage(&self) -> Option<&Outage> {
+        self.outage.as_deref()
     }
 
     /// Returns whether it is known not to be ready, which is more than not being known to be.
@@ -237,7 +253,7 @@ impl TrackedInstance {
     }
 
     /// Takes in what the engine reports of an instance that is neither ended nor frozen.
-    pub(super) fn update(&mut self, cx: &Context<'_>, reported: &Instance) {
+    pub(super) fn update(&mut self, cx: &mut Context<'_>, reported: &Instance) {
         let now = cx.now.time;
         self.is_observed = true;
         self.address = reported.address;
@@ -269,7 +285,7 @@ impl TrackedInstance {
         self.update_probes(cx);
     }
 
-    pub(super) fn update_probes(&mut self, cx: &Context<'_>) {
+    pub(super) fn update_probes(&mut self, cx: &mut Context<'_>) {
         let now = cx.now.time;
         let probe = cx.inputs.probes.get(&self.id).copied().unwrap_or_default();
         self.probe_failure = probe.failure;
@@ -283,6 +299,27 @@ impl TrackedInstance {
             _ => {}
         }
         self.was_ready |= self.is_ready();
+        self.probed_address = probe.address.or(self.probed_address);
+        if cx.workload.kind == Kind::Service && self.was_ready && self.is_active() {
+            self.update_outage(cx);
+        }
+    }
+
+    fn update_outage(&mut self, cx: &mut Context<'_>) {
+        if self.is_ready() {
+            cx.events.extend(self.outage.take().map(|_| Event::InstanceRecovered(self.id)));
+        } else if let Some(failure) = self.probe_failure {
+            let outage = self.outage.get_or_insert_with(|| {
+                cx.events.push(Event::InstanceUnhealthy(self.id, failure));
+                Box::new(Outage::new(failure, cx.now.time))
+            });
+            outage.failure = failure;
+        }
+    }
+
+    /// Returns the address to send requests to.
+    pub(crate) fn address(&self) -> Option<SocketAddr> {
+        self.probed_address.or(self.address)
     }
 
     /// Returns the health that the engine and the readiness probe show, if they show any.
@@ -295,8 +332,14 @@ impl TrackedInstance {
         if self.ready_check(workload).is_none() {
             return Some(Health::Ready { since: launched });
         }
-        if self.address.is_none() || !probe? {
+        if self.address.is_none() {
             return unready;
+        }
+        if !probe? {
+            // A restart of Wakeline must not give a start that hangs its whole time again.
+            let is_still_starting = self.health == Health::Unknown && self.is_untried;
+            let resumed = launched.max(now + RESUME_GRACE - self.run.start_timeout).min(now);
+            return Some(Health::Unready { since: if is_still_starting { resumed } else { now } });
         }
         // One that was found running counts as ready since its launch. Otherwise a restart of
         // Wakeline would take back the progress of a rollout.
@@ -311,6 +354,7 @@ impl TrackedInstance {
         let launched = self.launched?;
         let start_timeout = self.run.start_timeout;
         if let Health::Unready { since } = self.health
+            && self.outage.is_none()
             && now.is_due(since + start_timeout, ChangeKind::StartTimeout(self.id))
         {
             return Some(Failure::StartTimeout(start_timeout));
@@ -370,15 +414,30 @@ impl TrackedInstance {
     }
 
     /// Returns how it is to be probed, if at all.
-    pub(crate) fn probe(&self, workload: &Workload) -> Option<ProbeSpec> {
+    pub(crate) fn probe(&self, workload: &Workload, now: &mut Deadlines) -> Option<ProbeSpec> {
         let address = self.address?;
         let ready = self.ready_check(workload);
         let busy = self.run.busy.clone();
-        if (ready.is_none() && busy.is_none()) || self.launched.is_none() || self.is_stopping() {
+        let delay = self.run.ready_options.as_ref().map_or(Duration::ZERO, |options| options.after);
+        if (ready.is_none() && busy.is_none())
+            || self.is_stopping()
+            || !now.passed(self.launched? + delay)
+        {
             return None;
         }
-        let transport = workload.route.as_ref().and_then(|route| route.transport.clone());
-        Some(ProbeSpec { id: self.id, address, ready, busy, transport })
+        let route = workload.route.as_ref();
+        // A database logs each bare connection, and MySQL blocks a host after 100 of them.
+        let is_intrusive =
+            route.is_some_and(|route| route.tcp().is_some()) && self.run.ready.is_none();
+        Some(ProbeSpec {
+            id: self.id,
+            address,
+            ready,
+            busy,
+            headers: workload.check_headers(&self.run),
+            transport: route.and_then(|route| route.transport.clone()),
+            is_continuous: workload.kind == Kind::Service && !is_intrusive,
+        })
     }
 
     pub(super) fn status(&self) -> InstanceStatus {
@@ -386,9 +445,10 @@ impl TrackedInstance {
             id: self.id,
             revision: self.revision,
             trigger: self.trigger.clone(),
-            address: self.address,
+            address: self.address(),
             state: match self.lifecycle {
                 Lifecycle::Active if self.is_ready() => InstanceState::Ready,
+                Lifecycle::Active if self.outage.is_some() => InstanceState::Unhealthy,
                 Lifecycle::Active => InstanceState::Starting,
                 Lifecycle::Draining { .. } => InstanceState::Draining,
                 Lifecycle::Stopping { .. } => InstanceState::Stopping,

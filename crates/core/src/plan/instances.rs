@@ -2,7 +2,7 @@
 
 use super::count;
 use crate::context::Context;
-use crate::instances::Changes;
+use crate::instances::{Changes, health};
 use crate::metrics::Votes;
 use crate::report::ScaleDecision;
 use crate::rollout::{RollingUpdate, RolloutContext};
@@ -28,10 +28,13 @@ pub(super) fn plan(
     decision.rollout = state.rollout.evaluate(cx, &rollout, &mut state.persisted);
     count::reset_backoff_on_sleep(state, desired);
 
+    // An unhealthy instance that is kept for its work gets a stand-in, if there is room for one.
+    let room = if desired > 0 { cx.workload.scale.max.saturating_sub(desired) } else { 0 };
+    let stand_ins = health::lingering(cx, &state.instances).min(room);
     let update = RollingUpdate {
         persisted: &state.persisted,
         backoff: &state.backoff,
-        desired,
+        desired: desired + stand_ins,
         began_from_zero: state.rollout.began_from_zero(),
     };
     update.reconcile(cx, &mut state.instances);

@@ -8,13 +8,19 @@ use wakeline_model::{Kind, Observed, Plan, PollRequest, Reason, Sleep, Time};
 use super::{count, instances, jobs, observe, replicas, shadow};
 use crate::cluster;
 use crate::context::Context;
-use crate::instances::{FreezePolicy, InstanceSet, discards};
+use crate::instances::{FreezePolicy, InstanceSet, discards, health};
 use crate::metrics::VoteContext;
 use crate::report::{self, Decision, ScaleDecision};
 use crate::state::{WorkloadPhase, WorkloadState};
 
+/// No deadline is judged while Wakeline catches up, so another decision has to follow.
+const CATCH_UP_RECHECK: Duration = Duration::from_secs(1);
+
 pub(super) fn plan(mut cx: Context<'_>, state: &mut WorkloadState) -> Plan {
     observe::dependencies(cx.inputs, &mut state.notes);
+    if cx.inputs.is_catching_up {
+        cx.now.requeue_after(CATCH_UP_RECHECK);
+    }
     let decision = if can_release(&cx, state) {
         release(state)
     } else if let Some(observed) = &cx.inputs.observed {
@@ -43,6 +49,7 @@ fn decide(cx: &mut Context<'_>, state: &mut WorkloadState, observed: &Observed) 
     };
     let mut votes = state.triggers.vote(&vote_context, &mut cx.now, &mut cx.events);
     votes.all.extend(count::manual_scale_vote(cx, state, &votes.all));
+    votes.measure |= health::needs_measurement(cx, &state.instances);
 
     let (scale, platform_action) = match (workload.kind, cx.scale_target()) {
         (Kind::Job, _) => (jobs::plan(cx, state, &votes.all, &changes), None),
@@ -58,6 +65,7 @@ fn decide(cx: &mut Context<'_>, state: &mut WorkloadState, observed: &Observed) 
     let freeze = freeze_policy(cx, state, scale.desired);
     let mut actions = state.instances.actions(cx, freeze);
     actions.extend(platform_action);
+    actions.extend(health::replacements(&changes.failed));
     actions.extend(discards(workload.kind, observed));
     if inputs.is_shadow {
         actions.clear();

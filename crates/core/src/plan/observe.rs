@@ -3,7 +3,7 @@
 use wakeline_model::{Event, Inputs, Kind, Observed, Pause, ScaleTarget, Unavailable};
 
 use crate::context::Context;
-use crate::instances::{Changes, count_u32};
+use crate::instances::{Changes, count_u32, health};
 use crate::state::{DependencyFailure, Notes, WorkloadState};
 
 pub(super) fn engine(
@@ -12,7 +12,8 @@ pub(super) fn engine(
     observed: &Observed,
 ) -> Changes {
     let has_risen = cx.scale_target().map(|target| scale_target(cx, state, target));
-    let changes = state.instances.observe(cx, &state.persisted, observed);
+    let mut changes = state.instances.observe(cx, &state.persisted, observed);
+    changes.failed.extend(health::give_up_unhealthy(cx, &mut state.instances, observed.is_adopted));
     record_exits(cx, state, &changes);
     adopt_count(cx, state, has_risen.unwrap_or(changes.has_found_running));
 

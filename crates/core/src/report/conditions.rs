@@ -37,6 +37,7 @@ pub(super) fn conditions(
         conditions.push(Condition::Needs(dependency.clone(), *why));
     }
     conditions.extend(of_failures(workload.kind, state, desired, is_failing));
+    conditions.extend(of_health(state));
     if desired > 0 && state.jobs.as_ref().is_some_and(|jobs| jobs.make_no_progress()) {
         conditions.push(Condition::JobsMakeNoProgress);
     }
@@ -105,6 +106,17 @@ fn of_failures(
     } else {
         Some(Condition::BackingOff { rounds: streak.rounds, last })
     }
+}
+
+/// Reports the oldest unhealthy instance.
+fn of_health(state: &WorkloadState) -> Option<Condition> {
+    let (id, outage) =
+        state.instances.active().find_map(|instance| Some((instance.id, instance.outage()?)))?;
+    Some(if outage.is_shared {
+        Condition::AllUnhealthy(outage.failure)
+    } else {
+        Condition::Unhealthy(id, outage.failure)
+    })
 }
 
 /// Reports a failed revision for as long as it is what the definition asks for.

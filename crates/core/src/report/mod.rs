@@ -78,13 +78,16 @@ pub(crate) fn build_plan(mut cx: Context<'_>, state: &WorkloadState, decision: D
         rollout,
         sleeps_at,
     };
+    let probes = state.instances.iter();
+    let probes: Vec<_> =
+        probes.filter_map(|instance| instance.probe(cx.workload, &mut cx.now)).collect();
     Plan {
         save: None,
         peer_update: None,
         routes: RoutingUpdate { close_streams, ..routes::routes(&cx, state, desired, is_failing) },
         availability: availability(&cx, state, &status, is_failing),
         actions,
-        probes: state.instances.iter().filter_map(|instance| instance.probe(cx.workload)).collect(),
+        probes,
         reads,
         measure: votes.measure,
         status,
@@ -101,6 +104,8 @@ fn workload_state(state: &WorkloadState, desired: u32, is_failing: bool) -> Stat
         State::Failing
     } else if state.instances.has_ready() {
         State::Awake
+    } else if state.instances.active().any(|instance| instance.outage().is_some()) {
+        State::Failing
     } else if desired == 0 && state.instances.active().next().is_none() {
         State::Asleep
     } else {

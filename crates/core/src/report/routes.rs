@@ -47,8 +47,8 @@ fn ended_with_requests(inputs: &Inputs) -> Vec<InstanceId> {
 
 fn endpoint_groups(instances: &InstanceSet) -> Vec<EndpointGroup> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for instance in instances.active().filter(|instance| instance.is_ready()) {
-        if let Some(address) = instance.address {
+    for instance in instances.iter().filter(|instance| instance.is_serving()) {
+        if let Some(address) = instance.address() {
             groups.entry(instance.revision).or_default().push((instance.id, address));
         }
     }

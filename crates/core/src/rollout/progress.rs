@@ -10,7 +10,9 @@ use wakeline_model::{
 };
 
 use crate::context::Context;
-use crate::instances::{Changes, InstanceSet, Lifecycle, StartBackoff, TrackedInstance, count_u32};
+use crate::instances::{
+    Changes, InstanceSet, Lifecycle, RESUME_GRACE, StartBackoff, TrackedInstance, count_u32,
+};
 use crate::persisted::Persisted;
 
 const MIN_DEFAULT_DEADLINE: Duration = Duration::from_mins(10);
@@ -125,7 +127,7 @@ impl Rollout {
             }
             Box::new(ActiveRollout::new(revision, instances, cx.now.time))
         });
-        active.record_progress(rollout, proven, cx.now.time);
+        active.record_progress(cx, rollout, proven);
         if let Some(deadline) = active.missed_deadline(cx, instances) {
             fail(cx, persisted, RolloutFailure::Deadline(deadline));
             return None;
@@ -200,13 +202,16 @@ fn fail(cx: &mut Context<'_>, persisted: &mut Persisted, why: RolloutFailure) {
 
 impl ActiveRollout {
     fn new(revision: RevisionNumber, instances: &InstanceSet, now: Time) -> Self {
+        // Instances of the revision are there already if an earlier Wakeline began the rollout.
+        let launches =
+            instances.active_of(revision).map(|instance| instance.launched.unwrap_or(now));
         Self {
             revision,
             began: now,
             is_from_zero: instances.active().all(|instance| instance.revision == revision),
             last_old: instances.newest_id(),
             most_proven: 0,
-            last_progress: now,
+            last_progress: launches.max().unwrap_or(now),
         }
     }
 
@@ -215,9 +220,12 @@ impl ActiveRollout {
     }
 
     /// Progress is a further proven instance, or an old one on its way out.
-    fn record_progress(&mut self, rollout: &RolloutContext<'_>, proven: u32, now: Time) {
+    fn record_progress(&mut self, cx: &Context<'_>, rollout: &RolloutContext<'_>, proven: u32) {
+        let now = cx.now.time;
+        // Time that Wakeline itself has lost does not count against the revision.
+        let is_excused = cx.inputs.is_catching_up || cx.inputs.is_start_delayed;
         let has_old_ended = rollout.changes.ended.iter().any(|(instance, _)| self.is_old(instance));
-        if proven > self.most_proven || has_old_ended {
+        if proven > self.most_proven || has_old_ended || is_excused {
             self.last_progress = now;
         }
         self.most_proven = self.most_proven.max(proven);
@@ -249,7 +257,8 @@ impl ActiveRollout {
                 one_step.max(MIN_DEFAULT_DEADLINE)
             }
         };
-        let mut fails_at = self.last_progress + deadline;
+        let mut fails_at =
+            (self.last_progress + deadline).max(self.began + RESUME_GRACE.min(deadline));
         for instance in old {
             if let Lifecycle::Stopping { at } = instance.lifecycle()
                 && instance.run.stop_timeout <= deadline

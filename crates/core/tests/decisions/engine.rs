@@ -18,6 +18,8 @@ pub(crate) struct Process {
     /// The time at which it will finish the message that it has taken.
     pub(crate) working_until: Option<Time>,
     pub(crate) usage: Usage,
+    /// What its readiness check finds wrong, although it listens.
+    pub(crate) check_failure: Option<ProbeFailure>,
 }
 
 impl Process {
@@ -112,6 +114,7 @@ impl Engine {
                         killed_at: None,
                         working_until: None,
                         usage,
+                        check_failure: None,
                     },
                 );
                 self.started.push(start.clone());
@@ -119,7 +122,7 @@ impl Engine {
             Action::SetCount(_) | Action::Deploy(_) => self.write(action),
             Action::Start(Start { id, .. }) => self.transition(id, Phase::Frozen, Phase::Live),
             Action::Freeze(id) => self.transition(id, Phase::Live, Phase::Frozen),
-            Action::Stop(id) => {
+            Action::Stop(id) | Action::Replace(id) => {
                 if let Some(process) = self.processes.get_mut(id).filter(|process| {
                     matches!(
                         process.instance.phase,

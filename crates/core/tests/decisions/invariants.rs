@@ -57,6 +57,7 @@ impl Invariants {
                 Action::SetCount(_) | Action::Deploy(_) => {
                     self.check_write(world, observed, action)
                 }
+                Action::Replace(_) => {}
                 Action::Discard(_) => {}
             }
         }

@@ -168,15 +168,17 @@ impl World {
         let probe = |spec: &ProbeSpec| {
             let process = engine.processes.get(&spec.id);
             let busy = process.is_some_and(|process| process.working_until.is_some());
-            let ready = spec
-                .ready
-                .as_ref()
-                .map(|_| process.is_some_and(|process| process.is_listening(now)));
+            let ready = spec.ready.as_ref().map(|_| {
+                process.is_some_and(|process| {
+                    process.is_listening(now) && process.check_failure.is_none()
+                })
+            });
             (
                 spec.id,
                 Probe {
                     ready,
-                    failure: None,
+                    failure: process.and_then(|process| process.check_failure),
+                    address: None,
                     busy: spec.busy.as_ref().map(|_| BusyProbe { asked: now, busy }),
                 },
             )
@@ -245,6 +247,7 @@ impl World {
             Action::Deploy(action) => {
                 Some(format!("deploy revision {} at {}", action.revision, action.count))
             }
+            Action::Replace(id) => Some(format!("replace {id}")),
             Action::Discard(_) => None,
         });
         let faults = [(self.stale_until, " (stale)"), (self.actions_lost_until, " (lost)")];

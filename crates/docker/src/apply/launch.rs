@@ -252,5 +252,5 @@ impl Launch {
 }
 
 fn cancelled() -> EngineError {
-    EngineError::transient("it was no longer wanted")
+    EngineError::permanent("it was no longer wanted")
 }

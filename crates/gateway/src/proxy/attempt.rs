@@ -54,6 +54,7 @@ pub(super) async fn send(mut permit: Permit, mut request: Outgoing) -> Attempt {
             }
         };
         permit.connected(handshake);
+        permit.pool.record_request();
         let is_new = handshake.is_some();
         let mut connection = match connection {
             Connection::Http1(connection) => connection,
@@ -122,6 +123,7 @@ async fn send_http2(
 }
 
 fn responded(response: Response<Incoming>, connection: Connection, mut permit: Permit) -> Attempt {
+    permit.pool.record_response();
     permit.status = Some(response.status().as_u16());
     let connection = PooledConn::new(connection, &permit.pool);
     Attempt::Responded(response, Exchange { _connection: connection, permit })

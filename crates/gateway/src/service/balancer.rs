@@ -85,6 +85,10 @@ impl Balancer {
         self.endpoints_mut().find(|endpoint| Arc::ptr_eq(&endpoint.pool, pool))
     }
 
+    pub(super) fn pool_of(&self, id: InstanceId) -> Option<&ConnectionPool> {
+        self.endpoints().map(|endpoint| &*endpoint.pool).find(|pool| pool.id == id)
+    }
+
     pub(super) fn transport(&self) -> Option<&Transport> {
         self.transport.as_deref()
     }

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, Response};
@@ -95,6 +96,11 @@ impl Service {
     /// been taken from here and is published again.
     pub fn take_unreachable(&self) -> Vec<InstanceId> {
         self.backend.state.lock().balancer.take_unreachable()
+    }
+
+    /// Returns, once, whether an instance has been sent requests and has answered none for `limit`.
+    pub fn take_silence(&self, id: InstanceId, limit: Duration) -> bool {
+        self.backend.state.lock().balancer.pool_of(id).is_some_and(|pool| pool.take_silence(limit))
     }
 
     /// Returns the number of requests in flight at instances that are draining.

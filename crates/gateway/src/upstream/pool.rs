@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use wakeline_model::{InstanceId, Protocol, Transport};
+use wakeline_platform::clock;
 
 use super::dial::{CONNECT_TIMEOUT, Dialer, Http1Conn, Http2Conn, Stream};
 use crate::message::body::RequestBody;
@@ -33,6 +34,8 @@ pub(crate) struct ConnectionPool {
     /// Cancelling this token closes the instance's streams.
     streams: Mutex<CancellationToken>,
     is_ended: AtomicBool,
+    /// When the first request since the last response was sent, or 0.
+    silent_since: AtomicI64,
 }
 
 #[derive(Default)]
@@ -74,7 +77,25 @@ impl ConnectionPool {
             connecting: tokio::sync::Mutex::default(),
             streams: Mutex::default(),
             is_ended: AtomicBool::new(false),
+            silent_since: AtomicI64::new(0),
         })
+    }
+
+    pub(crate) fn record_request(&self) {
+        if self.silent_since.load(Ordering::Relaxed) == 0 {
+            self.silent_since.store(clock::now().as_micros(), Ordering::Relaxed);
+        }
+    }
+
+    pub(crate) fn record_response(&self) {
+        self.silent_since.store(0, Ordering::Relaxed);
+    }
+
+    /// Returns whether requests have had no response for `limit`, and if so begins to count anew.
+    pub(crate) fn take_silence(&self, limit: Duration) -> bool {
+        let latest = (clock::now() - limit).as_micros();
+        let reset = |since| (1..=latest).contains(&since).then_some(0);
+        self.silent_since.fetch_update(Ordering::Relaxed, Ordering::Relaxed, reset).is_ok()
     }
 
     /// Returns the token that is cancelled when a stream that begins now is to be closed.

@@ -128,6 +128,16 @@ impl Deployer {
         }
     }
 
+    /// Deletes an instance's pod, for which its Deployment makes another.
+    pub(crate) async fn replace(&self, id: &WorkloadId, instance: InstanceId) -> Result<(), Error> {
+        let pod =
+            self.state.with_entry(id, |entry| Some(entry.instances.get(&instance)?.object.clone()));
+        match pod.flatten() {
+            Some(pod) => self.api.permit(Priority::Routine).await.delete(&pod.path()).await,
+            None => Ok(()),
+        }
+    }
+
     /// Forgets an ended instance. Housekeeping then deletes its Job, unless that is a ScaledJob's,
     /// which is kept for as long as the ScaledJob's history limits say.
     pub(crate) fn discard(&self, id: &WorkloadId, instance: InstanceId) {

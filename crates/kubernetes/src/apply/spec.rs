@@ -75,18 +75,21 @@ impl SpecBuilder<'_> {
         Ok(new_object(key, &labels, "spec", spec))
     }
 
-    /// Returns a startup probe, since on every engine an instance that has been ready is not probed
-    /// again.
+    /// Returns a startup probe. The later checks are Wakeline's, which spare a pod that is at work.
     fn startup_probe(&self) -> Option<Value> {
         let (kind, action) = match &self.run.ready {
             Some(path) if self.workload.speaks_plain_http() => {
-                ("httpGet", json!({"path": path, "port": self.port()}))
+                let headers = self.workload.check_headers(self.run).into_iter();
+                let headers: Value =
+                    headers.map(|(name, value)| json!({"name": name, "value": value})).collect();
+                ("httpGet", json!({"path": path, "port": self.port(), "httpHeaders": headers}))
             }
             _ if self.workload.route.is_some() => ("tcpSocket", json!({"port": self.port()})),
             _ => return None,
         };
         Some(json!({
             kind: action,
+            "initialDelaySeconds": self.run.ready_options.as_ref().map(|options| seconds(options.after)),
             "periodSeconds": 1,
             "timeoutSeconds": 5,
             "failureThreshold": seconds(self.run.start_timeout).max(1),

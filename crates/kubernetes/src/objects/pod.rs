@@ -2,7 +2,6 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Deserialize;

@@ -43,6 +43,8 @@ pub struct Run {
     pub volumes: Box<[Volume]>,
     pub secrets: Vec<Ident>,
     pub ready: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ready_options: Option<Box<ReadyOptions>>,
     pub busy: Option<Arc<str>>,
     pub start_timeout: Duration,
     /// The stop signal. Without one, the image's own or SIGTERM is used.
@@ -91,6 +93,7 @@ impl Default for Run {
             constraints: Box::default(),
             secrets: Vec::new(),
             ready: None,
+            ready_options: None,
             busy: None,
             start_timeout: Duration::from_mins(5),
             stop_timeout: Duration::from_secs(30),
@@ -106,4 +109,14 @@ pub enum Program {
     Command(Vec<String>),
     /// One line for `sh -c`.
     Shell(String),
+}
+
+/// The settings of the readiness check, besides its path.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReadyOptions {
+    /// The `Host` header, in place of the route's host.
+    pub host: Option<String>,
+    pub headers: BTreeMap<String, String>,
+    /// The time from an instance's launch until its first check.
+    pub after: Duration,
 }

@@ -8,8 +8,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    FormulaTrigger, Function, Ident, Name, Protocol, RolloutPolicy, Route, Run, Scale, Signal,
-    Trigger, WorkloadId,
+    FormulaTrigger, Function, HostPattern, Ident, Name, Protocol, RolloutPolicy, Route, Run, Scale,
+    Signal, Trigger, WorkloadId,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,6 +36,21 @@ impl Workload {
         transport.is_none_or(|transport| {
             transport.tls.is_none() && transport.protocol != Protocol::Http2
         })
+    }
+
+    /// Returns the headers that the checks of an instance of `run` carry. An app may refuse any
+    /// host but its own.
+    pub fn check_headers(&self, run: &Run) -> Vec<(String, String)> {
+        let options = run.ready_options.as_deref();
+        let mut hosts =
+            self.route.iter().flat_map(|route| &route.matches).flat_map(|rule| &rule.hosts);
+        let routed = hosts.find_map(|host| match host {
+            HostPattern::Exact(name) => Some(name.clone()),
+            _ => None,
+        });
+        let host = options.and_then(|options| options.host.clone()).or(routed);
+        let others = options.into_iter().flat_map(|options| options.headers.clone());
+        host.map(|host| ("host".to_owned(), host)).into_iter().chain(others).collect()
     }
 
     /// Creates a workload with no route, no triggers and no dependencies.

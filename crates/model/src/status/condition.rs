@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use crate::{
-    Failure, Ident, MissingData, RevisionNumber, RolloutFailure, Time, Unavailable, WorkloadId,
+    Failure, Ident, InstanceId, MissingData, ProbeFailure, RevisionNumber, RolloutFailure, Time,
+    Unavailable, WorkloadId,
 };
 
 /// A problem that does not itself set the count.
@@ -18,6 +19,10 @@ pub enum Condition {
         rounds: u32,
         last: Failure,
     },
+    /// An instance that had been ready fails its check.
+    Unhealthy(InstanceId, ProbeFailure),
+    /// All instances fail their checks together, and so keep their requests.
+    AllUnhealthy(ProbeFailure),
     JobsMakeNoProgress,
     MissingData {
         trigger: Ident,

@@ -199,6 +199,14 @@ impl fmt::Display for Condition {
             Self::BackingOff { rounds, last } => {
                 write!(f, "backing off after {rounds} failed rounds: the last instance {last}")
             }
+            Self::Unhealthy(id, failure) => {
+                write!(f, "instance {id} has {}, and gets no requests", failure.as_relapse())
+            }
+            Self::AllUnhealthy(failure) => write!(
+                f,
+                "all instances fail their checks, and so keep their requests: one has {}",
+                failure.as_relapse()
+            ),
             Self::JobsMakeNoProgress => {
                 f.write_str("backing off: jobs end at once and no work is seen")
             }
@@ -246,6 +254,9 @@ impl fmt::Display for Exit {
             Self::Signal(signal) => write!(f, "was killed by signal {signal}"),
             Self::OutOfMemory => f.write_str("was killed for using more than its memory (OOM)"),
             Self::NotLaunched(cause) => write!(f, "was not launched: {cause}"),
+            Self::Backgrounded => f.write_str(
+                "put itself in the background; a service has to stay in the foreground, with no `&` or daemon option",
+            ),
             Self::Evicted(cause) => write!(f, "was given up by its platform: {cause}"),
             Self::Lost => f.write_str("disappeared"),
         }
@@ -258,6 +269,10 @@ impl fmt::Display for ProbeFailure {
             Self::Closed(address) => write!(
                 f,
                 "nothing listens on {address} yet; the app has to use $PORT, or run.port has to name its port"
+            ),
+            Self::Elsewhere(expected, found) => write!(
+                f,
+                "the app listens on {found}, not on {expected}; it has to use $PORT, or run.port has to name its port"
             ),
             Self::Silent(address) => write!(f, "the readiness check at {address} gets no answer"),
             Self::Status(status) => write!(f, "the readiness check gets the answer {status}"),
@@ -272,6 +287,7 @@ impl fmt::Display for Failure {
             Self::StartTimeout(limit) => {
                 write!(f, "was not ready within run.startTimeout ({})", DisplayDuration(*limit))
             }
+            Self::Unhealthy(what) => f.write_str(what),
             Self::Timeout(limit) => write!(f, "ran past run.timeout ({})", DisplayDuration(*limit)),
         }
     }
@@ -298,6 +314,10 @@ impl fmt::Display for Event {
             Self::JobsStarted { count: 1, reason } => write!(f, "starts 1 job: {reason}"),
             Self::JobsStarted { count, reason } => write!(f, "starts {count} jobs: {reason}"),
             Self::InstanceFailed { id, failure } => write!(f, "instance {id} {failure}"),
+            Self::InstanceUnhealthy(id, failure) => {
+                write!(f, "instance {id} is unhealthy: it has {}", failure.as_relapse())
+            }
+            Self::InstanceRecovered(id) => write!(f, "instance {id} passes its check again"),
             Self::DrainTimedOut(id) => write!(f, "stops instance {id}, still busy at drainTimeout"),
             Self::StopTimedOut(id) => {
                 write!(f, "instance {id} had not stopped at run.stopTimeout, and was killed")

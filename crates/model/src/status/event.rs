@@ -1,6 +1,8 @@
 //! The events of a workload.
 
-use crate::{Failure, Ident, InstanceId, MissingData, Reason, RevisionNumber, RolloutFailure};
+use crate::{
+    Failure, Ident, InstanceId, MissingData, ProbeFailure, Reason, RevisionNumber, RolloutFailure,
+};
 
 /// An event that is worth one line in the log.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,6 +20,8 @@ pub enum Event {
         id: InstanceId,
         failure: Failure,
     },
+    InstanceUnhealthy(InstanceId, ProbeFailure),
+    InstanceRecovered(InstanceId),
     DrainTimedOut(InstanceId),
     /// An instance was asked to stop, and had to be killed.
     StopTimedOut(InstanceId),
@@ -51,6 +55,8 @@ impl Event {
             Self::Scaled { .. } => "scale",
             Self::JobsStarted { .. } => "jobs-started",
             Self::InstanceFailed { .. } => "instance-failed",
+            Self::InstanceUnhealthy(..) => "instance-unhealthy",
+            Self::InstanceRecovered(_) => "instance-recovered",
             Self::DrainTimedOut(_) => "drain-timed-out",
             Self::StopTimedOut(_) => "stop-timed-out",
             Self::Compared { .. } => "compared",
@@ -67,6 +73,7 @@ impl Event {
         matches!(
             self,
             Self::InstanceFailed { .. }
+                | Self::InstanceUnhealthy(..)
                 | Self::DrainTimedOut(_)
                 | Self::StopTimedOut(_)
                 | Self::TriggerFailed { .. }

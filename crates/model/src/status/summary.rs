@@ -52,6 +52,7 @@ impl InstanceState {
         match self {
             Self::Starting => "starting",
             Self::Ready => "ready",
+            Self::Unhealthy => "unhealthy",
             Self::Draining => "draining",
             Self::Stopping => "stopping",
             Self::Frozen => "frozen",
@@ -146,6 +147,8 @@ pub struct InstanceStatus {
 pub enum InstanceState {
     Starting,
     Ready,
+    /// It has been ready, and now fails its check.
+    Unhealthy,
     /// It is out of the routes, and is finishing its work.
     Draining,
     /// It has been sent the stop signal.

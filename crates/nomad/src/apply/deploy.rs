@@ -119,9 +119,27 @@ impl OwnJobs {
         id: &WorkloadId,
         instance: InstanceId,
     ) -> Result<(), EngineError> {
+        self.stop_allocation(id, instance, false).await
+    }
+
+    /// Stops an allocation that Nomad still wants, and so places again.
+    pub(crate) async fn replace(
+        &self,
+        id: &WorkloadId,
+        instance: InstanceId,
+    ) -> Result<(), EngineError> {
+        self.stop_allocation(id, instance, true).await
+    }
+
+    async fn stop_allocation(
+        &self,
+        id: &WorkloadId,
+        instance: InstanceId,
+        is_wanted: bool,
+    ) -> Result<(), EngineError> {
         let found = ServiceView::find(&self.cache.lock(), id).and_then(|service| {
             let allocation = service.allocations().find(|allocation| {
-                !allocation.is_wanted() && service.instance_id(allocation) == instance
+                allocation.is_wanted() == is_wanted && service.instance_id(allocation) == instance
             })?;
             Some((service.entry.key.clone(), allocation.id.clone()))
         });

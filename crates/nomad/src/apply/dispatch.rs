@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 use wakeline_model::{Deploy, InstanceId, Start, WorkloadId};
-use wakeline_platform::{EngineError, EngineErrorKind, LaunchEnv};
+use wakeline_platform::{EngineError, LaunchEnv};
 
 use super::deploy::OwnJobs;
 use crate::cache::SharedCache;
@@ -22,25 +22,9 @@ pub(crate) struct Dispatcher {
 }
 
 impl Dispatcher {
-    /// Dispatches a child. A transient failure is not returned, since that would count as a failed
-    /// start, and the child may exist. `core` repeats the action, and its idempotency token keeps that
-    /// from making a second child.
+    /// Dispatches a child. When `core` repeats the action, its idempotency token keeps that from
+    /// making a second one.
     pub(crate) async fn start(
-        &self,
-        id: &WorkloadId,
-        start: &Start,
-        launch_env: &LaunchEnv,
-    ) -> Result<(), EngineError> {
-        match self.dispatch(id, start, launch_env).await {
-            Err(error) if error.kind == EngineErrorKind::Transient => {
-                tracing::warn!("{id}: {error}");
-                Ok(())
-            }
-            result => result,
-        }
-    }
-
-    async fn dispatch(
         &self,
         id: &WorkloadId,
         start: &Start,

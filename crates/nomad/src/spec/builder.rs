@@ -117,7 +117,12 @@ impl SpecBuilder<'_> {
         if is_probed(workload) {
             let path = if workload.speaks_plain_http() { run.ready.as_ref() } else { None };
             let kind = if path.is_some() { "http" } else { "tcp" };
-            let check = json!({"Type": kind, "Path": path, "Interval": nanos(CHECK_INTERVAL), "Timeout": nanos(CHECK_INTERVAL)});
+            let mut check = json!({"Type": kind, "Path": path, "Interval": nanos(CHECK_INTERVAL), "Timeout": nanos(CHECK_INTERVAL)});
+            if path.is_some() {
+                let headers = workload.check_headers(run).into_iter();
+                check["Header"] =
+                    headers.map(|(name, value)| (name, json!([literal(&value)]))).collect();
+            }
             let name: String = key.id.replace('_', "-").chars().take(63).collect();
             // Without this tag, a Traefik that exposes every service would send requests around the gateway.
             let tags = ["traefik.enable=false"];

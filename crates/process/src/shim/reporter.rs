@@ -29,6 +29,10 @@ impl Reporter {
         &self.status.phase
     }
 
+    pub(super) fn note_left_processes(&mut self) {
+        self.status.has_left_processes = true;
+    }
+
     /// Replaces the connection, and sends the present status on the new one.
     pub(super) async fn reconnect(&mut self, stream: UnixStream) {
         self.connection = Some(BufReader::new(stream).lines());

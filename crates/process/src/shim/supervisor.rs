@@ -50,6 +50,7 @@ pub(super) async fn run(folder: Folder) -> io::Result<()> {
         shim_pid: std::process::id(),
         leader: spawned.as_ref().ok().and_then(|children| ProcessIdentity::of(children.leader)),
         phase: Phase::Live,
+        has_left_processes: false,
     };
     let mut reporter = Reporter::new(folder, status, connection);
     let children = match spawned {
@@ -167,6 +168,7 @@ impl Supervisor {
             // During a stop, a shell dies at once and its children keep their time. Otherwise they
             // are what a dead instance has left behind, and are killed now.
             TreeState::OrphansLeft => {
+                self.reporter.note_left_processes();
                 self.kill_at.get_or_insert_with(Instant::now);
             }
             TreeState::LeaderRunning => {}

@@ -1,6 +1,8 @@
 //! Reads `/proc` directly, for the one figure that portable libraries leave out: the CPU time of
 //! children that have ended. Without it, a script that runs short commands would look idle.
 
+use std::collections::HashSet;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 use std::{fs, io};
 
@@ -44,4 +46,39 @@ pub(super) fn processes() -> io::Result<Vec<Process>> {
 pub(super) fn start_time(pid: u32) -> Option<String> {
     let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     Some(format!("{}+{}", boot_id.trim(), Stat::read(pid)?.field(22)?))
+}
+
+/// Returns the addresses of the listening TCP sockets that the processes have open.
+pub(super) fn listening_addresses(pids: impl Iterator<Item = u32>) -> Vec<SocketAddr> {
+    const LISTEN: &str = "0A";
+    let descriptors =
+        pids.flat_map(|pid| fs::read_dir(format!("/proc/{pid}/fd"))).flatten().flatten();
+    let inode = |descriptor: fs::DirEntry| {
+        let target = fs::read_link(descriptor.path()).ok()?;
+        Some(target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.to_owned())
+    };
+    let inodes: HashSet<_> = descriptors.filter_map(inode).collect();
+    if inodes.is_empty() {
+        return Vec::new();
+    }
+    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(fs::read_to_string);
+    let listener = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, local, _, LISTEN, _, _, _, _, _, inode, ..] if inodes.contains(inode) => {
+            socket_address(local)
+        }
+        _ => None,
+    };
+    tables.iter().flatten().flat_map(|table| table.lines()).filter_map(listener).collect()
+}
+
+/// Parses `ADDRESS:PORT`, where the address is 32-bit words in the machine's byte order.
+fn socket_address(text: &str) -> Option<SocketAddr> {
+    let (words, port) = text.split_once(':')?;
+    let word = |at| Some(u32::from_str_radix(words.get(at..at + 8)?, 16).ok()?.to_ne_bytes());
+    let bytes: Vec<_> = (0..).step_by(8).map_while(word).flatten().collect();
+    let ip = match <[u8; 4]>::try_from(bytes) {
+        Ok(short) => IpAddr::from(short),
+        Err(long) => IpAddr::from(<[u8; 16]>::try_from(long).ok()?),
+    };
+    Some((ip, u16::from_str_radix(port, 16).ok()?).into())
 }

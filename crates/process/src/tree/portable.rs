@@ -30,3 +30,8 @@ pub(super) fn start_time(pid: u32) -> Option<String> {
     let pid = Pid::from_u32(pid);
     Some(scan(ProcessesToUpdate::Some(&[pid])).ok()?.process(pid)?.start_time().to_string())
 }
+
+#[cfg(not(target_os = "linux"))]
+pub(super) fn listening_addresses(_pids: impl Iterator<Item = u32>) -> Vec<std::net::SocketAddr> {
+    Vec::new()
+}

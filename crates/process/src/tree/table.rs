@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::net::SocketAddr;
 
 use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
@@ -66,6 +67,11 @@ impl ProcessTable {
         let is_in_group =
             move |pid: &u32| rustix::process::getpgid(to_pid(*pid)).ok() == to_pid(group);
         children_of(shim).chain(children_of(1).filter(is_in_group))
+    }
+
+    /// Returns the addresses on which the processes below `root` listen.
+    pub(crate) fn listening_below(&self, root: u32) -> Vec<SocketAddr> {
+        platform::listening_addresses(self.descendants(root).iter().map(|process| process.pid))
     }
 
     /// Returns the usage of everything below `root`, ended processes included, but not of `root`

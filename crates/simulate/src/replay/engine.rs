@@ -78,6 +78,7 @@ impl SimEngine {
                 Probe {
                     ready: Some(sim.is_ready),
                     failure: None,
+                    address: None,
                     busy: Some(BusyProbe { asked: now, busy: is_busy(id) }),
                 },
             )

@@ -3,7 +3,6 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use wakeline_model::{Diagnostic, Fallbacks, Route, StaticResponse, StaticRoute};

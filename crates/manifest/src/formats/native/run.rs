@@ -2,14 +2,16 @@
 
 use std::path::PathBuf;
 
-use wakeline_model::{Diagnostic, Program, Run, Volume};
+use wakeline_model::{Diagnostic, Program, ReadyOptions, Run, Volume};
 
 use super::keys::{RUN, keys};
+use super::route::response_headers;
 use crate::draft::SourceMap;
 use crate::syntax::field::Field;
 use crate::syntax::tree::Value;
 use crate::syntax::values;
 
+pub(super) const READY: &[&str] = &["path", "host", "headers", "after"];
 pub(super) const VOLUME: &[&str] = &["name", "path", "size"];
 /// The keys that say what to run, at least one of which is needed.
 pub(super) const PROGRAMS: &[&str] = &["command", "image", "adopt"];
@@ -60,10 +62,32 @@ pub(super) fn read_adoptable(field: Field<'_>, run: &mut Run) {
     }
     run.millicores = field.read("cpu", values::millicores).or(run.millicores);
     run.memory_bytes = field.read("memory", values::bytes).or(run.memory_bytes);
-    run.ready = field.read("ready", values::request_path).or(run.ready.take());
+    if let Some(ready) = field.get("ready") {
+        read_ready(ready, run);
+    }
     run.busy = field.read("busy", values::request_path);
     field.set(&mut run.start_timeout, "startTimeout", values::positive_duration);
     field.set(&mut run.stop_timeout, "stopTimeout", values::duration);
+}
+
+/// Reads the readiness check, which is written as a path or as a map.
+fn read_ready(field: Field<'_>, run: &mut Run) {
+    if !matches!(field.value(), Value::Map(_)) {
+        run.ready = field.parse(values::request_path).or(run.ready.take());
+        return;
+    }
+    let field = field.with_keys(keys(READY, &[]));
+    run.ready = field.read("path", values::request_path).or(run.ready.take());
+    let mut options = ReadyOptions {
+        host: field.read("host", values::header_value),
+        headers: response_headers(field),
+        after: field.read("after", values::duration).unwrap_or_default(),
+    };
+    options.host = options.headers.remove("host").or(options.host);
+    if options.host.is_some() || !options.headers.is_empty() {
+        field.require("path");
+    }
+    run.ready_options = (options != ReadyOptions::default()).then(|| options.into());
 }
 
 fn volumes(run: Field<'_>) -> Box<[Volume]> {

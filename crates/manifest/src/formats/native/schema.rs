@@ -76,6 +76,7 @@ fn describe(heading: &str, key: &str) -> Value {
             )
         }
         ("volume", "name") => (named("name"), "Identifies the data. Without it, the path does"),
+        ("ready", "path") => (named("text"), "The path to request"),
         (_, "path") => (named("text"), "Where it is in the container"),
         (_, "size") => (named("text"), "What to claim on Kubernetes, such as 10Gi"),
         (_, "stopSignal") => (named("text"), "What asks an instance to stop, such as SIGINT"),
@@ -93,9 +94,13 @@ fn describe(heading: &str, key: &str) -> Value {
         (_, "readOnly") => (named("boolean"), "A container may write only to /tmp"),
         (_, "constraints") => (texts(), "Where on a cluster it may run, as in `datacenter == dc1`"),
         (_, "secrets") => (texts(), "Each becomes a file in $WAKELINE_SECRETS_DIR"),
-        (_, "ready") => {
-            (named("text"), "A path that answers 2xx or 3xx once the instance can serve")
-        }
+        (_, "ready") => (
+            either(named("text"), map("ready", run::READY, &[])),
+            "A path that answers 2xx or 3xx while the instance can serve",
+        ),
+        ("ready", "host") => (named("text"), "The Host header, in place of the route's host"),
+        ("ready", "headers") => (by_name(named("text")), "Further headers of the check"),
+        ("ready", "after") => (named("duration"), "From the launch to the first check"),
         (_, "busy") => (named("text"), "A path that answers 200 while the instance is at work"),
         (_, "startTimeout") => {
             (named("duration"), "An instance that is not ready by then has failed")

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use wakeline_model::{
-    Deadline, Fallbacks, Function, Kind, Limit, Match, Name, Pause, Program, Quiet, Resource,
-    Retry, RolloutPolicy, Route, Run, Scale, ScalingPolicy, StaticResponse, StaticRoute, Step,
-    UpstreamTls, Volume, Workload,
+    Deadline, Fallbacks, Function, Kind, Limit, Match, Name, Pause, Program, Quiet, ReadyOptions,
+    Resource, Retry, RolloutPolicy, Route, Run, Scale, ScalingPolicy, StaticResponse, StaticRoute,
+    Step, UpstreamTls, Volume, Workload,
 };
 
 use super::emit::{Map, Yaml, amount, duration, list, one, plain, text, word};
@@ -120,6 +120,7 @@ fn run(run: &Run) -> Map {
         constraints,
         secrets,
         ready,
+        ready_options,
         busy,
         start_timeout,
         stop_timeout,
@@ -147,12 +148,23 @@ fn run(run: &Run) -> Map {
         .with("constraints", list(constraints, text))
         .with("volumes", list(volumes, volume))
         .with("secrets", list(secrets, text))
-        .maybe("ready", ready.as_ref().map(text))
+        .maybe("ready", self::ready(ready.as_deref(), ready_options.as_deref()))
         .maybe("busy", busy.as_ref().map(text))
         .changed("startTimeout", *start_timeout, default.start_timeout, duration)
         .maybe("stopSignal", stop_signal.map(text))
         .changed("stopTimeout", *stop_timeout, default.stop_timeout, duration)
         .maybe("timeout", timeout.map(duration))
+}
+
+fn ready(path: Option<&str>, options: Option<&ReadyOptions>) -> Option<Yaml> {
+    let Some(ReadyOptions { host, headers, after }) = options else { return path.map(text) };
+    let headers = headers.iter().map(|(name, value)| (name.clone(), text(value)));
+    let map = Map::default()
+        .maybe("path", path.map(text))
+        .maybe("host", host.as_ref().map(text))
+        .with("headers", Map(headers.collect()))
+        .changed("after", *after, Duration::ZERO, duration);
+    Some(map.into())
 }
 
 fn volume(Volume { name, path, bytes }: &Volume) -> Yaml {
