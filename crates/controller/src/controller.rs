@@ -1,12 +1,12 @@
 //! The front of the crate: what the API, the sources and the peers can ask for.
 
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use secrecy::SecretSlice;
 use tokio::sync::watch;
 use wakeline_gateway::Gateway;
-use wakeline_model::{Definition, DocumentId, Origin, PeerId, TriggerType, WorkloadId};
+use wakeline_model::{Definition, DocumentId, InstanceId, Origin, PeerId, TriggerType, WorkloadId};
 use wakeline_platform::{
     Engine, LeaderLease, NativeDeployer, Poller, SecretId, Store, StoreError, Term,
 };
@@ -17,8 +17,9 @@ use crate::catalog::{
 use crate::directory::Directory;
 use crate::environment::Environment;
 use crate::error::Error;
-use crate::logs::Logs;
+use crate::logs::{LogQuery, Logs};
 use crate::needs_ports::NeedsPorts;
+use crate::one_off::{self, Releases};
 use crate::peers::Peers;
 use crate::reconciler::Reconciler;
 use crate::secrets::SecretStore;
@@ -95,6 +96,7 @@ impl Controller {
             secrets: Arc::clone(&secrets),
             peers: Arc::clone(&peers),
             directory,
+            releases: OnceLock::new(),
             stalls: StallDetector::start(),
             runtime: tokio::runtime::Handle::current(),
             is_shadow: deps.is_shadow,
@@ -106,6 +108,7 @@ impl Controller {
             .into_iter()
             .partition::<Vec<_>, _>(|(_, persisted)| persisted.is_deleted);
         let catalog = Arc::new(Catalog::new(env, deps.observer, deps.routes_by_key, stored));
+        catalog.env.releases.get_or_init(|| Box::new(Releases(Arc::downgrade(&catalog))));
         catalog.set_unreadable(snapshot.unreadable, |_| true);
         if peers.leads() {
             for (definition, persisted) in deleted {
@@ -152,12 +155,9 @@ impl Controller {
 
     /// Returns the reconciler of a workload that a user has named, or the reason why it has none.
     pub fn find(&self, id: WorkloadId) -> Result<Arc<Reconciler>, Error> {
-        self.reconciler(&id).ok_or_else(|| {
-            let mut records = self.catalog.unreadable().into_iter();
-            match records.find(|record| record.workload.as_ref() == Some(&id)) {
-                Some(record) => Error::Unreadable { id, cause: record.message },
-                None => Error::Unknown(id),
-            }
+        self.reconciler(&id).ok_or_else(|| match self.catalog.unreadable_record(&id) {
+            Some(record) => Error::Unreadable { id, cause: record.message },
+            None => Error::Unknown(id),
         })
     }
 
@@ -192,8 +192,8 @@ impl Controller {
     }
 
     /// Returns the instances' output, oldest first, and with `follow` what they write later.
-    pub fn logs(&self, id: &WorkloadId, follow: bool) -> Logs {
-        Logs::open(&self.catalog.env, id, follow)
+    pub fn logs(&self, id: &WorkloadId, query: LogQuery) -> Logs {
+        Logs::open(&self.catalog.env, id, query)
     }
 
     /// Takes in all of `batch`, with the secrets that its files have, or none of it.
@@ -214,13 +214,32 @@ impl Controller {
     /// Forgets a workload at once, and drains and stops its instances afterwards. `origin` is who
     /// asks, and has to be the owner of a workload that runs.
     pub async fn delete(&self, id: &WorkloadId, origin: &Origin) -> Result<(), Error> {
-        delete::delete(&self.catalog, id, origin).await
+        delete::delete(&self.catalog, id, origin).await?;
+        if let Some(job) = one_off::release_job_of(&self.catalog, id) {
+            // Only the leader can do this, and it does.
+            let _ = delete::delete(&self.catalog, &job, &Origin::Api).await;
+        }
+        Ok(())
     }
 
     /// Deletes a workload, and signals its instances at once. It also ends the wait for one that has
     /// been deleted already.
     pub async fn delete_now(&self, id: &WorkloadId, origin: &Origin) -> Result<(), Error> {
-        delete::delete_now(&self.catalog, id, origin).await
+        delete::delete_now(&self.catalog, id, origin).await?;
+        match one_off::release_job_of(&self.catalog, id) {
+            Some(job) => delete::delete_now(&self.catalog, &job, &Origin::Api).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Starts `command` as the workload would run it. Returns the job that was made for it, which
+    /// the caller deletes after its end, and the job's instance.
+    pub async fn exec(
+        &self,
+        id: WorkloadId,
+        command: Vec<String>,
+    ) -> Result<(WorkloadId, InstanceId), Error> {
+        one_off::exec(&self.catalog, &*self.find(id)?, command).await
     }
 
     /// Puts `ids` in the order to delete them in, so that none goes before what needs it.

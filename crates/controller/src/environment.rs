@@ -1,8 +1,10 @@
 //! The parts that all reconcilers share.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use async_trait::async_trait;
 use wakeline_gateway::Gateway;
+use wakeline_model::{Revision, Workload};
 use wakeline_platform::Engine;
 
 use crate::directory::Directory;
@@ -22,8 +24,17 @@ pub(crate) struct Environment {
     pub(crate) directory: Arc<Directory>,
     pub(crate) ports: NeedsPorts,
     pub(crate) triggers: TriggerReader,
+    /// It is set once the catalog exists.
+    pub(crate) releases: OnceLock<Box<dyn ReleaseRunner>>,
     pub(crate) stalls: Arc<StallDetector>,
     /// Decisions run here, and never on the gateway's threads.
     pub(crate) runtime: tokio::runtime::Handle,
     pub(crate) is_shadow: bool,
+}
+
+#[async_trait]
+pub(crate) trait ReleaseRunner: Send + Sync {
+    /// Runs a revision's release command once, however often this is called. The error says what
+    /// the command did.
+    async fn run(&self, workload: Arc<Workload>, revision: Revision) -> Result<(), Arc<str>>;
 }

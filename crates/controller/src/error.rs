@@ -15,6 +15,8 @@ pub enum Error {
     Deleted(WorkloadId),
     #[error("{0} belongs to {1}; remove it there")]
     Watched(WorkloadId, Origin),
+    #[error("its job needs the name {0}, which another workload has")]
+    NameTaken(WorkloadId),
     #[error("{0}: {1}")]
     Refused(WorkloadId, CommandError),
     #[error("{0}: {1}")]
@@ -29,7 +31,9 @@ impl Error {
             Self::Unknown(_) | Self::Unreadable { .. } | Self::Deleted(_) => {
                 http::StatusCode::NOT_FOUND
             }
-            Self::Watched(..) | Self::Refused(..) | Self::Engine(..) => http::StatusCode::CONFLICT,
+            Self::Watched(..) | Self::NameTaken(_) | Self::Refused(..) | Self::Engine(..) => {
+                http::StatusCode::CONFLICT
+            }
             Self::Store(_) => http::StatusCode::INTERNAL_SERVER_ERROR,
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
-use wakeline_model::WorkloadId;
+use wakeline_model::{InstanceId, WorkloadId};
 use wakeline_platform::{LogLine, hide_secrets};
 
 use crate::environment::Environment;
@@ -13,7 +13,24 @@ use crate::environment::Environment;
 /// still be delivering the last lines.
 const END_AFTER_SILENCE: Duration = Duration::from_secs(1);
 
+#[derive(Clone, Copy, Default)]
+pub struct LogQuery {
+    pub follow: bool,
+    /// The most lines to give of those that have been written already.
+    pub tail: Option<usize>,
+    pub instance: Option<InstanceId>,
+}
+
+impl LogQuery {
+    fn matches(&self, line: &LogLine) -> bool {
+        self.instance.is_none_or(|id| id == line.instance)
+    }
+}
+
 pub struct Logs {
+    query: LogQuery,
+    /// The number of lines that come before the tail.
+    to_skip: usize,
     env: Arc<Environment>,
     id: WorkloadId,
     lines: mpsc::Receiver<LogLine>,
@@ -22,19 +39,26 @@ pub struct Logs {
 }
 
 impl Logs {
-    pub(crate) fn open(env: &Arc<Environment>, id: &WorkloadId, follow: bool) -> Self {
+    pub(crate) fn open(env: &Arc<Environment>, id: &WorkloadId, query: LogQuery) -> Self {
         Self {
+            query,
+            to_skip: 0,
             env: Arc::clone(env),
             id: id.clone(),
-            lines: env.engine.logs(id, follow),
+            lines: env.engine.logs(id, query.follow),
             secret_changes: env.secrets.changes(),
             hidden: env.secrets.hidden(&id.namespace),
         }
     }
 
     pub async fn next(&mut self) -> Option<LogLine> {
+        if let Some(tail) = self.query.tail.take() {
+            self.to_skip = self.count_written().await.saturating_sub(tail);
+        }
         let line = loop {
             match tokio::time::timeout(END_AFTER_SILENCE, self.lines.recv()).await {
+                Ok(Some(line)) if !self.query.matches(&line) => {}
+                Ok(Some(_)) if self.to_skip > 0 => self.to_skip -= 1,
                 Ok(line) => break line?,
                 Err(_) if self.env.directory.get(&self.id).is_none() => return None,
                 Err(_) => {}
@@ -45,5 +69,14 @@ impl Logs {
             self.hidden = self.env.secrets.hidden(&self.id.namespace);
         }
         Some(LogLine { text: hide_secrets(line.text, &self.hidden), ..line })
+    }
+
+    async fn count_written(&self) -> usize {
+        let mut lines = self.env.engine.logs(&self.id, false);
+        let mut count = 0;
+        while let Some(line) = lines.recv().await {
+            count += usize::from(self.query.matches(&line));
+        }
+        count
     }
 }

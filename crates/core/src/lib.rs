@@ -27,4 +27,4 @@ pub use dependencies::DependencyGraph;
 pub use ha::Membership;
 pub use metrics::{QuietBounds, first_votes};
 pub use plan::decide;
-pub use state::WorkloadState;
+pub use state::{Checkpoint, WorkloadState};

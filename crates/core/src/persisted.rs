@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
+use std::path::Path;
 use std::sync::Arc;
 
-use wakeline_model::{Cause, Name, PersistedState, RevisionNumber, Run, Time, Verdict};
+use wakeline_model::{
+    Cause, CountChange, JobRun, Name, PersistedState, RevisionNumber, Run, Time, Verdict,
+};
 
 /// It gives out no mutable reference, so every change goes through a setter that marks it dirty.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Persisted {
     state: PersistedState,
     is_dirty: bool,
@@ -64,8 +67,27 @@ impl Persisted {
 
     /// Sets the verdict on the newest revision.
     pub(crate) fn set_verdict(&mut self, verdict: Verdict) {
-        self.is_dirty |= self.state.newest().verdict != verdict;
-        self.state.set_verdict(verdict);
+        self.set(|state| &mut state.newest_mut().verdict, verdict);
+    }
+
+    pub(crate) fn set_resolved_dir(&mut self, dir: Option<Box<Path>>) {
+        self.set(|state| &mut state.newest_mut().resolved_dir, dir);
+    }
+
+    pub(crate) fn set_released(&mut self, is_released: bool) {
+        self.set(|state| &mut state.newest_mut().is_released, is_released);
+    }
+
+    pub(crate) fn mark_succeeded(&mut self) {
+        self.set(|state| &mut state.newest_mut().has_succeeded, true);
+    }
+
+    pub(crate) fn set_runs(&mut self, runs: Vec<JobRun>) {
+        self.set(|state| &mut state.runs, runs.into());
+    }
+
+    pub(crate) fn set_last_change(&mut self, change: CountChange) {
+        self.set(|state| &mut state.last_change, Some(change.into()));
     }
 
     pub(crate) fn push_revision(

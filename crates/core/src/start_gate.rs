@@ -11,7 +11,8 @@ pub(crate) enum StartGate {
 }
 
 impl StartGate {
-    /// It is closed in shadow mode, and while something that the workload needs is not ready.
+    /// It is closed in shadow mode, and while something that the workload needs is not ready. A
+    /// planner also closes it while a release command has to run first.
     pub(crate) fn of(inputs: &Inputs) -> Self {
         if inputs.is_shadow || inputs.dependencies.unmet.is_some() {
             Self::Closed

@@ -1,17 +1,18 @@
 //! What is remembered about a workload between decisions, and the commands that change it.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use wakeline_model::{
-    Cause, Command, CommandError, Demand, Kind, Name, Pause, PersistedState, RevisionNumber, Run,
-    SubmitSource, Time, Unavailable, Verdict, Workload,
+    Cause, Command, CommandError, Demand, Kind, Name, Pause, PersistedState, Revision,
+    RevisionNumber, Run, SubmitSource, Time, Unavailable, Verdict, Workload,
 };
 
 use crate::cluster::ReplicaSync;
 use crate::ha::{FollowerAggregate, FollowerState};
 use crate::instances::{InstanceSet, StartBackoff, StreamDeadlines};
-use crate::jobs::Jobs;
+use crate::jobs::{Jobs, runs};
 use crate::metrics::TriggerStates;
 use crate::persisted::Persisted;
 use crate::rollout::Rollout;
@@ -88,6 +89,19 @@ pub(crate) struct DependencyFailure {
     pub(crate) arrivals: u64,
 }
 
+/// The part of a workload's state that a command changes.
+pub struct Checkpoint {
+    persisted: Persisted,
+    wake: Wake,
+    requested: Option<RevisionNumber>,
+}
+
+impl Checkpoint {
+    pub fn persisted(&self) -> &PersistedState {
+        &self.persisted
+    }
+}
+
 impl WorkloadState {
     /// `persisted` must have been saved already.
     pub fn new(persisted: PersistedState) -> Self {
@@ -152,6 +166,11 @@ impl WorkloadState {
         Some(self.add_revision(Arc::clone(run), source.cause(), wall))
     }
 
+    /// Makes a revision of the submitted `run`, which has not changed, since its files have.
+    pub fn reapply(&mut self, wall: Time) {
+        self.add_revision(Arc::clone(&self.persisted.submitted), Cause::Apply, wall);
+    }
+
     /// Rolls out the newest revision now, if it is untried, even though the workload sleeps.
     pub fn force_rollout(&mut self) {
         self.rollout.requested = Some(self.persisted.newest().number);
@@ -192,6 +211,9 @@ impl WorkloadState {
     ) -> Result<(), CommandError> {
         self.check_command(workload, command)?;
         match command {
+            Command::Wake if workload.kind == Kind::Job => {
+                runs::request(&mut self.persisted, &mut self.instances, false, wall)?;
+            }
             Command::Wake => {
                 self.backoff = StartBackoff::default();
                 self.wake = Wake::Requested;
@@ -217,13 +239,54 @@ impl WorkloadState {
                 // than that did.
                 let newest = self.persisted.newest();
                 let earlier = self.persisted.revisions().rfind(|revision| {
-                    revision.verdict == Verdict::Good && revision.run != newest.run
+                    revision.verdict == Verdict::Good
+                        && revision.resolved_run() != newest.resolved_run()
                 });
-                let earlier = earlier.ok_or(CommandError::NothingEarlier)?;
-                self.add_revision(Arc::clone(&earlier.run), Cause::Rollback(earlier.number), wall);
+                self.go_back_to(earlier.ok_or(CommandError::NothingEarlier)?.clone(), wall);
+            }
+            Command::RollbackTo(number) => {
+                let earlier = self.persisted.revision(number);
+                self.go_back_to(
+                    earlier.ok_or(CommandError::UnknownRevision(number))?.clone(),
+                    wall,
+                );
             }
         }
         Ok(())
+    }
+
+    fn go_back_to(&mut self, earlier: Revision, wall: Time) {
+        self.add_revision(earlier.run, Cause::Rollback(earlier.number), wall);
+        self.persisted.set_resolved_dir(earlier.resolved_dir);
+        self.persisted.set_released(earlier.is_released);
+    }
+
+    /// Returns what is needed to take back the next command, if its effect cannot be saved.
+    pub fn checkpoint(&self) -> Checkpoint {
+        Checkpoint {
+            persisted: self.persisted.clone(),
+            wake: self.wake,
+            requested: self.rollout.requested,
+        }
+    }
+
+    /// Takes back a command. No decision may have been made since the checkpoint.
+    pub fn revert(&mut self, checkpoint: Checkpoint) {
+        Checkpoint {
+            persisted: self.persisted,
+            wake: self.wake,
+            requested: self.rollout.requested,
+        } = checkpoint;
+    }
+
+    /// Returns the persisted state if it has changed since it was last given out to be saved.
+    pub fn take_unsaved(&mut self) -> Option<PersistedState> {
+        self.persisted.take_unsaved()
+    }
+
+    /// Ties the newest revision to the folder that its `run.dir` leads to now.
+    pub fn set_resolved_dir(&mut self, dir: Option<Box<Path>>) {
+        self.persisted.set_resolved_dir(dir);
     }
 
     fn check_command(&self, workload: &Workload, command: Command) -> Result<(), CommandError> {
@@ -231,9 +294,7 @@ impl WorkloadState {
         let is_paused_by_command = self.persisted.pause.is_some();
         let allowed = self.replica_sync.as_ref().and_then(|sync| sync.allowed.as_ref());
         match command {
-            Command::Wake | Command::Scale(_) if workload.kind == Kind::Job => {
-                Err(CommandError::IsJob)
-            }
+            Command::Scale(_) if workload.kind == Kind::Job => Err(CommandError::IsJob),
             Command::Wake | Command::Scale(_) if is_paused_by_command => Err(CommandError::Paused),
             Command::Wake | Command::Scale(_) | Command::Resume
                 if scale.pause.is_some() && !is_paused_by_command =>
@@ -252,7 +313,9 @@ impl WorkloadState {
             {
                 Err(CommandError::OutOfBounds(*allowed.start(), *allowed.end()))
             }
-            Command::Restart | Command::Rollback if self.engine.is_adopted => {
+            Command::Restart | Command::Rollback | Command::RollbackTo(_)
+                if self.engine.is_adopted =>
+            {
                 Err(CommandError::Adopted)
             }
             _ => Ok(()),

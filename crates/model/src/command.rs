@@ -1,9 +1,10 @@
 //! The commands that a user can give a workload, besides changing its definition.
 
-use crate::Cause;
+use crate::{Cause, RevisionNumber};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Command {
+    /// Wakes a service, or runs a job once.
     Wake,
     /// Sets the count. At 0 the workload sleeps until the next request, whatever `min` says. Any
     /// other count is a vote, which stands until a trigger asks for more or the workload sleeps.
@@ -13,6 +14,7 @@ pub enum Command {
     Resume,
     Restart,
     Rollback,
+    RollbackTo(RevisionNumber),
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -21,7 +23,7 @@ pub enum CommandError {
     Paused,
     #[error("its definition pauses it, as by scale.paused or scale.pausedReplicas; change that")]
     PausedByDefinition,
-    #[error("it is a job, and only its triggers and scale.min start one")]
+    #[error("it is a job, and has no count to set")]
     IsJob,
     #[error("it is adopted, and Wakeline changes only its count")]
     Adopted,
@@ -31,6 +33,10 @@ pub enum CommandError {
     OutOfBounds(u32, u32),
     #[error("it has no earlier good revision")]
     NothingEarlier,
+    #[error("it has no revision {0}; `wakeline history` lists those that are kept")]
+    UnknownRevision(RevisionNumber),
+    #[error("{0} runs are waiting already")]
+    TooManyRuns(usize),
 }
 
 /// The way in which a definition was submitted.

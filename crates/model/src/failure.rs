@@ -24,4 +24,6 @@ pub enum RolloutFailure {
     Deadline(Duration),
     Instances(Failure),
     Platform(Arc<str>),
+    /// Its release command did what this says.
+    Release(Arc<str>),
 }

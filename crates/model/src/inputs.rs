@@ -26,6 +26,8 @@ pub struct Inputs {
     pub failed_starts: Vec<(InstanceId, Arc<str>)>,
     /// The deployment that the engine has refused since the last decision, with the reason.
     pub failed_deploy: Option<(RevisionNumber, Arc<str>)>,
+    /// The result of a revision's release command, with what went wrong.
+    pub release: Option<(RevisionNumber, Result<(), Arc<str>>)>,
     /// Whether the engine is still at work on the actions of earlier plans.
     pub has_pending_actions: bool,
     /// Whether a start has failed for a cause that may pass, and is no fault of the revision's.

@@ -1,11 +1,12 @@
 //! The part of a workload's state that is saved, because it cannot be rebuilt from the engine.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Name, RevisionNumber, RolloutFailure, Run, Time};
+use crate::{JobRun, Name, RevisionNumber, RolloutFailure, Run, Time};
 
 /// The number of revisions that are kept, besides the last good one.
 const REVISIONS_KEPT: usize = 20;
@@ -29,9 +30,15 @@ pub struct PersistedState {
     /// The port in the URL that its instances were given, for each workload that it needs.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub needs_ports: BTreeMap<Name, u16>,
-    /// The wall-clock time at which a function's next scheduled call is due.
+    /// The wall-clock time at which a function's next scheduled call, or a job's next run, is due.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next_call: Option<Time>,
+    /// The runs of a job that have not ended, and the last that have, oldest first.
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub runs: Box<[JobRun]>,
+    /// The last change of count, if it began a cooldown.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_change: Option<Box<CountChange>>,
     /// Whether the workload has been deleted, and is stored only until its work has ended.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_deleted: bool,
@@ -45,6 +52,57 @@ pub struct Revision {
     /// The wall-clock time at which the revision was created.
     pub created: Time,
     pub verdict: Verdict,
+    /// The folder that `run.dir` led to when the revision was made, if it has a symlink in it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resolved_dir: Option<Box<Path>>,
+    /// Whether its release command has succeeded.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_released: bool,
+    /// Whether one of its jobs has succeeded.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_succeeded: bool,
+}
+
+impl Revision {
+    fn new(number: RevisionNumber, run: Arc<Run>, cause: Cause, created: Time) -> Self {
+        Self {
+            number,
+            run,
+            cause,
+            created,
+            verdict: Verdict::Pending,
+            resolved_dir: None,
+            is_released: false,
+            has_succeeded: false,
+        }
+    }
+
+    /// Returns whether no instance of it may start, since its release command has not succeeded.
+    pub fn awaits_release(&self) -> bool {
+        self.run.release.is_some() && self.run.adopt.is_none() && !self.is_released
+    }
+
+    /// Returns its `run`, in the folder that it had when the revision was made.
+    pub fn resolved_run(&self) -> Arc<Run> {
+        match &self.resolved_dir {
+            Some(dir) => Arc::new(Run { dir: dir.to_path_buf(), ..Run::clone(&self.run) }),
+            None => Arc::clone(&self.run),
+        }
+    }
+
+    /// Returns whether both run the same command from the same folder. Going back from one to the
+    /// other then brings no earlier code back.
+    pub fn shares_files_with(&self, other: &Self) -> bool {
+        let [own, other] = [self, other].map(Self::resolved_run);
+        own.image.is_none() && own.dir == other.dir && own.program == other.program
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CountChange {
+    pub at: Time,
+    pub from: u32,
+    pub rose: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,13 +126,7 @@ pub enum Verdict {
 
 impl PersistedState {
     pub fn new(run: Arc<Run>, cause: Cause, wall: Time) -> Self {
-        let newest = Revision {
-            number: RevisionNumber(1),
-            run: Arc::clone(&run),
-            cause,
-            created: wall,
-            verdict: Verdict::Pending,
-        };
+        let newest = Revision::new(RevisionNumber(1), Arc::clone(&run), cause, wall);
         Self {
             earlier: Vec::new(),
             newest,
@@ -85,6 +137,8 @@ impl PersistedState {
             count: None,
             needs_ports: BTreeMap::new(),
             next_call: None,
+            runs: Box::default(),
+            last_change: None,
             is_deleted: false,
         }
     }
@@ -133,8 +187,8 @@ impl PersistedState {
         self.earlier.iter().any(|revision| revision.verdict == Verdict::Good)
     }
 
-    pub fn set_verdict(&mut self, verdict: Verdict) {
-        self.newest.verdict = verdict;
+    pub fn newest_mut(&mut self) -> &mut Revision {
+        &mut self.newest
     }
 
     pub fn push(&mut self, run: Arc<Run>, cause: Cause, wall: Time) -> RevisionNumber {
@@ -142,7 +196,7 @@ impl PersistedState {
             self.newest.verdict = Verdict::Replaced;
         }
         let number = RevisionNumber(self.newest.number.0 + 1);
-        let revision = Revision { number, run, cause, created: wall, verdict: Verdict::Pending };
+        let revision = Revision::new(number, run, cause, wall);
         self.earlier.push(std::mem::replace(&mut self.newest, revision));
         if self.earlier.len() >= REVISIONS_KEPT {
             self.forget_oldest();

@@ -1,8 +1,8 @@
 //! The result of a decision, which the reconciler carries out without choosing anything itself.
 
 use crate::{
-    Action, Availability, Event, PeerUpdate, PersistedState, PollRequest, ProbeSpec, RoutingUpdate,
-    Status, Time,
+    Action, Availability, Event, PeerUpdate, PersistedState, PollRequest, ProbeSpec,
+    RevisionNumber, RoutingUpdate, Status, Time,
 };
 
 #[derive(Clone, Debug)]
@@ -18,6 +18,8 @@ pub struct Plan {
     pub reads: Vec<PollRequest>,
     /// Whether to measure the instances' CPU and memory now.
     pub measure: bool,
+    /// The revision whose release command is to run, or to go on running.
+    pub release: Option<RevisionNumber>,
     pub status: Status,
     pub availability: Availability,
     /// The message for peers, which is sent once the gateway has `routes`.

@@ -9,6 +9,8 @@ use crate::{LaunchEnv, env_file};
 
 /// The port of a container that names none.
 pub const DEFAULT_PORT: u16 = 8080;
+/// The variable that tells an instance from the others.
+pub const INSTANCE_ID: &str = "WAKELINE_INSTANCE_ID";
 /// The variable that says where an instance's secrets are.
 pub const SECRETS_DIR: &str = "WAKELINE_SECRETS_DIR";
 
@@ -74,6 +76,8 @@ pub fn volume_name(volume: &Volume) -> String {
 pub fn ignored_by_adoption(run: &Run, what: &str) -> Vec<Diagnostic> {
     let settings = [
         ("run.command", run.program.is_some()),
+        ("run.release", run.release.is_some()),
+        ("run.user", run.user.is_some()),
         ("run.image", run.image.is_some()),
         ("run.env", !run.env.is_empty() || !run.secret_env.is_empty()),
         ("run.envFile", run.env_file.is_some()),

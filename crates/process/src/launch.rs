@@ -42,6 +42,7 @@ pub(crate) fn build(
         env.insert(name.into(), OsString::from_vec(value));
     }
     let Start { id, revision, run, trigger } = start;
+    env.insert(environment::INSTANCE_ID.into(), id.to_string().into());
     env.insert("PWD".into(), run.dir.clone().into());
     let secrets = launch_env.secrets.iter();
     Ok(Launch {

@@ -19,12 +19,12 @@ fn main() -> ExitCode {
     let mut arguments = std::env::args_os().skip(1);
     let result = match (arguments.next(), arguments.next()) {
         (Some(command), Some(folder)) if command == shim::SUBCOMMAND => {
-            shim::run(folder.into()).map_err(Into::into)
+            shim::run(folder.into()).map(|()| ExitCode::SUCCESS).map_err(Into::into)
         }
         _ => run(Cli::parse()),
     };
     match result {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         Err(error) => {
             output::eprint(format_args!("error: {error:#}"));
             ExitCode::FAILURE
@@ -32,8 +32,8 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(Cli { command, data_dir }: Cli) -> anyhow::Result<()> {
-    match command {
+fn run(Cli { command, data_dir }: Cli) -> anyhow::Result<ExitCode> {
+    let result = match command {
         Command::Up(up) => server::up(*up, data_dir),
         Command::Run(run) => server::run(run, data_dir),
         Command::Check(check) => commands::check(&check),
@@ -44,13 +44,16 @@ fn run(Cli { command, data_dir }: Cli) -> anyhow::Result<()> {
         Command::Completions { shell } => commands::completions(shell),
         Command::Man { dir } => commands::man(&dir),
         Command::Sample(options) => wakeline_sample::run(options),
-        Command::Remote(command) => block_on_current_thread(commands::remote(command, data_dir)),
-    }
+        Command::Remote(command) => {
+            return block_on_current_thread(commands::remote(command, data_dir));
+        }
+    };
+    result.map(|()| ExitCode::SUCCESS)
 }
 
-fn block_on_current_thread(
-    command: impl Future<Output = anyhow::Result<()>>,
-) -> anyhow::Result<()> {
+fn block_on_current_thread<T>(
+    command: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(command);
     // A DNS lookup may still be hanging, and dropping the runtime would wait for it.

@@ -48,12 +48,18 @@ pub(crate) async fn admit(
     } else {
         state.unstored_secrets.extend(secrets);
     }
-    for Entry { definition, .. } in &entries {
+    for Entry { definition, reconciler, .. } in &entries {
         let id = &definition.workload.id;
         state.unloaded.remove(id);
         if should_store && catalog.is_unreadable(id) {
+            // A workload that still runs has its state in memory.
+            let loss = if reconciler.is_some() {
+                ""
+            } else {
+                "; any pause and earlier revisions are lost"
+            };
             tracing::warn!(
-                "the unreadable record of {id} is replaced from {}; any pause and earlier revisions are lost",
+                "the unreadable record of {id} is replaced from {}{loss}",
                 definition.origin
             );
             catalog.clear_unreadable(id);

@@ -130,8 +130,12 @@ impl Catalog {
         known.extend(records);
     }
 
+    pub(crate) fn unreadable_record(&self, id: &WorkloadId) -> Option<UnreadableRecord> {
+        self.unreadable.lock().iter().find(|record| record.workload.as_ref() == Some(id)).cloned()
+    }
+
     pub(super) fn is_unreadable(&self, id: &WorkloadId) -> bool {
-        self.unreadable.lock().iter().any(|record| record.workload.as_ref() == Some(id))
+        self.unreadable_record(id).is_some()
     }
 
     /// Forgets that a workload's record was unreadable, since it has been replaced or removed.

@@ -103,7 +103,16 @@ impl Driver {
         if plan.save.take().is_some() || state.retry_save_at.is_some_and(|at| at <= now) {
             self.save(state).await;
         }
-        for action in std::mem::take(&mut plan.actions) {
+        let persisted = state.core.persisted();
+        let release = plan.release.filter(|number| *number <= state.saved_revision);
+        let release = release.and_then(|number| persisted.revision(number));
+        state.tasks.await_release(&self.env, &definition.workload, release);
+        for mut action in std::mem::take(&mut plan.actions) {
+            if let Action::Start(start) = &mut action
+                && let Some(revision) = persisted.revision(start.revision)
+            {
+                start.run = revision.resolved_run();
+            }
             match self.launch_env(state, &action) {
                 Ok(launch_env) => self.executor.push(&self.env, &self.handle, action, launch_env),
                 Err(error) => self.executor.record_failure(&self.handle, &action, error),
@@ -174,7 +183,7 @@ impl Driver {
 
     /// Saves the persisted state. While that fails, everything goes on but the start of a revision
     /// that the store does not have.
-    async fn save(&self, state: &mut State) {
+    pub(super) async fn save(&self, state: &mut State) {
         let id = &self.handle.service.id;
         let persisted = state.core.persisted().clone();
         let newest = persisted.newest().number;

@@ -10,4 +10,4 @@ mod workload;
 
 pub(crate) use self::executor::with_timeout;
 pub use self::history::{History, Point, Span, Totals};
-pub use self::workload::Reconciler;
+pub use self::workload::{CommandOutcome, Reconciler};

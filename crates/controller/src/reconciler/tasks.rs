@@ -1,4 +1,4 @@
-//! The slow work that a plan asks for: probes, trigger reads and measurements. Each runs in a task
+//! The slow work that a plan asks for: probes, trigger reads, measurements and releases. Each runs in a task
 //! of its own, leaves its result here, and notifies the reconciler.
 
 use std::collections::BTreeMap;
@@ -10,8 +10,8 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 use wakeline_gateway::Service;
 use wakeline_model::{
-    Definition, Ident, Inputs, InstanceId, Plan, PollRequest, Probe, ProbeSpec, Reading,
-    UsageSample, WorkloadId,
+    Definition, Ident, Inputs, InstanceId, Plan, PollRequest, Probe, ProbeSpec, Reading, Revision,
+    RevisionNumber, UsageSample, Workload, WorkloadId,
 };
 use wakeline_platform::{Notifier, clock};
 
@@ -21,6 +21,7 @@ use crate::environment::Environment;
 const MEASURE_TIMEOUT: Duration = Duration::from_secs(10);
 
 type Task = AbortOnDropHandle<()>;
+type ReleaseResult = (RevisionNumber, Result<(), Arc<str>>);
 
 pub(super) struct BackgroundTasks {
     results: Arc<Results>,
@@ -28,6 +29,7 @@ pub(super) struct BackgroundTasks {
     reads: BTreeMap<Ident, Task>,
     push_listeners: BTreeMap<Ident, Task>,
     measurement: Option<Task>,
+    release: Option<Box<(RevisionNumber, Task)>>,
 }
 
 struct Results {
@@ -40,6 +42,7 @@ struct Latest {
     probes: BTreeMap<InstanceId, Probe>,
     readings: BTreeMap<Ident, Reading>,
     usage: Option<UsageSample>,
+    release: Option<Box<ReleaseResult>>,
 }
 
 impl BackgroundTasks {
@@ -50,6 +53,7 @@ impl BackgroundTasks {
             reads: BTreeMap::new(),
             push_listeners: BTreeMap::new(),
             measurement: None,
+            release: None,
         }
     }
 
@@ -59,6 +63,7 @@ impl BackgroundTasks {
         inputs.probes = latest.probes.clone();
         inputs.readings = latest.readings.clone();
         inputs.usage = latest.usage.clone();
+        inputs.release = latest.release.as_deref().cloned();
     }
 
     /// Makes an instance unready until a new probe has passed.
@@ -98,6 +103,33 @@ impl BackgroundTasks {
         if plan.measure && self.measurement.as_ref().is_none_or(Task::is_finished) {
             self.measure(env, &workload.id);
         }
+    }
+
+    /// Waits for the release command of `revision`, and for no other.
+    pub(super) fn await_release(
+        &mut self,
+        env: &Arc<Environment>,
+        workload: &Arc<Workload>,
+        revision: Option<&Revision>,
+    ) {
+        let wanted = revision.map(|revision| revision.number);
+        if self.release.as_ref().map(|release| release.0) == wanted {
+            return;
+        }
+        self.results.latest.lock().release = None;
+        self.release = revision.cloned().map(|revision| {
+            let env = Arc::clone(env);
+            let results = Arc::clone(&self.results);
+            let workload = Arc::clone(workload);
+            let number = revision.number;
+            let task = spawn(async move {
+                let Some(releases) = env.releases.get() else { return };
+                let result = releases.run(workload, revision).await;
+                results.latest.lock().release = Some(Box::new((number, result)));
+                results.notifier.notify_one();
+            });
+            Box::new((number, task))
+        });
     }
 
     fn run_probes(&mut self, env: &Environment, service: &Arc<Service>, specs: &[ProbeSpec]) {

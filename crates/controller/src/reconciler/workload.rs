@@ -1,5 +1,6 @@
 //! One workload's loop, and the commands that change the workload between its passes.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,8 +9,8 @@ use tokio::sync::Notify;
 use wakeline_core::WorkloadState;
 use wakeline_gateway::{Counters, Service};
 use wakeline_model::{
-    Availability, AwakeCause, Command, Definition, LastRequest, Origin, PersistedState, Reason,
-    RevisionNumber, Status, SubmitSource, Time, Workload,
+    Availability, AwakeCause, Command, Definition, InstanceId, LastRequest, Origin, PersistedState,
+    Reason, RevisionNumber, Run, RunState, Status, SubmitSource, Time, Workload,
 };
 use wakeline_platform::{Notifier, clock};
 
@@ -23,6 +24,14 @@ use crate::needs_ports::OpenPorts;
 use crate::snapshot::WorkloadSnapshot;
 
 const REFRESH_TIMEOUT: Duration = Duration::from_millis(100);
+
+#[derive(Debug)]
+pub struct CommandOutcome {
+    /// The newest revision.
+    pub revision: RevisionNumber,
+    /// The run that a job was asked for.
+    pub run: Option<InstanceId>,
+}
 
 pub struct Reconciler {
     driver: Driver,
@@ -130,24 +139,62 @@ impl Reconciler {
         self.update(|_| {}).await;
     }
 
-    /// Returns the newest revision's number, once the command has been saved and acted on.
-    pub async fn command(&self, command: Command) -> Result<RevisionNumber, Error> {
+    /// Returns once the command has been saved and acted on. If it cannot be saved, it has no effect.
+    pub async fn command(&self, command: Command) -> Result<CommandOutcome, Error> {
         let mut state = self.state.lock().await;
         let workload = self.workload();
         if self.is_deleted() {
             return Err(Error::Deleted(workload.id.clone()));
         }
         self.driver.env.peers.should_store(&Origin::Api)?;
+        let checkpoint = state.core.checkpoint();
         let accepted = state.core.command(&workload, command, clock::wall());
         accepted.map_err(|why| Error::Refused(workload.id.clone(), why))?;
-        self.reconcile_and_notify(&mut state).await;
-        if let Some(error) = self.snapshot().unsaved {
-            return Err(error.into());
+        if command == Command::Restart {
+            self.resolve_dir(&mut state.core);
         }
-        let newest = state.core.persisted().newest().number;
+        if state.core.persisted() != checkpoint.persisted() {
+            state.core.take_unsaved();
+            self.driver.save(&mut state).await;
+            if let Some(error) = self.snapshot().unsaved {
+                state.core.revert(checkpoint);
+                return Err(error.into());
+            }
+        }
+        let persisted = state.core.persisted();
+        let run = persisted.runs.last().filter(|_| command == Command::Wake).map(|run| run.id);
+        let outcome = CommandOutcome { revision: persisted.newest().number, run };
+        self.reconcile_and_notify(&mut state).await;
         drop(state);
         self.driver.executor.flush().await;
-        Ok(newest)
+        Ok(outcome)
+    }
+
+    /// Returns how a job's run has ended, or `None` if the job is deleted first.
+    pub(crate) async fn wait_for_run(&self, id: InstanceId) -> Option<RunState> {
+        loop {
+            let decided = self.driver.decided.notified();
+            let run = self.persisted().await.runs.into_iter().find(|run| run.id == id)?;
+            if run.has_ended() {
+                return Some(run.state);
+            }
+            if self.is_deleted() && self.is_empty() {
+                return None;
+            }
+            decided.await;
+        }
+    }
+
+    /// Returns where the folder of `run` is now, if that is a folder of this machine behind a symlink.
+    fn real_dir(&self, run: &Run) -> Option<Box<Path>> {
+        if !self.driver.env.engine.is_local() {
+            return None;
+        }
+        run.dir.canonicalize().ok().filter(|real| *real != run.dir).map(Into::into)
+    }
+
+    fn resolve_dir(&self, core: &mut WorkloadState) {
+        core.set_resolved_dir(self.real_dir(&core.persisted().newest().run));
     }
 
     /// Stores when a function's next scheduled call is due, for whoever leads next.
@@ -175,10 +222,26 @@ impl Reconciler {
         self.driver.env.engine.watch(&definition, Arc::clone(&self.driver.handle.notifier));
         state.tasks.cancel_reads();
         state.core.cancel_termination();
-        if workload.function.as_ref().is_none_or(|function| function.schedules.is_empty()) {
+        let has_calls =
+            workload.function.as_ref().is_some_and(|function| !function.schedules.is_empty());
+        if !has_calls && workload.schedule.is_none() {
             state.core.set_next_call(None);
         }
-        let is_revised = state.core.submit(&workload.run, source, clock::wall()).is_some();
+        let mut is_revised = state.core.submit(&workload.run, source, clock::wall()).is_some();
+        let newest = state.core.persisted().newest();
+        let is_new =
+            is_revised || (state.core.persisted().is_untried() && newest.resolved_dir.is_none());
+        if !is_new && source == SubmitSource::Apply {
+            // The same file deploys a new release, if its symlink leads to another folder by now.
+            let target = state.core.persisted().target();
+            is_revised = target.resolved_dir != self.real_dir(&target.run);
+            if is_revised {
+                state.core.reapply(clock::wall());
+            }
+        }
+        if is_new || is_revised {
+            self.resolve_dir(&mut state.core);
+        }
         if try_now {
             state.core.force_rollout();
         }

@@ -244,9 +244,25 @@ impl InstanceSet {
 
     /// Adds an instance of `revision`, which the next actions start. A frozen one is used if there is one.
     pub(crate) fn launch(&mut self, cx: &Context<'_>, revision: &Revision, trigger: Option<Ident>) {
-        let now = cx.now.time;
-        let id = self.freezer.take(revision.number).unwrap_or(self.newest_id.successor(now));
-        let health = Health::Unready { since: now };
+        let id =
+            self.freezer.take(revision.number).unwrap_or(self.newest_id.successor(cx.now.time));
+        self.launch_as(cx, id, revision, trigger);
+    }
+
+    /// Returns an id for a later launch, which is also greater than `after`.
+    pub(crate) fn reserve_id(&mut self, after: Option<InstanceId>, now: Time) -> InstanceId {
+        self.newest_id = self.newest_id.max(after.unwrap_or_default()).successor(now);
+        self.newest_id
+    }
+
+    pub(crate) fn launch_as(
+        &mut self,
+        cx: &Context<'_>,
+        id: InstanceId,
+        revision: &Revision,
+        trigger: Option<Ident>,
+    ) {
+        let health = Health::Unready { since: cx.now.time };
         let mut instance =
             TrackedInstance::new(id, revision.number, &revision.run, health, cx.inputs);
         instance.trigger = trigger;

@@ -3,6 +3,7 @@
 mod claims;
 mod dispatch;
 mod pool;
+pub(crate) mod runs;
 mod stall;
 
 pub(crate) use self::dispatch::{JobContext, Jobs};

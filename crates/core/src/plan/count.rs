@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use wakeline_model::{AwakeCause, Event, Evidence, Ident, Reason, Unavailable, Vote};
+use wakeline_model::{AwakeCause, CountChange, Event, Evidence, Ident, Reason, Unavailable, Vote};
 
 use crate::context::Context;
 use crate::metrics::Votes;
@@ -80,6 +80,10 @@ pub(super) fn commit(
     let from = state.scaler.desired();
     let decision = commit_silently(state, proposed);
     if decision.desired != from {
+        let cooldown = state.scaler.cooldown_start(&cx.workload.scale);
+        if let Some(change) = cooldown.filter(|change| change.at == cx.now.time) {
+            state.persisted.set_last_change(CountChange { at: cx.inputs.wall, ..change });
+        }
         cx.events.push(Event::Scaled {
             from,
             to: decision.desired,

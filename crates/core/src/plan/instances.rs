@@ -33,9 +33,10 @@ pub(super) fn plan(
     let stand_ins = health::lingering(cx, &state.instances).min(room);
     let update = RollingUpdate {
         persisted: &state.persisted,
+        target: state.rollout.runnable(cx, &state.persisted).unwrap_or(state.persisted.target()),
         backoff: &state.backoff,
         desired: desired + stand_ins,
-        began_from_zero: state.rollout.began_from_zero(),
+        starts_alone: state.rollout.starts_alone(cx),
     };
     update.reconcile(cx, &mut state.instances);
     save_count_if_ambiguous(state, desired);

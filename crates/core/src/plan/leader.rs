@@ -11,6 +11,7 @@ use crate::context::Context;
 use crate::instances::{FreezePolicy, InstanceSet, discards, health};
 use crate::metrics::VoteContext;
 use crate::report::{self, Decision, ScaleDecision};
+use crate::rollout::release;
 use crate::state::{WorkloadPhase, WorkloadState};
 
 /// No deadline is judged while Wakeline catches up, so another decision has to follow.
@@ -21,8 +22,8 @@ pub(super) fn plan(mut cx: Context<'_>, state: &mut WorkloadState) -> Plan {
     if cx.inputs.is_catching_up {
         cx.now.requeue_after(CATCH_UP_RECHECK);
     }
-    let decision = if can_release(&cx, state) {
-        release(state)
+    let decision = if can_let_go(&cx, state) {
+        let_go(state)
     } else if let Some(observed) = &cx.inputs.observed {
         decide(&mut cx, state, observed)
     } else {
@@ -37,6 +38,7 @@ fn decide(cx: &mut Context<'_>, state: &mut WorkloadState, observed: &Observed) 
     let verdict_before = state.persisted.newest().verdict.clone();
 
     let changes = observe::engine(cx, state, observed);
+    release::observe(cx, &mut state.persisted);
     if state.phase == WorkloadPhase::TerminatingNow {
         state.instances.stop_all_now(cx.now.time);
     }
@@ -52,7 +54,7 @@ fn decide(cx: &mut Context<'_>, state: &mut WorkloadState, observed: &Observed) 
     votes.measure |= health::needs_measurement(cx, &state.instances);
 
     let (scale, platform_action) = match (workload.kind, cx.scale_target()) {
-        (Kind::Job, _) => (jobs::plan(cx, state, &votes.all, &changes), None),
+        (Kind::Job, _) => (jobs::plan(cx, state, observed, &votes.all, &changes), None),
         (Kind::Service, _) if inputs.is_shadow => (shadow::plan(cx, state, &votes), None),
         (Kind::Service, Some(target)) => replicas::plan(cx, state, target, &votes, &changes),
         (Kind::Service, None) => (instances::plan(cx, state, &votes, &changes), None),
@@ -75,12 +77,14 @@ fn decide(cx: &mut Context<'_>, state: &mut WorkloadState, observed: &Observed) 
     let reads = if state.is_terminating() { Vec::new() } else { due_reads(cx, state) };
     let next_sample = workload.route.as_ref().and(state.triggers.next_sample(cx.now.time));
     let close_streams = state.streams.update(cx, &state.instances, scale.desired);
-    Decision { scale, votes, actions, reads, next_sample, close_streams }
+    let is_wanted = scale.desired > 0 && !state.is_terminating() && !inputs.is_shadow;
+    let release = release::due(&state.persisted).filter(|_| is_wanted);
+    Decision { scale, votes, actions, reads, next_sample, close_streams, release }
 }
 
 /// Returns whether a terminating workload is done with, although it may have instances. They are
 /// someone else's, or the engine is out of reach and none of them can have work to wait for.
-fn can_release(cx: &Context<'_>, state: &WorkloadState) -> bool {
+fn can_let_go(cx: &Context<'_>, state: &WorkloadState) -> bool {
     if !state.is_terminating() || cx.inputs.demand.held > 0 {
         return false;
     }
@@ -91,7 +95,7 @@ fn can_release(cx: &Context<'_>, state: &WorkloadState) -> bool {
 }
 
 /// Forgets the instances, and leaves them running.
-fn release(state: &mut WorkloadState) -> Decision {
+fn let_go(state: &mut WorkloadState) -> Decision {
     state.instances = InstanceSet::default();
     state.engine.is_initialized = false;
     Decision::without_actions(ScaleDecision::new(0, Reason::Terminating))

@@ -1,6 +1,6 @@
 //! The first step of a decision: takes in what the engine, the probes and the gateway report.
 
-use wakeline_model::{Event, Inputs, Kind, Observed, Pause, ScaleTarget, Unavailable};
+use wakeline_model::{CountChange, Event, Inputs, Kind, Observed, Pause, ScaleTarget, Unavailable};
 
 use crate::context::Context;
 use crate::instances::{Changes, count_u32, health};
@@ -102,6 +102,10 @@ fn adopt_count(cx: &Context<'_>, state: &mut WorkloadState, has_risen: bool) {
     let initial = if is_first_run { scale.initial } else { None };
     let count = state.persisted.count.or(initial).unwrap_or(running);
     state.scaler.adopt_count(count, scale, cx.now.time);
+    if let Some(&change) = state.persisted.last_change.as_deref() {
+        let at = cx.now.time - cx.inputs.wall.since(change.at);
+        state.scaler.resume_cooldown(CountChange { at, ..change });
+    }
 }
 
 /// Notes an instance with no readiness path whose first answer was 503, which suggests that it needs one.

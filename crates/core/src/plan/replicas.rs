@@ -46,7 +46,7 @@ pub(super) fn plan(
     let may_deploy = !is_adopted && !state.is_terminating();
     let goal = SyncGoal {
         desired,
-        revision: may_deploy.then(|| state.persisted.target()),
+        revision: state.rollout.runnable(cx, &state.persisted).filter(|_| may_deploy),
         may_change,
         is_paused: state.paused_at.is_some(),
     };

@@ -1,11 +1,12 @@
 //! Lists what is wrong with a workload, in the order in which `status` shows it.
 
 use wakeline_model::{
-    Condition, Evidence, Kind, MissingData, Scalability, ScaleTarget, Unavailable, Verdict,
-    VictimOrder, Vote, Workload,
+    Cause, Condition, Evidence, Kind, MissingData, PersistedState, Scalability, ScaleTarget,
+    Unavailable, Verdict, VictimOrder, Vote, Workload,
 };
 
 use crate::context::Context;
+use crate::rollout::release;
 use crate::state::{ShadowCounts, WorkloadState};
 
 pub(super) fn conditions(
@@ -41,7 +42,9 @@ pub(super) fn conditions(
     if desired > 0 && state.jobs.as_ref().is_some_and(|jobs| jobs.make_no_progress()) {
         conditions.push(Condition::JobsMakeNoProgress);
     }
-    conditions.extend(of_rollback(state));
+    conditions.extend(of_revisions(&state.persisted));
+    conditions
+        .extend(release::due(&state.persisted).filter(|_| desired > 0).map(Condition::Releasing));
     conditions.extend(votes.iter().filter_map(|vote| of_vote(workload, vote, votes)));
     conditions.extend(state.triggers.conditions());
     if state.notes.unavailable_at_first == Some(state.persisted.target().number) {
@@ -119,13 +122,29 @@ fn of_health(state: &WorkloadState) -> Option<Condition> {
     })
 }
 
-/// Reports a failed revision for as long as it is what the definition asks for.
-fn of_rollback(state: &WorkloadState) -> Option<Condition> {
-    let newest = state.persisted.newest();
-    let Verdict::Failed(why) = &newest.verdict else { return None };
-    let has_gone_back = newest.number != state.persisted.target().number;
-    (has_gone_back && newest.run == state.persisted.submitted)
-        .then(|| Condition::RolledBack { failed: newest.number, why: why.clone() })
+/// Reports that what runs is not what the definition asks for.
+fn of_revisions(persisted: &PersistedState) -> Vec<Condition> {
+    let newest = persisted.newest();
+    let target = persisted.target();
+    let mut conditions = Vec::new();
+    match &newest.verdict {
+        Verdict::Failed(why) if newest.run == persisted.submitted => {
+            let has_gone_back = newest.number != target.number;
+            if has_gone_back || newest.awaits_release() {
+                conditions.push(Condition::RolledBack { failed: newest.number, why: why.clone() });
+            }
+            if has_gone_back && target.shares_files_with(newest) {
+                conditions.push(Condition::SameFiles(target.number));
+            }
+        }
+        _ if target.run != persisted.submitted
+            && matches!(target.cause, Cause::Rollback(_) | Cause::Restart) =>
+        {
+            conditions.push(Condition::DiffersFromDefinition(target.number));
+        }
+        _ => {}
+    }
+    conditions
 }
 
 fn of_vote(workload: &Workload, vote: &Vote, all: &[Vote]) -> Option<Condition> {

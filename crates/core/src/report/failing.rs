@@ -1,6 +1,6 @@
 //! Whether a workload cannot start.
 
-use wakeline_model::{RejectPolicy, Scalability};
+use wakeline_model::{RejectPolicy, Scalability, Verdict};
 
 use crate::context::Context;
 use crate::instances::FailureStreak;
@@ -8,7 +8,7 @@ use crate::state::WorkloadState;
 
 /// Returns whether instances keep failing, with none left that is known to work.
 pub(crate) fn is_failing(cx: &mut Context<'_>, state: &WorkloadState) -> bool {
-    if platform_reject_policy(cx, state).is_some() {
+    if dead_end(cx, state).is_some() {
         return true;
     }
     let streak = state.backoff.streak(state.persisted.target().number);
@@ -22,11 +22,15 @@ pub(crate) fn is_failing(cx: &mut Context<'_>, state: &WorkloadState) -> bool {
     })
 }
 
-/// Returns why requests need not wait, where the platform has no instance left and will start none.
-pub(super) fn platform_reject_policy(
-    cx: &Context<'_>,
-    state: &WorkloadState,
-) -> Option<RejectPolicy> {
+/// Returns why requests need not wait, where there is no instance left and none will start.
+pub(super) fn dead_end(cx: &Context<'_>, state: &WorkloadState) -> Option<RejectPolicy> {
+    let target = state.persisted.target();
+    if target.awaits_release()
+        && matches!(target.verdict, Verdict::Failed(_))
+        && !state.instances.has_ready()
+    {
+        return Some(RejectPolicy::CannotStart { arrivals: u64::MAX });
+    }
     let target = cx.scale_target()?;
     let revision = state.persisted.target().number;
     let has_no_usable = state

@@ -7,7 +7,7 @@ mod routes;
 
 use wakeline_model::{
     Action, Availability, AwakeCause, ChangeKind, InstanceId, Kind, Plan, PollRequest, Progress,
-    Reason, RoutingUpdate, ScheduledChange, State, Status, Time, Unavailable, Vote,
+    Reason, RevisionNumber, RoutingUpdate, ScheduledChange, State, Status, Time, Unavailable, Vote,
 };
 
 pub(crate) use self::failing::is_failing;
@@ -24,6 +24,7 @@ pub(crate) struct Decision {
     /// When the traffic has to be sampled next, while there is any.
     pub(crate) next_sample: Option<Time>,
     pub(crate) close_streams: Vec<InstanceId>,
+    pub(crate) release: Option<RevisionNumber>,
 }
 
 /// The desired count, and the grounds for it.
@@ -44,6 +45,7 @@ impl Decision {
             reads: Vec::new(),
             next_sample: None,
             close_streams: Vec::new(),
+            release: None,
         }
     }
 }
@@ -55,7 +57,7 @@ impl ScaleDecision {
 }
 
 pub(crate) fn build_plan(mut cx: Context<'_>, state: &WorkloadState, decision: Decision) -> Plan {
-    let Decision { scale, votes, actions, reads, next_sample, close_streams } = decision;
+    let Decision { scale, votes, actions, reads, next_sample, close_streams, release } = decision;
     let ScaleDecision { desired, reason, uses, sleeps_at, rollout } = scale;
     // A service shows its last failed wake while it sleeps. Jobs may only have met bad messages.
     let is_failing =
@@ -90,6 +92,7 @@ pub(crate) fn build_plan(mut cx: Context<'_>, state: &WorkloadState, decision: D
         probes,
         reads,
         measure: votes.measure,
+        release,
         status,
         events: cx.events,
         next: cx.now.next.into_iter().chain(next_sample).min(),

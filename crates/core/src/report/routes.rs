@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use wakeline_model::{EndpointGroup, Inputs, InstanceId, Phase, RejectPolicy, RoutingUpdate};
 
-use super::failing::platform_reject_policy;
+use super::failing::dead_end;
 use crate::context::Context;
 use crate::instances::InstanceSet;
 use crate::metrics::VoteContext;
@@ -64,7 +64,7 @@ fn reject_policy(
     if state.paused_at == Some(0) || (desired == 0 && cx.workload.scale.is_rise_paused()) {
         return Some(RejectPolicy::Paused);
     }
-    if let Some(policy) = platform_reject_policy(cx, state) {
+    if let Some(policy) = dead_end(cx, state) {
         return Some(policy);
     }
     if let Some(streak) = state.backoff.streak(state.persisted.target().number)

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use wakeline_model::{
     ChangeKind, Deadline, Event, Exit, Failure, Inputs, InstanceId, Kind, PersistedState, Phase,
-    Progress, RevisionNumber, RolloutFailure, Time, Verdict, VictimOrder,
+    Progress, Revision, RevisionNumber, RolloutFailure, Time, Verdict, VictimOrder,
 };
 
 use crate::context::Context;
@@ -14,6 +14,7 @@ use crate::instances::{
     Changes, InstanceSet, Lifecycle, RESUME_GRACE, StartBackoff, TrackedInstance, count_u32,
 };
 use crate::persisted::Persisted;
+use crate::start_gate::StartGate;
 
 const MIN_DEFAULT_DEADLINE: Duration = Duration::from_mins(10);
 /// The time that a kill takes, so that a stop timeout equal to the deadline fails no rollout.
@@ -66,9 +67,32 @@ impl Rollout {
             .then_some(newest.number)
     }
 
-    /// Returns when the rollout began, if no instance was running then.
-    pub(crate) fn began_from_zero(&self) -> Option<Time> {
-        self.active.as_ref().filter(|active| active.is_from_zero).map(|active| active.began)
+    /// Returns whether the new revision is to be the only one that starts. From zero it is, so that
+    /// no old code runs after an edit, until a held request has used half of its time.
+    pub(crate) fn starts_alone(&self, cx: &mut Context<'_>) -> bool {
+        let route = cx.workload.route.as_ref();
+        let timeout = route.map_or(cx.workload.run.start_timeout, |route| route.hold.timeout);
+        self.active
+            .as_ref()
+            .is_some_and(|active| active.is_from_zero && !cx.now.passed(active.began + timeout / 2))
+    }
+
+    /// Returns the revision that a service's instances should have for now. While the target waits
+    /// for its release command, that is the last good one, or else nothing may start.
+    pub(crate) fn runnable<'p>(
+        &self,
+        cx: &mut Context<'_>,
+        persisted: &'p PersistedState,
+    ) -> Option<&'p Revision> {
+        let target = persisted.target();
+        if !target.awaits_release() {
+            return Some(target);
+        }
+        let good = persisted.last_good().filter(|_| !self.starts_alone(cx));
+        if good.is_none() {
+            cx.start_gate = StartGate::Closed;
+        }
+        good
     }
 
     /// Sets the newest revision's verdict when there is one, and returns the progress until then.
@@ -82,6 +106,9 @@ impl Rollout {
         let revision = persisted.newest().number;
         let active = self.active.take().filter(|active| active.revision == revision);
         let failure = failure(cx, rollout, persisted);
+        if cx.workload.kind == Kind::Job && has_succeeded(revision, cx.inputs) {
+            persisted.mark_succeeded();
+        }
 
         let target = persisted.target();
         if target.number != revision || target.verdict == Verdict::Good {
@@ -127,7 +154,15 @@ impl Rollout {
             }
             Box::new(ActiveRollout::new(revision, instances, cx.now.time))
         });
-        active.record_progress(cx, rollout, proven);
+        // Time that Wakeline has lost does not count against the revision, and a release command
+        // has a timeout of its own.
+        if cx.inputs.is_catching_up
+            || cx.inputs.is_start_delayed
+            || persisted.newest().awaits_release()
+        {
+            active.last_progress = cx.now.time;
+        }
+        active.record_progress(rollout, proven, cx.now.time);
         if let Some(deadline) = active.missed_deadline(cx, instances) {
             fail(cx, persisted, RolloutFailure::Deadline(deadline));
             return None;
@@ -183,7 +218,7 @@ fn is_provisional(cx: &Context<'_>, persisted: &PersistedState) -> bool {
     cx.workload.kind == Kind::Job
         && newest.verdict == Verdict::Good
         && persisted.has_earlier_good()
-        && !has_succeeded(newest.number, cx.inputs)
+        && !newest.has_succeeded
 }
 
 fn has_succeeded(revision: RevisionNumber, inputs: &Inputs) -> bool {
@@ -194,10 +229,16 @@ fn has_succeeded(revision: RevisionNumber, inputs: &Inputs) -> bool {
     })
 }
 
-fn fail(cx: &mut Context<'_>, persisted: &mut Persisted, why: RolloutFailure) {
+pub(super) fn fail(cx: &mut Context<'_>, persisted: &mut Persisted, why: RolloutFailure) {
     persisted.set_verdict(Verdict::Failed(why.clone()));
-    let back_to = persisted.last_good().map(|good| good.number);
-    cx.events.push(Event::RolloutFailed { revision: persisted.newest().number, why, back_to });
+    let failed = persisted.newest();
+    let good = persisted.last_good();
+    cx.events.push(Event::RolloutFailed {
+        revision: failed.number,
+        why,
+        back_to: good.map(|good| good.number),
+        shares_files: good.is_some_and(|good| good.shares_files_with(failed)),
+    });
 }
 
 impl ActiveRollout {
@@ -220,12 +261,9 @@ impl ActiveRollout {
     }
 
     /// Progress is a further proven instance, or an old one on its way out.
-    fn record_progress(&mut self, cx: &Context<'_>, rollout: &RolloutContext<'_>, proven: u32) {
-        let now = cx.now.time;
-        // Time that Wakeline itself has lost does not count against the revision.
-        let is_excused = cx.inputs.is_catching_up || cx.inputs.is_start_delayed;
+    fn record_progress(&mut self, rollout: &RolloutContext<'_>, proven: u32, now: Time) {
         let has_old_ended = rollout.changes.ended.iter().any(|(instance, _)| self.is_old(instance));
-        if proven > self.most_proven || has_old_ended || is_excused {
+        if proven > self.most_proven || has_old_ended {
             self.last_progress = now;
         }
         self.most_proven = self.most_proven.max(proven);

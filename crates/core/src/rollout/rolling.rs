@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use wakeline_model::{PersistedState, Revision, RevisionNumber, Time, Verdict};
+use wakeline_model::{PersistedState, Revision, Verdict};
 
 use crate::context::Context;
 use crate::instances::{Health, InstanceSet, StartBackoff, TrackedInstance, Urgency, count_u32};
@@ -10,17 +10,18 @@ use crate::instances::{Health, InstanceSet, StartBackoff, TrackedInstance, Urgen
 /// It runs with every decision. Outside a rollout there are no old instances, and it only scales.
 pub(crate) struct RollingUpdate<'a> {
     pub(crate) persisted: &'a PersistedState,
+    /// The revision that all instances should have.
+    pub(crate) target: &'a Revision,
     pub(crate) backoff: &'a StartBackoff,
     pub(crate) desired: u32,
-    /// When the rollout began, if no instance was running then.
-    pub(crate) began_from_zero: Option<Time>,
+    /// Whether the target starts at any count, with no other revision, unless it fails.
+    pub(crate) starts_alone: bool,
 }
 
 impl RollingUpdate<'_> {
     pub(crate) fn reconcile(&self, cx: &mut Context<'_>, instances: &mut InstanceSet) {
-        let Self { persisted, desired, .. } = *self;
+        let Self { persisted, target, desired, .. } = *self;
         let workload = cx.workload;
-        let target = persisted.target();
         let is_new = |instance: &TrackedInstance| instance.revision == target.number;
         let is_old = |instance: &TrackedInstance| !is_new(instance);
         let active_old = |instances: &InstanceSet| {
@@ -65,7 +66,7 @@ impl RollingUpdate<'_> {
                 if surge == 0 { desired.saturating_sub(active_old(instances)) } else { desired };
             return self.grow(cx, instances, target, wanted, max_alive);
         }
-        if trusted == 0 && self.has_head_start(cx, target.number) {
+        if trusted == 0 && self.starts_alone && self.backoff.streak(target.number).is_none() {
             return self.grow(cx, instances, target, desired, max_alive);
         }
 
@@ -85,7 +86,7 @@ impl RollingUpdate<'_> {
     /// Counts the target's instances that can replace an old one. Until the revision is good, each
     /// has to settle first.
     fn trusted(&self, cx: &mut Context<'_>, instances: &InstanceSet) -> u32 {
-        let target = self.persisted.target();
+        let target = self.target;
         count_u32(instances.active_of(target.number).filter(|instance| {
             if target.verdict == Verdict::Good {
                 instance.is_ready()
@@ -93,16 +94,6 @@ impl RollingUpdate<'_> {
                 instance.is_ready_for(cx.workload.rollout.settle, &mut cx.now)
             }
         }))
-    }
-
-    /// From zero the new revision starts alone, at any count, so that no old code runs after an edit.
-    /// The good revision is started too when the new one fails, or when a held request has used half
-    /// of its time.
-    fn has_head_start(&self, cx: &mut Context<'_>, revision: RevisionNumber) -> bool {
-        let route = cx.workload.route.as_ref();
-        let timeout = route.map_or(cx.workload.run.start_timeout, |route| route.hold.timeout);
-        self.backoff.streak(revision).is_none()
-            && self.began_from_zero.is_some_and(|began| !cx.now.passed(began + timeout / 2))
     }
 
     /// Brings `revision` up to `wanted` instances, with no more than `max_alive` of all revisions.

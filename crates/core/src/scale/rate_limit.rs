@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use wakeline_model::{Limit, LimitedBy, Scale, ScalingPolicy, Select, Step, Time};
+use wakeline_model::{CountChange, Limit, LimitedBy, Scale, ScalingPolicy, Select, Step, Time};
 
 use crate::deadlines::Deadlines;
 
@@ -13,17 +13,10 @@ const CHANGES_KEPT: usize = 256;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RateLimiter {
     /// The recent changes, oldest first.
-    changes: VecDeque<Change>,
+    changes: VecDeque<CountChange>,
     /// Counts, each with the last time that no more was wanted. They rise from front to back.
     troughs: VecDeque<(u32, Time)>,
     wanted: Option<u32>,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Change {
-    at: Time,
-    from: u32,
-    rose: bool,
 }
 
 impl RateLimiter {
@@ -69,12 +62,25 @@ impl RateLimiter {
         count = count.max(floor);
         // Waking starts no cooldown, or the load that caused it would have to wait one out.
         if count < current || count > from {
-            self.record(Change { at: now.time, from, rose: rises });
+            self.record(CountChange { at: now.time, from, rose: rises });
         }
         (count, (count != wanted).then_some(limited_by))
     }
 
-    fn record(&mut self, change: Change) {
+    /// Makes a limiter that knows of one earlier change.
+    pub(crate) fn after(change: CountChange) -> Self {
+        Self { changes: [change].into(), ..Self::default() }
+    }
+
+    /// Returns the last change, if it has begun a cooldown.
+    pub(crate) fn cooldown_start(&self, scale: &Scale) -> Option<CountChange> {
+        self.changes.back().copied().filter(|last| {
+            let policy = if last.rose { &scale.up } else { &scale.down };
+            policy.as_ref().is_some_and(|policy| !policy.cooldown.is_zero())
+        })
+    }
+
+    fn record(&mut self, change: CountChange) {
         self.changes.push_back(change);
         if self.changes.len() > CHANGES_KEPT
             && let Some(oldest) = self.changes.pop_front()

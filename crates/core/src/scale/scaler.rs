@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use wakeline_model::{AwakeCause, ChangeKind, Reason, Scale, Time, Vote};
+use wakeline_model::{AwakeCause, ChangeKind, CountChange, Reason, Scale, Time, Vote};
 
 use super::rate_limit::RateLimiter;
 use crate::deadlines::Deadlines;
@@ -195,6 +195,15 @@ impl Scaler {
     /// Proposes `count` without counting it as a change toward the limits.
     pub(crate) fn hold_at(&self, count: u32, reason: Reason) -> Proposal {
         Proposal { count, reason, sleeps_at: None, limiter: self.limiter.clone() }
+    }
+
+    pub(crate) fn cooldown_start(&self, scale: &Scale) -> Option<CountChange> {
+        self.limiter.as_ref()?.cooldown_start(scale)
+    }
+
+    /// Carries on a cooldown that an earlier Wakeline began.
+    pub(crate) fn resume_cooldown(&mut self, change: CountChange) {
+        self.limiter = Some(RateLimiter::after(change).into());
     }
 
     pub(crate) fn commit(&mut self, proposal: Proposal) {

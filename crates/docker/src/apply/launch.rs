@@ -166,7 +166,7 @@ impl Launch {
         let volumes = volumes::names_by_path(
             &daemon.cache.lock(),
             &daemon.owner,
-            &workload.id,
+            &workload.volume_owner(),
             &start.run,
             &config,
             spec.slot,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 use wakeline_model::{Program, Start, StopSignal, Workload, WorkloadId};
-use wakeline_platform::environment::{self, DEFAULT_PORT, SECRETS_DIR, with_port};
+use wakeline_platform::environment::{self, DEFAULT_PORT, INSTANCE_ID, SECRETS_DIR, with_port};
 use wakeline_platform::{EngineError, LaunchEnv, digest, shell, watchdog};
 
 use super::network::NETWORK_NAME;
@@ -78,6 +78,7 @@ impl SpecBuilder<'_> {
             "Entrypoint": entrypoint,
             "Cmd": if run.args.is_empty() { None } else { Some(fill_port(&run.args)) },
             "Env": self.env(port)?,
+            "User": run.user,
             "Labels": {
                 TAG_LABEL: json!(self.tag(port, digest)).to_string(),
                 WORKLOAD_LABEL: self.workload.id.to_string(),
@@ -178,6 +179,8 @@ impl SpecBuilder<'_> {
     /// Returns the variables as `NAME=value`.
     fn env(&self, port: u16) -> Result<Vec<String>, EngineError> {
         let mut variables = self.variables(port)?;
+        // A container that sleeps and wakes keeps the id of its first instance.
+        variables.insert(INSTANCE_ID.into(), self.start.id.to_string().into());
         if !self.start.run.secrets.is_empty() {
             variables.insert(SECRETS_DIR.into(), self.secrets_dir().into());
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use wakeline_model::{Program, RevisionNumber, Run, Start, Workload};
-use wakeline_platform::environment::{self, DEFAULT_PORT, SECRETS_DIR, with_port};
+use wakeline_platform::environment::{self, DEFAULT_PORT, INSTANCE_ID, SECRETS_DIR, with_port};
 use wakeline_platform::{LaunchEnv, shell, watchdog};
 
 use crate::client::{Error, Key};
@@ -113,7 +113,8 @@ impl SpecBuilder<'_> {
     /// Returns the PersistentVolumeClaims. They have no owner, so nothing deletes them with the
     /// workload.
     pub(super) fn claims(&self) -> impl Iterator<Item = Value> {
-        let Workload { id, scale, rollout, .. } = self.workload;
+        let Workload { scale, rollout, .. } = self.workload;
+        let owner = self.workload.volume_owner();
         // The volumes are those of the revision, which may be an earlier one than the definition's.
         let mode =
             if scale.max > 1 || rollout.surge > 0 { "ReadWriteMany" } else { "ReadWriteOnce" };
@@ -122,7 +123,7 @@ impl SpecBuilder<'_> {
             json!({
                 "apiVersion": "v1",
                 "kind": "PersistentVolumeClaim",
-                "metadata": {"name": self.namespaces.claim(id, volume), "labels": self.labels()},
+                "metadata": {"name": self.namespaces.claim(&owner, volume), "labels": self.labels()},
                 "spec": {"accessModes": [mode], "resources": {"requests": {"storage": size}}},
             })
         })
@@ -168,11 +169,23 @@ impl SpecBuilder<'_> {
                 "env": self.variables(&secret, start)?,
                 "ports": [{"name": "http", "containerPort": self.port()}],
                 "resources": {"requests": resources, "limits": resources},
-                "securityContext": {"readOnlyRootFilesystem": run.read_only},
+                "securityContext": self.security_context()?,
                 "volumeMounts": mounts,
             }],
         });
         Ok(json!({"metadata": {"labels": labels}, "spec": spec}))
+    }
+
+    fn security_context(&self) -> Result<Value, Error> {
+        let mut context = json!({"readOnlyRootFilesystem": self.run.read_only});
+        let parts = self.run.user.iter().flat_map(|user| user.split(':'));
+        for (key, part) in ["runAsUser", "runAsGroup"].into_iter().zip(parts) {
+            let by_name = |_| {
+                Error::Refused(format!("Kubernetes takes run.user only as numbers, not `{part}`"))
+            };
+            context[key] = part.parse::<u32>().map_err(by_name)?.into();
+        }
+        Ok(context)
     }
 
     /// Returns the pod's volumes, and their mounts in the container.
@@ -196,7 +209,7 @@ impl SpecBuilder<'_> {
         }
         for (index, volume) in run.volumes.iter().enumerate() {
             let name = format!("data-{index}");
-            let claim = self.namespaces.claim(&self.workload.id, volume);
+            let claim = self.namespaces.claim(&self.workload.volume_owner(), volume);
             volumes.push(json!({"name": name, "persistentVolumeClaim": {"claimName": claim}}));
             // A new disk has `lost+found` at its top, and PostgreSQL wants an empty folder.
             mounts.push(json!({"name": name, "mountPath": volume.path, "subPath": "data"}));
@@ -220,6 +233,12 @@ impl SpecBuilder<'_> {
         let secrets = self.run.secret_env.iter().map(|(name, key)| {
             json!({"name": name, "valueFrom": {"secretKeyRef": {"name": secret.name, "key": key}}})
         });
-        Ok(texts.chain(secrets).collect())
+        let id = match start {
+            Some(start) => json!({"name": INSTANCE_ID, "value": start.id.to_string()}),
+            None => {
+                json!({"name": INSTANCE_ID, "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}})
+            }
+        };
+        Ok(texts.chain(secrets).chain([id]).collect())
     }
 }

@@ -4,6 +4,7 @@ mod bad_schedule;
 mod count_above_max;
 mod count_outside_scaling;
 mod cpu_without_request;
+mod cron_repeats_job;
 mod empty_counts_as_zero;
 mod fixed_port_with_copies;
 mod invalid_job;
@@ -44,6 +45,7 @@ const LINTS: &[Lint] = &[
     count_above_max::LINT,
     count_outside_scaling::LINT,
     cpu_without_request::LINT,
+    cron_repeats_job::LINT,
     empty_counts_as_zero::LINT,
     fixed_port_with_copies::LINT,
     invalid_job::LINT,

@@ -41,13 +41,13 @@ fn check(input: &LintInput<'_, '_>) {
 }
 
 fn check_alone(draft: &Draft<'_>) {
-    let Workload { id, route, scale, .. } = &draft.workload;
+    let Workload { id, route, scale, schedule, .. } = &draft.workload;
     let wakes = draft.triggers().any(|(trigger, fields)| {
         fields.works_at_zero
             && !matches!(trigger.signal, Signal::Resource { .. } | Signal::Formula(_))
     });
     let is_held = scale.min > 0 || scale.always_awake || scale.pause.is_some();
-    if route.is_none() && !wakes && !is_held && !draft.has_unread_triggers {
+    if route.is_none() && schedule.is_none() && !wakes && !is_held && !draft.has_unread_triggers {
         let message =
             format!("nothing wakes {id}: it has no route, and no trigger that works at zero");
         let min = if draft.format == Format::Keda {

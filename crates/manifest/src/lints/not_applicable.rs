@@ -27,7 +27,7 @@ pub(super) const LINT: Lint = Lint {
     ],
 };
 
-const FOR_JOBS: &[&str] = &["run.timeout", "scale.claimTimeout"];
+const FOR_JOBS: &[&str] = &["schedule", "scale.claimTimeout"];
 const FOR_SERVICES: &[&str] = &[
     "scale.wake",
     "scale.initial",
@@ -44,7 +44,7 @@ const FOR_SERVICES: &[&str] = &[
 ];
 
 fn check_kind(draft: &Draft<'_>) {
-    let Workload { kind, route, .. } = &draft.workload;
+    let Workload { kind, run, route, .. } = &draft.workload;
     if draft.format != Format::Native {
         return;
     }
@@ -53,6 +53,9 @@ fn check_kind(draft: &Draft<'_>) {
     let mut misplaced: Vec<_> = others.iter().filter_map(|key| draft.field(key)).collect();
     if *kind == Kind::Job && route.is_some() {
         misplaced.extend(draft.field("route"));
+    }
+    if *kind == Kind::Service && run.release.is_none() {
+        misplaced.extend(draft.field("run.timeout"));
     }
     for (trigger, fields) in draft.triggers() {
         let error = match (&trigger.signal, kind) {

@@ -1,4 +1,4 @@
-//! The schedule of a function's recurring calls.
+//! The schedule of a function's calls, or of a job's runs.
 
 use std::fmt;
 use std::str::FromStr;

@@ -20,6 +20,12 @@ pub struct Run {
     /// The arguments that replace the image's own.
     pub args: Vec<String>,
     pub adopt: Option<TargetRef>,
+    /// The command that runs once before a new revision's first instance.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub release: Option<Box<Program>>,
+    /// The user to run as, by name or number, with `:GROUP` after it or without.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<Arc<str>>,
     /// The working directory. It is empty if there is no program to run in it.
     pub dir: PathBuf,
     pub env: BTreeMap<String, String>,
@@ -30,9 +36,9 @@ pub struct Run {
     /// The name that the port has in each adopted pod, which is used in place of `port`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub port_name: Option<Name>,
-    /// A container's limit, and what a `cpu` trigger's percentage refers to in place of one core.
+    /// The limit, and what a `cpu` trigger's percentage refers to in place of one core.
     pub millicores: Option<NonZeroU32>,
-    /// A container's limit, and what a `memory` trigger's percentage refers to.
+    /// The limit, and what a `memory` trigger's percentage refers to.
     pub memory_bytes: Option<NonZeroU64>,
     /// Whether a container may write only to `/tmp`.
     pub read_only: bool,
@@ -51,7 +57,7 @@ pub struct Run {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stop_signal: Option<StopSignal>,
     pub stop_timeout: Duration,
-    /// The longest time that a job may run.
+    /// The longest time that a job, or the release command, may run.
     pub timeout: Option<Duration>,
 }
 
@@ -79,6 +85,8 @@ impl Default for Run {
             image: None,
             args: Vec::new(),
             adopt: None,
+            release: None,
+            user: None,
             dir: PathBuf::new(),
             env: BTreeMap::new(),
             secret_env: BTreeMap::new(),

@@ -8,8 +8,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    FormulaTrigger, Function, HostPattern, Ident, Name, Protocol, RolloutPolicy, Route, Run, Scale,
-    Signal, Trigger, WorkloadId,
+    CronSchedule, FormulaTrigger, Function, HostPattern, Ident, Name, Protocol, RolloutPolicy,
+    Route, Run, Scale, Signal, Trigger, WorkloadId,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,6 +27,21 @@ pub struct Workload {
     pub groups: Vec<Ident>,
     /// Its settings as a function, which only a service with a route can have.
     pub function: Option<Arc<Function>>,
+    /// The times at which a job runs once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<Box<CronSchedule>>,
+    /// It is set on a job that Wakeline has made, to run one command for another workload.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<Box<Parent>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Parent {
+    /// The job runs this workload's `run.release`.
+    Release(Name),
+    /// The job runs a command that `wakeline exec` was given for this workload.
+    Exec(Name),
 }
 
 impl Workload {
@@ -68,6 +83,8 @@ impl Workload {
             needs: Vec::new(),
             groups: Vec::new(),
             function: None,
+            schedule: None,
+            parent: None,
         }
     }
 
@@ -95,6 +112,15 @@ impl Workload {
     /// Returns whether it has volumes, and is meant never to run two instances at once.
     pub fn has_exclusive_volumes(&self) -> bool {
         !self.run.volumes.is_empty() && self.scale.max == 1 && self.rollout.surge == 0
+    }
+
+    /// Returns the workload whose volumes its instances mount.
+    pub fn volume_owner(&self) -> WorkloadId {
+        let name = match self.parent.as_deref() {
+            Some(Parent::Release(name) | Parent::Exec(name)) => name,
+            None => &self.id.name,
+        };
+        WorkloadId { namespace: self.id.namespace.clone(), name: name.clone() }
     }
 
     pub fn needed(&self) -> impl Iterator<Item = WorkloadId> {

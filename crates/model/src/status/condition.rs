@@ -37,6 +37,11 @@ pub enum Condition {
         failed: RevisionNumber,
         why: RolloutFailure,
     },
+    /// The revision that it has gone back to runs the same files as the one that failed.
+    SameFiles(RevisionNumber),
+    /// This revision runs, after a rollback, and is not what the definition says.
+    DiffersFromDefinition(RevisionNumber),
+    Releasing(RevisionNumber),
     UnavailableAtFirst,
     /// The count waits for something on the platform to end.
     Waiting {

@@ -158,6 +158,8 @@ impl fmt::Display for Reason {
                 "{vote}, and {waiting} may still take a message within scale.claimTimeout"
             ),
             Self::Working(count) => write!(f, "{count} running, and no more are needed"),
+            Self::Scheduled => f.write_str("a run is due by its schedule"),
+            Self::Requested => f.write_str("a run was asked for"),
         }
     }
 }
@@ -219,6 +221,17 @@ impl fmt::Display for Condition {
                 )
             }
             Self::RolledBack { failed, why } => write!(f, "revision {failed} failed: {why}"),
+            Self::SameFiles(good) => write!(
+                f,
+                "revision {good} runs the same files, so no earlier code is back: restore them, or keep a folder for each release"
+            ),
+            Self::DiffersFromDefinition(revision) => write!(
+                f,
+                "revision {revision} differs from the definition since a rollback; change that too, or its next edit undoes the rollback"
+            ),
+            Self::Releasing(revision) => {
+                write!(f, "revision {revision} waits for its release command")
+            }
             Self::Waiting { what, count } => {
                 write!(f, "waiting for {what}, and staying at {count}")
             }
@@ -301,6 +314,7 @@ impl fmt::Display for RolloutFailure {
             }
             Self::Instances(last) => write!(f, "its instances keep failing; the last {last}"),
             Self::Platform(why) => f.write_str(why),
+            Self::Release(what) => write!(f, "its release command {what}"),
         }
     }
 }
@@ -335,10 +349,13 @@ impl fmt::Display for Event {
             }
             Self::RolloutBegan(revision) => write!(f, "rolls out revision {revision}"),
             Self::RolloutComplete(revision) => write!(f, "revision {revision} is rolled out"),
-            Self::RolloutFailed { revision, why, back_to } => {
+            Self::RolloutFailed { revision, why, back_to, shares_files } => {
                 write!(f, "revision {revision} failed: {why}")?;
                 if let Some(good) = back_to {
                     write!(f, "; going back to revision {good}")?;
+                }
+                if *shares_files {
+                    f.write_str(", which runs the same files")?;
                 }
                 Ok(())
             }

@@ -43,6 +43,8 @@ pub enum Event {
         revision: RevisionNumber,
         why: RolloutFailure,
         back_to: Option<RevisionNumber>,
+        /// Whether that revision runs the same files as the one that failed.
+        shares_files: bool,
     },
 }
 

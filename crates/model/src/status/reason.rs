@@ -71,6 +71,10 @@ pub enum Reason {
     },
     /// Jobs are running, and no more are needed.
     Working(u32),
+    /// A run is due by the job's schedule.
+    Scheduled,
+    /// A command has asked for a run.
+    Requested,
 }
 
 impl Reason {
@@ -94,6 +98,8 @@ impl Reason {
             Self::Minimum(_) => "min",
             Self::Idle(_) | Self::Unused => "unused",
             Self::Awaiting { .. } | Self::Working(_) => "jobs-suffice",
+            Self::Scheduled => "schedule",
+            Self::Requested => "requested",
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use wakeline_model::{Ident, Kind, Program, RevisionNumber, Run, StopSignal, Workload, WorkloadId};
-use wakeline_platform::environment::{self, DEFAULT_PORT, SECRETS_DIR, with_port};
+use wakeline_platform::environment::{self, DEFAULT_PORT, INSTANCE_ID, SECRETS_DIR, with_port};
 use wakeline_platform::{EngineError, LaunchEnv, shell, watchdog};
 
 use super::constraints::Constraints;
@@ -84,7 +84,7 @@ impl SpecBuilder<'_> {
 
     /// Returns the name of each host volume, and where it is mounted.
     pub(crate) fn volumes(&self) -> impl Iterator<Item = (String, &str)> {
-        let WorkloadId { namespace, name } = &self.workload.id;
+        let WorkloadId { namespace, name } = self.workload.volume_owner();
         let volumes: &[_] = if self.run.image.is_some() { &self.run.volumes } else { &[] };
         volumes.iter().map(move |volume| {
             (
@@ -149,6 +149,7 @@ impl SpecBuilder<'_> {
             "Name": self.workload.id.name,
             "Driver": if run.image.is_some() { "docker" } else { "raw_exec" },
             "Config": self.config(),
+            "User": run.user,
             "Env": self.variables()?,
             "Templates": self.templates(),
             "Resources": {"CPU": run.millicores, "MemoryMB": run.memory_bytes.map(|bytes| bytes.get().div_ceil(1 << 20))},
@@ -208,6 +209,7 @@ impl SpecBuilder<'_> {
                 .map(|(name, value)| (name.clone(), self.with_nomad_port(value, literal))),
         );
         all.insert("PORT".into(), self.with_nomad_port("$PORT", literal));
+        all.insert(INSTANCE_ID.into(), "${NOMAD_ALLOC_ID}".into());
         if !run.secrets.is_empty() {
             all.insert(SECRETS_DIR.into(), "${NOMAD_SECRETS_DIR}/wakeline".into());
         }

@@ -11,7 +11,7 @@ use futures_util::{Stream, StreamExt, stream};
 use http::{StatusCode, header};
 use serde::Deserialize;
 use serde_json::json;
-use wakeline_controller::Logs;
+use wakeline_controller::{LogQuery, Logs};
 use wakeline_model::Time;
 use wakeline_platform::LogLine;
 
@@ -45,12 +45,15 @@ pub(super) async fn stream(
     let instance = instance.filter(|instance| !instance.is_empty());
     let read = |follow| {
         let instance = instance.clone();
-        lines(system.controller.logs(&workload.id, follow)).filter(move |line| {
-            ready(
-                Some(line.at) >= since
-                    && instance.as_ref().is_none_or(|wanted| *wanted == line.instance.to_string()),
-            )
-        })
+        lines(system.controller.logs(&workload.id, LogQuery { follow, ..LogQuery::default() }))
+            .filter(move |line| {
+                ready(
+                    Some(line.at) >= since
+                        && instance
+                            .as_ref()
+                            .is_none_or(|wanted| *wanted == line.instance.to_string()),
+                )
+            })
     };
 
     // An engine does not mark where the kept lines end and new ones begin, so a first reading finds

@@ -12,9 +12,11 @@ use http::uri::Authority;
 use http::{HeaderMap, StatusCode, header};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
-use wakeline_controller::{Admission, AdmitOptions, Error, Reconciler, SecretStore, Span};
+use wakeline_controller::{
+    Admission, AdmitOptions, Error, LogQuery, Reconciler, SecretStore, Span,
+};
 use wakeline_manifest::Source;
-use wakeline_model::{Command, Ident, Name, Origin, WorkloadId};
+use wakeline_model::{Command, Ident, InstanceId, Name, Origin, RevisionNumber, WorkloadId};
 use wakeline_platform::{LogLine, SecretId, clock};
 
 use super::api::Api;
@@ -158,6 +160,8 @@ pub(super) async fn chart(
 pub(super) struct LogOptions {
     #[serde(default)]
     follow: bool,
+    tail: Option<usize>,
+    instance: Option<String>,
 }
 
 pub(super) async fn logs(
@@ -165,7 +169,13 @@ pub(super) async fn logs(
     Path(id): Path<WorkloadId>,
     Query(options): Query<LogOptions>,
 ) -> ApiResult<impl IntoResponse> {
-    let logs = api.controller.logs(&api.controller.find(id)?.workload().id, options.follow);
+    let LogOptions { follow, tail, instance } = options;
+    let instance = instance.map(|text| {
+        let message = || format!("`{}` is not the id of an instance", text.escape_debug());
+        InstanceId::from_hex(&text).ok_or_else(|| ApiError(StatusCode::BAD_REQUEST, message()))
+    });
+    let query = LogQuery { follow, tail, instance: instance.transpose()? };
+    let logs = api.controller.logs(&api.controller.find(id)?.workload().id, query);
     let lines = futures_util::stream::unfold(logs, async |mut logs| {
         let LogLine { at, instance, text } = logs.next().await?;
         let line = wire::LogLine { time: at.timestamp(), instance: instance.to_string(), text };
@@ -204,21 +214,22 @@ pub(super) enum CommandName {
 }
 
 #[derive(Deserialize)]
-pub(super) struct PauseOptions {
+pub(super) struct CommandOptions {
     replicas: Option<u32>,
+    to: Option<RevisionNumber>,
 }
 
 pub(super) async fn command(
     State(api): ApiState,
     Path((namespace, name, command_name)): Path<(Name, Name, CommandName)>,
-    Query(options): Query<PauseOptions>,
+    Query(options): Query<CommandOptions>,
 ) -> ApiResult<Json<wire::CommandResult>> {
     let command = match command_name {
         CommandName::Wake => Command::Wake,
         CommandName::Pause => Command::Pause(options.replicas),
         CommandName::Resume => Command::Resume,
         CommandName::Restart => Command::Restart,
-        CommandName::Rollback => Command::Rollback,
+        CommandName::Rollback => options.to.map_or(Command::Rollback, Command::RollbackTo),
     };
     let id = WorkloadId { namespace, name };
     let reconciler = api.controller.find(id.clone())?;
@@ -228,16 +239,31 @@ pub(super) async fn command(
             return Ok(Json(wire::CommandResult {
                 revision: reconciler.snapshot().status.revision.0,
                 reverted_to: Some(version),
+                instance: None,
             }));
         }
         // A caller that has just deployed the workload wants that version woken.
         (Some(deployer), Command::Wake) => deployer.catch_up(&id).await,
         _ => {}
     }
+    let outcome = reconciler.command(command).await?;
     Ok(Json(wire::CommandResult {
-        revision: reconciler.command(command).await?.0,
+        revision: outcome.revision.0,
         reverted_to: None,
+        instance: outcome.run.map(|id| id.to_string()),
     }))
+}
+
+pub(super) async fn exec(
+    State(api): ApiState,
+    Path(id): Path<WorkloadId>,
+    Json(wire::Exec { command }): Json<wire::Exec>,
+) -> ApiResult<Json<wire::Started>> {
+    if command.first().is_none_or(String::is_empty) {
+        return Err(ApiError(StatusCode::BAD_REQUEST, "the command is empty".into()));
+    }
+    let (job, instance) = api.controller.exec(id, command).await?;
+    Ok(Json(wire::Started { job, instance: instance.to_string() }))
 }
 
 pub(super) async fn apply(

@@ -67,6 +67,7 @@ fn routes() -> Vec<Route> {
         route(M::GET,    "/v1/workloads/{namespace}/{name}/history", Session,  Leader,      h::history),
         route(M::GET,    "/v1/workloads/{namespace}/{name}/chart",   Session,  Leader,      h::chart),
         route(M::GET,    "/v1/workloads/{namespace}/{name}/logs",    Session,  Leader,      h::logs),
+        route(M::POST,   "/v1/workloads/{namespace}/{name}/exec",    Token,    LeaderWrite, h::exec),
         route(M::POST,   "/v1/workloads/{namespace}/{name}/{verb}",  Session,  LeaderWrite, h::command),
         route(M::DELETE, "/v1/workloads/{namespace}/{name}",         Token,    LeaderWrite, h::delete),
         route(M::POST,   "/v1/apply",                                Token,    LeaderWrite, apply),

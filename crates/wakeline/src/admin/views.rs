@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 
 use wakeline_controller::{History, Reconciler, Span, WorkloadSnapshot};
 use wakeline_model::{
-    Cause, Exit, Failure, Instance, InstanceState, LastRequest, Observed, PersistedState, Phase,
-    Reason, Scalability, ScaleTarget, Verdict,
+    Cause, Exit, Failure, Instance, InstanceState, JobRun, LastRequest, Observed, PersistedState,
+    Phase, Reason, RunState, Scalability, ScaleTarget, Verdict,
 };
 use wakeline_platform::{PlatformVersion, clock};
 
@@ -167,6 +167,27 @@ pub(super) fn chart(history: &History, span: Span) -> wire::Chart {
     }
 }
 
+fn run(run: &JobRun) -> wire::Run {
+    let (state, failure) = match &run.state {
+        RunState::Pending => (wire::RunState::Pending, None),
+        RunState::Running => (wire::RunState::Running, None),
+        RunState::Succeeded => (wire::RunState::Succeeded, None),
+        RunState::Failed(failure) => (wire::RunState::Failed, Some(failure)),
+    };
+    let exit_code = match &run.state {
+        RunState::Succeeded => Some(0),
+        RunState::Failed(Failure::Exit(Exit::Code(code))) => Some(*code),
+        RunState::Failed(Failure::Exit(Exit::Signal(signal))) => Some(128 + signal),
+        _ => None,
+    };
+    wire::Run {
+        instance: run.id.to_string(),
+        state,
+        exit_code,
+        failure: failure.map(ToString::to_string),
+    }
+}
+
 pub(super) fn history(
     history: &History,
     persisted: &PersistedState,
@@ -198,6 +219,7 @@ pub(super) fn history(
         observed.instances.iter().filter_map(|instance| ended(instance, persisted)).collect();
     ended.sort_by_key(|instance| instance.ended);
     wire::History {
+        runs: persisted.runs.iter().map(run).collect(),
         decisions: decisions.collect(),
         revisions: revisions.collect(),
         ended,

@@ -123,6 +123,9 @@ json! {
         decisions: Vec<Decision>,
         revisions: Vec<Revision>,
         ended: Vec<Ended>,
+        /// The runs of a job that its schedule or a command has asked for.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        runs: Vec<Run>,
         /// The versions that the platform keeps of an adopted workload.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         versions: Vec<Version>,
@@ -184,6 +187,21 @@ json! {
         exit_code: Option<i32>,
         outcome: String,
     }
+    struct Run {
+        instance: String,
+        state: RunState,
+        exit_code: Option<i32>,
+        failure: Option<String>,
+    }
+    struct Exec {
+        command: Vec<String>,
+    }
+    struct Started {
+        /// The job that runs the command.
+        #[serde(flatten)]
+        job: WorkloadId,
+        instance: String,
+    }
     struct LogLine {
         time: Timestamp,
         instance: String,
@@ -226,6 +244,9 @@ json! {
         /// The platform's version that an adopted workload has gone back to.
         #[serde(skip_serializing_if = "Option::is_none")]
         reverted_to: Option<u64>,
+        /// The instance of the run that a job was asked for.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        instance: Option<String>,
     }
     struct Secrets {
         secrets: Vec<Secret>,
@@ -253,6 +274,15 @@ pub(crate) enum Verdict {
 pub(crate) enum DeploymentState {
     Settled,
     RollingOut,
+    Failed,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum RunState {
+    Pending,
+    Running,
+    Succeeded,
     Failed,
 }
 

@@ -108,13 +108,33 @@ pub(crate) enum Remote {
         /// Go on showing new lines
         #[arg(short, long, env = "WAKELINE_FOLLOW", value_parser = BoolishValueParser::new())]
         follow: bool,
+        /// Begin with the last N lines
+        #[arg(long, env = "WAKELINE_TAIL", value_name = "N")]
+        tail: Option<usize>,
+        /// Show only this instance, which may have ended. `history` lists those
+        #[arg(long, env = "WAKELINE_INSTANCE", value_name = "ID")]
+        instance: Option<String>,
     },
-    /// Wake a service, as a request would
+    /// Wake a service, as a request would, or run a job once
     Wake(Control),
+    /// Run a command with a workload's folder or image, variables, secrets and needs, and exit with its status
+    Exec {
+        #[command(flatten)]
+        target: Target,
+        /// The program and its arguments. It gets no input
+        #[arg(required = true, last = true)]
+        command: Vec<String>,
+    },
     /// Replace a workload's instances, by a rollout
     Restart(Control),
     /// Roll out the last good revision that differs from the newest
-    Rollback(Control),
+    Rollback {
+        #[command(flatten)]
+        control: Control,
+        /// Roll out this revision instead. `history` lists them
+        #[arg(long, env = "WAKELINE_TO", value_name = "REVISION")]
+        to: Option<u32>,
+    },
     /// Hold a workload at one count, whatever its triggers say
     Pause {
         #[command(flatten)]
@@ -283,7 +303,7 @@ pub(crate) struct Apply {
 pub(crate) struct Control {
     #[command(flatten)]
     pub(crate) target: Target,
-    /// Wait until it is ready or its rollout has ended, and exit 1 if that fails
+    /// Wait until it is ready, or its rollout or its run has ended, and exit 1 if that fails
     #[arg(long, env = "WAKELINE_WAIT", value_parser = BoolishValueParser::new())]
     pub(crate) wait: bool,
 }

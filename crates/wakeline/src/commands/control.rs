@@ -4,7 +4,7 @@ use http::Method;
 use wakeline_model::{Kind, State};
 
 use super::client::WorkloadClient;
-use super::wait::{await_platform_deployment, await_readiness, await_rollout};
+use super::wait::{await_platform_deployment, await_readiness, await_rollout, await_run};
 use crate::admin::wire::CommandResult;
 use crate::output::say;
 
@@ -29,8 +29,19 @@ pub(super) async fn delete(target: &WorkloadClient, now: bool) -> anyhow::Result
 }
 
 pub(super) async fn wake(target: &WorkloadClient, wait: bool) -> anyhow::Result<()> {
-    target.send_command("wake").await?;
-    await_readiness(target, wait).await
+    let id = &target.id;
+    let Some(instance) = target.send_command("wake").await?.instance else {
+        return await_readiness(target, wait).await;
+    };
+    if !wait {
+        return Ok(say!("{id} runs once, as instance {instance}")?);
+    }
+    match await_run(target, &instance).await?.failure {
+        None => Ok(say!("{id}: the run has succeeded")?),
+        Some(failure) => {
+            anyhow::bail!("{id}: the run {failure}; see `wakeline logs {id} --instance {instance}`")
+        }
+    }
 }
 
 /// Runs `restart` or `rollback`, the commands that make a revision.
@@ -39,7 +50,7 @@ pub(super) async fn revise(
     command: &str,
     wait: bool,
 ) -> anyhow::Result<()> {
-    let CommandResult { revision, reverted_to } = target.send_command(command).await?;
+    let CommandResult { revision, reverted_to, .. } = target.send_command(command).await?;
     if let Some(version) = reverted_to {
         say!("{} goes back to version {version}, at its present count", target.id)?;
         return if wait { await_platform_deployment(target).await } else { Ok(()) };

@@ -5,6 +5,8 @@ mod check;
 mod client;
 mod control;
 mod describe;
+mod exec;
+mod logs;
 mod probe;
 mod secret;
 mod show;
@@ -12,6 +14,7 @@ mod simulate;
 mod wait;
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 pub(crate) use self::check::{check, convert};
 use self::client::Client;
@@ -22,10 +25,10 @@ use crate::admin::wire;
 use crate::cli::{Control, Remote, Report, Target};
 use crate::output::say;
 
-pub(crate) async fn remote(command: Remote, data_dir: Option<PathBuf>) -> anyhow::Result<()> {
+pub(crate) async fn remote(command: Remote, data_dir: Option<PathBuf>) -> anyhow::Result<ExitCode> {
     let connect = |admin| Client::new(admin, data_dir.clone());
     let find = async |target: Target| connect(target.admin)?.find(target.name).await;
-    match command {
+    let result = match command {
         Remote::Apply(apply) => {
             apply::apply(&Client::new(apply.admin.clone(), data_dir.clone())?, apply).await
         }
@@ -48,7 +51,10 @@ pub(crate) async fn remote(command: Remote, data_dir: Option<PathBuf>) -> anyhow
         Remote::History(Report { target, output }) => {
             show::history(&find(target).await?, output).await
         }
-        Remote::Logs { target, follow } => show::logs(&find(target).await?, follow).await,
+        Remote::Logs { target, follow, tail, instance } => {
+            logs::show(&find(target).await?, &logs::Query { follow, tail, instance }).await
+        }
+        Remote::Exec { target, command } => return exec::exec(&find(target).await?, command).await,
         Remote::Wake(Control { target, wait: true }) => {
             control::wake(&connect(target.admin)?.find_with_retry(target.name).await?, true).await
         }
@@ -58,13 +64,15 @@ pub(crate) async fn remote(command: Remote, data_dir: Option<PathBuf>) -> anyhow
         Remote::Restart(Control { target, wait }) => {
             control::revise(&find(target).await?, "restart", wait).await
         }
-        Remote::Rollback(Control { target, wait }) => {
-            control::revise(&find(target).await?, "rollback", wait).await
+        Remote::Rollback { control: Control { target, wait }, to } => {
+            let command = to.map_or("rollback".to_owned(), |to| format!("rollback?to={to}"));
+            control::revise(&find(target).await?, &command, wait).await
         }
         Remote::Pause { target, replicas } => control::pause(&find(target).await?, replicas).await,
         Remote::Resume(target) => control::resume(&find(target).await?).await,
         Remote::Secret { command, namespace, admin } => {
             secret::run(&connect(admin)?, command, &namespace).await
         }
-    }
+    };
+    result.map(|()| ExitCode::SUCCESS)
 }

@@ -45,7 +45,7 @@ pub(super) fn or_dash(value: Option<impl Display>) -> String {
 
 /// Replaces control characters. Some of the text comes from untrusted clients, and it must not
 /// control the terminal.
-fn sanitize(text: &str) -> String {
+pub(super) fn sanitize(text: &str) -> String {
     text.replace(|c: char| c.is_control() && c != '\t', "\u{fffd}")
 }
 
@@ -264,33 +264,6 @@ pub(super) async fn history(target: &WorkloadClient, output: Output) -> anyhow::
             ]
         });
         say!("\n{}", table(["INSTANCE", "REVISION", "TRIGGER", "ENDED", "RAN", "OUTCOME"], rows))?;
-    }
-    Ok(())
-}
-
-pub(super) async fn logs(target: &WorkloadClient, follow: bool) -> anyhow::Result<()> {
-    target.explain().await?;
-    let mut body = target.client.stream(&target.path(&format!("/logs?follow={follow}"))).await?;
-    let mut partial_line = Vec::new();
-    let mut has_output = false;
-    while let Some(frame) = body.frame().await {
-        for piece in frame?.into_data().unwrap_or_default().split_inclusive(|&byte| byte == b'\n') {
-            has_output = true;
-            partial_line.extend_from_slice(piece);
-            if piece.ends_with(b"\n") {
-                let wire::LogLine { time, instance, text } =
-                    serde_json::from_slice(&std::mem::take(&mut partial_line))?;
-                if !crate::output::print_line(format_args!(
-                    "{time:.3} {instance} {}",
-                    sanitize(&text)
-                ))? {
-                    return Ok(());
-                }
-            }
-        }
-    }
-    if !has_output {
-        crate::output::eprint(format_args!("no instance of {} has written anything", target.id));
     }
     Ok(())
 }

@@ -1,16 +1,17 @@
-//! The loops behind `--wait`, which wait for a rollout or for a ready instance.
+//! The loops behind `--wait`, which wait for a rollout, a ready instance or a run.
 
 use std::time::{Duration, Instant};
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use wakeline_model::{Kind, State};
 
 use super::client::{POLL_INTERVAL, WorkloadClient};
-use crate::admin::wire::{self, Deployment, DeploymentState, Explanation, Verdict};
+use crate::admin::wire::{self, Deployment, DeploymentState, Explanation, RunState, Verdict};
 use crate::output::say;
 
 /// The time for which the engine may be unavailable before the wait fails.
 const ENGINE_TIMEOUT: Duration = Duration::from_mins(1);
+const EXPLAIN_AFTER: Duration = Duration::from_secs(5);
 
 /// Waits for the rollout of revision `number`, and prints each step of progress. The rollout's own
 /// deadline bounds the wait.
@@ -66,6 +67,26 @@ pub(super) async fn await_rollout(target: &WorkloadClient, number: u32) -> anyho
                 return Ok(say!("{id}: the next job will use revision {number}")?);
             }
             None => {}
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+}
+
+/// Waits until a job's run has ended. Whatever keeps it from starting is said once.
+pub(super) async fn await_run(job: &WorkloadClient, instance: &str) -> anyhow::Result<wire::Run> {
+    let began = Instant::now();
+    let mut has_explained = false;
+    loop {
+        let run = job.history().await?.runs.into_iter().find(|run| run.instance == instance);
+        let run = run.with_context(|| format!("{} has forgotten the run {instance}", job.id))?;
+        match run.state {
+            RunState::Succeeded | RunState::Failed => return Ok(run),
+            RunState::Pending if !has_explained && began.elapsed() > EXPLAIN_AFTER => {
+                has_explained = true;
+                let reason = job.explain().await?.workload.reason;
+                crate::output::eprint(format_args!("{} has not started yet: {reason}", job.id));
+            }
+            RunState::Pending | RunState::Running => {}
         }
         tokio::time::sleep(POLL_INTERVAL).await;
     }

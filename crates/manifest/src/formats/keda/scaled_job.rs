@@ -131,6 +131,8 @@ pub(super) fn read<'a>(object: Object<'a>, cluster: &Cluster<'a>) -> Option<Draf
         needs: Vec::new(),
         groups: Vec::new(),
         function: None,
+        schedule: None,
+        parent: None,
         id: object.id(),
         kind: Kind::Job,
         run: Arc::new(run),

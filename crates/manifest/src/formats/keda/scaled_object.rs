@@ -251,6 +251,8 @@ impl<'a, 'c> Scaler<'a, 'c> {
             needs: Vec::new(),
             groups: Vec::new(),
             function: None,
+            schedule: None,
+            parent: None,
             id: object.id(),
             kind: Kind::Service,
             run: Arc::new(run),

@@ -40,9 +40,10 @@ pub(crate) fn own_settings(labels: &Labels, diagnostics: &Diagnostics<'_>) -> Se
 fn path_error(written: &str, path: &[&str]) -> Option<Diagnostic> {
     match *path {
         ["run", key] if RUN.contains(&key) => None,
+        ["run", "ready", ..] => None,
         // The native reader reports an unknown key of `run`.
         ["run", key, ..] if !RUN.contains(&key) && native::heading_of(key) != Some("run") => None,
-        ["namespace" | "kind" | "run" | "rollout", ..] => {
+        ["namespace" | "kind" | "run" | "rollout" | "schedule", ..] => {
             let message = format!(
                 "`{written}` cannot be set by a label, since what it adopts is not Wakeline's"
             );

@@ -13,12 +13,15 @@ pub(super) const WORKLOAD: &[&str] = &[
     "needs",
     "groups",
     "function",
+    "schedule",
 ];
 pub(super) const RUN: &[&str] = &[
     "command",
     "image",
     "args",
     "adopt",
+    "release",
+    "user",
     "dir",
     "env",
     "envFile",
@@ -78,6 +81,7 @@ pub(super) const SCALE: &[&str] = &[
 ];
 pub(super) const ROLLOUT: &[&str] = &["surge", "settle", "deadline"];
 pub(super) const FUNCTION: &[&str] = &["retry", "schedules"];
+pub(super) const SCHEDULE: &[&str] = &["cron", "timezone"];
 pub(super) const HTTP: &[&str] = &["concurrency", "rate", "window"];
 
 /// The keys of each heading, by which a key under the wrong heading is told where it belongs.

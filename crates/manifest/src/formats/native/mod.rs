@@ -7,6 +7,7 @@ pub(crate) mod overlay;
 mod route;
 mod run;
 mod scale;
+mod schedule;
 mod schema;
 mod transport;
 mod triggers;
@@ -80,8 +81,16 @@ fn workload(field: Field<'_>) -> Draft<'_> {
         &namespace,
         kind == Kind::Service && route.as_ref().is_some_and(|route| route.tcp().is_none()),
     );
+    let schedule = schedule::read(field);
     let id = WorkloadId { namespace, name };
-    let workload =
-        Workload { route, rollout, needs, groups, function, ..Workload::new(id, kind, run, scale) };
+    let workload = Workload {
+        route,
+        rollout,
+        needs,
+        groups,
+        function,
+        schedule,
+        ..Workload::new(id, kind, run, scale)
+    };
     Draft::new(Format::Native, field, source_map, triggers, workload)
 }

@@ -1,6 +1,7 @@
 //! Reads the `run` section.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use wakeline_model::{Diagnostic, Program, ReadyOptions, Run, Volume};
 
@@ -30,6 +31,8 @@ pub(super) fn read<'a>(workload: Field<'a>, source_map: &mut SourceMap<'a>) -> R
     run.args =
         field.list("args").into_iter().filter_map(Field::verbatim).map(str::to_owned).collect();
     run.adopt = field.read("adopt", str::parse);
+    run.release = field.get("release").map(|release| program(release).into());
+    run.user = field.read("user", user);
 
     let path = |text: &str| match text {
         "" => Err("expected a path"),
@@ -133,6 +136,14 @@ fn volume(field: Field<'_>) -> Option<Volume> {
             Ok(Volume { name: Some(name), ..mount_point(path)? })
         }
     })
+}
+
+fn user(text: &str) -> Result<Arc<str>, &'static str> {
+    let is_name = |part: &str| {
+        !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || "._-@".contains(c))
+    };
+    let is_valid = text.splitn(2, ':').all(is_name);
+    is_valid.then(|| text.into()).ok_or("expected USER or USER:GROUP, by name or by number")
 }
 
 fn program(field: Field<'_>) -> Program {

@@ -49,6 +49,15 @@ fn describe(heading: &str, key: &str) -> Value {
         (_, "schedules") => (texts(), "When to call it: five cron fields, @daily, or @every 5m"),
 
         (_, "command") => (texts(), "A list, or one line for sh. The app listens on $PORT"),
+        (_, "release") => {
+            (texts(), "A command that runs once before a new revision's first instance")
+        }
+        (_, "user") => (named("text"), "USER or USER:GROUP, by name or by number"),
+        (_, "schedule") => (
+            either(named("text"), map("schedule", keys::SCHEDULE, &["cron"])),
+            "When a job runs, once each time",
+        ),
+        (_, "cron") => (named("text"), "Five cron fields, @daily, or @every 5m"),
         (_, "image") => (named("text"), "A container image"),
         (_, "args") => (texts(), "In place of the image's own arguments"),
         (_, "adopt") => (
@@ -87,10 +96,8 @@ fn describe(heading: &str, key: &str) -> Value {
         (_, "busyTimeout") => {
             (named("duration"), "How long a leaving instance may go on saying that it is busy")
         }
-        (_, "cpu") => (named("text"), "A container's limit, and what a cpu percentage refers to"),
-        (_, "memory") => {
-            (named("text"), "A container's limit, and what a memory percentage refers to")
-        }
+        (_, "cpu") => (named("text"), "The limit, and what a cpu percentage refers to"),
+        (_, "memory") => (named("text"), "The limit, and what a memory percentage refers to"),
         (_, "readOnly") => (named("boolean"), "A container may write only to /tmp"),
         (_, "constraints") => (texts(), "Where on a cluster it may run, as in `datacenter == dc1`"),
         (_, "secrets") => (texts(), "Each becomes a file in $WAKELINE_SECRETS_DIR"),
@@ -106,7 +113,9 @@ fn describe(heading: &str, key: &str) -> Value {
             (named("duration"), "An instance that is not ready by then has failed")
         }
         (_, "stopTimeout") => (named("duration"), "From the stop signal to the kill"),
-        ("run", "timeout") => (named("duration"), "How long a job may run"),
+        ("run", "timeout") => {
+            (named("duration"), "How long a job, or the release command, may run")
+        }
 
         (_, "hosts") => (texts(), "Names, *.domain or *"),
         (_, "quiet") => (map("quiet", route::QUIET, &[]), "What is not use"),

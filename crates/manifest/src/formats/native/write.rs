@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use wakeline_model::{
-    Deadline, Fallbacks, Function, Kind, Limit, Match, Name, Pause, Program, Quiet, ReadyOptions,
-    Resource, Retry, RolloutPolicy, Route, Run, Scale, ScalingPolicy, StaticResponse, StaticRoute,
-    Step, UpstreamTls, Volume, Workload,
+    CronSchedule, Deadline, Fallbacks, Function, Kind, Limit, Match, Name, Pause, Program, Quiet,
+    ReadyOptions, Resource, Retry, RolloutPolicy, Route, Run, Scale, ScalingPolicy, StaticResponse,
+    StaticRoute, Step, UpstreamTls, Volume, Workload,
 };
 
 use super::emit::{Map, Yaml, amount, duration, list, one, plain, text, word};
@@ -65,9 +65,22 @@ pub(crate) fn write_with(
     Some(file + "\n")
 }
 
-fn workload(
-    Workload { id, kind, run, route, scale, triggers, rollout, needs, groups, function }: &Workload,
-) -> Map {
+fn workload(workload: &Workload) -> Map {
+    // No file defines a job that has a parent.
+    let Workload {
+        id,
+        kind,
+        run,
+        route,
+        scale,
+        triggers,
+        rollout,
+        needs,
+        groups,
+        function,
+        schedule,
+        parent: _,
+    } = workload;
     let is_job = *kind == Kind::Job;
     let by_default =
         super::function::is_function_by_default(&id.namespace, !is_job && route.is_some());
@@ -79,6 +92,7 @@ fn workload(
     Map::default()
         .changed("namespace", &id.namespace, &Name::default_namespace(), text)
         .maybe("kind", is_job.then(|| text("job")))
+        .maybe("schedule", schedule.as_deref().map(self::schedule))
         .with("run", self::run(run))
         .maybe("route", route.or((!is_job).then(|| plain(false))))
         .with("scale", self::scale(scale, is_job))
@@ -87,6 +101,16 @@ fn workload(
         .with("needs", list(needs, text))
         .with("groups", list(groups, text))
         .maybe("function", function)
+}
+
+fn schedule(schedule: &CronSchedule) -> Yaml {
+    match schedule.clone() {
+        CronSchedule::Cron(zone, expression) => Map::default()
+            .with("cron", text(String::from(*expression)))
+            .with("timezone", text(String::from(zone)))
+            .into(),
+        CronSchedule::Every(_) => one("cron", schedule),
+    }
 }
 
 fn function(Function { retry, schedules }: &Function) -> Map {
@@ -106,6 +130,8 @@ fn run(run: &Run) -> Map {
         image,
         args,
         adopt,
+        release,
+        user,
         dir,
         env,
         secret_env,
@@ -127,17 +153,19 @@ fn run(run: &Run) -> Map {
         timeout,
     } = run;
     let default = Run::default();
-    let command = program.as_ref().map(|program| match program {
+    let command = |program: &Program| match program {
         Program::Command(words) => list(words, text),
         Program::Shell(line) => text(line),
-    });
+    };
     let written = env.iter().map(|(name, value)| (name.clone(), text(value)));
     let hidden = secret_env.iter().map(|(name, secret)| (name.clone(), one("secret", secret)));
     Map::default()
         .maybe("adopt", adopt.as_ref().map(text))
         .maybe("image", image.as_ref().map(text))
-        .maybe("command", command)
+        .maybe("command", program.as_ref().map(command))
         .with("args", list(args, text))
+        .maybe("release", release.as_deref().map(command))
+        .maybe("user", user.as_ref().map(text))
         .changed("dir", dir, &default.dir, |dir| text(dir.display()))
         .with("env", Map(written.chain(hidden).collect()))
         .maybe("envFile", env_file.as_ref().map(|path| text(path.display())))
