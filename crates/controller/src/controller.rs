@@ -6,7 +6,10 @@ use std::sync::{Arc, OnceLock};
 use secrecy::SecretSlice;
 use tokio::sync::watch;
 use wakeline_gateway::Gateway;
-use wakeline_model::{Definition, DocumentId, InstanceId, Origin, PeerId, TriggerType, WorkloadId};
+use wakeline_model::{
+    Definition, Demand, DocumentId, InstanceId, Origin, PeerId, RoutingUpdate, TriggerType,
+    WorkloadId,
+};
 use wakeline_platform::{
     Engine, LeaderLease, NativeDeployer, Poller, SecretId, Store, StoreError, Term,
 };
@@ -21,6 +24,7 @@ use crate::logs::{LogQuery, Logs};
 use crate::needs_ports::NeedsPorts;
 use crate::one_off::{self, Releases};
 use crate::peers::Peers;
+use crate::predecessor::Predecessor;
 use crate::reconciler::Reconciler;
 use crate::secrets::SecretStore;
 use crate::shadow::ReadOnly;
@@ -49,6 +53,7 @@ pub struct Dependencies {
     pub is_shadow: bool,
     pub peer_id: PeerId,
     pub leader_lease: Arc<LeaderLease>,
+    pub predecessor: Arc<Predecessor>,
 }
 
 /// A method that changes which workloads exist must not be cancelled, since it could then have stored
@@ -71,6 +76,7 @@ impl Controller {
         let snapshot = deps.store.load().await?;
 
         let directory = Arc::<Directory>::default();
+        deps.predecessor.attach(&directory);
         let store = Arc::new(StoreWriter::new(deps.store));
         let secrets = Arc::new(SecretStore::new(Arc::clone(&store), snapshot.secrets));
         let peers =
@@ -95,6 +101,7 @@ impl Controller {
             store: Arc::clone(&store),
             secrets: Arc::clone(&secrets),
             peers: Arc::clone(&peers),
+            predecessor: deps.predecessor,
             directory,
             releases: OnceLock::new(),
             stalls: StallDetector::start(),
@@ -208,7 +215,17 @@ impl Controller {
 
     /// Runs what was applied in earlier runs and, `with_platform`, what was last read from there.
     pub async fn resume(&self, with_platform: bool) {
-        admit::resume(&self.catalog, with_platform).await;
+        let is_chosen = |origin: &Origin| match origin {
+            Origin::Api => true,
+            Origin::Platform(_) => with_platform,
+            Origin::File(_) => false,
+        };
+        admit::resume(&self.catalog, is_chosen).await;
+    }
+
+    /// Runs the stored versions of files that cannot be admitted as they are now.
+    pub async fn resume_files(&self, is_chosen: impl Fn(&Origin) -> bool) {
+        admit::resume(&self.catalog, is_chosen).await;
     }
 
     /// Forgets a workload at once, and drains and stops its instances afterwards. `origin` is who
@@ -270,6 +287,27 @@ impl Controller {
     /// Tidies up after the lease has run out. Each decision since that moment has been a follower's.
     pub fn step_down(&self) {
         failover::step_down(&self.catalog);
+    }
+
+    /// Returns the demand of each workload that has a held request or an endpoint, here or at the
+    /// predecessor. It is for the Wakeline that has taken over the decisions.
+    pub fn demand_for_successor(&self) -> Vec<(WorkloadId, Demand)> {
+        let demand_of = |reconciler: Arc<Reconciler>| {
+            let service = &reconciler.service;
+            let mut demand = service.demand();
+            self.catalog.env.predecessor.add_demand(&service.id, &mut demand);
+            (demand.held > 0 || !demand.instances.is_empty()).then(|| (service.id.clone(), demand))
+        };
+        self.reconcilers().into_iter().filter_map(demand_of).collect()
+    }
+
+    /// Routes as that Wakeline has decided.
+    pub fn follow_successor(&self, id: &WorkloadId, routes: &RoutingUpdate) {
+        self.catalog.env.predecessor.publish(id, routes);
+        if let Some(reconciler) = self.reconciler(id) {
+            reconciler.service.take_unreachable();
+            reconciler.service.publish(routes);
+        }
     }
 
     /// This is the first step of a shutdown, since the jobs that run will be waited for.

@@ -10,6 +10,7 @@ use wakeline_platform::Engine;
 use crate::directory::Directory;
 use crate::needs_ports::NeedsPorts;
 use crate::peers::Peers;
+use crate::predecessor::Predecessor;
 use crate::secrets::SecretStore;
 use crate::stalls::StallDetector;
 use crate::store::StoreWriter;
@@ -21,6 +22,7 @@ pub(crate) struct Environment {
     pub(crate) store: Arc<StoreWriter>,
     pub(crate) secrets: Arc<SecretStore>,
     pub(crate) peers: Arc<Peers>,
+    pub(crate) predecessor: Arc<Predecessor>,
     pub(crate) directory: Arc<Directory>,
     pub(crate) ports: NeedsPorts,
     pub(crate) triggers: TriggerReader,

@@ -69,6 +69,10 @@ impl Engine for ReadOnly<dyn Engine> {
 
     fn on_role_change(&self) {}
 
+    fn detach(&self) {
+        self.0.detach();
+    }
+
     fn unwatch(&self, workload: &WorkloadId) {
         self.0.unwatch(workload);
     }

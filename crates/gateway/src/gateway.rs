@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ipnet::IpNet;
+use tokio_util::sync::CancellationToken;
 use wakeline_model::{ReservedHost, Route, WorkloadId};
 
 use crate::access_log::AccessLog;
@@ -31,6 +32,8 @@ pub struct Settings {
     /// Whether TCP routes listen. A shadow leaves their ports to whatever it is compared with.
     pub opens_ports: bool,
     pub access_log: Option<AccessLog>,
+    /// Sockets that listen already. A TCP route or a need at such an address takes its socket.
+    pub inherited: Vec<TcpListener>,
 }
 
 pub struct Gateway {
@@ -46,7 +49,8 @@ impl Gateway {
             Arc::new(Router::new(settings.secret, settings.reserved_hosts, settings.has_tenants));
         let frontend =
             Arc::new(Frontend::new(settings.limits, settings.trusted_proxies, settings.access_log));
-        let listeners = Listeners::new(&router, &frontend, threads, settings.opens_ports);
+        let listeners =
+            Listeners::new(&router, &frontend, threads, settings.opens_ports, settings.inherited);
         let shared_limits = SharedLimits {
             held: Limit::new(settings.limits.held),
             connections: frontend.connections.clone(),
@@ -166,6 +170,27 @@ impl Gateway {
     /// since those requests may need them.
     pub async fn drain(&self) {
         self.listeners.drain_public().await;
+    }
+
+    /// Closes the inherited sockets that no workload has taken, and returns their addresses.
+    pub fn close_unused_sockets(&self) -> Vec<SocketAddr> {
+        self.listeners.close_unused_sockets()
+    }
+
+    /// Returns the sockets of TCP routes and of `needs`, for another Wakeline to serve.
+    pub fn workload_sockets(&self) -> Vec<Arc<TcpListener>> {
+        self.listeners.workload_sockets()
+    }
+
+    /// Closes the ports of all TCP routes and `needs`, and waits for nothing.
+    pub fn close_workload_ports(&self) {
+        self.listeners.close_workload_ports();
+    }
+
+    /// Leaves all new connections to the Wakeline that has been given the sockets, and returns when
+    /// the last one here has ended. Streams are closed only after `end_streams` is cancelled.
+    pub async fn retire(&self, end_streams: CancellationToken) {
+        self.listeners.retire(end_streams).await;
     }
 
     /// Closes every TCP route, and returns when the last connection has ended.

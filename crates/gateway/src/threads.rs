@@ -14,6 +14,7 @@ use tokio::runtime::{Builder, Handle};
 const EVENT_INTERVAL: u32 = 255;
 
 /// The runtimes of the threads, which run until the process ends.
+#[derive(Clone)]
 pub struct Threads(Vec<Handle>);
 
 impl Threads {

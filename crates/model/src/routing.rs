@@ -6,13 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::{InstanceId, RevisionNumber};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RoutingUpdate {
     /// The instances that may be given new requests, oldest revision first. No group is empty.
     pub groups: Vec<EndpointGroup>,
     pub reject_policy: Option<RejectPolicy>,
     /// This peer's share of the route's limit for each instance.
     pub max_in_flight: Option<u32>,
+    #[serde(skip)]
     pub threshold: Option<NotifyThreshold>,
     /// The instances whose streams are to be closed, since their going is waited for.
     pub close_streams: Vec<InstanceId>,
@@ -21,7 +22,7 @@ pub struct RoutingUpdate {
 }
 
 /// The serving instances of one revision.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EndpointGroup {
     pub revision: RevisionNumber,
     pub endpoints: Vec<(InstanceId, SocketAddr)>,

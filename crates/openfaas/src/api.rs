@@ -19,6 +19,7 @@ use wakeline_platform::StoreError;
 use wakeline_sqlite::Database;
 
 use crate::call::{self, Address, CallId, CallMode};
+use crate::call_report::CallReport;
 use crate::callback::DEFAULT_NAMES;
 use crate::error::ApiError;
 use crate::function_index::FunctionIndex;
@@ -64,6 +65,11 @@ impl OpenFaas {
         deadline: Instant,
     ) {
         self.queue.hand_over(replicas, drained, deadline).await;
+    }
+
+    /// Returns the calls that a Wakeline which replaces this one has to know of.
+    pub fn call_report(&self) -> CallReport {
+        self.queue.report()
     }
 
     /// Returns whether the API is served at a host. It is not served at every unrouted host, since

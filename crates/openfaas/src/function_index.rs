@@ -49,6 +49,11 @@ impl FunctionIndex {
         })
     }
 
+    /// Begins no more queued or scheduled calls.
+    pub fn close(&self) {
+        self.background.closing.cancel();
+    }
+
     /// Begins no more queued or scheduled calls, and returns when those under way have ended.
     pub async fn drain(&self) {
         self.background.drain().await;

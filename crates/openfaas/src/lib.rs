@@ -6,6 +6,7 @@
 mod api;
 mod background;
 mod call;
+mod call_report;
 mod callback;
 mod cron;
 mod error;
@@ -19,6 +20,7 @@ mod settings;
 mod system;
 
 pub use self::api::OpenFaas;
+pub use self::call_report::CallReport;
 pub use self::callback::ListedHost;
 pub use self::function_index::FunctionIndex;
 pub use self::login::Login;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use wakeline_ha::Replicas;
 use wakeline_model::HostPattern;
 
+use crate::call_report::CallReport;
 use crate::callback::ListedHost;
 use crate::login::Login;
 use crate::queue::Nats;
@@ -18,6 +19,8 @@ pub struct Settings {
     /// The hosts at which the API is served, besides addresses and its usual names.
     pub hosts: Vec<HostPattern>,
     pub database: PathBuf,
+    /// The reports of the Wakeline that this one replaces. The channel closes when that has exited.
+    pub predecessor: tokio::sync::watch::Receiver<CallReport>,
     pub logins: Vec<Login>,
     /// The address on which the gateway listens.
     pub listen: SocketAddr,

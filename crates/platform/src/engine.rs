@@ -72,6 +72,9 @@ pub trait Engine: Send + Sync {
     /// received, and the work that it has left undone, are then void.
     fn on_role_change(&self) {}
 
+    /// Is called once the engine's tasks have ended for good, since another Wakeline takes over.
+    fn detach(&self) {}
+
     fn deployer(&self) -> Option<&dyn NativeDeployer> {
         None
     }

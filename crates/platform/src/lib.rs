@@ -15,6 +15,7 @@ mod launch;
 mod poller;
 mod redact;
 pub mod shell;
+mod socket_path;
 mod source;
 mod store;
 pub mod supervise;
@@ -28,6 +29,7 @@ pub use error::{EngineError, EngineErrorKind};
 pub use launch::{LaunchEnv, Secrets};
 pub use poller::{AllocationUsage, Allocations, GroupPath, Pods, Poller, Query, SecretResolver};
 pub use redact::{hide_secrets, secret_lines};
+pub use socket_path::with_socket_path;
 pub use source::{AdmissionResult, Document, Documents, PendingCertificate, Source, Tenancy};
 pub use store::{SecretId, Snapshot, Store, StoreError, StoreOp, UnreadableRecord, is_applied};
 

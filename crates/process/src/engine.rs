@@ -111,6 +111,10 @@ impl Engine for ProcessEngine {
         Some(Observed { instances: self.registry.instances(workload), ..Observed::default() })
     }
 
+    fn detach(&self) {
+        self.spawner.drop_spare();
+    }
+
     fn is_local(&self) -> bool {
         true
     }

@@ -1,18 +1,17 @@
 //! The files of one instance.
 
-use std::fs::{self, DirBuilder, OpenOptions};
+use std::fs::{self, DirBuilder, OpenOptions, Permissions};
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, chown, symlink};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
 use wakeline_model::Ident;
+use wakeline_platform::with_socket_path;
 
 use crate::protocol::ShimStatus;
 
-/// The shortest limit on a socket's path among Linux and macOS.
-const MAX_SOCKET_PATH_BYTES: usize = 103;
+const SOCKET_FILE: &str = "socket";
 const STATUS_FILE: &str = "record.json";
 
 #[derive(Clone, Debug)]
@@ -34,24 +33,13 @@ impl Folder {
     }
 
     pub(crate) fn listen(&self) -> io::Result<UnixListener> {
-        self.with_socket(|path| UnixListener::bind(path))
+        with_socket_path(&self.0.join(SOCKET_FILE), |path| UnixListener::bind(path))
     }
 
     pub(crate) fn connect(&self) -> io::Result<tokio::net::UnixStream> {
-        let stream = self.with_socket(|path| UnixStream::connect(path))?;
+        let stream = with_socket_path(&self.0.join(SOCKET_FILE), |path| UnixStream::connect(path))?;
         stream.set_nonblocking(true)?;
         tokio::net::UnixStream::from_std(stream)
-    }
-
-    /// Calls `open` with the socket's path. On Linux, one that is too long is reached through a
-    /// descriptor.
-    fn with_socket<T>(&self, open: impl Fn(&Path) -> io::Result<T>) -> io::Result<T> {
-        let path = self.0.join("socket");
-        if path.as_os_str().len() <= MAX_SOCKET_PATH_BYTES || !cfg!(target_os = "linux") {
-            return open(&path);
-        }
-        let folder = fs::File::open(&self.0)?;
-        open(Path::new(&format!("/proc/self/fd/{}/socket", folder.as_raw_fd())))
     }
 
     pub(crate) fn read_status(&self) -> Option<ShimStatus> {
@@ -69,22 +57,42 @@ impl Folder {
         self.0.join("secrets")
     }
 
-    pub(crate) fn write_secrets(&self, secrets: &[(Ident, Vec<u8>)]) -> io::Result<()> {
-        DirBuilder::new().mode(0o700).create(self.secrets_dir())?;
+    /// Writes the secrets, and returns their folder. Another user cannot enter the data folder, so
+    /// for an `owner` they are outside it, behind a link.
+    pub(crate) fn write_secrets(
+        &self,
+        secrets: &[(Ident, Vec<u8>)],
+        owner: Option<(u32, u32)>,
+    ) -> io::Result<PathBuf> {
+        let mut dir = self.secrets_dir();
+        if owner.is_some() {
+            let in_memory = Some(PathBuf::from("/dev/shm")).filter(|path| path.is_dir());
+            dir = in_memory
+                .unwrap_or("/tmp".into())
+                .join(format!("wakeline-{:x}", fastrand::u128(..)));
+            symlink(&dir, self.secrets_dir())?;
+        }
+        DirBuilder::new().mode(0o700).create(&dir)?;
         for (name, value) in secrets {
-            let path = self.secrets_dir().join(name.as_str());
+            let path = dir.join(name.as_str());
             OpenOptions::new()
                 .write(true)
                 .create_new(true)
                 .mode(0o400)
-                .open(path)?
+                .open(&path)?
                 .write_all(value)?;
+            chown(path, owner.map(|(uid, _)| uid), None)?;
         }
-        Ok(())
+        if let Some((_, gid)) = owner {
+            chown(&dir, None, Some(gid))?;
+            fs::set_permissions(&dir, Permissions::from_mode(0o750))?;
+        }
+        Ok(dir)
     }
 
     pub(crate) fn remove_secrets(&self) {
-        // This fails for most instances, which have no secrets.
+        // These fail for most instances, which have no secrets.
+        let _ = fs::read_link(self.secrets_dir()).and_then(fs::remove_dir_all);
         let _ = fs::remove_dir_all(self.secrets_dir());
     }
 }

@@ -10,14 +10,21 @@ use wakeline_model::{Program, Run, Start, WorkloadId};
 use wakeline_platform::environment::{self, with_port};
 use wakeline_platform::{LaunchEnv, shell};
 
+use crate::cgroup::Limit;
 use crate::protocol::{InstanceTag, Launch};
+use crate::user::Account;
 
 pub(crate) type Environment = BTreeMap<OsString, OsString>;
 
 /// Returns Wakeline's own environment, less its settings. `PATH` ends with the folder of this
 /// program, so that `wakeline sample` is found wherever it was built.
 pub(crate) fn inherited_env() -> Environment {
-    let is_setting = |name: &OsString| name.as_encoded_bytes().starts_with(b"WAKELINE_");
+    let is_setting = |name: &OsString| {
+        // A server such as gunicorn would take systemd's variables to be meant for it.
+        name.as_encoded_bytes().starts_with(b"WAKELINE_")
+            || name == "NOTIFY_SOCKET"
+            || name == "LISTEN_FDNAMES"
+    };
     let mut env: Environment = std::env::vars_os().filter(|(name, _)| !is_setting(name)).collect();
     if let Some(folder) = std::env::current_exe().ok().as_deref().and_then(Path::parent) {
         let path =
@@ -38,12 +45,19 @@ pub(crate) fn build(
     open_files: Option<u64>,
 ) -> Result<Launch, String> {
     let mut env = inherited_env.clone();
+    let account = start.run.user.as_deref().map(Account::find).transpose()?;
+    if let Some(Account { login, .. }) = &account {
+        let (name, home) = login.clone().unwrap_or((String::new(), "/".into()));
+        env.insert("HOME".into(), home.into());
+        env.extend(["USER", "LOGNAME"].map(|key| (key.into(), name.clone().into())));
+    }
     for (name, value) in environment::variables(&start, launch_env, port)? {
         env.insert(name.into(), OsString::from_vec(value));
     }
     let Start { id, revision, run, trigger } = start;
     env.insert(environment::INSTANCE_ID.into(), id.to_string().into());
     env.insert("PWD".into(), run.dir.clone().into());
+    let cgroup_name = format!("wakeline-{}-{port}-{id}", workload.name);
     let secrets = launch_env.secrets.iter();
     Ok(Launch {
         tag: InstanceTag { workload: workload.clone(), id, revision, trigger, port },
@@ -57,6 +71,8 @@ pub(crate) fn build(
         is_led_by_idle_shell: matches!(&run.program, Some(Program::Shell(line)) if shell::only_waits(line)),
         stop_timeout: run.stop_timeout,
         open_files,
+        credentials: account.and_then(|account| account.credentials),
+        cgroups: Limit::all_of(&run).flat_map(|limit| limit.cgroup(&cgroup_name)).collect(),
     })
 }
 

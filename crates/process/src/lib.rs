@@ -7,16 +7,19 @@
 //!
 //! This API is internal to Wakeline and may change in any release.
 
+mod cgroup;
 mod engine;
 mod folder;
 mod launch;
 mod log;
+mod orphans;
 mod ports;
 mod protocol;
 mod registry;
 pub mod shim;
 mod spawner;
 mod tree;
+mod user;
 mod validate;
 
 pub use engine::ProcessEngine;

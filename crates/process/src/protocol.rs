@@ -13,7 +13,9 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufRead, AsyncWrite, AsyncWriteExt, Lines};
 use wakeline_model::{Ident, InstanceId, Phase, RevisionNumber, StopSignal, Time, WorkloadId};
 
+use crate::cgroup::Cgroup;
 use crate::tree::ProcessIdentity;
+use crate::user::Credentials;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -42,6 +44,10 @@ pub(crate) struct Launch {
     pub(crate) stop_timeout: Duration,
     /// The soft limit that Wakeline had before it raised its own.
     pub(crate) open_files: Option<u64>,
+    #[serde(default)]
+    pub(crate) credentials: Option<Credentials>,
+    #[serde(default)]
+    pub(crate) cgroups: Vec<Cgroup>,
 }
 
 /// The identity of the instance that a shim runs.
@@ -68,6 +74,8 @@ pub(crate) struct ShimStatus {
     /// Whether other processes were still running when the leader ended.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) has_left_processes: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) cgroups: Vec<Cgroup>,
 }
 
 impl ShimStatus {

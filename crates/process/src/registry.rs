@@ -11,9 +11,10 @@ use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use wakeline_model::{Exit, Instance, InstanceId, Kind, Phase, Termination, Workload, WorkloadId};
-use wakeline_platform::{Notifier, clock};
+use wakeline_platform::Notifier;
 
 use crate::folder::Folder;
+use crate::orphans::{ShimDeath, finalize};
 use crate::ports::Port;
 use crate::protocol::{self, InstanceTag, ShimCommand, ShimStatus};
 
@@ -84,7 +85,7 @@ impl Registry {
             let port = Port::reclaim(tag.port).ok();
             self.track(tag, folder, Some(status), connection, port);
         } else {
-            let status = Some(finalize(&tag, &folder, Some(status)));
+            let status = Some(finalize(&tag, &folder, Some(status), ShimDeath::Earlier).await);
             self.insert(InstanceRecord { tag, folder, status, commands: None });
         }
         Ok(())
@@ -176,10 +177,11 @@ impl Registry {
                 }
                 status = Some(received);
             }
+            let status = finalize(&tag, &folder, status, ShimDeath::JustNow).await;
             // The port is freed before the end is reported, since a replacement may need the same
             // one.
             drop(port);
-            registry.update(finalize(&tag, &folder, status));
+            registry.update(status);
         });
     }
 
@@ -246,36 +248,6 @@ impl ShimConnection {
     }
 }
 
-/// Returns the final status of an instance whose shim has gone. If the shim was killed, nobody
-/// would log or reap the processes that it left, so they are killed too.
-fn finalize(tag: &InstanceTag, folder: &Folder, received: Option<ShimStatus>) -> ShimStatus {
-    let last_known = match received {
-        Some(status) if status.has_ended() => return status,
-        received => folder.read_status().or(received),
-    };
-    let now = clock::wall();
-    let mut status = last_known.unwrap_or_else(|| ShimStatus {
-        tag: tag.clone(),
-        launched: now,
-        shim_pid: 0,
-        leader: None,
-        phase: Phase::Live,
-        has_left_processes: false,
-    });
-    if status.has_ended() {
-        return status;
-    }
-    if let Some(leader) = &status.leader {
-        leader.kill_tree();
-    }
-    let stopped = status.phase == Phase::Stopping;
-    status.phase = Phase::Ended(Termination { at: now, exit: Exit::Lost, stopped });
-    folder.remove_secrets();
-    // If this fails, the next start of Wakeline comes to the same conclusion.
-    let _ = folder.write_status(&status);
-    status
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -292,7 +264,7 @@ mod tests {
         let stored =
             json!({"tag": tag, "launched": 5, "shim": 10, "leader": null, "phase": "stopping"});
         std::fs::write(used.0.join("record.json"), stored.to_string()).unwrap();
-        used.write_secrets(&[("key".parse().unwrap(), b"secret".to_vec())]).unwrap();
+        used.write_secrets(&[("key".parse().unwrap(), b"secret".to_vec())], None).unwrap();
 
         let registry = Arc::new(Registry::default());
         registry.reattach(used.clone()).await.unwrap();

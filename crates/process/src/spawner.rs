@@ -53,6 +53,11 @@ impl ShimSpawner {
         Ok(shim)
     }
 
+    /// Lets the spare shim exit.
+    pub(crate) fn drop_spare(&self) {
+        self.spare.lock().take();
+    }
+
     pub(crate) fn prepare_spare(self: &Arc<Self>) {
         let spawner = Arc::clone(self);
         tokio::spawn(async move {

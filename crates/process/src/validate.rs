@@ -5,6 +5,9 @@ use std::num::NonZeroU16;
 use wakeline_model::{Diagnostic, Program, Run, Workload};
 use wakeline_platform::environment;
 
+use crate::cgroup::Limit;
+use crate::user::Account;
+
 pub(crate) fn diagnostics(Workload { run, scale, rollout, .. }: &Workload) -> Vec<Diagnostic> {
     let unsupported = match (&run.image, &run.adopt) {
         (_, Some(target_ref)) => Some(("run.adopt", format!("adopt {target_ref}"))),
@@ -39,6 +42,15 @@ pub(crate) fn diagnostics(Workload { run, scale, rollout, .. }: &Workload) -> Ve
     if !run.dir.as_os_str().is_empty() && !run.dir.is_dir() {
         let message = format!("{} is not a folder", run.dir.display());
         diagnostics.push(Diagnostic::error("missing-dir", "run.dir", message));
+    }
+    if let Some(Err(message)) = run.user.as_deref().map(Account::find) {
+        diagnostics.push(Diagnostic::error("cannot-run", "run.user", message));
+    }
+    for limit in Limit::all_of(run) {
+        if let Err(cause) = limit.cgroup("") {
+            let message = format!("{} is not enforced: {cause}", limit.key());
+            diagnostics.push(Diagnostic::warning("limit-not-enforced", limit.key(), message));
+        }
     }
     diagnostics.extend(environment::diagnostic(run));
     diagnostics.extend(environment::ignored_constraints(run));

@@ -1,6 +1,6 @@
 //! The files and folders that `up` was given, and their changes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use wakeline_controller::{Accepted, Admission, AdmitOptions, Change, Controller};
 use wakeline_manifest::Finding;
-use wakeline_model::{Origin, Severity, WorkloadId};
+use wakeline_model::{Definition, Origin, Severity, WorkloadId};
 
 use crate::input::{self, Entry, Input, ReadOptions};
 use crate::removals::Removals;
@@ -99,7 +99,8 @@ impl File {
 }
 
 impl FileWatcher {
-    /// Reads and admits all files. Any error in any of them fails, with nothing started.
+    /// Reads and admits all files. An error in any fails, with nothing started, unless they have run
+    /// before: one typo must not keep every workload down after a reboot.
     pub async fn load(
         controller: &Arc<Controller>,
         paths: Vec<PathBuf>,
@@ -110,8 +111,28 @@ impl FileWatcher {
             "`up` watches files; give standard input to `wakeline apply -`"
         );
         let entries = input::list(&paths)?;
-        let mut files: Vec<_> = entries.iter().cloned().map(File::new).collect();
-        let input = Input::read(&entries, &options).require_all()?;
+        let files = entries.iter().cloned().map(File::new).collect();
+        let removals = Removals::new(REMOVAL_GRACE);
+        let mut watcher =
+            Self { controller: Arc::clone(controller), paths, options, files, removals };
+        if let Err(error) = watcher.admit_all(&entries).await {
+            if !watcher.resume_stored().await {
+                return Err(error.context("nothing was started"));
+            }
+            tracing::warn!(
+                "{error:#}; the files' stored versions run, and each is now read by itself"
+            );
+            for index in 0..watcher.files.len() {
+                watcher.reload(index).await;
+            }
+        }
+        watcher.delete_removed_while_down(&entries).await;
+        Ok(watcher)
+    }
+
+    async fn admit_all(&mut self, entries: &[Entry]) -> anyhow::Result<()> {
+        let Self { controller, files, options, .. } = self;
+        let input = Input::read(entries, options).require_all()?;
         let admission = Admission::read(controller, &input.sources, &input.context, &options.allow);
         for parsed in &admission.manifest.workloads {
             files[parsed.source].workloads.insert(parsed.workload.id.clone());
@@ -122,16 +143,26 @@ impl FileWatcher {
         let outcome =
             admission.admit(|source| files[source].origin.clone(), AdmitOptions::default()).await?;
         input.print(&outcome.findings, std::io::stderr())?;
-        ensure!(outcome.accepted.is_some(), "nothing was started, because of the errors above");
+        ensure!(outcome.accepted.is_some(), "the files have the errors above");
+        Ok(())
+    }
 
-        let removals = Removals::new(REMOVAL_GRACE);
-        let watcher = Self { controller: Arc::clone(controller), paths, options, files, removals };
-        watcher.delete_removed_while_down(&entries).await?;
-        Ok(watcher)
+    /// Runs what is stored from the files, and returns whether there is any.
+    async fn resume_stored(&mut self) -> bool {
+        let mut stored = HashMap::<_, BTreeSet<_>>::new();
+        for Definition { origin, workload, .. } in self.controller.unloaded().await {
+            stored.entry(origin).or_default().insert(workload.id.clone());
+        }
+        for file in &mut self.files {
+            file.workloads = stored.remove(&file.origin).unwrap_or_default();
+        }
+        let origins: HashSet<_> = self.files.iter().map(|file| &file.origin).collect();
+        self.controller.resume_files(|origin| origins.contains(origin)).await;
+        self.files.iter().any(|file| !file.workloads.is_empty())
     }
 
     /// A stored workload that is not running, although its file was given, has left that file.
-    async fn delete_removed_while_down(&self, entries: &[Entry]) -> anyhow::Result<()> {
+    async fn delete_removed_while_down(&self, entries: &[Entry]) {
         let folders = self.paths.iter().filter(|path| has_files(path, entries));
         let folders: Vec<_> = folders.flat_map(|path| path.canonicalize()).collect();
         for definition in self.controller.unloaded().await {
@@ -140,11 +171,11 @@ impl FileWatcher {
                 Some(file) => !file.is_optional(),
                 None => !path.exists() && folders.iter().any(|folder| path.starts_with(folder)),
             };
-            if has_left {
-                self.controller.delete(&definition.workload.id, &definition.origin).await?;
+            let id = &definition.workload.id;
+            if has_left && let Err(error) = self.controller.delete(id, &definition.origin).await {
+                tracing::warn!("{id} has left its file, and is not deleted: {error}");
             }
         }
-        Ok(())
     }
 
     /// Follows the files for ever, and keeps a line in `warnings` for each that is not applied.

@@ -6,7 +6,7 @@ use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use rusqlite::{Connection, ErrorCode};
+use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 use tokio::sync::{mpsc, oneshot};
 use wakeline_platform::StoreError;
 
@@ -89,7 +89,9 @@ fn run_writer(mut connection: Connection, path: &Path, mut queue: mpsc::Receiver
     while queue.blocking_recv_many(&mut batch, MAX_QUEUED_WRITES) > 0 {
         let (works, replies): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
         let commit = || -> Fallible<()> {
-            let transaction = connection.transaction()?;
+            // A Wakeline that is being replaced writes to the same file.
+            let transaction =
+                connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             for work in works {
                 work(&transaction)?;
             }
@@ -131,8 +133,12 @@ fn connect(path: &Path, migrations: &[&str]) -> Fallible<Connection> {
     let pending = pending_migrations(migrations, version)?;
     connection.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
-         PRAGMA cache_size = -256;",
+         PRAGMA cache_size = -256; PRAGMA journal_size_limit = 4194304;",
     )?;
+    if connection.pragma_query_value(None, "auto_vacuum", |row| row.get::<_, u8>(0))? == 0 {
+        // This makes the file shrink as rows are deleted. On a full disk it waits for a later start.
+        let _ = connection.execute_batch("PRAGMA auto_vacuum = FULL; VACUUM;");
+    }
     for (migration, version) in pending.iter().zip(version + 1..) {
         let transaction = connection.transaction()?;
         transaction.execute_batch(migration)?;
@@ -157,6 +163,28 @@ mod tests {
         let error = Database::open(&path, &[]).err().unwrap().to_string();
         assert!(error.contains("a newer Wakeline wrote it (format 99"), "{error}");
         assert_eq!(std::fs::read(&path).unwrap(), before);
+    }
+
+    #[tokio::test]
+    async fn a_file_shrinks_after_a_backlog_even_if_an_earlier_release_made_it() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("store");
+        let first = "CREATE TABLE calls (body BLOB); PRAGMA user_version = 1";
+        Connection::open(&path).unwrap().execute_batch(first).unwrap();
+        let database = Database::open(&path, &[first]).unwrap();
+        let mebibytes = || {
+            let files = std::fs::read_dir(dir.path()).unwrap();
+            files.map(|file| file.unwrap().metadata().unwrap().len()).sum::<u64>() >> 20
+        };
+        let repeat = async |sql: &'static str| {
+            for _ in 0..40 {
+                database.run(move |connection| Ok(connection.execute_batch(sql)?)).await.unwrap();
+            }
+        };
+        repeat("INSERT INTO calls VALUES (zeroblob(1 << 20))").await;
+        assert!(mebibytes() >= 40);
+        repeat("DELETE FROM calls WHERE rowid = (SELECT min(rowid) FROM calls)").await;
+        assert!(mebibytes() < 10, "{}", mebibytes());
     }
 
     #[test]

@@ -21,18 +21,26 @@ pub(crate) struct Identity {
     pub(crate) secret: String,
 }
 
+#[derive(Clone)]
 pub(crate) struct DataDir(pub(crate) PathBuf);
 
 /// The exclusive lock on a data folder. The kernel releases it when the process ends.
 pub(crate) struct DirLock {
     _lock: File,
-    address_file: PathBuf,
+    address_file: Option<PathBuf>,
+}
+
+impl DirLock {
+    /// Unlocks the folder, and leaves the admin address there for the Wakeline that takes over.
+    pub(crate) fn hand_over(mut self) {
+        self.address_file = None;
+    }
 }
 
 impl Drop for DirLock {
     fn drop(&mut self) {
         // If the file stays, the other commands find nothing listening at its address, and say so.
-        let _ = fs::remove_file(&self.address_file);
+        let _ = self.address_file.as_ref().map(fs::remove_file);
     }
 }
 
@@ -49,15 +57,20 @@ impl DataDir {
         self.0.join("store.sqlite")
     }
 
+    /// Returns the socket at which the running Wakeline can be asked to hand over.
+    pub(crate) fn handover_socket(&self) -> PathBuf {
+        self.0.join("handover")
+    }
+
     pub(crate) fn calls(&self) -> PathBuf {
         self.0.join("openfaas.sqlite")
     }
 
-    /// Creates and locks the folder. A folder from a newer Wakeline is refused, and left untouched.
-    pub(crate) fn lock(&self) -> anyhow::Result<DirLock> {
+    /// Creates and locks the folder, or returns `None` if another Wakeline has it. A folder from a
+    /// newer Wakeline is refused, and left untouched.
+    pub(crate) fn try_lock(&self) -> anyhow::Result<Option<DirLock>> {
         wakeline_sqlite::SqliteStore::refuse_newer(&self.store())?;
         wakeline_openfaas::refuse_newer(&self.calls())?;
-        let path = self.0.display();
         let unusable = || format!("cannot use the data folder {}", self.0.display());
         DirBuilder::new().recursive(true).mode(0o700).create(&self.0).with_context(unusable)?;
         let lock = File::options()
@@ -66,12 +79,10 @@ impl DataDir {
             .open(self.0.join("lock"))
             .with_context(unusable)?;
         match lock.try_lock() {
-            Ok(()) => Ok(DirLock { _lock: lock, address_file: self.0.join(ADDRESS_FILE) }),
-            Err(TryLockError::WouldBlock) => {
-                bail!(
-                    "another Wakeline is already running on the data folder {path}; stop it, or give another --data-dir"
-                )
+            Ok(()) => {
+                Ok(Some(DirLock { _lock: lock, address_file: Some(self.0.join(ADDRESS_FILE)) }))
             }
+            Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error).with_context(unusable),
         }
     }
@@ -141,6 +152,10 @@ impl DataDir {
     }
 
     fn write(&self, name: &str, text: &str) -> anyhow::Result<()> {
+        // A full disk then matters only if something has changed.
+        if self.read(name).is_some_and(|stored| stored == text) {
+            return Ok(());
+        }
         let folder = self.folder_of(name);
         let write = || {
             // The file is created with mode 0600 and then renamed, so that no reader finds it

@@ -77,13 +77,9 @@ pub(crate) async fn admit(
     Ok(accepted)
 }
 
-pub(crate) async fn resume(catalog: &Arc<Catalog>, with_platform: bool) {
+pub(crate) async fn resume(catalog: &Arc<Catalog>, is_chosen: impl Fn(&Origin) -> bool) {
     let mut state = catalog.lock().await;
-    let stored = state.unloaded.extract_if(.., |_, (definition, _)| match definition.origin {
-        Origin::Api => true,
-        Origin::Platform(_) => with_platform,
-        Origin::File(_) => false,
-    });
+    let stored = state.unloaded.extract_if(.., |_, (definition, _)| is_chosen(&definition.origin));
     let entries = stored.map(|(_, (definition, persisted))| Entry {
         definition,
         persisted,

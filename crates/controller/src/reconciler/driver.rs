@@ -93,6 +93,7 @@ impl Driver {
         );
 
         self.handle.service.publish(&plan.routes);
+        self.env.predecessor.publish(&self.handle.service.id, &plan.routes);
         if let Some(mut update) = plan.peer_update.take() {
             if let PeerUpdate::Report(report) = &mut update {
                 report.last_request = self.handle.service.last_request().map(Box::new);
@@ -151,6 +152,7 @@ impl Driver {
         inputs.engine_messages.extend(engine.engine_messages(&workload.id));
         inputs.wall = clock::wall();
         inputs.demand = self.handle.service.demand();
+        self.env.predecessor.add_demand(&workload.id, &mut inputs.demand);
         state.tasks.report(&mut inputs);
         inputs
     }

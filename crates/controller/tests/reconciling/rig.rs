@@ -58,6 +58,7 @@ impl Rig {
             reserved_hosts: Vec::new(),
             opens_ports: false,
             access_log: None,
+            inherited: Vec::new(),
         };
         let lease = Arc::<LeaderLease>::default();
         if leads {
@@ -74,6 +75,7 @@ impl Rig {
             advertised: Ipv4Addr::LOCALHOST.into(),
             needs_host: None,
             is_shadow: false,
+            predecessor: Arc::default(),
             peer_id: "peer".parse().unwrap(),
             leader_lease: Arc::clone(&lease),
         });

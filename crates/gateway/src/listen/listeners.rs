@@ -1,7 +1,7 @@
 //! The owner of every listening socket: the public HTTP and TLS ports, those of TCP routes, and
 //! those of `needs`.
 //!
-//! Each socket comes from [`bind`] and goes to [`Listeners::start`], whose task owns it. It closes
+//! Each socket goes to [`Listeners::start`], whose task owns it. It closes
 //! when the token that was given with it is cancelled, and in no other way.
 
 use std::collections::HashMap;
@@ -13,14 +13,14 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use socket2::{Domain, Socket, TcpKeepalive, Type};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use wakeline_model::WorkloadId;
 use wakeline_platform::supervise::spawn_essential;
 
-use super::accept::{Acceptor, BACKLOG};
+use super::accept::Acceptor;
 use super::connection::HttpServer;
+use super::sockets::{WorkloadSockets, bind};
 use crate::proxy::downstream::NeedsListener;
 use crate::proxy::frontend::Frontend;
 use crate::proxy::socket::Accepted;
@@ -30,25 +30,8 @@ use crate::service::Backend;
 use crate::task_group::TaskGroup;
 use crate::threads::Threads;
 
-/// Keep-alive probes find clients that have vanished, whose open connections would count as use.
-const TCP_KEEPALIVE: Duration = Duration::from_mins(1);
 /// The pause between attempts to bind a TCP route's port while something else has it.
 const REBIND_INTERVAL: Duration = Duration::from_millis(250);
-
-/// Binds a listening socket. Connections wait in the kernel's queue until the gateway serves it.
-pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-    socket.set_reuse_address(true)?;
-    // Accepted connections inherit these options.
-    socket.set_tcp_nodelay(true)?;
-    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(TCP_KEEPALIVE))?;
-    #[cfg(target_os = "linux")]
-    socket.set_tcp_user_timeout(Some(crate::limits::STALL_TIMEOUT))?;
-    socket.set_nonblocking(true)?;
-    socket.bind(&address.into())?;
-    socket.listen(BACKLOG)?;
-    Ok(socket.into())
-}
 
 pub(crate) struct Listeners {
     acceptor: Acceptor,
@@ -60,6 +43,8 @@ pub(crate) struct Listeners {
     /// The routes of ports that have been closed, for as long as they have connections.
     closed_tcp_routes: Mutex<Vec<Weak<TcpRoute>>>,
     tcp_tasks: TaskGroup,
+    needs_tasks: TaskGroup,
+    sockets: WorkloadSockets,
 }
 
 /// What a listener does with its connections.
@@ -89,6 +74,7 @@ impl Listeners {
         frontend: &Arc<Frontend>,
         threads: Threads,
         opens_tcp_ports: bool,
+        inherited: Vec<TcpListener>,
     ) -> Arc<Self> {
         Arc::new(Self {
             acceptor: Acceptor::new(threads, frontend.connections.clone()),
@@ -101,6 +87,8 @@ impl Listeners {
             tcp_ports: Mutex::default(),
             closed_tcp_routes: Mutex::default(),
             tcp_tasks: TaskGroup::default(),
+            needs_tasks: TaskGroup::default(),
+            sockets: WorkloadSockets::new(inherited),
         })
     }
 
@@ -115,8 +103,8 @@ impl Listeners {
         target: &WorkloadId,
         address: SocketAddr,
     ) -> io::Result<NeedsPort> {
-        let socket = bind(address)?;
-        let closing = CancellationToken::new();
+        let socket = self.sockets.open(address)?;
+        let closing = self.needs_tasks.closing.child_token();
         let key = self.http.router.keys.key(target).into();
         let kind = ListenerKind::Needs(NeedsListener { key, closing: closing.clone() });
         // Until every workload has been defined, requests wait in the kernel's queue.
@@ -137,7 +125,8 @@ impl Listeners {
     /// Checks whether `address` can be bound. A port that is open here already passes, since its
     /// route may be about to give it up.
     pub(crate) fn can_open_tcp(&self, address: SocketAddr) -> io::Result<()> {
-        let is_ours = self.tcp_ports.lock().keys().any(|open| open.port() == address.port());
+        let is_ours = self.tcp_ports.lock().keys().any(|open| open.port() == address.port())
+            || self.sockets.is_inherited(address);
         if is_ours || !self.opens_tcp_ports { Ok(()) } else { bind(address).map(drop) }
     }
 
@@ -159,7 +148,7 @@ impl Listeners {
         let closing = route.closing.child_token();
         let kind = ListenerKind::Tcp(Arc::clone(&route));
         ports.insert(address, TcpPort { route, _listening: closing.clone().drop_guard() });
-        let first_attempt = bind(address);
+        let first_attempt = self.sockets.open(address);
         if let Err(error) = &first_attempt {
             tracing::warn!("{} cannot listen on {address} yet: {error}", backend.id);
         }
@@ -198,6 +187,26 @@ impl Listeners {
         self.tcp_tasks.drain().await;
     }
 
+    /// Closes every listener, and returns when their connections have ended. Streams go on until
+    /// `end_streams` is cancelled.
+    pub(crate) async fn retire(&self, end_streams: CancellationToken) {
+        self.http.frontend.stream_reprieve.get_or_init(|| end_streams);
+        tokio::join!(self.drain_public(), self.drain_tcp(), self.needs_tasks.drain());
+    }
+
+    pub(crate) fn close_workload_ports(&self) {
+        self.tcp_tasks.closing.cancel();
+        self.needs_tasks.closing.cancel();
+    }
+
+    pub(crate) fn workload_sockets(&self) -> Vec<Arc<TcpListener>> {
+        self.sockets.all_open()
+    }
+
+    pub(crate) fn close_unused_sockets(&self) -> Vec<SocketAddr> {
+        self.sockets.close_unused()
+    }
+
     pub(crate) fn shed_connections(&self) -> u64 {
         self.acceptor.shed_connections()
     }
@@ -210,15 +219,17 @@ impl Listeners {
         closing: CancellationToken,
     ) {
         let tracked = match kind {
-            ListenerKind::Public(_) => Some(self.http.frontend.task_group.tasks.token()),
-            ListenerKind::Needs(_) => None,
-            ListenerKind::Tcp(_) => Some(self.tcp_tasks.tasks.token()),
+            ListenerKind::Public(_) => self.http.frontend.task_group.tasks.token(),
+            ListenerKind::Needs(_) => self.needs_tasks.tasks.token(),
+            ListenerKind::Tcp(_) => self.tcp_tasks.tasks.token(),
         };
         let listeners = Arc::clone(self);
         let _runtime = self.acceptor.runtime().enter();
         spawn_essential("accepts connections", async move {
             let _tracked = tracked;
             let Ok(socket) = socket.await else { return };
+            let is_public = matches!(kind, ListenerKind::Public(_));
+            let _registered = (!is_public).then(|| listeners.sockets.register(&socket));
             let spawn = |accepted| listeners.spawn_connection(accepted, &kind);
             let _ = listeners.acceptor.run(socket, &closing, spawn).await;
         });
@@ -230,10 +241,11 @@ impl Listeners {
                 let serve = Arc::clone(&self.http).serve(accepted, tls.clone(), None);
                 self.http.frontend.task_group.tasks.spawn(serve);
             }
-            // No drain waits for these, since instances that are stopping may still use their
+            // No shutdown waits for these, since instances that are stopping may still use their
             // needs.
             ListenerKind::Needs(needs) => {
-                tokio::spawn(Arc::clone(&self.http).serve(accepted, None, Some(needs.clone())));
+                let serve = Arc::clone(&self.http).serve(accepted, None, Some(needs.clone()));
+                self.needs_tasks.tasks.spawn(serve);
             }
             ListenerKind::Tcp(route) => {
                 self.tcp_tasks.tasks.spawn(tcp::proxy_tcp(accepted, Arc::clone(route)));

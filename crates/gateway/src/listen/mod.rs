@@ -3,8 +3,10 @@
 mod accept;
 mod connection;
 mod listeners;
+mod sockets;
 mod tls;
 
 pub(crate) use self::listeners::Listeners;
-pub use self::listeners::{NeedsPort, bind};
+pub use self::listeners::NeedsPort;
+pub use self::sockets::{bind, configure};
 pub use self::tls::{Certificate, Certificates};

@@ -3,16 +3,13 @@
 use std::net::IpAddr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use ipnet::IpNet;
+use tokio_util::sync::CancellationToken;
 
 use crate::access_log::AccessLog;
 use crate::limits::{Limit, Limits};
 use crate::task_group::TaskGroup;
-
-/// How long streams go on after a shutdown has begun, unless another Wakeline has taken over.
-const STREAM_GRACE: Duration = Duration::from_secs(5);
 
 /// The side of the gateway that faces clients.
 pub(crate) struct Frontend {
@@ -23,6 +20,8 @@ pub(crate) struct Frontend {
     pub(crate) access_log: Option<AccessLog>,
     /// The public listeners, their connections, and the tunnels of upgraded connections.
     pub(crate) task_group: TaskGroup,
+    /// It is set once another Wakeline has the listeners. Streams then go on until it is cancelled.
+    pub(crate) stream_reprieve: OnceLock<CancellationToken>,
     /// Whether `task_group` is closing. Unlike its token, this can be read without a lock.
     is_closing: AtomicBool,
 }
@@ -35,12 +34,9 @@ impl Frontend {
             trusted_proxies: TrustedProxies { networks: trusted, first_untrusted: OnceLock::new() },
             access_log,
             task_group: TaskGroup::default(),
+            stream_reprieve: OnceLock::new(),
             is_closing: AtomicBool::new(false),
         }
-    }
-
-    pub(super) fn stream_grace(&self) -> Duration {
-        STREAM_GRACE
     }
 
     pub(crate) fn set_closing(&self) {

@@ -15,6 +15,8 @@ use super::attempt::Exchange;
 use super::frontend::Frontend;
 use crate::upstream::pool::ConnectionPool;
 
+/// How long streams go on after their listener has closed.
+const CLOSING_GRACE: Duration = Duration::from_secs(5);
 /// A gRPC response that has only just begun may be the single answer of a call.
 const MIN_LIFETIME: Duration = Duration::from_secs(1);
 
@@ -32,7 +34,10 @@ pub(super) fn close_signal(
     async move {
         let shutdown = async {
             for_listener.cancelled().await;
-            tokio::time::sleep(frontend.stream_grace()).await;
+            if let Some(reprieve) = frontend.stream_reprieve.get() {
+                reprieve.cancelled().await;
+            }
+            tokio::time::sleep(CLOSING_GRACE).await;
         };
         for_instance.run_until_cancelled(shutdown).await;
         tokio::time::sleep_until(began + MIN_LIFETIME).await;

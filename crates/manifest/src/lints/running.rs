@@ -24,6 +24,7 @@ pub(super) const CODES: &[(&str, MaxSeverity, &str)] = &[
     ("left-out", Allowable, "A setting of Kubernetes, Nomad or OpenFaaS has no native equivalent. An error for those that a program can hardly do without, such as volumes and templates. `convert` reports it too"),
     ("unknown-value", Allowable, "A value in a Nomad job is needed, and cannot be worked out offline. `convert` reports it too"),
     ("missing-dir", Error, "`run.dir` is not a folder"),
+    ("limit-not-enforced", Warning, "A process has `run.cpu` or `run.memory`, and Wakeline cannot make a cgroup for it"),
     ("bad-env-file", Error, "`run.envFile` cannot be read"),
     ("missing-secret", Warning, "A secret is neither set nor in the files"),
     ("kind-changed", Error, "A running service cannot become a job, nor the reverse, and what it adopts cannot change"),

@@ -16,6 +16,10 @@ pub(super) struct Claim<'c> {
 }
 
 impl Claims {
+    pub(super) fn rows(&self) -> HashSet<Row> {
+        self.0.lock().clone()
+    }
+
     pub(super) fn try_claim(&self, row: Row) -> Option<Claim<'_>> {
         let is_free = self.0.lock().insert(row);
         if is_free { Some(Claim { claims: self, row }) } else { None }

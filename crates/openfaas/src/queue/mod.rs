@@ -16,6 +16,7 @@ mod jetstream;
 mod record;
 mod scheduler;
 mod store;
+mod succession;
 mod table;
 
 use std::sync::Arc;
@@ -36,6 +37,7 @@ pub use self::jetstream::Nats;
 use self::scheduler::Scheduler;
 use self::store::CallStore;
 use self::table::CallTable;
+use crate::call_report::CallReport;
 use crate::callback::Guard;
 use crate::function_index::FunctionIndex;
 use crate::settings::Settings;
@@ -60,8 +62,10 @@ impl Queue {
             jetstream: settings.nats.clone().map(|nats| JetStream::new(nats, settings.backlog)),
             backlog,
             claims: Claims::default(),
+            awaited: Default::default(),
+            undelivered: Default::default(),
         });
-        store.resume()?;
+        succession::resume(&store, settings.predecessor.clone())?;
 
         let guard =
             Arc::new(Guard { listed: settings.callback_hosts.clone(), listen: settings.listen });
@@ -75,6 +79,10 @@ impl Queue {
 
         let intake = Intake { store: Arc::clone(&store), guard, logins: settings.logins.clone() };
         Ok(Self { intake, store })
+    }
+
+    pub(crate) fn report(&self) -> CallReport {
+        succession::report(&self.store)
     }
 
     pub(crate) async fn hand_over(

@@ -1,14 +1,16 @@
 //! Adds and cancels async calls, and keeps the table, NATS and the backlog in step as it does.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use wakeline_platform::{StoreError, clock};
 
 use super::backlog::{Backlog, Reservation};
 use super::budget::Source;
 use super::claims::Claims;
 use super::jetstream::JetStream;
-use super::record::{Cancel, Record, Row, Stage, budgeted_size};
+use super::record::{Cancel, Record, Row, RowMeta, Stage, budgeted_size};
 use super::table::CallTable;
 use crate::background::Background;
 use crate::call::{self, Address, CallId, Message};
@@ -24,6 +26,10 @@ pub(super) struct CallStore {
     pub(super) jetstream: Option<JetStream>,
     pub(super) backlog: Backlog,
     pub(super) claims: Claims,
+    /// The rows that the Wakeline which this one replaces still has out.
+    pub(super) awaited: Mutex<BTreeSet<Row>>,
+    /// The rows that have come since deliveries stopped.
+    pub(super) undelivered: Mutex<Vec<Row>>,
 }
 
 impl CallStore {
@@ -31,16 +37,12 @@ impl CallStore {
         &self.function_index.background
     }
 
-    /// Queues the calls that the last run left on disk.
-    pub(super) fn resume(&self) -> Result<(), StoreError> {
-        let rows = self.table.recover()?;
-        if !rows.is_empty() {
-            tracing::info!("async calls left from the last run: {}", rows.len());
+    /// Adds a stored row to its queue. During a shutdown it is left for the next Wakeline.
+    pub(super) fn enqueue(&self, reservation: Reservation, meta: RowMeta) {
+        if self.background().closing.is_cancelled() {
+            self.undelivered.lock().push(meta.row);
         }
-        for (id, meta) in rows {
-            self.backlog.reserve(id).enqueue(meta);
-        }
-        Ok(())
+        reservation.enqueue(meta);
     }
 
     /// Reserves a place for a call to the function named `called`, before its body is read.
@@ -81,7 +83,7 @@ impl CallStore {
         // is in no queue.
         let write = self.background().spawn(async move {
             let id = reservation.id.clone();
-            reservation.enqueue(store.table.insert(id, record, clock::wall(), false).await?);
+            store.enqueue(reservation, store.table.insert(id, record, clock::wall(), false).await?);
             Ok(())
         });
         write.await.map_err(ApiError::internal)?.map_err(ApiError::store_failed)?;

@@ -29,6 +29,17 @@ impl CallTable {
         self.0.run(own_rows).await
     }
 
+    pub(super) async fn find(
+        &self,
+        Row(row): Row,
+    ) -> Result<Option<(WorkloadId, RowMeta)>, StoreError> {
+        let find = move |connection: &rusqlite::Connection| {
+            let sql = "SELECT namespace, name, row, stage, due, size FROM calls WHERE row = ?";
+            connection.prepare_cached(sql)?.query_and_then([row], read_meta)?.next().transpose()
+        };
+        self.0.run(find).await
+    }
+
     pub(super) async fn insert(
         &self,
         id: WorkloadId,
@@ -150,13 +161,14 @@ fn own_rows(connection: &rusqlite::Connection) -> Fallible<Vec<(WorkloadId, RowM
     let mut statement = connection.prepare_cached(
         "SELECT namespace, name, row, stage, due, size FROM calls WHERE NOT is_borrowed ORDER BY row",
     )?;
-    let rows = statement.query_and_then([], |row| {
-        let stage = Stage::from_name(row.get_ref(3)?.as_str()?);
-        let due = Time::from_micros(row.get(4)?);
-        let size = row.get::<_, i64>(5)?.unsigned_abs();
-        Ok((read_function(row)?, RowMeta { row: Row(row.get(2)?), stage, due, size }))
-    })?;
-    rows.collect()
+    statement.query_and_then([], read_meta)?.collect()
+}
+
+fn read_meta(row: &rusqlite::Row<'_>) -> Fallible<(WorkloadId, RowMeta)> {
+    let stage = Stage::from_name(row.get_ref(3)?.as_str()?);
+    let due = Time::from_micros(row.get(4)?);
+    let size = row.get::<_, i64>(5)?.unsigned_abs();
+    Ok((read_function(row)?, RowMeta { row: Row(row.get(2)?), stage, due, size }))
 }
 
 fn read_function(row: &rusqlite::Row<'_>) -> Fallible<WorkloadId> {

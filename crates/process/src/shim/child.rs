@@ -4,14 +4,20 @@ use std::collections::HashSet;
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, Signal, WaitOptions, WaitStatus, getrlimit, setrlimit};
 use wakeline_model::{Exit, StopSignal};
 use wakeline_platform::environment::SECRETS_DIR;
 
+use crate::cgroup::Cgroup;
 use crate::folder::Folder;
 use crate::protocol::Launch;
 use crate::tree::{self, ProcessTable};
+
+/// A launch waits this long for a shortage on the machine to pass.
+const SHORTAGE_TIMEOUT: Duration = Duration::from_mins(1);
+const SHORTAGE_RETRY: Duration = Duration::from_millis(250);
 
 /// The shim's child, which is the *leader*, and all its descendants.
 pub(super) struct ChildTree {
@@ -34,7 +40,7 @@ pub(super) enum TreeState {
 
 impl ChildTree {
     /// Starts the leader, with `output` as its standard output and error.
-    pub(super) fn spawn(
+    pub(super) async fn spawn(
         launch: &Launch,
         folder: &Folder,
         output: io::PipeWriter,
@@ -44,8 +50,17 @@ impl ChildTree {
         if !launch.dir.is_dir() {
             return Err(format!("run.dir {dir} is not a folder"));
         }
-        let leader = spawn_leader(program, launch, folder, output)
-            .map_err(|error| format!("cannot run `{program}` in {dir}: {error}"))?;
+        let began = Instant::now();
+        let leader = loop {
+            match spawn_leader(program, launch, folder, &output) {
+                Err(error) if is_shortage(&error) && began.elapsed() < SHORTAGE_TIMEOUT => {
+                    folder.remove_secrets();
+                    tokio::time::sleep(SHORTAGE_RETRY).await;
+                }
+                result => break result,
+            }
+        };
+        let leader = leader.map_err(|error| format!("cannot run `{program}` in {dir}: {error}"))?;
         let stop_signal = to_signal(launch.stop_signal);
         Ok(Self {
             leader: leader.id(),
@@ -114,7 +129,7 @@ fn spawn_leader(
     program: &str,
     launch: &Launch,
     folder: &Folder,
-    output: io::PipeWriter,
+    output: &io::PipeWriter,
 ) -> io::Result<Child> {
     setrlimit(
         Resource::Nofile,
@@ -125,10 +140,27 @@ fn spawn_leader(
     command.arg0(program).args(&launch.argv[1..]).current_dir(&launch.dir).process_group(0);
     command.env_clear().envs(launch.env.iter().cloned());
     if !launch.secrets.is_empty() {
-        folder.write_secrets(&launch.secrets)?;
-        command.env(SECRETS_DIR, folder.secrets_dir());
+        let owner = launch.credentials.as_ref().map(|user| (user.uid, user.gid));
+        command.env(SECRETS_DIR, folder.write_secrets(&launch.secrets, owner)?);
     }
-    command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output).spawn()
+    command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
+    let child = launch.cgroups.iter().try_for_each(Cgroup::enter).and_then(|()| {
+        match &launch.credentials {
+            Some(credentials) => credentials.spawn(&mut command),
+            None => command.spawn(),
+        }
+    });
+    for cgroup in &launch.cgroups {
+        // If this fails, the shim shares the instance's limits, and the instance runs all the same.
+        let _ = cgroup.leave();
+    }
+    child
+}
+
+/// Returns whether the machine is out of processes, memory or space, which is not the program's fault.
+fn is_shortage(error: &io::Error) -> bool {
+    use io::ErrorKind::{OutOfMemory, QuotaExceeded, StorageFull, WouldBlock};
+    matches!(error.kind(), OutOfMemory | QuotaExceeded | StorageFull | WouldBlock)
 }
 
 fn to_exit(status: WaitStatus) -> Exit {

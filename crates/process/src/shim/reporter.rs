@@ -7,6 +7,7 @@ use tokio::net::UnixStream;
 use wakeline_model::{Exit, Phase, Termination};
 use wakeline_platform::clock;
 
+use crate::cgroup::Cgroup;
 use crate::folder::Folder;
 use crate::protocol::{self, ShimCommand, ShimStatus};
 
@@ -57,9 +58,18 @@ impl Reporter {
         let _ = self.folder.write_status(&self.status);
     }
 
-    pub(super) async fn report_end(mut self, exit: Exit) -> io::Result<()> {
+    pub(super) async fn report_end(mut self, mut exit: Exit) -> io::Result<()> {
         self.folder.remove_secrets();
         let stopped = self.status.phase == Phase::Stopping;
+        // A shell reports its child's kill as the code 137.
+        if matches!(exit, Exit::Signal(9) | Exit::Code(137))
+            && self.status.cgroups.iter().any(Cgroup::has_run_out_of_memory)
+        {
+            exit = Exit::OutOfMemory;
+        }
+        for cgroup in std::mem::take(&mut self.status.cgroups) {
+            cgroup.remove();
+        }
         self.status.phase = Phase::Ended(Termination { at: clock::wall(), exit, stopped });
         // The file is written first, because the engine may discard the folder as soon as it knows.
         let written = self.folder.write_status(&self.status);

@@ -42,7 +42,7 @@ pub(super) async fn run(folder: Folder) -> io::Result<()> {
     // A signal that Wakeline was started to ignore stays ignored in its children, unless it is
     // handled here.
     let _handler = signal(SignalKind::from_raw(to_signal(launch.stop_signal).as_raw()))?;
-    let spawned = ChildTree::spawn(&launch, &folder, output_writer);
+    let spawned = ChildTree::spawn(&launch, &folder, output_writer).await;
     let log = log::Writer::new(&folder, launch.secrets.iter().map(|(_, value)| &value[..]));
     let status = ShimStatus {
         tag: launch.tag,
@@ -51,6 +51,7 @@ pub(super) async fn run(folder: Folder) -> io::Result<()> {
         leader: spawned.as_ref().ok().and_then(|children| ProcessIdentity::of(children.leader)),
         phase: Phase::Live,
         has_left_processes: false,
+        cgroups: launch.cgroups,
     };
     let mut reporter = Reporter::new(folder, status, connection);
     let children = match spawned {

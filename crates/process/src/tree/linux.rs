@@ -32,6 +32,7 @@ pub(super) fn processes() -> io::Result<Vec<Process>> {
         Some(Process {
             pid,
             parent: stat.field(4)?.try_into().ok()?,
+            is_zombie: stat.0.trim_start().starts_with('Z'),
             cpu: from_ticks(stat.field(14)? + stat.field(15)?),
             children_cpu: from_ticks(stat.field(16)? + stat.field(17)?),
             resident_bytes: stat.field(24)? * rustix::param::page_size() as u64,
@@ -46,6 +47,15 @@ pub(super) fn processes() -> io::Result<Vec<Process>> {
 pub(super) fn start_time(pid: u32) -> Option<String> {
     let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     Some(format!("{}+{}", boot_id.trim(), Stat::read(pid)?.field(22)?))
+}
+
+pub(super) fn session(pid: u32) -> Option<u32> {
+    Stat::read(pid)?.field(6)?.try_into().ok()
+}
+
+pub(super) fn environment(pid: u32) -> Vec<Vec<u8>> {
+    let bytes = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+    bytes.split(|byte| *byte == 0).map(Vec::from).collect()
 }
 
 /// Returns the addresses of the listening TCP sockets that the processes have open.

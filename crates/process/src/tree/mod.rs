@@ -7,4 +7,6 @@ mod portable;
 mod process;
 mod table;
 
-pub(crate) use self::table::{ProcessIdentity, ProcessTable, signal_tree, to_pid};
+pub(crate) use self::table::{
+    ProcessIdentity, ProcessTable, has_variables, session_of, signal_tree, to_pid,
+};

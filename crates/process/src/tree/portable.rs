@@ -19,6 +19,7 @@ pub(super) fn processes() -> io::Result<Vec<Process>> {
     let convert = |process: &sysinfo::Process| Process {
         pid: process.pid().as_u32(),
         parent: process.parent().map_or(0, Pid::as_u32),
+        is_zombie: process.status() == sysinfo::ProcessStatus::Zombie,
         cpu: Duration::from_millis(process.accumulated_cpu_time()),
         children_cpu: Duration::ZERO,
         resident_bytes: process.memory(),
@@ -33,5 +34,16 @@ pub(super) fn start_time(pid: u32) -> Option<String> {
 
 #[cfg(not(target_os = "linux"))]
 pub(super) fn listening_addresses(_pids: impl Iterator<Item = u32>) -> Vec<std::net::SocketAddr> {
+    Vec::new()
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(super) fn session(pid: u32) -> Option<u32> {
+    let session = rustix::process::getsid(rustix::process::Pid::from_raw(pid.try_into().ok()?));
+    Some(session.ok()?.as_raw_pid().unsigned_abs())
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(super) fn environment(_pid: u32) -> Vec<Vec<u8>> {
     Vec::new()
 }

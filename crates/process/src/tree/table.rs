@@ -69,6 +69,15 @@ impl ProcessTable {
         children_of(shim).chain(children_of(1).filter(is_in_group))
     }
 
+    /// Returns the processes that `is_root` accepts and their descendants, less those that have ended.
+    pub(crate) fn running_trees(&self, is_root: impl Fn(u32) -> bool) -> Vec<u32> {
+        let roots = self.by_pid.values().filter(|process| is_root(process.pid));
+        let all = roots.flat_map(|root| self.descendants(root.pid).into_iter().chain([root]));
+        // An instance may be what has started this Wakeline.
+        let others = all.filter(|process| !process.is_zombie && process.pid != std::process::id());
+        others.map(|process| process.pid).collect()
+    }
+
     /// Returns the addresses on which the processes below `root` listen.
     pub(crate) fn listening_below(&self, root: u32) -> Vec<SocketAddr> {
         platform::listening_addresses(self.descendants(root).iter().map(|process| process.pid))
@@ -101,6 +110,16 @@ impl From<Vec<Process>> for ProcessTable {
 
 pub(crate) fn to_pid(pid: u32) -> Option<Pid> {
     Pid::from_raw(pid.try_into().ok()?)
+}
+
+pub(crate) fn session_of(pid: u32) -> Option<u32> {
+    platform::session(pid)
+}
+
+/// Returns whether a process was started with each of these `NAME=value` pairs.
+pub(crate) fn has_variables(pid: u32, pairs: &[String]) -> bool {
+    let environment = platform::environment(pid);
+    pairs.iter().all(|pair| environment.iter().any(|own| own == pair.as_bytes()))
 }
 
 /// Signals a process group, and those descendants of `root` that have left it, each once.

@@ -10,6 +10,8 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum::routing::{MethodFilter, MethodRouter, any, on};
 use http::StatusCode;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
 use wakeline_controller::SecretStore;
 use wakeline_gateway::Certificates;
 use wakeline_ha::{Service, forward};
@@ -94,23 +96,29 @@ fn route<T: 'static>(
     }
 }
 
+/// Serves the API until `closing` is cancelled. The task then ends with the last request.
 pub(crate) fn serve(
     api: &Arc<Api>,
     listener: TcpListener,
     certificates: Option<&Arc<Certificates>>,
-) -> std::io::Result<()> {
+    closing: CancellationToken,
+) -> std::io::Result<JoinHandle<()>> {
     let router = router(api);
     if let Some(replicas) = &api.replicas {
         replicas.offer(Service::Admin, &router);
     }
     let listener = tokio::net::TcpListener::from_std(listener)?;
-    match certificates {
-        Some(certificates) => tokio::spawn(
-            axum::serve(tls::Listener::new(listener, certificates), router).into_future(),
-        ),
-        None => tokio::spawn(axum::serve(listener, router).into_future()),
-    };
-    Ok(())
+    let closing = closing.cancelled_owned();
+    Ok(match certificates {
+        Some(certificates) => {
+            let server = axum::serve(tls::Listener::new(listener, certificates), router);
+            tokio::spawn(async { _ = server.with_graceful_shutdown(closing).await })
+        }
+        None => {
+            let server = axum::serve(listener, router);
+            tokio::spawn(async { _ = server.with_graceful_shutdown(closing).await })
+        }
+    })
 }
 
 fn router(api: &Arc<Api>) -> Router {

@@ -18,6 +18,9 @@ use super::values::{CertificateSource, Ranges, address, ranges, reserved_host, t
 pub(crate) struct Up {
     /// Files or folders [default: wakeline.yaml, if it is there]
     pub(crate) files: Vec<PathBuf>,
+    /// Take the sockets and the instances of the Wakeline that runs on the data folder, which then finishes its connections and exits
+    #[arg(long, env = "WAKELINE_REPLACE", value_parser = BoolishValueParser::new())]
+    pub(crate) replace: bool,
     #[command(flatten)]
     pub(crate) engine: EngineArgs,
     #[command(flatten)]

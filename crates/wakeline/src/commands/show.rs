@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use comfy_table::Table;
 use http::Method;
-use http_body_util::BodyExt;
 use serde::Serialize;
 use wakeline_model::DisplayDuration;
 

@@ -14,6 +14,7 @@ const DEFAULT_FILE: &str = "wakeline.yaml";
 
 pub(super) struct Config {
     pub(super) workloads: Workloads,
+    pub(super) replaces: bool,
     pub(super) network: Network,
     pub(super) engine: EngineArgs,
     pub(super) nomad: cli::Nomad,
@@ -30,7 +31,8 @@ pub(super) enum Workloads {
 
 impl Config {
     pub(super) fn for_files(up: cli::Up) -> Self {
-        let cli::Up { mut files, engine, read, network, functions, nomad, kubernetes } = up;
+        let cli::Up { mut files, replace, engine, read, network, functions, nomad, kubernetes } =
+            up;
         if files.is_empty() && Path::new(DEFAULT_FILE).exists() {
             files.push(DEFAULT_FILE.into());
         }
@@ -38,6 +40,7 @@ impl Config {
         let functions = (!engine.shadow).then_some(functions);
         Self {
             workloads: Workloads::Files(files),
+            replaces: replace,
             network,
             engine,
             nomad,
@@ -62,6 +65,7 @@ impl Config {
         };
         Ok(Self {
             workloads: Workloads::Command(workload.into()),
+            replaces: false,
             network,
             engine: EngineArgs::default(),
             nomad: cli::Nomad::default(),

@@ -2,11 +2,13 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use clap::ValueEnum;
 use secrecy::SecretString;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
+use tokio_util::sync::CancellationToken;
 use wakeline_controller::{AdmitOptions, Controller, Dependencies};
 use wakeline_gateway::{Gateway, Limits, Threads};
 use wakeline_ha::Replicas;
@@ -20,7 +22,10 @@ use wakeline_triggers::{Identity, IdentityPolicy, TriggerPoller};
 use super::access_log::AccessLog;
 use super::announce::announce;
 use super::config::{Config, Workloads};
+use super::handover::listener::HandoverListener;
+use super::handover::predecessor::{Inheritance, PredecessorLink};
 use super::membership::{self, Membership};
+use super::parts::Parts;
 use super::platform::Platform;
 use super::shutdown::Server;
 use super::sockets::{OpenFileLimit, Sockets};
@@ -30,10 +35,36 @@ use crate::cli::{EngineName, Functions};
 use crate::data_dir::{self, DataDir};
 use crate::memory;
 
-pub(super) async fn start(config: &Config, data_dir: &DataDir) -> anyhow::Result<Server> {
+/// What a process has for as long as it runs, however often it starts a server.
+pub(super) struct Host {
+    pub(super) config: Config,
+    pub(super) data_dir: DataDir,
+    pub(super) threads: Threads,
+    pub(super) file_limit: OpenFileLimit,
+}
+
+const PUBLISH_RETRY: Duration = Duration::from_secs(1);
+
+/// The parts that run on the gateway's threads, which are closed if the start fails. The process may
+/// live on to try again, and they would take connections that nothing answers.
+struct Unfinished(Option<(Arc<Gateway>, Arc<FunctionIndex>)>);
+
+impl Drop for Unfinished {
+    fn drop(&mut self) {
+        if let Some((gateway, functions)) = &self.0 {
+            gateway.close_workload_ports();
+            functions.close();
+        }
+    }
+}
+
+pub(super) async fn start(host: &Host, inheritance: Inheritance) -> anyhow::Result<Server> {
+    let Host { config, data_dir, threads, file_limit } = host;
+    let Inheritance { sockets, predecessor } = inheritance;
     let network = &config.network;
-    let file_limit = OpenFileLimit::raise();
-    let Sockets { http, https, admin } = Sockets::bind(network)?;
+    let sockets = Sockets::open(network, sockets)?;
+    let kept_sockets = sockets.copies()?;
+    let Sockets { http, https, admin, others } = sockets;
     let access_log = network
         .access_log
         .as_ref()
@@ -53,7 +84,6 @@ pub(super) async fn start(config: &Config, data_dir: &DataDir) -> anyhow::Result
     // The engine has read the cluster without the right to write there.
     platform.engine.on_role_change();
 
-    let threads = Threads::start()?;
     let functions = FunctionIndex::new(threads.first().clone());
     let settings = wakeline_gateway::Settings {
         trusted_proxies: network
@@ -70,10 +100,12 @@ pub(super) async fn start(config: &Config, data_dir: &DataDir) -> anyhow::Result
         },
         opens_ports: !config.engine.shadow,
         access_log: access_log.as_ref().map(AccessLog::sink),
+        inherited: others,
         secret: membership.as_ref().map_or(identity.secret, Membership::route_secret),
         has_tenants: platform.source.is_some() && !config.read.allows_shared_hosts(),
     };
-    let gateway = Gateway::new(settings, threads);
+    let gateway = Gateway::new(settings, threads.clone());
+    let mut unfinished = Unfinished(Some((Arc::clone(&gateway), Arc::clone(&functions))));
     let certificates =
         certificates::watch(network.certificates.clone(), platform.source.clone()).await?;
     let controller = Controller::load(Dependencies {
@@ -89,12 +121,12 @@ pub(super) async fn start(config: &Config, data_dir: &DataDir) -> anyhow::Result
         is_shadow: config.engine.shadow,
         peer_id,
         leader_lease: lease,
+        predecessor: Arc::clone(&predecessor.demand),
     })
     .await?;
     let replicas =
         membership.as_ref().map(|membership| membership.replicas(&controller)).transpose()?;
 
-    // The admin port answers health checks while the workloads are loaded.
     let token = admin_token(data_dir, membership.as_ref())?;
     let (file_warnings, file_warnings_receiver) = watch::channel(Vec::new());
     let (platform_warnings, platform_warnings_receiver) = watch::channel(Vec::new());
@@ -107,12 +139,29 @@ pub(super) async fn start(config: &Config, data_dir: &DataDir) -> anyhow::Result
         platform.traefik.clone().map(TraefikProvider::new),
         replicas.clone(),
     ));
-    admin::serve(&api, admin.listener, network.admin_tls.then_some(&certificates))?;
+    let admin_closing = CancellationToken::new();
+    let serve_admin = || {
+        let certificates = network.admin_tls.then_some(&certificates);
+        admin::serve(&api, admin.listener.try_clone()?, certificates, admin_closing.clone())
+    };
+    // The admin port answers health checks while the workloads are loaded. In a handover its clients
+    // wait instead, since they expect the workloads that were there a moment ago.
+    let early_admin = (!predecessor.exists()).then(serve_admin).transpose()?;
 
     let openfaas_settings = config
         .functions
         .as_ref()
-        .map(|args| openfaas_settings(config, args, data_dir, &api, http.address, replicas.clone()))
+        .map(|args| {
+            openfaas_settings(
+                config,
+                args,
+                data_dir,
+                &api,
+                http.address,
+                replicas.clone(),
+                &predecessor,
+            )
+        })
         .transpose()?;
     let watchers = load_workloads(
         config,
@@ -148,15 +197,25 @@ pub(super) async fn start(config: &Config, data_dir: &DataDir) -> anyhow::Result
     }
     tokio::spawn(memory::release_periodically());
     api.set_ready(true);
-    data_dir.publish(admin.address, network.admin_tls, &token)?;
+    let admin_task = early_admin.map_or_else(serve_admin, Ok)?;
+    publish_address(data_dir, admin.address, network.admin_tls, token);
+    let handover = HandoverListener::open(data_dir);
+    unfinished.0 = None;
+    predecessor.set_serving();
+    for address in gateway.close_unused_sockets() {
+        tracing::warn!(
+            "no flag and no route names {address}, so its inherited socket is not served"
+        );
+    }
     let admin_url = format!("http{}://{}", if network.admin_tls { "s" } else { "" }, admin.address);
     announce(&controller, http.address, &admin_url, data_dir).await;
 
     Ok(Server {
-        controller,
+        parts: Parts { controller, functions, openfaas, predecessor, _access_log: access_log },
+        sockets: kept_sockets,
+        handover,
         api,
-        functions,
-        openfaas,
+        admin: (admin_task, admin_closing),
         replicas,
         watchers,
         handover_timeout: config
@@ -165,8 +224,20 @@ pub(super) async fn start(config: &Config, data_dir: &DataDir) -> anyhow::Result
             .map(|args| args.handover_timeout)
             .unwrap_or_default(),
         leaves_running: config.leaves_running(),
-        _access_log: access_log,
     })
+}
+
+/// Writes where the admin API is. On a full disk the workloads are served all the same, and this is
+/// tried again.
+fn publish_address(data_dir: &DataDir, admin: SocketAddr, is_secure: bool, token: SecretString) {
+    let Err(error) = data_dir.publish(admin, is_secure, &token) else { return };
+    tracing::warn!("{error:#}; until that works, other commands need --admin and WAKELINE_TOKEN");
+    let data_dir = data_dir.clone();
+    tokio::spawn(async move {
+        while data_dir.publish(admin, is_secure, &token).is_err() {
+            tokio::time::sleep(PUBLISH_RETRY).await;
+        }
+    });
 }
 
 fn trigger_poller(config: &Config, platform: &Platform) -> TriggerPoller {
@@ -201,6 +272,7 @@ fn openfaas_settings(
     api: &Api,
     listen: SocketAddr,
     replicas: Option<Arc<Replicas>>,
+    predecessor: &PredecessorLink,
 ) -> anyhow::Result<wakeline_openfaas::Settings> {
     let nats = args.nats.as_ref().map(|urls| Nats::new(urls, args.nats_stream.clone()));
     let engine = config.engine.name.to_possible_value();
@@ -208,6 +280,7 @@ fn openfaas_settings(
         nats: nats.transpose().map_err(|why| anyhow::anyhow!("--nats: {why}"))?,
         always_on: args.openfaas,
         database: data_dir.calls(),
+        predecessor: predecessor.calls.clone(),
         hosts: args.openfaas_hosts.clone(),
         logins: logins::find(
             api.tokens.of(admin::Scope::Openfaas).clone(),
