@@ -15,6 +15,8 @@ provide() {
     clients) provide_all curl openssl grpcurl nghttp websocketd wsdump nginx python3 ;;
     sources) provide_all openssl redis-server prometheus postgresql mariadbd oracle-mysqld nats-server /usr/lib/rabbitmq/bin/rabbitmq-server python-rig ;;
     task-queues) provide_all redis-server python-rig ;;
+    web-apps) provide_all python-rig vite ;;
+    vite) from_npm vite vite@8.4.6 ;;
     browser) provide_all chromium chromedriver ;;
     chromedriver) from_debian chromium-driver ;;
     biome) from_conda_forge biome 'biome=2.4' ;;
@@ -94,6 +96,16 @@ from_conda_forge() {
   for each in "$@" "$program"; do
     ln -sf "$tools/$program/bin/$each" "$tools/bin/"
   done
+}
+
+# from_npm PROGRAM PACKAGE, with a Node of its own.
+from_npm() {
+  local home=$tools/$1-node
+  from_conda_forge "$1-node" 'nodejs=22' && rm "$tools/bin/$1-node" || return
+  echo "Installing from npm: $2" >&2
+  PATH=$home/bin:$PATH npm install --silent --prefix "$home" "$2" >&2 ||
+    { echo "npm could not install it"; return 1; }
+  launcher "$1" "$home/bin/node" "$home/node_modules/.bin/$1"
 }
 
 # launcher NAME PROGRAM ARGUMENT

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -15,6 +15,8 @@ pub(crate) struct App {
     pub(crate) options: Options,
     /// The number of messages that are being worked on.
     pub(crate) messages_in_progress: AtomicU32,
+    /// Whether `/healthz` fails.
+    pub(crate) is_unwell: AtomicBool,
     pub(crate) stopping: CancellationToken,
     pub(crate) watchdog: Option<Watchdog>,
 }
@@ -24,6 +26,7 @@ impl App {
         Self {
             options,
             messages_in_progress: AtomicU32::new(0),
+            is_unwell: AtomicBool::new(false),
             stopping: CancellationToken::new(),
             watchdog,
         }

@@ -9,7 +9,7 @@ use wakeline_model::parse_duration;
 ///
 /// It listens on $PORT. Any path answers with a greeting, after `?delay=2s` and with
 /// `?status=302&location=URL` if asked. Besides: /echo (the body), /headers, /drip?count=3&delay=1s,
-/// /bytes?kib=1024, /burn?for=5s, /hold?mib=100&for=5s, /crash, /healthz and /busy. An upgraded connection is echoed.
+/// /bytes?kib=1024, /burn?for=5s, /hold?mib=100&for=5s, /crash, /healthz, /unwell (which fails /healthz for good) and /busy. An upgraded connection is echoed.
 /// It speaks HTTP/2 too, and serves the gRPC service of crates/sample/echo.proto.
 /// With $fprocess set, it runs that for each request, as OpenFaaS's watchdog does.
 #[derive(clap::Args)]
@@ -19,7 +19,7 @@ pub struct Options {
     pub(crate) port: u16,
     /// The address to listen on. In a container it has to be 0.0.0.0
     #[arg(long, env = "WAKELINE_SAMPLE_HOST", default_value = "127.0.0.1")]
-    pub(crate) host: std::net::Ipv4Addr,
+    pub(crate) host: std::net::IpAddr,
     /// What to call itself in answers
     #[arg(long, default_value = "sample")]
     pub(crate) name: String,

@@ -1,6 +1,7 @@
 //! The paths that the sample app serves.
 
 use std::sync::LazyLock;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -56,6 +57,8 @@ async fn route(app: &App, request: Request<Incoming>) -> Response {
         "/hold" => hold_memory(query.number("mib").unwrap_or(64), load_duration),
         "/crash" => std::process::exit(1),
         "/busy" if !app.is_busy() => status = 404,
+        "/unwell" => app.is_unwell.store(true, Ordering::Relaxed),
+        "/healthz" if app.is_unwell.load(Ordering::Relaxed) => status = 503,
         "/busy" | "/healthz" => {}
         _ => {
             if !delay.is_zero() {
@@ -135,7 +138,13 @@ fn drip(request: &Request<Incoming>, count: u16, delay: Duration) -> Response {
             if is_event_stream { format!("data: {index}\n\n") } else { format!("drop {index}\n") };
         Ok(Frame::data(Bytes::from(line)))
     });
-    Response::new(StreamBody::new(frames).boxed_unsync())
+    let mut response = Response::new(StreamBody::new(frames).boxed_unsync());
+    if is_event_stream {
+        response
+            .headers_mut()
+            .insert(header::CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
+    }
+    response
 }
 
 fn hold_memory(mib: u16, duration: Duration) {

@@ -18,7 +18,8 @@ const BACKLOG: u32 = 4096;
 
 pub(crate) async fn serve(app: &Arc<App>) -> anyhow::Result<()> {
     let port = app.options.port;
-    let socket = TcpSocket::new_v4()?;
+    let socket =
+        if app.options.host.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
     socket
         .bind((app.options.host, port).into())

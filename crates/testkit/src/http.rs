@@ -152,11 +152,12 @@ impl Traffic {
             thread::spawn(move || {
                 let mut connection = Connection::open(address);
                 let mut count = 0;
-                while !stop.load(Ordering::Relaxed) && began.elapsed() < 3 * PATIENCE {
-                    assert_eq!(
-                        connection.send(&host, &request, "", b"order").answer().verdict(),
-                        (200, None)
-                    );
+                while !stop.load(Ordering::Relaxed) && began.elapsed() < 10 * PATIENCE {
+                    let answer = connection.send(&host, &request, "", b"order").answer();
+                    assert_eq!(answer.verdict(), (200, None));
+                    if answer.header("connection") == Some("close") {
+                        connection = Connection::open(address);
+                    }
                     count += 1;
                 }
                 count

@@ -15,6 +15,8 @@ pub struct Wakeline {
     binary: PathBuf,
     dir: TempDir,
     child: Option<Child>,
+    /// The processes that others have taken over from.
+    predecessors: Vec<Child>,
     pub gateway: SocketAddr,
     pub admin: SocketAddr,
     /// The variables that are added to the environment of every command.
@@ -40,6 +42,7 @@ impl Wakeline {
             binary: binary.into(),
             dir: TempDir::new().unwrap(),
             child: None,
+            predecessors: Vec::new(),
             gateway: unset,
             admin: unset,
             variables: Vec::new(),
@@ -92,6 +95,8 @@ impl Wakeline {
     }
 
     pub fn launch(&mut self, mut command: Command) {
+        // A process that is being replaced goes on writing to its own.
+        let _ = fs::rename(self.path("up.log"), self.path("last.log"));
         let log = File::create(self.path("up.log")).unwrap();
         command.env("WAKELINE_LISTEN", "127.0.0.1:0").env("WAKELINE_ADMIN", "127.0.0.1:0");
         let mut child = command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
@@ -112,7 +117,15 @@ impl Wakeline {
         };
         self.gateway = address("listening on http://");
         self.admin = address("(admin http");
-        self.child = Some(child);
+        self.predecessors.extend(self.child.replace(child));
+    }
+
+    /// Waits until every process that was running at a later start has exited, with success.
+    pub fn wait_for_predecessors(&mut self) {
+        while let Some(child) = self.predecessors.last_mut() {
+            assert!(wait_for(|| child.try_wait().unwrap(), Option::is_some).unwrap().success());
+            self.predecessors.pop();
+        }
     }
 
     /// Returns the address of `--listen-tls`.
@@ -280,7 +293,7 @@ fn has_fields(expected: &str) -> impl Fn(&Value) -> bool {
 
 impl Drop for Wakeline {
     fn drop(&mut self) {
-        if let Some(mut child) = self.child.take() {
+        for mut child in self.predecessors.drain(..).chain(self.child.take()) {
             let _ = child.kill();
             let _ = child.wait();
         }

@@ -24,9 +24,9 @@ pub(crate) fn give_up_unhealthy(
         let has_work = instance.is_busy()
             || cx.inputs.demand.instances.get(&id).is_some_and(|load| load.in_flight > 0);
         // The platform's own checks decide when an instance that is someone else's is replaced.
-        let is_replaceable = !(instance.is_platform_managed && is_adopted) && !cx.inputs.is_shadow;
+        let is_someone_elses = instance.is_platform_managed && is_adopted;
         let start_timeout = instance.run.start_timeout;
-        let Some(outage) = instance.outage.as_deref_mut().filter(|_| is_replaceable) else {
+        let Some(outage) = instance.outage.as_deref_mut().filter(|_| !is_someone_elses) else {
             continue;
         };
         cx.now.requeue_after(OUTAGE_INTERVAL);

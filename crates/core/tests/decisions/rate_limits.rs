@@ -117,3 +117,12 @@ fn the_initial_count_and_idle_time_are_for_the_first_start_only() {
     world.restart();
     assert_eq!(world.counts(5.0), [0]);
 }
+
+#[test]
+fn a_cooldown_outlasts_a_restart() {
+    let cooldown = ScalingPolicy { cooldown: seconds(60.0), ..ScalingPolicy::default() };
+    let mut world = world(|scale| scale.up = cooldown.unless_default());
+    world.set_readings(&[3.0]).run(20.0).restart();
+    assert_eq!(world.set_readings(&[9.0]).run(1.0).counts(35.0), [3]);
+    assert_eq!(world.run(10.0).desired(), 9);
+}

@@ -30,6 +30,8 @@ pub(crate) struct World {
     /// The time until which `inputs.observed` is not refreshed.
     pub(crate) stale_until: Time,
     pub(crate) actions_lost_until: Time,
+    /// How far the wall clock has been set back.
+    pub(crate) wall_behind: Duration,
     /// The held requests, each with its number and how long it will take.
     held: VecDeque<(u64, Duration)>,
     pub(crate) in_flight: Vec<(InstanceId, Time)>,
@@ -57,6 +59,7 @@ impl World {
             results: BTreeMap::new(),
             stale_until: now,
             actions_lost_until: now,
+            wall_behind: Duration::ZERO,
             held: VecDeque::new(),
             in_flight: Vec::new(),
             answered: 0,
@@ -260,7 +263,7 @@ impl World {
 
     fn decide(&mut self) {
         self.decisions += 1;
-        self.inputs.wall = self.now;
+        self.inputs.wall = self.now - self.wall_behind;
         self.plan = decide(&self.workload, &mut self.state, &self.inputs, self.now);
         if let Some(persisted) = self.plan.save.take() {
             self.saved = persisted;

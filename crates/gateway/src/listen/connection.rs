@@ -29,6 +29,9 @@ use crate::route::Router;
 
 /// How long a closing connection waits for a request that is already on its way.
 const CLOSE_GRACE: Duration = Duration::from_millis(250);
+/// After a handover nobody waits for this process, so a connection gets longer to learn of its close
+/// from a response.
+const REPLACED_CLOSE_GRACE: Duration = Duration::from_secs(5);
 /// The whole lifetime of a connection that is shed.
 const SHED_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -152,7 +155,9 @@ async fn drive<P: Future<Output = hyper::Result<()>>>(
             }
             if !is_closing && closing.as_mut().poll(cx).is_ready() {
                 is_closing = true;
-                timer.as_mut().reset(Instant::now() + CLOSE_GRACE);
+                let is_replaced = client.frontend.stream_reprieve.get().is_some();
+                let grace = if is_replaced { REPLACED_CLOSE_GRACE } else { CLOSE_GRACE };
+                timer.as_mut().reset(Instant::now() + grace);
             }
             // A task that has used up its budget registers no waker, and is polled again.
             is_armed = coop::has_budget_remaining();

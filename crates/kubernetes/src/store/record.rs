@@ -18,7 +18,7 @@ const WORKLOAD_PREFIX: &str = "wakeline.workload.";
 
 #[derive(Clone)]
 pub(super) enum Record {
-    Workload(Definition, PersistedState),
+    Workload(Definition, Box<PersistedState>),
     Secret(SecretId, SecretSlice<u8>),
     /// A Secret that is damaged, or of a newer format. Its content is kept to undo a failed write.
     Unreadable {
@@ -49,7 +49,7 @@ impl Record {
         let definition: Definition = decode_json(data, "definition")?;
         let mut persisted: PersistedState = decode_json(data, "durable")?;
         persisted.share(&definition.workload.run);
-        Some(Self::Workload(definition, persisted))
+        Some(Self::Workload(definition, Box::new(persisted)))
     }
 
     pub(super) fn to_secret(&self, key: &Key) -> Value {

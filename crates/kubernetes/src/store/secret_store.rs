@@ -151,13 +151,13 @@ impl KubernetesStore {
             (StoreOp::Remove(_) | StoreOp::RemoveSecret(_), _) | (StoreOp::Save(..), None) => None,
             (StoreOp::SetSecret(id, value), _) => Some(Record::Secret(id, value)),
             (StoreOp::Create(definition, persisted), _) => {
-                Some(Record::Workload(definition, persisted))
+                Some(Record::Workload(definition, persisted.into()))
             }
             (StoreOp::Redefine(definition), Some(Record::Workload(_, persisted))) => {
                 Some(Record::Workload(definition, persisted.clone()))
             }
             (StoreOp::Save(_, persisted), Some(Record::Workload(definition, _))) => {
-                Some(Record::Workload(definition.clone(), persisted))
+                Some(Record::Workload(definition.clone(), persisted.into()))
             }
             _ => return Err(StoreError(format!("the record {name} is missing or cannot be read"))),
         };
@@ -234,7 +234,7 @@ impl KubernetesStore {
             let record = Record::from_secret(secret);
             match record.clone() {
                 Record::Workload(definition, persisted) => {
-                    snapshot.workloads.push((definition, persisted))
+                    snapshot.workloads.push((definition, *persisted))
                 }
                 Record::Secret(id, value) => snapshot.secrets.push((id, value)),
                 Record::Unreadable { data, .. } => snapshot.unreadable.push(UnreadableRecord {

@@ -63,6 +63,7 @@ fn every_variant_keeps_its_name_and_has_a_sample() {
     every_variant::<model::Kind>("kind");
     every_variant::<model::Level>("level");
     every_variant::<model::Origin>("origin");
+    every_variant::<model::Parent>("parent");
     every_variant::<model::Pause>("pause");
     every_variant::<model::Phase>("phase");
     every_variant::<model::Program>("program");
@@ -71,6 +72,7 @@ fn every_variant_keeps_its_name_and_has_a_sample() {
     every_variant::<model::Resource>("resource");
     every_variant::<model::RolloutFailure>("rollout_failure");
     every_variant::<model::Rule>("rule");
+    every_variant::<model::RunState>("run_state");
     every_variant::<model::Select>("select");
     every_variant::<model::Setting>("setting");
     every_variant::<model::Signal>("signal");

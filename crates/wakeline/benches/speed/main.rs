@@ -29,6 +29,7 @@ fn main() {
         ("events", streams::events),
         ("sleepers", sizes::sleepers),
         ("triggers", sizes::triggers),
+        ("health", sizes::health),
         ("check", sizes::check),
         ("simulate", simulate::simulate),
         ("replicas-nomad", replicas::on_nomad),

@@ -71,6 +71,27 @@ pub(crate) fn triggers() {
     );
 }
 
+/// Each instance is a workload of its own, as previews are.
+pub(crate) fn health() {
+    for (check, ready) in [("a connection", ""), ("a request", ", ready: /healthz")] {
+        let mut w = Wakeline::new(BINARY);
+        let workload = |n| {
+            format!("app-{n}: {{run: {{command: [wakeline, sample]{ready}}}, scale: {{min: 1}}}}")
+        };
+        w.write("wakeline.yaml", &Vec::from_iter((0..1_000).map(workload)).join(",\n "));
+        w.start("up");
+        for number in 0..1_000 {
+            w.wait(&format!("app-{number}"), r#"{"ready": 1}"#);
+        }
+        sleep(Duration::from_secs(10));
+        let before = cpu_seconds(w.pid());
+        sleep(Duration::from_secs(30));
+        let percent = (cpu_seconds(w.pid()) - before) / 30.0 * 100.0;
+        println!("1,000 awake instances, each checked by {check}: {percent:.2}% of a core");
+        w.stop(Signal::TERM);
+    }
+}
+
 /// Each with a Deployment, and with a mistake that gets a finding.
 const SCALED_OBJECT: &str = "---
 apiVersion: apps/v1

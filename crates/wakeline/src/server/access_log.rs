@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use http::HeaderValue;
+use parking_lot::Mutex;
 use serde_json::json;
 use wakeline_gateway::{Access, RequestLine};
 
@@ -30,7 +31,7 @@ pub(super) struct AccessLog {
     /// The queue of entries to write. `None` ends the log.
     queue: SyncSender<Option<Box<Access>>>,
     lost: Arc<AtomicU64>,
-    finished: Receiver<()>,
+    finished: Mutex<Receiver<()>>,
 }
 
 enum Output {
@@ -45,7 +46,7 @@ impl AccessLog {
         let (queue, entries) = mpsc::sync_channel(BACKLOG);
         let (done, finished) = mpsc::channel();
         let lost = Arc::<AtomicU64>::default();
-        let log = Self { queue, lost: Arc::clone(&lost), finished };
+        let log = Self { queue, lost: Arc::clone(&lost), finished: finished.into() };
         std::thread::Builder::new().name("access-log".into()).spawn(move || {
             write_batches(&entries, output, format, &lost);
             drop(done);
@@ -67,7 +68,7 @@ impl AccessLog {
 impl Drop for AccessLog {
     fn drop(&mut self) {
         let _ = self.queue.try_send(None);
-        let _ = self.finished.recv_timeout(FLUSH_TIMEOUT);
+        let _ = self.finished.get_mut().recv_timeout(FLUSH_TIMEOUT);
     }
 }
 

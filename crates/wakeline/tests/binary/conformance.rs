@@ -39,6 +39,9 @@ macro_rules! suite {
             the_last_program_of_a_shell_line_gets_its_stop_timeout,
             a_running_job_outlives_its_deletion_until_it_is_deleted_now,
             a_wake_starts_the_newest_revision,
+            an_unhealthy_instance_is_replaced_though_a_stream_is_open,
+            a_release_command_and_exec_run_once_as_the_workload_would,
+            a_replacement_of_wakeline_loses_no_request_and_keeps_the_instance,
         ]);
     };
 }
@@ -283,4 +286,53 @@ fn a_wake_starts_the_newest_revision(w: &mut Wakeline) {
         all.len()
     };
     wait_for(revisions, |count| *count == 2);
+}
+
+fn an_unhealthy_instance_is_replaced_though_a_stream_is_open(w: &mut Wakeline) {
+    start(w, "app: {run: {RUN], ready: /healthz}, scale: {idle: 1h}}");
+    let mut events = crate::streams::event_stream(w, "app");
+    let instance = || w.status("app")["instances"][0].take();
+    let first = instance();
+    assert_eq!(w.get("app", "/unwell").status, 200);
+    w.wait_for_reason("app", "answered its check with 503");
+    crate::streams::read_to_end(&mut events);
+    assert_eq!(w.get("app", "/healthz").status, 200);
+    wait_for(instance, |now| now["id"] != first["id"] && now["state"] == "ready");
+}
+
+fn a_release_command_and_exec_run_once_as_the_workload_would(w: &mut Wakeline) {
+    let file = |name: &str, code: u8| {
+        format!(
+            "app: {{run: {{RUN, --name, {name}], env: {{NAME: {name}, KEY: {{secret: key}}}}, release: 'echo migrating $NAME; exit {code}'}}, scale: {{idle: 1h}}, rollout: {{settle: 100ms}}}}"
+        )
+    };
+    w.start("up");
+    w.cli_with_input("secret set key", "open-sesame").assert(0, "");
+    apply(w, &file("one", 0), "--wait").assert(0, "is rolled out");
+    apply(w, &file("two", 3), "--wait").assert(1, "its release command exited with code 3");
+    assert!(w.get("app", "/").text().contains("from one"));
+    wait_for(|| w.cli("logs app-release").text, |log| log.matches("migrating").count() == 2);
+
+    let script = "echo $NAME ${#KEY} ${WAKELINE_INSTANCE_ID:+identified}; exit 7";
+    assert_eq!(
+        w.shell(&format!("wakeline exec app -- sh -c '{script}'"))
+            .assert(7, "")
+            .text
+            .lines()
+            .next(),
+        Some("one 11 identified")
+    );
+    w.cli("delete app").assert(0, "");
+    wait_for(|| w.json("status")["workloads"].to_string(), |all| all == "[]");
+}
+
+fn a_replacement_of_wakeline_loses_no_request_and_keeps_the_instance(w: &mut Wakeline) {
+    start(w, "app: {run: {RUN]}, scale: {idle: 1h}}");
+    let traffic = Traffic::start(w.gateway, "app.localhost", "/?delay=20ms", 2);
+    let instances = w.wait("app", r#"{"ready": 1}"#)["instances"].take();
+    w.start("up --replace");
+    w.wait_for_predecessors();
+    assert_eq!(w.wait("app", r#"{"ready": 1}"#)["instances"], instances);
+    traffic.finish();
+    w.cli("restart app --wait").assert(0, "");
 }

@@ -111,6 +111,8 @@ fn a_full_disk_is_named_while_requests_flow_and_all_goes_on_once_there_is_room_w
         .cli("apply new.yaml")
         .assert(1, "cannot write to the store small/store.sqlite: database or disk is full");
     w.cli("restart app").assert(1, "disk is full");
+    w.cli("pause app --replicas 0").assert(1, "disk is full");
+    w.stays(1.0, "app", r#"{"state": "awake", "revision": 1}"#);
     w.cli("explain app").assert(0, "blocked by    cannot write to the store");
     w.get("cold", "/");
 
@@ -119,4 +121,72 @@ fn a_full_disk_is_named_while_requests_flow_and_all_goes_on_once_there_is_room_w
     w.cli("restart app --wait").assert(0, "is rolled out");
     assert_eq!(w.get("cold", "/").status, 200);
     assert!(traffic.finish() > 0 && w.stop(Signal::TERM).success());
+}
+
+/// A small file system at `data`, which outlasts each Wakeline that is started in its namespace.
+struct SmallDisk(std::process::Child);
+
+impl SmallDisk {
+    fn mount(w: &wakeline_testkit::Wakeline) -> Self {
+        fs::create_dir(w.path("small")).unwrap();
+        let line = "mount -t tmpfs -o size=4m,nr_inodes=100 tmpfs small && touch mounted && exec sleep 600";
+        let holder = w.wrapped(&["unshare", "--mount", "sh", "-c", line]).spawn().unwrap();
+        wait_for(|| w.path("mounted").exists(), |exists| *exists);
+        std::os::unix::fs::symlink(format!("/proc/{}/cwd/small", holder.id()), w.path("data"))
+            .unwrap();
+        Self(holder)
+    }
+
+    fn start(&self, w: &mut wakeline_testkit::Wakeline) {
+        let line = format!(
+            "exec nsenter -t {} -m -w wakeline up --leave-running --data-dir small",
+            self.0.id()
+        );
+        w.launch(w.wrapped(&["sh", "-c", &line]));
+    }
+}
+
+impl Drop for SmallDisk {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_restart_on_a_full_disk_serves_what_is_stored_with_mounts() {
+    for signal in [Signal::TERM, Signal::KILL] {
+        let mut w = wakeline();
+        let disk = SmallDisk::mount(&w);
+        w.write("wakeline.yaml", WARM);
+        disk.start(&mut w);
+        let instance = w.get("app", "/").pid();
+        w.stop(signal);
+        fs::write(w.path("data/ballast"), vec![0; 5 << 20]).unwrap_err();
+        w.write("wakeline.yaml", &format!("{WARM}, new: {{run: {{command: [APP]}}}}"));
+        disk.start(&mut w);
+        assert_eq!(w.get("app", "/").pid(), instance);
+
+        fs::remove_file(w.path("data/ballast")).unwrap();
+        wait_for(|| w.cli("wake new --wait").code, |code| *code == 0);
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_shortage_of_inodes_fails_no_revision_with_mounts() {
+    let mut w = wakeline();
+    let disk = SmallDisk::mount(&w);
+    w.write("wakeline.yaml", "app: {run: {command: [APP]}, scale: {min: 2, max: 2}}");
+    disk.start(&mut w);
+    wait_for(|| w.cli("history app").text, |history| history.contains("good"));
+    let ballast = |number| w.path(&format!("data/ballast-{number}"));
+    let count = (0..).take_while(|number| fs::write(ballast(*number), "").is_ok()).count();
+    w.cli("restart app").assert(0, "");
+    w.wait_for_reason("app", "an instance cannot be started yet");
+    (0..count).for_each(|number| fs::remove_file(ballast(number)).unwrap());
+    wait_for(
+        || w.json("history app")["revisions"][1]["verdict"].take(),
+        |verdict| verdict == "good",
+    );
 }

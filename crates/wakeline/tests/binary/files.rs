@@ -141,3 +141,20 @@ fn a_refused_edit_shows_in_status_with_its_true_cause_until_it_is_mended() {
     w.write("wakeline.yaml", "app: {run: {command: [APP]}}");
     wait_for(warnings, |text| text == "[]");
 }
+
+#[test]
+fn a_typo_in_one_file_does_not_keep_up_down_and_its_stored_version_serves() {
+    let mut w = wakeline();
+    w.write("a.yaml", "app: {run: {command: [APP]}}")
+        .write("b.yaml", "other: {run: {command: [APP, --name, old]}}");
+    w.start("up a.yaml b.yaml");
+    w.stop(wakeline_testkit::Signal::TERM);
+    w.write("a.yaml", "app: {run: {comand: [APP]}}")
+        .write("b.yaml", "other: {run: {command: [APP, --name, new]}}");
+    w.start("up a.yaml b.yaml");
+    assert_eq!(w.get("app", "/").status, 200);
+    assert!(w.get("other", "/").text().contains("from new"));
+    wait_for(|| w.cli("status").text, |status| status.contains("a.yaml is not applied"));
+    w.write("a.yaml", "app: {run: {command: [APP, --name, mended]}}");
+    wait_for(|| w.get("app", "/").text(), |greeting| greeting.contains("from mended"));
+}

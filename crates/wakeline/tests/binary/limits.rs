@@ -117,3 +117,50 @@ fn with_no_descriptor_left_requests_are_shed_and_no_instance_is_blamed() {
     wait_for(|| w.get("app", "/").status, |status| *status == 200);
     assert_eq!(w.status("app")["instances"], before);
 }
+
+#[test]
+fn a_workload_that_never_gets_ready_leaves_connections_for_its_neighbour() {
+    let w = crate::up_with(
+        "--max-connections 100",
+        "stuck: {run: {command: [APP, --start-after, 1h]}}, warm: {run: {command: [APP]}, scale: {min: 1}}",
+    );
+    let mut held = Vec::new();
+    while held.len() < 89 {
+        held.push(w.send("stuck", "GET /", b""));
+        w.wait("stuck", &format!(r#"{{"held": {}}}"#, held.len()));
+    }
+    for _ in 0..30 {
+        assert_eq!(w.get("stuck", "/").verdict(), (503, Some("queue-full")));
+    }
+    assert_eq!(w.get("warm", "/").status, 200);
+}
+
+#[test]
+fn an_http2_client_may_cancel_many_calls_at_once_but_not_without_end() {
+    use std::io::Write;
+    const HEADERS: u8 = 1;
+    const RESET: u8 = 3;
+    const GO_AWAY: u8 = 7;
+    let frame = |kind: u8, flags: u8, stream: u32, payload: &[u8]| {
+        [&[0, 0, payload.len() as u8, kind, flags][..], &stream.to_be_bytes(), payload].concat()
+    };
+    // This is `GET http://a/` by HPACK's static table, and the flags end the headers and the stream.
+    let get = |stream| frame(HEADERS, 5, stream, &[0x82, 0x86, 0x84, 0x01, 1, b'a']);
+    let cancelled = |stream| [get(stream), frame(RESET, 0, stream, &[0, 0, 0, 8])].concat();
+    let w = crate::up("app: {run: {command: [APP]}, route: {hosts: '*'}}");
+    for (count, expected) in [(200, HEADERS), (5000, GO_AWAY)] {
+        let last = 2 * count + 1;
+        let mut bytes = [&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &frame(4, 0, 0, &[])].concat();
+        bytes.extend((1..last).step_by(2).flat_map(cancelled).chain(get(last)));
+        let mut connection = Connection::open(w.gateway);
+        connection.0.get_mut().write_all(&bytes).unwrap();
+        let kind = loop {
+            let head = connection.bytes(9);
+            connection.bytes(usize::from(head[1]) << 8 | usize::from(head[2]));
+            if head[3] == GO_AWAY || (head[3] == HEADERS && head[5..] == last.to_be_bytes()) {
+                break head[3];
+            }
+        };
+        assert_eq!(kind, expected, "after {count}");
+    }
+}

@@ -13,14 +13,19 @@ mod explanations;
 mod fallbacks;
 mod faults;
 mod files;
+mod health;
 mod imported;
 #[cfg(target_os = "linux")]
 mod limits;
 mod manual;
 mod needs;
+mod once;
 mod openfaas;
+#[cfg(target_os = "linux")]
+mod processes;
 mod proxying;
 mod quiet;
+mod replace;
 #[cfg(target_os = "linux")]
 mod replicas;
 mod restarts;
@@ -28,6 +33,7 @@ mod rollouts;
 mod scaling;
 mod simulate;
 mod stopping;
+mod streams;
 mod tcp;
 #[cfg(target_os = "linux")]
 mod volumes;
@@ -45,6 +51,7 @@ mod with_prometheus;
 mod with_redis;
 mod with_sources;
 mod with_task_queues;
+mod with_web_apps;
 
 use wakeline_testkit::Wakeline;
 

@@ -196,12 +196,13 @@ fn the_service_unit_is_sound_and_its_command_runs_with_systemd() {
     let unit = read("deploy/systemd/wakeline.service")
         .replace("/usr/local/bin/wakeline", env!("CARGO_BIN_EXE_wakeline"));
     fs::write(w.path("wakeline.service"), &unit).unwrap();
+    fs::write(w.path("wakeline.socket"), read("deploy/systemd/wakeline.socket")).unwrap();
     // A key that it does not know is only a line of text.
     assert!(
-        !w.shell("systemd-analyze verify ./wakeline.service")
+        !w.shell("systemd-analyze verify ./wakeline.service ./wakeline.socket")
             .assert(0, "")
             .text
-            .contains("wakeline.service")
+            .contains("wakeline.s")
     );
     fs::create_dir(w.path("empty")).unwrap();
     let (_, arguments) = unit

@@ -180,3 +180,22 @@ fn a_malformed_upload_is_the_clients_fault_in_either_protocol() {
         );
     }
 }
+
+#[test]
+fn a_request_gets_via_and_loses_the_proxys_password_and_grpc_web_gets_a_status() {
+    let w = up("app: {run: {command: [APP]}}");
+    let headers = "Via: 1.1 front\r\nProxy-Authorization: Basic c2VzYW1l\r\n";
+    let seen = Connection::open(w.gateway)
+        .send("app.localhost", "GET /headers", headers, b"")
+        .answer()
+        .text();
+    assert!(
+        seen.contains("via: 1.1 front\nvia: 1.1 wakeline\n") && !seen.contains("proxy-"),
+        "{seen}"
+    );
+
+    let web = "Content-Type: application/grpc-web+proto\r\n";
+    let refusal = Connection::open(w.gateway).send("nobody", "POST /a.B/C", web, b"").answer();
+    assert_eq!(refusal.header("grpc-status"), Some("12"));
+    assert_eq!(refusal.header("content-type"), Some("application/grpc-web+proto"));
+}

@@ -196,3 +196,26 @@ fn a_client_that_takes_none_of_its_answer_or_leaves_while_held_stops_counting() 
     client.kill().and_then(|()| client.wait()).unwrap();
     w.wait("never", r#"{"held": 0}"#);
 }
+
+#[test]
+#[ignore = "needs grpcurl"]
+fn a_stream_ends_as_unavailable_when_its_instance_dies_or_is_in_the_way() {
+    let w = up(APP);
+    for crashes in [true, false] {
+        let mut command =
+            w.wrapped(&["sh", "-c", &grpcurl("-plaintext", "app.localhost", w.gateway, "Each")]);
+        let mut client = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut input = client.stdin.take().unwrap();
+        let mut output = BufReader::new(client.stdout.take().unwrap()).lines();
+        writeln!(input, r#"{{"words": ["first"]}}"#).unwrap();
+        assert!(output.any(|line| line.unwrap().contains("first")));
+        if crashes {
+            wakeline_testkit::signal(w.alive()[0].pid, Signal::KILL);
+        } else {
+            w.cli("restart app --wait").assert(0, "");
+        }
+        w.wait("app", r#"{"inFlight": 0}"#);
+        drop(input);
+        assert_eq!(client.wait().unwrap().code(), Some(64 + 14));
+    }
+}

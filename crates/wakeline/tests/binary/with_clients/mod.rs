@@ -60,3 +60,21 @@ fn a_wake_does_not_flood_a_server_with_a_short_listen_queue() {
     let answered = held.into_iter().map(|mut request| request.answer().status);
     assert_eq!(answered.filter(|status| *status == 200).count(), 300);
 }
+
+#[test]
+#[ignore = "needs nginx"]
+fn an_answer_may_have_hundreds_of_headers_and_the_bound_is_named() {
+    let mut w = crate::wakeline();
+    let many =
+        |count| String::from_iter((0..count).map(|number| format!("add_header X-{number} a;")));
+    let server = format!(
+        "listen 127.0.0.1:PORT; location /many {{ {} return 200; }} location /more {{ {} return 200; }}",
+        many(300),
+        many(600)
+    );
+    let command = nginx(&w, &server);
+    w.write("wakeline.yaml", &format!("app: {{run: {{command: '{command}'}}}}"));
+    w.start("up");
+    assert_eq!(w.get("app", "/many").header("x-299"), Some("a"));
+    assert_eq!(w.get("app", "/more").verdict(), (502, Some("answer-too-large")));
+}
