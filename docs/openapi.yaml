@@ -155,9 +155,34 @@ paths:
     get:
       operationId: logs
       summary: What its instances have written
-      parameters: [{name: follow, in: query, schema: {type: boolean}}]
+      parameters:
+        - {name: follow, in: query, schema: {type: boolean}}
+        - {name: tail, in: query, description: Begin with this many of the last lines, schema: {$ref: "#/components/schemas/Count"}}
+        - {name: instance, in: query, description: Only this instance's lines, schema: {type: string}}
       responses:
         "200": {description: One object on each line, content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/LogLine"}}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/workloads/{namespace}/{name}/exec:
+    parameters: [{$ref: "#/components/parameters/namespace"}, {$ref: "#/components/parameters/name"}]
+    post:
+      operationId: exec
+      summary: Start a command as a job of its own. Read that job's logs and history, and then delete it
+      security: [{token: []}]
+      requestBody:
+        required: true
+        content: {application/json: {schema: {type: object, required: [command], properties: {command: {$ref: "#/components/schemas/Texts"}}}}}
+      responses:
+        "200":
+          description: The job, and the instance of its run
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [namespace, name, instance]
+                properties:
+                  namespace: {$ref: "#/components/schemas/Name"}
+                  name: {$ref: "#/components/schemas/Name"}
+                  instance: {type: string}
         default: {$ref: "#/components/responses/Problem"}
   /v1/workloads/{namespace}/{name}/{verb}:
     parameters: [{$ref: "#/components/parameters/namespace"}, {$ref: "#/components/parameters/name"}]
@@ -167,6 +192,7 @@ paths:
       parameters:
         - {name: verb, in: path, required: true, schema: {enum: [wake, pause, resume, restart, rollback]}}
         - {name: replicas, in: query, description: The count to pause at, schema: {$ref: "#/components/schemas/Count"}}
+        - {name: to, in: query, description: The revision to roll back to, schema: {$ref: "#/components/schemas/Count"}}
       responses:
         "200": {description: It is saved and acted on, content: {application/json: {schema: {$ref: "#/components/schemas/Steered"}}}}
         default: {$ref: "#/components/responses/Problem"}
@@ -343,7 +369,7 @@ components:
             properties:
               id: {type: string}
               revision: {type: integer}
-              state: {enum: [starting, ready, draining, stopping, frozen]}
+              state: {enum: [starting, ready, unhealthy, draining, stopping, frozen]}
               address: {type: [string, "null"]}
               trigger: {type: [string, "null"], description: The one that a job was started for}
               busy: {type: boolean}
@@ -376,9 +402,20 @@ components:
               time: {$ref: "#/components/schemas/Time"}
               kind:
                 description: More may be added
-                enum: [wake, sleep, scale, jobs-started, instance-failed, drain-timed-out, stop-timed-out, compared, trigger-lost, trigger-back, counted-as-zero, rollout-began, rollout-complete, rollout-failed]
+                enum: [wake, sleep, scale, jobs-started, instance-failed, instance-unhealthy, instance-recovered, drain-timed-out, stop-timed-out, compared, trigger-lost, trigger-back, counted-as-zero, rollout-began, rollout-complete, rollout-failed]
               text: {type: string}
               bad: {type: boolean}
+        runs:
+          type: array
+          description: The runs of a job that its schedule or a command has asked for
+          items:
+            type: object
+            required: [instance, state, exitCode, failure]
+            properties:
+              instance: {type: string}
+              state: {enum: [pending, running, succeeded, failed]}
+              exitCode: {type: [integer, "null"], description: A signal counts as 128 plus its number}
+              failure: {type: [string, "null"]}
         revisions:
           type: array
           items:
@@ -427,6 +464,7 @@ components:
       properties:
         revision: {type: integer, description: The newest}
         revertedTo: {type: integer, description: The platform's version that an adopted workload has gone back to}
+        instance: {type: string, description: The instance of the run that a job was asked for}
     Apply:
       type: object
       required: [files]

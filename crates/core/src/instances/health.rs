@@ -38,8 +38,8 @@ pub(crate) fn give_up_unhealthy(
         }
         if trial == Some(id) || outage.is_replacement_due(&mut cx.now) {
             let failure = Failure::Unhealthy(outage.failure.as_relapse().into());
-            outage.since = cx.now.time;
-            outage.spared_at = cx.now.time;
+            // A platform that has not replaced it by then is asked again.
+            outage.restart(cx.now.time);
             if !instance.is_platform_managed {
                 instance.drain_as_failed(cx.now.time);
             }

@@ -30,6 +30,11 @@ impl Outage {
         Self { failure, since: now, is_shared: false, spared_at: now, cpu: None }
     }
 
+    pub(super) fn restart(&mut self, now: Time) {
+        self.since = now;
+        self.spared_at = now;
+    }
+
     /// Takes in a measurement, and returns whether it shows that the instance is computing.
     pub(super) fn record_cpu(&mut self, id: InstanceId, sample: Option<&UsageSample>) -> bool {
         let measured =

@@ -104,7 +104,7 @@ impl InstanceSet {
         for instance in self.iter_mut() {
             instance.update_probes(cx);
         }
-        self.find_shared_outage();
+        self.find_shared_outage(cx.now.time);
     }
 
     /// Takes in the engine's report and the probes.
@@ -166,7 +166,7 @@ impl InstanceSet {
             }
             changes.ended.push((instance, exit));
         }
-        self.find_shared_outage();
+        self.find_shared_outage(cx.now.time);
         for instance in self.iter_mut().filter(|_| !cx.inputs.is_catching_up) {
             if let Some(failure) = instance.timed_out(&mut cx.now) {
                 instance.drain_as_failed(cx.now.time);
@@ -178,15 +178,19 @@ impl InstanceSet {
 
     /// Marks the outages that instances share, as when their database is down. Those instances keep
     /// their requests until one instance is ready again.
-    fn find_shared_outage(&mut self) {
+    fn find_shared_outage(&mut self, now: Time) {
         let listening = |instance: &&TrackedInstance| {
             instance.outage().is_some_and(|outage| !outage.failure.is_refused())
         };
         let are_several = self.active().filter(listening).count() > 1;
         let has_ready = self.has_ready();
         for outage in self.iter_mut().filter_map(|instance| instance.outage.as_deref_mut()) {
-            outage.is_shared =
+            let is_shared =
                 !has_ready && !outage.failure.is_refused() && (outage.is_shared || are_several);
+            // When one instance recovers, the others get the time to do so too.
+            if std::mem::replace(&mut outage.is_shared, is_shared) && !is_shared {
+                outage.restart(now);
+            }
         }
     }
 

@@ -34,8 +34,10 @@ pub(super) fn plan(
 
     // One job proves a revision, and there is nothing to prove until one is to run.
     let newest = persisted.newest().number;
+    let has_room = count_u32(instances.iter()) < cx.workload.scale.max && !is_paused;
+    let is_run_due = has_room && runs::pending(&persisted.runs).next().is_some();
     let is_job_due = jobs.are_missing()
-        || runs::pending(&persisted.runs).next().is_some()
+        || is_run_due
         || instances.iter().any(|job| job.revision == newest || job.is_idle());
     let wanted = u32::from(is_job_due && !cx.inputs.is_shadow);
     let rollout_context =

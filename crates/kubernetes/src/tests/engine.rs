@@ -36,7 +36,7 @@ async fn the_engine_opens_with_the_documents_of_the_objects_that_exist() {
 }
 
 #[tokio::test]
-async fn a_passing_failure_is_a_transient_error_except_that_it_fails_no_start() {
+async fn a_passing_failure_is_a_transient_error() {
     use EngineErrorKind::{Permanent, Transient};
 
     let api = Arc::new(FakeApi::default());
@@ -51,18 +51,18 @@ async fn a_passing_failure_is_a_transient_error_except_that_it_fails_no_start() 
     let run = &service.workload.run;
     let instance = InstanceId::from_hex("1").unwrap();
 
-    for (status, kind, of_start) in [
-        (StatusCode::SERVICE_UNAVAILABLE, Transient, None),
-        (StatusCode::TOO_MANY_REQUESTS, Transient, None),
-        (StatusCode::CONFLICT, Transient, None),
-        (StatusCode::FORBIDDEN, Permanent, Some(Permanent)),
-        (StatusCode::UNPROCESSABLE_ENTITY, Permanent, Some(Permanent)),
+    for (status, kind) in [
+        (StatusCode::SERVICE_UNAVAILABLE, Transient),
+        (StatusCode::TOO_MANY_REQUESTS, Transient),
+        (StatusCode::CONFLICT, Transient),
+        (StatusCode::FORBIDDEN, Permanent),
+        (StatusCode::UNPROCESSABLE_ENTITY, Permanent),
     ] {
         api.failures.lock().insert("", status);
         let deploy = Deploy { revision, run: Arc::clone(run), count: 1, victims: Vec::new() };
         let start = Start { id: instance, revision, run: Arc::clone(run), trigger: None };
         assert_eq!(error_kind("web", Action::Deploy(deploy)).await, Some(kind), "{status}");
         assert_eq!(error_kind("work", Action::Stop(instance)).await, Some(kind), "{status}");
-        assert_eq!(error_kind("work", Action::Start(start)).await, of_start, "{status}");
+        assert_eq!(error_kind("work", Action::Start(start)).await, Some(kind), "{status}");
     }
 }

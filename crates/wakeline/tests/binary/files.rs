@@ -106,7 +106,7 @@ fn an_instance_gets_its_variables_as_typed_and_none_of_wakelines_own() {
     ] {
         assert!(seen.lines().any(|seen| seen == line), "{line} in {seen}");
     }
-    assert!(!seen.contains("WAKELINE_"));
+    assert!(!seen.replace("WAKELINE_INSTANCE_ID", "").contains("WAKELINE_"));
 }
 
 #[test]

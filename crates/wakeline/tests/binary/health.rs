@@ -65,7 +65,7 @@ fn no_check_is_made_before_its_delay() {
 fn a_stall_of_wakeline_alone_fails_no_start_no_rollout_and_no_job() {
     let after_go = "until [ -e go ]; do sleep 0.05; done";
     let w = up(&format!(
-        "app: {{run: {{command: 'touch app; {after_go}; exec wakeline sample --journal journal', startTimeout: 8s}}, rollout: {{deadline: 9s, settle: 100ms}}}},
+        "app: {{run: {{command: 'touch app; {after_go}; exec wakeline sample --journal journal', startTimeout: 8s, stopTimeout: 1s}}, rollout: {{deadline: 9s, settle: 100ms}}}},
         job: {{kind: job, run: {{command: 'touch job; {after_go}', timeout: 8s}}, schedule: '@yearly'}}"
     ));
     for name in ["app", "job"] {

@@ -63,14 +63,21 @@ fn a_slow_head_and_an_idle_connection_are_closed_and_a_slow_answer_is_not() {
 fn connections_beyond_what_the_descriptors_allow_are_refused_and_the_app_keeps_the_soft_limit() {
     let mut w = wakeline();
     w.write("wakeline.yaml", &format!("app: {{{WAITS_FOR_GO}}}"));
-    w.launch(w.wrapped(&["sh", "-c", "ulimit -Sn 150; ulimit -Hn 400; exec wakeline up"]));
-    let mut held: Vec<_> = (0..250).map(|_| w.send("app", "GET /", b"")).collect();
-    for mut request in held.split_off(150) {
+    w.launch(w.wrapped(&[
+        "sh",
+        "-c",
+        "ulimit -Sn 150; ulimit -Hn 400; exec wakeline up --header-timeout 1h",
+    ]));
+    let mut admitted: Vec<_> = (0..150).map(|_| Connection::open(w.gateway)).collect();
+    for connection in &mut admitted {
+        connection.write("GET / HTTP/1.1\r\n");
+    }
+    for mut request in Vec::from_iter((0..100).map(|_| w.send("app", "GET /", b""))) {
         assert_eq!(request.answer().verdict(), (503, Some("overloaded")));
     }
     go(&w);
-    for mut request in held {
-        assert_eq!(request.answer().verdict(), (200, None));
+    for mut request in admitted {
+        assert_eq!(request.write("Host: app.localhost\r\n\r\n").answer().verdict(), (200, None));
     }
     assert_eq!(w.get("app", "/").status, 200);
     assert_eq!(std::fs::read_to_string(w.path("limit")).unwrap(), "150\n");

@@ -108,6 +108,7 @@ fn forwarded_headers_are_believed_only_from_trusted_proxies() {
         "x-forwarded-for: 127.0.0.1",
         "x-forwarded-proto: http",
         "x-forwarded-host: app.localhost",
+        "via: 1.1 wakeline",
     ];
     for _ in 0..2 {
         assert_eq!(seen(&wary).lines().collect::<Vec<_>>(), expected);

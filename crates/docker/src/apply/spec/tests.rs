@@ -63,7 +63,8 @@ fn the_request_has_the_command_the_limits_and_the_stored_label() {
     });
     let tag = r#"{"id":7,"kind":"service","owner":"0a1b","port":80,"recipe":99,"revision":2,"slot":1,"trigger":null,"workload":{"name":"shop","namespace":"default"}}"#;
     let expected = json!({
-        "Image": "shop:1", "Entrypoint": ["serve"], "Cmd": ["--port=80"], "Env": ["PORT=80"],
+        "Image": "shop:1", "Entrypoint": ["serve"], "Cmd": ["--port=80"], "User": null,
+        "Env": ["PORT=80", "WAKELINE_INSTANCE_ID=7"],
         "Labels": {"io.wakeline.tag": tag, "io.wakeline.workload": "shop"},
         "StopSignal": null, "StopTimeout": 2, "Volumes": {}, "ExposedPorts": {"80/tcp": {}},
         "HostConfig": {
