@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use wakeline_gateway::Gateway;
-use wakeline_model::{Revision, Workload};
+use wakeline_model::{Revision, RevisionNumber, Workload, WorkloadId};
 use wakeline_platform::Engine;
 
 use crate::directory::Directory;
@@ -39,4 +39,7 @@ pub(crate) trait ReleaseRunner: Send + Sync {
     /// Runs a revision's release command once, however often this is called. The error says what
     /// the command did.
     async fn run(&self, workload: Arc<Workload>, revision: Revision) -> Result<(), Arc<str>>;
+
+    /// Keeps a revision's release command from starting, if it has not yet.
+    async fn cancel(&self, workload: &WorkloadId, revision: RevisionNumber);
 }

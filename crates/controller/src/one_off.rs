@@ -9,7 +9,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use wakeline_model::{
     Command, CommandError, Deadline, Definition, InstanceId, JobRun, Kind, Name, Origin, Parent,
-    Phase, Program, Revision, Run, RunState, Scale, Workload, WorkloadId,
+    Phase, Program, Revision, RevisionNumber, Run, RunState, Scale, Workload, WorkloadId,
 };
 use wakeline_platform::{clock, digest};
 
@@ -18,6 +18,8 @@ use crate::environment::ReleaseRunner;
 use crate::error::Error;
 use crate::reconciler::Reconciler;
 
+/// It names the workload's revision, and so makes each of those a revision of the job.
+const RELEASE_VARIABLE: &str = "WAKELINE_RELEASE_OF";
 const RELEASE_TIMEOUT: Duration = Duration::from_hours(1);
 /// The pause before a release command's job is stored again, after that has failed.
 const RELEASE_RETRY: Duration = Duration::from_secs(1);
@@ -96,6 +98,17 @@ impl ReleaseRunner for Releases {
             _ => Err("was deleted before its end".into()),
         }
     }
+
+    async fn cancel(&self, workload: &WorkloadId, revision: RevisionNumber) {
+        let Some(catalog) = self.0.upgrade() else { return };
+        let job = release_job_of(&catalog, workload).and_then(|id| catalog.reconciler(&id));
+        if let Some(job) = job
+            && job.workload().run.env.get(RELEASE_VARIABLE) == Some(&revision.to_string())
+            && let Err(error) = job.command(Command::CancelRuns).await
+        {
+            tracing::warn!("{workload} cannot cancel the release of revision {revision}: {error}");
+        }
+    }
 }
 
 /// Starts a revision's release command, or finds the run that an earlier Wakeline started.
@@ -107,8 +120,7 @@ async fn start_release(
     let program = revision.run.release.as_deref().cloned().unwrap_or(Program::Shell(String::new()));
     let mut run = job_run(&revision, program);
     run.timeout = run.timeout.or(Some(RELEASE_TIMEOUT));
-    // The variable also makes each revision of the workload a revision of the job.
-    run.env.insert("WAKELINE_RELEASE_OF".into(), revision.number.to_string());
+    run.env.insert(RELEASE_VARIABLE.into(), revision.number.to_string());
     let job =
         define(&catalog, &workload, job_id(&workload.id, "release"), run, Parent::Release).await?;
     let persisted = job.persisted().await;

@@ -214,6 +214,7 @@ impl WorkloadState {
             Command::Wake if workload.kind == Kind::Job => {
                 runs::request(&mut self.persisted, &mut self.instances, false, wall)?;
             }
+            Command::CancelRuns => runs::cancel_waiting(&mut self.persisted),
             Command::Wake => {
                 self.backoff = StartBackoff::default();
                 self.wake = Wake::Requested;

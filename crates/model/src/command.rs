@@ -12,6 +12,8 @@ pub enum Command {
     /// Pauses the workload at this count, or else at the present one.
     Pause(Option<u32>),
     Resume,
+    /// Forgets the runs of a job that have been asked for, and have not been started.
+    CancelRuns,
     Restart,
     Rollback,
     RollbackTo(RevisionNumber),

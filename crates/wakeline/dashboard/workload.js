@@ -21,7 +21,7 @@ const VERBS = {
 };
 
 /** @param {Explanation} it */
-function verbButtons({ kind, state }) {
+function verbButtons({ state }) {
   return ["wake", state === "paused" ? "resume" : "pause", "rollback"].map((value) => {
     const disabled = value === "wake" && state === "paused";
     return h("button", { type: "button", value, disabled }, VERBS[value]?.label);

@@ -116,7 +116,18 @@ impl BackgroundTasks {
         if self.release.as_ref().map(|release| release.0) == wanted {
             return;
         }
-        self.results.latest.lock().release = None;
+        let has_ended = self.results.latest.lock().release.take().is_some();
+        // The next revision takes over a run that is still waiting, so only a last one is cancelled.
+        if let Some(&(abandoned, _)) = self.release.as_deref()
+            && wanted.is_none()
+            && !has_ended
+        {
+            let (env, id) = (Arc::clone(env), workload.id.clone());
+            tokio::spawn(async move {
+                let Some(releases) = env.releases.get() else { return };
+                releases.cancel(&id, abandoned).await;
+            });
+        }
         self.release = revision.cloned().map(|revision| {
             let env = Arc::clone(env);
             let results = Arc::clone(&self.results);

@@ -21,8 +21,9 @@ pub(crate) fn give_up_unhealthy(
     let mut failed = Vec::new();
     for instance in instances.iter_mut().filter(|instance| instance.is_active()) {
         let id = instance.id;
-        let has_work = instance.is_busy()
-            || cx.inputs.demand.instances.get(&id).is_some_and(|load| load.in_flight > 0);
+        let is_busy = instance.is_busy();
+        let has_requests =
+            cx.inputs.demand.instances.get(&id).is_some_and(|load| load.in_flight > 0);
         // The platform's own checks decide when an instance that is someone else's is replaced.
         let is_someone_elses = instance.is_platform_managed && is_adopted;
         let start_timeout = instance.run.start_timeout;
@@ -30,10 +31,19 @@ pub(crate) fn give_up_unhealthy(
             continue;
         };
         cx.now.requeue_after(OUTAGE_INTERVAL);
-        // Computing with no request to show for it may also be an endless loop, so that has a bound.
-        let is_computing = outage.record_cpu(id, cx.inputs.usage.as_ref())
-            && !cx.now.passed(outage.since + start_timeout);
-        if has_work || is_computing || outage.is_shared || cx.inputs.is_catching_up {
+        let is_computing = outage.record_cpu(id, cx.inputs.usage.as_ref());
+        let is_working = match (has_requests, is_computing) {
+            (true, true) => true,
+            // The request may be stuck for good, so it cannot keep others waiting without a bound.
+            (true, false) => {
+                cx.inputs.demand.held == 0
+                    || !cx.now.passed(outage.since + cx.workload.drain_timeout())
+            }
+            // Computing with no request to show for it may be an endless loop.
+            (false, true) => !cx.now.passed(outage.since + start_timeout),
+            (false, false) => false,
+        };
+        if is_busy || is_working || outage.is_shared || cx.inputs.is_catching_up {
             outage.spared_at = cx.now.time;
         }
         if trial == Some(id) || outage.is_replacement_due(&mut cx.now) {

@@ -36,6 +36,11 @@ pub(crate) fn request(
     Ok(())
 }
 
+pub(crate) fn cancel_waiting(persisted: &mut Persisted) {
+    let is_waiting = |run: &JobRun| run.state == RunState::Pending && run.revision.is_none();
+    persisted.set_runs(persisted.runs.iter().filter(|run| !is_waiting(run)).cloned().collect());
+}
+
 pub(crate) fn pending(runs: &[JobRun]) -> impl Iterator<Item = &JobRun> {
     runs.iter().filter(|run| run.state == RunState::Pending)
 }

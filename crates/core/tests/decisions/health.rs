@@ -62,6 +62,21 @@ fn a_server_that_is_slow_because_it_works_is_never_stopped_and_gets_a_stand_in_i
 }
 
 #[test]
+fn a_request_that_is_stuck_keeps_others_waiting_only_for_a_bounded_time() {
+    for (cpu, starts) in [(0.0, 2), (100.0, 1)] {
+        let (mut world, ids) = serving(1, 1);
+        world.engine.cpu = cpu;
+        world.request(1, 100_000.0);
+        fail(world.tick(), &ids, Some(SILENT));
+        for _ in 0..7 {
+            world.request(1, 0.1);
+            world.run(100.0);
+        }
+        assert_eq!(world.engine.started.len(), starts);
+    }
+}
+
+#[test]
 fn a_server_that_computes_with_no_request_is_spared_until_its_start_timeout() {
     let (mut world, ids) = serving(1, 1);
     world.engine.cpu = 100.0;

@@ -32,6 +32,10 @@ fn check(draft: &Draft<'_>) {
     if workload.kind != Kind::Job || draft.format != Format::Native || is_for_standby {
         return;
     }
+    if workload.schedule.is_some() && workload.scale.min > 0 {
+        let message = "scale.min starts the job again each time it ends, whatever its schedule";
+        draft.report(Diagnostic::warning(LINT.code, "scale.min", message).help("remove scale.min"));
+    }
     for (_, fields) in draft.triggers() {
         let message = "the job is started again and again while this window is open";
         let help = "for one run at each tick, write `schedule: {cron, timezone}` in its place";

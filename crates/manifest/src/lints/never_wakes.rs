@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use wakeline_model::{Diagnostic, Signal, Workload};
+use wakeline_model::{Diagnostic, Kind, Signal, Workload};
 
 use super::lint::{Check, Lint, LintInput};
 use crate::draft::{Draft, Format};
@@ -41,7 +41,7 @@ fn check(input: &LintInput<'_, '_>) {
 }
 
 fn check_alone(draft: &Draft<'_>) {
-    let Workload { id, route, scale, schedule, .. } = &draft.workload;
+    let Workload { id, kind, route, scale, schedule, .. } = &draft.workload;
     let wakes = draft.triggers().any(|(trigger, fields)| {
         fields.works_at_zero
             && !matches!(trigger.signal, Signal::Resource { .. } | Signal::Formula(_))
@@ -55,9 +55,11 @@ fn check_alone(draft: &Draft<'_>) {
         } else {
             draft.key_name("scale.min")
         };
-        draft.report(
-            Diagnostic::warning(LINT.code, "", message)
-                .help(format!("add a queue or cron trigger, or raise {min}")),
-        );
+        let help = if *kind == Kind::Job && draft.format == Format::Native {
+            "add a `schedule` or a queue trigger, unless only `wakeline wake` is to run it".into()
+        } else {
+            format!("add a queue or cron trigger, or raise {min}")
+        };
+        draft.report(Diagnostic::warning(LINT.code, "", message).help(help));
     }
 }

@@ -204,3 +204,13 @@ fn a_tcp_route_and_the_way_to_instances_survive_conversion() {
             .any(|finding| finding.contains("127.0.0.1:5432 is already routed to"))
     );
 }
+
+#[test]
+fn settings_that_could_never_work_as_meant_are_found() {
+    let ready = |after| format!("run: {{command: a, startTimeout: 3s, ready: {{after: {after}}}}}");
+    assert_eq!((codes(&ready("2s")).len(), codes(&ready("3s")).len()), (0, 1));
+    assert_eq!(codes("run: {command: a, user: -1}").len(), 1);
+    let job = "kind: job, run: {command: a}, schedule: 0 3 * * *";
+    assert_eq!(codes(job), [""; 0]);
+    assert_eq!(codes(&format!("{job}, scale: {{min: 1}}")), ["cron-repeats-job"]);
+}

@@ -121,7 +121,7 @@ pub(crate) enum Remote {
     Exec {
         #[command(flatten)]
         target: Target,
-        /// The program and its arguments. It gets no input
+        /// The program and its arguments. It gets no input, and both its outputs come as lines of one log
         #[arg(required = true, last = true)]
         command: Vec<String>,
     },

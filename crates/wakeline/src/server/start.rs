@@ -1,5 +1,6 @@
 //! Builds the parts, loads the workloads, and begins to serve, in that order.
 
+use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use wakeline_controller::{AdmitOptions, Controller, Dependencies};
 use wakeline_gateway::{Gateway, Limits, Threads};
 use wakeline_ha::Replicas;
-use wakeline_model::{Definition, Origin, PeerId};
+use wakeline_model::{Definition, Origin, PeerId, WorkloadId};
 use wakeline_openfaas::{FunctionIndex, Nats, OpenFaas};
 use wakeline_platform::supervise::spawn_essential;
 use wakeline_platform::{LeaderLease, Source};
@@ -60,7 +61,7 @@ impl Drop for Unfinished {
 
 pub(super) async fn start(host: &Host, inheritance: Inheritance) -> anyhow::Result<Server> {
     let Host { config, data_dir, threads, file_limit } = host;
-    let Inheritance { sockets, predecessor } = inheritance;
+    let Inheritance { sockets, predecessor, workloads: served } = inheritance;
     let network = &config.network;
     let sockets = Sockets::open(network, sockets)?;
     let kept_sockets = sockets.copies()?;
@@ -172,6 +173,9 @@ pub(super) async fn start(host: &Host, inheritance: Inheritance) -> anyhow::Resu
         platform_warnings,
     )
     .await?;
+    if config.replaces {
+        ensure_still_served(&controller, served).await?;
+    }
     api.follow_proxy_rules();
     let mut openfaas = None;
     if let Some(settings) = openfaas_settings {
@@ -225,6 +229,25 @@ pub(super) async fn start(host: &Host, inheritance: Inheritance) -> anyhow::Resu
             .unwrap_or_default(),
         leaves_running: config.leaves_running(),
     })
+}
+
+/// Fails if a workload that the old Wakeline serves would be dropped, as when `up --replace` is run
+/// in the wrong folder.
+async fn ensure_still_served(
+    controller: &Controller,
+    served: Vec<WorkloadId>,
+) -> anyhow::Result<()> {
+    let served = HashSet::<_>::from_iter(served);
+    let unloaded = controller.unloaded().await;
+    if let Some(Definition { workload, origin, .. }) =
+        unloaded.iter().find(|definition| served.contains(&definition.workload.id))
+    {
+        anyhow::bail!(
+            "the running Wakeline serves {} from {origin}, which this one was not given; give that too, or stop the other first",
+            workload.id
+        );
+    }
+    Ok(())
 }
 
 /// Writes where the admin API is. On a full disk the workloads are served all the same, and this is

@@ -106,6 +106,7 @@ fn every_answer_is_as_the_openapi_document_says() {
     }
     check(&token, &format!("GET {one}/chart"), "?span=1y", "", 400);
     check(&token, &format!("DELETE {one}"), "", "", 409);
+    check(&token, &format!("POST {one}/exec"), "", r#"{"command": ["true"]}"#, 200);
     check(&token, "GET /v1/traefik", "", "", 404);
     check("wrong", "GET /v1/workloads", "", "", 401);
     let file = |text| json!({"files": [{"name": "a.yaml", "dir": "/", "text": text}]}).to_string();

@@ -303,7 +303,7 @@ fn an_unhealthy_instance_is_replaced_though_a_stream_is_open(w: &mut Wakeline) {
 fn a_release_command_and_exec_run_once_as_the_workload_would(w: &mut Wakeline) {
     let file = |name: &str, code: u8| {
         format!(
-            "app: {{run: {{RUN, --name, {name}], env: {{NAME: {name}, KEY: {{secret: key}}}}, release: 'echo migrating $NAME; exit {code}'}}, scale: {{idle: 1h}}, rollout: {{settle: 100ms}}}}"
+            "app: {{run: {{RUN, --name, {name}], env: {{NAME: {name}, KEY: {{secret: key}}}}, release: 'test $NAME = {name} && exit {code}'}}, scale: {{idle: 1h}}, rollout: {{settle: 100ms}}}}"
         )
     };
     w.start("up");
@@ -311,17 +311,17 @@ fn a_release_command_and_exec_run_once_as_the_workload_would(w: &mut Wakeline) {
     apply(w, &file("one", 0), "--wait").assert(0, "is rolled out");
     apply(w, &file("two", 3), "--wait").assert(1, "its release command exited with code 3");
     assert!(w.get("app", "/").text().contains("from one"));
-    wait_for(|| w.cli("logs app-release").text, |log| log.matches("migrating").count() == 2);
+    w.shell("wakeline exec app -- sh -c 'exit 7'").assert(7, "");
 
-    let script = "echo $NAME ${#KEY} ${WAKELINE_INSTANCE_ID:+identified}; exit 7";
-    assert_eq!(
-        w.shell(&format!("wakeline exec app -- sh -c '{script}'"))
-            .assert(7, "")
-            .text
-            .lines()
-            .next(),
-        Some("one 11 identified")
-    );
+    // This command stays until its line is read, since Nomad can lose what a container writes as it exits.
+    let script = "echo $NAME ${#KEY} ${WAKELINE_INSTANCE_ID:+identified}; exec wakeline sample";
+    let mut command = w.wrapped(&["wakeline", "exec", "app", "--", "sh", "-c", script]);
+    let output = std::fs::File::create(w.path("output")).unwrap();
+    let mut client = command.stdout(output).spawn().unwrap();
+    let printed = || std::fs::read_to_string(w.path("output")).unwrap();
+    wait_for(printed, |text| text.lines().any(|line| line == "one 11 identified"));
+    wakeline_testkit::signal(client.id(), Signal::INT);
+    assert_eq!(client.wait().unwrap().code(), Some(130));
     w.cli("delete app").assert(0, "");
     wait_for(|| w.json("status")["workloads"].to_string(), |all| all == "[]");
 }

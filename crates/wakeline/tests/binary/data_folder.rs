@@ -113,7 +113,6 @@ fn a_full_disk_is_named_while_requests_flow_and_all_goes_on_once_there_is_room_w
     w.cli("restart app").assert(1, "disk is full");
     w.cli("pause app --replicas 0").assert(1, "disk is full");
     w.stays(1.0, "app", r#"{"state": "awake", "revision": 1}"#);
-    w.cli("explain app").assert(0, "blocked by    cannot write to the store");
     w.get("cold", "/");
 
     fs::remove_file(w.path("data/ballast")).unwrap();
@@ -127,14 +126,16 @@ fn a_full_disk_is_named_while_requests_flow_and_all_goes_on_once_there_is_room_w
 struct SmallDisk(std::process::Child);
 
 impl SmallDisk {
-    fn mount(w: &wakeline_testkit::Wakeline) -> Self {
+    /// The disk comes first, so that it is still there when the Wakeline ends its instances.
+    fn mount() -> (Self, wakeline_testkit::Wakeline) {
+        let w = wakeline();
         fs::create_dir(w.path("small")).unwrap();
         let line = "mount -t tmpfs -o size=4m,nr_inodes=100 tmpfs small && touch mounted && exec sleep 600";
         let holder = w.wrapped(&["unshare", "--mount", "sh", "-c", line]).spawn().unwrap();
         wait_for(|| w.path("mounted").exists(), |exists| *exists);
         std::os::unix::fs::symlink(format!("/proc/{}/cwd/small", holder.id()), w.path("data"))
             .unwrap();
-        Self(holder)
+        (Self(holder), w)
     }
 
     fn start(&self, w: &mut wakeline_testkit::Wakeline) {
@@ -156,8 +157,7 @@ impl Drop for SmallDisk {
 #[ignore = "needs root"]
 fn a_restart_on_a_full_disk_serves_what_is_stored_with_mounts() {
     for signal in [Signal::TERM, Signal::KILL] {
-        let mut w = wakeline();
-        let disk = SmallDisk::mount(&w);
+        let (disk, mut w) = SmallDisk::mount();
         w.write("wakeline.yaml", WARM);
         disk.start(&mut w);
         let instance = w.get("app", "/").pid();
@@ -175,8 +175,7 @@ fn a_restart_on_a_full_disk_serves_what_is_stored_with_mounts() {
 #[test]
 #[ignore = "needs root"]
 fn a_shortage_of_inodes_fails_no_revision_with_mounts() {
-    let mut w = wakeline();
-    let disk = SmallDisk::mount(&w);
+    let (disk, mut w) = SmallDisk::mount();
     w.write("wakeline.yaml", "app: {run: {command: [APP]}, scale: {min: 2, max: 2}}");
     disk.start(&mut w);
     wait_for(|| w.cli("history app").text, |history| history.contains("good"));

@@ -39,7 +39,7 @@ fn exec_wakes_what_the_workload_needs_and_an_interrupt_stops_its_command() {
 
     wakeline_testkit::signal(client.id(), Signal::INT);
     assert_eq!(client.wait().unwrap().code(), Some(130));
-    wait_for(|| wakeline_testkit::is_alive(pid.parse().unwrap()), |is_alive| !is_alive);
+    assert!(!wakeline_testkit::is_alive(pid.parse().unwrap()));
     w.wait("db", r#"{"state": "asleep"}"#);
     w.cli("exec app -- ./missing").assert(1, "cannot run `./missing`");
 }
@@ -59,6 +59,45 @@ fn a_release_command_runs_once_though_wakeline_is_killed_meanwhile() {
     assert_eq!((w.get("app", "/").status, lines(&w, "releases")), (200, 1));
     w.cli("restart app --wait").assert(0, "");
     assert_eq!(lines(&w, "releases"), 2);
+}
+
+#[test]
+fn a_release_command_that_has_not_begun_does_not_run_after_a_rollback() {
+    let mut w = crate::wakeline();
+    w.start("up");
+    let apply = |name: &str, flags: &str| {
+        let release = format!("echo {name} >>releases; until [ -e {name} ]; do sleep 0.05; done");
+        let run = format!("{{command: [APP], release: '{release}'}}");
+        w.write("app.yaml", &format!("app: {{run: {run}, scale: {{min: 1}}}}"));
+        w.cli(&format!("apply app.yaml {flags}")).assert(0, "");
+    };
+    let states = || {
+        let runs = w.json("history app-release")["runs"].take();
+        let mut states =
+            Vec::from_iter(runs.as_array().unwrap().iter().map(|run| run["state"].to_string()));
+        states.sort();
+        states.concat()
+    };
+    fs::write(w.path("one"), "").unwrap();
+    apply("one", "--wait");
+    apply("two", "");
+    wait_for(|| lines(&w, "releases"), |runs| *runs == 2);
+    apply("three", "");
+    wait_for(states, |all| all == r#""pending""running""succeeded""#);
+    w.cli("rollback app --wait").assert(0, "");
+    wait_for(states, |all| all == r#""running""succeeded""#);
+    fs::write(w.path("two"), "").unwrap();
+    wait_for(states, |all| all == r#""succeeded""succeeded""#);
+    assert_eq!(fs::read_to_string(w.path("releases")).unwrap(), "one\ntwo\n");
+}
+
+#[test]
+fn exec_fails_if_what_it_writes_to_a_file_may_not_be_whole() {
+    let w = applied("app: {run: {command: [APP]}}");
+    w.shell("wakeline exec app -- seq 5000 >lines && seq 5000 | cmp - lines").assert(0, "");
+    for command in ["seq 1000000", "printf %0100000d 1"] {
+        w.shell(&format!("wakeline exec app -- {command} >dump")).assert(1, "may not be whole");
+    }
 }
 
 #[test]

@@ -83,6 +83,14 @@ fn the_old_one_serves_on_and_wakes_workloads_if_the_new_one_cannot_start() {
 }
 
 #[test]
+fn a_new_one_that_lacks_the_old_ones_files_does_not_take_over() {
+    let w = up("cold: {run: {command: [APP]}}");
+    w.shell("mkdir elsewhere && cd elsewhere && wakeline up --replace --data-dir ../data --listen 127.0.0.1:0 --admin 127.0.0.1:0")
+        .assert(1, "the running Wakeline serves cold from");
+    assert_eq!(w.get("cold", "/").status, 200);
+}
+
+#[test]
 fn an_async_call_that_is_out_is_made_once_and_those_behind_it_do_not_wait_for_it() {
     let receiver = Receiver::start(|_| "200 OK".into());
     let flags = "--callback-hosts 127.0.0.1";

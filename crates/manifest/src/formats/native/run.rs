@@ -65,11 +65,11 @@ pub(super) fn read_adoptable(field: Field<'_>, run: &mut Run) {
     }
     run.millicores = field.read("cpu", values::millicores).or(run.millicores);
     run.memory_bytes = field.read("memory", values::bytes).or(run.memory_bytes);
+    field.set(&mut run.start_timeout, "startTimeout", values::positive_duration);
     if let Some(ready) = field.get("ready") {
         read_ready(ready, run);
     }
     run.busy = field.read("busy", values::request_path);
-    field.set(&mut run.start_timeout, "startTimeout", values::positive_duration);
     field.set(&mut run.stop_timeout, "stopTimeout", values::duration);
 }
 
@@ -86,6 +86,11 @@ fn read_ready(field: Field<'_>, run: &mut Run) {
         headers: response_headers(field),
         after: field.read("after", values::duration).unwrap_or_default(),
     };
+    if options.after >= run.start_timeout
+        && let Some(after) = field.get("after")
+    {
+        after.invalid("expected less than startTimeout, or no instance could get ready");
+    }
     options.host = options.headers.remove("host").or(options.host);
     if options.host.is_some() || !options.headers.is_empty() {
         field.require("path");
@@ -140,7 +145,9 @@ fn volume(field: Field<'_>) -> Option<Volume> {
 
 fn user(text: &str) -> Result<Arc<str>, &'static str> {
     let is_name = |part: &str| {
-        !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || "._-@".contains(c))
+        !part.is_empty()
+            && !part.starts_with('-')
+            && part.chars().all(|c| c.is_alphanumeric() || "._-@".contains(c))
     };
     let is_valid = text.splitn(2, ':').all(is_name);
     is_valid.then(|| text.into()).ok_or("expected USER or USER:GROUP, by name or by number")

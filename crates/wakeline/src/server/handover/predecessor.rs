@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use wakeline_controller::Predecessor;
+use wakeline_model::WorkloadId;
 use wakeline_openfaas::CallReport;
 use wakeline_platform::with_socket_path;
 
@@ -24,6 +25,8 @@ const EXCHANGE_INTERVAL: Duration = Duration::from_millis(50);
 pub(crate) struct Inheritance {
     pub(crate) sockets: Inherited,
     pub(crate) predecessor: PredecessorLink,
+    /// The workloads that the old Wakeline serves.
+    pub(crate) workloads: Vec<WorkloadId>,
 }
 
 /// The link to the old Wakeline, which breaks when this is dropped. By default there is none.
@@ -77,7 +80,7 @@ impl Inheritance {
             cancel.run_until_cancelled(follow(link, &demand, &calls, stage)).await;
             demand.update(Vec::new());
         });
-        Ok(Self { sockets, predecessor })
+        Ok(Self { sockets, predecessor, workloads: first.workloads })
     }
 }
 

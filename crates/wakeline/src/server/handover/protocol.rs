@@ -54,6 +54,9 @@ pub(super) enum Stage {
 pub(super) struct Report {
     pub(super) demand: Vec<(WorkloadId, Demand)>,
     pub(super) calls: CallReport,
+    /// The workloads that it serves, in the first report alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) workloads: Vec<WorkloadId>,
 }
 
 pub(super) struct Link(BufReader<UnixStream>);
@@ -162,7 +165,7 @@ mod tests {
             round_trip::<Update>(json!({"routes": [[id, routes]], "stage": stage}));
         }
         round_trip::<Report>(
-            json!({"demand": [[id, demand]], "calls": {"out": [1], "added": [2]}}),
+            json!({"demand": [[id, demand]], "calls": {"out": [1], "added": [2]}, "workloads": [id]}),
         );
     }
 }

@@ -41,7 +41,7 @@ impl Retired {
         let mut link = Link::new(stream);
         let sockets = self.sockets.lock().clone();
         link.send_sockets(&sockets).await?;
-        link.send(&self.report()).await?;
+        link.send(&self.first_report()).await?;
         while self.exchange(&mut link).await? == Stage::Starting {}
         self.sockets.lock().clear();
         Ok(Successor(link))
@@ -104,6 +104,14 @@ impl Retired {
         Report {
             demand: controller.demand_for_successor(),
             calls: openfaas.as_ref().map(|openfaas| openfaas.call_report()).unwrap_or_default(),
+            workloads: Vec::new(),
         }
+    }
+
+    fn first_report(&self) -> Report {
+        let reconcilers = self.parts.controller.reconcilers();
+        let served = reconcilers.iter().filter(|reconciler| !reconciler.is_deleted());
+        let workloads = served.map(|reconciler| reconciler.workload().id.clone()).collect();
+        Report { workloads, ..self.report() }
     }
 }
