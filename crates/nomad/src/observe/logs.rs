@@ -137,6 +137,7 @@ impl TaskLog {
                 sender.send(line).await.ok()?;
             }
         }
+        splitter.drop_stream_error();
         sender.send(splitter.flush(clock::wall())?).await.ok()
     }
 }
@@ -167,6 +168,14 @@ impl LineSplitter {
             }
         }
         lines
+    }
+
+    /// Nomad ends a stream with an error in its body when the allocation's folder is removed.
+    fn drop_stream_error(&mut self) {
+        const START: &[u8] = b"failed to list entries: ";
+        if let Some(at) = self.unfinished.windows(START.len()).position(|bytes| bytes == START) {
+            self.unfinished.truncate(at);
+        }
     }
 
     fn flush(&mut self, at: Time) -> Option<LogLine> {
@@ -270,5 +279,21 @@ impl LogReader {
         }
         logs.sort_by_key(|log| log.created);
         Some(logs)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_error_with_which_nomad_ends_a_stream_is_not_output() {
+        for (output, last) in [("done\n", None), ("done", Some("done"))] {
+            let mut splitter = LineSplitter::new(InstanceId::from_hex("1").unwrap());
+            let body = format!("{output}failed to list entries: open logs: no such file");
+            splitter.push(body.as_bytes(), clock::wall());
+            splitter.drop_stream_error();
+            assert_eq!(splitter.flush(clock::wall()).map(|line| line.text).as_deref(), last);
+        }
     }
 }

@@ -56,7 +56,8 @@ fn an_app_on_another_port_is_told_which() {
 
 #[test]
 fn no_check_is_made_before_its_delay() {
-    let w = up("app: {run: {command: [APP], ready: {after: 1h}}, scale: {min: 1}}");
+    let w =
+        up("app: {run: {command: [APP], ready: {after: 1h}, startTimeout: 2h}, scale: {min: 1}}");
     wait_for(|| w.journal("start").len(), |starts| *starts == 1);
     w.stays(1.0, "app", r#"{"starting": 1}"#);
 }

@@ -31,7 +31,7 @@ fn a_volume_outlasts_sleep_a_crash_a_revision_and_deletion(w: &mut Wakeline) {
     apply(w, "b");
     assert_eq!(marks(w).unwrap(), "aaab");
 
-    w.cli("exec app -- grep -q aaab /data/marks").assert(0, "");
+    w.shell("wakeline exec app -- sh -c 'test $(cat /data/marks) = aaab'").assert(0, "");
 
     w.cli("delete app").assert(0, "");
     wait_for(|| w.cli("explain app").code, |code| *code == 1);
