@@ -111,10 +111,15 @@ impl Generation {
             .worker_threads(2)
             .enable_all()
             .build()?;
+        let has_predecessor = inheritance.predecessor.exists();
         match control.block_on(start::start(host, inheritance)) {
             Ok(server) => Ok(Self { server, control, lock }),
             Err(error) => {
                 control.shutdown_timeout(Duration::ZERO);
+                if has_predecessor {
+                    // The old one serves on, and the other commands still have to find it.
+                    lock.hand_over();
+                }
                 Err(error)
             }
         }

@@ -107,7 +107,7 @@ fn a_functions_label_sets_its_minimum() {
 
 #[test]
 fn cpu_keeps_awake_what_has_no_requests() {
-    let w = up("app: {run: {command: [APP, --burn, 10m], cpu: 10m}, scale: {idle: 1s}, triggers: [{type: http}, {type: cpu, value: 50},
+    let w = up("app: {run: {command: [APP, --burn, 10m]}, scale: {idle: 1s}, triggers: [{type: http}, {type: cpu, value: 1},
         {type: cron, name: leap-day, timezone: UTC, start: 0 0 29 2 *, end: 1 0 29 2 *, desiredReplicas: 1}]}");
     w.get("app", "/");
     prints(
@@ -115,7 +115,7 @@ fn cpu_keeps_awake_what_has_no_requests() {
         "explain app",
         "
         app is awake: 1 ready of 1 wanted (min 0, max 1)
-          because       cpu wants 1 (mean …%, highest …%, target 50%)
+          because       cpu wants 1 (mean …%, highest …%, target 1%)
           in use by     trigger cpu
           last request  … ago: GET / with no user agent
           next          in …, leap-day opens, and wants 1
@@ -123,7 +123,7 @@ fn cpu_keeps_awake_what_has_no_requests() {
 
         TRIGGER   WANTS  ACTIVE  AGE   READING
         http      0      no      live  0 held, 0 in flight, 10 per instance
-        cpu       1      yes     …s    mean …%, highest …%, target 50%
+        cpu       1      yes     …s    mean …%, highest …%, target 1%
         leap-day  0      no      live  until … 29 Feb 00:00
 
         INSTANCE  REVISION  STATE  ADDRESS

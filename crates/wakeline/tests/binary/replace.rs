@@ -73,6 +73,7 @@ fn the_old_one_serves_on_and_wakes_workloads_if_the_new_one_cannot_start() {
     for _ in 0..2 {
         w.cli("up --replace --listen 127.0.0.1:0 --admin 127.0.0.1:0 --access-log missing/log")
             .assert(1, "missing/log");
+        w.cli("status").assert(0, "cold");
         assert_eq!(w.get("cold", "/").status, 200);
         w.cli("restart cold --wait").assert(0, "");
     }
