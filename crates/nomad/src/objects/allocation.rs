@@ -85,6 +85,9 @@ pub(crate) struct Placement {
     job: JobMeta,
     #[serde(skip)]
     pub(crate) launch: Launch,
+    /// Whether an event has said that Nomad stops the allocation, which is final.
+    #[serde(skip)]
+    is_stop_announced: AtomicBool,
 }
 
 /// What the allocation's node has said about the start of its main task.
@@ -187,7 +190,12 @@ impl Allocation {
     }
 
     pub(crate) fn is_wanted(&self) -> bool {
-        self.desired_status == "run"
+        self.desired_status == "run" && !self.placement.is_stop_announced.load(Ordering::Relaxed)
+    }
+
+    /// Makes it unwanted, in this copy and in any that is being read.
+    pub(crate) fn announce_stop(&self) {
+        self.placement.is_stop_announced.store(true, Ordering::Relaxed);
     }
 
     pub(crate) fn is_canary(&self) -> bool {

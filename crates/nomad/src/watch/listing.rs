@@ -21,11 +21,18 @@ pub(super) struct ObjectStub {
     modify_index: u64,
     #[serde(default)]
     job_modify_index: u64,
+    /// Only an allocation has one.
+    desired_status: Option<String>,
 }
 
 impl ObjectStub {
     pub(super) fn is_job(&self) -> bool {
         self.job_id.is_none()
+    }
+
+    /// Returns the object's id, if it is an allocation that Nomad has chosen to stop.
+    pub(super) fn stopped_allocation(&self) -> Option<&str> {
+        matches!(self.desired_status.as_deref(), Some("stop" | "evict")).then_some(&self.id)
     }
 
     /// Returns the key of the object's job, or `None` for a child that Wakeline did not dispatch.

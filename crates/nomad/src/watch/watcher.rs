@@ -17,7 +17,7 @@ use super::listing::{Listing, ObjectStub};
 use super::refresh::Refresher;
 use crate::cache::{Connectivity, SharedCache};
 use crate::client::{Api, Error, Priority};
-use crate::names::Namespaces;
+use crate::names::{JobKey, Namespaces};
 
 /// How long the first listing waits for a Nomad that is starting at the same time. Nothing can be
 /// served without its variables.
@@ -220,10 +220,26 @@ impl Watcher {
     fn on_event(&self, object: &ObjectStub) {
         let Some(key) = object.job_key() else { return };
         tracing::debug!("Nomad reports a change of {key}");
+        if let Some(allocation) = object.stopped_allocation() {
+            self.announce_stop(&key, allocation);
+        }
         let needs_parts =
             self.cache.lock().jobs.get(&key).is_none_or(|entry| entry.detail.is_some());
         if needs_parts || object.is_job() {
             self.refresher.enqueue(key);
+        }
+    }
+
+    /// Takes an allocation out of the routes before its job is read again. That read makes several
+    /// calls and may wait behind a write, while the allocation's `shutdown_delay` is running.
+    fn announce_stop(&self, key: &JobKey, id: &str) {
+        let cache = self.cache.lock();
+        let Some(detail) = cache.jobs.get(key).and_then(|entry| entry.detail.as_ref()) else {
+            return;
+        };
+        if let Some(allocation) = detail.allocations.iter().find(|known| known.id == id) {
+            allocation.announce_stop();
+            cache.workloads.notify(key);
         }
     }
 }

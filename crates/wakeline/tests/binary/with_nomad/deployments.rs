@@ -36,7 +36,7 @@ fn an_owners_rollout_is_waited_for_its_canary_kept_out_and_the_count_restored() 
     let (nomad, mut w) = rig();
     let old = Group {
         arguments: "--name old",
-        more: "shutdown_delay = \"500ms\"",
+        more: "shutdown_delay = \"1s\"",
         update: "canary = 1\nmin_healthy_time = \"200ms\"",
         ..WEB
     };
@@ -76,6 +76,25 @@ fn an_owners_rollout_is_waited_for_its_canary_kept_out_and_the_count_restored() 
     traffic.finish();
     assert_eq!(nomad.get(&format!("deployment/{id}"))["Status"], "successful");
     assert!(w.get("shop", "/").text().contains("new"));
+}
+
+#[test]
+#[ignore = "needs Nomad"]
+fn an_allocation_that_nomad_stops_leaves_the_routes_before_its_job_is_read_again() {
+    let ((nomad, mut w), middleman) = (rig(), Middleman::start(Nomad::ADDRESS));
+    nomad.run_job(&WEB.job("shop"));
+    nomad.wait_for_deployment("shop", "successful");
+    w.variables.push(("NOMAD_ADDR", format!("http://{}", middleman.address)));
+    w.start("up");
+    want(&w, "shop", 1);
+    w.wait("shop", r#"{"ready": 1}"#);
+
+    middleman.hold_back(Some("GET /v1/job/shop/evaluations"));
+    let id = nomad.allocations("shop")[0]["ID"].take();
+    nomad.put(&format!("allocation/{}/stop", id.as_str().unwrap()), json!({}));
+    w.wait("shop", r#"{"ready": 0, "draining": 1}"#);
+    middleman.hold_back(None);
+    assert_eq!(w.get("shop", "/").status, 200);
 }
 
 #[test]
