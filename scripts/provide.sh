@@ -10,6 +10,7 @@ provide() {
   command -v "$program" >/dev/null && return
   case $program in
     docker-rig) provide_rig dockerd docker iptables docker-registry docker-compose traefik caddy ;;
+    podman-rig) provide_rig wakeline-podman runc docker docker-compose iptables newuidmap ;;
     nomad-rig) provide_rig nomad nsenter iptables nats-server ;;
     kubernetes-rig) provide_rig containerd runc /usr/lib/cni/bridge iptables openssl curl nats-server python-rig etcd kube-apiserver kubelet kubectl helm ;;
     clients) provide_all curl openssl grpcurl nghttp websocketd wsdump nginx python3 ;;
@@ -43,6 +44,9 @@ provide() {
     traefik) from_conda_forge traefik 'traefik=3' ;;
     caddy) from_conda_forge caddy 'caddy=2' ;;
     docker-compose) from_conda_forge docker-compose docker-compose ;;
+    # Under a name of its own, since Debian's is too old to say who has stopped a container.
+    wakeline-podman) from_conda_forge wakeline-podman 'podman=5.8 aardvark-dns' && ln -sf "$tools/$program/bin/podman" "$tools/bin/$program" ;;
+    newuidmap) from_debian uidmap ;;
     dockerd | docker) from_debian docker.io ;;
     ip) from_debian iproute2 ;;
     *) from_debian "$program" ;;
@@ -84,14 +88,15 @@ from_pypi() {
   cp "$1" "$tools/python/requirements.txt"
 }
 
-# from_conda_forge PROGRAM PACKAGE [OTHER PROGRAMS OF THE PACKAGE]
+# from_conda_forge PROGRAM PACKAGES [OTHER PROGRAMS OF THE PACKAGES]
 from_conda_forge() {
-  local program=$1 package=$2 each
+  local program=$1 packages each
+  read -ra packages <<<"$2"
   shift 2
   command -v micromamba >/dev/null || { echo "there is no micromamba to install it with"; return 1; }
-  echo "Installing from conda-forge: $package" >&2
+  echo "Installing from conda-forge: ${packages[*]}" >&2
   mkdir -p "$tools/bin"
-  micromamba create -y -q -p "$tools/$program" -c conda-forge "$package" >&2 ||
+  micromamba create -y -q -p "$tools/$program" -c conda-forge "${packages[@]}" >&2 ||
     { echo "micromamba could not install it"; return 1; }
   for each in "$@" "$program"; do
     ln -sf "$tools/$program/bin/$each" "$tools/bin/"

@@ -10,6 +10,7 @@ mod cluster;
 mod context;
 mod deadlines;
 mod dependencies;
+mod direct_use;
 mod ha;
 mod instances;
 mod jobs;

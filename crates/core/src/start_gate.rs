@@ -11,10 +11,14 @@ pub(crate) enum StartGate {
 }
 
 impl StartGate {
-    /// It is closed in shadow mode, and while something that the workload needs is not ready. A
-    /// planner also closes it while a release command has to run first.
+    /// It is closed in shadow mode, while the engine reports a blocker, and while something that
+    /// the workload needs is not ready. A planner also closes it while a release command has to run
+    /// first.
     pub(crate) fn of(inputs: &Inputs) -> Self {
-        if inputs.is_shadow || inputs.dependencies.unmet.is_some() {
+        if inputs.is_shadow
+            || inputs.start_blocker().is_some()
+            || inputs.dependencies.unmet.is_some()
+        {
             Self::Closed
         } else {
             Self::Open

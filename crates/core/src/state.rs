@@ -10,6 +10,7 @@ use wakeline_model::{
 };
 
 use crate::cluster::ReplicaSync;
+use crate::direct_use::ConnectionWatch;
 use crate::ha::{FollowerAggregate, FollowerState};
 use crate::instances::{InstanceSet, StartBackoff, StreamDeadlines};
 use crate::jobs::{Jobs, runs};
@@ -34,10 +35,11 @@ pub struct WorkloadState {
     pub(crate) rollout: Rollout,
     pub(crate) scaler: Scaler,
     pub(crate) wake: Wake,
-    /// The count at which a command or the definition has paused it, as of the last decision.
+    /// The count at which it is paused, as of the last decision.
     pub(crate) paused_at: Option<u32>,
     pub(crate) notes: Notes,
 
+    pub(crate) connections: Option<Box<ConnectionWatch>>,
     pub(crate) jobs: Option<Box<Jobs>>,
     pub(crate) replica_sync: Option<Box<ReplicaSync>>,
     pub(crate) followers: Option<Box<FollowerAggregate>>,
@@ -61,6 +63,8 @@ pub(crate) struct EngineState {
     /// The time of the first decision in the engine's present outage.
     pub(crate) down_since: Option<Time>,
     pub(crate) is_adopted: bool,
+    /// How many instances are left, while a stop by hand pauses the workload.
+    pub(crate) paused_by_hand: Option<u32>,
 }
 
 /// Facts that only the status and the routes depend on, and no count.
@@ -118,6 +122,7 @@ impl WorkloadState {
             wake: Wake::Over,
             paused_at: None,
             notes: Notes::default(),
+            connections: None,
             jobs: None,
             replica_sync: None,
             followers: None,
@@ -296,7 +301,11 @@ impl WorkloadState {
         let allowed = self.replica_sync.as_ref().and_then(|sync| sync.allowed.as_ref());
         match command {
             Command::Scale(_) if workload.kind == Kind::Job => Err(CommandError::IsJob),
-            Command::Wake | Command::Scale(_) if is_paused_by_command => Err(CommandError::Paused),
+            Command::Wake | Command::Scale(_)
+                if is_paused_by_command || self.engine.paused_by_hand.is_some() =>
+            {
+                Err(CommandError::Paused)
+            }
             Command::Wake | Command::Scale(_) | Command::Resume
                 if scale.pause.is_some() && !is_paused_by_command =>
             {
@@ -327,15 +336,15 @@ impl WorkloadState {
         self.phase != WorkloadPhase::Running
     }
 
-    /// Updates `paused_at`, and returns whether a pause has just ended. A command's pause wins over
-    /// the definition's.
+    /// Updates `paused_at`, and returns whether a pause has just ended. A stop by hand wins over a
+    /// command's pause, and that over the definition's.
     pub(crate) fn update_pause(&mut self, workload: &Workload) -> bool {
         let by_definition = workload.scale.pause.map(|pause| match pause {
             Pause::Here => self.pause_count(workload),
             Pause::At(count) => count,
         });
         let was_paused = self.paused_at.is_some();
-        self.paused_at = self.persisted.pause.or(by_definition);
+        self.paused_at = self.engine.paused_by_hand.or(self.persisted.pause).or(by_definition);
         was_paused && self.paused_at.is_none()
     }
 

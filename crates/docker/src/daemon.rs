@@ -5,10 +5,15 @@ use std::collections::BTreeSet;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use serde::Deserialize;
+use serde_json::Value;
 use tokio::sync::{Notify, watch};
+use wakeline_platform::StoreError;
 
 use crate::cache::Cache;
-use crate::client::{Client, Container, ContainerId, Endpoint, Error, Image, is_known_label};
+use crate::client::{
+    Client, Container, ContainerId, Endpoint, Error, Image, has_session, is_known_label,
+};
+use crate::store::ProjectStore;
 
 /// The most containers that a listing inspects at once.
 const LIST_CONCURRENCY: usize = 8;
@@ -18,6 +23,7 @@ pub(crate) struct Daemon {
     /// The id that tells this Wakeline's containers from another's.
     pub(crate) owner: String,
     pub(crate) cache: Mutex<Cache>,
+    store: ProjectStore,
     changed: watch::Sender<()>,
     refresh_failed: Notify,
 }
@@ -30,11 +36,17 @@ struct ContainerSummary {
 }
 
 impl Daemon {
-    pub(crate) fn new(endpoint: Endpoint, owner: String, cache: Cache) -> Self {
+    pub(crate) fn new(
+        endpoint: Endpoint,
+        owner: String,
+        cache: Cache,
+        store: ProjectStore,
+    ) -> Self {
         Self {
-            client: Client { endpoint },
+            client: Client::new(endpoint),
             owner,
             cache: Mutex::new(cache),
+            store,
             changed: watch::Sender::new(()),
             refresh_failed: Notify::new(),
         }
@@ -47,6 +59,11 @@ impl Daemon {
 
     pub(crate) fn notify_changed(&self) {
         self.changed.send_replace(());
+    }
+
+    /// Stores what has changed of the projects. A failure is logged, and made up for by a later call.
+    pub(crate) async fn save(&self) -> Result<(), StoreError> {
+        self.store.save(&self.cache).await
     }
 
     /// Waits until a refresh has failed, after which only a listing makes the cache right again.
@@ -83,7 +100,11 @@ impl Daemon {
         let listed: Vec<ContainerSummary> =
             self.client.get("/containers/json?all=true").read_json().await?;
         let mut ids: BTreeSet<_> = listed.into_iter().map(|container| container.id).collect();
-        ids.extend(self.cache.lock().containers().map(|container| container.id.clone()));
+        {
+            let cache = self.cache.lock();
+            ids.extend(cache.containers().map(|container| container.id.clone()));
+            ids.extend(cache.projects.container_ids().cloned());
+        }
         let refresh = async |id: ContainerId| match self.refresh(&id).await {
             Err(error @ Error::Unreachable(..)) => Err(error),
             // One container that the daemon is stuck on must not hide the rest.
@@ -107,7 +128,26 @@ impl Daemon {
                 None => self.inherited_labels(&container).await?,
             };
         }
+        container.has_session = has_session(&self.client, &container).await;
+        if self.client.is_podman() && !container.is_up() && container.tag.is_none() {
+            container.was_told_to_stop = self.was_told_to_stop(id).await?;
+        }
         Ok(container)
+    }
+
+    /// Asks Podman, whose events do not always tell a stop from an exit.
+    async fn was_told_to_stop(&self, id: &ContainerId) -> Result<bool, Error> {
+        match self
+            .client
+            .get_from_podman(format!("/containers/{id}/json"))
+            .read_json::<Value>()
+            .await
+        {
+            Ok(description) => Ok(description["State"]["StoppedByUser"] == true),
+            // A socket proxy may pass only Docker's part of the API.
+            Err(Error::Refused(..)) => Ok(false),
+            Err(error) => Err(error),
+        }
     }
 
     async fn inherited_labels(&self, container: &Container) -> Result<BTreeSet<String>, Error> {

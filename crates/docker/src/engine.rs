@@ -1,6 +1,7 @@
 //! The engine, which assembles the parts and passes each call on to one of them.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,8 @@ use secrecy::SecretString;
 use serde_json::Value;
 use tokio::sync::{mpsc, watch};
 use wakeline_model::{
-    Action, Definition, Diagnostic, InstanceId, Observed, Run, Usage, Workload, WorkloadId,
+    Action, Connections, Definition, Diagnostic, InstanceId, Observed, Run, Usage, Workload,
+    WorkloadId,
 };
 use wakeline_platform::supervise::spawn_essential;
 use wakeline_platform::{
@@ -17,12 +19,13 @@ use wakeline_platform::{
 };
 use wakeline_traefik::{Service, ServiceSource};
 
-use crate::apply::{Network, freeze, launch, remove, stop};
+use crate::apply::{Network, freeze, launch, remove, resume, stop};
 use crate::cache::{Cache, Connectivity, Subscriber};
 use crate::client::{Endpoint, env_variable};
 use crate::daemon::Daemon;
-use crate::observe::{address, instances, logs, usage};
+use crate::observe::{address, connections, instances, logs, usage};
 use crate::source::{Publisher, traefik};
+use crate::store::ProjectStore;
 use crate::validate;
 use crate::watcher::Watcher;
 
@@ -35,6 +38,8 @@ pub struct Settings {
     pub owner: String,
     /// Whether a container's own address must never be used.
     pub published_only: bool,
+    /// The file in which it keeps what the daemon forgets.
+    pub store: PathBuf,
 }
 
 pub struct DockerEngine {
@@ -44,10 +49,14 @@ pub struct DockerEngine {
 }
 
 impl DockerEngine {
-    /// Starts the engine. It succeeds with no daemon too, and keeps trying to connect.
-    pub async fn open(Settings { endpoint, owner, published_only }: Settings) -> Arc<Self> {
+    /// Starts the engine. It succeeds with no daemon too, and keeps trying to connect. It fails
+    /// if the daemon responds and cannot be used.
+    pub async fn open(settings: Settings) -> Result<Arc<Self>, EngineError> {
+        let Settings { endpoint, owner, published_only, store } = settings;
+        let (store, projects) = ProjectStore::open(&store).map_err(EngineError::permanent)?;
         let mountinfo = std::fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
-        let daemon = Arc::new(Daemon::new(endpoint, owner, Cache::new(&mountinfo, published_only)));
+        let cache = Cache::new(&mountinfo, published_only, projects);
+        let daemon = Arc::new(Daemon::new(endpoint, owner, cache, store));
         let network = Arc::new(Network::new(Arc::clone(&daemon)));
         let publisher = Arc::new(Publisher::new(Arc::clone(&daemon)));
         let watcher =
@@ -58,10 +67,16 @@ impl DockerEngine {
         let mut changes = daemon.changes();
         let has_first_result = |_: &()| {
             publisher.has_published()
-                || matches!(daemon.cache.lock().connectivity, Connectivity::Down(_))
+                || matches!(
+                    daemon.cache.lock().connectivity,
+                    Connectivity::Down(_) | Connectivity::Refused(_)
+                )
         };
         let _ = tokio::time::timeout(STARTUP_TIMEOUT, changes.wait_for(has_first_result)).await;
-        Arc::new(Self { daemon, network, publisher })
+        if let Connectivity::Refused(why) = &daemon.cache.lock().connectivity {
+            return Err(EngineError::permanent(why));
+        }
+        Ok(Arc::new(Self { daemon, network, publisher }))
     }
 }
 
@@ -85,6 +100,9 @@ impl Engine for DockerEngine {
         let entry = cache.workloads.entry(id.clone()).or_default();
         entry.subscriber = Some(Subscriber { definition: definition.clone(), notifier });
         cache.reconcile(id);
+        drop(cache);
+        // The adoption has to be saved.
+        self.daemon.notify_changed();
     }
 
     fn observe(&self, workload: &WorkloadId) -> Option<Observed> {
@@ -97,7 +115,7 @@ impl Engine for DockerEngine {
             Connectivity::Untried => Some(
                 format!("Docker at {} has not answered yet", self.daemon.client.endpoint).into(),
             ),
-            Connectivity::Down(cause) => Some(Arc::clone(cause)),
+            Connectivity::Down(cause) | Connectivity::Refused(cause) => Some(Arc::clone(cause)),
         }
     }
 
@@ -142,6 +160,17 @@ impl Engine for DockerEngine {
         workload: &WorkloadId,
     ) -> Result<BTreeMap<InstanceId, Usage>, EngineError> {
         Ok(usage::measure(&self.daemon, workload).await?)
+    }
+
+    async fn connections(
+        &self,
+        workload: &WorkloadId,
+    ) -> Result<BTreeMap<InstanceId, Connections>, EngineError> {
+        connections::count(&self.daemon, workload).await
+    }
+
+    async fn resume(&self, workload: &WorkloadId) -> Result<(), EngineError> {
+        resume::resume(&self.daemon, workload).await
     }
 
     async fn variable(&self, run: &Run, name: &str) -> Result<Option<SecretString>, EngineError> {

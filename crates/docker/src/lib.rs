@@ -8,9 +8,10 @@
 //! | Module | Its job |
 //! |---|---|
 //! | `client` | Speaks the daemon's HTTP API |
-//! | `cache` | Holds the containers, and each workload's instances |
+//! | `cache` | Holds the containers, their services, and each workload's instances |
+//! | `store` | Keeps the services across restarts |
 //! | `daemon` | Refreshes the cache through the client |
-//! | `observe` | Reports instances, addresses, usage and logs |
+//! | `observe` | Reports instances, addresses, usage, logs, direct use and what blocks a start |
 //! | `apply` | Starts, freezes, stops and removes containers |
 //! | `source` | Turns labels into documents |
 //! | `validate` | Finds what keeps a workload from running |
@@ -28,8 +29,12 @@ mod engine;
 mod fixtures;
 mod observe;
 mod source;
+mod store;
+#[cfg(test)]
+mod tests;
 mod validate;
 mod watcher;
 
 pub use self::client::Endpoint;
 pub use self::engine::{DockerEngine, Settings};
+pub use self::store::refuse_newer;

@@ -6,7 +6,7 @@ use wakeline_model::{Diagnostic, DisplayDuration, Kind, Sleep, TargetRef, Worklo
 use wakeline_platform::environment;
 
 use crate::apply::freeze::{MIN_HEALTH_INTERVAL, can_freeze};
-use crate::cache::{Cache, Stage, WorkloadEntry};
+use crate::cache::{Cache, Stage, WorkloadEntry, service_key};
 use crate::client::Container;
 use crate::observe::address::{self, container_port, needs_port};
 
@@ -54,6 +54,8 @@ pub(crate) fn engine_messages(cache: &Cache, id: &WorkloadId) -> Vec<Arc<str>> {
     let mut messages = Vec::from_iter(progress);
     if let Some((definition, target)) = entry.definition().zip(entry.target()) {
         let problem = match cache.containers_of(id).next() {
+            // Its start blocker says what has happened.
+            None if entry.is_from_labels() => None,
             None => Some(format!("there is no {target}")),
             Some(container) => check_reachable(cache, &definition.workload, container)
                 .map(|diagnostic| diagnostic.message),
@@ -72,6 +74,10 @@ fn check_target(cache: &Cache, workload: &Workload, target: &TargetRef) -> Vec<D
     let containers: Vec<_> =
         cache.containers().filter(|container| container.matches(target)).collect();
     let Some(&first) = containers.first() else {
+        let service = service_key(target).and_then(|key| cache.projects.service(&key));
+        if service.is_some_and(|service| service.has_opted_in()) {
+            return Vec::new();
+        }
         let message = format!("there is no {target}");
         return vec![Diagnostic::warning("missing-container", "run.adopt", message)];
     };

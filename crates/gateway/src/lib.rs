@@ -43,4 +43,5 @@ pub use self::rejection::{ERROR_HEADER, Rejection};
 pub use self::route::ROUTE_HEADER;
 pub use self::service::{Counters, ResponseStats, Service};
 pub use self::threads::Threads;
+pub use self::upstream::counter::{ConnectionCounter, CountedConnection};
 pub use self::upstream::dial::Dialer;

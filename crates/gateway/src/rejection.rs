@@ -19,6 +19,7 @@ pub enum Rejection {
     CannotStart,
     Paused,
     RolloutFailed,
+    Removed,
     HoldTimeout,
     AnswerTimeout,
     InstanceBroke,
@@ -42,8 +43,8 @@ impl Rejection {
         self.details().2
     }
 
-    /// Returns the status, the code and the message. Strangers read the message, so it names no
-    /// workload, command or address.
+    /// Returns the status, the code and the message. Strangers read the message, so it tells
+    /// nothing of a workload: no name, command or address.
     fn details(self) -> (StatusCode, &'static str, &'static str) {
         match self {
             Self::BadRequest => (
@@ -80,6 +81,12 @@ impl Rejection {
                 "rollout-failed",
                 "This service's latest version failed to deploy, and it needs a rollback.\n",
             ),
+            Self::Removed => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "removed",
+                "This service's container was removed while it was stopped, as a prune does. \
+                 It comes back when it is deployed again, as by `docker compose up -d`.\n",
+            ),
             Self::Waking => {
                 (StatusCode::SERVICE_UNAVAILABLE, "waking", include_str!("waiting.html"))
             }
@@ -112,6 +119,7 @@ impl From<RejectPolicy> for Rejection {
         match policy {
             RejectPolicy::Paused => Self::Paused,
             RejectPolicy::RolloutFailed => Self::RolloutFailed,
+            RejectPolicy::Removed => Self::Removed,
             RejectPolicy::CannotStart { .. } => Self::CannotStart,
         }
     }

@@ -33,4 +33,4 @@ pub use self::read::read;
 pub use self::read_context::ReadContext;
 pub use self::render::{render, render_for_github};
 pub use self::source::{SIZE_LIMIT, Source, list_folder};
-pub use self::syntax::values::host as parse_host;
+pub use self::syntax::values::{host as parse_host, nearest_name};

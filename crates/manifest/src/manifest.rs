@@ -1,5 +1,6 @@
 //! The result of reading a set of sources.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use secrecy::{SecretSlice, SecretString};
@@ -56,6 +57,20 @@ pub struct Secret {
 }
 
 impl Manifest {
+    /// Takes out the workloads that begin on one of `lines`, and the findings on those lines. The
+    /// others no longer need such a workload, unless `exists` says that it is running already.
+    pub fn leave_out(&mut self, lines: &BTreeSet<usize>, exists: impl Fn(&WorkloadId) -> bool) {
+        self.findings.retain(|finding| !lines.contains(&finding.place.line));
+        let left_out = self.workloads.extract_if(.., |parsed| lines.contains(&parsed.place.line));
+        let ids = left_out.map(|parsed| parsed.workload.id.clone());
+        let missing: BTreeSet<_> = ids.filter(|id| !exists(id)).map(|id| id.name).collect();
+        for ParsedWorkload { workload, .. } in &mut self.workloads {
+            if workload.needs.iter().any(|name| missing.contains(name)) {
+                Arc::make_mut(workload).needs.retain(|name| !missing.contains(name));
+            }
+        }
+    }
+
     pub fn has_errors(&self) -> bool {
         self.findings.iter().any(|finding| finding.severity == Severity::Error)
     }

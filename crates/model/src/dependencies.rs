@@ -23,6 +23,8 @@ pub enum Unavailable {
     Waking,
     /// It cannot start. The number changes with each try that fails.
     Failing(u32),
+    /// It cannot start, and no try is made.
+    Blocked,
     Paused,
     /// There is no such service.
     Undefined,

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::{
-    Demand, DependencyState, HaRole, Ident, InstanceId, Observed, PeerIndex, Probe, Reading,
-    RevisionNumber, Time, UsageSample,
+    ConnectionSample, Demand, DependencyState, HaRole, Ident, InstanceId, Observed, PeerIndex,
+    Probe, Reading, RevisionNumber, StartBlocker, Time, UsageSample,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -22,6 +22,7 @@ pub struct Inputs {
     pub probes: BTreeMap<InstanceId, Probe>,
     pub readings: BTreeMap<Ident, Reading>,
     pub usage: Option<UsageSample>,
+    pub connections: Option<Arc<ConnectionSample>>,
     /// The starts that the engine has refused since the last decision, with the reasons.
     pub failed_starts: Vec<(InstanceId, Arc<str>)>,
     /// The deployment that the engine has refused since the last decision, with the reason.
@@ -41,6 +42,10 @@ pub struct Inputs {
 }
 
 impl Inputs {
+    pub fn start_blocker(&self) -> Option<&StartBlocker> {
+        self.observed.as_ref()?.start_blocker.as_ref()
+    }
+
     /// Returns whether requests wait for this workload, here or at one that needs it.
     pub fn has_waiters(&self) -> bool {
         self.demand.held > 0 || self.dependencies.has_waiters

@@ -12,6 +12,7 @@ mod definition;
 mod demand;
 mod dependencies;
 mod diagnostic;
+mod direct_use;
 mod document;
 mod failure;
 mod histogram;
@@ -37,13 +38,16 @@ pub use definition::{Definition, Origin};
 pub use demand::{Demand, InstanceLoad, LastRequest};
 pub use dependencies::{Availability, DependencyState, Unavailable, topological_order};
 pub use diagnostic::{Diagnostic, Severity};
+pub use direct_use::{ConnectionSample, Connections, DirectUser};
 pub use document::DocumentId;
 pub use failure::{Failure, RolloutFailure};
 pub use histogram::Histogram;
 pub use inputs::Inputs;
 pub use job_run::{JobRun, RunState};
 pub use name::{Ident, InstanceId, InvalidName, Name, RevisionNumber, TargetRef, WorkloadId};
-pub use observed::{Exit, Instance, Observed, Phase, PlatformCheck, Termination};
+pub use observed::{
+    Exit, Instance, Observed, Phase, PlatformCheck, StartBlocker, StartBlockerKind, Termination,
+};
 pub use peer::{FollowerReport, HaRole, LeaderUpdate, PeerId, PeerIndex, PeerUpdate};
 pub use persisted::{Cause, CountChange, PersistedState, Revision, Verdict};
 pub use plan::Plan;

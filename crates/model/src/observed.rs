@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Ident, InstanceId, ManagedBy, RevisionNumber, Time};
+use crate::{DirectUser, Ident, InstanceId, ManagedBy, RevisionNumber, Time};
 
 /// A workload's instances as its engine sees them. Ended ones stay until they are discarded.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -15,12 +15,36 @@ pub struct Observed {
     /// than stopped for good.
     pub is_adopted: bool,
     pub managed_by: ManagedBy,
+    pub start_blocker: Option<StartBlocker>,
+    pub direct_users: Vec<DirectUser>,
+    /// Whether the engine can count the connections to the instances.
+    pub counts_connections: bool,
 }
 
 impl Observed {
     pub fn has_live_instance(&self) -> bool {
         self.instances.iter().any(|instance| !matches!(instance.phase, Phase::Ended(_)))
     }
+}
+
+/// Something on the platform that keeps any instance from being started.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StartBlocker {
+    pub kind: StartBlockerKind,
+    /// What has happened, and what ends it.
+    pub message: Arc<str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StartBlockerKind {
+    /// It is expected to pass, so requests wait.
+    Pending,
+    /// Someone has stopped an instance by hand, at this wall-clock time.
+    Stopped { since: Time },
+    /// Something that has to succeed first has failed.
+    Failed,
+    /// What the workload adopts has been removed.
+    Removed,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -18,6 +18,8 @@ pub struct Plan {
     pub reads: Vec<PollRequest>,
     /// Whether to measure the instances' CPU and memory now.
     pub measure: bool,
+    /// Whether to count the connections to the instances now.
+    pub count_connections: bool,
     /// The revision whose release command is to run, or to go on running.
     pub release: Option<RevisionNumber>,
     pub status: Status,

@@ -42,6 +42,8 @@ pub enum RejectPolicy {
     /// The gateway holds nothing, since any instance that started would be of a version that has
     /// failed.
     RolloutFailed,
+    /// The gateway holds nothing, since the workload's container has been removed.
+    Removed,
     /// The gateway rejects what it holds of the first `arrivals` requests, since a start was tried
     /// for them and failed. Later ones wait for the next try, so the first request after a repair
     /// succeeds.

@@ -8,8 +8,8 @@ use async_trait::async_trait;
 use secrecy::SecretString;
 use tokio::sync::{Notify, mpsc};
 use wakeline_model::{
-    Action, Definition, Diagnostic, Event, InstanceId, Observed, Run, Status, Time, Usage,
-    Workload, WorkloadId,
+    Action, Connections, Definition, Diagnostic, Event, InstanceId, Observed, Run, Status, Time,
+    Usage, Workload, WorkloadId,
 };
 
 use crate::{EngineError, LaunchEnv, NativeDeployer};
@@ -99,6 +99,20 @@ pub trait Engine: Send + Sync {
         &self,
         workload: &WorkloadId,
     ) -> Result<BTreeMap<InstanceId, Usage>, EngineError>;
+
+    /// Counts the connections to each running instance. It is called only where
+    /// [`Observed::counts_connections`] is set.
+    async fn connections(
+        &self,
+        _workload: &WorkloadId,
+    ) -> Result<BTreeMap<InstanceId, Connections>, EngineError> {
+        Err(EngineError::permanent("this engine does not count connections"))
+    }
+
+    /// Ends the pause that a stop by hand has caused, if there is one.
+    async fn resume(&self, _workload: &WorkloadId) -> Result<(), EngineError> {
+        Ok(())
+    }
 
     /// Returns the value that `name` has in the environment of an instance of `run`.
     async fn variable(&self, run: &Run, name: &str) -> Result<Option<SecretString>, EngineError> {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use wakeline_controller::{Accepted, Admission, AdmitOptions, Change, Controller};
-use wakeline_manifest::{Finding, ReadContext};
+use wakeline_controller::{Accepted, Admission, AdmitOptions, Change, Controller, Outcome};
+use wakeline_manifest::{Finding, ReadContext, nearest_name};
 use wakeline_model::{DocumentId, Origin, Severity, WorkloadId};
-use wakeline_platform::{AdmissionResult, Document, Documents, Source};
+use wakeline_platform::{AdmissionResult, Document, Documents, Source, StoreError};
 
 use crate::input::ReadOptions;
 use crate::removals::Removals;
@@ -41,6 +41,15 @@ struct KnownDocument {
     /// Whether it is valid in itself, and was refused all the same.
     has_conflict: bool,
     warnings: Vec<String>,
+}
+
+/// What came of one try to admit a document.
+struct Attempt {
+    outcome: Outcome,
+    /// The workloads that the document has, if it is accepted.
+    workloads: BTreeSet<WorkloadId>,
+    /// Whether it has no error of its own.
+    is_valid: bool,
 }
 
 impl PlatformWatcher {
@@ -170,45 +179,39 @@ impl PlatformWatcher {
         chosen
     }
 
-    /// `orphans` are the workloads whose documents have gone.
+    /// Admits a document. Where its objects have a line each, one that has an error is left out,
+    /// and keeps its last good workload. `orphans` are the workloads whose documents have gone.
     async fn admit(
         &self,
         id: &Arc<DocumentId>,
         document: &Document,
         orphans: &[WorkloadId],
     ) -> KnownDocument {
-        let sources = [wakeline_manifest::Source::new(
-            &id.to_string(),
-            "/".into(),
-            document.text.to_string(),
-        )];
-        let admission =
-            Admission::read(&self.controller, &sources, &self.context, &self.options.allow);
-        let is_valid = !admission.manifest.has_errors();
-        let parsed = admission.manifest.workloads.iter();
-        let workloads: BTreeSet<_> = parsed.map(|parsed| parsed.workload.id.clone()).collect();
-
-        let mut removed = self.controller.workloads_of(id).await;
-        removed.retain(|workload| !workloads.contains(workload));
-        removed.extend(orphans.iter().chain(self.removals.ids()).cloned());
-        let tenancy = (!self.options.allows_shared_hosts()).then(|| self.source.tenancy());
-        let options = AdmitOptions { removed: &removed, tenancy, ..AdmitOptions::default() };
         let known = KnownDocument { document: Some(document.clone()), ..KnownDocument::default() };
-        let outcome = match admission.admit(|_| Origin::Platform(Arc::clone(id)), options).await {
-            Ok(outcome) => outcome,
-            Err(error) => {
-                self.source.report(
-                    id,
-                    AdmissionResult { is_accepted: false, findings: vec![error.to_string()] },
-                );
-                return KnownDocument {
-                    has_conflict: true,
-                    warnings: vec![format!("{id}: {error}")],
-                    ..known
-                };
+        let mut refusals = Vec::new();
+        let attempt = loop {
+            let attempt = match self.try_admit(id, document, orphans, &refusals).await {
+                Ok(attempt) => attempt,
+                Err(error) => {
+                    let findings = vec![error.to_string()];
+                    self.source.report(id, AdmissionResult { is_accepted: false, findings });
+                    let warnings = vec![format!("{id}: {error}")];
+                    return KnownDocument { has_conflict: true, warnings, ..known };
+                }
+            };
+            let findings = attempt.outcome.findings.iter();
+            let of_objects = findings.filter(|finding| {
+                finding.severity == Severity::Error
+                    && document.object_names.contains_key(&finding.place.line)
+            });
+            let before = refusals.len();
+            refusals.extend(of_objects.cloned());
+            if refusals.len() == before {
+                break attempt;
             }
         };
 
+        let Attempt { outcome, workloads, is_valid } = attempt;
         for Accepted { id: workload, change, .. } in outcome.accepted.iter().flatten() {
             if *change != Change::Unchanged {
                 tracing::info!("{workload} is {change} from {id}");
@@ -220,7 +223,8 @@ impl PlatformWatcher {
         let findings = reported.take(MAX_FINDINGS).map(Finding::unplaced).collect();
         self.source.report(id, AdmissionResult { is_accepted, findings });
 
-        let warnings = outcome.findings.iter().filter(|finding| finding.severity > Severity::Note);
+        let findings = refusals.iter().chain(&outcome.findings);
+        let warnings = findings.filter(|finding| finding.severity > Severity::Note);
         KnownDocument {
             workloads: is_accepted.then_some(workloads),
             has_conflict: is_valid && !is_accepted,
@@ -231,11 +235,49 @@ impl PlatformWatcher {
             ..known
         }
     }
+
+    /// Admits all of a document but the objects that `refusals` are about, or nothing.
+    async fn try_admit(
+        &self,
+        id: &Arc<DocumentId>,
+        document: &Document,
+        orphans: &[WorkloadId],
+        refusals: &[Finding],
+    ) -> Result<Attempt, StoreError> {
+        let sources = [wakeline_manifest::Source::new(
+            &id.to_string(),
+            "/".into(),
+            document.text.to_string(),
+        )];
+        let mut admission =
+            Admission::read(&self.controller, &sources, &self.context, &self.options.allow);
+        let lines: BTreeSet<_> = refusals.iter().map(|finding| finding.place.line).collect();
+        admission.manifest.leave_out(&lines, |id| self.controller.reconciler(id).is_some());
+        let is_valid = !admission.manifest.has_errors();
+        let parsed = admission.manifest.workloads.iter();
+        let mut workloads: BTreeSet<_> = parsed.map(|parsed| parsed.workload.id.clone()).collect();
+
+        let refused = lines.iter().filter_map(|line| document.object_names.get(line));
+        let refused: BTreeSet<_> = refused.map(|name| nearest_name(name)).collect();
+        let mut removed = self.controller.workloads_of(id).await;
+        workloads
+            .extend(removed.iter().filter(|workload| refused.contains(&workload.name)).cloned());
+        removed.retain(|workload| !workloads.contains(workload));
+        removed.extend(orphans.iter().chain(self.removals.ids()).cloned());
+        let tenancy = (!self.options.allows_shared_hosts()).then(|| self.source.tenancy());
+        let options = AdmitOptions { removed: &removed, tenancy, ..AdmitOptions::default() };
+        let outcome = admission.admit(|_| Origin::Platform(Arc::clone(id)), options).await?;
+        Ok(Attempt { outcome, workloads, is_valid })
+    }
 }
 
 fn describe(id: &DocumentId, document: &Document, finding: &Finding) -> String {
     let object = document.object_names.get(&finding.place.line);
-    let object = object.map(|object| format!(" ({object})")).unwrap_or_default();
-    let effect = if finding.severity == Severity::Error { " are not applied" } else { "" };
-    format!("{id}{effect}{object}: {}", finding.unplaced())
+    let subject = match (object, finding.severity == Severity::Error) {
+        (Some(object), true) => format!("{id} are not applied to {object}"),
+        (Some(object), false) => format!("{id} ({object})"),
+        (None, true) => format!("{id} are not applied"),
+        (None, false) => id.to_string(),
+    };
+    format!("{subject}: {}", finding.unplaced())
 }

@@ -1,4 +1,4 @@
-//! A Docker daemon for one test, in a network namespace of its own.
+//! A Docker daemon or a Podman service for one test, in a network namespace of its own.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -12,7 +12,14 @@ use tempfile::TempDir;
 use crate::network::Network;
 use crate::{Signal, Wakeline, wait_for};
 
+/// A private `/run` keeps it from finding another daemon's containerd.
+const DOCKER: &str = r#"mount -t tmpfs run /run && echo '{}' > daemon.json && exec dockerd --config-file daemon.json \
+    --data-root "$PWD/data" --exec-root "$PWD/run" --pidfile "$PWD/pid" -H "unix://$PWD/docker.sock""#;
+const PODMAN: &str = include_str!("podman.sh");
+
 pub struct Docker {
+    /// The shell script that runs the daemon.
+    script: String,
     dir: TempDir,
     daemon: Option<Child>,
     _network: Network,
@@ -22,15 +29,25 @@ impl Docker {
     /// Starts a daemon with the image `app`, which has `binary`, `sh`, `cat` and `sleep`, and runs
     /// the sample app on port 8080.
     pub fn start(binary: impl AsRef<Path>) -> Self {
+        Self::start_with(DOCKER.into(), binary.as_ref())
+    }
+
+    /// Starts Podman's service as `user`, with the same image.
+    pub fn start_podman(binary: impl AsRef<Path>, user: &str) -> Self {
+        Self::start_with(format!("user={user}\n{PODMAN}"), binary.as_ref())
+    }
+
+    fn start_with(script: String, binary: &Path) -> Self {
         let mut docker =
-            Self { _network: Network::enter(), dir: TempDir::new().unwrap(), daemon: None };
+            Self { script, _network: Network::enter(), dir: TempDir::new().unwrap(), daemon: None };
         docker.start_daemon();
         let changes = [
-            "ENV PORT=8080 WAKELINE_SAMPLE_HOST=0.0.0.0",
+            "ENV PORT=8080",
+            "ENV WAKELINE_SAMPLE_HOST=0.0.0.0",
             "EXPOSE 8080",
             r#"ENTRYPOINT ["wakeline", "sample"]"#,
         ];
-        docker.import("app", &[binary.as_ref().to_str().unwrap(), "sh", "cat", "sleep"], &changes);
+        docker.import("app", &[binary.to_str().unwrap(), "sh", "cat", "sleep"], &changes);
         docker
     }
 
@@ -56,12 +73,14 @@ impl Docker {
         ]);
     }
 
-    /// Starts the daemon. A private `/run` keeps it from finding another daemon's containerd.
     pub fn start_daemon(&mut self) {
-        let script = r#"mount -t tmpfs run /run && echo '{}' > daemon.json && exec dockerd --config-file daemon.json \
-            --data-root "$PWD/data" --exec-root "$PWD/run" --pidfile "$PWD/pid" -H "unix://$PWD/docker.sock" >> log 2>&1"#;
+        let script = format!(
+            "exec >> log 2>&1
+{}",
+            self.script
+        );
         let mut daemon = Command::new("unshare")
-            .args(["--mount", "sh", "-c", script])
+            .args(["--mount", "sh", "-c", &script])
             .current_dir(self.dir.path())
             .spawn()
             .unwrap();

@@ -8,6 +8,10 @@ use crate::labels;
 use crate::priority::{above, may_overlap, priority};
 use crate::service::Service;
 
+/// The middleware that has a request wait for about half a minute while Wakeline is being replaced.
+/// Traefik tries again only if it could not connect, so no request is sent twice.
+const RETRY: &str = "wakeline-retry";
+
 /// The Traefik that fetches the document.
 pub struct Client<'a> {
     /// The URL at which it reaches the gateway.
@@ -86,7 +90,8 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Copies a router, and gives it a last middleware that names the workload to the gateway.
+    /// Copies a router, and gives it two last middlewares: one that names the workload to the
+    /// gateway, and [`RETRY`].
     fn copy_router(&mut self, id: &WorkloadId, owner: &Service, name: &str, original: &Value) {
         let copy_priority = match self.tied_router(original) {
             Some(tied) => {
@@ -99,7 +104,7 @@ impl<'a> Builder<'a> {
         };
         let key_middleware = copy_name(id, &format!("_key_{name}"));
         let mut middlewares = self.resolve_all(owner, &original["middlewares"]);
-        middlewares.push(key_middleware.clone());
+        middlewares.extend([key_middleware.clone(), RETRY.to_owned()]);
 
         let mut router = original.clone();
         router["priority"] = copy_priority.to_string().into();
@@ -110,6 +115,8 @@ impl<'a> Builder<'a> {
         let key = (self.client.key)(id, digest(self.services, owner, original));
         let set_header = json!({"headers": {"customRequestHeaders": {self.client.header: key}}});
         self.middlewares.insert(key_middleware, set_header);
+        let retry = json!({"retry": {"attempts": "100", "initialInterval": "200ms"}});
+        self.middlewares.insert(RETRY.into(), retry);
     }
 
     fn finish(mut self) -> ProviderDocument {

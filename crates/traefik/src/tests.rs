@@ -58,10 +58,11 @@ fn a_router_keeps_its_rule_tls_and_middlewares_and_outranks_the_original() {
     let router = json!({
         "rule": "Host(`a.example`)", "priority": "18", "service": "wakeline", "entrypoints": ["web", "secure"],
         "tls": {"domains": [{"sans": ["b.example", "c.example"]}]},
-        "middlewares": ["wakeline_ns_web_both", "Shared@docker", "limit@file", "wakeline_ns_web__key_r"],
+        "middlewares": ["wakeline_ns_web_both", "Shared@docker", "limit@file", "wakeline_ns_web__key_r", "wakeline-retry"],
     });
     assert_eq!((&http["routers"], &*warnings), (&json!({"wakeline_ns_web_r": router}), ""));
     let middlewares = json!({
+        "wakeline-retry": {"retry": {"attempts": "100", "initialInterval": "200ms"}},
         "wakeline_ns_web_both": {"chain": {"middlewares": ["wakeline_ns_web_mark", "other@docker"]}},
         "wakeline_ns_web_mark": {"headers": {"customrequestheaders": {"Status": "a,b"}}},
         "wakeline_ns_web__key_r": {"headers": {"customRequestHeaders": {"route": "ns/web"}}},
@@ -168,7 +169,7 @@ fn error_pages_from_a_service_that_sleeps_do_not_disable_the_router() {
     )]);
     assert_eq!(
         http["routers"]["wakeline_ns_web_r"]["middlewares"],
-        json!(["wakeline_ns_web__key_r"])
+        json!(["wakeline_ns_web__key_r", "wakeline-retry"])
     );
     assert!(warnings.contains("pages"));
 }

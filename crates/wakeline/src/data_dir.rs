@@ -66,11 +66,16 @@ impl DataDir {
         self.0.join("openfaas.sqlite")
     }
 
+    pub(crate) fn docker(&self) -> PathBuf {
+        self.0.join("docker.sqlite")
+    }
+
     /// Creates and locks the folder, or returns `None` if another Wakeline has it. A folder from a
     /// newer Wakeline is refused, and left untouched.
     pub(crate) fn try_lock(&self) -> anyhow::Result<Option<DirLock>> {
         wakeline_sqlite::SqliteStore::refuse_newer(&self.store())?;
         wakeline_openfaas::refuse_newer(&self.calls())?;
+        wakeline_docker::refuse_newer(&self.docker())?;
         let unusable = || format!("cannot use the data folder {}", self.0.display());
         DirBuilder::new().recursive(true).mode(0o700).create(&self.0).with_context(unusable)?;
         let lock = File::options()

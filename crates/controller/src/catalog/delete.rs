@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use wakeline_model::{Origin, Workload, WorkloadId, topological_order};
+use wakeline_model::{Origin, StartBlockerKind, Workload, WorkloadId, topological_order};
 use wakeline_platform::{Engine, StoreOp};
 
 use super::registry::{Catalog, State};
@@ -20,7 +20,7 @@ pub(crate) async fn delete(
     let running = catalog.reconciler(id).filter(|reconciler| !reconciler.is_deleted());
     let (definition, mut persisted) = if let Some(reconciler) = &running {
         let definition = reconciler.definition();
-        if definition.origin != *origin {
+        if definition.origin != *origin && !is_removed(&*env.engine, id) {
             return Err(Error::Watched(id.clone(), definition.origin));
         }
         (definition, reconciler.persisted().await)
@@ -54,6 +54,13 @@ pub(crate) async fn delete(
         None => return clean_up(catalog, state, id).await,
     }
     Ok(())
+}
+
+/// Returns whether the container whose labels defined the workload is gone. Anyone may then delete
+/// the workload, since there are no labels left to change.
+fn is_removed(engine: &dyn Engine, id: &WorkloadId) -> bool {
+    let blocker = engine.observe(id).and_then(|observed| observed.start_blocker);
+    blocker.is_some_and(|blocker| blocker.kind == StartBlockerKind::Removed)
 }
 
 /// Stores a deletion. A follower only notes it, for the case that it comes to lead.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use http::{Method, StatusCode};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
-use wakeline_gateway::{Dialer, Service, is_exhaustion};
+use wakeline_gateway::{ConnectionCounter, Dialer, Service, is_exhaustion};
 use wakeline_model::{BusyProbe, DisplayDuration, Probe, ProbeFailure, ProbeSpec, ReadyCheck};
 use wakeline_platform::{Engine, clock};
 
@@ -60,6 +60,7 @@ pub(super) struct Prober {
     engine: Arc<dyn Engine>,
     service: Arc<Service>,
     dialer: Dialer,
+    counter: Arc<ConnectionCounter>,
     /// The first address that has accepted a connection.
     listening_at: OnceLock<SocketAddr>,
 }
@@ -67,7 +68,8 @@ pub(super) struct Prober {
 impl Prober {
     pub(super) fn new(spec: ProbeSpec, engine: Arc<dyn Engine>, service: Arc<Service>) -> Self {
         let dialer = Dialer::new(spec.transport.clone());
-        Self { spec, engine, service, dialer, listening_at: OnceLock::new() }
+        let counter = service.connection_counter();
+        Self { spec, engine, service, dialer, counter, listening_at: OnceLock::new() }
     }
 
     /// Reports each result.
@@ -197,6 +199,7 @@ impl Prober {
         connect: impl Fn(SocketAddr) -> F,
     ) -> io::Result<T> {
         let given = self.spec.address;
+        let _counted = self.counter.open();
         if let Some(address) = self.listening_at.get() {
             return connect(*address).await;
         }

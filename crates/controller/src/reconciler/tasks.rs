@@ -10,10 +10,10 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 use wakeline_gateway::Service;
 use wakeline_model::{
-    Definition, Ident, Inputs, InstanceId, Plan, PollRequest, Probe, ProbeSpec, Reading, Revision,
-    RevisionNumber, UsageSample, Workload, WorkloadId,
+    ConnectionSample, Definition, Ident, Inputs, InstanceId, Plan, PollRequest, Probe, ProbeSpec,
+    Reading, Revision, RevisionNumber, UsageSample, Workload, WorkloadId,
 };
-use wakeline_platform::{Notifier, clock};
+use wakeline_platform::{EngineError, Notifier, clock};
 
 use super::probe::{ProbeResult, Prober};
 use crate::environment::Environment;
@@ -29,6 +29,7 @@ pub(super) struct BackgroundTasks {
     reads: BTreeMap<Ident, Task>,
     push_listeners: BTreeMap<Ident, Task>,
     measurement: Option<Task>,
+    connection_count: Option<Task>,
     release: Option<Box<(RevisionNumber, Task)>>,
 }
 
@@ -42,6 +43,7 @@ struct Latest {
     probes: BTreeMap<InstanceId, Probe>,
     readings: BTreeMap<Ident, Reading>,
     usage: Option<UsageSample>,
+    connections: Option<Arc<ConnectionSample>>,
     release: Option<Box<ReleaseResult>>,
 }
 
@@ -53,6 +55,7 @@ impl BackgroundTasks {
             reads: BTreeMap::new(),
             push_listeners: BTreeMap::new(),
             measurement: None,
+            connection_count: None,
             release: None,
         }
     }
@@ -63,6 +66,7 @@ impl BackgroundTasks {
         inputs.probes = latest.probes.clone();
         inputs.readings = latest.readings.clone();
         inputs.usage = latest.usage.clone();
+        inputs.connections = latest.connections.clone();
         inputs.release = latest.release.as_deref().cloned();
     }
 
@@ -102,6 +106,11 @@ impl BackgroundTasks {
         }
         if plan.measure && self.measurement.as_ref().is_none_or(Task::is_finished) {
             self.measure(env, &workload.id);
+        }
+        if !plan.count_connections {
+            self.connection_count = None;
+        } else if self.connection_count.is_none() {
+            self.count_connections(env, service);
         }
     }
 
@@ -191,12 +200,27 @@ impl BackgroundTasks {
         let results = Arc::clone(&self.results);
         let workload = workload.clone();
         self.measurement = Some(spawn(async move {
-            let usage = match tokio::time::timeout(MEASURE_TIMEOUT, engine.measure(&workload)).await
-            {
-                Ok(usage) => usage.map_err(|error| error.message.into()),
-                Err(_) => Err("the engine did not answer".into()),
-            };
+            let usage = with_timeout(engine.measure(&workload)).await;
             results.latest.lock().usage = Some(UsageSample { at: clock::now(), usage });
+            results.notifier.notify_one();
+        }));
+    }
+
+    fn count_connections(&mut self, env: &Environment, service: &Service) {
+        let engine = Arc::clone(&env.engine);
+        let results = Arc::clone(&self.results);
+        let workload = service.id.clone();
+        let own = service.connection_counter();
+        self.connection_count = Some(spawn(async move {
+            let own_closed = own.closed();
+            let instances = with_timeout(engine.connections(&workload)).await;
+            let sample = ConnectionSample {
+                at: clock::now(),
+                own_closed,
+                own_opened: own.opened(),
+                instances,
+            };
+            results.latest.lock().connections = Some(sample.into());
             results.notifier.notify_one();
         }));
     }
@@ -220,6 +244,15 @@ impl Results {
             readings.insert(trigger.clone(), reading);
         }
         self.notifier.notify_one();
+    }
+}
+
+async fn with_timeout<T>(
+    measurement: impl Future<Output = Result<T, EngineError>>,
+) -> Result<T, Arc<str>> {
+    match tokio::time::timeout(MEASURE_TIMEOUT, measurement).await {
+        Ok(result) => result.map_err(|error| error.message.into()),
+        Err(_) => Err("the engine did not answer".into()),
     }
 }
 

@@ -141,6 +141,10 @@ impl Reconciler {
 
     /// Returns once the command has been saved and acted on. If it cannot be saved, it has no effect.
     pub async fn command(&self, command: Command) -> Result<CommandOutcome, Error> {
+        if command == Command::Resume {
+            let resumed = self.driver.env.engine.resume(&self.service.id).await;
+            resumed.map_err(|error| Error::Engine(self.service.id.clone(), error))?;
+        }
         let mut state = self.state.lock().await;
         let workload = self.workload();
         if self.is_deleted() {

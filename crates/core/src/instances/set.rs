@@ -117,7 +117,7 @@ impl InstanceSet {
         let mut changes = Changes::default();
         let is_job = cx.workload.kind == Kind::Job;
         let is_platform_managed = cx.scale_target().is_some() || cx.inputs.is_shadow;
-        let has_other_owner = is_platform_managed || (observed.is_adopted && is_job);
+        let has_other_owner = is_platform_managed || observed.is_adopted;
         if cx.scale_target().is_some() {
             self.track_missed_exits(cx, persisted, observed);
         }

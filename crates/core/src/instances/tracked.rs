@@ -16,6 +16,7 @@ use crate::deadlines::Deadlines;
 
 /// An action that has had no visible effect for this long is repeated.
 pub(super) const REPEAT_AFTER: Duration = Duration::from_secs(5);
+const POSTGRES_PORT: u16 = 5432;
 /// The least time that is left of a deadline which has run on while Wakeline was away.
 pub(crate) const RESUME_GRACE: Duration = Duration::from_secs(10);
 
@@ -238,7 +239,7 @@ impl TrackedInstance {
         if let Some(path) = &self.run.ready {
             return Some(ReadyCheck::Http(Arc::clone(path)));
         }
-        let route = workload.route.as_ref()?;
+        let Some(route) = &workload.route else { return self.port_check() };
         Some(if route.protocol() == Protocol::Postgres {
             ReadyCheck::Postgres
         } else if let Some(check) = &self.platform_check {
@@ -249,6 +250,20 @@ impl TrackedInstance {
             ReadyCheck::StaysOpen
         } else {
             ReadyCheck::AnyHttpResponse
+        })
+    }
+
+    /// Returns the check of an adopted container that has a port and no route, such as a database.
+    /// Where the port is out of reach, the engine's own verdict has to do.
+    fn port_check(&self) -> Option<ReadyCheck> {
+        let is_adopted_container = self.run.adopt.is_some() && !self.is_platform_managed;
+        let port = self.run.port.filter(|_| is_adopted_container && self.address.is_some())?;
+        Some(if port.get() == POSTGRES_PORT {
+            ReadyCheck::Postgres
+        } else if self.is_forwarded {
+            ReadyCheck::StaysOpen
+        } else {
+            ReadyCheck::Connect
         })
     }
 
@@ -428,7 +443,7 @@ impl TrackedInstance {
         let route = workload.route.as_ref();
         // A database logs each bare connection, and MySQL blocks a host after 100 of them.
         let is_intrusive =
-            route.is_some_and(|route| route.tcp().is_some()) && self.run.ready.is_none();
+            route.is_none_or(|route| route.tcp().is_some()) && self.run.ready.is_none();
         Some(ProbeSpec {
             id: self.id,
             address,

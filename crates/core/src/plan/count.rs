@@ -8,6 +8,7 @@ use std::time::Duration;
 use wakeline_model::{AwakeCause, CountChange, Event, Evidence, Ident, Reason, Unavailable, Vote};
 
 use crate::context::Context;
+use crate::direct_use;
 use crate::metrics::Votes;
 use crate::report::{self, ScaleDecision};
 use crate::scale::{Proposal, Usage, Wake};
@@ -43,12 +44,14 @@ pub(super) fn propose(
     if let Some((count, reason)) = override_count(cx, state) {
         state.scaler.forget_history();
         state.wake = Wake::Over;
+        state.connections = None;
         return ProposedCount { proposal: Proposal::fixed(count, reason), uses: Vec::new() };
     }
 
     let Context { workload, inputs, .. } = *cx;
     update_wake(cx, state);
-    let uses = uses(cx, state, &votes.all);
+    let mut uses = uses(cx, state, &votes.all);
+    uses.extend(connection_use(cx, state, &uses));
     let has_lost_peer =
         state.followers.as_mut().is_some_and(|followers| followers.take_lost_peer());
     if votes.outage_ended || has_lost_peer {
@@ -60,6 +63,7 @@ pub(super) fn propose(
     let wanted = state.scaler.observe(&workload.scale, &votes.all, usage, &mut cx.now);
     let proposal = state.scaler.propose(&workload.scale, wanted, &mut cx.now);
     let proposal = hold_for_silent_peer(cx, state, proposal);
+    let proposal = hold_for_connection_count(cx, state, proposal);
 
     let is_own_wake = state.scaler.desired() == 0
         && proposal.count > workload.scale.min
@@ -169,10 +173,44 @@ fn hold_for_silent_peer(cx: &Context<'_>, state: &WorkloadState, proposal: Propo
     }
 }
 
+/// Keeps a workload awake until its connections have been counted for a last time.
+fn hold_for_connection_count(
+    cx: &Context<'_>,
+    state: &mut WorkloadState,
+    proposal: Proposal,
+) -> Proposal {
+    let Some(watch) = state.connections.as_deref_mut() else { return proposal };
+    let desired = state.scaler.desired();
+    let is_falling_asleep = proposal.count == 0 && desired > 0 && state.instances.has_ready();
+    if is_falling_asleep && !watch.allows_sleep(cx.now.time) {
+        return state.scaler.hold_at(desired, Reason::CountingConnections);
+    }
+    proposal
+}
+
+/// Returns the use that the connections to the instances show, if the engine counts those.
+fn connection_use(
+    cx: &mut Context<'_>,
+    state: &mut WorkloadState,
+    other_uses: &[AwakeCause],
+) -> Option<AwakeCause> {
+    if !direct_use::counts_connections(cx) {
+        state.connections = None;
+        return None;
+    }
+    if state.scaler.desired() == 0 || !state.instances.has_ready() {
+        state.connections.as_mut()?.rest(cx.now.time);
+        return None;
+    }
+    state.connections.get_or_insert_default().update(cx, other_uses)
+}
+
 fn update_wake(cx: &mut Context<'_>, state: &mut WorkloadState) {
     let is_dependency_down =
         matches!(cx.inputs.dependencies.unmet, Some((_, why)) if why != Unavailable::Waking);
-    let is_failing = report::is_failing(cx, state) || is_dependency_down;
+    // Nobody knows how long a blocker lasts, so only those who still wait keep the workload awake.
+    let is_blocked = cx.inputs.start_blocker().is_some() && state.instances.is_empty();
+    let is_failing = report::is_failing(cx, state) || is_dependency_down || is_blocked;
     let is_verifying = cx.scale_target().is_some_and(|target| target.is_verifying);
     if is_failing {
         state.wake.fail();
@@ -194,6 +232,7 @@ fn uses(cx: &Context<'_>, state: &WorkloadState, votes: &[Vote]) -> Vec<AwakeCau
     uses.extend(active_votes.map(|vote| AwakeCause::Trigger(vote.trigger.clone())));
     let busy = state.instances.active().filter(|instance| instance.is_busy());
     uses.extend(busy.map(|instance| AwakeCause::Busy(instance.id)));
+    uses.extend(direct_use::users(cx, state.scaler.desired()));
     // In a group, being needed is not use, since the dependent may be awake only because this one is.
     if workload.groups.is_empty() {
         uses.extend(inputs.dependencies.needed_by.clone().map(AwakeCause::NeededBy));

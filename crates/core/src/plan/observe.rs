@@ -1,10 +1,19 @@
 //! The first step of a decision: takes in what the engine, the probes and the gateway report.
 
-use wakeline_model::{CountChange, Event, Inputs, Kind, Observed, Pause, ScaleTarget, Unavailable};
+use std::time::Duration;
+
+use wakeline_model::{
+    CountChange, Event, Inputs, Kind, Observed, Pause, Phase, ScaleTarget, StartBlockerKind,
+    Unavailable,
+};
 
 use crate::context::Context;
 use crate::instances::{Changes, count_u32, health};
 use crate::state::{DependencyFailure, Notes, WorkloadState};
+
+/// A restart and a deploy begin with a stop too, so one is a pause only once it has lasted this
+/// long. Requests wait meanwhile.
+const PAUSE_AFTER_STOP: Duration = Duration::from_secs(5);
 
 pub(super) fn engine(
     cx: &mut Context<'_>,
@@ -20,6 +29,7 @@ pub(super) fn engine(
     // No trigger is read while the engine is down, so after a long outage the history has a gap.
     let outage = state.engine.down_since.take().map(|since| cx.now.time.since(since));
     let has_missed_readings = outage.is_some_and(|outage| outage >= cx.workload.scale.poll);
+    state.engine.paused_by_hand = paused_by_hand(cx, observed);
     let has_resumed = state.update_pause(cx.workload);
     if has_resumed || has_missed_readings {
         state.scaler.restart_timers(&cx.workload.scale, cx.now.time);
@@ -27,6 +37,19 @@ pub(super) fn engine(
 
     first_response(cx.inputs, state);
     changes
+}
+
+/// Returns how many instances are left, if a stop by hand has paused the workload.
+fn paused_by_hand(cx: &mut Context<'_>, observed: &Observed) -> Option<u32> {
+    let StartBlockerKind::Stopped { since } = observed.start_blocker.as_ref()?.kind else {
+        return None;
+    };
+    let remaining = PAUSE_AFTER_STOP.saturating_sub(cx.inputs.wall.since(since));
+    if !remaining.is_zero() {
+        cx.now.requeue_after(remaining);
+        return None;
+    }
+    Some(count_u32(observed.instances.iter().filter(|instance| instance.phase == Phase::Live)))
 }
 
 /// Notes each new failure of a dependency. Requests that arrive after it wait for the next attempt,
@@ -81,7 +104,7 @@ fn record_exits(cx: &mut Context<'_>, state: &mut WorkloadState, changes: &Chang
 }
 
 /// Takes the desired count from the engine: at its first report, and when someone else has woken
-/// the workload.
+/// the workload or started an adopted container.
 fn adopt_count(cx: &Context<'_>, state: &mut WorkloadState, has_risen: bool) {
     let scale = &cx.workload.scale;
     let running = match cx.scale_target() {
@@ -89,8 +112,15 @@ fn adopt_count(cx: &Context<'_>, state: &mut WorkloadState, has_risen: bool) {
         None => count_u32(state.instances.active()),
     };
     if state.engine.is_initialized {
-        if has_risen && state.scaler.desired() == 0 {
+        let desired = state.scaler.desired();
+        let is_started_by_hand =
+            state.engine.is_adopted && cx.scale_target().is_none() && running > desired;
+        if has_risen && (desired == 0 || is_started_by_hand) {
             state.scaler.adopt_count(running, scale, cx.now.time);
+        }
+        // Whoever started it may be waiting for it, so it does not sleep before it is ready.
+        if has_risen && is_started_by_hand {
+            state.wake.begin(true);
         }
         return;
     }

@@ -17,8 +17,9 @@ pub(super) fn conditions(
     is_failing: bool,
 ) -> Vec<Condition> {
     let Context { workload, inputs, .. } = *cx;
-    let mut conditions: Vec<_> =
-        inputs.engine_messages.iter().cloned().map(Condition::Engine).collect();
+    let blocker = inputs.start_blocker().map(|blocker| &blocker.message);
+    let messages = blocker.into_iter().chain(&inputs.engine_messages);
+    let mut conditions: Vec<_> = messages.cloned().map(Condition::Engine).collect();
 
     if let Some(ShadowCounts { actual, desired }) = state.notes.shadow_counts {
         if actual != desired {
@@ -37,7 +38,9 @@ pub(super) fn conditions(
     {
         conditions.push(Condition::Needs(dependency.clone(), *why));
     }
-    conditions.extend(of_failures(workload.kind, state, desired, is_failing));
+    if blocker.is_none() {
+        conditions.extend(of_failures(workload.kind, state, desired, is_failing));
+    }
     conditions.extend(of_health(state));
     if desired > 0 && state.jobs.as_ref().is_some_and(|jobs| jobs.make_no_progress()) {
         conditions.push(Condition::JobsMakeNoProgress);
@@ -47,6 +50,7 @@ pub(super) fn conditions(
         .extend(release::due(&state.persisted).filter(|_| desired > 0).map(Condition::Releasing));
     conditions.extend(votes.iter().filter_map(|vote| of_vote(workload, vote, votes)));
     conditions.extend(state.triggers.conditions());
+    conditions.extend(state.connections.as_ref().and_then(|watch| watch.condition()));
     if state.notes.unavailable_at_first == Some(state.persisted.target().number) {
         conditions.push(Condition::UnavailableAtFirst);
     }

@@ -1,6 +1,6 @@
 //! Whether a workload cannot start.
 
-use wakeline_model::{RejectPolicy, Scalability, Verdict};
+use wakeline_model::{RejectPolicy, Scalability, StartBlockerKind, Verdict};
 
 use crate::context::Context;
 use crate::instances::FailureStreak;
@@ -24,6 +24,9 @@ pub(crate) fn is_failing(cx: &mut Context<'_>, state: &WorkloadState) -> bool {
 
 /// Returns why requests need not wait, where there is no instance left and none will start.
 pub(super) fn dead_end(cx: &Context<'_>, state: &WorkloadState) -> Option<RejectPolicy> {
+    if let Some(policy) = blocked(cx, state) {
+        return Some(policy);
+    }
     let target = state.persisted.target();
     if target.awaits_release()
         && matches!(target.verdict, Verdict::Failed(_))
@@ -50,5 +53,16 @@ pub(super) fn dead_end(cx: &Context<'_>, state: &WorkloadState) -> Option<Reject
             Some(RejectPolicy::CannotStart { arrivals: rejected.arrivals })
         }
         _ => None,
+    }
+}
+
+/// Returns what becomes of requests, if there is no instance and a blocker that does not pass by
+/// itself keeps any from starting.
+pub(super) fn blocked(cx: &Context<'_>, state: &WorkloadState) -> Option<RejectPolicy> {
+    let blocker = cx.inputs.start_blocker().filter(|_| state.instances.is_empty())?;
+    match blocker.kind {
+        StartBlockerKind::Failed => Some(RejectPolicy::CannotStart { arrivals: u64::MAX }),
+        StartBlockerKind::Removed => Some(RejectPolicy::Removed),
+        StartBlockerKind::Pending | StartBlockerKind::Stopped { .. } => None,
     }
 }

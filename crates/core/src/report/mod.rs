@@ -92,6 +92,7 @@ pub(crate) fn build_plan(mut cx: Context<'_>, state: &WorkloadState, decision: D
         probes,
         reads,
         measure: votes.measure,
+        count_connections: state.connections.as_ref().is_some_and(|watch| watch.is_sample_due()),
         release,
         status,
         events: cx.events,
@@ -124,6 +125,8 @@ fn availability(
 ) -> Availability {
     let unavailable = if state.paused_at == Some(0) {
         Some(Unavailable::Paused)
+    } else if failing::blocked(cx, state).is_some() {
+        Some(Unavailable::Blocked)
     } else if let Some(failure) = state.notes.dependency_failure {
         Some(failure.why)
     } else {

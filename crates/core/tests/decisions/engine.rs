@@ -60,6 +60,12 @@ pub(crate) struct Engine {
     /// The memory that each instance uses.
     pub(crate) memory_bytes: u64,
     pub(crate) is_adopted: bool,
+    pub(crate) start_blocker: Option<StartBlocker>,
+    pub(crate) direct_users: Vec<DirectUser>,
+    /// The connections to each instance, if it counts those.
+    pub(crate) connections: Option<Result<Connections, std::sync::Arc<str>>>,
+    /// How many connections Wakeline has closed, and how many it has opened.
+    pub(crate) own_connections: (u64, u64),
 }
 
 impl Engine {
@@ -76,6 +82,9 @@ impl Engine {
             instances: self.processes.values().map(|process| process.instance.clone()).collect(),
             is_adopted: self.is_adopted,
             managed_by: self.managed_by(),
+            start_blocker: self.start_blocker.clone(),
+            direct_users: self.direct_users.clone(),
+            counts_connections: self.connections.is_some(),
         }
     }
 

@@ -4,6 +4,7 @@
 
 mod cluster;
 mod dependencies;
+mod direct_use;
 mod engine;
 mod formulas;
 mod functions;

@@ -218,7 +218,9 @@ impl World {
             self.in_flight.push((id, now + duration));
         }
         let refused = match routes.reject_policy {
-            Some(RejectPolicy::Paused | RejectPolicy::RolloutFailed) => u64::MAX,
+            Some(RejectPolicy::Paused | RejectPolicy::RolloutFailed | RejectPolicy::Removed) => {
+                u64::MAX
+            }
             Some(RejectPolicy::CannotStart { arrivals }) => arrivals,
             None => 0,
         };
@@ -290,6 +292,16 @@ impl World {
                 self.results.get(&index).or(self.outage.as_ref()).cloned().unwrap_or(depth);
             let reading = Reading { began: self.now, result };
             self.inputs.readings.insert(read.trigger.clone(), reading);
+            self.is_notified = true;
+        }
+        if let Some(connections) =
+            self.engine.connections.clone().filter(|_| self.plan.count_connections)
+        {
+            let ids = self.engine.alive().map(|process| process.instance.id);
+            let instances = connections.map(|each| ids.map(|id| (id, each.clone())).collect());
+            let (own_closed, own_opened) = self.engine.own_connections;
+            let sample = ConnectionSample { at: self.now, own_closed, own_opened, instances };
+            self.inputs.connections = Some(sample.into());
             self.is_notified = true;
         }
         if self.plan.measure {

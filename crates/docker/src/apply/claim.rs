@@ -4,15 +4,13 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use wakeline_model::{InstanceId, Kind, Start, TargetRef, WorkloadId};
-use wakeline_platform::{EngineError, clock};
+use wakeline_model::{InstanceId, Kind, TargetRef, WorkloadId};
+use wakeline_platform::EngineError;
 
 use crate::cache::{Cache, Stage, WorkloadEntry};
 use crate::client::{Container, ContainerId, Status};
+use crate::observe::blocker::start_blocker;
 
-/// When someone else stops a container, it and its siblings are not started for this long. Compose
-/// stops them just before it removes them, and fails if one is running again.
-const COOLDOWN: Duration = Duration::from_secs(2);
 /// The longest that a launch waits for an adopted container to become free.
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -42,44 +40,46 @@ pub(super) fn sleeping(
 pub(super) async fn adopted(
     cache: &Mutex<Cache>,
     workload: &WorkloadId,
-    start: &Start,
+    id: InstanceId,
     target: &TargetRef,
 ) -> Result<ContainerId, EngineError> {
     let deadline = Instant::now() + CLAIM_TIMEOUT;
     while Instant::now() < deadline {
-        let (mut changes, retry_at) = {
+        let mut changes = {
             let mut cache = cache.lock();
+            // The start was decided before this came, so the instance ends, and has not failed.
+            if let Some(blocker) = start_blocker(&cache, workload) {
+                cache.update_instance(workload, id, |record| record.stop.cancel());
+                return Err(EngineError::permanent(blocker.message));
+            }
             let changes = match cache.workloads.get(workload) {
                 Some(entry) if cache.containers_of(workload).next().is_some() => entry.changes(),
                 _ => return Err(EngineError::permanent(format!("there is no {target} to adopt"))),
             };
-            let cooldown = remaining_cooldown(&cache, workload, start.run.stop_timeout);
-            if !cooldown.is_zero() {
-                (changes, deadline.min(Instant::now() + cooldown))
-            } else if let Some(container) =
-                claim_newest(&mut cache, workload, start.id, |_, _| true)
-            {
-                cache.killed_at.remove(&container);
+            let in_replacement = in_replacement(&cache, workload);
+            let is_eligible =
+                |_: &_, container: &Container| !in_replacement.contains(&container.id);
+            if let Some(container) = claim_newest(&mut cache, workload, id, is_eligible) {
                 return Ok(container);
-            } else {
-                (changes, deadline)
             }
+            changes
         };
-        let _ = tokio::time::timeout_at(retry_at, changes.changed()).await;
+        let _ = tokio::time::timeout_at(deadline, changes.changed()).await;
     }
     Err(EngineError::transient(format!("{target} has no further container to start")))
 }
 
-/// Returns how much longer the workload's containers are left alone. See [`COOLDOWN`].
-fn remaining_cooldown(cache: &Cache, workload: &WorkloadId, stop_timeout: Duration) -> Duration {
-    let remaining = |container: &Container| {
-        let killed_at = cache.killed_at.get(&container.id)?;
-        // This bound holds even if the daemon's clock is ahead of Wakeline's.
-        let bound = (CLAIM_TIMEOUT + stop_timeout).saturating_sub(killed_at.elapsed());
-        let Some(finished_at) = container.state.finished_at else { return Some(bound) };
-        Some(COOLDOWN.saturating_sub(clock::wall().since(finished_at)).min(bound))
+/// Returns the containers that must not start while Compose recreates them: the old one, and the
+/// new one for as long as the old one runs, since both have the same volumes.
+fn in_replacement(cache: &Cache, workload: &WorkloadId) -> Vec<ContainerId> {
+    let containers: Vec<_> = cache.containers_of(workload).collect();
+    let is_held_back = |container: &&&Container| {
+        let mut twins = containers
+            .iter()
+            .filter(|other| other.id != container.id && other.replica() == container.replica());
+        twins.any(|twin| twin.is_up() || twin.created > container.created)
     };
-    cache.containers_of(workload).filter_map(remaining).max().unwrap_or_default()
+    containers.iter().filter(is_held_back).map(|container| container.id.clone()).collect()
 }
 
 /// Gives the instance the newest stopped container that is eligible, and that no other launch has.
@@ -105,50 +105,60 @@ mod tests {
     use std::pin::pin;
 
     use futures_util::FutureExt;
-    use serde_json::{Value, json};
+    use serde_json::json;
     use wakeline_model::RevisionNumber;
+    use wakeline_platform::clock;
 
     use super::*;
     use crate::cache::InstanceRecord;
-    use crate::fixtures::{adopting, cache_for, container, shop, store};
+    use crate::fixtures::{Composed, adopting, cache_for, container, shop, store};
 
-    fn web(status: &str, finished_at: Value) -> Container {
-        let state = json!({"Status": status, "StartedAt": "2026-01-01T00:00:00Z", "FinishedAt": finished_at});
-        container("web", json!({"State": state}))
+    fn web(status: &str) -> Container {
+        container("web", json!({"State": {"Status": status, "StartedAt": "2026-01-01T00:00:00Z"}}))
     }
 
-    /// Waits for the container `web` on behalf of a new instance.
-    async fn claim_web(cache: &Mutex<Cache>) -> Result<ContainerId, EngineError> {
-        let revision = RevisionNumber(1);
-        let start =
-            Start { id: InstanceId::default(), revision, run: Default::default(), trigger: None };
-        let record = InstanceRecord::new(revision, None);
-        cache.lock().workloads.get_mut(&shop()).unwrap().instances.insert(start.id, record);
-        adopted(cache, &shop(), &start, &"container/web".parse().unwrap()).await
+    /// Waits for a container of `target` on behalf of a new instance.
+    async fn claim(cache: &Mutex<Cache>, target: &str) -> Result<ContainerId, EngineError> {
+        let id = InstanceId::default();
+        let record = InstanceRecord::new(RevisionNumber(1), None);
+        cache.lock().workloads.get_mut(&shop()).unwrap().instances.insert(id, record);
+        adopted(cache, &shop(), id, &target.parse().unwrap()).await
     }
 
     #[tokio::test]
     async fn a_launch_takes_an_adopted_container_as_soon_as_it_has_stopped() {
         let cache = Mutex::new(cache_for(adopting("container/web")));
         let missing = EngineError::permanent("there is no container/web to adopt");
-        assert_eq!(claim_web(&cache).await, Err(missing));
+        assert_eq!(claim(&cache, "container/web").await, Err(missing));
 
-        store(&mut cache.lock(), web("running", Value::Null));
-        let mut claim = pin!(claim_web(&cache));
+        store(&mut cache.lock(), web("running"));
+        let mut claim = pin!(claim(&cache, "container/web"));
         assert_eq!(claim.as_mut().now_or_never(), None);
-        store(&mut cache.lock(), web("exited", Value::Null));
+        store(&mut cache.lock(), web("exited"));
         assert_eq!(claim.now_or_never(), Some(Ok("web".into())));
     }
 
     #[tokio::test]
-    async fn a_container_that_someone_else_stopped_is_taken_only_after_the_cooldown() {
+    async fn a_launch_that_was_decided_before_a_stop_by_hand_ends_without_a_failure() {
         let cache = Mutex::new(cache_for(adopting("container/web")));
-        store(&mut cache.lock(), web("running", Value::Null));
-        cache.lock().record_kill(&"web".into());
-        let finished_at = clock::wall() - (COOLDOWN - Duration::from_millis(100));
-        store(&mut cache.lock(), web("exited", finished_at.timestamp().to_string().into()));
+        store(&mut cache.lock(), web("running"));
+        cache.lock().record_signal(&"web".into(), 15, clock::wall());
+        store(&mut cache.lock(), web("exited"));
 
-        assert_eq!(claim_web(&cache).await, Ok("web".into()));
-        assert!(clock::wall().since(finished_at) >= COOLDOWN);
+        let error = claim(&cache, "container/web").await.unwrap_err();
+        assert!(error.message.contains("stopped by hand"), "{error}");
+        assert!(cache.lock().instance(&shop(), InstanceId::default()).unwrap().stop.is_cancelled());
+    }
+
+    #[tokio::test]
+    async fn the_new_container_of_a_service_is_not_started_beside_the_old_one() {
+        let cache = Mutex::new(cache_for(adopting("service/shop/db")));
+        let db = |id, created| Composed::new("db").id(id).created(created);
+        store(&mut cache.lock(), db("old", 1).running(2).build());
+        store(&mut cache.lock(), db("new", 3).build());
+        let mut claim = pin!(claim(&cache, "service/shop/db"));
+        assert_eq!(claim.as_mut().now_or_never(), None);
+        store(&mut cache.lock(), db("old", 1).exited(2, 4, 0).build());
+        assert_eq!(claim.now_or_never(), Some(Ok("new".into())));
     }
 }

@@ -13,7 +13,7 @@ use super::network::Network;
 use super::spec::SpecBuilder;
 use super::{claim, freeze, stop, volumes, watchdog_probe};
 use crate::cache::{InstanceRecord, Stage};
-use crate::client::{self, Config, ContainerId, Created, Error, Image, Status, url_encode};
+use crate::client::{self, Config, ContainerId, Created, Error, Image, Status, path_encode};
 use crate::daemon::Daemon;
 
 const OUTAGE_BACKOFF: Backoff =
@@ -107,7 +107,7 @@ impl Launch {
     }
 
     async fn is_daemon_unreachable(&self) -> bool {
-        matches!(self.daemon.client.get("/_ping").send().await, Err(Error::Unreachable(..)))
+        matches!(self.daemon.client.negotiate().await, Err(Error::Unreachable(..)))
     }
 
     /// Makes one attempt. `prepared` keeps the container for the next, so that it is chosen only
@@ -124,8 +124,16 @@ impl Launch {
             return Err(cancelled());
         }
         *prepared = Some(container.clone());
-        self.daemon.command(&container, "start").await?;
-        Ok(container)
+        match self.daemon.command(&container, "start").await {
+            Ok(()) => Ok(container),
+            Err(error) if self.workload.run.adopt.is_some() && error.is_missing_network() => {
+                Err(EngineError::permanent(format!(
+                    "{error}; a prune removes a network whose containers are all stopped, and \
+                     `docker compose up -d --force-recreate` brings it back"
+                )))
+            }
+            Err(error) => Err(error.into()),
+        }
     }
 
     /// Returns a stopped container for the instance: an adopted one, one that sleeps, or a new one.
@@ -133,7 +141,7 @@ impl Launch {
         let Self { daemon, workload, start, launch_env, .. } = self;
         if let Some(target) = &workload.run.adopt {
             return self
-                .unless_stopped(claim::adopted(&daemon.cache, &workload.id, start, target))
+                .unless_stopped(claim::adopted(&daemon.cache, &workload.id, start.id, target))
                 .await;
         }
         let Some(image) = &start.run.image else {
@@ -196,11 +204,18 @@ impl Launch {
 
     /// Pulls the image if it is missing or may be stale, and returns its configuration.
     async fn ensure_image(&self, name: &str) -> Result<Config, EngineError> {
-        let path = format!("/images/{}/json", url_encode(name).replace("%2F", "/"));
+        let path = format!("/images/{}/json", path_encode(name));
         let inspect = || self.daemon.client.get(&path).read_json::<Image>();
         match inspect().await {
             Err(error) if error.is_not_found() => self.pull(name).await?,
             Ok(image) if self.may_be_stale(name, &image) => {
+                if !client::is_in_registry(&self.daemon.client, name, &image).await {
+                    let id = &self.workload.id;
+                    tracing::info!(
+                        "{id}: the registry does not show this {name}; using the copy that is here"
+                    );
+                    return Ok(image.config);
+                }
                 if let Err(error) = self.pull(name).await {
                     tracing::warn!("{}: {error}; using the copy that is here", self.workload.id);
                 }
@@ -211,8 +226,7 @@ impl Launch {
     }
 
     /// Returns whether the registry may have a newer image. Functions are deployed again under the
-    /// same tag, and expected to be what was last pushed. An image that was built here and not
-    /// pushed is the newer one.
+    /// same tag, and expected to be what was last pushed.
     fn may_be_stale(&self, name: &str, image: &Image) -> bool {
         let cache = self.daemon.cache.lock();
         let mut tags =

@@ -5,6 +5,7 @@ pub(crate) mod freeze;
 pub(crate) mod launch;
 mod network;
 pub(crate) mod remove;
+pub(crate) mod resume;
 mod spec;
 pub(crate) mod stop;
 mod volumes;

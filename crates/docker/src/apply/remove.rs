@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use wakeline_model::{InstanceId, WorkloadId};
 
 use super::spec::is_secrets_dir;
-use crate::cache::Cache;
+use crate::cache::{Cache, service_key};
 use crate::client::{Client, Container, ContainerId, Error, Status};
 use crate::daemon::Daemon;
 
@@ -78,13 +78,16 @@ pub(crate) async fn remove_workload(daemon: &Daemon, workload: &WorkloadId) -> R
             cache.workloads.get(workload).is_some_and(|entry| entry.is_from_labels());
         let cleanups = cache
             .containers_of(workload)
+            .filter(|container| cache.projects.stopped_by_hand(&container.id).is_none())
             .filter_map(|container| {
                 Some((container.id.clone(), Cleanup::of(container, is_from_labels)?))
             })
             .collect();
-        cache.workloads.remove(workload);
+        forget_workload(&mut cache, workload);
         cleanups
     };
+    daemon.notify_changed();
+    let _ = daemon.save().await;
     let requests = cleanups.iter().map(async |(container, cleanup)| match cleanup {
         Cleanup::Delete => delete_container(daemon, container).await,
         Cleanup::Unpause => daemon.command(container, "unpause").await,
@@ -94,6 +97,19 @@ pub(crate) async fn remove_workload(daemon: &Daemon, workload: &WorkloadId) -> R
     // The events of the removals may have put the entry back.
     daemon.cache.lock().workloads.remove(workload);
     results.into_iter().collect()
+}
+
+fn forget_workload(cache: &mut Cache, workload: &WorkloadId) {
+    let containers: Vec<_> =
+        cache.containers_of(workload).map(|container| container.id.clone()).collect();
+    for container in &containers {
+        cache.projects.let_go(container);
+    }
+    if let Some(key) =
+        cache.workloads.remove(workload).and_then(|entry| service_key(entry.target()?))
+    {
+        cache.projects.discard(&key);
+    }
 }
 
 /// Deletes a container. Of its volumes, only the one with its secrets goes too.

@@ -5,15 +5,13 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
-use wakeline_model::{InstanceId, WorkloadId};
+use wakeline_model::{InstanceId, Run, WorkloadId};
 
 use super::spec::whole_seconds;
 use crate::cache::{Cache, WorkloadEntry};
 use crate::client::{Container, ContainerId, Status};
 use crate::daemon::Daemon;
 
-/// This stands in for a container's own grace period where that has no end.
-const MAX_GRACE_PERIOD: Duration = Duration::from_hours(24);
 /// The longest that a slow daemon holds up the caller of [`stop`]. The stop itself goes on.
 const SEND_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -22,6 +20,12 @@ const SEND_TIMEOUT: Duration = Duration::from_secs(1);
 /// The daemon responds only when the container has ended, so a task waits for that. This returns
 /// once the request is sent, so that it is not lost if Wakeline exits next.
 pub(crate) async fn stop(daemon: &Arc<Daemon>, workload: &WorkloadId, id: InstanceId) {
+    // Whoever is stopping it by hand has chosen the grace period, and it hears only one signal.
+    if is_stopping_by_hand(&daemon.cache.lock(), workload, id) {
+        return;
+    }
+    // This comes first, so that a slow disk takes none of the time for sending.
+    release_run(daemon, workload, id).await;
     {
         let cache = daemon.cache.lock();
         let Some(record) = cache.instance(workload, id).filter(|record| record.is_active()) else {
@@ -40,6 +44,24 @@ pub(crate) async fn stop(daemon: &Arc<Daemon>, workload: &WorkloadId, id: Instan
     let _ = tokio::time::timeout(SEND_TIMEOUT, sent).await;
 }
 
+fn is_stopping_by_hand(cache: &Cache, workload: &WorkloadId, id: InstanceId) -> bool {
+    let record = cache.instance(workload, id).filter(|record| record.is_up());
+    let container = record.and_then(|record| record.container.as_ref());
+    container.is_some_and(|container| cache.projects.stopped_by_hand(container).is_some())
+}
+
+/// Stores that the coming stop is Wakeline's own, so that a later Wakeline does not take it for a
+/// pause. On a full disk, the stop goes ahead all the same.
+async fn release_run(daemon: &Daemon, workload: &WorkloadId, id: InstanceId) {
+    {
+        let mut cache = daemon.cache.lock();
+        let record = cache.instance(workload, id).filter(|record| record.is_up());
+        let Some(container) = record.and_then(|record| record.container.clone()) else { return };
+        cache.projects.release(&container);
+    }
+    let _ = daemon.save().await;
+}
+
 /// Stops the container of an instance whose token is cancelled, and waits until it has ended.
 pub(super) async fn stop_container(
     daemon: &Daemon,
@@ -47,6 +69,7 @@ pub(super) async fn stop_container(
     id: InstanceId,
     notify_sent: Option<oneshot::Sender<()>>,
 ) {
+    release_run(daemon, workload, id).await;
     let Some(StopTarget { container, is_paused, grace_period }) =
         begin_stop(&daemon.cache.lock(), workload, id)
     else {
@@ -93,17 +116,19 @@ fn begin_stop(cache: &Cache, workload: &WorkloadId, id: InstanceId) -> Option<St
     })
 }
 
-/// Returns the container's own grace period, which a workload that adopts it may lengthen but not
-/// cut.
+/// Returns the container's own grace period, which a `stopTimeout` that is written for it may
+/// lengthen but not cut.
 fn grace_period(entry: &WorkloadEntry, container: &Container) -> Duration {
-    let own = container.config.stop_timeout.map_or(Duration::ZERO, |seconds| {
-        seconds.try_into().map_or(MAX_GRACE_PERIOD, Duration::from_secs).min(MAX_GRACE_PERIOD)
-    });
-    match entry.definition() {
-        Some(definition) if container.tag.is_none() => {
-            own.max(definition.workload.run.stop_timeout)
-        }
-        _ => own,
+    let own = container.config.grace_period();
+    let Some(definition) = entry.definition().filter(|_| container.tag.is_none()) else {
+        return own.unwrap_or_default();
+    };
+    let timeout = definition.workload.run.stop_timeout;
+    // Labels have the container's own for a default. A file cannot know that.
+    let is_default = !entry.is_from_labels() && timeout == Run::default().stop_timeout;
+    match own {
+        Some(own) if is_default => own,
+        _ => timeout.max(own.unwrap_or_default()),
     }
 }
 
@@ -117,6 +142,7 @@ mod tests {
     use super::*;
     use crate::client::Endpoint;
     use crate::fixtures::{OWNER, adopting, cache_for, container, shop, store};
+    use crate::store::ProjectStore;
 
     #[tokio::test]
     async fn a_stop_has_sent_its_request_when_it_returns() {
@@ -130,7 +156,9 @@ mod tests {
         // This server never responds.
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let endpoint = Endpoint::Tcp(listener.local_addr().unwrap().to_string());
-        let daemon = Arc::new(Daemon::new(endpoint, OWNER.into(), cache));
+        let folder = tempfile::tempdir().unwrap();
+        let (store, _) = ProjectStore::open(&folder.path().join("docker.sqlite")).unwrap();
+        let daemon = Arc::new(Daemon::new(endpoint, OWNER.into(), cache, store));
 
         stop(&daemon, &shop(), id).await;
 

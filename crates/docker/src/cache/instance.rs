@@ -17,6 +17,8 @@ pub(crate) struct InstanceRecord {
     pub(crate) started_at: Option<Time>,
     /// This is cancelled when the instance is asked to stop.
     pub(crate) stop: CancellationToken,
+    /// Whether anyone has told its adopted container to stop, so that its end is no failure.
+    pub(super) is_signalled: bool,
     /// This is set from a freeze until the health check has passed again.
     is_health_stale: bool,
     pub(crate) thawed_at: Option<Time>,
@@ -42,6 +44,7 @@ impl InstanceRecord {
             stage: Stage::Launching(None),
             started_at: None,
             stop: CancellationToken::new(),
+            is_signalled: false,
             is_health_stale: false,
             thawed_at: None,
             awaits_watchdog_child: false,
@@ -102,13 +105,15 @@ impl InstanceRecord {
 
     pub(crate) fn end(&mut self, exit: Exit, at: Option<Time>) {
         let at = at.unwrap_or_else(clock::wall);
-        self.stage = Stage::Ended(Termination { at, exit, stopped: self.stop.is_cancelled() });
+        let stopped = self.stop.is_cancelled() || self.is_signalled;
+        self.stage = Stage::Ended(Termination { at, exit, stopped });
     }
 
     /// Applies the present state of its container, which is `None` if that is gone.
     pub(super) fn update(&mut self, container: Option<&Container>) {
         let same_run = container.filter(|container| container.state.started_at == self.started_at);
         let Some(container) = same_run else { return self.end(Exit::Lost, None) };
+        self.is_signalled |= container.was_told_to_stop;
         if !container.is_up() {
             self.end(container.exit(), container.state.finished_at);
         } else if container.state.status == Status::Paused {

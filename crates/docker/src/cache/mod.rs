@@ -3,8 +3,14 @@
 
 mod entry;
 mod instance;
+mod project;
+mod projects;
+mod service;
 mod state;
 
 pub(crate) use self::entry::{Subscriber, WorkloadEntry};
 pub(crate) use self::instance::{InstanceRecord, Stage};
+pub(crate) use self::project::Project;
+pub(crate) use self::projects::{Projects, service_key};
+pub(crate) use self::service::{Presence, Service, Template};
 pub(crate) use self::state::{Cache, Connectivity};

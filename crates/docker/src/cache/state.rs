@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
 
-use wakeline_model::{InstanceId, WorkloadId};
+use wakeline_model::{DocumentId, InstanceId, Time, WorkloadId};
+use wakeline_platform::clock;
 
 use super::entry::WorkloadEntry;
 use super::instance::InstanceRecord;
+use super::projects::{Projects, service_key};
+use super::service::Presence;
 use crate::client::{Container, ContainerId, Status};
 
 /// The number of a request, in the order of sending. It keeps a slow response from undoing a newer
@@ -20,8 +22,7 @@ pub(crate) struct Cache {
     last_seq: Seq,
     pub(crate) workloads: HashMap<WorkloadId, WorkloadEntry>,
     pub(crate) connectivity: Connectivity,
-    /// The time at which someone else last sent a signal to each of these containers.
-    pub(crate) killed_at: HashMap<ContainerId, Instant>,
+    pub(crate) projects: Projects,
     /// The mount that this process has `/etc/hostname` from. In a container, it names the
     /// container's id.
     hostname_mount: Option<String>,
@@ -42,15 +43,18 @@ pub(crate) enum Connectivity {
     Untried,
     Up,
     Down(Arc<str>),
+    /// The daemon responds, and cannot be used.
+    Refused(Arc<str>),
 }
 
 impl Cache {
     /// Returns an empty cache. `mountinfo` is the text of this process's `/proc/self/mountinfo`.
-    pub(crate) fn new(mountinfo: &str, published_only: bool) -> Self {
+    pub(crate) fn new(mountinfo: &str, published_only: bool, projects: Projects) -> Self {
         let hostname_mount = mountinfo.lines().find(|line| line.contains(" /etc/hostname "));
         Self {
             hostname_mount: hostname_mount.map(str::to_owned),
             published_only,
+            projects,
             ..Self::default()
         }
     }
@@ -138,7 +142,8 @@ impl Cache {
         }
         cached.seq = seq;
         let old = std::mem::replace(&mut cached.container, container);
-        let new = &cached.container;
+        self.update_service(id);
+        let new = &self.containers[id].container;
         if let Some(tag) = new.as_ref().and_then(|container| container.tag.as_ref()) {
             self.workloads.entry(tag.workload.clone()).or_default();
         }
@@ -148,15 +153,74 @@ impl Cache {
                 affected.push(workload.clone());
             }
         }
+        let origin = old.iter().chain(new).find_map(Container::compose_origin);
+        if let Some((project, _)) = origin {
+            self.notify_project(&DocumentId::ComposeProject(project.into()));
+        }
         for workload in &affected {
             self.reconcile(workload);
+        }
+    }
+
+    /// Brings the service of a container up to date with the container's cached state.
+    fn update_service(&mut self, id: &ContainerId) {
+        let is_connected = self.is_connected();
+        let Self { containers, projects, .. } = self;
+        let lookup = |id: &ContainerId| containers.get(id)?.container.as_ref();
+        let key_before = projects.key_of(id).cloned();
+        match lookup(id) {
+            Some(container) => projects.observe(container),
+            None if is_connected => projects.record_removal(id, clock::wall()),
+            None => projects.record_absence(id),
+        }
+        if let Some(key) = projects.key_of(id).cloned().or(key_before) {
+            projects.describe(&key, lookup);
+        }
+    }
+
+    /// Notifies the workloads of a project, since any of its containers may use or block them.
+    fn notify_project(&self, project: &DocumentId) {
+        for entry in self.workloads.values() {
+            if entry.target().and_then(service_key).is_some_and(|(own, _)| own == *project) {
+                entry.notify();
+            }
+        }
+    }
+
+    /// Notes that a container has been removed. No response that is on its way can undo this.
+    pub(crate) fn record_removal(&mut self, id: &ContainerId) {
+        let seq = self.next_seq();
+        self.upsert(id, seq, None);
+    }
+
+    pub(crate) fn record_prune(&mut self) {
+        self.settle_removals(Projects::record_prune);
+    }
+
+    pub(crate) fn record_network_removal(&mut self, network: &str) {
+        self.settle_removals(|projects| projects.record_network_removal(network));
+    }
+
+    /// Settles the removals that no prune has explained by `now`. Where prunes are not reported,
+    /// any of them may have been one.
+    pub(crate) fn expire_removals(&mut self, now: Time, reports_prunes: bool) {
+        let verdict = if reports_prunes { Presence::Gone } else { Presence::Pruned };
+        self.settle_removals(|projects| projects.expire(now, verdict));
+    }
+
+    fn settle_removals(&mut self, settle: impl FnOnce(&mut Projects)) {
+        if self.projects.has_undecided() {
+            settle(&mut self.projects);
+            self.workloads
+                .values()
+                .filter(|entry| entry.is_from_labels())
+                .for_each(WorkloadEntry::notify);
         }
     }
 
     /// Forgets the containers that were gone before the request `seq` was sent.
     pub(crate) fn drop_tombstones(&mut self, seq: Seq) {
         self.containers.retain(|_, cached| cached.container.is_some() || cached.seq > seq);
-        self.killed_at.retain(|id, _| self.containers.contains_key(id));
     }
 
     /// Brings a workload's instances in line with its containers.
@@ -165,6 +229,9 @@ impl Cache {
             self.containers_of(workload).map(|container| container.id.clone()).collect();
         let containers: Vec<_> =
             ids.iter().filter_map(|id| self.containers.get(id)?.container.as_ref()).collect();
+        for id in &ids {
+            self.projects.adopt(id);
+        }
         if let Some(entry) = self.workloads.get_mut(workload) {
             entry.reconcile(&containers);
         }
@@ -180,17 +247,21 @@ impl Cache {
             return false;
         }
         self.connectivity = connectivity;
+        self.projects.drop_unconfirmed_signals();
         for entry in self.workloads.values() {
             entry.notify();
         }
         true
     }
 
-    /// Notes that a container was sent a signal, unless Wakeline itself is stopping it.
-    pub(crate) fn record_kill(&mut self, container: &ContainerId) {
-        let mut records = self.workloads.values().flat_map(|entry| entry.instances.values());
-        if records.any(|record| record.is_in(container) && record.is_active()) {
-            self.killed_at.insert(container.clone(), Instant::now());
+    /// Notes that a container was sent a signal at `at`, by the daemon's clock.
+    pub(crate) fn record_signal(&mut self, container: &ContainerId, signal: u8, at: Time) {
+        if !self.projects.record_signal(container, signal, at) {
+            return;
+        }
+        for record in self.workloads.values_mut().flat_map(|entry| entry.instances.values_mut()) {
+            let is_this_run = record.is_in(container) && record.started_at <= Some(at);
+            record.is_signalled |= is_this_run && record.is_up();
         }
     }
 }

@@ -9,6 +9,21 @@ use serde::de::IgnoredAny;
 use super::json::or_default;
 
 const DEFAULT_HEALTH_INTERVAL: Duration = Duration::from_secs(30);
+/// This stands in for a grace period that has no end.
+const MAX_GRACE_PERIOD: Duration = Duration::from_hours(24);
+/// Linux's numbers, since containers run on Linux whatever this machine is.
+const SIGNALS: [(&str, u8); 9] = [
+    ("HUP", 1),
+    ("INT", 2),
+    ("QUIT", 3),
+    ("USR1", 10),
+    ("USR2", 12),
+    ("TERM", SIGTERM),
+    ("WINCH", 28),
+    ("PWR", 30),
+    ("RTMIN+3", 37),
+];
+const SIGTERM: u8 = 15;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
@@ -23,7 +38,9 @@ pub(crate) struct Config {
     #[serde(deserialize_with = "or_default")]
     pub(crate) entrypoint: serde_json::Value,
     /// The grace period in seconds. A negative one has no end.
-    pub(crate) stop_timeout: Option<i64>,
+    stop_timeout: Option<i64>,
+    #[serde(deserialize_with = "or_default")]
+    stop_signal: String,
     #[serde(deserialize_with = "or_default")]
     healthcheck: Healthcheck,
 }
@@ -49,12 +66,31 @@ impl Config {
         }
     }
 
+    /// Returns the end of the command line of its health check.
+    pub(super) fn health_command(&self) -> Option<String> {
+        let words = self.healthcheck.test.get(1..)?;
+        (!words.is_empty()).then(|| words.join(" "))
+    }
+
+    /// Returns the time between its stop signal and a kill, if it has one of its own.
+    pub(crate) fn grace_period(&self) -> Option<Duration> {
+        let written = u64::try_from(self.stop_timeout?).map(Duration::from_secs);
+        Some(written.unwrap_or(MAX_GRACE_PERIOD).min(MAX_GRACE_PERIOD))
+    }
+
+    /// Returns the number of the signal that `docker stop` sends.
+    pub(crate) fn stop_signal(&self) -> u8 {
+        let written = self.stop_signal.to_uppercase();
+        let named = SIGNALS.iter().find(|(name, _)| *name == written.trim_start_matches("SIG"));
+        written.parse().ok().or(named.map(|(_, number)| *number)).unwrap_or(SIGTERM)
+    }
+
     pub(crate) fn exposed_ports(&self) -> BTreeSet<u16> {
         tcp_ports(&self.exposed_ports)
     }
 }
 
 /// Returns the TCP ports among keys such as `80/tcp`.
-pub(super) fn tcp_ports(ports: &BTreeMap<String, IgnoredAny>) -> BTreeSet<u16> {
+pub(super) fn tcp_ports<T>(ports: &BTreeMap<String, T>) -> BTreeSet<u16> {
     ports.keys().filter_map(|port| port.trim_end_matches("/tcp").parse().ok()).collect()
 }

@@ -1,13 +1,12 @@
 //! A container, as the daemon describes it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 
 use ipnet::IpNet;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
-use wakeline_model::{Exit, TargetRef, Time, parse_boolean};
+use wakeline_model::{DocumentId, Exit, TargetRef, Time, parse_boolean};
 
 use super::config::{Config, tcp_ports};
 use super::json::{or_default, time};
@@ -30,6 +29,14 @@ pub(crate) struct Container {
     pub(crate) config: Config,
     host_config: HostConfig,
     network_settings: NetworkSettings,
+    #[serde(rename = "ExecIDs", deserialize_with = "or_default")]
+    pub(super) exec_ids: Vec<String>,
+    /// Whether someone is running a command in it with `docker exec`.
+    #[serde(skip)]
+    pub(crate) has_session: bool,
+    /// Whether Podman says that its last run was stopped by a command. Docker tells that by events.
+    #[serde(skip)]
+    pub(crate) was_told_to_stop: bool,
     /// The labels that it has only because its image has them. An image's author may not opt it in.
     #[serde(skip)]
     pub(crate) inherited_labels: BTreeSet<String>,
@@ -39,6 +46,13 @@ pub(crate) struct Container {
     /// Its address on a network that this process is on.
     #[serde(skip)]
     pub(crate) direct_ip: Option<IpAddr>,
+}
+
+/// One entry of a service's `depends_on`.
+pub(crate) struct Dependency<'c> {
+    pub(crate) service: &'c str,
+    /// Whether the service has to exit with 0 first, as a migration does.
+    pub(crate) must_complete: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -53,6 +67,8 @@ pub(crate) struct Mount {
 #[serde(rename_all = "PascalCase", default)]
 pub(crate) struct State {
     pub(crate) status: Status,
+    /// The id of its first process, on the daemon's machine.
+    pub(crate) pid: u32,
     exit_code: i32,
     #[serde(rename = "OOMKilled")]
     oom_killed: bool,
@@ -111,7 +127,7 @@ struct HostConfig {
     network_mode: String,
     auto_remove: bool,
     #[serde(deserialize_with = "or_default")]
-    port_bindings: BTreeMap<String, IgnoredAny>,
+    port_bindings: BTreeMap<String, Option<Vec<PortBinding>>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -138,6 +154,10 @@ struct Attachment {
     address: String,
     #[serde(rename = "IPPrefixLen")]
     prefix_len: u8,
+    #[serde(rename = "GlobalIPv6Address")]
+    address_v6: String,
+    #[serde(rename = "GlobalIPv6PrefixLen")]
+    prefix_len_v6: u8,
 }
 
 impl Container {
@@ -145,7 +165,8 @@ impl Container {
     pub(crate) fn derive_fields(&mut self, owner: &str) {
         let tag = self.label(TAG_LABEL).and_then(|json| serde_json::from_str::<Tag>(json).ok());
         self.tag = tag.filter(|tag| tag.owner == owner);
-        self.direct_ip = self.network_settings.networks.values().find_map(Attachment::direct_ip);
+        let direct = self.addresses().filter(is_on_link).map(|network| network.addr()).min();
+        self.direct_ip = direct;
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -165,16 +186,49 @@ impl Container {
         if oom_killed && exit_code != 0 { Exit::OutOfMemory } else { Exit::of_code(exit_code) }
     }
 
-    /// Returns its Compose project and service. A container from `compose run` is no part of the
-    /// service, nor is one that only inherits those labels from an image that Compose built.
-    pub(crate) fn compose_service(&self) -> Option<(&str, &str)> {
-        if self.is_one_off() || self.label("com.docker.compose.config-hash").is_none() {
-            return None;
-        }
+    /// Returns the Compose project and service that it was made from, also by `compose run`. One
+    /// that only inherits those labels from an image that Compose built has none.
+    pub(crate) fn compose_origin(&self) -> Option<(&str, &str)> {
+        self.label("com.docker.compose.config-hash")?;
         self.label("com.docker.compose.project").zip(self.label("com.docker.compose.service"))
     }
 
-    fn is_one_off(&self) -> bool {
+    /// Returns its Compose project and service. A container from `compose run` is no part of that.
+    pub(crate) fn compose_service(&self) -> Option<(&str, &str)> {
+        self.compose_origin().filter(|_| !self.is_one_off())
+    }
+
+    /// Returns the project and the service that it is part of. Outside Compose, it is both itself.
+    pub(crate) fn service(&self) -> Option<(DocumentId, &str)> {
+        if self.is_one_off() || self.label(TAG_LABEL).is_some() {
+            return None;
+        }
+        Some(match self.compose_service() {
+            Some((project, service)) => (DocumentId::ComposeProject(project.into()), service),
+            None => (DocumentId::Container(self.name().into()), self.name()),
+        })
+    }
+
+    /// Returns what tells it from the service's other containers. While Compose recreates one,
+    /// there are two with the same.
+    pub(crate) fn replica(&self) -> &str {
+        self.label("com.docker.compose.container-number").unwrap_or(&self.id)
+    }
+
+    /// Reads the label in which Compose lists `SERVICE:CONDITION:RESTART`, with commas between.
+    pub(crate) fn dependencies(&self) -> impl Iterator<Item = Dependency<'_>> {
+        let label = self.label("com.docker.compose.depends_on").unwrap_or_default();
+        label.split_terminator(',').map(|entry| {
+            let mut parts = entry.split(':');
+            let service = parts.next().unwrap_or_default();
+            Dependency {
+                service,
+                must_complete: parts.next() == Some("service_completed_successfully"),
+            }
+        })
+    }
+
+    pub(crate) fn is_one_off(&self) -> bool {
         self.label("com.docker.compose.oneoff").and_then(parse_boolean) == Some(true)
     }
 
@@ -208,6 +262,22 @@ impl Container {
         tcp_ports(&self.host_config.port_bindings)
     }
 
+    /// Returns each port of the host that it asks for by number, with its own port behind that.
+    pub(crate) fn fixed_ports(&self) -> BTreeMap<u16, u16> {
+        let mut fixed = BTreeMap::new();
+        for (port, bindings) in &self.host_config.port_bindings {
+            let Ok(port) = port.trim_end_matches("/tcp").parse::<u16>() else { continue };
+            let on_host = bindings.iter().flatten().filter_map(PortBinding::address);
+            fixed.extend(on_host.filter(|host| host.port() != 0).map(|host| (host.port(), port)));
+        }
+        fixed
+    }
+
+    /// Returns its addresses, each with the length of its network's prefix.
+    pub(crate) fn addresses(&self) -> impl Iterator<Item = IpNet> {
+        self.network_settings.networks.values().flat_map(Attachment::addresses)
+    }
+
     /// Returns the ports that might be meant when a workload names none.
     pub(crate) fn candidate_ports(&self) -> BTreeSet<u16> {
         &self.published_ports() | &self.config.exposed_ports()
@@ -233,6 +303,10 @@ impl Container {
         self.host_config.network_mode == "host"
     }
 
+    pub(crate) fn shares_network_of(&self, other: &Self) -> bool {
+        self.network_owner().is_some_and(|owner| owner == &*other.id || owner == other.name())
+    }
+
     /// Returns the id or name of the container whose network it shares.
     pub(crate) fn network_owner(&self) -> Option<&str> {
         self.host_config.network_mode.strip_prefix("container:")
@@ -247,25 +321,34 @@ impl Health {
 
 impl PortBinding {
     fn address(&self) -> Option<SocketAddr> {
-        let ip = self.host_ip.parse().ok().filter(|ip: &IpAddr| !ip.is_unspecified());
-        Some(SocketAddr::new(
-            ip.unwrap_or(Ipv4Addr::LOCALHOST.into()),
-            self.host_port.parse().ok()?,
-        ))
+        let ip = match self.host_ip.parse() {
+            Ok(IpAddr::V6(Ipv6Addr::UNSPECIFIED)) => Ipv6Addr::LOCALHOST.into(),
+            Ok(IpAddr::V4(Ipv4Addr::UNSPECIFIED)) | Err(_) => Ipv4Addr::LOCALHOST.into(),
+            Ok(ip) => ip,
+        };
+        Some(SocketAddr::new(ip, self.host_port.parse().ok()?))
     }
 }
 
 impl Attachment {
-    /// Returns the address if this process is on the same network.
-    fn direct_ip(&self) -> Option<IpAddr> {
-        let address = self.address.parse().ok()?;
-        // Connecting a UDP socket sends nothing, and shows which local address the route starts
-        // from.
-        let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).ok()?;
-        socket.connect((address, 9)).ok()?;
-        let network = IpNet::new(address, self.prefix_len).ok()?;
-        if network.contains(&socket.local_addr().ok()?.ip()) { Some(address) } else { None }
+    fn addresses(&self) -> impl Iterator<Item = IpNet> {
+        let both = [(&self.address, self.prefix_len), (&self.address_v6, self.prefix_len_v6)];
+        both.into_iter().filter_map(|(ip, length)| IpNet::new(ip.parse().ok()?, length).ok())
     }
+}
+
+/// Returns whether this process has an address on the same network.
+fn is_on_link(network: &IpNet) -> bool {
+    let any: IpAddr = match network {
+        IpNet::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+        IpNet::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+    };
+    // Connecting a UDP socket sends nothing, and shows which local address the route starts from.
+    let source = UdpSocket::bind((any, 0)).and_then(|socket| {
+        socket.connect((network.addr(), 9))?;
+        socket.local_addr()
+    });
+    source.is_ok_and(|source| network.contains(&source.ip()))
 }
 
 /// Returns a variable from the daemon's whole description, since a [`Container`] keeps none.

@@ -1,6 +1,5 @@
 //! The credentials that `docker login` has left for a registry.
 
-use std::path::PathBuf;
 use std::process::Stdio;
 
 use base64::Engine;
@@ -9,6 +8,7 @@ use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use wakeline_platform::EngineError;
 
+use super::cli_config::CliConfig;
 use super::http::REQUEST_TIMEOUT;
 
 /// The key under which Docker Hub's credentials are filed.
@@ -23,7 +23,7 @@ struct Login {
 
 /// Returns the JSON for the `X-Registry-Auth` header, if there is a login for the image's registry.
 pub(super) async fn for_image(image: &str) -> Result<Option<Value>, EngineError> {
-    let Some(config) = read_config()? else { return Ok(None) };
+    let config = CliConfig::from_environment().settings().map_err(EngineError::permanent)?;
     let registry = registry_of(image);
     let helper = entry_for(&config["credHelpers"], registry).unwrap_or(&config["credsStore"]);
     let mut login = None;
@@ -39,17 +39,6 @@ pub(super) async fn for_image(image: &str) -> Result<Option<Value>, EngineError>
     } else {
         json!({"username": user, "password": secret, "serveraddress": registry})
     }))
-}
-
-fn read_config() -> Result<Option<Value>, EngineError> {
-    let folder = std::env::var_os("DOCKER_CONFIG")
-        .map(PathBuf::from)
-        .or_else(|| Some(std::env::home_dir()?.join(".docker")));
-    let Some(path) = folder.map(|folder| folder.join("config.json")) else { return Ok(None) };
-    let Ok(text) = std::fs::read(&path) else { return Ok(None) };
-    serde_json::from_slice(&text).map(Some).map_err(|error| {
-        EngineError::permanent(format!("{} is not JSON, at line {}", path.display(), error.line()))
-    })
 }
 
 fn registry_of(image: &str) -> &str {

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use super::cli_config::{CliConfig, Context, variable};
+
 const DEFAULT_SOCKET: &str = "/var/run/docker.sock";
 const DEFAULT_TCP_PORT: u16 = 2375;
 
@@ -14,17 +16,27 @@ pub enum Endpoint {
 }
 
 impl Endpoint {
-    /// Returns `DOCKER_HOST`, or else the first of the usual sockets that exists.
-    pub fn from_environment() -> Result<Self, &'static str> {
-        let Some(host) = variable("DOCKER_HOST") else { return Ok(Self::Socket(find_socket())) };
-        match host.split_once("://") {
-            Some(("unix", path)) => Ok(Self::Socket(path.into())),
-            Some(("tcp", address))
-                if variable("DOCKER_TLS_VERIFY").is_none() && !address.contains('@') =>
-            {
-                Ok(Self::Tcp(with_default_port(address.trim_end_matches('/'))))
+    /// Returns the daemon that the `docker` command would use: that of `DOCKER_HOST`, or else of
+    /// the current context. With neither, it is the first of the usual sockets that exists.
+    pub fn from_environment() -> Result<Self, String> {
+        if let Some(host) = variable("DOCKER_HOST") {
+            let has_tls = variable("DOCKER_TLS_VERIFY").is_some();
+            return Self::parse(&host, has_tls).ok_or_else(|| unusable("DOCKER_HOST"));
+        }
+        match CliConfig::from_environment().context(variable("DOCKER_CONTEXT"))? {
+            Some(Context { name, host, has_tls }) => Self::parse(&host, has_tls)
+                .ok_or_else(|| unusable(&format!("the host of the Docker context {name:?}"))),
+            None => Ok(Self::Socket(find_socket())),
+        }
+    }
+
+    fn parse(host: &str, has_tls: bool) -> Option<Self> {
+        match host.split_once("://")? {
+            ("unix", path) => Some(Self::Socket(path.into())),
+            ("tcp", address) if !has_tls && !address.contains('@') => {
+                Some(Self::Tcp(with_default_port(address.trim_end_matches('/'))))
             }
-            _ => Err("DOCKER_HOST must be unix://PATH, or tcp://HOST:PORT without TLS"),
+            _ => None,
         }
     }
 }
@@ -38,8 +50,12 @@ impl fmt::Display for Endpoint {
     }
 }
 
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
+/// The message leaves out the value, which may hold a password.
+fn unusable(setting: &str) -> String {
+    format!(
+        "{setting} must be unix://PATH, or tcp://HOST:PORT without TLS: \
+         Wakeline has to run on the daemon's machine, where it can reach the containers"
+    )
 }
 
 fn find_socket() -> PathBuf {

@@ -12,6 +12,8 @@ use super::endpoint::Endpoint;
 pub(crate) enum Error {
     #[error("cannot reach Docker at {0}: {1}")]
     Unreachable(Endpoint, String),
+    #[error("cannot use Docker at {0}: {1}")]
+    Unsupported(Endpoint, String),
     #[error("Docker did not answer within {}", DisplayDuration(*.0))]
     Timeout(Duration),
     #[error("{1}")]
@@ -25,6 +27,10 @@ impl Error {
         matches!(self, Self::Refused(StatusCode::NOT_FOUND, _))
     }
 
+    pub(crate) fn is_missing_network(&self) -> bool {
+        matches!(self, Self::Refused(_, message) if message.contains("network") && message.contains("not found"))
+    }
+
     /// Returns whether another change to the object came first.
     pub(crate) fn is_conflict(&self) -> bool {
         matches!(self, Self::Refused(StatusCode::CONFLICT, _))
@@ -36,7 +42,7 @@ impl Error {
         match self {
             Self::Unreachable(..) | Self::Timeout(_) => true,
             Self::Refused(status, _) => matches!(status.as_u16(), 409 | 429 | 502..=504),
-            Self::InvalidResponse(_) => false,
+            Self::InvalidResponse(_) | Self::Unsupported(..) => false,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Requests to the daemon, and the streams in which it responds.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -8,6 +9,7 @@ use http::{Method, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -18,6 +20,7 @@ use wakeline_platform::one_line;
 
 use super::endpoint::Endpoint;
 use super::error::Error;
+use super::version::{ApiVersion, Version};
 
 /// The time limit of one request. A stop adds its grace period to it.
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(25);
@@ -31,12 +34,65 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 /// little and none can then be stale.
 pub(crate) struct Client {
     pub(crate) endpoint: Endpoint,
+    /// This is `None` until the daemon has first responded.
+    dialect: Mutex<Option<Dialect>>,
+}
+
+#[derive(Clone, Copy)]
+struct Dialect {
+    version: ApiVersion,
+    is_podman: bool,
 }
 
 impl Client {
+    pub(crate) fn new(endpoint: Endpoint) -> Self {
+        Self { endpoint, dialect: Mutex::default() }
+    }
+
+    /// Chooses the version of later requests. The daemon may have been upgraded since the last call.
+    pub(crate) async fn negotiate(&self) -> Result<(), Error> {
+        let offered: Version = self.unversioned(Method::GET, "/version").read_json().await?;
+        let version =
+            offered.negotiate().map_err(|why| Error::Unsupported(self.endpoint.clone(), why))?;
+        *self.dialect.lock() = Some(Dialect { version, is_podman: offered.is_podman() });
+        Ok(())
+    }
+
+    pub(crate) fn is_podman(&self) -> bool {
+        self.dialect.lock().is_some_and(|dialect| dialect.is_podman)
+    }
+
+    /// Returns the address that the endpoint leads to, if that is not one of this machine's.
+    pub(crate) async fn foreign_address(&self) -> Result<Option<IpAddr>, Error> {
+        let Endpoint::Tcp(address) = &self.endpoint else { return Ok(None) };
+        let find = async {
+            let stream = TcpStream::connect(address).await?;
+            let (own, peer) = (stream.local_addr()?.ip(), stream.peer_addr()?.ip());
+            std::io::Result::Ok((peer != own && !peer.is_loopback()).then_some(peer))
+        };
+        with_timeout(REQUEST_TIMEOUT, async {
+            find.await.map_err(|error| self.unreachable(&error))
+        })
+        .await
+    }
+
     pub(crate) fn request(&self, method: Method, path: impl fmt::Display) -> RequestBuilder<'_> {
-        let head =
-            Request::builder().method(method).uri(path.to_string()).header(header::HOST, "docker");
+        let dialect = *self.dialect.lock();
+        match dialect {
+            Some(Dialect { version, .. }) => {
+                self.unversioned(method, &format!("/v{version}{path}"))
+            }
+            None => self.unversioned(method, &path.to_string()),
+        }
+    }
+
+    /// Begins a request to the part of the API that only Podman has.
+    pub(crate) fn get_from_podman(&self, path: impl fmt::Display) -> RequestBuilder<'_> {
+        self.unversioned(Method::GET, &format!("/v4.0.0/libpod{path}"))
+    }
+
+    fn unversioned(&self, method: Method, path: &str) -> RequestBuilder<'_> {
+        let head = Request::builder().method(method).uri(path).header(header::HOST, "docker");
         RequestBuilder {
             client: self,
             head,
@@ -218,6 +274,11 @@ pub(crate) fn url_encode(text: &str) -> String {
     form_urlencoded::byte_serialize(text.as_bytes()).collect()
 }
 
+/// Encodes the name of an image, whose slashes stay, for a path.
+pub(crate) fn path_encode(name: &str) -> String {
+    url_encode(name).replace("%2F", "/")
+}
+
 fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, Error> {
     serde_json::from_slice(json).map_err(|error| Error::InvalidResponse(error.to_string()))
 }
@@ -229,8 +290,7 @@ mod tests {
     #[tokio::test]
     async fn a_request_signals_that_it_is_sent_before_any_response() {
         let silent_server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-        let client =
-            Client { endpoint: Endpoint::Tcp(silent_server.local_addr().unwrap().to_string()) };
+        let client = Client::new(Endpoint::Tcp(silent_server.local_addr().unwrap().to_string()));
         let (notify_sent, sent) = oneshot::channel();
         tokio::select! {
             result = client.post("/stop").notify_sent(notify_sent).send() => panic!("{result:?}"),

@@ -10,7 +10,7 @@ use super::json::or_default;
 pub(crate) struct Image {
     #[serde(deserialize_with = "or_default")]
     pub(crate) config: Config,
-    /// This is empty unless the image has been pulled or pushed.
+    /// Each is `REPOSITORY@DIGEST`. With containerd's store, an image that was built here has one too.
     #[serde(deserialize_with = "or_default")]
     pub(crate) repo_digests: Vec<String>,
 }

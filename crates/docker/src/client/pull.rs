@@ -9,7 +9,8 @@ use serde_json::Value;
 use wakeline_platform::{EngineError, one_line};
 
 use super::credentials;
-use super::http::{Client, url_encode, with_timeout};
+use super::http::{Client, RequestBuilder, path_encode, url_encode, with_timeout};
+use super::image::Image;
 
 /// A pull may take any time, so long as the daemon reports progress this often.
 const IDLE_TIMEOUT: Duration = Duration::from_mins(5);
@@ -21,13 +22,10 @@ pub(crate) async fn pull(
 ) -> Result<(), EngineError> {
     report(format!("pulling {image}"));
     // With no tag, the daemon would pull them all.
-    let has_tag = image.rsplit('/').next().is_some_and(|name| name.contains([':', '@']));
-    let tag = if has_tag { "" } else { "&tag=latest" };
-    let mut request = client.post(format!("/images/create?fromImage={}{tag}", url_encode(image)));
-    if let Some(auth) = credentials::for_image(image).await? {
-        request = request.header("x-registry-auth", &URL_SAFE.encode(auth.to_string()));
-    }
-    let mut lines = request.extend_timeout(IDLE_TIMEOUT).read_lines().await?;
+    let tag = if repository(image) == image { "&tag=latest" } else { "" };
+    let request = client.post(format!("/images/create?fromImage={}{tag}", url_encode(image)));
+    let mut lines =
+        with_login(request, image).await?.extend_timeout(IDLE_TIMEOUT).read_lines().await?;
     let mut layers = HashMap::new();
     let mut reported = None;
     while let Some(line) = with_timeout(IDLE_TIMEOUT, lines.next::<Value>()).await? {
@@ -52,6 +50,36 @@ pub(crate) async fn pull(
         }
     }
     Ok(())
+}
+
+/// Returns whether the registry of `name` has this very image. If not, it was built or tagged here,
+/// and a pull of `name` would put another in its place.
+pub(crate) async fn is_in_registry(client: &Client, name: &str, image: &Image) -> bool {
+    for (_, digest) in image.repo_digests.iter().filter_map(|pinned| pinned.split_once('@')) {
+        let path = format!("/distribution/{}@{digest}/json", path_encode(repository(name)));
+        if let Ok(request) = with_login(client.get(path), name).await
+            && request.send().await.is_ok()
+        {
+            return true;
+        }
+    }
+    false
+}
+
+/// Returns the name of an image without its tag or digest.
+fn repository(image: &str) -> &str {
+    let last_part = image.rfind('/').unwrap_or(0);
+    image[last_part..].find([':', '@']).map_or(image, |end| &image[..last_part + end])
+}
+
+async fn with_login<'c>(
+    request: RequestBuilder<'c>,
+    image: &str,
+) -> Result<RequestBuilder<'c>, EngineError> {
+    Ok(match credentials::for_image(image).await? {
+        Some(auth) => request.header("x-registry-auth", &URL_SAFE.encode(auth.to_string())),
+        None => request,
+    })
 }
 
 /// The download of one layer, in bytes.

@@ -41,9 +41,10 @@ pub(crate) fn container_port(container: &Container, workload: &Workload) -> Opti
 
 /// Returns the container whose network `container` shares, or else `container` itself.
 pub(crate) fn network_owner<'c>(cache: &'c Cache, container: &'c Container) -> &'c Container {
-    let Some(name) = container.network_owner() else { return container };
-    let owner = cache.containers().find(|other| &*other.id == name || other.name() == name);
-    owner.unwrap_or(container)
+    if container.network_owner().is_none() {
+        return container;
+    }
+    cache.containers().find(|other| container.shares_network_of(other)).unwrap_or(container)
 }
 
 /// Returns the address at which this process reaches a container's port.

@@ -3,6 +3,8 @@
 use wakeline_model::{Instance, InstanceId, Observed, Phase, WorkloadId};
 
 use super::address::{self, Address, container_port};
+use super::blocker::start_blocker;
+use super::users::direct_users;
 use crate::cache::{Cache, InstanceRecord, Stage, WorkloadEntry};
 use crate::client::{Container, Status};
 
@@ -16,6 +18,9 @@ pub(crate) fn observe(cache: &Cache, workload: &WorkloadId) -> Option<Observed> 
     Some(Observed {
         instances: instances.collect(),
         is_adopted: entry.target().is_some(),
+        start_blocker: start_blocker(cache, workload),
+        direct_users: direct_users(cache, workload, entry),
+        counts_connections: entry.target().is_some(),
         ..Observed::default()
     })
 }
@@ -166,6 +171,20 @@ mod tests {
             store(&mut cache, container("web", json!({"State": state})));
             assert_eq!(instances(&cache)[0].is_unhealthy, is_unhealthy, "{state}");
         }
+    }
+
+    #[test]
+    fn a_container_with_only_an_ipv6_address_is_reached_at_that() {
+        let mut cache = cache_for(adopting("container/web"));
+        let network =
+            json!({"IPAddress": "", "GlobalIPv6Address": "::1", "GlobalIPv6PrefixLen": 64});
+        let description = json!({
+            "State": state("running"),
+            "Config": {"ExposedPorts": {"80/tcp": {}}},
+            "NetworkSettings": {"Networks": {"six": network}},
+        });
+        store(&mut cache, container("web", description));
+        assert_eq!(instances(&cache)[0].address.unwrap().to_string(), "[::1]:80");
     }
 
     #[test]

@@ -21,7 +21,10 @@ pub(crate) async fn measure(
     Ok(running.into_keys().zip(usages).filter_map(|(id, usage)| Some((id, usage?))).collect())
 }
 
-fn running_containers(cache: &Cache, workload: &WorkloadId) -> BTreeMap<InstanceId, ContainerId> {
+pub(super) fn running_containers(
+    cache: &Cache,
+    workload: &WorkloadId,
+) -> BTreeMap<InstanceId, ContainerId> {
     let Some(entry) = cache.workloads.get(workload) else { return BTreeMap::new() };
     let running = |&id| Some((id, cache.container_with_status(workload, id, Status::Running)?));
     entry.instances.keys().filter_map(running).collect()

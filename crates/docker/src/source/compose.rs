@@ -29,15 +29,23 @@ pub(super) struct Extension<'a> {
 
 #[derive(Serialize)]
 pub(super) struct Service<'a> {
-    pub(super) depends_on: BTreeMap<&'a str, Dependency<'a>>,
+    pub(super) depends_on: BTreeMap<&'a str, Dependency>,
     pub(super) expose: BTreeSet<u16>,
     pub(super) labels: BTreeMap<&'a String, &'a String>,
+    /// Only those with a fixed port of the host, each as `HOST:CONTAINER`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) ports: Vec<String>,
     pub(super) scale: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) stop_grace_period: Option<String>,
 }
 
 #[derive(Serialize)]
-pub(super) struct Dependency<'a> {
-    pub(super) condition: Option<&'a str>,
+pub(super) struct Dependency {
+    pub(super) condition: &'static str,
+    /// Whether only an earlier container had it.
+    #[serde(rename = "x-remembered", skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_remembered: bool,
 }
 
 impl ComposeFile<'_> {

@@ -1,68 +1,45 @@
-//! The opted-in containers, written as Compose files, so that they are read as `check` reads those.
+//! The opted-in services, written as Compose files, so that they are read as `check` reads those.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use wakeline_model::DocumentId;
 use wakeline_platform::Documents;
 
-use super::compose::{ComposeFile, Dependency, Extension, Service};
-use crate::cache::Cache;
-use crate::client::{Container, is_known_label};
-
-/// What one document stands for.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Project<'c> {
-    Compose(&'c str),
-    /// A container that is in no Compose project.
-    Standalone(&'c str),
-}
-
-type ContainersByService<'c> = BTreeMap<&'c str, Vec<&'c Container>>;
+use super::compose::{self, ComposeFile, Dependency, Extension};
+use crate::cache::{Cache, Service, Template};
+use crate::client::is_known_label;
 
 /// Returns a document for each Compose project and each standalone container that has opted in.
 pub(super) fn from_labels(cache: &Cache, timezone: Option<&str>) -> Documents {
-    let mut projects: BTreeMap<Project<'_>, ContainersByService<'_>> = BTreeMap::new();
-    for container in cache.containers().filter(|container| container.has_opted_in()) {
-        let (project, service) = match container.compose_service() {
-            Some((project, service)) => (Project::Compose(project), service),
-            None => (Project::Standalone(container.name()), container.name()),
-        };
-        projects.entry(project).or_default().entry(service).or_default().push(container);
-    }
+    let projects = || cache.projects.iter().filter(|(_, project)| project.has_opted_in());
     let mut name_counts = BTreeMap::<String, usize>::new();
-    for name in projects.values().flat_map(BTreeMap::keys) {
+    let services = projects().flat_map(|(_, project)| &project.services);
+    for (name, _) in services.filter(|(_, service)| service.has_opted_in()) {
         *name_counts.entry(normalize(name)).or_default() += 1;
-    }
-    // A project's other services show what depends on what, and may define a middleware.
-    for container in cache.containers() {
-        if let Some((project, service)) = container.compose_service()
-            && let Some(services) = projects.get_mut(&Project::Compose(project))
-        {
-            services.entry(service).or_insert(vec![container]);
-        }
     }
 
     let mut documents = Documents::new();
-    for (project, services) in &projects {
-        let (id, name) = match *project {
-            Project::Compose(name) => (DocumentId::ComposeProject(name.into()), name),
-            Project::Standalone(name) => (DocumentId::Container(name.into()), "default"),
+    for (id, project) in projects() {
+        let name = match id {
+            DocumentId::ComposeProject(name) => Some(&**name),
+            _ => None,
         };
-        let is_unique = |name: &&str| name_counts.get(&normalize(name)) == Some(&1);
+        // A project's other services show what depends on what, and may define a middleware.
+        let services = || project.services.iter().map(|(name, service)| (name.as_str(), service));
+        let unique = services().filter(|(name, service)| {
+            service.has_opted_in() && name_counts.get(&normalize(name)) == Some(&1)
+        });
         let file = ComposeFile {
-            name,
+            name: name.unwrap_or("default"),
             extension: Extension {
-                standalone: matches!(project, Project::Standalone(_)),
+                standalone: name.is_none(),
                 timezone,
-                unique: services.keys().copied().filter(is_unique).collect(),
+                unique: unique.map(|(name, _)| name).collect(),
             },
-            services: services
-                .iter()
-                .filter_map(|(name, containers)| Some((*name, service(containers)?)))
-                .collect(),
+            services: services().map(|(name, service)| (name, as_compose(service))).collect(),
         };
-        documents.insert(Arc::new(id), Some(file.to_document()));
+        documents.insert(Arc::new(id.clone()), Some(file.to_document()));
     }
     documents
 }
@@ -72,45 +49,34 @@ fn normalize(name: &str) -> String {
     name.to_lowercase().replace(['_', '.'], "-")
 }
 
-fn service<'c>(containers: &[&'c Container]) -> Option<Service<'c>> {
-    // While Compose recreates a container there are two with one number, and the newer has the
-    // labels to go by.
-    let newest = *containers.iter().max_by_key(|container| (container.created, &container.id))?;
-    let numbers: BTreeSet<_> = containers
-        .iter()
-        .map(|container| {
-            container.label("com.docker.compose.container-number").unwrap_or(&container.id)
-        })
-        .collect();
-    let labels = newest.config.labels.iter().filter(|(key, _)| is_effective_label(newest, key));
-    Some(Service {
-        depends_on: dependencies(newest),
-        expose: newest.candidate_ports(),
-        labels: labels.collect(),
-        scale: numbers.len(),
-    })
+fn as_compose(Service { template, depends_on, .. }: &Service) -> compose::Service<'_> {
+    let depends_on = depends_on.iter().map(|(name, edge)| {
+        let condition =
+            if edge.must_complete { "service_completed_successfully" } else { "service_started" };
+        (name.as_str(), Dependency { condition, is_remembered: edge.is_remembered })
+    });
+    compose::Service {
+        depends_on: depends_on.collect(),
+        expose: template.ports.clone(),
+        labels: template
+            .labels
+            .iter()
+            .filter(|(key, _)| is_effective_label(template, key))
+            .collect(),
+        ports: template.fixed_ports.iter().map(|(host, own)| format!("{host}:{own}")).collect(),
+        scale: template.replicas,
+        stop_grace_period: template.grace_period.map(|grace| format!("{}s", grace.as_secs())),
+    }
 }
 
 /// Returns whether a label counts. Of those that come from the image, only Traefik's do: it obeys
 /// them, so any that restricts a router must hold. But an image's rule claims no host.
-fn is_effective_label(container: &Container, key: &str) -> bool {
+fn is_effective_label(template: &Template, key: &str) -> bool {
     if !is_known_label(key) {
         return false;
     }
-    !container.inherited_labels.contains(key)
+    !template.inherited_labels.contains(key)
         || (key.starts_with("traefik.") && !key.to_lowercase().ends_with(".rule"))
-}
-
-/// Reads the label in which Compose lists `SERVICE:CONDITION:RESTART`, with commas between.
-fn dependencies(container: &Container) -> BTreeMap<&str, Dependency<'_>> {
-    let label = container.label("com.docker.compose.depends_on").unwrap_or_default();
-    let mut dependencies = BTreeMap::new();
-    for entry in label.split_terminator(',') {
-        let mut parts = entry.split(':');
-        let service = parts.next().unwrap_or_default();
-        dependencies.insert(service, Dependency { condition: parts.next() });
-    }
-    dependencies
 }
 
 #[cfg(test)]
@@ -119,6 +85,7 @@ mod tests {
     use wakeline_platform::Document;
 
     use super::*;
+    use crate::client::Container;
     use crate::fixtures::{container, store};
 
     fn labelled(name: &str, labels: Value) -> Container {
@@ -163,7 +130,7 @@ mod tests {
         let expected = [
             r#"{"name":"services","x-wakeline":{"timezone":"UTC","unique":["web"]},"services":{"#,
             r#""db":{"depends_on":{},"expose":[],"labels":{},"scale":1},"#,
-            r#""web":{"depends_on":{"db":{"condition":"service_healthy"}},"expose":[],"labels":{"wakeline.enable":"true","wakeline.note":"$$5\nmore"},"scale":1}"#,
+            r#""web":{"depends_on":{"db":{"condition":"service_started"}},"expose":[],"labels":{"wakeline.enable":"true","wakeline.note":"$$5\nmore"},"scale":1}"#,
             "}}",
         ];
         assert_eq!(Vec::from_iter(document.text.lines()), expected);

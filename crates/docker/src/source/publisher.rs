@@ -1,4 +1,4 @@
-//! Publishes the documents after each change to the containers.
+//! Publishes the documents, and saves the projects, after each change to the containers.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,6 +35,8 @@ impl Publisher {
         while changes.changed().await.is_ok() {
             tokio::time::sleep(DEBOUNCE).await;
             self.publish();
+            // The next change, or the next listing, tries again.
+            let _ = self.daemon.save().await;
         }
     }
 

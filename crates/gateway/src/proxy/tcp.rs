@@ -19,6 +19,7 @@ use crate::limits::is_exhaustion;
 use crate::rejection::Rejection;
 use crate::service::admission::{Admission, Arrival, admit, requeue};
 use crate::service::{Backend, Permit};
+use crate::upstream::counter::CountedConnection;
 use crate::upstream::dial::Stream;
 
 /// What the connections to one TCP port share.
@@ -45,7 +46,7 @@ pub(crate) async fn proxy_tcp(accepted: Accepted, route: Arc<TcpRoute>) {
         connect(&backend, &stream, &log_guard).await
     };
     match connected {
-        Ok((mut upstream, permit)) => {
+        Ok((mut upstream, _counted, permit)) => {
             log_guard.record(|access| {
                 access.instance = Some(permit.pool.id);
                 access.status = Some(200);
@@ -82,7 +83,7 @@ async fn connect(
     backend: &Arc<Backend>,
     client: &TcpStream,
     log_guard: &AccessLogGuard,
-) -> Result<(Stream, Permit), Rejection> {
+) -> Result<(Stream, CountedConnection, Permit), Rejection> {
     let Arrival::Counted(ticket, mut admission) = admit(backend, None)? else {
         return Err(Rejection::BadRequest);
     };
@@ -101,9 +102,9 @@ async fn connect(
         };
         let began = Instant::now();
         match permit.pool.stream(permit.handshake_timeout).await {
-            Ok(upstream) => {
+            Ok((upstream, counted)) => {
                 permit.connected(Some(began.elapsed()));
-                return Ok((upstream, permit));
+                return Ok((upstream, counted, permit));
             }
             Err(error) if is_exhaustion(&error) => return Err(Rejection::Overloaded),
             Err(error) => permit.connect_failed(&error),

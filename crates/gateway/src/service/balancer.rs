@@ -7,6 +7,7 @@ use wakeline_model::{InstanceId, InstanceLoad, RevisionNumber, RoutingUpdate, Ti
 
 use super::outlier::FailureRun;
 use super::pacer::Pacer;
+use crate::upstream::counter::ConnectionCounter;
 use crate::upstream::pool::ConnectionPool;
 
 pub(super) struct Balancer {
@@ -20,6 +21,8 @@ pub(super) struct Balancer {
     transport: Option<Arc<Transport>>,
     /// The instances that have refused a connection, until the controller has taken them.
     unreachable: Vec<InstanceId>,
+    /// It is made when it is first needed, since many workloads never wake.
+    counter: Option<Arc<ConnectionCounter>>,
 }
 
 /// The endpoints of one revision, both serving and draining.
@@ -69,7 +72,12 @@ impl Balancer {
             cursor: 0,
             transport: None,
             unreachable: Vec::new(),
+            counter: None,
         }
+    }
+
+    pub(super) fn counter(&mut self) -> Arc<ConnectionCounter> {
+        Arc::clone(self.counter.get_or_insert_default())
     }
 
     fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
@@ -130,7 +138,9 @@ impl Balancer {
             }
         }
         for (id, (address, revision)) in listed {
-            self.insert(revision, Endpoint::new(ConnectionPool::new(id, address, &self.transport)));
+            let counter = self.counter();
+            let pool = ConnectionPool::new(id, address, &self.transport, &counter);
+            self.insert(revision, Endpoint::new(pool));
         }
         for Endpoint { pool, .. } in self.endpoints() {
             if update.close_streams.contains(&pool.id) {

@@ -17,6 +17,7 @@ use crate::proxy;
 use crate::proxy::http::OverloadPredicate;
 use crate::proxy::response::ResponseBody;
 use crate::rejection::Rejection;
+use crate::upstream::counter::ConnectionCounter;
 
 /// The controller's side of a workload in the gateway. It reads the demand and publishes the
 /// endpoints.
@@ -70,6 +71,11 @@ impl Service {
             last_use: state.usage.last_use,
             instances: state.balancer.loads(),
         }
+    }
+
+    /// Returns the count of Wakeline's connections to the instances, which probes add theirs to.
+    pub fn connection_counter(&self) -> Arc<ConnectionCounter> {
+        self.backend.state.lock().balancer.counter()
     }
 
     pub fn counters(&self) -> Counters {

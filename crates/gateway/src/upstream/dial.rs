@@ -25,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 use wakeline_http_client::{Pem, Tls, Trust};
 use wakeline_model::{Protocol, Transport, UpstreamTls};
 
+use super::counter::ConnectionCounter;
 use super::io::UpstreamIo;
 use crate::limits::{MAX_HEAD, MAX_RESPONSE_HEADERS, STREAM_WINDOW};
 use crate::message::body::RequestBody;
@@ -81,6 +82,8 @@ pub struct Dialer {
     pub(crate) generation: u32,
     /// Cancelling this token breaks each HTTP connection that waits for data.
     pub(super) abort: CancellationToken,
+    /// It counts the HTTP connections.
+    pub(super) counter: Arc<ConnectionCounter>,
 }
 
 impl Dialer {
@@ -88,9 +91,14 @@ impl Dialer {
         Self { transport, ..Self::default() }
     }
 
+    pub(super) fn counted_by(self, counter: &Arc<ConnectionCounter>) -> Self {
+        Self { counter: Arc::clone(counter), ..self }
+    }
+
     pub(crate) fn successor(&self, transport: Option<Arc<Transport>>) -> Self {
         let generation = self.generation.wrapping_add(1);
         Self { generation, abort: self.abort.clone(), ..Self::new(transport) }
+            .counted_by(&self.counter)
     }
 
     pub(crate) fn protocol(&self) -> Protocol {
@@ -138,8 +146,9 @@ impl Dialer {
         address: impl ToSocketAddrs,
         handshake_timeout: Option<Duration>,
     ) -> io::Result<Http1Conn> {
+        let counted = self.counter.open();
         let stream = self.stream(address, Some("http/1.1"), handshake_timeout).await?;
-        let io = TokioIo::new(UpstreamIo::new(stream, &self.abort));
+        let io = TokioIo::new(UpstreamIo::new(stream, &self.abort, counted));
         let handshake =
             http1::Builder::new().writev(false).max_headers(MAX_RESPONSE_HEADERS).handshake(io);
         let (sender, driver) = handshake.await.map_err(io::Error::other)?;
@@ -148,8 +157,9 @@ impl Dialer {
     }
 
     pub(crate) async fn http2(&self, address: impl ToSocketAddrs) -> io::Result<Http2Conn> {
+        let counted = self.counter.open();
         let stream = self.stream(address, Some("h2"), None).await?;
-        let stream = TokioIo::new(UpstreamIo::new(stream, &self.abort));
+        let stream = TokioIo::new(UpstreamIo::new(stream, &self.abort, counted));
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder
             .initial_stream_window_size(STREAM_WINDOW)

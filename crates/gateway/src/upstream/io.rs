@@ -7,19 +7,22 @@ use std::task::{Context, Poll};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
+use super::counter::CountedConnection;
+
 /// A stream on which only reading reports a broken connection. An app may respond to an upload
 /// early, with 401 or 413, and hang up. hyper would give up at the failed write and never read that
 /// response.
 pub(super) struct UpstreamIo<S> {
     stream: S,
     aborted: Pin<Box<WaitForCancellationFutureOwned>>,
+    _counted: CountedConnection,
 }
 
 impl<S> UpstreamIo<S> {
     /// Once `abort` is cancelled, a read that would have to wait fails.
-    pub(super) fn new(stream: S, abort: &CancellationToken) -> Self {
+    pub(super) fn new(stream: S, abort: &CancellationToken, counted: CountedConnection) -> Self {
         // A child token has a lock of its own, which the other connections do not contend for.
-        Self { stream, aborted: Box::pin(abort.child_token().cancelled_owned()) }
+        Self { stream, aborted: Box::pin(abort.child_token().cancelled_owned()), _counted: counted }
     }
 }
 

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use wakeline_model::{InstanceId, Protocol, Transport};
 use wakeline_platform::clock;
 
+use super::counter::{ConnectionCounter, CountedConnection};
 use super::dial::{CONNECT_TIMEOUT, Dialer, Http1Conn, Http2Conn, Stream};
 use crate::message::body::RequestBody;
 use crate::message::headers::Grpc;
@@ -67,8 +68,9 @@ impl ConnectionPool {
         id: InstanceId,
         address: SocketAddr,
         transport: &Option<Arc<Transport>>,
+        counter: &Arc<ConnectionCounter>,
     ) -> Arc<Self> {
-        let dialer = Dialer::new(transport.clone()).into();
+        let dialer = Dialer::new(transport.clone()).counted_by(counter).into();
         let state = PoolState { dialer, ..PoolState::default() }.into();
         Arc::new(Self {
             id,
@@ -137,8 +139,13 @@ impl ConnectionPool {
     }
 
     /// Opens a connection for a TCP route, which is never pooled.
-    pub(crate) async fn stream(&self, handshake_timeout: Option<Duration>) -> io::Result<Stream> {
-        self.dialer().stream(self.address, None, handshake_timeout).await
+    pub(crate) async fn stream(
+        &self,
+        handshake_timeout: Option<Duration>,
+    ) -> io::Result<(Stream, CountedConnection)> {
+        let dialer = self.dialer();
+        let counted = dialer.counter.open();
+        Ok((dialer.stream(self.address, None, handshake_timeout).await?, counted))
     }
 
     /// Looks for an open connection that can take `request`.

@@ -235,6 +235,7 @@ impl WorkloadEntry {
             managed_by: self.managed_by.clone()?,
             instances: self.instances.values().map(|record| record.instance.clone()).collect(),
             is_adopted: self.is_adopted(),
+            ..Observed::default()
         })
     }
 

@@ -34,6 +34,7 @@ const FOR_SERVICES: &[&str] = &[
     "scale.alwaysAwake",
     "scale.idle",
     "scale.initialIdle",
+    "scale.ignoreDirectUse",
     "scale.sleep",
     "groups",
     "scale.upWindow",

@@ -20,7 +20,10 @@ pub(super) const CODES: &[(&str, MaxSeverity, &str)] = &[
     ("unresolved-reference", Allowable, "The files lack an object, a workload in `needs`, a key, a variable or a metrics source that is named. To `check`, a missing object is a note"),
     ("objects-disagree", Note, "An HTTPScaledObject says other than the ScaledObject that names it, which wins"),
     ("none-opted-in", Warning, "No service of a Compose file has the label `wakeline.enable` or `sablier.enable`"),
-    ("unmanaged-dependent", Warning, "A Compose service that has not opted in depends on one that sleeps, and so cannot wake it"),
+    ("unmanaged-dependent", Warning, "A Compose service that has not opted in depends on one that has, and so keeps it awake"),
+    ("published-port", Warning, "A Compose service that sleeps publishes a port of the host. A caller there keeps it awake, but cannot wake it"),
+    ("remembered-needs", Warning, "A container has lost some of its `depends_on`, as by `docker compose up --no-deps`, and its service keeps the needs that it had"),
+    ("runs-once", Note, "A Compose service has opted in, and another waits for it to complete. It is left to Compose"),
     ("job-fragment", Note, "The file has a `group` or a `task` with no `job` around it"),
 ];
 

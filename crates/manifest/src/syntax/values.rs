@@ -54,7 +54,7 @@ pub(crate) fn positive_seconds(text: &str) -> Parsed<Duration> {
 }
 
 /// Returns the DNS label that is nearest to another system's name.
-pub(crate) fn nearest_name(text: &str) -> Name {
+pub fn nearest_name(text: &str) -> Name {
     let plain =
         text.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' });
     let plain: String = plain.skip_while(|c| *c == '-').take(63).collect();

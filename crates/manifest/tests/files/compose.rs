@@ -22,7 +22,7 @@ workloads:
     needs: db
   db:
     <<: *shared
-    run: {adopt: service/book_shop/db, startTimeout: 1m}
+    run: {adopt: service/book_shop/db, port: 5432, startTimeout: 1m}
     route: false
     scale: {sleep: freeze}
   reports:
@@ -66,8 +66,8 @@ fn no_label_of_ours_is_dropped_in_silence() {
         ("sablier.enable: true", "sablier.enable: ture", "error invalid-value"),
         ("22:30-06:00", "22:30-24:00", "error invalid-value"),
         ("Fri,Sat", "Fri,Caturday", "error invalid-value"),
-        ("8000:3000\"", "8000:3000\", \"9000:9000\"", "error ambiguous-port"),
-        ("8000:3000\"", "8000:3000\", \"53:53/udp\"", ""),
+        ("::3000\"", "::3000\", 9000", "error ambiguous-port"),
+        ("::3000\"", "::3000\", \"53:53/udp\"", ""),
         ("shop/mail:1", "shop/mail:1\n    labels: [wakeline.idle=1m]", "warning not-applicable"),
         ("shop/db:16", "shop/db:16\n    depends_on: [web]", "error needs-cycle"),
     ] {
@@ -108,7 +108,8 @@ fn dependencies_and_middlewares_are_followed_through_services_that_have_not_opte
       - traefik.http.middlewares.wake.plugin.sablier.sessionDuration=2h
   db: {labels: [sablier.enable=true]}
   cache: {labels: [wakeline.enable=true]}";
-    assert_eq!(findings(text), [""; 0]);
+    let [finding] = &findings(text)[..] else { panic!("{:?}", findings(text)) };
+    assert!(finding.contains("unmanaged-dependent"), "{finding}");
     let summary = |parsed: &wakeline_manifest::ParsedWorkload| {
         let wakeline_model::Workload { needs, groups, scale, .. } = &*parsed.workload;
         (
@@ -122,6 +123,69 @@ fn dependencies_and_middlewares_are_followed_through_services_that_have_not_opte
         summaries,
         [("cache db".into(), 1, 7200), (String::new(), 1, 300), (String::new(), 0, 300)]
     );
+}
+
+/// Returns the port and the route of a service `db` that has opted in, and has these other keys.
+fn port_and_route(keys: &str, labels: &str) -> (Option<u16>, &'static str) {
+    let text = format!("services:\n  db: {{{keys}, labels: {{wakeline.enable: true, {labels}}}}}");
+    let manifest = manifest(&text);
+    assert!(!manifest.has_errors(), "{:?}", manifest.findings);
+    let workload = &manifest.workloads[0].workload;
+    let route = workload
+        .route
+        .as_ref()
+        .map_or("none", |route| if route.tcp().is_some() { "tcp" } else { "http" });
+    (workload.run.port.map(u16::from), route)
+}
+
+#[test]
+fn a_database_has_no_route_unless_a_label_gives_it_one() {
+    let tcp = "wakeline.route.tcp: '0.0.0.0:7000'";
+    for (keys, labels, expected) in [
+        ("expose: [6379]", "", (Some(6379), "none")),
+        ("expose: [3306, 33060]", "", (Some(3306), "none")),
+        ("image: 'registry.test:5000/library/postgres:17'", "", (Some(5432), "none")),
+        ("image: shop", "wakeline.port: 27017", (Some(27017), "none")),
+        ("expose: [5672, 15672]", "wakeline.groups: a", (Some(5672), "none")),
+        ("image: postgrest", "", (None, "http")),
+        ("expose: [6379]", "wakeline.hosts: db.test", (Some(6379), "http")),
+        ("expose: [6379]", tcp, (Some(6379), "tcp")),
+        ("expose: [5672, 15672]", tcp, (Some(5672), "tcp")),
+        ("expose: [25565]", "wakeline.tcp: '0.0.0.0:25565'", (Some(25565), "tcp")),
+    ] {
+        assert_eq!(port_and_route(keys, labels), expected, "{keys} {labels}");
+    }
+}
+
+#[test]
+fn a_port_that_cannot_wake_its_service_gets_a_warning_with_the_way_round() {
+    let found = |ports: &str, labels: &str| {
+        let text = format!(
+            "services:\n  a: {{ports: [{ports}], groups: a, labels: {{wakeline.enable: true, {labels}}}}}"
+        );
+        let findings = manifest(&text).findings.into_iter();
+        let warnings = findings.filter(|finding| finding.code == "published-port");
+        warnings.map(|finding| finding.unplaced()).collect::<String>()
+    };
+    assert!(found("'5433:5432'", "").contains("`wakeline.tcp: 0.0.0.0:5432`"));
+    assert!(found("{target: 80, published: 8000}", "").contains("port 8000 of the host"));
+    assert!(found("'[::1]:8000:80'", "").contains("port 8000 of the host"));
+    for (ports, labels) in [("'127.0.0.1::80'", ""), ("80", ""), ("'8000:80'", "wakeline.min: 1")] {
+        assert_eq!(found(ports, labels), "");
+    }
+}
+
+#[test]
+fn a_services_grace_period_is_its_stop_timeout_and_a_migration_is_left_to_compose() {
+    let text = "services:
+  app:
+    stop_grace_period: 1m30s
+    depends_on: {migrate: {condition: service_completed_successfully}}
+    labels: [wakeline.enable=true]
+  migrate: {labels: [wakeline.enable=true]}";
+    let [app] = &manifest(text).workloads[..] else { panic!("the migration is a workload") };
+    assert_eq!(app.workload.run.stop_timeout.as_secs(), 90);
+    assert!(findings(text)[0].contains("runs-once"));
 }
 
 #[test]

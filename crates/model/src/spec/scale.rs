@@ -15,6 +15,9 @@ pub struct Scale {
     /// Whether the votes set the count even while nothing is in use.
     pub always_awake: bool,
     pub idle: Duration,
+    /// Whether use that goes around the gateway is left out of account.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ignores_direct_use: bool,
     pub sleep: Sleep,
     /// The least time awake after instances are found running.
     pub initial_idle: Duration,
@@ -51,6 +54,7 @@ impl Default for Scale {
             pause: None,
             always_awake: false,
             idle: Duration::from_mins(5),
+            ignores_direct_use: false,
             sleep: Sleep::Stop,
             initial_idle: Duration::ZERO,
             up_window: Duration::ZERO,

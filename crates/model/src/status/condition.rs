@@ -43,6 +43,10 @@ pub enum Condition {
     DiffersFromDefinition(RevisionNumber),
     Releasing(RevisionNumber),
     UnavailableAtFirst,
+    /// This caller has connected around the gateway, and so could not wake the workload.
+    Bypassed(Arc<str>),
+    /// The connections to its instances cannot be counted, for this reason.
+    ConnectionsUnknown(Arc<str>),
     /// The count waits for something on the platform to end.
     Waiting {
         what: Arc<str>,

@@ -108,6 +108,7 @@ impl fmt::Display for AwakeCause {
             Self::Trigger(name) => write!(f, "trigger {name}"),
             Self::Busy(id) => write!(f, "busy instance {id}"),
             Self::NeededBy(id) => write!(f, "{id}, which needs it"),
+            Self::Direct(user) => f.write_str(user),
             Self::Group(name) => write!(f, "its group {name}"),
             Self::Command => f.write_str("`wakeline wake` or a scale call"),
             Self::Rollout(revision) => write!(f, "the rollout of revision {revision}"),
@@ -140,6 +141,9 @@ impl fmt::Display for Reason {
             Self::AlwaysAwake => f.write_str("scale.alwaysAwake is set"),
             Self::IdleTime { last, idle } => {
                 write!(f, "awake for {} after {last}", DisplayDuration(*idle))
+            }
+            Self::CountingConnections => {
+                f.write_str("looking for connections that go around the gateway")
             }
             Self::DownWindow { count, window } => {
                 write!(f, "{count} were wanted within the last {}", DisplayDuration(*window))
@@ -191,7 +195,7 @@ impl fmt::Display for Condition {
             Self::Needs(id, Unavailable::Undefined) => {
                 write!(f, "it needs {id}, and there is no such service")
             }
-            Self::Needs(id, Unavailable::Failing(_)) => {
+            Self::Needs(id, Unavailable::Failing(_) | Unavailable::Blocked) => {
                 write!(f, "it needs {id}, which cannot start")
             }
             Self::Needs(id, Unavailable::Paused) => write!(f, "it needs {id}, which is paused"),
@@ -250,6 +254,14 @@ impl fmt::Display for Condition {
                     f,
                     "shadow: the count is {actual}, and Wakeline would make it {desired}{caveat}"
                 )
+            }
+            Self::Bypassed(caller) => write!(
+                f,
+                "{caller} has connected around the gateway, and cannot wake it: \
+                 have it use Wakeline's address, or give its container `depends_on`"
+            ),
+            Self::ConnectionsUnknown(why) => {
+                write!(f, "connections that go around the gateway do not keep it awake: {why}")
             }
             Self::UnavailableAtFirst => f.write_str(
                 "its first answers after a wake were 503: \

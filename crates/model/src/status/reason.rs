@@ -1,5 +1,6 @@
 //! The reasons for a decision, as plain data.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{Ident, InstanceId, PeerId, RevisionNumber, Vote, WorkloadId};
@@ -14,6 +15,8 @@ pub enum AwakeCause {
     Trigger(Ident),
     Busy(InstanceId),
     NeededBy(WorkloadId),
+    /// A user that goes around the gateway, by its description.
+    Direct(Arc<str>),
     Group(Ident),
     Command,
     Rollout(RevisionNumber),
@@ -49,6 +52,8 @@ pub enum Reason {
         last: AwakeCause,
         idle: Duration,
     },
+    /// The idle time is over, and the connections to the instances are counted once more.
+    CountingConnections,
     DownWindow {
         count: u32,
         window: Duration,
@@ -91,7 +96,7 @@ impl Reason {
             Self::Capped { .. } => "max",
             Self::InUse(_) => "in-use",
             Self::AlwaysAwake => "always-awake",
-            Self::IdleTime { .. } => "idle-time",
+            Self::IdleTime { .. } | Self::CountingConnections => "idle-time",
             Self::DownWindow { .. } => "down-window",
             Self::MissingData { .. } => "missing-data",
             Self::RateLimited { .. } => "pace",

@@ -32,6 +32,7 @@ pub(crate) fn observe(cache: &Cache, entry: &WorkloadEntry, home: &str) -> Optio
         instances: Vec::new(),
         is_adopted: entry.is_adopted(),
         managed_by: ManagedBy::Platform(ScaleTarget::empty(scalability).into()),
+        ..Observed::default()
     })
 }
 
@@ -112,6 +113,7 @@ impl<'c> ServiceView<'c> {
             instances: self.instances(),
             is_adopted: self.entry.is_adopted(),
             managed_by: ManagedBy::Platform(self.scale_target().into()),
+            ..Observed::default()
         }
     }
 

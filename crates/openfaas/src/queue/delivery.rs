@@ -132,6 +132,7 @@ impl Delivery {
                 Rejection::QueueFull
                 | Rejection::CannotStart
                 | Rejection::RolloutFailed
+                | Rejection::Removed
                 | Rejection::HoldTimeout,
             ) => AttemptResult::Undelivered { age: CallId::age(&message.headers) },
             Err(Rejection::NoRoute | Rejection::Overloaded) => AttemptResult::NotRun,

@@ -66,9 +66,13 @@ impl Platform {
     async fn docker(config: &Config, data_dir: &DataDir, owner: String) -> anyhow::Result<Self> {
         let store = SqliteStore::open(&data_dir.store())?;
         let endpoint = Endpoint::from_environment().map_err(anyhow::Error::msg)?;
-        let published_only = config.engine.published_ports;
-        let engine =
-            DockerEngine::open(wakeline_docker::Settings { endpoint, owner, published_only }).await;
+        let engine = DockerEngine::open(wakeline_docker::Settings {
+            endpoint,
+            owner,
+            published_only: config.engine.published_ports,
+            store: data_dir.docker(),
+        })
+        .await?;
         Ok(Self {
             source: Some(engine.clone()),
             traefik: Some(engine.clone()),

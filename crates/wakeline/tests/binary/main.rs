@@ -46,6 +46,8 @@ mod with_kubernetes;
 #[cfg(target_os = "linux")]
 mod with_nomad;
 #[cfg(target_os = "linux")]
+mod with_podman;
+#[cfg(target_os = "linux")]
 mod with_postgresql;
 mod with_prometheus;
 mod with_redis;

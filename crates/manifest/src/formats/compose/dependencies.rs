@@ -13,8 +13,28 @@ pub(super) fn needs<'p, 'n>(
     service: &Service<'_>,
 ) -> Vec<&'p Service<'n>> {
     let mut needs = reachable(project, service);
-    needs.retain(|other| other.is_managed && !must_complete(project, other));
+    needs.retain(|other| other.is_managed);
     needs
+}
+
+/// Warns that `needs` rest on what an earlier container depended on, which may be out of date.
+pub(super) fn warn_if_remembered(
+    project: &Project<'_>,
+    service: &Service<'_>,
+    needs: &[&Service<'_>],
+) {
+    let written = service.entry.node.get("depends_on").map(Node::entries).unwrap_or_default();
+    if needs.is_empty() || written.iter().all(|entry| entry.node.get("x-remembered").is_none()) {
+        return;
+    }
+    let names = Vec::from_iter(needs.iter().map(|needed| needed.name())).join(",");
+    let message = format!(
+        "{} still needs {names}, although its container names less, as after `--no-deps`",
+        service.name()
+    );
+    let help = format!("the label `wakeline.needs: {names}` settles that");
+    let diagnostic = Diagnostic::warning("remembered-needs", "", message).help(help);
+    project.diagnostics.add(service.entry.key_span, diagnostic);
 }
 
 pub(super) fn is_needed(project: &Project<'_>, service: &Service<'_>) -> bool {
@@ -25,31 +45,19 @@ pub(super) fn is_needed(project: &Project<'_>, service: &Service<'_>) -> bool {
     })
 }
 
-pub(super) fn warn_of_unmanaged_dependents(project: &Project<'_>) {
-    let reached: HashSet<_> = project
-        .managed()
-        .flat_map(|service| reachable(project, service))
-        .map(Service::name)
-        .collect();
-    for service in &project.services {
-        if service.is_managed || reached.contains(service.name()) {
-            continue;
-        }
-        let is_dependency =
-            |need: &&Service<'_>| depends_on(service).any(|name| name == need.name());
-        let Some(need) = project.managed().find(is_dependency) else { continue };
-        let message = format!(
-            "{} depends on {}, which sleeps whether or not that runs",
-            service.name(),
-            need.name()
-        );
-        let diagnostic = Diagnostic::warning("unmanaged-dependent", "", message)
-            .help("label both, or have it send its requests through Wakeline");
-        project.diagnostics.add(service.entry.key_span, diagnostic);
-    }
+/// Returns the services that depend on `service`, and that run for as long as they like.
+pub(super) fn unmanaged_dependents<'p, 'n>(
+    project: &'p Project<'n>,
+    service: &Service<'_>,
+) -> impl Iterator<Item = &'p Service<'n>> {
+    project.services.iter().filter(|other| {
+        !other.is_managed
+            && depends_on(other).any(|name| name == service.name())
+            && !must_complete(&project.services, other)
+    })
 }
 
-/// Follows `depends_on` from `service`, and stops at each managed service that keeps running.
+/// Follows `depends_on` from `service`, and stops at each managed service.
 fn reachable<'p, 'n>(project: &'p Project<'n>, service: &Service<'_>) -> Vec<&'p Service<'n>> {
     let mut reached = Vec::new();
     let mut visited = HashSet::new();
@@ -61,7 +69,7 @@ fn reachable<'p, 'n>(project: &'p Project<'n>, service: &Service<'_>) -> Vec<&'p
         let Some(next) = project.services.iter().find(|service| service.name() == name) else {
             continue;
         };
-        if !next.is_managed || must_complete(project, next) {
+        if !next.is_managed {
             pending.extend(depends_on(next));
         }
         reached.push(next);
@@ -69,10 +77,9 @@ fn reachable<'p, 'n>(project: &'p Project<'n>, service: &Service<'_>) -> Vec<&'p
     reached
 }
 
-/// Returns whether `service` runs to completion, as a migration does. Wakeline neither waits for
-/// such a service nor keeps it awake.
-fn must_complete(project: &Project<'_>, service: &Service<'_>) -> bool {
-    let mut conditions = project.services.iter().filter_map(|other| {
+/// Returns whether `service` runs to completion, as a migration does.
+pub(super) fn must_complete(services: &[Service<'_>], service: &Service<'_>) -> bool {
+    let mut conditions = services.iter().filter_map(|other| {
         other.entry.node.get("depends_on")?.get(service.name())?.get("condition")?.as_str()
     });
     conditions.any(|condition| condition == "service_completed_successfully")

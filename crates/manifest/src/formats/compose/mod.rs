@@ -4,7 +4,9 @@
 //! The Docker engine describes its containers in this format too, with an `x-wakeline` key for what
 //! only it can know.
 
+mod database;
 mod dependencies;
+mod direct_use;
 mod project;
 mod route;
 mod sablier;
@@ -29,7 +31,7 @@ pub(crate) fn as_native<'n>(
         let labels = Labels::of(&entry.node);
         Service { entry, is_managed: labels.opt_in(diagnostics), labels }
     };
-    let services: Vec<_> = root.get("services")?.entries().iter().map(service).collect();
+    let mut services: Vec<_> = root.get("services")?.entries().iter().map(service).collect();
     if !services.iter().any(|service| service.is_managed) {
         if diagnostics.source.is_from_folder {
             return None;
@@ -38,10 +40,10 @@ pub(crate) fn as_native<'n>(
             Diagnostic::warning("none-opted-in", "", "no service here is Wakeline's to manage");
         all.report_at_key(diagnostic.help("give one the label `wakeline.enable: true`"));
     }
+    leave_out_migrations(&mut services, diagnostics);
     let name = project_name(root, diagnostics);
     let project = Project { name, services, live: root.get("x-wakeline"), diagnostics };
 
-    dependencies::warn_of_unmanaged_dependents(&project);
     let workloads = project.managed().map(|service| {
         let Entry { key, key_span, .. } = service.entry;
         let node = workload(&project, service).into_node(*key_span);
@@ -54,6 +56,22 @@ pub(crate) fn as_native<'n>(
         node: map(workloads.collect()),
     }]
     .into()))
+}
+
+/// A service that has to complete would be stopped half way when idle, and run again once it had
+/// ended.
+fn leave_out_migrations(services: &mut [Service<'_>], diagnostics: &Diagnostics<'_>) {
+    for index in 0..services.len() {
+        let service = &services[index];
+        if service.is_managed && dependencies::must_complete(services, service) {
+            let message = format!(
+                "{} runs once, so Compose starts it, and Wakeline does not",
+                service.name()
+            );
+            diagnostics.add(service.entry.key_span, Diagnostic::note("runs-once", "", message));
+            services[index].is_managed = false;
+        }
+    }
 }
 
 /// Returns the project's name as Compose derives it, from `name` or else from the folder.
@@ -99,13 +117,20 @@ fn workload(project: &Project<'_>, service: &Service<'_>) -> Settings {
     if let Some(replicas @ 2..) = replicas {
         settings.set_default("scale.max", *span, replicas);
     }
-    if let Some(written) = node.get("depends_on") {
+    if let Some(written) = node.get("stop_grace_period")
+        && let Some(grace) = written.as_str().and_then(labels::interpolated)
+    {
+        settings.set_default("run.stopTimeout", written.span, grace);
+    }
+    if let Some(written) = node.get("depends_on").filter(|_| !settings.has("needs")) {
         let needs = dependencies::needs(project, service);
+        dependencies::warn_if_remembered(project, service, &needs);
         let names = needs.iter().map(|needed| values::nearest_name(needed.name()));
         settings.set_default_node("needs", settings::list(written.span, names));
     }
     if !settings.is_off("route") {
         route::infer(project, service, &mut settings);
     }
+    direct_use::warn(project, service, &settings);
     settings
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use wakeline_model::{Diagnostic, Match};
 
+use super::database;
 use super::dependencies::is_needed;
 use super::project::{Project, Service};
 use crate::formats::labels::{self, Settings, settings};
@@ -15,19 +16,33 @@ pub(super) fn infer(project: &Project<'_>, service: &Service<'_>, settings: &mut
     let Entry { key: name, key_span: span, .. } = service.entry;
     let is_proxied =
         settings.has("route") || service.labels.under("traefik.http.").next().is_some();
+    let is_tcp = settings.has("route.tcp");
+    let is_woken_by_others = settings.has("groups") || is_needed(project, service);
+    let ports = match settings.text("run.port") {
+        Some(written) => vec![written.to_owned()],
+        None => ports(service),
+    };
+    // With other ports beside it, a database's port is chosen only where no HTTP is expected.
+    let expects_no_http = is_tcp || (!is_proxied && is_woken_by_others);
+    let database_port =
+        database::among(&ports).filter(|_| expects_no_http || database::is_all(&ports));
+    if let Some(port) = database_port.filter(|_| is_tcp || !is_proxied) {
+        settings.set_default("run.port", *span, port);
+        // A TCP route that is written stays.
+        return settings.set_default("route", *span, false);
+    }
     if !settings.has("run.port") {
-        let is_woken_by_others = || settings.has("groups") || is_needed(project, service);
-        match ports(service).as_slice() {
+        match ports.as_slice() {
             [only] => settings.set_default("run.port", *span, only),
             // Its image may expose one.
             [] if project.live.is_none() => {}
-            ports if !is_proxied && (ports.is_empty() || is_woken_by_others()) => {
+            ports if !is_proxied && (ports.is_empty() || is_woken_by_others) => {
                 return settings.set_default("route", *span, false);
             }
             ports => project.diagnostics.add(*span, ambiguous_port(name, ports)),
         }
     }
-    if settings.has("route.hosts") {
+    if is_tcp || settings.has("route.hosts") {
         return;
     }
     let is_guarded = service.labels.under("").any(|(key, _)| traefik::is_guard(key));
@@ -48,12 +63,16 @@ pub(super) fn infer(project: &Project<'_>, service: &Service<'_>, settings: &mut
 }
 
 /// Returns the ports that Traefik's labels name, or else those that the service publishes or
-/// exposes.
+/// exposes, or else that of a well-known image.
 fn ports(service: &Service<'_>) -> Vec<String> {
     let mut ports = traefik_ports(service);
     if ports.is_empty() {
         let lists = ["ports", "expose"].iter().filter_map(|key| service.entry.node.get(key));
         ports.extend(lists.flat_map(Node::items).filter_map(tcp_ports).flatten());
+    }
+    if ports.is_empty() {
+        let image = service.entry.node.get("image").and_then(Node::as_str);
+        ports.extend(image.and_then(database::of_image).map(|port| port.to_string()));
     }
     ports.into_iter().collect()
 }
@@ -104,7 +123,7 @@ fn also(span: Span, matches: &[Match]) -> Node<'static> {
 
 /// Returns the container's side of an item of `ports` or `expose`: one port, or the ends of a
 /// range.
-fn tcp_ports(item: &Node<'_>) -> Option<Vec<String>> {
+pub(super) fn tcp_ports(item: &Node<'_>) -> Option<Vec<String>> {
     let text =
         labels::interpolated(item.get("target").unwrap_or(item).as_str()?.rsplit(':').next()?)?;
     let (port, protocol) = text.split_once('/').unwrap_or((&text, "tcp"));

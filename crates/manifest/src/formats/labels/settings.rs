@@ -67,8 +67,19 @@ impl Settings {
         self.get(path).is_some()
     }
 
+    pub(crate) fn text(&self, path: &str) -> Option<&str> {
+        match self.get(path)? {
+            Setting::Value(node) => node.as_str(),
+            Setting::Map(_) => None,
+        }
+    }
+
+    pub(crate) fn is_on(&self, path: &str) -> bool {
+        self.text(path).map(values::boolean) == Some(Ok(true))
+    }
+
     pub(crate) fn is_off(&self, path: &str) -> bool {
-        matches!(self.get(path), Some(Setting::Value(node)) if node.as_str().map(values::boolean) == Some(Ok(false)))
+        self.text(path).map(values::boolean) == Some(Ok(false))
     }
 
     /// Converts the settings to a tree. Labels have no lists, so triggers come as a map, by name or

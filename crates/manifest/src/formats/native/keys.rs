@@ -69,6 +69,7 @@ pub(super) const SCALE: &[&str] = &[
     "alwaysAwake",
     "idle",
     "initialIdle",
+    "ignoreDirectUse",
     "sleep",
     "upWindow",
     "downWindow",

@@ -51,6 +51,7 @@ pub(super) fn read(workload: Field<'_>, mut scale: Scale, triggers: &Triggers<'_
         field.set(&mut scale.always_awake, "alwaysAwake", values::boolean);
         field.set(&mut scale.idle, "idle", values::duration);
         field.set(&mut scale.initial_idle, "initialIdle", values::duration);
+        field.set(&mut scale.ignores_direct_use, "ignoreDirectUse", values::boolean);
         field.set(&mut scale.sleep, "sleep", one_of(SLEEPS));
         field.set(&mut scale.up_window, "upWindow", values::duration);
         field.set(&mut scale.down_window, "downWindow", values::duration);

@@ -184,6 +184,9 @@ fn describe(heading: &str, key: &str) -> Value {
         (_, "initialIdle") => {
             (named("duration"), "The least time awake after instances are found running")
         }
+        (_, "ignoreDirectUse") => {
+            (named("boolean"), "Lets a container sleep under use that goes around the gateway")
+        }
         (_, "sleep") => {
             (words(scale::SLEEPS), "Whether a sleeping instance is stopped, or kept in memory")
         }

@@ -312,6 +312,7 @@ fn scale(scale: &Scale, is_job: bool) -> Map {
         always_awake,
         idle,
         initial_idle,
+        ignores_direct_use,
         sleep,
         up_window,
         down_window,
@@ -345,6 +346,7 @@ fn scale(scale: &Scale, is_job: bool) -> Map {
     map.changed("alwaysAwake", *always_awake, false, plain)
         .maybe("idle", (sleeps || *idle != default.idle).then(|| duration(*idle)))
         .changed("initialIdle", *initial_idle, default.initial_idle, duration)
+        .changed("ignoreDirectUse", *ignores_direct_use, false, plain)
         .changed("sleep", *sleep, default.sleep, |sleep| word(SLEEPS, sleep))
         .changed("upWindow", *up_window, default.up_window, duration)
         .changed("downWindow", *down_window, default.down_window, duration)

@@ -2,19 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use wakeline_testkit::{Connection, Docker, Signal, Wakeline, output_of, wait_for};
+use wakeline_testkit::{Connection, Signal, Wakeline, output_of, wait_for};
 
-use super::{ASLEEP, rig};
-
-fn compose(docker: &Docker, w: &Wakeline, arguments: &str) {
-    output_of(
-        docker
-            .command("docker-compose")
-            .args(["-p", "shop"])
-            .args(arguments.split(' '))
-            .current_dir(w.path("")),
-    );
-}
+use super::{ASLEEP, compose, rig, write_services};
 
 #[test]
 #[ignore = "needs Docker"]
@@ -97,10 +87,11 @@ fn a_health_check_holds_requests_at_a_start_and_not_after_a_thaw() {
 fn a_compose_service_keeps_its_count_at_adoption_and_its_name_when_recreated() {
     let (docker, mut w) = rig();
     let write = |w: &Wakeline, name: &str| {
-        let web = format!(
-            "{{image: app, command: --name {name}, scale: 3, labels: {{wakeline.enable: true, wakeline.idle: 3s}}}}"
+        let labels = "{ON, wakeline.idle: 3s}";
+        write_services(
+            w,
+            &format!("web: {{image: app, command: --name {name}, scale: 3, labels: {labels}}}"),
         );
-        std::fs::write(w.path("compose.yaml"), format!("services: {{web: {web}}}")).unwrap();
     };
     write(&w, "old");
     compose(&docker, &w, "up -d");
@@ -261,4 +252,68 @@ fn a_key_that_traefik_has_kept_is_refused_once_its_router_has_a_login() {
     wait_for(|| send(&old), |answer| answer.verdict() == (503, Some("stale-route")));
     let new = wait_for(key, |key| key.as_ref().is_some_and(|key| *key != old)).unwrap();
     assert_eq!(send(&new).status, 200);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_bad_label_keeps_out_its_own_service_only_and_the_last_good_ones_serve_on() {
+    let (docker, mut w) = rig();
+    let write = |w: &Wakeline, web_idle: &str, db_idle: &str| {
+        write_services(
+            w,
+            &format!(
+                "web: {{image: app, depends_on: [db], labels: {{ON, wakeline.idle: {web_idle}}}}},
+                 db: {{image: app, labels: {{ON, wakeline.idle: {db_idle}}}}},
+                 raw: {{image: app, labels: {{ON, wakeline.tcp: '127.0.0.1:7000'}}}},
+                 twin: {{image: app, labels: {{ON, wakeline.tcp: '127.0.0.1:7000'}}}}"
+            ),
+        );
+    };
+    write(&w, "100ms", "soon");
+    compose(&docker, &w, "up -d");
+    w.start("up");
+    w.cli("status").assert(0, "are not applied to db").assert(0, "are not applied to twin");
+    w.wait("shop/web", ASLEEP);
+    assert_eq!(w.get("web", "/").status, 200);
+    let mut raw = Connection::open(([127, 0, 0, 1], 7000).into());
+    assert_eq!(raw.send("any", "GET /", "", b"").answer().status, 200);
+
+    w.wait("shop/web", ASLEEP);
+    write(&w, "never", "100ms");
+    compose(&docker, &w, "create");
+    wait_for(|| w.cli("status").text, |status| status.contains("are not applied to web"));
+    w.stays(6.0, "shop/web", ASLEEP);
+    assert_eq!(w.get("web", "/").status, 200);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_containers_own_stop_signal_and_grace_period_are_obeyed() {
+    let (docker, mut w) = rig();
+    let script = r#"[sh, -c, 'trap "echo heard" USR1; while :; do sleep 0.1; done']"#;
+    let stubborn =
+        format!("image: app, entrypoint: {script}, stop_signal: SIGUSR1, stop_grace_period: 1s");
+    write_services(
+        &w,
+        &format!(
+            "labelled: {{{stubborn}, labels: {{ON, wakeline.idle: 1s, wakeline.route: false}}}},
+             adopted: {{{stubborn}}}"
+        ),
+    );
+    compose(&docker, &w, "up -d");
+    let adopted = "adopted: {run: {adopt: service/shop/adopted}, route: false, scale: {idle: 1s}}";
+    w.write("wakeline.yaml", adopted);
+    w.start("up");
+    for name in ["shop-labelled-1", "shop-adopted-1"] {
+        docker.wait(name, "exited");
+        assert_eq!(docker.run(&format!("logs {name}")), "heard");
+        // The default of 30 s would show between the signal and the kill.
+        let until = jiff::Timestamp::now().as_second() + 1;
+        let filters = format!("--filter event=kill --filter container={name}");
+        let kills = docker
+            .run(&format!("events --since 1 --until {until} {filters} --format {{{{.TimeNano}}}}"));
+        let times: Vec<_> =
+            kills.lines().map(|time| Duration::from_nanos(time.parse().unwrap())).collect();
+        assert!(times.len() == 2 && times[1] - times[0] < Duration::from_secs(29), "{times:?}");
+    }
 }

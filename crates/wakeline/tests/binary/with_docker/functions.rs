@@ -293,8 +293,22 @@ fn a_second_deployment_runs_what_was_last_pushed_under_the_same_tag() {
     deploy(&w, &function);
     wait_for(version, |version| version == "2\n");
 
+    // This one is made here and yet has a digest, as any image has in containerd's store.
+    let elsewhere = format!("{}/other", registry.address());
+    let container = docker.run("create app");
+    output_of(docker.command("docker").args([
+        "commit",
+        "--change=ENV VERSION=3",
+        &container,
+        &elsewhere,
+    ]));
+    docker.run(&format!("push {elsewhere}"));
+    docker.run(&format!("tag {elsewhere} {image}"));
+    deploy(&w, &function);
+    wait_for(version, |version| version == "3\n");
+    w.wait_for_log("using the copy that is here");
+
     drop(registry);
     deploy(&w, &function);
-    w.wait_for_log("using the copy that is here");
-    w.wait_for_log("revision 3 is");
+    w.wait_for_log("revision 4 is");
 }
