@@ -9,8 +9,8 @@ use async_trait::async_trait;
 use secrecy::SecretString;
 use tokio::sync::mpsc;
 use wakeline_model::{
-    Action, Definition, Diagnostic, Event, InstanceId, Observed, Run, Status, Usage, Workload,
-    WorkloadId,
+    Action, Connections, Definition, Diagnostic, Event, InstanceId, Observed, Run, Status, Usage,
+    Workload, WorkloadId,
 };
 use wakeline_platform::{
     Engine, EngineError, JobFile, LaunchEnv, LogLine, NativeDeployer, Notifier, PlatformVersion,
@@ -40,8 +40,9 @@ impl Engine for ReadOnly<dyn Engine> {
     }
 
     fn observe(&self, workload: &WorkloadId) -> Option<Observed> {
-        // All of them are someone else's.
-        self.0.observe(workload).map(|observed| Observed { is_adopted: true, ..observed })
+        // All of them are someone else's, and a count of connections may run a command in one.
+        let observed = self.0.observe(workload)?;
+        Some(Observed { is_adopted: true, counts_connections: false, ..observed })
     }
 
     fn engine_messages(&self, workload: &WorkloadId) -> Vec<Arc<str>> {
@@ -95,6 +96,17 @@ impl Engine for ReadOnly<dyn Engine> {
         workload: &WorkloadId,
     ) -> Result<BTreeMap<InstanceId, Usage>, EngineError> {
         self.0.measure(workload).await
+    }
+
+    async fn connections(
+        &self,
+        _: &WorkloadId,
+    ) -> Result<BTreeMap<InstanceId, Connections>, EngineError> {
+        Err(refusal())
+    }
+
+    async fn resume(&self, _: &WorkloadId) -> Result<(), EngineError> {
+        Ok(())
     }
 
     async fn variable(&self, run: &Run, name: &str) -> Result<Option<SecretString>, EngineError> {

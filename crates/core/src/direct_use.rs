@@ -57,9 +57,9 @@ impl ConnectionWatch {
         cx: &mut Context<'_>,
         other_uses: &[AwakeCause],
     ) -> Option<AwakeCause> {
-        let dependencies = &cx.inputs.dependencies;
-        self.has_known_caller |= dependencies.needed_by.is_some()
-            || dependencies.awake_group.is_some()
+        // The other members of a group run for as long as this one does, and may call it.
+        self.has_known_caller |= cx.inputs.dependencies.needed_by.is_some()
+            || !cx.workload.groups.is_empty()
             || other_uses.iter().any(|cause| matches!(cause, AwakeCause::Direct(_)));
         if let Some(sample) = cx.inputs.connections.as_ref().filter(|new| new.at > self.seen) {
             self.take_in(sample, cx.now.time);

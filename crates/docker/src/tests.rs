@@ -129,7 +129,7 @@ fn dependencies_outlast_their_label_unless_they_have_been_turned_round() {
     let both = "db:service_started:false,cache:service_started:false";
     let mut cache = watching("web", [Composed::new("db"), web().depends_on(both)]);
     cache.record_removal(&"web".into());
-    cache.expire_removals(clock::wall() + Duration::from_hours(1), true);
+    cache.expire_removals(clock::wall() + Duration::from_hours(1));
     store(&mut cache, web().id("new").depends_on("cache:service_started:false").build());
     assert_eq!(dependencies(&cache, "web"), ["cache", "db"]);
 
@@ -145,10 +145,34 @@ fn dependencies_outlast_their_label_unless_they_have_been_turned_round() {
 #[test]
 fn a_removed_service_stays_only_if_that_may_have_been_a_prune() {
     let later = || clock::wall() + Duration::from_secs(11);
-    let cases: [(&dyn Fn(&mut Cache), _); 6] = [
-        (&|cache| cache.expire_removals(clock::wall(), true), Presence::Present),
-        (&|cache| cache.expire_removals(later(), true), Presence::Gone),
-        (&|cache| cache.expire_removals(later(), false), Presence::Pruned),
+    type Step<'a> = &'a dyn Fn(&mut Cache);
+    let cases: [(Step<'_>, _); 8] = [
+        (&|cache| cache.expire_removals(clock::wall()), Presence::Present),
+        (&|cache| cache.expire_removals(later()), Presence::Gone),
+        (
+            &|cache| {
+                cache.projects.hides_prunes = true;
+                cache.expire_removals(later());
+            },
+            Presence::Pruned,
+        ),
+        (
+            &|cache| {
+                cache.record_prune();
+                cache.projects.reconsider_pruned("shop_default", clock::wall());
+                cache.expire_removals(later());
+            },
+            Presence::Gone,
+        ),
+        (
+            &|cache| {
+                cache.record_prune();
+                cache.projects.reconsider_pruned("shop_default", clock::wall());
+                cache.record_prune();
+                cache.expire_removals(later());
+            },
+            Presence::Pruned,
+        ),
         (&|cache| cache.record_network_removal("other"), Presence::Present),
         (
             &|cache| {
@@ -180,15 +204,46 @@ fn a_long_prune_is_waited_for_and_taking_down_the_rest_forgets_what_it_took() {
     let mut cache = watching("web", [Composed::new("proxy").running(1), web()]);
     cache.projects.record_removal(&"web".into(), at(100));
     for seconds in (105..160).step_by(5) {
-        cache.expire_removals(at(seconds), true);
+        cache.expire_removals(at(seconds));
         cache.projects.record_removal(&"stranger".into(), at(seconds));
     }
     cache.record_prune();
     assert_eq!(presence(&cache, "web"), Some(Presence::Pruned));
 
-    stop_by_hand(&mut cache, "proxy", 200);
-    cache.projects.record_removal(&"proxy".into(), at(201));
+    cache.projects.record_removal(&"proxy".into(), at(200));
+    cache.expire_removals(at(210));
     assert_eq!(presence(&cache, "web"), None);
+}
+
+#[test]
+fn a_service_that_is_stopped_and_then_pruned_at_once_keeps_its_route() {
+    let mut cache = watching("web", [web().running(1)]);
+    stop_by_hand(&mut cache, "web", 5);
+    cache.projects.record_removal(&"web".into(), at(6));
+    cache.record_prune();
+    assert_eq!(presence(&cache, "web"), Some(Presence::Pruned));
+}
+
+#[test]
+fn a_label_says_which_of_the_remembered_dependencies_stay() {
+    let all = format!("db:service_started:false,cache:service_started:false,{AFTER_MIGRATION}");
+    let mut cache = watching("web", [web().depends_on(&all)]);
+    store(&mut cache, web().id("new").created(5).label("wakeline.needs", "db").build());
+    assert_eq!(dependencies(&cache, "web"), ["db", "migrate"]);
+}
+
+#[test]
+fn a_migration_that_is_run_by_hand_is_waited_for() {
+    let run = |service| Composed::new(service).id("run").label("com.docker.compose.oneoff", "True");
+    let mut cache = watching("web", [web().depends_on(AFTER_MIGRATION).exited(1, 2, 0)]);
+    for (container, expected) in [
+        (run("migrate").running(3), Some(StartBlockerKind::Pending)),
+        (run("migrate").exited(3, 4, 0), None),
+        (run("web").running(5), None),
+    ] {
+        store(&mut cache, container.build());
+        assert_eq!(blocker(&cache), expected);
+    }
 }
 
 #[test]
@@ -233,6 +288,7 @@ async fn a_pause_is_stored_and_a_project_that_no_workload_concerns_is_not() {
     );
 
     cache.lock().projects.record_removal(&"web".into(), at(6));
+    cache.lock().expire_removals(at(16));
     store.save(&cache).await.unwrap();
     assert_eq!(open().1.iter().count(), 0);
 }

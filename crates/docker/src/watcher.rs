@@ -79,6 +79,7 @@ impl Watcher {
     async fn watch(&self, backoff: &mut Backoff) -> Result<(), Error> {
         let daemon = &self.daemon;
         daemon.client.negotiate().await?;
+        daemon.cache.lock().projects.hides_prunes = daemon.client.is_podman();
         // The stream opens before the listing, so that no change falls between the two.
         let mut events = daemon.client.get(events_path()).read_lines().await?;
         // Podman's events tell nothing that its containers do not.
@@ -119,7 +120,7 @@ impl Watcher {
             let at = event.time();
             *self.last_event.lock() = at;
             let mut cache = self.daemon.cache.lock();
-            cache.expire_removals(at, true);
+            cache.expire_removals(at);
             match event.kind() {
                 Some(EventKind::Signalled { container, signal }) => {
                     cache.record_signal(container, signal, at);
@@ -131,7 +132,7 @@ impl Watcher {
                 _ => {}
             }
         }
-        self.daemon.cache.lock().expire_removals(clock::wall(), true);
+        self.daemon.cache.lock().expire_removals(clock::wall());
         Ok(())
     }
 
@@ -158,7 +159,7 @@ impl Watcher {
         loop {
             while daemon.cache.lock().projects.has_undecided() {
                 tokio::time::sleep(EXPIRY_INTERVAL).await;
-                daemon.cache.lock().expire_removals(clock::wall(), !daemon.client.is_podman());
+                daemon.cache.lock().expire_removals(clock::wall());
                 daemon.notify_changed();
             }
             if changes.changed().await.is_err() {
@@ -223,7 +224,11 @@ impl Watcher {
             }
             EventKind::Removed(container) => cache.record_removal(container),
             EventKind::Pruned => cache.record_prune(),
-            EventKind::NetworkRemoved(network) => cache.record_network_removal(network),
+            EventKind::NetworkRemoved(network) => {
+                cache.record_network_removal(network);
+                // A past event is not used for this, since it may be older than the prune.
+                cache.projects.reconsider_pruned(network, clock::wall());
+            }
         }
         drop(cache);
         self.daemon.notify_changed();

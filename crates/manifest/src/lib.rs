@@ -25,7 +25,7 @@ mod triggers;
 pub use self::finding::{Finding, Location};
 pub use self::formats::native::{schema, write};
 pub use self::formats::openfaas::Deployment;
-pub use self::lints::{is_known as is_known_code, page as findings_page};
+pub use self::lints::{is_from_text, is_known as is_known_code, page as findings_page};
 pub use self::manifest::{JobFile, Manifest, ParsedWorkload, Secret};
 pub use self::options::{EngineContext, Options, Purpose};
 pub use self::overrides::{OverrideError, vary};

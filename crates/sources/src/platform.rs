@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use wakeline_controller::{Accepted, Admission, AdmitOptions, Change, Controller, Outcome};
-use wakeline_manifest::{Finding, ReadContext, nearest_name};
+use wakeline_manifest::{Finding, ReadContext, is_from_text, nearest_name};
 use wakeline_model::{DocumentId, Origin, Severity, WorkloadId};
 use wakeline_platform::{AdmissionResult, Document, Documents, Source, StoreError};
 
@@ -40,6 +40,8 @@ struct KnownDocument {
     workloads: Option<BTreeSet<WorkloadId>>,
     /// Whether it is valid in itself, and was refused all the same.
     has_conflict: bool,
+    /// Whether it has a finding whose cause may lie outside it.
+    has_outside_cause: bool,
     warnings: Vec<String>,
 }
 
@@ -108,7 +110,7 @@ impl PlatformWatcher {
 
     /// Returns whether the same text may have another outcome next time.
     fn may_change(&self, known: &KnownDocument) -> bool {
-        if self.has_objects() { known.has_conflict } else { !known.warnings.is_empty() }
+        if self.has_objects() { known.has_conflict } else { known.has_outside_cause }
     }
 
     async fn sync(&mut self) {
@@ -196,7 +198,12 @@ impl PlatformWatcher {
                     let findings = vec![error.to_string()];
                     self.source.report(id, AdmissionResult { is_accepted: false, findings });
                     let warnings = vec![format!("{id}: {error}")];
-                    return KnownDocument { has_conflict: true, warnings, ..known };
+                    return KnownDocument {
+                        has_conflict: true,
+                        has_outside_cause: true,
+                        warnings,
+                        ..known
+                    };
                 }
             };
             let findings = attempt.outcome.findings.iter();
@@ -228,6 +235,9 @@ impl PlatformWatcher {
         KnownDocument {
             workloads: is_accepted.then_some(workloads),
             has_conflict: is_valid && !is_accepted,
+            has_outside_cause: warnings
+                .clone()
+                .any(|finding| finding.severity == Severity::Error || !is_from_text(&finding.code)),
             warnings: warnings
                 .take(MAX_FINDINGS)
                 .map(|finding| describe(id, document, finding))

@@ -13,12 +13,14 @@ use wakeline_model::{
     ConnectionSample, Definition, Ident, Inputs, InstanceId, Plan, PollRequest, Probe, ProbeSpec,
     Reading, Revision, RevisionNumber, UsageSample, Workload, WorkloadId,
 };
-use wakeline_platform::{EngineError, Notifier, clock};
+use wakeline_platform::{EngineError, EngineErrorKind, Notifier, clock};
 
 use super::probe::{ProbeResult, Prober};
 use crate::environment::Environment;
 
 const MEASURE_TIMEOUT: Duration = Duration::from_secs(10);
+/// A workload may go to sleep on a count that has failed, so a fault that may pass is tried again.
+const COUNT_ATTEMPTS: usize = 3;
 
 type Task = AbortOnDropHandle<()>;
 type ReleaseResult = (RevisionNumber, Result<(), Arc<str>>);
@@ -201,6 +203,7 @@ impl BackgroundTasks {
         let workload = workload.clone();
         self.measurement = Some(spawn(async move {
             let usage = with_timeout(engine.measure(&workload)).await;
+            let usage = usage.map_err(|error| error.message.into());
             results.latest.lock().usage = Some(UsageSample { at: clock::now(), usage });
             results.notifier.notify_one();
         }));
@@ -213,7 +216,13 @@ impl BackgroundTasks {
         let own = service.connection_counter();
         self.connection_count = Some(spawn(async move {
             let own_closed = own.closed();
-            let instances = with_timeout(engine.connections(&workload)).await;
+            let mut instances = with_timeout(engine.connections(&workload)).await;
+            for _ in 1..COUNT_ATTEMPTS {
+                if instances.as_ref().is_err_and(|error| error.kind == EngineErrorKind::Transient) {
+                    instances = with_timeout(engine.connections(&workload)).await;
+                }
+            }
+            let instances = instances.map_err(|error| error.message.into());
             let sample = ConnectionSample {
                 at: clock::now(),
                 own_closed,
@@ -249,11 +258,9 @@ impl Results {
 
 async fn with_timeout<T>(
     measurement: impl Future<Output = Result<T, EngineError>>,
-) -> Result<T, Arc<str>> {
-    match tokio::time::timeout(MEASURE_TIMEOUT, measurement).await {
-        Ok(result) => result.map_err(|error| error.message.into()),
-        Err(_) => Err("the engine did not answer".into()),
-    }
+) -> Result<T, EngineError> {
+    let result = tokio::time::timeout(MEASURE_TIMEOUT, measurement).await;
+    result.unwrap_or_else(|_| Err(EngineError::transient("the engine did not answer")))
 }
 
 fn spawn(future: impl Future<Output = ()> + Send + 'static) -> Task {

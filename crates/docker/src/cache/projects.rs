@@ -24,6 +24,8 @@ pub(crate) struct Projects {
     /// The services that have a `removed_at`.
     undecided: BTreeSet<ServiceKey>,
     last_removal: Time,
+    /// Whether the daemon does not report a prune, as Podman does not.
+    pub(crate) hides_prunes: bool,
     /// The projects whose stored form is out of date.
     unsaved: BTreeSet<DocumentId>,
 }
@@ -203,7 +205,8 @@ impl Projects {
             self.stopped_by_hand(container).is_some_and(|stopped| at.since(stopped) < PRUNE_GAP);
         let Some(key) = self.remove_unless_last(container) else { return };
         let is_managed = self.project(&key.0).is_some_and(Project::is_managed);
-        if was_just_stopped || !is_managed {
+        // Where no event will tell, a stop just before is the only sign that it was meant to go.
+        if (self.hides_prunes && was_just_stopped) || !is_managed {
             self.settle(&key, Presence::Gone);
         } else if self.undecided.insert(key.clone()) {
             self.edit(&key, |service| service.removed_at = Some(at));
@@ -225,15 +228,40 @@ impl Projects {
     /// `compose down` removes a project's networks after its containers. So does a prune, but that
     /// has been reported by then.
     pub(super) fn record_network_removal(&mut self, network: &str) {
-        self.decide(Presence::Gone, |service| service.template.networks.contains(network));
+        self.decide(Presence::Gone, |service| {
+            service.presence == Presence::Present && service.template.networks.contains(network)
+        });
+    }
+
+    /// Reopens the case of the pruned services whose network has been removed at `at`. They go,
+    /// unless a prune of networks turns out to have done that.
+    pub(crate) fn reconsider_pruned(&mut self, network: &str, at: Time) {
+        let mut keys = Vec::new();
+        for (id, project) in &self.all {
+            let on_network = project.services.iter().filter(|(_, service)| {
+                service.presence == Presence::Pruned && service.template.networks.contains(network)
+            });
+            keys.extend(on_network.map(|(name, _)| (id.clone(), name.clone())));
+        }
+        for key in keys {
+            if self.hides_prunes {
+                self.settle(&key, Presence::Gone);
+            } else {
+                self.last_removal = at;
+                self.edit(&key, |service| service.removed_at = Some(at));
+                self.undecided.insert(key);
+            }
+        }
     }
 
     pub(crate) fn has_undecided(&self) -> bool {
         !self.undecided.is_empty()
     }
 
-    /// Gives `verdict` to the services whose removal no prune has explained by `now`.
-    pub(super) fn expire(&mut self, now: Time, verdict: Presence) {
+    /// Settles the removals that no prune has explained by `now`. Where prunes are not reported,
+    /// any of them may have been one.
+    pub(super) fn expire(&mut self, now: Time) {
+        let verdict = if self.hides_prunes { Presence::Pruned } else { Presence::Gone };
         let is_quiet = now.since(self.last_removal) >= PRUNE_GAP;
         self.decide(verdict, |service| {
             is_quiet || service.removed_at.is_some_and(|at| now.since(at) >= MAX_PRUNE)

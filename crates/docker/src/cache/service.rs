@@ -112,9 +112,12 @@ impl Service {
             stop_signal: newest.config.stop_signal(),
             networks: newest.networks().map(str::to_owned).collect(),
         };
-        for edge in self.depends_on.values_mut() {
+        let written_needs = newest.label("wakeline.needs");
+        self.depends_on.retain(|name, edge| {
             edge.is_remembered = true;
-        }
+            let is_listed = |needs: &str| needs.split(',').any(|need| need.trim() == name);
+            edge.must_complete || written_needs.is_none_or(is_listed)
+        });
         for dependency in newest.dependencies() {
             let edge = Edge { must_complete: dependency.must_complete, is_remembered: false };
             self.depends_on.insert(dependency.service.to_owned(), edge);

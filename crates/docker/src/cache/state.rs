@@ -9,7 +9,6 @@ use wakeline_platform::clock;
 use super::entry::WorkloadEntry;
 use super::instance::InstanceRecord;
 use super::projects::{Projects, service_key};
-use super::service::Presence;
 use crate::client::{Container, ContainerId, Status};
 
 /// The number of a request, in the order of sending. It keeps a slow response from undoing a newer
@@ -201,11 +200,8 @@ impl Cache {
         self.settle_removals(|projects| projects.record_network_removal(network));
     }
 
-    /// Settles the removals that no prune has explained by `now`. Where prunes are not reported,
-    /// any of them may have been one.
-    pub(crate) fn expire_removals(&mut self, now: Time, reports_prunes: bool) {
-        let verdict = if reports_prunes { Presence::Gone } else { Presence::Pruned };
-        self.settle_removals(|projects| projects.expire(now, verdict));
+    pub(crate) fn expire_removals(&mut self, now: Time) {
+        self.settle_removals(|projects| projects.expire(now));
     }
 
     fn settle_removals(&mut self, settle: impl FnOnce(&mut Projects)) {

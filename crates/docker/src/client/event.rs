@@ -57,7 +57,7 @@ pub(crate) enum EventKind<'e> {
         container: &'e ContainerId,
         exec: &'e str,
     },
-    /// A prune of containers is over. Podman does not report this.
+    /// A prune of containers or networks is over. Podman does not report this.
     Pruned,
     NetworkRemoved(&'e str),
 }
@@ -80,6 +80,7 @@ impl Event {
             ("network", "destroy" | "remove") => {
                 EventKind::NetworkRemoved(attributes.network.as_ref().unwrap_or(&attributes.name))
             }
+            (_, "prune") => EventKind::Pruned,
             ("network", _) => return None,
             (_, "kill") if let Ok(signal) = attributes.signal.parse() => {
                 EventKind::Signalled { container, signal }
@@ -87,7 +88,6 @@ impl Event {
             (_, "destroy" | "remove") => EventKind::Removed(container),
             (_, "exec_start") => EventKind::ExecStarted { container, exec, command },
             (_, "exec_die") => EventKind::ExecEnded { container, exec },
-            (_, "prune") => EventKind::Pruned,
             (
                 _,
                 "create" | "start" | "restart" | "kill" | "oom" | "die" | "died" | "stop" | "pause"

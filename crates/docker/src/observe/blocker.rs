@@ -13,6 +13,7 @@ pub(crate) fn start_blocker(cache: &Cache, workload: &WorkloadId) -> Option<Star
     } else {
         stop_by_hand(cache, &containers)
             .or_else(|| freeze_by_hand(entry, &containers))
+            .or_else(|| one_off(cache, entry, &containers))
             .or_else(|| migration(cache, entry, &containers))?
     };
     Some(StartBlocker { kind, message: message.into() })
@@ -35,13 +36,15 @@ fn stop_by_hand(cache: &Cache, containers: &[&Container]) -> Found {
     let stops = containers.iter().filter_map(|container| {
         let signalled_at = cache.projects.stopped_by_hand(&container.id)?;
         // An earlier run's end is before the signal.
-        Some((
-            container.state.finished_at.unwrap_or(signalled_at).max(signalled_at),
-            container.name(),
-        ))
+        let since = container.state.finished_at.unwrap_or(signalled_at).max(signalled_at);
+        Some((since, container.name(), container.is_up()))
     });
-    let (since, name) = stops.max()?;
-    let message = format!("{name} was stopped by hand: start it, or run `wakeline resume`");
+    let (since, name, is_up) = stops.max()?;
+    let message = if is_up {
+        format!("{name} was told to stop, and still runs: wait for it, or run `wakeline resume`")
+    } else {
+        format!("{name} was stopped by hand: start it, or run `wakeline resume`")
+    };
     Some((StartBlockerKind::Stopped { since }, message))
 }
 
@@ -51,6 +54,27 @@ fn freeze_by_hand(entry: &WorkloadEntry, containers: &[&Container]) -> Found {
     let name = containers.iter().find(|container| container.state.status == Status::Paused)?.name();
     let message = format!("{name} was frozen by hand: unpause it, or run `wakeline resume`");
     Some((StartBlockerKind::Pending, message))
+}
+
+/// Finds a `docker compose run` that has to end first: that of a migration which the service waits
+/// for, or that of a database itself, which has its files.
+fn one_off(cache: &Cache, entry: &WorkloadEntry, containers: &[&Container]) -> Found {
+    let (project, own_name) = containers.first()?.compose_service()?;
+    let service = cache.projects.service(&service_key(entry.target()?)?)?;
+    let workload = &entry.definition()?.workload;
+    let speaks_http = workload.route.as_ref().is_some_and(|route| route.tcp().is_none());
+    let is_database = workload.run.port.is_some() && !speaks_http;
+    let blocks = |container: &&Container| {
+        container.compose_origin().is_some_and(|(its_project, name)| {
+            let has_its_files = name == own_name && is_database && !container.mounts.is_empty();
+            let is_awaited = service.depends_on.get(name).is_some_and(|edge| edge.must_complete);
+            its_project == project && (has_its_files || is_awaited)
+        })
+    };
+    let mut running =
+        cache.containers().filter(|container| container.is_up() && container.is_one_off());
+    let name = running.find(blocks)?.name();
+    Some((StartBlockerKind::Pending, format!("no container is started while {name} runs")))
 }
 
 /// Finds a service that has to complete before these containers start, and has not.

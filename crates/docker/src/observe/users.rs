@@ -33,10 +33,9 @@ fn users_in_project(
     let project = cache.projects.project(&project_id)?;
     // A labelled service in between is woken, and then has needs of its own.
     let leads_here = |from: &str| {
-        from == own
-            || project.leads(from, &own, |name, service| {
-                !service.has_opted_in() || project.must_complete(name)
-            })
+        project.leads(from, &own, |name, service| {
+            !service.has_opted_in() || project.must_complete(name)
+        })
     };
     let as_user = |container: &Container| {
         let (_, service) =
@@ -46,7 +45,7 @@ fn users_in_project(
             return None;
         }
         if service == own {
-            // It may be restoring the service's files, under which the service must not start.
+            // It may be restoring the service's files, so it wakes nothing.
             let description = format!("{name}, from `docker compose run`").into();
             return container.is_one_off().then_some(DirectUser { description, wakes: false });
         }

@@ -97,6 +97,11 @@ pub(crate) fn max_severity(code: &str) -> Option<MaxSeverity> {
         .map(|(_, severity)| severity)
 }
 
+/// Returns whether a reader reports the code, and so from the text of a file alone.
+pub fn is_from_text(code: &str) -> bool {
+    reading::CODES.iter().any(|(known, ..)| *known == code)
+}
+
 /// Returns whether the manual has the code.
 pub fn is_known(code: &str) -> bool {
     max_severity(code).is_some()

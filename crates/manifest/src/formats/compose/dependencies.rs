@@ -23,8 +23,7 @@ pub(super) fn warn_if_remembered(
     service: &Service<'_>,
     needs: &[&Service<'_>],
 ) {
-    let written = service.entry.node.get("depends_on").map(Node::entries).unwrap_or_default();
-    if needs.is_empty() || written.iter().all(|entry| entry.node.get("x-remembered").is_none()) {
+    if needs.is_empty() || !depends_on(service).any(|name| is_remembered(service, name)) {
         return;
     }
     let names = Vec::from_iter(needs.iter().map(|needed| needed.name())).join(",");
@@ -35,6 +34,12 @@ pub(super) fn warn_if_remembered(
     let help = format!("the label `wakeline.needs: {names}` settles that");
     let diagnostic = Diagnostic::warning("remembered-needs", "", message).help(help);
     project.diagnostics.add(service.entry.key_span, diagnostic);
+}
+
+/// Returns whether only an earlier container of `service` depended on `other`.
+pub(super) fn is_remembered(service: &Service<'_>, other: &str) -> bool {
+    let edge = service.entry.node.get("depends_on").and_then(|all| all.get(other));
+    edge.is_some_and(|edge| edge.get("x-remembered").is_some())
 }
 
 pub(super) fn is_needed(project: &Project<'_>, service: &Service<'_>) -> bool {

@@ -15,7 +15,7 @@ pub(super) fn warn(project: &Project<'_>, service: &Service<'_>, settings: &Sett
     }
     let published = service.entry.node.get("ports").map(Node::items).unwrap_or_default();
     for item in published {
-        if let Some(diagnostic) = published_port(service.name(), item) {
+        if let Some(diagnostic) = published_port(service.name(), item, settings.has("route.tcp")) {
             project.diagnostics.add(item.span, diagnostic);
         }
     }
@@ -28,17 +28,22 @@ pub(super) fn warn(project: &Project<'_>, service: &Service<'_>, settings: &Sett
             dependent.name(),
             service.name()
         );
-        let help = format!(
-            "label both; or, if it sends its requests through Wakeline, give {} `wakeline.ignoreDirectUse: true`",
-            service.name()
-        );
+        let help = if dependencies::is_remembered(dependent, service.name()) {
+            let name = dependent.name();
+            format!("its earlier container did; if that is over, give {name} `wakeline.needs: ''`")
+        } else {
+            format!(
+                "label both; or, if it sends its requests through Wakeline, give {} `wakeline.ignoreDirectUse: true`",
+                service.name()
+            )
+        };
         let diagnostic = Diagnostic::warning("unmanaged-dependent", "", message).help(help);
         project.diagnostics.add(dependent.entry.key_span, diagnostic);
     }
 }
 
 /// A port of the host that Docker chooses is left out, since only Wakeline is likely to call that.
-fn published_port(service: &str, item: &Node<'_>) -> Option<Diagnostic> {
+fn published_port(service: &str, item: &Node<'_>, has_tcp_route: bool) -> Option<Diagnostic> {
     let own = route::tcp_ports(item).filter(|ports| !ports.is_empty())?;
     let on_host = match item.get("published") {
         Some(published) => published.as_str()?,
@@ -47,6 +52,9 @@ fn published_port(service: &str, item: &Node<'_>) -> Option<Diagnostic> {
     let on_host = interpolated(on_host).filter(|port| !["", "0"].contains(&port.as_str()))?;
     let message = format!("a caller at port {on_host} of the host cannot wake {service}");
     let help = match database::among(&own) {
+        _ if has_tcp_route => {
+            "publish the port of its TCP route, on Wakeline's side, instead".to_owned()
+        }
         Some(port) => format!(
             "give it the label `wakeline.tcp: 0.0.0.0:{port}`, and publish that port of Wakeline's instead"
         ),

@@ -77,7 +77,8 @@ impl Labels {
     /// Returns whether the labels opt in. `wakeline.enable` wins over `sablier.enable`.
     pub(crate) fn opt_in(&self, diagnostics: &Diagnostics<'_>) -> bool {
         let Some(switch) = self.get("wakeline.enable").or(self.get("sablier.enable")) else {
-            if let Some((_, label)) = self.under("wakeline.").next() {
+            // A service that has not opted in may still say what it keeps awake.
+            if let Some((_, label)) = self.under("wakeline.").find(|(key, _)| *key != "needs") {
                 let diagnostic = Diagnostic::warning(
                     "not-applicable",
                     "",

@@ -99,3 +99,46 @@ fn an_unlabelled_dependant_and_a_one_off_wake_what_they_depend_on_and_keep_it_aw
     assert!(run.wait().unwrap().success());
     w.wait("shop/db", ASLEEP);
 }
+
+#[test]
+#[ignore = "needs Docker"]
+fn the_members_of_a_group_sleep_although_one_holds_a_connection_to_another() {
+    let (docker, mut w) = rig();
+    docker.import("client", &["bash", "sleep"], &[]);
+    let labels = "ON, wakeline.groups: shop, wakeline.idle: 2s";
+    let script = "until exec 3<>/dev/tcp/db/8080; do sleep 0.1; done; echo open; sleep 600";
+    write_services(
+        &w,
+        &format!(
+            "db: {{image: app, labels: {{{labels}}}}},
+             pool: {{image: client, command: [bash, -c, '{script}'], stop_signal: SIGKILL,
+                     labels: {{{labels}}}}}"
+        ),
+    );
+    compose(&docker, &w, "up -d");
+    wait_for(|| docker.run("logs shop-pool-1"), |log| log == "open");
+    w.start("up");
+    w.wait("shop/db", ASLEEP);
+    w.wait("shop/pool", ASLEEP);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_database_is_not_woken_under_a_command_that_has_its_files() {
+    let (docker, mut w) = rig();
+    write_services(
+        &w,
+        "db: {image: app, volumes: [/data], labels: {ON, wakeline.tcp: '127.0.0.1:7000'}}",
+    );
+    compose(&docker, &w, "create");
+    w.start("up");
+    let mut run = compose_command(&docker, &w, "--progress quiet run --rm -T --entrypoint cat db");
+    let mut run = run.stdin(Stdio::piped()).spawn().unwrap();
+    w.wait_for_reason("shop/db", "no container is started while shop-db-run-");
+    let mut held = Connection::open(([127, 0, 0, 1], 7000).into());
+    held.send("any", "GET /", "", b"");
+    stays(1.5, || docker.state("shop-db-1"), |state| state == "created");
+    drop(run.stdin.take());
+    assert!(run.wait().unwrap().success());
+    assert_eq!(held.answer().status, 200);
+}

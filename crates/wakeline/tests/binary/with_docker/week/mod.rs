@@ -1,8 +1,9 @@
 //! A week of a real Compose stack behind Traefik: gunicorn, an RQ worker, a migration, PostgreSQL
 //! and Redis, with Wakeline in a container.
 
+use std::io::Read;
 use std::net::{Ipv4Addr, SocketAddrV4, TcpStream};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use serde_json::Value;
@@ -64,9 +65,7 @@ fn run_and_exec(stack: &Stack) {
     output_of(stack.command("shop", "run --rm -T web sh -c").arg(script));
 
     stack.order();
-    let mut exec = stack.command("shop", "exec -T db sh -c");
-    exec.arg("read line; pg_dump -h 127.0.0.1 -f /tmp/dump.sql").stdin(Stdio::piped());
-    let mut exec = exec.spawn().unwrap();
+    let mut exec = begin_dump(stack);
     stack.wait("web", "asleep", "");
     stack.wait("db", "awake", "`docker exec` in shop-db-1");
     stays(6.0, || stack.docker.state("shop-db-1"), |state| state == "running");
@@ -74,9 +73,24 @@ fn run_and_exec(stack: &Stack) {
     assert!(exec.wait().unwrap().success());
 }
 
+/// Starts a command in the database's container, which makes a dump once its input is closed.
+fn begin_dump(stack: &Stack) -> Child {
+    stack.docker.run("exec edge-wakeline-1 wakeline pause shop/db --replicas 1");
+    stack.docker.wait("shop-db-1", "running");
+    let mut exec = stack.command("shop", "exec -T db sh -c");
+    exec.arg("echo; read line; pg_dump -h 127.0.0.1 -f /tmp/dump.sql");
+    let mut exec = exec.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    exec.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    stack.docker.run("exec edge-wakeline-1 wakeline resume shop/db");
+    exec
+}
+
 fn stop_and_restore(stack: &Stack) {
-    stack.order();
+    // Docker reports no stop of a container that sleeps.
+    let mut exec = begin_dump(stack);
     stack.compose("stop db");
+    drop(exec.stdin.take());
+    exec.wait().unwrap();
     stack.wait("db", "paused", "shop-db-1 was stopped by hand");
     stack.wait("web", "asleep", "");
     // Neither a request nor a task brings the database back under the restore.
