@@ -40,7 +40,8 @@ pub(crate) struct ConnectionWatch {
     seen: Time,
     /// The last sample since the workload woke, and when it came.
     last: Option<(Arc<ConnectionSample>, Time)>,
-    /// Whether a user that wakes the workload may have connected since the last sample.
+    /// Whether another user may have connected since the last sample: a workload that needs this
+    /// one, or the Wakeline that this one has replaced.
     has_known_caller: bool,
     /// The caller that the last sample showed.
     caller: Option<Arc<str>>,
@@ -58,9 +59,7 @@ impl ConnectionWatch {
         other_uses: &[AwakeCause],
     ) -> Option<AwakeCause> {
         // The other members of a group run for as long as this one does, and may call it.
-        self.has_known_caller |= cx.inputs.dependencies.needed_by.is_some()
-            || !cx.workload.groups.is_empty()
-            || other_uses.iter().any(|cause| matches!(cause, AwakeCause::Direct(_)));
+        self.has_known_caller |= !other_uses.is_empty() || !cx.workload.groups.is_empty();
         if let Some(sample) = cx.inputs.connections.as_ref().filter(|new| new.at > self.seen) {
             self.take_in(sample, cx.now.time);
         }

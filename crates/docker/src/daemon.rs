@@ -119,8 +119,8 @@ impl Daemon {
         let mut container: Container =
             self.client.get(format!("/containers/{id}/json")).read_json().await?;
         container.derive_fields(&self.owner);
-        if container.tag.is_none() && container.config.labels.keys().any(|key| is_known_label(key))
-        {
+        let has_known_label = container.config.labels.keys().any(|key| is_known_label(key));
+        if container.tag.is_none() && (has_known_label || container.compose_origin().is_some()) {
             // Neither its labels nor its image ever change.
             let cached = self.cache.lock().container(id).map(|old| old.inherited_labels.clone());
             container.inherited_labels = match cached {

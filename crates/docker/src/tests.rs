@@ -90,6 +90,13 @@ fn a_reload_a_crash_a_sleep_and_a_shutdown_of_the_daemon_pause_nothing() {
 }
 
 #[test]
+fn a_stop_from_before_the_adoption_is_no_pause_when_its_event_is_read_later() {
+    let mut cache = watching("web", [web().exited(1, 3, 0)]);
+    stop_by_hand(&mut cache, "web", 2);
+    assert_eq!(blocker(&cache), None);
+}
+
+#[test]
 fn a_signal_counts_even_if_it_is_seen_before_the_start_of_its_run() {
     let mut cache = watching("web", [web().running(1)]);
     cache.projects.release(&"web".into());

@@ -140,17 +140,18 @@ impl Projects {
         }
     }
 
-    /// Notes that a workload starts and stops the container. Whoever stopped it before that has
-    /// paused nothing.
-    pub(super) fn adopt(&mut self, container: &ContainerId) {
-        let Some(key) = self.key_of(container).cloned() else { return };
+    /// Notes that a workload starts and stops these containers of one service. Whoever stopped one
+    /// before that, such as an earlier release, has paused nothing.
+    pub(super) fn adopt(&mut self, containers: &[&Container]) {
+        let Some(key) = containers.iter().find_map(|container| self.key_of(&container.id)).cloned()
+        else {
+            return;
+        };
         if self.service(&key).is_some_and(|service| !service.is_adopted) {
-            self.edit(&key, |service| {
-                service.is_adopted = true;
-                let stopped =
-                    service.containers.values_mut().filter(|stops| stops.by_hand().is_some());
-                stopped.for_each(Stops::release);
-            });
+            self.edit(&key, |service| service.is_adopted = true);
+            for stopped in containers.iter().filter(|container| !container.is_up()) {
+                self.release(&stopped.id);
+            }
         }
     }
 

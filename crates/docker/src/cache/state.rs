@@ -225,9 +225,7 @@ impl Cache {
             self.containers_of(workload).map(|container| container.id.clone()).collect();
         let containers: Vec<_> =
             ids.iter().filter_map(|id| self.containers.get(id)?.container.as_ref()).collect();
-        for id in &ids {
-            self.projects.adopt(id);
-        }
+        self.projects.adopt(&containers);
         if let Some(entry) = self.workloads.get_mut(workload) {
             entry.reconcile(&containers);
         }

@@ -187,9 +187,12 @@ impl Container {
     }
 
     /// Returns the Compose project and service that it was made from, also by `compose run`. One
-    /// that only inherits those labels from an image that Compose built has none.
+    /// that only inherits those labels, from an image that was built or committed, has none.
     pub(crate) fn compose_origin(&self) -> Option<(&str, &str)> {
-        self.label("com.docker.compose.config-hash")?;
+        // Compose writes the second label for the very image that it runs, so no image has the same.
+        let is_own =
+            |key: &&str| self.label(key).is_some() && !self.inherited_labels.contains(*key);
+        ["com.docker.compose.config-hash", "com.docker.compose.image"].into_iter().find(is_own)?;
         self.label("com.docker.compose.project").zip(self.label("com.docker.compose.service"))
     }
 

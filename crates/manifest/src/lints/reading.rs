@@ -23,6 +23,7 @@ pub(super) const CODES: &[(&str, MaxSeverity, &str)] = &[
     ("unmanaged-dependent", Warning, "A Compose service that has not opted in depends on one that has, and so keeps it awake"),
     ("published-port", Warning, "A Compose service that sleeps publishes a port of the host. A caller there keeps it awake, but cannot wake it"),
     ("remembered-needs", Warning, "A container has lost some of its `depends_on`, as by `docker compose up --no-deps`, and its service keeps the needs that it had"),
+    ("frozen-blocks-up", Warning, "A Compose service has `sleep: freeze`, and Compose refuses to start a container that is paused"),
     ("runs-once", Note, "A Compose service has opted in, and another waits for it to complete. It is left to Compose"),
     ("job-fragment", Note, "The file has a `group` or a `task` with no `job` around it"),
 ];

@@ -24,7 +24,7 @@ workloads:
     <<: *shared
     run: {adopt: service/book_shop/db, port: 5432, startTimeout: 1m}
     route: false
-    scale: {sleep: freeze}
+    scale: {initialIdle: 9m}
   reports:
     <<: *shared
     run: {adopt: service/book_shop/reports, port: 80}
@@ -51,6 +51,7 @@ fn no_label_of_ours_is_dropped_in_silence() {
         (idle, "wakeline.idle=${IDLE:-5m}", ""),
         (idle, "wakeline.hosts=shop.${DOMAIN}", ""),
         (idle, "wakeline.route=true", ""),
+        (idle, "wakeline.sleep=freeze", "warning frozen-blocks-up"),
         (idle, "wakeline.needs=DB", ""),
         (idle, "wakeline.needs=db,typo", "note unresolved-reference"),
         ("ports: [", "expose: [22]\n    ports: !override [", "error ambiguous-port"),

@@ -57,6 +57,7 @@ pub(super) fn unmanaged_dependents<'p, 'n>(
 ) -> impl Iterator<Item = &'p Service<'n>> {
     project.services.iter().filter(|other| {
         !other.is_managed
+            && other.entry.node.get("scale").and_then(Node::as_str) != Some("0")
             && depends_on(other).any(|name| name == service.name())
             && !must_complete(&project.services, other)
     })

@@ -131,6 +131,13 @@ fn workload(project: &Project<'_>, service: &Service<'_>) -> Settings {
     if !settings.is_off("route") {
         route::infer(project, service, &mut settings);
     }
+    if settings.text("scale.sleep") == Some("freeze") {
+        let message = format!("`docker compose up` fails while {name} is frozen");
+        let help = "wake it first, or deploy with `--force-recreate`";
+        project
+            .diagnostics
+            .add(*span, Diagnostic::warning("frozen-blocks-up", "", message).help(help));
+    }
     direct_use::warn(project, service, &settings);
     settings
 }

@@ -155,3 +155,17 @@ fn needs_outlast_a_deploy_without_dependencies_and_a_restart() {
     open.head();
     w.stays(1.0, "shop/db", AWAKE);
 }
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_container_of_a_committed_image_is_no_part_of_the_service() {
+    let (docker, mut w) = rig();
+    write_services(&w, "web: {image: app, labels: {ON, wakeline.idle: 100ms}}");
+    compose(&docker, &w, "create");
+    docker.run("commit shop-web-1 snapshot");
+    docker.run("run -d --name copy snapshot");
+    w.start("up");
+    assert_eq!(w.get("web", "/").status, 200);
+    w.wait("shop/web", ASLEEP);
+    assert_eq!(docker.state("copy"), "running");
+}
