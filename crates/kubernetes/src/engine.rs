@@ -139,11 +139,7 @@ impl Engine for KubernetesEngine {
     }
 
     fn observe(&self, id: &WorkloadId) -> Option<Observed> {
-        let state = self.state.read();
-        if state.watches.outage().is_some() {
-            return None;
-        }
-        state.workloads.get(id)?.observed()
+        self.state.read().observed(id)
     }
 
     fn engine_messages(&self, id: &WorkloadId) -> Vec<Arc<str>> {
@@ -190,7 +186,7 @@ impl Engine for KubernetesEngine {
                 Ok(())
             }
         };
-        if let Err(error @ Error::Unavailable(_)) = &result {
+        if let Err(error @ Error::Unavailable { .. }) = &result {
             tracing::warn!("{id}: {error}");
         }
         Ok(result?)

@@ -15,6 +15,7 @@ pub struct Middleman {
 
 #[derive(Default)]
 struct State {
+    throttle: Mutex<Throttle>,
     /// Words of the request whose reply is to be lost.
     lose_reply_to: Mutex<Option<&'static str>>,
     /// Words of the requests that are held back.
@@ -76,6 +77,23 @@ impl Middleman {
         self.state.released.notify_all();
     }
 
+    /// Drops each watch whose request has `words`, and answers 429 to any such request, until this is
+    /// called with `None`.
+    pub fn throttle(&self, words: Option<&'static str>) {
+        let mut throttle = self.state.throttle.lock().unwrap();
+        throttle.words = words;
+        let is_chosen =
+            |(request, _): &mut (String, _)| words.is_some_and(|words| request.contains(words));
+        for (_, client) in throttle.watches.extract_if(.., is_chosen) {
+            let _ = client.shutdown(Shutdown::Both);
+        }
+    }
+
+    /// Returns the first line of each read that has been passed on.
+    pub fn reads(&self) -> Vec<String> {
+        self.state.throttle.lock().unwrap().reads.clone()
+    }
+
     pub fn limit_writes(&self, per_second: u32) {
         self.state.limiter.lock().unwrap().interval = Duration::from_secs(1) / per_second;
     }
@@ -91,13 +109,45 @@ impl Middleman {
     }
 }
 
+#[derive(Default)]
+struct Throttle {
+    words: Option<&'static str>,
+    reads: Vec<String>,
+    /// The request and the connection of each watch.
+    watches: Vec<(String, TcpStream)>,
+}
+
+impl Throttle {
+    /// Returns whether to pass `text` on. If not, it has been answered.
+    fn admits(&mut self, text: &str, mut client: &TcpStream) -> bool {
+        let Some(line) = text.lines().next().filter(|line| line.starts_with("GET ")) else {
+            return true;
+        };
+        if self.words.is_some_and(|words| line.contains(words)) {
+            let body = r#"{"kind": "Status", "message": "slow down", "code": 429, "details": {"retryAfterSeconds": 1}}"#;
+            let head = "HTTP/1.1 429 Too Many Requests\r\nRetry-After: 1\r\nConnection: close";
+            let _ = write!(client, "{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+            return false;
+        }
+        if line.contains("watch=1") {
+            self.watches.push((line.to_owned(), client.try_clone().unwrap()));
+        }
+        self.reads.push(line.to_owned());
+        true
+    }
+}
+
 /// Spawns a thread for each direction of one connection.
 fn proxy(client: TcpStream, upstream: TcpStream, state: Arc<State>) {
     let is_cut = Arc::new(AtomicBool::new(false));
     let on_request = {
         let is_cut = Arc::clone(&is_cut);
+        let client = client.try_clone().unwrap();
         move |bytes: &[u8]| {
             let text = String::from_utf8_lossy(bytes);
+            if !state.throttle.lock().unwrap().admits(&text, &client) {
+                return false;
+            }
             let is_held =
                 |words: &mut Option<&str>| words.is_some_and(|words| text.contains(words));
             drop(state.released.wait_while(state.hold_back.lock().unwrap(), is_held));

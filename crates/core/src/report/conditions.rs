@@ -87,7 +87,7 @@ fn of_platform(state: &WorkloadState, target: &ScaleTarget) -> Vec<Condition> {
     if state.notes.is_kept_awake
         && let Some(data) = target.lost_in_sleep
     {
-        let message = format!("it never sleeps, since that would lose {data}");
+        let message = format!("it does not sleep, since that would lose {data}");
         conditions.push(Condition::Engine(message.into()));
     }
     conditions

@@ -78,7 +78,13 @@ impl CountWriter {
         target: Target,
     ) -> Result<(), Error> {
         if (1..target.replicas).contains(&action.to) && key.kind != Kind::StatefulSet {
-            mark_victims(permit, &self.state, id, &action.victims).await?;
+            match mark_victims(permit, &self.state, id, &action.victims).await {
+                // The cost is only a hint, and a policy that forbids it would hold the count for good.
+                Err(error @ (Error::Denied(_) | Error::Refused(_))) => tracing::warn!(
+                    "{id}: Kubernetes may stop a pod that has requests, since none can be marked: {error}"
+                ),
+                result => result?,
+            }
         }
         // Meanwhile the drain of the victims may have been cancelled, and they may have requests
         // again.
@@ -136,7 +142,7 @@ fn take_pending(state: &mut ClusterState, id: &WorkloadId) -> Option<(SetCount, 
     let action = state.workloads.get_mut(id)?.scaling.pending.take()?;
     let entry = state.workloads.get(id)?;
     let Some(ManagedBy::Platform(observed)) = &entry.managed_by else { return None };
-    let is_due = state.watches.outage().is_none()
+    let is_due = (state.watches.outage().is_none() || observed.current == 0)
         && observed.scalability.is_open()
         && observed.generation == action.if_generation
         && action.to != observed.current

@@ -117,7 +117,7 @@ impl FetchedObjects {
         let is_known = matches!(entry.result, Some(Ok(_)));
         entry.has_failed = !matches!(result, Ok(_) | Err(Error::NotFound(_)));
         let result: FetchResult = match result {
-            Err(Error::Unavailable(_)) => return None,
+            Err(Error::Unavailable { .. }) => return None,
             Err(Error::Denied(_)) if is_known => return None,
             result => result.map_err(|error| error.to_string().into()),
         };

@@ -111,6 +111,11 @@ impl WatchHealth {
         })
     }
 
+    /// Returns whether the cache is up to date with the pods.
+    pub(crate) fn sees_pods(&self) -> bool {
+        !self.0.keys().any(|scope| matches!(scope, WatchScope::Objects(Kind::Pod, _)))
+    }
+
     /// Returns the progress of the first watch that start-up has to wait for.
     pub(crate) fn progress(&self) -> SyncProgress {
         for (scope, state) in &self.0 {

@@ -125,7 +125,7 @@ impl Api {
 }
 
 async fn with_timeout<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
-    let timed_out = |_| Error::Unavailable(format!("nothing came for {}s", TIMEOUT.as_secs()));
+    let timed_out = |_| Error::unavailable(format!("nothing came for {}s", TIMEOUT.as_secs()));
     Ok(tokio::time::timeout(TIMEOUT, call).await.map_err(timed_out)??)
 }
 
@@ -201,7 +201,7 @@ impl Lines {
     pub(crate) async fn next(&mut self, max_bytes: u64) -> Result<Option<String>, Error> {
         let mut line = Vec::new();
         let read = (&mut self.0).take(max_bytes).read_until(b'\n', &mut line).await;
-        let size = read.map_err(|error| Error::Unavailable(error.to_string()))?;
+        let size = read.map_err(Error::unavailable)?;
         if size == 0 {
             return Ok(None);
         }

@@ -15,6 +15,8 @@ use crate::client::{Key, Kind};
 pub(crate) const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 /// The lowest deletion cost that there is, so that a victim ranks below any cost of the owner's.
 pub(crate) const VICTIM_COST: &str = "-2147483647";
+/// The annotation that keeps an owner's own deletion cost while the pod is a victim.
+pub(crate) const OWNERS_COST: &str = "wakeline/owners-deletion-cost";
 /// The readiness gate of Wakeline's own pods.
 pub(crate) const READINESS_GATE: &str = "wakeline/may-replace";
 const FAILED_WHILE_PENDING: [&str; 3] = ["ProviderFailed", "Evicted", "NodeLost"];
@@ -35,6 +37,8 @@ pub(crate) struct Pod {
     pub(crate) is_deleted: bool,
     /// Whether it has [`VICTIM_COST`] as its deletion cost.
     pub(crate) is_victim: bool,
+    /// The deletion cost that someone else has given it.
+    pub(crate) owners_cost: Option<Box<str>>,
     uid_hash: u32,
     pub(crate) spec: Spec,
     status: Status,
@@ -114,6 +118,7 @@ impl From<Object<Spec, Status>> for Pod {
             Some(key.sibling(Kind::Deployment, name.strip_suffix('-')?))
         };
         let of_stateful_set = || Some(key.sibling(Kind::StatefulSet, meta.owner("StatefulSet")?));
+        let is_victim = meta.annotation(DELETION_COST) == Some(VICTIM_COST);
         Self {
             owner: of_deployment().or_else(of_stateful_set).or_else(|| names::job_owner(&meta)),
             controller: meta
@@ -123,7 +128,10 @@ impl From<Object<Spec, Status>> for Pod {
                 .unwrap_or_default(),
             created: meta.created(),
             is_deleted: meta.deletion_timestamp.is_some(),
-            is_victim: meta.annotation(DELETION_COST) == Some(VICTIM_COST),
+            is_victim,
+            owners_cost: meta
+                .annotation(if is_victim { OWNERS_COST } else { DELETION_COST })
+                .map(Into::into),
             uid_hash: wakeline_platform::digest(&meta.uid) as u32,
             labels: meta.labels,
             key,

@@ -43,6 +43,7 @@ pub(super) struct Probe {
     http_get: Option<ProbeAction>,
     tcp_socket: Option<ProbeAction>,
     success_threshold: u32,
+    initial_delay_seconds: u32,
 }
 
 #[derive(Default, Deserialize)]
@@ -68,6 +69,10 @@ impl Probe {
         let action = self.http_get.as_ref().or(self.tcp_socket.as_ref())?;
         // A pod must not have Wakeline call any address but its own.
         if !action.host.is_empty() || action.scheme == "HTTPS" || self.success_threshold > 1 {
+            return None;
+        }
+        // A server may listen before it has loaded, and the delay is then all that says so.
+        if self.tcp_socket.is_some() && self.initial_delay_seconds > 0 {
             return None;
         }
         let port = match &action.port {

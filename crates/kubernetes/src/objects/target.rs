@@ -30,6 +30,8 @@ pub(crate) struct Target {
     pub(crate) first_ordinal: usize,
     /// Whether a pod's claims are deleted with it when the count falls.
     pub(crate) deletes_claims: bool,
+    /// Whether pods of an earlier template serve, which it would not make again after a count of 0.
+    pub(crate) serves_from_old_pods: bool,
     /// Why its controller cannot make pods, or makes no progress.
     pub(crate) problem: Option<Arc<str>>,
     /// It is set only for the kinds that are not watched.
@@ -46,6 +48,7 @@ pub(crate) struct Discovered {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Spec {
     pub(crate) replicas: u32,
+    paused: bool,
     template: Option<Box<RawValue>>,
     strategy: Value,
     ordinals: Value,
@@ -56,6 +59,10 @@ pub(crate) struct Spec {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Status {
     pub(crate) replicas: u32,
+    ready_replicas: u32,
+    updated_replicas: u32,
+    /// Only a StatefulSet has one.
+    update_revision: String,
     conditions: Vec<Condition>,
 }
 
@@ -111,11 +118,22 @@ impl From<Object<Spec, Status>> for Target {
             max_unavailable: (spec.strategy["rollingUpdate"]["maxUnavailable"] != 0).into(),
             first_ordinal: spec.ordinals["start"].as_u64().unwrap_or(0) as usize,
             deletes_claims: spec.persistent_volume_claim_retention_policy["whenScaled"] == "Delete",
+            // A paused Deployment comes back from the ReplicaSet that it had.
+            serves_from_old_pods: !spec.paused && status.serves_from_old_pods(),
             problem: problem
                 .map(|condition| describe_reason(&condition.reason, &condition.message).into()),
             discovered: None,
             resource_version: meta.resource_version,
         }
+    }
+}
+
+impl Status {
+    fn serves_from_old_pods(&self) -> bool {
+        // A StatefulSet may keep old pods on purpose, by a partition or `OnDelete`. It is stuck only
+        // if one of its pods is not Ready.
+        let is_at_rest = !self.update_revision.is_empty() && self.ready_replicas == self.replicas;
+        self.updated_replicas < self.replicas && self.ready_replicas > 0 && !is_at_rest
     }
 }
 

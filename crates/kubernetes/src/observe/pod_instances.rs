@@ -7,13 +7,22 @@ use wakeline_model::{Instance, Phase, RevisionNumber, Time};
 use crate::cache::{InstanceRecord, LogSource, WorkloadEntry};
 use crate::objects::pod::{ContainerRun, Pod};
 
-/// Returns the instances that `pod` still reports, the latest first.
-pub(super) fn instances(entry: &WorkloadEntry, pod: &Pod, now: Time) -> Vec<InstanceRecord> {
+/// Returns the instances that `pod` still reports, the latest first. `has_ready_pod` says
+/// whether any pod of the workload is Ready.
+pub(super) fn instances(
+    entry: &WorkloadEntry,
+    pod: &Pod,
+    has_ready_pod: bool,
+    now: Time,
+) -> Vec<InstanceRecord> {
     let port = port(entry, pod);
     let Some(container) = pod.main_container(port) else { return Vec::new() };
     let (latest, previous) = pod.runs(container, now);
     let was_ready =
         pod.is_ready() || entry.instances.get(&latest.id).is_some_and(|record| record.was_ready);
+    // Only a wake gains from being early. A pod that was let in then stays in.
+    let is_tried_early =
+        entry.instances.get(&latest.id).is_some_and(|record| !record.instance.is_unhealthy);
     // Once the kubelet has reported Ready, its verdict counts. Until then it may only be slow to
     // probe.
     let (is_unhealthy, check) = if was_ready {
@@ -21,6 +30,7 @@ pub(super) fn instances(entry: &WorkloadEntry, pod: &Pod, now: Time) -> Vec<Inst
     } else if !entry.is_adopted() {
         (false, None)
     } else if entry.workload().route.is_some()
+        && (!has_ready_pod || is_tried_early)
         && let Some(check) = pod.early_check(container)
     {
         (false, check)

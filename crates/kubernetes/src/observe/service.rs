@@ -59,8 +59,10 @@ fn add_pods<'a>(
     projection: &mut Projection,
 ) -> Vec<PodSlot<'a>> {
     let mut slots = Vec::new();
+    let has_ready_pod =
+        objects.pods(&entry.owner).iter().any(|pod| pod.is_active() && pod.is_ready());
     for pod in objects.pods(&entry.owner) {
-        let records = pod_instances::instances(entry, pod, now);
+        let records = pod_instances::instances(entry, pod, has_ready_pod, now);
         let latest = records.first();
         if pod.is_active() {
             let live = latest.filter(|record| !record.has_ended());
@@ -130,13 +132,22 @@ fn project_target(
         generation: Generation(target.generation),
         template: TemplateHash(target.template_digest),
         deployed: target.revision,
-        lost_in_sleep: target.deletes_claims.then_some("its claims, by `whenScaled: Delete`"),
+        lost_in_sleep: lost_in_sleep(entry, target),
         slots,
         victim_order,
         writer: target.writer.clone().or(has_unknown_writer.then(|| "someone's scale call".into())),
         unhealthy: unhealthy.into_iter().collect(),
         ..ScaleTarget::empty(scalability)
     }
+}
+
+fn lost_in_sleep(entry: &WorkloadEntry, target: &Target) -> Option<&'static str> {
+    if target.deletes_claims {
+        return Some("its claims, by `whenScaled: Delete`");
+    }
+    // Wakeline takes a rollout of its own back if that fails.
+    let is_stuck = entry.is_adopted() && target.serves_from_old_pods && target.discovered.is_none();
+    is_stuck.then_some("the old pods that serve until its rollout is complete")
 }
 
 /// Returns why the count is left alone, if another workload or an autoscaler sets it too. Two that

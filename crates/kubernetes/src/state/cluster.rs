@@ -3,7 +3,9 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use wakeline_model::{Definition, Diagnostic, DocumentId, Workload, WorkloadId};
+use wakeline_model::{
+    Definition, Diagnostic, DocumentId, ManagedBy, Observed, Scalability, Workload, WorkloadId,
+};
 use wakeline_platform::{AdmissionResult, Notifier, clock};
 
 use crate::cache::{
@@ -48,15 +50,35 @@ impl ClusterState {
     }
 
     pub(crate) fn set_watch_state(&mut self, scope: &WatchScope, state: WatchState) {
-        let had_outage = self.watches.outage().is_some();
+        let sight = |watches: &WatchHealth| (watches.outage().is_some(), watches.sees_pods());
+        let before = sight(&self.watches);
         self.watches.set(scope, state);
         self.effects.watches_changed = true;
-        if had_outage != self.watches.outage().is_some() {
+        if before != sight(&self.watches) {
             self.effects.documents_changed = true;
             for entry in self.workloads.iter() {
                 entry.notifier.notify_one();
             }
         }
+    }
+
+    /// Returns what `core` observes of a workload. While a watch is broken, a service may still rise
+    /// from 0, since the target's version guards that write, and its pods are seen if they can be.
+    pub(crate) fn observed(&self, id: &WorkloadId) -> Option<Observed> {
+        let mut observed = self.workloads.get(id)?.observed()?;
+        if self.watches.outage().is_none() {
+            return Some(observed);
+        }
+        let ManagedBy::Platform(target) = &mut observed.managed_by else { return None };
+        if target.current > 0 {
+            if !self.watches.sees_pods() {
+                return None;
+            }
+            if target.scalability.is_open() {
+                target.scalability = Scalability::Settling("a watch of the cluster".into());
+            }
+        }
+        Some(observed)
     }
 
     /// Stores an object, or with `None` removes it, and recomputes the workloads that it affects.

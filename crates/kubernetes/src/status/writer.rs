@@ -53,7 +53,9 @@ impl StatusWriter {
                 Ok(()) | Err(Error::NotFound(_) | Error::Conflict(_)) => {
                     tokio::task::yield_now().await
                 }
-                Err(Error::Unavailable(_)) => tokio::time::sleep(RETRY).await,
+                Err(Error::Unavailable { .. } | Error::Expired(_)) => {
+                    tokio::time::sleep(RETRY).await
+                }
                 Err(Error::Denied(message) | Error::Refused(message)) => {
                     if message != last_error {
                         tracing::warn!("a status or an Event cannot be written: {message}");
@@ -84,7 +86,7 @@ impl StatusWriter {
             Ok(new_version) if *new_version != version => {
                 state.write_queue.mark_superseded(key, version)
             }
-            Err(Error::Unavailable(_)) => state.write_queue.retry(&key),
+            Err(Error::Unavailable { .. }) => state.write_queue.retry(&key),
             _ => {}
         });
         result.map(drop)
@@ -94,7 +96,7 @@ impl StatusWriter {
 /// Takes one entry from the queue, which may turn out to need no write.
 fn next_write(state: &mut ClusterState) -> Result<Option<Write>, Error> {
     if let Some(outage) = state.watches.outage() {
-        return Err(Error::Unavailable(outage.to_string()));
+        return Err(Error::unavailable(outage));
     }
     Ok(match state.write_queue.pop() {
         Some(QueuedWrite::Object(key)) => object_patch(state, key).map(Write::Patch),

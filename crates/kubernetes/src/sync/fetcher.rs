@@ -59,7 +59,7 @@ impl Fetcher {
         // The object itself adds only the template and the managers, and scaling can do without
         // both.
         let object: Object<target::Spec, target::Status> = match permit.read(&path, JSON).await {
-            Err(error @ Error::Unavailable(_)) => return Err(error),
+            Err(error @ Error::Unavailable { .. }) => return Err(error),
             response => response.and_then(|text| parse(&text)).unwrap_or_default(),
         };
         let mut target = Target::from(object);

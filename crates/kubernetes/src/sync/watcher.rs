@@ -1,6 +1,8 @@
 //! Lists each kind and then watches it.
 //!
-//! kube's own watcher does not say when it has caught up again, and until then no count may change.
+//! A watch that breaks goes on from its last version, and a list from its last page. kube's own
+//! watcher begins a list again at any error, and does not say when a broken watch runs again, which
+//! a fall of any count has to wait for.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,6 +12,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
+use wakeline_platform::Backoff;
 use wakeline_platform::supervise::spawn_essential;
 
 use crate::cache::{CachedObject, SyncProgress, WatchScope, WatchState};
@@ -30,7 +33,11 @@ const PAGE_SIZE: usize = 200;
 const WATCH_DURATION: Duration = Duration::from_secs(50);
 const SILENCE_TIMEOUT: Duration = Duration::from_mins(1);
 const MAX_EVENT_BYTES: u64 = 16 << 20;
-const RETRY: Duration = Duration::from_millis(500);
+/// The least time from one watch request to the next. A server that is stopping ends each at once.
+const MIN_WATCH_INTERVAL: Duration = Duration::from_millis(500);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
+/// The longest pause that a server can ask for.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(30);
 /// The pause after finding that a CRD is not installed, or that a permission is not granted.
 const RETRY_OPTIONAL: Duration = Duration::from_secs(5);
 
@@ -39,6 +46,18 @@ struct Watcher {
     api: Arc<Api>,
     state: Arc<SharedState>,
     namespaces: Arc<Namespaces>,
+}
+
+/// How far a watcher has come.
+enum Position {
+    Listing { listed: BTreeSet<Key>, next_page: String },
+    Watching { version: String },
+}
+
+impl Position {
+    fn start() -> Self {
+        Self::Listing { listed: BTreeSet::new(), next_page: String::new() }
+    }
 }
 
 #[derive(Deserialize)]
@@ -79,17 +98,20 @@ pub(crate) async fn start_watchers(
         };
         spawn_essential("watches the cluster", watcher.run());
     }
-    let started = Instant::now();
+    let mut failing_since = None;
     loop {
         let progress = state.read().watches.progress();
         match progress {
             SyncProgress::Synced => return Ok(()),
             // A large cluster takes its time, and each call has a timeout of its own.
-            SyncProgress::Listing => state.watches_changed.notified().await,
+            SyncProgress::Listing => {
+                failing_since = None;
+                state.watches_changed.notified().await;
+            }
             SyncProgress::Failed(error) => {
-                let is_unavailable = matches!(error, Error::Unavailable(_));
-                let deadline =
-                    started + if is_unavailable { START_TIMEOUT } else { DENIAL_TIMEOUT };
+                let is_unavailable = error.is_transient();
+                let deadline = *failing_since.get_or_insert_with(Instant::now)
+                    + if is_unavailable { START_TIMEOUT } else { DENIAL_TIMEOUT };
                 if Instant::now() >= deadline {
                     return Err(error);
                 }
@@ -101,22 +123,39 @@ pub(crate) async fn start_watchers(
 
 impl Watcher {
     async fn run(self) {
+        let mut position = Position::start();
+        let mut backoff = BACKOFF;
+        let mut has_listed = false;
         loop {
-            let mut pause = RETRY;
-            if let Err(error) = self.list_and_watch().await {
-                if self.scope.tolerates(&error) {
-                    pause = RETRY_OPTIONAL;
+            let result = match &mut position {
+                Position::Watching { version } => self.watch(version).await,
+                Position::Listing { listed, next_page } => {
+                    self.list_page(listed, next_page).await.map(|end| match end {
+                        Some(version) => {
+                            has_listed = true;
+                            position = Position::Watching { version };
+                            self.set_state(WatchState::Running);
+                        }
+                        None if has_listed => {}
+                        None => self.set_state(WatchState::Starting),
+                    })
                 }
-                self.set_state(WatchState::Failed(error));
-            }
-            tokio::time::sleep(pause).await;
+            };
+            let Err(error) = result else {
+                backoff.reset();
+                continue;
+            };
+            let least_pause = match error {
+                Error::Unavailable { retry_after, .. } => retry_after.min(MAX_RETRY_AFTER),
+                _ => {
+                    position = Position::start();
+                    let is_lacking = !error.is_transient() && self.scope.tolerates(&error);
+                    if is_lacking { RETRY_OPTIONAL } else { Duration::ZERO }
+                }
+            };
+            self.set_state(WatchState::Failed(error));
+            tokio::time::sleep(backoff.next_delay().max(least_pause)).await;
         }
-    }
-
-    async fn list_and_watch(&self) -> Result<(), Error> {
-        let version = self.list().await?;
-        self.set_state(WatchState::Running);
-        self.watch_from(version).await
     }
 
     fn set_state(&self, watch_state: WatchState) {
@@ -143,60 +182,58 @@ impl Watcher {
         }
     }
 
-    /// Lists the objects into the cache, and returns the version to watch from.
-    async fn list(&self) -> Result<String, Error> {
+    /// Lists one page into the cache. After the last, it returns the version to watch from.
+    async fn list_page(
+        &self,
+        listed: &mut BTreeSet<Key>,
+        next_page: &mut String,
+    ) -> Result<Option<String>, Error> {
         let is_metadata_only = self.scope.is_metadata_only();
         let limit = if is_metadata_only { 1 } else { PAGE_SIZE };
         let accept = self.accept("PartialObjectMetadataList");
-        let mut listed = BTreeSet::new();
-        let mut next_page = String::new();
-        let version = loop {
-            let token: String = form_urlencoded::byte_serialize(next_page.as_bytes()).collect();
-            let path = format!("{}limit={limit}&continue={token}", self.path());
-            let text = self.api.permit(Priority::Read).await.read(&path, &accept).await?;
-            let Page { metadata, items } = parse(&text)?;
-            for object in items.into_iter().flatten() {
-                listed.insert(self.ingest(object.get(), false)?.0);
-            }
-            if metadata.r#continue.is_empty() || is_metadata_only {
-                break metadata.resource_version;
-            }
-            next_page = metadata.r#continue;
-        };
-        self.state.update(|state| self.remove_unlisted(state, &listed));
-        Ok(version)
+        let token: String = form_urlencoded::byte_serialize(next_page.as_bytes()).collect();
+        let path = format!("{}limit={limit}&continue={token}", self.path());
+        let text = self.api.permit(Priority::Read).await.read(&path, &accept).await?;
+        let Page { metadata, items } = parse(&text)?;
+        for object in items.into_iter().flatten() {
+            listed.insert(self.ingest(object.get(), false)?.0);
+        }
+        if !metadata.r#continue.is_empty() && !is_metadata_only {
+            *next_page = metadata.r#continue;
+            return Ok(None);
+        }
+        self.state.update(|state| self.remove_unlisted(state, listed));
+        Ok(Some(metadata.resource_version))
     }
 
-    /// Applies events until the server no longer has the changes since the last one.
-    async fn watch_from(&self, mut version: String) -> Result<(), Error> {
+    /// Applies the events of one request, and moves `version` along. A connection that breaks is no
+    /// error, since the next request misses nothing.
+    async fn watch(&self, version: &mut String) -> Result<(), Error> {
         let path = self.path();
         let seconds = WATCH_DURATION.as_secs();
-        let silent = |_| Error::Unavailable("a watch has gone silent".into());
-        loop {
-            let query = format!(
-                "watch=1&allowWatchBookmarks=1&timeoutSeconds={seconds}&resourceVersion={version}"
-            );
-            let mut lines = self
-                .api
-                .stream(&format!("{path}{query}"), &self.accept("PartialObjectMetadata"))
-                .await?;
-            let started = Instant::now();
-            while let Some(line) =
-                tokio::time::timeout(SILENCE_TIMEOUT, lines.next(MAX_EVENT_BYTES))
-                    .await
-                    .map_err(silent)??
-            {
-                let Event { r#type, object } = parse(&line)?;
-                tracing::debug!("Kubernetes reports {} at {path}", r#type);
-                version = match r#type {
-                    "ERROR" => return Ok(()),
-                    "BOOKMARK" => parse::<Object>(object.get())?.metadata.resource_version,
-                    change => self.ingest(object.get(), change == "DELETED")?.1,
-                };
-            }
-            // A server that is stopping ends each watch at once.
-            tokio::time::sleep_until(started + RETRY).await;
+        let query = format!(
+            "watch=1&allowWatchBookmarks=1&timeoutSeconds={seconds}&resourceVersion={version}"
+        );
+        let accept = self.accept("PartialObjectMetadata");
+        let mut lines = self.api.stream(&format!("{path}{query}"), &accept).await?;
+        let started = Instant::now();
+        self.set_state(WatchState::Running);
+        let silent = |_| Error::unavailable("a watch has gone silent");
+        while let Ok(Some(line)) =
+            tokio::time::timeout(SILENCE_TIMEOUT, lines.next(MAX_EVENT_BYTES))
+                .await
+                .map_err(silent)?
+        {
+            let Event { r#type, object } = parse(&line)?;
+            tracing::debug!("Kubernetes reports {} at {path}", r#type);
+            *version = match r#type {
+                "ERROR" => return Err(parse::<kube::core::Status>(object.get())?.into()),
+                "BOOKMARK" => parse::<Object>(object.get())?.metadata.resource_version,
+                change => self.ingest(object.get(), change == "DELETED")?.1,
+            };
         }
+        tokio::time::sleep_until(started + MIN_WATCH_INTERVAL).await;
+        Ok(())
     }
 
     /// Applies one object to the cache, and returns its key and version.

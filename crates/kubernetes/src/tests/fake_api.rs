@@ -1,7 +1,8 @@
 //! A fake API server on loopback. It lists and writes objects, and its watches report nothing.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
+use std::time::Instant;
 
 use axum::Json;
 use axum::extract::{Query, State};
@@ -25,6 +26,10 @@ pub(super) struct FakeApi {
     /// Writes wait for as long as a test holds this lock exclusively.
     pub(super) write_gate: RwLock<()>,
     pub(super) write_arrived: Notify,
+    /// The next responses to reads of pods, each a status and a body.
+    pub(super) pod_script: Mutex<VecDeque<(StatusCode, Value)>>,
+    /// The query of each read of pods, and its time.
+    pub(super) pod_reads: Mutex<Vec<(HashMap<String, String>, Instant)>>,
 }
 
 impl FakeApi {
@@ -77,6 +82,12 @@ async fn respond(
     body: String,
 ) -> Response {
     let path = uri.path();
+    if path.ends_with("/pods") {
+        api.pod_reads.lock().push((query.clone(), Instant::now()));
+        if let Some((status, body)) = api.pod_script.lock().pop_front() {
+            return (status, Json(body)).into_response();
+        }
+    }
     if query.contains_key("watch") {
         return StatusCode::OK.into_response();
     }

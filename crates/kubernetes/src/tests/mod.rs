@@ -5,6 +5,8 @@ mod fake_api;
 mod fixtures;
 mod jobs;
 mod ownership;
+mod pods;
 mod readiness_gate;
 mod slots;
 mod store;
+mod watches;

@@ -384,3 +384,17 @@ fn a_shared_password_goes_only_to_the_server_that_it_comes_with() {
     let written = wakeline_manifest::write([workload(text, "app")].iter());
     assert!(written.contains("host: pinned"), "{written}");
 }
+
+#[test]
+fn a_readiness_probe_keeps_its_headers_and_its_delay() {
+    let text = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: shop}, spec: {template: {spec: {
+  containers: [{name: app, image: shop, command: [serve], readinessProbe: {initialDelaySeconds: 3, httpGet: {
+    path: /up, port: 8080, httpHeaders: [{name: Host, value: shop.test}, {name: X-Probe, value: deep}]}}}]}}}}
+---
+{apiVersion: http.keda.sh/v1alpha1, kind: HTTPScaledObject, metadata: {name: shop},
+  spec: {hosts: [shop.test], scaleTargetRef: {name: shop, service: shop, port: 8080}}}";
+    let manifest = manifest(text);
+    let options = manifest.workloads[0].workload.run.ready_options.as_deref().unwrap();
+    assert_eq!((options.host.as_deref(), options.after.as_secs()), (Some("shop.test"), 3));
+    assert_eq!(options.headers, [("x-probe".into(), "deep".into())].into());
+}

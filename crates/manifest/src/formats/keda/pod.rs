@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU16;
 
-use wakeline_model::{Program, Resource, Run};
+use wakeline_model::{Program, ReadyOptions, Resource, Run};
 
 use super::cluster::Cluster;
 use super::object::Object;
@@ -129,12 +129,8 @@ impl<'a> Pod<'a, '_> {
             let words = container.list("args").into_iter();
             run.args = words.filter_map(|word| expand(word, run, &mut bytes_left)).collect();
         }
-        let path = |text: &str| values::request_path(&format!("/{}", text.trim_start_matches('/')));
-        run.ready = container
-            .find("readinessProbe.httpGet")
-            .and_then(|probe| probe.pick("path", path).or(Some("/".into())));
-        if let Some(probe) = container.find("readinessProbe.exec") {
-            probe.report_left_out();
+        if let Some(probe) = container.find("readinessProbe") {
+            read_probe(probe, run);
         }
 
         let others = |map: Field<'a>, known: &'static [&str]| {
@@ -292,4 +288,26 @@ pub(super) fn expand(field: Field<'_>, run: &Run, bytes_left: &mut usize) -> Opt
         *bytes_left = left;
     }
     Some(filled + rest)
+}
+
+fn read_probe(probe: Field<'_>, run: &mut Run) {
+    if let Some(command) = probe.find("exec") {
+        return command.report_left_out();
+    }
+    let path = |text: &str| values::request_path(&format!("/{}", text.trim_start_matches('/')));
+    run.ready = probe.find("httpGet").and_then(|get| get.pick("path", path).or(Some("/".into())));
+    let after = probe.pick("initialDelaySeconds", values::seconds).unwrap_or_default();
+    let mut options = ReadyOptions { after, ..ReadyOptions::default() };
+    for header in probe.list("httpGet.httpHeaders") {
+        let name = header.pick("name", values::header_name);
+        let Some((name, value)) = name.zip(header.pick("value", values::header_value)) else {
+            continue;
+        };
+        if name == "host" {
+            options.host = Some(value);
+        } else {
+            options.headers.insert(name, value);
+        }
+    }
+    run.ready_options = (options != ReadyOptions::default()).then(|| options.into());
 }

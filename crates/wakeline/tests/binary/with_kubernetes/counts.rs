@@ -189,6 +189,6 @@ fn a_stateful_set_that_would_lose_its_claims_stays_awake() {
     let scaler = scaled_object("db", &list(redis.server.address()), "cooldownPeriod: 1")
         .replace("scaleTargetRef: {", "scaleTargetRef: {kind: StatefulSet, ");
     k.apply(&(set + &scaler));
-    w.wait_for_reason(&super::id(&k, "db"), "it never sleeps, since that would lose");
+    w.wait_for_reason(&super::id(&k, "db"), "it does not sleep, since that would lose");
     wakeline_testkit::stays(3.0, || k.count("statefulset/db"), |count| *count == Some(1));
 }

@@ -3,6 +3,7 @@
 mod counts;
 mod jobs;
 mod moving;
+mod outages;
 mod owned;
 mod requests;
 mod tenants;

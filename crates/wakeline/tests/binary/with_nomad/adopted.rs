@@ -210,7 +210,7 @@ fn a_group_with_a_sticky_disk_stays_awake_and_says_why() {
     nomad.run_job(&Group { tags: "wakeline.idle=100ms", more, ..WEB }.job("cache"));
     nomad.wait_for_deployment("cache", "successful");
     w.start("up");
-    w.wait_for_reason("cache", "it never sleeps, since that would lose");
+    w.wait_for_reason("cache", "it does not sleep, since that would lose");
     stays(2.0, || nomad.counts("cache"), |counts| *counts == [1]);
 }
 
