@@ -72,6 +72,32 @@ natsSecret: ""
 dataVolume: {}
 resources:
   requests: {cpu: 100m, memory: 64Mi}
+# The gateway's Service. With another type than ClusterIP, admit its clients by `extraIngress`, and set `trustedProxies`.
+service:
+  type: ClusterIP
+  annotations: {}
+# More labels for the Deployment and the Services.
+labels: {}
+podLabels: {}
 podAnnotations: {}
+# Every request to a sleeping app passes through these pods, so they should be among the last to be evicted.
+priorityClassName: ""
 nodeSelector: {}
 tolerations: []
+affinity: {}
+# By default, the pods prefer different nodes.
+topologySpreadConstraints: []
+# On OpenShift, which chooses the ids itself, set the last three to null.
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+# More volumes, and where they are mounted.
+volumes: []
+volumeMounts: []

@@ -34,3 +34,11 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name
 subjects:
   - {kind: ServiceAccount, name: {{ .root.Release.Name | quote }}, namespace: {{ .root.Release.Namespace | quote }}}
 {{- end }}
+
+{{/* The user's labels are kept out of selectors, which cannot change. */}}
+{{- define "wakeline.objectLabels" -}}
+{{- include "wakeline.labels" . }}
+{{- range $name, $value := .Values.labels }}
+{{ quote $name }}: {{ quote $value }}
+{{- end }}
+{{- end }}

@@ -3,7 +3,7 @@ kind: Deployment
 metadata:
   name: {{ .Release.Name }}
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "wakeline.labels" . | nindent 4 }}
+  labels: {{- include "wakeline.objectLabels" . | nindent 4 }}
 spec:
   replicas: {{ ternary 1 (int .Values.replicas) .Values.shadow }}
   {{- if .Values.dataVolume }}
@@ -19,7 +19,7 @@ spec:
   template:
     metadata:
       labels: {{- include "wakeline.labels" . | nindent 8 }}
-        {{- range $name, $value := .Values.identity.podLabels }}
+        {{- range $name, $value := merge dict .Values.identity.podLabels .Values.podLabels }}
         {{ quote $name }}: {{ quote $value }}
         {{- end }}
       annotations: {{ toJson .Values.podAnnotations }}
@@ -31,19 +31,20 @@ spec:
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
+      affinity: {{ toJson .Values.affinity }}
+      priorityClassName: {{ quote .Values.priorityClassName }}
       topologySpreadConstraints:
+        {{- range .Values.topologySpreadConstraints }}
+        - {{ toJson . }}
+        {{- else }}
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
           whenUnsatisfiable: ScheduleAnyway
           matchLabelKeys: [pod-template-hash]
           labelSelector:
             matchLabels: {{- include "wakeline.labels" . | nindent 14 }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+        {{- end }}
+      securityContext: {{ toJson .Values.podSecurityContext }}
       containers:
         - name: wakeline
           image: {{ required "set `image` to where you have pushed Wakeline's image" .Values.image | quote }}
@@ -117,11 +118,14 @@ spec:
           # Until every node has taken it out of the Services.
           lifecycle: {preStop: {sleep: {seconds: 5}}}
           resources: {{ toJson .Values.resources }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+          securityContext: {{ toJson .Values.securityContext }}
           volumeMounts:
             - {name: data, mountPath: /data}
+            {{- range .Values.volumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
       volumes:
         - {{ .Values.dataVolume | default (dict "emptyDir" dict) | merge (dict "name" "data") | toJson }}
+        {{- range .Values.volumes }}
+        - {{ toJson . }}
+        {{- end }}

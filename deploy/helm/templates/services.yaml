@@ -9,8 +9,14 @@ kind: Service
 metadata:
   name: {{ $name }}
   namespace: {{ $.Release.Namespace | quote }}
-  labels: {{- include "wakeline.labels" $ | nindent 4 }}
+  labels: {{- include "wakeline.objectLabels" $ | nindent 4 }}
+  {{- if eq $name $.Release.Name }}
+  annotations: {{ toJson $.Values.service.annotations }}
+  {{- end }}
 spec:
+  {{- if eq $name $.Release.Name }}
+  type: {{ $.Values.service.type }}
+  {{- end }}
   selector: {{- include "wakeline.labels" $ | nindent 4 }}
   ports:
     - {name: {{ $port.name }}, port: {{ $port.port }}, targetPort: {{ $port.name }}}
@@ -26,7 +32,7 @@ kind: Service
 metadata:
   name: {{ .Release.Name }}-needs
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "wakeline.labels" . | nindent 4 }}
+  labels: {{- include "wakeline.objectLabels" . | nindent 4 }}
 spec:
   clusterIP: None
   selector: {{- include "wakeline.labels" . | nindent 4 }}

@@ -9,8 +9,8 @@ use crate::objects::names::Namespaces;
 
 #[derive(Default)]
 pub(crate) struct KedaInstallation {
-    /// The Deployments of KEDA's operator that have or want a pod. It is `None` until they can be
-    /// listed.
+    /// The Deployments of KEDA's operator. One that is scaled to 0 counts too, since requests still
+    /// go to KEDA's interceptor. It is `None` until they can be listed.
     operators: Option<BTreeSet<Key>>,
     /// The namespace of KEDA's metrics adapter.
     pub(crate) adapter_namespace: Option<Arc<str>>,
@@ -22,10 +22,10 @@ impl KedaInstallation {
         Self { operators: Some(BTreeSet::new()), adapter_namespace: None }
     }
 
-    /// Records whether a Deployment of the operator runs, and returns whether that is a change.
-    pub(crate) fn set_operator(&mut self, key: &Key, is_running: bool) -> bool {
+    /// Records whether a Deployment of the operator exists, and returns whether that is a change.
+    pub(crate) fn set_operator(&mut self, key: &Key, exists: bool) -> bool {
         let operators = self.operators.get_or_insert_default();
-        if is_running { operators.insert(key.clone()) } else { operators.remove(key) }
+        if exists { operators.insert(key.clone()) } else { operators.remove(key) }
     }
 
     pub(crate) fn retain_operators(&mut self, listed: &BTreeSet<Key>) {

@@ -58,7 +58,7 @@ pub(crate) struct Spec {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Status {
-    pub(crate) replicas: u32,
+    replicas: u32,
     ready_replicas: u32,
     updated_replicas: u32,
     /// Only a StatefulSet has one.

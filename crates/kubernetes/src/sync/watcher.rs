@@ -19,7 +19,6 @@ use crate::cache::{CachedObject, SyncProgress, WatchScope, WatchState};
 use crate::client::{Api, Error, JSON, Key, Kind, Priority, parse};
 use crate::objects::meta::Object;
 use crate::objects::names::Namespaces;
-use crate::objects::target;
 use crate::state::{ClusterState, SharedState};
 
 /// How long start-up waits for an API server that is starting at the same time.
@@ -248,11 +247,9 @@ impl Watcher {
                 meta.key(Kind::Other("apiservice".into()))
             }
             WatchScope::Operator(_) => {
-                let Object::<target::Spec, target::Status> { spec, status, .. } = parse(text)?;
                 let key = meta.key(Kind::Deployment);
-                let is_running = !is_deleted && spec.replicas.max(status.replicas) > 0;
                 self.state.update(|state| {
-                    state.effects.documents_changed |= state.keda.set_operator(&key, is_running)
+                    state.effects.documents_changed |= state.keda.set_operator(&key, !is_deleted)
                 });
                 key
             }

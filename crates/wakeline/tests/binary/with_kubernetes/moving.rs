@@ -65,6 +65,14 @@ fn objects_move_over_one_by_one_while_keda_runs_and_all_at_once_when_it_is_gone(
     k.run("annotate so/shop wakeline/take-over=true autoscaling.keda.sh/paused=true");
     w.wait(&id(&k, "shop"), r#"{"desired": 3, "state": "waking"}"#);
 
+    // An operator that is only scaled down is coming back, and requests still go to its interceptor.
+    k.run(&format!("scale deployment/{} --replicas 0", operator(&k)));
+    stays(
+        2.0,
+        || (counts(), k.get("so/late")["status"].is_null()),
+        |now| *now == ([4, 1, 3], true),
+    );
+
     k.run(&format!("delete deployment/{}", operator(&k)));
     wait_for(|| (counts(), k.list("hpa").len()), |now| *now == ([4, 4, 3], 0));
     wait_until_taken(&k, "so/shop");

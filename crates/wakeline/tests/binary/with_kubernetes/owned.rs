@@ -152,6 +152,43 @@ fn the_chart_has_to_be_told_its_namespaces_and_who_may_reach_it() {
 
 #[test]
 #[ignore = "needs Kubernetes"]
+fn the_chart_takes_the_usual_values_of_a_service_and_a_pod() {
+    let k = cluster();
+    let settings = "replicas=0 service.type=NodePort service.annotations.team=edge labels.tier=front \
+        podLabels.mesh=off priorityClassName=high podSecurityContext.runAsUser=null \
+        volumes[0].name=ca,volumes[0].configMap.name=ca volumeMounts[0].name=ca,volumeMounts[0].mountPath=/ca \
+        topologySpreadConstraints[0].maxSkew=2,topologySpreadConstraints[0].topologyKey=zone \
+        topologySpreadConstraints[0].whenUnsatisfiable=DoNotSchedule";
+    k.apply(
+        &k.helm("template -s templates/deployment.yaml -s templates/services.yaml", settings)
+            .assert(0, "")
+            .text,
+    );
+    let [gateway, admin] = ["service/wakeline", "service/wakeline-admin"].map(|name| k.get(name));
+    assert_eq!([&gateway["spec"]["type"], &admin["spec"]["type"]], ["NodePort", "ClusterIP"]);
+    assert_eq!(gateway["metadata"]["annotations"]["team"], "edge");
+    assert!(
+        admin["metadata"]["labels"]["tier"] == "front"
+            && admin["spec"]["selector"]["tier"].is_null()
+    );
+
+    let template = k.get("deployment/wakeline")["spec"]["template"].take();
+    let pod = &template["spec"];
+    assert_eq!(template["metadata"]["labels"]["mesh"], "off");
+    assert_eq!(pod["priorityClassName"], "high");
+    assert!(
+        pod["securityContext"]["runAsUser"].is_null()
+            && pod["securityContext"]["runAsNonRoot"] == true
+    );
+    assert_eq!(pod["topologySpreadConstraints"][0]["topologyKey"], "zone");
+    assert_eq!(
+        [&pod["volumes"][1]["name"], &pod["containers"][0]["volumeMounts"][1]["name"]],
+        ["ca"; 2]
+    );
+}
+
+#[test]
+#[ignore = "needs Kubernetes"]
 fn async_calls_outlast_an_upgrade_of_the_chart() {
     let k = cluster();
     let settings = format!("apiServer.host={},apiServer.port=6443", Kubernetes::NODE);
