@@ -14,6 +14,8 @@ services:
   wakeline:
     image: wakeline
     restart: unless-stopped
+    # With this, it sees the connections that go around it even in an image that has no `cat`.
+    pid: host
     environment:
       # Its port is not published, so only containers reach it. Caddy tells it who the client is.
       WAKELINE_TRUSTED_PROXIES: private

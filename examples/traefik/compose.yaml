@@ -21,6 +21,8 @@ services:
   wakeline:
     image: wakeline
     restart: unless-stopped
+    # With this, it sees the connections that go around it even in an image that has no `cat`.
+    pid: host
     environment:
       # It can read Traefik's document, and do nothing else.
       WAKELINE_TRAEFIK_TOKEN: ${WAKELINE_TRAEFIK_TOKEN:?}

@@ -213,18 +213,8 @@ impl Controller {
         admit::admit(&self.catalog, batch, secrets, options).await
     }
 
-    /// Runs what was applied in earlier runs and, `with_platform`, what was last read from there.
-    pub async fn resume(&self, with_platform: bool) {
-        let is_chosen = |origin: &Origin| match origin {
-            Origin::Api => true,
-            Origin::Platform(_) => with_platform,
-            Origin::File(_) => false,
-        };
-        admit::resume(&self.catalog, is_chosen).await;
-    }
-
-    /// Runs the stored versions of files that cannot be admitted as they are now.
-    pub async fn resume_files(&self, is_chosen: impl Fn(&Origin) -> bool) {
+    /// Runs the stored workloads whose origins `is_chosen` accepts, as they were stored.
+    pub async fn resume(&self, is_chosen: impl Fn(&Origin) -> bool) {
         admit::resume(&self.catalog, is_chosen).await;
     }
 

@@ -28,7 +28,7 @@ const MAX_INSPECTIONS: usize = 64;
 /// The daemon waits for the end of the span that is asked for, so this bounds the wait for past
 /// events if its clock is behind.
 const REPLAY_TIMEOUT: Duration = Duration::from_secs(3);
-/// While it is open why a service was removed, its deadline is looked at this often.
+/// A removal that may have been a prune has its deadline checked this often.
 const EXPIRY_INTERVAL: Duration = Duration::from_millis(500);
 /// The most commands whose ends are waited for. A listing makes up for any more.
 const MAX_SESSIONS: usize = 1024;

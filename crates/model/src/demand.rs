@@ -26,6 +26,10 @@ impl Demand {
     pub fn in_flight(&self) -> u32 {
         self.instances.values().map(|load| load.in_flight).sum()
     }
+
+    pub fn in_flight_at(&self, instance: InstanceId) -> u32 {
+        self.instances.get(&instance).map_or(0, |load| load.in_flight)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

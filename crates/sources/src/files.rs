@@ -157,7 +157,7 @@ impl FileWatcher {
             file.workloads = stored.remove(&file.origin).unwrap_or_default();
         }
         let origins: HashSet<_> = self.files.iter().map(|file| &file.origin).collect();
-        self.controller.resume_files(|origin| origins.contains(origin)).await;
+        self.controller.resume(|origin| origins.contains(origin)).await;
         self.files.iter().any(|file| !file.workloads.is_empty())
     }
 

@@ -80,7 +80,7 @@ impl Rig {
             leader_lease: Arc::clone(&lease),
         });
         let controller = controller.await.unwrap();
-        controller.resume(false).await;
+        controller.resume(|origin| *origin == wakeline_model::Origin::Api).await;
         controller.remove_orphans().await;
         Self { controller, engine, store, lease }
     }

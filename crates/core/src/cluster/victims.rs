@@ -32,7 +32,7 @@ pub(super) fn choose(
 
 /// Ranks an instance by how much would be lost by stopping it. One that has been chosen stays chosen.
 fn keep_priority(id: InstanceId, instances: &InstanceSet, inputs: &Inputs) -> impl Ord + use<> {
-    let in_flight = inputs.demand.instances.get(&id).map_or(0, |load| load.in_flight);
+    let in_flight = inputs.demand.in_flight_at(id);
     instances.get(id).map(|instance| {
         (
             !instance.is_stopping(),

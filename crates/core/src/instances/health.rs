@@ -22,8 +22,7 @@ pub(crate) fn give_up_unhealthy(
     for instance in instances.iter_mut().filter(|instance| instance.is_active()) {
         let id = instance.id;
         let is_busy = instance.is_busy();
-        let has_requests =
-            cx.inputs.demand.instances.get(&id).is_some_and(|load| load.in_flight > 0);
+        let has_requests = cx.inputs.demand.in_flight_at(id) > 0;
         // The platform's own checks decide when an instance that is someone else's is replaced.
         let is_someone_elses = instance.is_platform_managed && is_adopted;
         let start_timeout = instance.run.start_timeout;
@@ -70,7 +69,7 @@ fn shared_outage_trial(cx: &mut Context<'_>, instances: &InstanceSet) -> Option<
     if !instances.iter().all(is_overdue) {
         return None;
     }
-    let load = |id| cx.inputs.demand.instances.get(&id).map_or(0, |load| load.in_flight);
+    let load = |id| cx.inputs.demand.in_flight_at(id);
     let idle = instances.active().filter(|instance| !instance.is_busy() && load(instance.id) == 0);
     idle.map(|instance| instance.id).next()
 }

@@ -116,7 +116,7 @@ fn freeze_policy(cx: &Context<'_>, state: &WorkloadState, desired: u32) -> Freez
     let max_frozen = if sleeps_frozen {
         scale.floor()
     } else if state.engine.is_adopted {
-        // Someone else has frozen it, so it is left alone until a wake thaws it.
+        // Someone else has frozen it, so it is theirs to thaw.
         u32::MAX
     } else {
         0

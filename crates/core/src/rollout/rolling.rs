@@ -134,8 +134,7 @@ impl RollingUpdate<'_> {
     ) {
         let good = self.persisted.last_good().map(|good| good.number);
         let keep_priority = |instance: &TrackedInstance| {
-            let in_flight =
-                cx.inputs.demand.instances.get(&instance.id).map_or(0, |load| load.in_flight);
+            let in_flight = cx.inputs.demand.in_flight_at(instance.id);
             let is_good = Some(instance.revision) == good;
             (instance.is_ready(), instance.is_busy(), is_good, in_flight, Reverse(instance.id))
         };

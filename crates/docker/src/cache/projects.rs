@@ -234,7 +234,7 @@ impl Projects {
         });
     }
 
-    /// Reopens the case of the pruned services whose network has been removed at `at`. They go,
+    /// Notes that a network was removed at `at`. The pruned services that were on it go,
     /// unless a prune of networks turns out to have done that.
     pub(crate) fn reconsider_pruned(&mut self, network: &str, at: Time) {
         let mut keys = Vec::new();

@@ -341,7 +341,12 @@ async fn load_workloads(
             controller.admit(vec![definition], Vec::new(), AdmitOptions::default()).await?;
         }
     }
-    controller.resume(source.is_some()).await;
+    let is_resumed = |origin: &Origin| match origin {
+        Origin::Api => true,
+        Origin::Platform(_) => source.is_some(),
+        Origin::File(_) => false,
+    };
+    controller.resume(is_resumed).await;
     controller.remove_orphans().await;
     if let Some(source) = source {
         let documents =

@@ -297,6 +297,10 @@ fn read_probe(probe: Field<'_>, run: &mut Run) {
     let path = |text: &str| values::request_path(&format!("/{}", text.trim_start_matches('/')));
     run.ready = probe.find("httpGet").and_then(|get| get.pick("path", path).or(Some("/".into())));
     let after = probe.pick("initialDelaySeconds", values::seconds).unwrap_or_default();
+    // Kubernetes has no limit on a start, so a long delay must not use up Wakeline's.
+    if after >= run.start_timeout {
+        run.start_timeout = (run.start_timeout + after).min(wakeline_model::MAX_DURATION);
+    }
     let mut options = ReadyOptions { after, ..ReadyOptions::default() };
     for header in probe.list("httpGet.httpHeaders") {
         let name = header.pick("name", values::header_name);

@@ -94,6 +94,13 @@ fn a_stack_wakes_through_caddy_with_its_body_intact_and_the_image_runs_container
     let forwarded = headers.lines().find(|line| line.starts_with("x-forwarded-for"));
     assert!(forwarded.unwrap().contains(", "), "the client comes before Caddy: {headers}");
 
+    let shop = || docker.run("exec demo-wakeline-1 wakeline status demo/shop");
+    let is_asleep = |status: &String| {
+        assert!(!status.contains("`cat`"), "{status}");
+        status.contains("asleep")
+    };
+    wait_for(shop, is_asleep);
+
     let own = "workloads: {own: {run: {image: app, args: [--name, own]}, route: {hosts: shop.localhost, paths: /own}}}";
     output_of(docker.command("sh").args([
         "-c",
