@@ -135,7 +135,8 @@ impl Docker {
     }
 
     pub fn inspect(&self, container: &str) -> Value {
-        serde_json::from_str::<Value>(&self.run(&format!("inspect {container}"))).unwrap()[0].take()
+        serde_json::from_str::<Value>(&self.run(&format!("inspect {container}"))).unwrap()[0]
+            .clone()
     }
 
     /// Returns a container's state: `running`, `paused`, `exited` and so on.

@@ -242,7 +242,7 @@ impl Kubernetes {
     /// Returns the address of the pod that `selector` finds first, once it is Ready.
     pub fn address(&self, selector: &str, port: u16) -> SocketAddr {
         let pod = wait_for(
-            || self.get(&format!("pods -l {selector}"))["items"][0].take(),
+            || self.get(&format!("pods -l {selector}"))["items"][0].clone(),
             |pod| pod["status"]["containerStatuses"][0]["ready"] == true,
         );
         SocketAddr::new(pod["status"]["podIP"].as_str().unwrap().parse().unwrap(), port)

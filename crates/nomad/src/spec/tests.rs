@@ -53,7 +53,7 @@ fn a_job_is_out_of_date_once_its_drain_or_its_rollout_would_differ() {
 
 #[test]
 fn a_containers_port_is_mapped_and_a_commands_port_is_reserved() {
-    let network = |run| build(&service(run), 1)["TaskGroups"][0]["Networks"][0].take();
+    let network = |run| build(&service(run), 1)["TaskGroups"][0]["Networks"][0].clone();
     let port = NonZeroU16::new(3000);
     let command = Run::new(Program::Shell("serve".into()), "/srv".into());
     assert_eq!(

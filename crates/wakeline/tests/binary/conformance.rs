@@ -247,7 +247,7 @@ fn the_last_program_of_a_shell_line_gets_its_stop_timeout(w: &mut Wakeline) {
     );
     assert_eq!(w.get("app", "/").status, 200);
     // A shell would die of the signal, and take its container with it.
-    let state = || w.status("app")["instances"][0]["state"].take();
+    let state = || w.status("app")["instances"][0]["state"].clone();
     wait_for(state, |state| state == "stopping");
     wakeline_testkit::stays(3.0, state, |state| state == "stopping");
     w.wait("app", ASLEEP);
@@ -291,7 +291,7 @@ fn a_wake_starts_the_newest_revision(w: &mut Wakeline) {
 fn an_unhealthy_instance_is_replaced_though_a_stream_is_open(w: &mut Wakeline) {
     start(w, "app: {run: {RUN], ready: /healthz}, scale: {idle: 1h}}");
     let mut events = crate::streams::event_stream(w, "app");
-    let instance = || w.status("app")["instances"][0].take();
+    let instance = || w.status("app")["instances"][0].clone();
     let first = instance();
     assert_eq!(w.get("app", "/unwell").status, 200);
     w.wait_for_reason("app", "answered its check with 503");

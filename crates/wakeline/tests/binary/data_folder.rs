@@ -185,7 +185,7 @@ fn a_shortage_of_inodes_fails_no_revision_with_mounts() {
     w.wait_for_reason("app", "an instance cannot be started yet");
     (0..count).for_each(|number| fs::remove_file(ballast(number)).unwrap());
     wait_for(
-        || w.json("history app")["revisions"][1]["verdict"].take(),
+        || w.json("history app")["revisions"][1]["verdict"].clone(),
         |verdict| verdict == "good",
     );
 }

@@ -130,7 +130,7 @@ fn a_post_that_an_instance_refuses_waits_until_it_listens_again() {
     signal(first, Signal::KILL);
     wait_for(|| w.cli("logs app").text, |logs| logs.contains("Killed"));
     let mut post = w.send("app", "POST /echo", b"order");
-    let instance = w.wait("app", r#"{"held": 1, "ready": 0}"#)["instances"][0]["id"].take();
+    let instance = w.wait("app", r#"{"held": 1, "ready": 0}"#)["instances"][0]["id"].clone();
     std::fs::write(w.path("go"), "").unwrap();
     assert_eq!(post.answer().text(), "order");
     assert_eq!(w.wait("app", r#"{"ready": 1}"#)["instances"][0]["id"], instance);

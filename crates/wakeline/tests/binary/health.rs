@@ -80,9 +80,9 @@ fn a_stall_of_wakeline_alone_fails_no_start_no_rollout_and_no_job() {
     signal(w.pid(), Signal::CONT);
 
     wait_for(
-        || w.json("history app")["revisions"][0]["verdict"].take(),
+        || w.json("history app")["revisions"][0]["verdict"].clone(),
         |verdict| verdict == "good",
     );
-    wait_for(|| w.json("history job")["runs"][0]["state"].take(), |state| state == "succeeded");
+    wait_for(|| w.json("history job")["runs"][0]["state"].clone(), |state| state == "succeeded");
     assert_eq!(w.journal("start").len(), 1);
 }

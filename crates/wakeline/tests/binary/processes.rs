@@ -78,7 +78,7 @@ fn a_killed_shim_leaves_no_detached_child_and_no_stopping_server() {
     let [shim, detached] = ["shim", "detached"]
         .map(|name| fs::read_to_string(w.path(name)).unwrap().trim().parse().unwrap());
     w.cli("pause app --replicas 0").assert(0, "");
-    wait_for(|| w.status("app")["instances"][0]["state"].take(), |state| state == "stopping");
+    wait_for(|| w.status("app")["instances"][0]["state"].clone(), |state| state == "stopping");
     signal(shim, Signal::KILL);
     w.wait("app", r#"{"instances": []}"#);
     assert!(!is_alive(server) && !is_alive(detached));

@@ -39,7 +39,7 @@ fn both_ways(stack: &str, sent: &Value, check: impl Fn(&Wakeline)) {
     let (_docker, mut w) = rig();
     std::fs::write(w.path("stack.yml"), stack).unwrap();
     w.start("up --openfaas stack.yml");
-    let echoed = w.system("GET /system/functions", Value::Null).json()[0].take();
+    let echoed = w.system("GET /system/functions", Value::Null).json()[0].clone();
     assert!(["image", "envVars"].iter().all(|key| echoed[key] == sent[key]), "{echoed}");
     check(&w);
     assert!(w.stop(Signal::TERM).success());

@@ -216,7 +216,7 @@ fn an_edit_spares_a_job_whose_init_container_is_at_work() {
         );
     };
     apply(WAITS);
-    let state = || k.get("pods")["items"][0]["status"]["initContainerStatuses"][0]["state"].take();
+    let state = || k.get("pods")["items"][0]["status"]["initContainerStatuses"][0]["state"].clone();
     wait_for(state, |state| state["running"].is_object());
     let before = k.pods(ITS_PODS);
     apply(&WAITS.replace("first", "second"));

@@ -10,7 +10,7 @@ fn substance(nomad: &Nomad, id: &str) -> (Value, Value) {
     let mut job = nomad.get(&format!("job/{id}"));
     let source =
         nomad.get(&format!("job/{id}/submission?version={}", job["Version"]))["Source"].take();
-    let task = job["TaskGroups"][0]["Tasks"][0].take();
+    let task = job["TaskGroups"][0]["Tasks"][0].clone();
     (json!([job["UI"], job["Meta"], task["Config"], task["Env"], task["Resources"]]), source)
 }
 

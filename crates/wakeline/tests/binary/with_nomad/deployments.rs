@@ -90,7 +90,7 @@ fn an_allocation_that_nomad_stops_leaves_the_routes_before_its_job_is_read_again
     w.wait("shop", r#"{"ready": 1}"#);
 
     middleman.hold_back(Some("GET /v1/job/shop/evaluations"));
-    let id = nomad.allocations("shop")[0]["ID"].take();
+    let id = nomad.allocations("shop")[0]["ID"].clone();
     nomad.put(&format!("allocation/{}/stop", id.as_str().unwrap()), json!({}));
     w.wait("shop", r#"{"ready": 0, "draining": 1}"#);
     middleman.hold_back(None);

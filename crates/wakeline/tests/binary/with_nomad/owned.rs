@@ -55,13 +55,13 @@ fn an_allocation_that_nomad_replaces_finishes_its_request_and_then_stops_at_once
     w.wait("shop", r#"{"ready": 1}"#);
     let mut request = w.send("shop", "POST /?delay=3s", b"order");
     w.wait("shop", r#"{"inFlight": 1}"#);
-    let old = nomad.allocations("shop")[0]["ID"].take();
+    let old = nomad.allocations("shop")[0]["ID"].clone();
     nomad.put(&format!("allocation/{}/stop", old.as_str().unwrap()), Value::Null);
     assert_eq!(request.answer().status, 200);
     w.wait("shop", r#"{"ready": 1, "draining": 0, "failed": 0}"#);
     assert_eq!(nomad.allocations("shop").len(), 2);
 
-    let group = nomad.get("job/shop")["TaskGroups"][0].take();
+    let group = nomad.get("job/shop")["TaskGroups"][0].clone();
     let stop = ["ShutdownDelay", "KillTimeout"].map(|key| group["Tasks"][0][key].as_u64().unwrap());
     assert!(
         group["Update"]["ProgressDeadline"].as_u64().unwrap()
