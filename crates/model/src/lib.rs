@@ -52,7 +52,9 @@ pub use peer::{FollowerReport, HaRole, LeaderUpdate, PeerId, PeerIndex, PeerUpda
 pub use persisted::{Cause, CountChange, PersistedState, Revision, Verdict};
 pub use plan::Plan;
 pub use probe::{BusyProbe, Probe, ProbeFailure, ProbeSpec, ReadyCheck};
-pub use reading::{MetricValue, MissingData, PollRequest, Reading, Usage, UsageSample};
+pub use reading::{
+    MetricValue, MissingData, PollRequest, Reading, Reservation, Usage, UsageSample,
+};
 pub use routing::{EndpointGroup, NotifyThreshold, RejectPolicy, RoutingUpdate};
 pub use scale_target::{
     Generation, ManagedBy, Scalability, ScaleTarget, TemplateHash, VictimOrder,

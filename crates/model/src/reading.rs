@@ -1,6 +1,7 @@
 //! The readings of triggers, and of the instances' CPU and memory.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -66,4 +67,12 @@ pub struct Usage {
     /// The CPU time since the instance was launched.
     pub cpu: Duration,
     pub memory_bytes: u64,
+    /// What the platform has reserved for this instance, where that may differ from its `run`.
+    pub reserved: Reservation,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reservation {
+    pub millicores: Option<NonZeroU64>,
+    pub memory_bytes: Option<NonZeroU64>,
 }

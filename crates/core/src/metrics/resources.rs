@@ -19,6 +19,7 @@ const WARM_UP: Duration = Duration::from_secs(30);
 const MAX_INTERVAL: Duration = Duration::from_secs(1);
 /// Kernels count CPU time in steps of 10 ms, which would swamp a shorter sample.
 const MIN_INTERVAL: Duration = Duration::from_millis(500);
+const ONE_CORE: Option<NonZeroU64> = NonZeroU64::new(1000);
 /// A rise helped if it brought the mean below this share of what it was.
 const RELIEF_RATIO: f64 = 0.9;
 
@@ -46,14 +47,16 @@ struct Rise {
 }
 
 impl Sample {
-    /// Returns the use as a percentage of the amount in `level`, or else of the limit in `run`.
+    /// Returns the use as a percentage of the amount in `level`, or else of what the instance has
+    /// reserved, or else of the limit in `run`.
     fn percent(&self, resource: Resource, level: Level, run: &Run) -> Option<f64> {
+        let Usage { memory_bytes, reserved, .. } = self.usage;
         let (used, limit) = match resource {
             Resource::Cpu => (
                 self.cores? * 1000.0,
-                run.millicores.map(NonZeroU64::from).or(NonZeroU64::new(1000)),
+                reserved.millicores.or(run.millicores.map(NonZeroU64::from)).or(ONE_CORE),
             ),
-            Resource::Memory => (self.usage.memory_bytes as f64, run.memory_bytes),
+            Resource::Memory => (memory_bytes as f64, reserved.memory_bytes.or(run.memory_bytes)),
         };
         let limit = if let Level::Amount(amount) = level { amount } else { limit? };
         Some(used / limit.get() as f64 * 100.0)

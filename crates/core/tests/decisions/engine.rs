@@ -59,6 +59,7 @@ pub(crate) struct Engine {
     pub(crate) cpu: f64,
     /// The memory that each instance uses.
     pub(crate) memory_bytes: u64,
+    pub(crate) reserved: wakeline_model::Reservation,
     pub(crate) is_adopted: bool,
     pub(crate) start_blocker: Option<StartBlocker>,
     pub(crate) direct_users: Vec<DirectUser>,
@@ -167,6 +168,7 @@ impl Engine {
             process.usage = Usage {
                 cpu: process.usage.cpu + step.mul_f64(self.cpu / 100.0),
                 memory_bytes: self.memory_bytes,
+                reserved: self.reserved,
             };
             if process.killed_at.is_some_and(|at| now >= at) {
                 process.end(Exit::Signal(9), now);

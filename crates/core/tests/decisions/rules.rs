@@ -112,6 +112,20 @@ fn cpu_wakes_nothing_and_a_young_instance_cannot_raise_the_count() {
 }
 
 #[test]
+fn a_percentage_is_of_what_the_platform_has_reserved() {
+    for resource in [Resource::Cpu, Resource::Memory] {
+        let signal = Signal::Resource { resource, target: Level::Percent(50.0) };
+        let mut world = World::new(service(2, [signal]));
+        world.engine.cpu = 9.0;
+        world.engine.memory_bytes = 90;
+        world.engine.reserved.millicores = 100.try_into().ok();
+        world.engine.reserved.memory_bytes = 100.try_into().ok();
+        world.request(1, 0.1);
+        assert_eq!(world.run(60.0).desired(), 2, "{resource:?}");
+    }
+}
+
+#[test]
 fn memory_raises_the_count_again_only_if_the_last_rise_lowered_the_mean() {
     let mut world = World::new(service(
         10,

@@ -50,5 +50,5 @@ fn parse_stats(stats: &Value) -> Option<Usage> {
         .find_map(|key| memory["stats"][key].as_u64());
     let memory_bytes =
         memory["usage"].as_u64().unwrap_or(0).saturating_sub(reclaimable.unwrap_or(0));
-    Some(Usage { cpu: Duration::from_nanos(cpu_nanos), memory_bytes })
+    Some(Usage { cpu: Duration::from_nanos(cpu_nanos), memory_bytes, ..Usage::default() })
 }

@@ -1,10 +1,11 @@
-//! The spec of a pod: its containers, with their ports and probes.
+//! The spec of a pod: its containers, with their ports, probes and requests.
 
 use std::net::IpAddr;
+use std::num::NonZeroU64;
 
 use serde::Deserialize;
 use serde_json::Value;
-use wakeline_model::PlatformCheck;
+use wakeline_model::{PlatformCheck, Reservation, parse_quantity};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -13,6 +14,7 @@ pub(crate) struct Spec {
     pub(crate) containers: Vec<Container>,
     pub(super) init_containers: Vec<Container>,
     pub(super) readiness_gates: Vec<ReadinessGate>,
+    resources: Requests,
 }
 
 #[derive(Deserialize)]
@@ -28,7 +30,23 @@ pub(crate) struct Container {
     pub(super) ports: Vec<Port>,
     pub(super) readiness_probe: Option<Box<Probe>>,
     pub(super) startup_probe: Option<serde::de::IgnoredAny>,
+    resources: Requests,
+    restart_policy: RestartPolicy,
 }
+
+#[derive(Default, PartialEq, Deserialize)]
+enum RestartPolicy {
+    /// It makes an init container a sidecar.
+    Always,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+/// The requests of a `resources` field. They are kept as numbers, since every pod is cached.
+#[derive(Default, Deserialize)]
+#[serde(from = "Value")]
+struct Requests(Reservation);
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -63,6 +81,37 @@ struct Header {
     value: String,
 }
 
+impl From<Value> for Requests {
+    fn from(resources: Value) -> Self {
+        let amount = |resource: &str, scale: f64| {
+            let quantity = parse_quantity(resources["requests"][resource].as_str()?)?;
+            NonZeroU64::new((quantity * scale).round() as u64)
+        };
+        Self(Reservation { millicores: amount("cpu", 1000.0), memory_bytes: amount("memory", 1.0) })
+    }
+}
+
+impl Spec {
+    /// Returns the names of the containers that an HPA would measure, and what they request. Those
+    /// are the one that is `named`, or else all that keep running, sidecars included.
+    pub(crate) fn measured(&self, named: Option<&str>) -> (Vec<String>, Reservation) {
+        let is_sidecar = |container: &&Container| container.restart_policy == RestartPolicy::Always;
+        let running = self.containers.iter().chain(self.init_containers.iter().filter(is_sidecar));
+        let chosen: Vec<_> =
+            running.filter(|container| named.is_none_or(|name| container.name == name)).collect();
+        let total = |amount: fn(&Reservation) -> Option<NonZeroU64>| {
+            let of_pod = amount(&self.resources.0).filter(|_| named.is_none());
+            let each = chosen.iter().filter_map(|container| amount(&container.resources.0));
+            of_pod.or(each.reduce(|sum, next| sum.saturating_add(next.get())))
+        };
+        let reserved = Reservation {
+            millicores: total(|requests| requests.millicores),
+            memory_bytes: total(|requests| requests.memory_bytes),
+        };
+        (chosen.iter().map(|container| container.name.clone()).collect(), reserved)
+    }
+}
+
 impl Probe {
     /// Returns the probe as a check, unless Wakeline cannot run it as the kubelet would.
     pub(super) fn check(&self, container: &Container, ip: IpAddr) -> Option<PlatformCheck> {
@@ -90,5 +139,33 @@ impl Probe {
             path: path.map(Into::into),
             headers: headers.collect(),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_requests_are_those_of_the_named_container_or_the_pod_or_all_that_keep_running() {
+        let requests = |cpu| json!({"requests": {"cpu": cpu}});
+        let mut pod = json!({
+            "containers": [{"name": "app", "resources": requests("0.25")}, {"name": "bare"}],
+            "initContainers": [
+                {"name": "migrate", "resources": requests("4")},
+                {"name": "mesh", "resources": requests("100m"), "restartPolicy": "Always"},
+            ],
+        });
+        let measured = |pod: &Value, named| {
+            let (names, reserved) = Spec::deserialize(pod).unwrap().measured(named);
+            (names.join(" "), reserved.millicores.map(NonZeroU64::get))
+        };
+        assert_eq!(measured(&pod, None), ("app bare mesh".into(), Some(350)));
+        pod["resources"] = requests("2");
+        assert_eq!(measured(&pod, None), ("app bare mesh".into(), Some(2000)));
+        assert_eq!(measured(&pod, Some("app")), ("app".into(), Some(250)));
+        assert_eq!(measured(&pod, Some("bare")), ("bare".into(), None));
     }
 }

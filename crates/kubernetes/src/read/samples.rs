@@ -74,6 +74,7 @@ pub(super) fn sum(
     containers: Option<&[String]>,
 ) -> Option<(f64, f64)> {
     let chosen: Vec<_> = match containers {
+        Some([]) => return None,
         Some(names) => names.iter().map(|name| samples.get(name)).collect::<Option<_>>()?,
         None => samples.values().collect(),
     };

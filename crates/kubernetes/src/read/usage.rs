@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use wakeline_model::{InstanceId, Time, Usage, WorkloadId};
+use wakeline_model::{InstanceId, Reservation, Time, Usage, WorkloadId};
 use wakeline_platform::{EngineError, clock};
 
 use super::samples::{Samples, from_kubelet, from_metrics_api, sum};
 use crate::cache::{InstanceRecord, WorkloadEntry};
 use crate::client::{Api, Error, Key, Priority, collection};
+use crate::objects::target::Target;
 use crate::state::{ClusterState, SharedState};
 
 /// How long a reading is shared between workloads.
@@ -45,6 +46,9 @@ struct RunningPod {
     instance: InstanceId,
     key: Key,
     node: String,
+    /// The containers to measure. `None` is all that have a sample.
+    containers: Option<Vec<String>>,
+    reserved: Reservation,
 }
 
 impl UsageReader {
@@ -61,19 +65,19 @@ impl UsageReader {
         &self,
         id: &WorkloadId,
     ) -> Result<BTreeMap<InstanceId, Usage>, EngineError> {
-        let (containers, pods) = {
+        let pods = {
             let state = self.state.read();
             let Some(entry) = state.workloads.get(id) else { return Ok(BTreeMap::new()) };
-            (measured_containers(&state, entry), running_pods(&state, entry))
+            running_pods(&state, entry)
         };
         let mut sums = Vec::new();
         let mut last_error = None;
-        for RunningPod { instance, key, node } in pods {
+        for RunningPod { instance, key, node, containers, reserved } in pods {
             match self.samples_for(&key, node).await {
                 Ok(samples) => {
                     let total =
                         samples.get(&key).and_then(|samples| sum(samples, containers.as_deref()));
-                    sums.extend(total.map(|total| (instance, total)));
+                    sums.extend(total.map(|total| (instance, total, reserved)));
                 }
                 Err(error) => last_error = Some(error),
             }
@@ -86,11 +90,11 @@ impl UsageReader {
         let now = clock::now();
         let mut usages = BTreeMap::new();
         self.state.with_entry(id, |entry| {
-            for (instance, (cores, bytes)) in sums {
+            for (instance, (cores, bytes), reserved) in sums {
                 if let Some(record) = entry.instances.get_mut(&instance)
                     && let Some(cpu) = add_cpu_time(record, cores, now)
                 {
-                    usages.insert(instance, Usage { cpu, memory_bytes: bytes as u64 });
+                    usages.insert(instance, Usage { cpu, memory_bytes: bytes as u64, reserved });
                 }
             }
         });
@@ -146,30 +150,35 @@ impl UsageReader {
     }
 }
 
-/// Returns the container that a trigger names, or else those of the template. A percentage is of
-/// the template's requests, so an injected sidecar is left out.
-fn measured_containers(state: &ClusterState, entry: &WorkloadEntry) -> Option<Vec<String>> {
+/// Returns the pods to measure. KEDA's objects are measured as an HPA would, against the requests
+/// that each pod has after admission. For other workloads a percentage is of `run`, so an injected
+/// sidecar is left out.
+fn running_pods(state: &ClusterState, entry: &WorkloadEntry) -> Vec<RunningPod> {
     let primary =
         state.groups.of_workload(entry).and_then(|group| state.objects.keda(&group.primary));
-    match primary.and_then(|object| object.config.measured_container.clone()) {
-        Some(name) => Some(vec![name]),
-        None => state.objects.target(&entry.owner)?.container_names(),
-    }
-}
-
-fn running_pods(state: &ClusterState, entry: &WorkloadEntry) -> Vec<RunningPod> {
+    let of_template = state.objects.target(&entry.owner).and_then(Target::container_names);
     let pods = state.objects.pods(&entry.owner);
-    let nodes: HashMap<_, _> =
-        pods.into_iter().map(|pod| (&pod.key, &pod.spec.node_name)).collect();
-    entry
-        .instances
-        .values()
-        .filter(|record| record.instance.launched.is_some() && !record.has_ended())
-        .filter_map(|record| {
-            let node = nodes.get(&record.object)?.to_string();
-            Some(RunningPod { instance: record.instance.id, key: record.object.clone(), node })
+    let specs: HashMap<_, _> = pods.into_iter().map(|pod| (&pod.key, &pod.spec)).collect();
+    let running_pod = |record: &InstanceRecord| {
+        let spec = specs.get(&record.object)?;
+        let (containers, reserved) = match primary {
+            Some(object) => {
+                let (names, reserved) = spec.measured(object.config.measured_container.as_deref());
+                (Some(names), reserved)
+            }
+            None => (of_template.clone(), Reservation::default()),
+        };
+        Some(RunningPod {
+            instance: record.instance.id,
+            key: record.object.clone(),
+            node: spec.node_name.clone(),
+            containers,
+            reserved,
         })
-        .collect()
+    };
+    let is_running =
+        |record: &&InstanceRecord| record.instance.launched.is_some() && !record.has_ended();
+    entry.instances.values().filter(is_running).filter_map(running_pod).collect()
 }
 
 /// Adds the CPU time that `cores` have used since the last call, and returns the total.

@@ -9,8 +9,8 @@ use crate::finding::MaxSeverity;
 pub(super) const LINT: Lint = Lint {
     code: "cpu-without-request",
     severity: MaxSeverity::Warning,
-    explanation: "Utilization is a share of the containers' requests. If one has none, KEDA refuses the object unless \
-        a LimitRange supplies it, and Wakeline takes one core.",
+    explanation: "Utilization is a share of the containers' requests. If one has none, and no LimitRange \
+        supplies it, KEDA refuses the object. Wakeline takes what the others request, or else one core.",
     bad: "apiVersion: apps/v1
 kind: Deployment
 metadata: {name: shop}

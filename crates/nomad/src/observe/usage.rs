@@ -90,7 +90,8 @@ pub(crate) async fn measure_service(
                 meter.total.saturating_add(used.unwrap_or_default())
             });
             entry.cpu_meters.insert(instance, CpuMeter { at: now, total });
-            usage.insert(instance, Usage { cpu: total, memory_bytes: sample.bytes as u64 });
+            let memory_bytes = sample.bytes as u64;
+            usage.insert(instance, Usage { cpu: total, memory_bytes, ..Usage::default() });
         }
     });
     Ok(usage)

@@ -86,7 +86,7 @@ impl ProcessTable {
     /// Returns the usage of everything below `root`, ended processes included, but not of `root`
     /// itself.
     pub(crate) fn usage_below(&self, root: u32) -> Option<Usage> {
-        let mut usage = Usage { cpu: self.by_pid.get(&root)?.children_cpu, memory_bytes: 0 };
+        let mut usage = Usage { cpu: self.by_pid.get(&root)?.children_cpu, ..Usage::default() };
         for process in self.descendants(root) {
             usage.cpu += process.cpu + process.children_cpu;
             usage.memory_bytes += process.resident_bytes;
