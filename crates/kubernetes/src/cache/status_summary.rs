@@ -1,8 +1,8 @@
 //! The part of a workload's status that is written to KEDA's objects.
 
 use wakeline_model::{
-    AwakeCause, Evidence, Kind, ManagedBy, MissingData, Reason, Scalability, Signal, State, Status,
-    Vote, Workload,
+    AwakeCause, Condition, Evidence, InstanceState, Kind, ManagedBy, MissingData, Reason,
+    Scalability, Signal, State, Status, Vote, Workload,
 };
 
 /// The facts of a decision that are worth a write. None changes with each reading of a trigger.
@@ -24,6 +24,8 @@ pub(crate) enum Health {
     AllTriggersFail,
     /// The target is missing, or something else scales it.
     NotScalable,
+    /// Its count cannot be written, or none of the instances that it wants can serve.
+    Unavailable,
     Refused,
 }
 
@@ -32,6 +34,7 @@ impl StatusSummary {
     pub(crate) fn new(
         workload: &Workload,
         managed_by: Option<&ManagedBy>,
+        has_failed_write: bool,
         status: &Status,
     ) -> Option<Self> {
         let signal = |vote: &Vote| {
@@ -60,7 +63,7 @@ impl StatusSummary {
         };
         let conditions: Vec<_> = status.conditions.iter().map(ToString::to_string).collect();
         Some(Self {
-            health: health(managed_by, &status.votes),
+            health: health(managed_by, has_failed_write, status),
             conditions: conditions.join("; "),
             active_cause,
             is_cooling_down: is_above_min && workload.kind == Kind::Service,
@@ -73,12 +76,19 @@ impl StatusSummary {
     }
 }
 
-fn health(managed_by: Option<&ManagedBy>, votes: &[Vote]) -> Health {
-    if let Some(ManagedBy::Platform(target)) = managed_by
-        && matches!(target.scalability, Scalability::Absent(_))
-    {
-        return Health::NotScalable;
+fn health(managed_by: Option<&ManagedBy>, has_failed_write: bool, status: &Status) -> Health {
+    if let Some(ManagedBy::Platform(target)) = managed_by {
+        if matches!(target.scalability, Scalability::Absent(_)) {
+            return Health::NotScalable;
+        }
+        if has_failed_write && target.current != status.desired {
+            return Health::Unavailable;
+        }
     }
+    if cannot_serve(status) {
+        return Health::Unavailable;
+    }
+    let votes = &status.votes;
     let has_failed = |vote: &&Vote| match &vote.evidence {
         Evidence::MissingData(cause) | Evidence::Fallback(cause) => *cause != MissingData::Unread,
         _ => false,
@@ -88,4 +98,18 @@ fn health(managed_by: Option<&ManagedBy>, votes: &[Vote]) -> Health {
         failed if failed < votes.len() => Health::SomeTriggersFail,
         _ => Health::AllTriggersFail,
     }
+}
+
+/// Returns whether no instance is ready, for a cause that is known. One that only needs time to
+/// start has none.
+fn cannot_serve(status: &Status) -> bool {
+    let is_cause = |condition: &Condition| {
+        matches!(
+            condition,
+            Condition::Engine(_) | Condition::CannotStart(_) | Condition::JobsKeepFailing(_)
+        )
+    };
+    status.desired > 0
+        && status.count(InstanceState::Ready) == 0
+        && status.conditions.iter().any(is_cause)
 }

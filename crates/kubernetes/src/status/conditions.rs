@@ -9,6 +9,8 @@ use crate::objects::keda::KedaObject;
 use crate::objects::meta::items;
 use crate::state::ClusterState;
 
+const UNAVAILABLE: &str = "WorkloadUnavailable";
+
 /// Returns whether the last controller to write an object's `status` accepted the object.
 pub(crate) fn was_accepted(status: &Value) -> bool {
     let reason = find_condition(status, "Ready")["reason"].as_str();
@@ -116,6 +118,7 @@ fn ready_condition(kind: &Kind, verdict: &Verdict<'_>) -> Value {
         Health::SomeTriggersFail => ("Unknown", "PartialTriggerError".into()),
         Health::AllTriggersFail => ("False", "TriggerError".into()),
         Health::NotScalable => ("False", "ErrorGettingCurrentReplicas".into()),
+        Health::Unavailable => ("False", UNAVAILABLE.into()),
         Health::Refused => ("False", format!("{name}CheckFailed")),
     };
     condition("Ready", status, &reason, &verdict.message)
@@ -172,10 +175,12 @@ fn route_status(
     verdict: &Verdict<'_>,
     now: &str,
 ) -> Value {
-    let (ready, reason) = if verdict.health == Health::Refused {
-        ("False", "CreateError")
-    } else {
-        ("True", "Reconciled")
+    let (ready, reason) = match verdict.health {
+        Health::Refused => ("False", "CreateError"),
+        Health::NotScalable | Health::Unavailable => ("False", UNAVAILABLE),
+        Health::Healthy | Health::SomeTriggersFail | Health::AllTriggersFail => {
+            ("True", "Reconciled")
+        }
     };
     let last = find_condition(current, "Ready");
     let since = match last["lastTransitionTime"].as_str() {

@@ -53,7 +53,12 @@ pub(crate) fn record_decision(
         return;
     }
     let Some(group) = state.groups.of_workload(entry) else { return };
-    let summary = StatusSummary::new(entry.workload(), entry.managed_by.as_ref(), status);
+    let summary = StatusSummary::new(
+        entry.workload(),
+        entry.managed_by.as_ref(),
+        entry.write_error.is_some(),
+        status,
+    );
     if summary.is_some() && summary != entry.summary {
         entry.summary = summary;
         state.write_queue.enqueue_all(group.keys());

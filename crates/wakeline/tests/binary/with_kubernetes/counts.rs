@@ -121,16 +121,17 @@ fn a_stateful_set_and_a_custom_kind_are_scaled_and_a_missing_target_is_waited_fo
 /// The API server serves the metrics API from a kind of that name, whose figures the test writes.
 #[test]
 #[ignore = "needs Kubernetes"]
-fn cpu_is_read_from_the_metrics_api() {
+fn cpu_is_read_from_the_metrics_api_and_judged_by_what_the_pod_requests() {
     let (k, w) = up("");
     let kind = "group: metrics.k8s.io, names: {kind: PodMetrics, plural: pods}, scope: Namespaced, versions: [{
          name: v1beta1, served: true, storage: true,
          schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]";
     let name = "pods.metrics.k8s.io, annotations: {api-approved.kubernetes.io: unapproved}";
     let trigger = "{type: cpu, metricType: Utilization, metadata: {value: '50'}}";
+    let defaults = "limits: [{type: Container, defaultRequest: {cpu: 100m}}]";
+    k.apply(&object("v1", "LimitRange", "defaults", defaults));
     k.apply(
-        &(deployment("shop", 1, "", "resources: {requests: {cpu: 100m}}")
-            + &scaled_object("shop", trigger, "minReplicaCount: 1")),
+        &(deployment("shop", 1, "", "") + &scaled_object("shop", trigger, "minReplicaCount: 1")),
     );
     k.wait_for_condition("so/shop", "Ready", "install metrics-server");
 
@@ -191,4 +192,20 @@ fn a_stateful_set_that_would_lose_its_claims_stays_awake() {
     k.apply(&(set + &scaler));
     w.wait_for_reason(&super::id(&k, "db"), "it does not sleep, since that would lose");
     wakeline_testkit::stays(3.0, || k.count("statefulset/db"), |count| *count == Some(1));
+}
+
+#[test]
+#[ignore = "needs Kubernetes"]
+fn an_object_is_not_ready_while_none_of_its_pods_can_serve() {
+    let (k, _wakeline) = up("");
+    let shop = |image| deployment("shop", 1, "", "").replace("app:1", image);
+    k.apply(&(shop("app:@") + &http_object("shop", "replicas: {min: 1}")));
+    k.apply(&deployment("huge", 0, "", "resources: {requests: {cpu: 999}}"));
+    k.apply(&scaled_object("huge", &always(1), ""));
+    for (object, cause) in [("httpso/shop", "InvalidImageName"), ("so/huge", "Insufficient cpu")] {
+        let condition = k.wait_for_condition(object, "Ready", cause);
+        assert!(condition.starts_with("False WorkloadUnavailable"), "{condition}");
+    }
+    k.apply(&shop("app:1"));
+    k.wait_for_condition("httpso/shop", "Ready", "True Reconciled");
 }
