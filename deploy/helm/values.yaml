@@ -9,6 +9,8 @@ replicas: 2
 namespaces: []
 # Where Wakeline may make Deployments of its own, for `wakeline apply` and OpenFaaS. Each must exist.
 workloadNamespaces: []
+# Merged into each pod that Wakeline makes there, such as {spec: {imagePullSecrets: [{name: registry}]}}.
+workloadPodTemplate: {}
 # Kinds to scale besides Deployments and StatefulSets, such as {apiGroup: argoproj.io, resource: rollouts}.
 scaleTargets: []
 # Where a ClusterTriggerAuthentication finds its Secrets: by default, keda. With `namespaces`, setting it grants the right to them.
@@ -56,7 +58,8 @@ reservedHosts: {}
 # The hosts at which OpenFaaS's API answers, besides the names of the Service.
 openfaasHosts: []
 # From when a pod is told to go until it is killed. Its requests have this long, and its async calls are passed on within it.
-gracePeriodSeconds: 60
+# It outlasts the 5 minutes that a request may be held. A pod with nothing left to do goes at once.
+gracePeriodSeconds: 330
 # A Secret whose key `token` is the admin token. By default Wakeline makes one, in the Secret wakeline.keys.
 tokenSecret: ""
 # For a cluster in which the `kubernetes` Service cannot be reached, such as {host: 10.0.0.1, port: 6443}.

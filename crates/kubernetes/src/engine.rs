@@ -16,7 +16,7 @@ use wakeline_platform::{
     PendingCertificate, Pods, Source, Tenancy,
 };
 
-use crate::apply::{CountWriter, Deployer, Housekeeper};
+use crate::apply::{CountWriter, Deployer, Housekeeper, PodOverlay};
 use crate::cache::{KedaInstallation, WatchScope};
 use crate::client::{Api, Error, Key, Kind, is_name};
 use crate::objects::names::Namespaces;
@@ -36,6 +36,7 @@ pub struct Settings {
     pub keda_operator: Option<String>,
     /// Whether kubelets are asked for the usage of a pod that the metrics API lacks.
     pub asks_kubelets: bool,
+    pub pod_overlay: PodOverlay,
     pub is_read_only: bool,
     pub leader_lease: Arc<LeaderLease>,
 }
@@ -108,7 +109,7 @@ impl KubernetesEngine {
         Ok(Arc::new(Self {
             documents,
             counts: CountWriter::new(&api, &state),
-            deployer: Deployer::new(&api, &state),
+            deployer: Deployer::new(&api, &state, settings.pod_overlay),
             logs,
             usage: UsageReader::new(&api, &state, settings.asks_kubelets),
             api,

@@ -42,6 +42,7 @@ mod sync;
 #[cfg(test)]
 mod tests;
 
+pub use self::apply::PodOverlay;
 pub use self::coordinator::KubernetesCoordinator;
 pub use self::engine::{KubernetesEngine, Settings};
 pub use self::store::KubernetesStore;

@@ -15,6 +15,9 @@ use crate::network::Network;
 use crate::{Outcome, Server, Wakeline, wait_for};
 
 const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy");
+/// The cluster has no registry, which a function's pod would ask for its tag.
+const IMAGE_FROM_NODE: &str =
+    r#"{"spec": {"containers": [{"name": "app", "imagePullPolicy": "IfNotPresent"}]}}"#;
 
 /// The shared cluster. It ends when this process does, which closes its script's input.
 struct Cluster {
@@ -188,6 +191,7 @@ impl Kubernetes {
         wakeline.variables.extend([
             ("WAKELINE_ADVERTISE", Self::NODE.into()),
             ("KUBECONFIG", "kubeconfig".into()),
+            ("WAKELINE_POD_TEMPLATE", IMAGE_FROM_NODE.into()),
         ]);
         wakeline.image = Some("app:1");
         self.point(wakeline, &format!("https://{}:6443", Self::NODE));

@@ -52,8 +52,8 @@ spec:
           args: {{ toJson .Values.args }}
           env:
             - {name: WAKELINE_ENGINE, value: kubernetes}
-            - {name: WAKELINE_LISTEN, value: "0.0.0.0:8080"}
-            - {name: WAKELINE_ADMIN, value: "0.0.0.0:9080"}
+            - {name: WAKELINE_LISTEN, value: ":8080"}
+            - {name: WAKELINE_ADMIN, value: ":9080"}
             - {name: WAKELINE_DATA_DIR, value: /data/wakeline}
             - {name: WAKELINE_ADVERTISE, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             - {name: WAKELINE_PEER_PORT, value: "9081"}
@@ -80,6 +80,10 @@ spec:
             - {name: WAKELINE_CLUSTER_OBJECT_NAMESPACE, value: {{ .Values.clusterObjectNamespace | default "keda" | quote }}}
             - {name: WAKELINE_KEDA_OPERATOR, value: {{ quote .Values.kedaOperator }}}
             - {name: WAKELINE_KUBELET_METRICS, value: {{ quote .Values.kubeletMetrics }}}
+            {{- with .Values.workloadPodTemplate }}
+            # Kubernetes would expand $(NAME), which is meant for the workloads' pods.
+            - {name: WAKELINE_POD_TEMPLATE, value: {{ toJson . | replace "$" "$$" | quote }}}
+            {{- end }}
             {{- with .Values.identity.namespaces }}
             - {name: WAKELINE_IDENTITY_NAMESPACES, value: {{ join "," . | quote }}}
             {{- end }}
@@ -92,7 +96,7 @@ spec:
             {{- with .Values.certificates }}
             {{- $prefix := printf "secret:%s/" $.Release.Namespace }}
             - {name: WAKELINE_CERTIFICATE, value: {{ print $prefix (join (print "," $prefix) .) | quote }}}
-            - {name: WAKELINE_LISTEN_TLS, value: "0.0.0.0:8443"}
+            - {name: WAKELINE_LISTEN_TLS, value: ":8443"}
             {{- end }}
             - {name: WAKELINE_ADMIN_TLS, value: {{ quote .Values.adminTls }}}
             {{- $isPublic := and .Values.certificates (or .Values.extraIngress (not .Values.networkPolicy)) }}

@@ -18,6 +18,10 @@ const TCP_KEEPALIVE: Duration = Duration::from_mins(1);
 pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
+    if address.is_ipv6() {
+        // Whether `[::]` takes IPv4 too would otherwise depend on the system's settings.
+        socket.set_only_v6(false)?;
+    }
     socket.bind(&address.into())?;
     configure(socket.into())
 }

@@ -10,6 +10,7 @@ use tokio::runtime::Handle;
 use wakeline_model::{Deploy, Generation, InstanceId, Start, WorkloadId};
 use wakeline_platform::{LaunchEnv, digest};
 
+use super::overlay::PodOverlay;
 use super::scaled_job;
 use super::spec::SpecBuilder;
 use super::victims::mark_victims;
@@ -22,16 +23,18 @@ pub(crate) struct Deployer {
     api: Arc<Api>,
     state: Arc<SharedState>,
     namespaces: Arc<Namespaces>,
+    overlay: PodOverlay,
     runtime: Handle,
 }
 
 impl Deployer {
-    pub(crate) fn new(api: &Arc<Api>, state: &Arc<SharedState>) -> Self {
+    pub(crate) fn new(api: &Arc<Api>, state: &Arc<SharedState>, overlay: PodOverlay) -> Self {
         let namespaces = Arc::clone(&state.read().namespaces);
         Self {
             api: Arc::clone(api),
             state: Arc::clone(state),
             namespaces,
+            overlay,
             runtime: Handle::current(),
         }
     }
@@ -55,6 +58,7 @@ impl Deployer {
             revision: action.revision,
             run: &action.run,
             launch_env,
+            overlay: &self.overlay,
         };
         let deployment = builder.deployment(&key, action.count)?;
         let permit = self.api.permit(Priority::Urgent).await;
@@ -101,6 +105,7 @@ impl Deployer {
             revision: start.revision,
             run: &start.run,
             launch_env,
+            overlay: &self.overlay,
         };
         let permit = self.api.permit(Priority::Routine).await;
         self.write_secrets(&permit, &builder, is_idle).await?;

@@ -2,6 +2,7 @@
 
 mod deploy;
 mod housekeeping;
+mod overlay;
 mod scale;
 mod scaled_job;
 mod spec;
@@ -9,4 +10,5 @@ mod victims;
 
 pub(crate) use self::deploy::Deployer;
 pub(crate) use self::housekeeping::Housekeeper;
+pub use self::overlay::PodOverlay;
 pub(crate) use self::scale::CountWriter;

@@ -7,6 +7,7 @@ use wakeline_model::{Program, RevisionNumber, Run, Start, Workload};
 use wakeline_platform::environment::{self, DEFAULT_PORT, INSTANCE_ID, SECRETS_DIR, with_port};
 use wakeline_platform::{LaunchEnv, shell, watchdog};
 
+use super::overlay::PodOverlay;
 use crate::client::{Error, Key};
 use crate::objects::meta::{StringMap, new_object};
 use crate::objects::names::{self, Namespaces};
@@ -14,6 +15,8 @@ use crate::objects::pod::READINESS_GATE;
 use crate::observe::node_requirement;
 
 const SECRETS_MOUNT: &str = "/run/secrets/wakeline";
+/// The label by which policies and dashboards that were made for OpenFaaS select a function.
+const FUNCTION_LABEL: &str = "faas_function";
 const DEFAULT_VOLUME_BYTES: u64 = 1 << 30;
 /// The time that a pod which someone else deletes has to leave the routes, before the stop signal.
 const STOP_DELAY: Duration = Duration::from_secs(2);
@@ -24,6 +27,7 @@ pub(super) struct SpecBuilder<'a> {
     pub(super) revision: RevisionNumber,
     pub(super) run: &'a Run,
     pub(super) launch_env: &'a LaunchEnv,
+    pub(super) overlay: &'a PodOverlay,
 }
 
 /// Escapes `$(NAME)`, which Kubernetes would otherwise expand.
@@ -137,6 +141,9 @@ impl SpecBuilder<'_> {
         let run = self.run;
         let secret = self.namespaces.secret(&self.workload.id);
         labels.insert(names::REVISION.into(), self.revision.to_string());
+        if self.workload.function.is_some() {
+            labels.insert(FUNCTION_LABEL.into(), self.workload.id.name.to_string());
+        }
         let expand = |words: &[String]| {
             Vec::from_iter(words.iter().map(|word| escape(&with_port(word, self.port()))))
         };
@@ -164,6 +171,7 @@ impl SpecBuilder<'_> {
             "containers": [{
                 "name": "app",
                 "image": run.image,
+                "imagePullPolicy": self.pull_policy(),
                 "command": command,
                 "args": expand(&run.args),
                 "env": self.variables(&secret, start)?,
@@ -173,7 +181,15 @@ impl SpecBuilder<'_> {
                 "volumeMounts": mounts,
             }],
         });
-        Ok(json!({"metadata": {"labels": labels}, "spec": spec}))
+        let mut template = json!({"metadata": {"labels": labels}, "spec": spec});
+        self.overlay.apply_to(&mut template);
+        Ok(template)
+    }
+
+    /// Returns `Always` for a function's tag, since `faas-cli up` pushes new code under the same one.
+    fn pull_policy(&self) -> Option<&'static str> {
+        let is_pinned = self.run.image.as_ref().is_some_and(|image| image.contains('@'));
+        (self.workload.function.is_some() && !is_pinned).then_some("Always")
     }
 
     fn security_context(&self) -> Result<Value, Error> {

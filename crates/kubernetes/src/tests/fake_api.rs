@@ -50,6 +50,7 @@ impl FakeApi {
             cluster_object_namespace: "keda".into(),
             keda_operator: None,
             asks_kubelets: false,
+            pod_overlay: crate::PodOverlay::default(),
             is_read_only: false,
             leader_lease,
         };

@@ -18,7 +18,7 @@ pub(crate) use self::read::ReadArgs;
 pub(crate) use self::up::{
     EngineArgs, EngineName, Functions, Kubernetes, LogFormat, Network, Nomad, Run, Up,
 };
-pub(crate) use self::values::{CertificateSource, Reference};
+pub(crate) use self::values::{CertificateSource, Reference, every_interface};
 use crate::admin::Scope;
 
 /// Runs a workload only while something needs it.

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum};
+use wakeline_kubernetes::PodOverlay;
 use wakeline_manifest::parse_host;
 use wakeline_model::{HostPattern, Name, ReservedHost, parse_duration};
 use wakeline_openfaas::ListedHost;
@@ -99,6 +100,9 @@ pub(crate) struct Kubernetes {
         default_value = "keda"
     )]
     pub(crate) cluster_object_namespace: String,
+    /// A part of a pod template, which is merged into each pod that Wakeline makes. The workload's container is named app
+    #[arg(long, env = "WAKELINE_POD_TEMPLATE", hide_env_values = true, value_name = "JSON")]
+    pub(crate) pod_template: Option<PodOverlay>,
 }
 
 #[derive(Args, Default)]
@@ -178,7 +182,7 @@ pub(crate) struct Run {
 
 #[derive(Args)]
 pub(crate) struct Network {
-    /// Where the gateway listens
+    /// Where the gateway listens. :PORT is every interface, by IPv4 and IPv6
     #[arg(long, env = "WAKELINE_LISTEN", default_value = "127.0.0.1:8080", value_name = "ADDRESS", value_parser = address)]
     pub(crate) listen: SocketAddr,
     /// Where the admin API and the dashboard listen. The token is WAKELINE_TOKEN, or else one that is made and kept
@@ -211,15 +215,9 @@ pub(crate) struct Network {
     /// The most client connections [default: what the limit on open files has room for]
     #[arg(long, env = "WAKELINE_MAX_CONNECTIONS", value_name = "N", help_heading = "Limits")]
     pub(crate) max_connections: Option<NonZeroUsize>,
-    /// The most requests that wait, over all workloads
-    #[arg(
-        long,
-        env = "WAKELINE_MAX_HELD",
-        default_value = "50000",
-        value_name = "N",
-        help_heading = "Limits"
-    )]
-    pub(crate) max_held: NonZeroUsize,
+    /// The most requests that wait, over all workloads [default: 50000, or what half of the memory has room for]
+    #[arg(long, env = "WAKELINE_MAX_HELD", value_name = "N", help_heading = "Limits")]
+    pub(crate) max_held: Option<NonZeroUsize>,
     /// How long a client may take over a request's head, or a TLS handshake
     #[arg(long, env = "WAKELINE_HEADER_TIMEOUT", default_value = "10s", value_name = "DURATION", value_parser = timeout, help_heading = "Limits")]
     pub(crate) header_timeout: Duration,

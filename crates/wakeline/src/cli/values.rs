@@ -1,7 +1,7 @@
 //! The types and parsers of the flags' values.
 
 use std::fmt;
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
@@ -50,11 +50,21 @@ pub(super) fn timeout(text: &str) -> Result<Duration, String> {
 }
 
 pub(super) fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let resolved =
-        text.to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
-    resolved.ok_or(
-        "expected a host and a port, such as 127.0.0.1:8080, or 0.0.0.0:8080 for every interface",
-    )
+    let resolved = || text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6);
+    every_interface(text)
+        .or_else(resolved)
+        .ok_or("expected a host and a port, such as 127.0.0.1:8080, or :8080 for every interface")
+}
+
+/// Parses `:PORT`, which is for clients of both IPv4 and IPv6, unless this machine has no IPv6.
+pub(crate) fn every_interface(text: &str) -> Option<SocketAddr> {
+    let port = text.strip_prefix(':')?.parse().ok()?;
+    let has_ipv6 = UdpSocket::bind((Ipv6Addr::LOCALHOST, 0)).is_ok();
+    Some(if has_ipv6 {
+        (Ipv6Addr::UNSPECIFIED, port).into()
+    } else {
+        (Ipv4Addr::UNSPECIFIED, port).into()
+    })
 }
 
 /// The ranges that machines and pods have within a site. The last two of IPv4's are reserved, and

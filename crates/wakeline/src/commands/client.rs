@@ -199,10 +199,9 @@ impl Client {
 fn is_same_address(local: &str, given: &str) -> bool {
     let [local, given] = [local, given]
         .map(|address| address.rsplit("://").next().unwrap_or(address).trim_end_matches('/'));
-    let resolved = given.to_socket_addrs();
-    resolved.is_ok_and(|mut found| {
-        found.any(|address| data_dir::reachable(address).to_string() == local)
-    })
+    let resolved = given.to_socket_addrs().into_iter().flatten();
+    let mut found = crate::cli::every_interface(given).into_iter().chain(resolved);
+    found.any(|address| data_dir::reachable(address).to_string() == local)
 }
 
 impl WorkloadClient {

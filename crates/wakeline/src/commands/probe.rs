@@ -192,6 +192,7 @@ async fn open_platform(
                 namespaces,
                 keda_operator: None,
                 asks_kubelets: false,
+                pod_overlay: wakeline_kubernetes::PodOverlay::default(),
                 leader_lease: Arc::default(),
                 is_read_only: true,
             })

@@ -9,6 +9,7 @@ mod lifecycle;
 mod log;
 mod logins;
 mod membership;
+mod memory;
 mod parts;
 mod platform;
 mod shutdown;

@@ -115,6 +115,7 @@ impl Platform {
             cluster_object_namespace: kubernetes.cluster_object_namespace.clone(),
             keda_operator: Some(kubernetes.keda_operator.clone()).filter(|name| name != "none"),
             asks_kubelets: kubernetes.kubelet_metrics,
+            pod_overlay: kubernetes.pod_template.clone().unwrap_or_default(),
             is_read_only: args.shadow,
             leader_lease,
         })

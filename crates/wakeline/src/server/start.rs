@@ -95,7 +95,7 @@ pub(super) async fn start(host: &Host, inheritance: Inheritance) -> anyhow::Resu
         reserved_hosts: config.engine.reserved_hosts.clone(),
         limits: Limits {
             connections: network.max_connections.map_or(file_limit.max_connections, usize::from),
-            held: network.max_held.into(),
+            held: network.max_held.map_or_else(super::memory::default_max_held, usize::from),
             header_timeout: network.header_timeout,
             idle_timeout: network.idle_timeout,
         },

@@ -147,6 +147,12 @@ fn every_piece_of_yaml_in_the_docs_passes_check_in_the_place_that_it_is_for() {
                         .lines()
                         .map(|line| format!("{APP}  triggers:\n   - {{{QUEUE}, {line}\n     }}\n")),
                 ),
+                "workloadPodTemplate" => {
+                    let values: serde_json::Value = serde_saphyr::from_str(piece).unwrap();
+                    let overlay = values["workloadPodTemplate"].to_string();
+                    overlay.parse::<wakeline_kubernetes::PodOverlay>().unwrap();
+                    continue;
+                }
                 _ => vec![under("workloads:\n", piece)],
             };
             for file in whole {

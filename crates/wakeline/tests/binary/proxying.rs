@@ -200,3 +200,20 @@ fn a_request_gets_via_and_loses_the_proxys_password_and_grpc_web_gets_a_status()
     assert_eq!(refusal.header("grpc-status"), Some("12"));
     assert_eq!(refusal.header("content-type"), Some("application/grpc-web+proto"));
 }
+
+#[test]
+fn a_port_with_no_host_is_served_at_each_address_family_that_the_machine_has() {
+    let mut w = crate::wakeline();
+    w.write("wakeline.yaml", "app: {run: {command: [APP]}}");
+    w.start("up --listen :0 --admin :0");
+    for host in ["127.0.0.1", "::1"] {
+        let ip: std::net::IpAddr = host.parse().unwrap();
+        if std::net::UdpSocket::bind((ip, 0)).is_err() {
+            continue;
+        }
+        let mut connection = wakeline_testkit::Connection::open((ip, w.gateway.port()).into());
+        let seen = connection.send("app.localhost", "GET /headers", "", b"").answer().text();
+        assert!(seen.contains(&format!("x-forwarded-for: {host}")), "{seen}");
+    }
+    w.cli(&format!("status --admin :{}", w.admin.port())).assert(0, "app");
+}

@@ -39,6 +39,46 @@ fn a_function_is_a_deployment_and_a_wakeline_with_an_empty_folder_carries_on() {
 
 #[test]
 #[ignore = "needs Kubernetes"]
+fn the_pods_of_a_function_have_its_label_and_ask_the_registry_for_its_tag() {
+    let (k, mut w) = rig("");
+    w.variables.retain(|(name, _)| *name != "WAKELINE_POD_TEMPLATE");
+    w.start("up --openfaas");
+    let function = json!({"service": "tell", "image": "127.0.0.1:1/tell:1"});
+    assert_eq!(w.system("POST /system/functions", function).status, 202);
+    let pods = wait_for(|| k.list("pods -l faas_function=tell"), |pods| !pods.is_empty());
+    assert_eq!(pods[0]["spec"]["containers"][0]["imagePullPolicy"], "Always");
+}
+
+#[test]
+#[ignore = "needs Kubernetes"]
+fn the_charts_pod_template_lets_services_and_jobs_run_in_a_restricted_namespace() {
+    let (k, files) = (cluster(), crate::wakeline());
+    let level = "pod-security.kubernetes.io/enforce=restricted";
+    k.run(&format!("label namespace {} {level}", k.namespace));
+    let values = "workloadPodTemplate: {spec: {imagePullSecrets: [{name: registry}],
+        securityContext: {runAsNonRoot: true, runAsUser: 12000, seccompProfile: {type: RuntimeDefault}},
+        containers: [{name: app, env: [{name: ECHO, value: '$(PORT)'}],
+          securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}}]}}";
+    std::fs::write(files.path("values.yaml"), values).unwrap();
+    let install = format!("install --wait -f {}", files.path("values.yaml").display());
+    let settings = format!("replicas=1 apiServer.host={},apiServer.port=6443", Kubernetes::NODE);
+    k.helm(&install, &settings).assert(0, "deployed");
+
+    let wakeline = |arguments: &str, input: &str| {
+        k.cli(&format!("exec -i deployment/wakeline -- wakeline {arguments}"), input).assert(0, "")
+    };
+    let workloads = "workloads: {web: {run: {image: 'app:1'}, scale: {min: 1}},
+        once: {kind: job, run: {image: 'app:1', command: [sleep, '0']}}}";
+    wakeline("apply -", workloads);
+    wakeline("wake once --wait", "").assert(0, "succeeded");
+    k.address("wakeline/name=web", 8080);
+    let pod = k.list("pods -l wakeline/name=web")[0]["spec"].clone();
+    assert_eq!(pod["imagePullSecrets"][0]["name"], "registry");
+    assert!(pod["containers"][0]["env"].to_string().contains("\"$(PORT)\""), "{pod}");
+}
+
+#[test]
+#[ignore = "needs Kubernetes"]
 fn a_revision_whose_image_cannot_be_had_fails_and_a_name_that_is_in_use_is_refused() {
     let (k, mut w) = rig("");
     k.apply(&paused_deployment("theirs", 1));
@@ -121,7 +161,7 @@ fn the_chart_serves_a_certificate_from_a_secret_and_takes_up_its_renewal() {
     };
     issue("first");
     let settings = format!(
-        "replicas=1 certificates={{shop}} adminTls=true apiServer.host={},apiServer.port=6443",
+        "replicas=1 certificates={{shop}} adminTls=true resources.limits.memory=1000Mi apiServer.host={},apiServer.port=6443",
         Kubernetes::NODE
     );
     k.helm("install", &settings).assert(0, "deployed");
@@ -134,6 +174,7 @@ fn the_chart_serves_a_certificate_from_a_secret_and_takes_up_its_renewal() {
     ask().assert(0, "CN=first").assert(0, "No route");
     issue("second");
     wait_for(ask, |outcome| outcome.text.contains("CN=second"));
+    k.cli("logs deployment/wakeline", "").assert(0, "room for 25600 held requests");
     k.run("exec deployment/wakeline -- wakeline status");
 }
 
@@ -191,7 +232,11 @@ fn the_chart_takes_the_usual_values_of_a_service_and_a_pod() {
 #[ignore = "needs Kubernetes"]
 fn async_calls_outlast_an_upgrade_of_the_chart() {
     let k = cluster();
-    let settings = format!("apiServer.host={},apiServer.port=6443", Kubernetes::NODE);
+    let container = "workloadPodTemplate.spec.containers[0]";
+    let settings = format!(
+        "apiServer.host={},apiServer.port=6443 {container}.name=app,{container}.imagePullPolicy=Never",
+        Kubernetes::NODE
+    );
     k.helm("install --wait", &settings).assert(0, "deployed");
     let wakeline = |arguments: &str, input: &str| {
         k.cli(&format!("exec -i deployment/wakeline -- wakeline {arguments}"), input)

@@ -7,7 +7,7 @@ use super::{ASLEEP, ENDLESS, Group, SCALE_ONLY, WEB, job, rig, rig_with, want};
 
 /// What a change of count must leave as it is.
 fn substance(nomad: &Nomad, id: &str) -> (Value, Value) {
-    let mut job = nomad.get(&format!("job/{id}"));
+    let job = nomad.get(&format!("job/{id}"));
     let source =
         nomad.get(&format!("job/{id}/submission?version={}", job["Version"]))["Source"].take();
     let task = job["TaskGroups"][0]["Tasks"][0].clone();
