@@ -29,7 +29,7 @@ impl FromStr for PodOverlay {
 impl PodOverlay {
     pub(super) fn apply_to(&self, template: &mut Value) {
         for (key, value) in &self.0 {
-            merge(&mut template[key], value);
+            merge(key, &mut template[key], value);
         }
     }
 }
@@ -38,19 +38,23 @@ fn are_named(items: &[Value]) -> bool {
     items.iter().all(|item| item["name"].is_string())
 }
 
-/// Merges maps by key, and lists of named items by name. Any other value takes the place of `base`.
+/// Merges maps by key, and adds to lists of named items. Any other value takes the place of `base`.
 /// The typed merge of `k8s_openapi` would drop the fields that are newer than its version.
-fn merge(base: &mut Value, overlay: &Value) {
+fn merge(field: &str, base: &mut Value, overlay: &Value) {
     match (base, overlay) {
         (Value::Object(base), Value::Object(overlay)) => {
             for (key, value) in overlay {
-                merge(base.entry(key).or_insert(Value::Null), value);
+                merge(key, base.entry(key).or_insert(Value::Null), value);
             }
         }
         (Value::Array(base), Value::Array(overlay)) if are_named(overlay) => {
+            // One volume may be mounted at several paths.
+            let key = if field == "volumeMounts" { "mountPath" } else { "name" };
             for item in overlay {
-                match base.iter_mut().find(|old| old["name"] == item["name"]) {
-                    Some(old) => merge(old, item),
+                match base.iter_mut().find(|old| old[key] == item[key]) {
+                    Some(old) if field == "containers" => merge(field, old, item),
+                    // A variable or a volume may have only one source.
+                    Some(old) => old.clone_from(item),
                     None => base.push(item.clone()),
                 }
             }
@@ -80,6 +84,16 @@ mod tests {
             json!([{"name": "app", "args": ["b"], "env": variables}, {"name": "proxy"}]);
         let spec = json!({"affinity": {"podAffinity": {}}, "containers": containers});
         assert_eq!(template["spec"], spec);
+    }
+
+    #[test]
+    fn a_variable_keeps_one_source_and_a_volume_may_have_two_mounts() {
+        let pod = |env, mounts| json!({"spec": {"containers": [{"name": "app", "env": [env], "volumeMounts": mounts}]}});
+        let mut template = pod(json!({"name": "A", "valueFrom": {}}), json!([]));
+        let mounts = ["/a", "/b"].map(|path| json!({"name": "files", "mountPath": path}));
+        let overlay = pod(json!({"name": "A", "value": "1"}), json!(mounts));
+        overlay.to_string().parse::<PodOverlay>().unwrap().apply_to(&mut template);
+        assert_eq!(template, overlay);
     }
 
     #[test]

@@ -9,7 +9,7 @@ use wakeline_platform::{LaunchEnv, shell, watchdog};
 
 use super::overlay::PodOverlay;
 use crate::client::{Error, Key};
-use crate::objects::meta::{StringMap, new_object};
+use crate::objects::meta::{StringMap, items, new_object};
 use crate::objects::names::{self, Namespaces};
 use crate::objects::pod::READINESS_GATE;
 use crate::observe::node_requirement;
@@ -62,11 +62,14 @@ impl SpecBuilder<'_> {
         };
         let mut template = self.template(labels.clone(), None)?;
         let pod = &mut template["spec"];
-        pod["readinessGates"] = json!([{"conditionType": READINESS_GATE}]);
         pod["terminationGracePeriodSeconds"] = seconds(self.run.stop_timeout + STOP_DELAY).into();
         let container = &mut pod["containers"][0];
         container["lifecycle"] = json!({"preStop": {"sleep": {"seconds": seconds(STOP_DELAY)}}});
         container["startupProbe"] = self.startup_probe().into();
+        self.overlay.apply_to(&mut template);
+        let gates = &mut template["spec"]["readinessGates"];
+        let own_gate = json!({"conditionType": READINESS_GATE});
+        *gates = items(gates).cloned().chain([own_gate]).collect();
         let spec = json!({
             "replicas": count,
             "selector": {"matchLabels": labels},
@@ -104,6 +107,7 @@ impl SpecBuilder<'_> {
         let mut labels = self.labels();
         labels.insert(names::JOB_OWNER.into(), owner.name.to_string());
         let mut template = self.template(labels.clone(), Some(start))?;
+        self.overlay.apply_to(&mut template);
         template["spec"]["restartPolicy"] = "Never".into();
         labels.insert(names::REVISION.into(), self.revision.to_string());
         labels.insert(names::INSTANCE.into(), start.id.to_string());
@@ -181,9 +185,7 @@ impl SpecBuilder<'_> {
                 "volumeMounts": mounts,
             }],
         });
-        let mut template = json!({"metadata": {"labels": labels}, "spec": spec});
-        self.overlay.apply_to(&mut template);
-        Ok(template)
+        Ok(json!({"metadata": {"labels": labels}, "spec": spec}))
     }
 
     /// Returns `Always` for a function's tag, since `faas-cli up` pushes new code under the same one.

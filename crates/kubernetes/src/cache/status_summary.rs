@@ -1,8 +1,8 @@
 //! The part of a workload's status that is written to KEDA's objects.
 
 use wakeline_model::{
-    AwakeCause, Condition, Evidence, InstanceState, Kind, ManagedBy, MissingData, Reason,
-    Scalability, Signal, State, Status, Vote, Workload,
+    AwakeCause, Evidence, Kind, ManagedBy, MissingData, Reason, Scalability, Signal, State, Status,
+    Vote, Workload,
 };
 
 /// The facts of a decision that are worth a write. None changes with each reading of a trigger.
@@ -24,7 +24,7 @@ pub(crate) enum Health {
     AllTriggersFail,
     /// The target is missing, or something else scales it.
     NotScalable,
-    /// Its count cannot be written, or none of the instances that it wants can serve.
+    /// Its count cannot be written, or its instances cannot start.
     Unavailable,
     Refused,
 }
@@ -85,7 +85,7 @@ fn health(managed_by: Option<&ManagedBy>, has_failed_write: bool, status: &Statu
             return Health::Unavailable;
         }
     }
-    if cannot_serve(status) {
+    if status.state == State::Failing {
         return Health::Unavailable;
     }
     let votes = &status.votes;
@@ -98,18 +98,4 @@ fn health(managed_by: Option<&ManagedBy>, has_failed_write: bool, status: &Statu
         failed if failed < votes.len() => Health::SomeTriggersFail,
         _ => Health::AllTriggersFail,
     }
-}
-
-/// Returns whether no instance is ready, for a cause that is known. One that only needs time to
-/// start has none.
-fn cannot_serve(status: &Status) -> bool {
-    let is_cause = |condition: &Condition| {
-        matches!(
-            condition,
-            Condition::Engine(_) | Condition::CannotStart(_) | Condition::JobsKeepFailing(_)
-        )
-    };
-    status.desired > 0
-        && status.count(InstanceState::Ready) == 0
-        && status.conditions.iter().any(is_cause)
 }

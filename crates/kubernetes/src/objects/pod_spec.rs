@@ -93,12 +93,25 @@ impl From<Value> for Requests {
 
 impl Spec {
     /// Returns the names of the containers that an HPA would measure, and what they request. Those
-    /// are the one that is `named`, or else all that keep running, sidecars included.
-    pub(crate) fn measured(&self, named: Option<&str>) -> (Vec<String>, Reservation) {
+    /// are the one that is `named`, or else all that keep running, sidecars included. One
+    /// that is not in the `template` and has no request is left out, since its use would be charged
+    /// to the others.
+    pub(crate) fn measured(
+        &self,
+        named: Option<&str>,
+        template: Option<&[String]>,
+    ) -> (Vec<String>, Reservation) {
         let is_sidecar = |container: &&Container| container.restart_policy == RestartPolicy::Always;
         let running = self.containers.iter().chain(self.init_containers.iter().filter(is_sidecar));
-        let chosen: Vec<_> =
-            running.filter(|container| named.is_none_or(|name| container.name == name)).collect();
+        let is_chosen = |container: &&Container| match named {
+            Some(name) => container.name == name,
+            None => {
+                template.is_none_or(|names| names.contains(&container.name))
+                    || container.resources.0 != Reservation::default()
+                    || self.resources.0 != Reservation::default()
+            }
+        };
+        let chosen: Vec<_> = running.filter(is_chosen).collect();
         let total = |amount: fn(&Reservation) -> Option<NonZeroU64>| {
             let of_pod = amount(&self.resources.0).filter(|_| named.is_none());
             let each = chosen.iter().filter_map(|container| amount(&container.resources.0));
@@ -152,19 +165,20 @@ mod tests {
     fn the_requests_are_those_of_the_named_container_or_the_pod_or_all_that_keep_running() {
         let requests = |cpu| json!({"requests": {"cpu": cpu}});
         let mut pod = json!({
-            "containers": [{"name": "app", "resources": requests("0.25")}, {"name": "bare"}],
+            "containers": [{"name": "app", "resources": requests("0.25")}, {"name": "bare"}, {"name": "injected"}],
             "initContainers": [
                 {"name": "migrate", "resources": requests("4")},
                 {"name": "mesh", "resources": requests("100m"), "restartPolicy": "Always"},
             ],
         });
         let measured = |pod: &Value, named| {
-            let (names, reserved) = Spec::deserialize(pod).unwrap().measured(named);
+            let (names, reserved) =
+                Spec::deserialize(pod).unwrap().measured(named, Some(&["bare".into()]));
             (names.join(" "), reserved.millicores.map(NonZeroU64::get))
         };
         assert_eq!(measured(&pod, None), ("app bare mesh".into(), Some(350)));
         pod["resources"] = requests("2");
-        assert_eq!(measured(&pod, None), ("app bare mesh".into(), Some(2000)));
+        assert_eq!(measured(&pod, None), ("app bare injected mesh".into(), Some(2000)));
         assert_eq!(measured(&pod, Some("app")), ("app".into(), Some(250)));
         assert_eq!(measured(&pod, Some("bare")), ("bare".into(), None));
     }

@@ -163,7 +163,8 @@ fn running_pods(state: &ClusterState, entry: &WorkloadEntry) -> Vec<RunningPod> 
         let spec = specs.get(&record.object)?;
         let (containers, reserved) = match primary {
             Some(object) => {
-                let (names, reserved) = spec.measured(object.config.measured_container.as_deref());
+                let (names, reserved) = spec
+                    .measured(object.config.measured_container.as_deref(), of_template.as_deref());
                 (Some(names), reserved)
             }
             None => (of_template.clone(), Reservation::default()),

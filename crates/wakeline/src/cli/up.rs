@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum};
-use wakeline_kubernetes::PodOverlay;
 use wakeline_manifest::parse_host;
 use wakeline_model::{HostPattern, Name, ReservedHost, parse_duration};
 use wakeline_openfaas::ListedHost;
@@ -102,7 +101,7 @@ pub(crate) struct Kubernetes {
     pub(crate) cluster_object_namespace: String,
     /// A part of a pod template, which is merged into each pod that Wakeline makes. The workload's container is named app
     #[arg(long, env = "WAKELINE_POD_TEMPLATE", hide_env_values = true, value_name = "JSON")]
-    pub(crate) pod_template: Option<PodOverlay>,
+    pub(crate) pod_template: Option<String>,
 }
 
 #[derive(Args, Default)]

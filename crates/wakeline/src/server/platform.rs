@@ -110,12 +110,16 @@ impl Platform {
     async fn kubernetes(config: &Config, leader_lease: Arc<LeaderLease>) -> anyhow::Result<Self> {
         let Config { engine: args, kubernetes, .. } = config;
         let has_all_namespaces = args.namespaces.iter().any(|namespace| namespace == "*");
+        // clap would print a value that it refuses, and this one may have secrets.
+        let pod_overlay = kubernetes.pod_template.as_deref().unwrap_or("{}").parse();
+        let pod_overlay =
+            pod_overlay.map_err(anyhow::Error::msg).context("--pod-template is not valid")?;
         let engine = KubernetesEngine::open(wakeline_kubernetes::Settings {
             namespaces: if has_all_namespaces { Vec::new() } else { args.namespaces.clone() },
             cluster_object_namespace: kubernetes.cluster_object_namespace.clone(),
             keda_operator: Some(kubernetes.keda_operator.clone()).filter(|name| name != "none"),
             asks_kubelets: kubernetes.kubelet_metrics,
-            pod_overlay: kubernetes.pod_template.clone().unwrap_or_default(),
+            pod_overlay,
             is_read_only: args.shadow,
             leader_lease,
         })

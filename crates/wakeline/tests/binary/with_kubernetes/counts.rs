@@ -196,16 +196,17 @@ fn a_stateful_set_that_would_lose_its_claims_stays_awake() {
 
 #[test]
 #[ignore = "needs Kubernetes"]
-fn an_object_is_not_ready_while_none_of_its_pods_can_serve() {
+fn an_object_is_not_ready_while_its_pods_cannot_start() {
     let (k, _wakeline) = up("");
     let shop = |image| deployment("shop", 1, "", "").replace("app:1", image);
     k.apply(&(shop("app:@") + &http_object("shop", "replicas: {min: 1}")));
     k.apply(&deployment("huge", 0, "", "resources: {requests: {cpu: 999}}"));
     k.apply(&scaled_object("huge", &always(1), ""));
-    for (object, cause) in [("httpso/shop", "InvalidImageName"), ("so/huge", "Insufficient cpu")] {
-        let condition = k.wait_for_condition(object, "Ready", cause);
-        assert!(condition.starts_with("False WorkloadUnavailable"), "{condition}");
-    }
+    let condition = k.wait_for_condition("httpso/shop", "Ready", "False WorkloadUnavailable");
+    assert!(condition.contains("InvalidImageName"), "{condition}");
+    // A pod that waits for a node is an ordinary part of a wake.
+    let condition = k.wait_for_condition("so/huge", "Ready", "Insufficient cpu");
+    assert!(condition.starts_with("True"), "{condition}");
     k.apply(&shop("app:1"));
     k.wait_for_condition("httpso/shop", "Ready", "True Reconciled");
 }

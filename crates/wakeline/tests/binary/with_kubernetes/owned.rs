@@ -265,3 +265,13 @@ fn async_calls_outlast_an_upgrade_of_the_chart() {
     let calls = || k.cli("logs -l wakeline/name=work --tail 99", "").text.matches("call ").count();
     wait_for(calls, |calls| *calls == 20);
 }
+
+#[test]
+fn a_pod_template_that_is_refused_is_not_printed() {
+    let mut w = crate::wakeline();
+    let template = json!({"env": [{"name": "PASSWORD", "value": "sesame"}]});
+    w.variables.push(("WAKELINE_POD_TEMPLATE", template.to_string()));
+    let outcome = w.cli("up --engine kubernetes --listen 127.0.0.1:0 --admin 127.0.0.1:0");
+    let text = outcome.assert(1, "--pod-template is not valid").text;
+    assert!(text.contains("found `env`") && !text.contains("sesame"), "{text}");
+}
