@@ -91,10 +91,15 @@ fn memory_use_keeps_a_workload_awake_with_no_requests() {
     let w = up(
         "app: {run: {command: [APP], memory: 400Mi}, scale: {idle: 1s}, triggers: [{type: http}, {type: memory, value: 50}]}",
     );
-    assert_eq!(w.get("app", "/hold?mib=300&for=7s").status, 200);
+    // Memory is measured once a second, so an open request has to cover the time until it is seen.
+    let mut open_request = w.send("app", "GET /drip?count=2&delay=1h", b"");
+    assert_eq!(open_request.head().status, 200);
+    assert_eq!(w.get("app", "/hold?mib=300&for=10s").status, 200);
+    wait_for(|| w.status("app"), |status| status["votes"][1]["active"] == true);
+    drop(open_request);
     w.wait("app", r#"{"keptAwakeBy": ["trigger memory"]}"#);
     w.stays(3.0, "app", r#"{"state": "awake", "ready": 1}"#);
-    w.wait("app", r#"{"state": "asleep", "draining": 0, "requests": 1}"#);
+    w.wait("app", r#"{"state": "asleep", "draining": 0, "requests": 2}"#);
     assert_eq!(w.journal("start").len(), 1);
 }
 
