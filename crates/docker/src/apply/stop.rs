@@ -44,10 +44,14 @@ pub(crate) async fn stop(daemon: &Arc<Daemon>, workload: &WorkloadId, id: Instan
     let _ = tokio::time::timeout(SEND_TIMEOUT, sent).await;
 }
 
+/// Returns the container of an instance that is up.
+fn container_of(cache: &Cache, workload: &WorkloadId, id: InstanceId) -> Option<ContainerId> {
+    cache.instance(workload, id).filter(|record| record.is_up())?.container.clone()
+}
+
 fn is_stopping_by_hand(cache: &Cache, workload: &WorkloadId, id: InstanceId) -> bool {
-    let record = cache.instance(workload, id).filter(|record| record.is_up());
-    let container = record.and_then(|record| record.container.as_ref());
-    container.is_some_and(|container| cache.projects.stopped_by_hand(container).is_some())
+    container_of(cache, workload, id)
+        .is_some_and(|container| cache.projects.stopped_by_hand(&container).is_some())
 }
 
 /// Stores that the coming stop is Wakeline's own, so that a later Wakeline does not take it for a
@@ -55,8 +59,7 @@ fn is_stopping_by_hand(cache: &Cache, workload: &WorkloadId, id: InstanceId) -> 
 async fn release_run(daemon: &Daemon, workload: &WorkloadId, id: InstanceId) {
     {
         let mut cache = daemon.cache.lock();
-        let record = cache.instance(workload, id).filter(|record| record.is_up());
-        let Some(container) = record.and_then(|record| record.container.clone()) else { return };
+        let Some(container) = container_of(&cache, workload, id) else { return };
         cache.projects.release(&container);
     }
     let _ = daemon.save().await;

@@ -18,11 +18,10 @@ pub(super) fn instances(
     let port = port(entry, pod);
     let Some(container) = pod.main_container(port) else { return Vec::new() };
     let (latest, previous) = pod.runs(container, now);
-    let was_ready =
-        pod.is_ready() || entry.instances.get(&latest.id).is_some_and(|record| record.was_ready);
+    let known = entry.instances.get(&latest.id);
+    let was_ready = pod.is_ready() || known.is_some_and(|record| record.was_ready);
     // Only a wake gains from being early. A pod that was let in then stays in.
-    let is_tried_early =
-        entry.instances.get(&latest.id).is_some_and(|record| !record.instance.is_unhealthy);
+    let is_tried_early = known.is_some_and(|record| !record.instance.is_unhealthy);
     // Once the kubelet has reported Ready, its verdict counts. Until then it may only be slow to
     // probe.
     let (is_unhealthy, check) = if was_ready {

@@ -59,9 +59,9 @@ fn add_pods<'a>(
     projection: &mut Projection,
 ) -> Vec<PodSlot<'a>> {
     let mut slots = Vec::new();
-    let has_ready_pod =
-        objects.pods(&entry.owner).iter().any(|pod| pod.is_active() && pod.is_ready());
-    for pod in objects.pods(&entry.owner) {
+    let pods = objects.pods(&entry.owner);
+    let has_ready_pod = pods.iter().any(|pod| pod.is_active() && pod.is_ready());
+    for pod in pods {
         let records = pod_instances::instances(entry, pod, has_ready_pod, now);
         let latest = records.first();
         if pod.is_active() {
