@@ -5,6 +5,8 @@ use http::{HeaderMap, StatusCode, Uri};
 use wakeline_model::WorkloadId;
 
 pub const SECRETS: &str = "/var/openfaas/secrets";
+/// The label by which policies and dashboards that were made for OpenFaaS select a function.
+pub const FUNCTION_LABEL: &str = "faas_function";
 
 /// Returns the variables for the watchdog. After SIGTERM it goes on serving for
 /// `healthcheck_interval`, 30 s by default, until a load balancer has noticed. Here the instance

@@ -15,8 +15,6 @@ use crate::objects::pod::READINESS_GATE;
 use crate::observe::node_requirement;
 
 const SECRETS_MOUNT: &str = "/run/secrets/wakeline";
-/// The label by which policies and dashboards that were made for OpenFaaS select a function.
-const FUNCTION_LABEL: &str = "faas_function";
 const DEFAULT_VOLUME_BYTES: u64 = 1 << 30;
 /// The time that a pod which someone else deletes has to leave the routes, before the stop signal.
 const STOP_DELAY: Duration = Duration::from_secs(2);
@@ -146,7 +144,7 @@ impl SpecBuilder<'_> {
         let secret = self.namespaces.secret(&self.workload.id);
         labels.insert(names::REVISION.into(), self.revision.to_string());
         if self.workload.function.is_some() {
-            labels.insert(FUNCTION_LABEL.into(), self.workload.id.name.to_string());
+            labels.insert(watchdog::FUNCTION_LABEL.into(), self.workload.id.name.to_string());
         }
         let expand = |words: &[String]| {
             Vec::from_iter(words.iter().map(|word| escape(&with_port(word, self.port()))))

@@ -57,7 +57,9 @@ fn status(function: &IndexedFunction) -> Value {
     let snapshot = function.reconciler.snapshot();
     let id = &snapshot.definition.workload.id;
     let mut deployment = deployment(&snapshot.definition);
-    deployment.labels.insert("faas_function".into(), id.name.to_string());
+    deployment
+        .labels
+        .insert(wakeline_platform::watchdog::FUNCTION_LABEL.into(), id.name.to_string());
     let mut status = json!(deployment);
     if let Some(fields) = status.as_object_mut() {
         fields.remove("service");
